@@ -1,0 +1,28 @@
+# Compiles the programs, links them into one object and embeds that in a skeleton header.
+find_program(CLANG clang REQUIRED)
+# Ubuntu's /usr/sbin/bpftool is a wrapper that works only if the running kernel's tools are installed.
+file(GLOB UBUNTU_TOOLS /usr/lib/linux-tools/*)
+find_program(BPFTOOL bpftool HINTS ${UBUNTU_TOOLS} PATHS /usr/sbin REQUIRED)
+
+file(GLOB SOURCES CONFIGURE_DEPENDS *.bpf.c)
+file(GLOB HEADERS CONFIGURE_DEPENDS *.h ../vmlinux/*.h ../include/torchbpf/records.h)
+list(TRANSFORM libbpf_INCLUDE_DIRS PREPEND -idirafter)
+foreach(source ${SOURCES})
+  get_filename_component(name ${source} NAME_WLE)
+  add_custom_command(
+    OUTPUT ${name}.o
+    COMMAND ${CLANG} -target bpf -D__TARGET_ARCH_x86 -O2 -g -fdebug-prefix-map=${PROJECT_SOURCE_DIR}=. ${WARNINGS}
+            -I${PROJECT_SOURCE_DIR}/vmlinux -I${PROJECT_SOURCE_DIR}/include ${libbpf_INCLUDE_DIRS}
+            -c ${source} -o ${name}.o
+    DEPENDS ${source} ${HEADERS}
+    COMMAND_EXPAND_LISTS VERBATIM)
+  list(APPEND OBJECTS ${name}.o)
+endforeach()
+
+add_custom_command(
+  OUTPUT ${GENERATED}/tracer.skel.h
+  COMMAND ${BPFTOOL} gen object tracer.o ${OBJECTS}
+  COMMAND ${BPFTOOL} gen skeleton tracer.o name tracer_bpf > ${GENERATED}/tracer.skel.h
+  DEPENDS ${OBJECTS}
+  VERBATIM)
+add_custom_target(skeleton DEPENDS ${GENERATED}/tracer.skel.h)

@@ -1,0 +1,142 @@
+// Recognises a thread that keeps finding the same file taken. Such a loop never blocks for long, so no look at the
+// thread's state can show it.
+#pragma once
+
+#include "common.h"
+
+enum {
+  NR_OPEN = 2,
+  NR_STAT = 4,
+  NR_LSTAT = 6,
+  NR_ACCESS = 21,
+  NR_FCNTL = 72,
+  NR_FLOCK = 73,
+  NR_MKDIR = 83,
+  NR_LINK = 86,
+  NR_SYMLINK = 88,
+  NR_OPENAT = 257,
+  NR_MKDIRAT = 258,
+  NR_NEWFSTATAT = 262,
+  NR_LINKAT = 265,
+  NR_SYMLINKAT = 266,
+  NR_FACCESSAT = 269,
+  NR_UTIMENSAT = 280,
+  NR_STATX = 332,
+  NR_FACCESSAT2 = 439,
+};
+enum { EINTR = 4, EAGAIN = 11, EACCES = 13, EEXIST = 17, ETIMEDOUT = 110, ERESTARTSYS = 512 };
+enum { O_EXCL = 0200, LOCK_NB = 4, F_SETLK = 6, F_OFD_SETLK = 37 };
+
+// A syscall's bearing on a file poll. `check` is FILE_CHECK_NONE for most.
+struct file_event {
+  enum file_check check;
+  bool taken;
+  bool acquired;
+  __u64 subject;  // A path, or a descriptor for FILE_CHECK_LOCK_FAILED.
+};
+
+static __always_inline struct file_event exists_event(__u64 path, long result) {
+  return (struct file_event){FILE_CHECK_EXISTS, result == 0, 0, path};
+}
+
+static __always_inline struct file_event create_event(enum file_check check, __u64 path, long result) {
+  return (struct file_event){check, result == -EEXIST, result >= 0, path};
+}
+
+static __always_inline struct file_event lock_event(__u64 fd, long result) {
+  return (struct file_event){FILE_CHECK_LOCK_FAILED, result == -EAGAIN || result == -EACCES, result == 0, fd};
+}
+
+static __always_inline struct file_event file_event_of(long nr, struct pt_regs* regs, long result) {
+  const struct file_event none = {FILE_CHECK_NONE, 0, 0, 0};
+  const __u64 first = regs->di;
+  const __u64 second = regs->si;
+  const __u64 third = regs->dx;
+  switch (nr) {
+    case NR_STAT:
+    case NR_LSTAT:
+    case NR_ACCESS:
+      return exists_event(first, result);
+    case NR_NEWFSTATAT:
+    case NR_FACCESSAT:
+    case NR_FACCESSAT2:
+    case NR_STATX:
+      return exists_event(second, result);
+    case NR_MKDIR:  // Programs make sure of a folder by letting this fail, so it says no more than a stat.
+      return create_event(FILE_CHECK_EXISTS, first, result);
+    case NR_MKDIRAT:
+      return create_event(FILE_CHECK_EXISTS, second, result);
+    case NR_OPEN:
+      return second & O_EXCL ? create_event(FILE_CHECK_CREATE_FAILED, first, result) : none;
+    case NR_OPENAT:
+      return third & O_EXCL ? create_event(FILE_CHECK_CREATE_FAILED, second, result) : none;
+    case NR_LINK:
+    case NR_SYMLINK:
+      return create_event(FILE_CHECK_CREATE_FAILED, second, result);
+    case NR_SYMLINKAT:
+      return create_event(FILE_CHECK_CREATE_FAILED, third, result);
+    case NR_LINKAT:
+      return create_event(FILE_CHECK_CREATE_FAILED, regs->r10, result);
+    case NR_UTIMENSAT:  // A thread that keeps a lock file fresh is its holder.
+      return (struct file_event){FILE_CHECK_EXISTS, 0, result == 0, 0};
+    case NR_FLOCK:
+      return second & LOCK_NB ? lock_event(first, result) : none;
+    case NR_FCNTL:
+      return (__u32)second == F_SETLK || (__u32)second == F_OFD_SETLK ? lock_event(first, result) : none;
+    default:
+      return none;
+  }
+}
+
+static __always_inline struct file* current_file(__u32 fd) {
+  struct task_struct* task = (struct task_struct*)bpf_get_current_task();
+  struct fdtable* table = BPF_CORE_READ(task, files, fdt);
+  void* file = NULL;
+  if (fd < BPF_CORE_READ(table, max_fds)) bpf_probe_read_kernel(&file, sizeof file, BPF_CORE_READ(table, fd) + fd);
+  return file;
+}
+
+static __always_inline void record_file_event(struct thread_history* history, const struct file_event* event) {
+  struct file_poll* poll = &history->poll;
+  if (event->acquired) {
+    poll->check = FILE_CHECK_NONE;
+    return;
+  }
+
+  union {
+    char text[POLLED_PATH_SIZE];
+    __u64 words[POLLED_PATH_SIZE / 8];
+  } path = {};
+  __u64 inode = 0;
+  __u32 device = 0;
+  if (event->check == FILE_CHECK_LOCK_FAILED) {
+    struct file* file = current_file(event->subject);
+    inode = BPF_CORE_READ(file, f_inode, i_ino);
+    device = BPF_CORE_READ(file, f_inode, i_sb, s_dev);
+    bpf_probe_read_kernel_str(path.text, sizeof path, BPF_CORE_READ(file, f_path.dentry, d_name.name));
+  } else {
+    bpf_probe_read_user_str(path.text, sizeof path, (const void*)event->subject);
+  }
+  if (path.text[0] == 0) return;  // An fstat.
+  __u64 hash = inode;
+#pragma unroll
+  for (__u32 i = 0; i < POLLED_PATH_SIZE / 8; ++i) hash = (hash ^ path.words[i] ^ (hash >> 29)) * 0x100000001b3ULL;
+
+  const bool same = poll->check != FILE_CHECK_NONE && poll->hash == hash;
+  if (!event->taken) {
+    if (same) poll->check = FILE_CHECK_NONE;
+    return;
+  }
+  const __u64 now = bpf_ktime_get_ns();
+  const bool lapsed = history->sleeps - poll->sleeps_at_last > 1;
+  if (!same || lapsed) {
+    // One round of a loop may touch several files. The best evidence keeps the slot for as long as it recurs.
+    if (!lapsed && event->check < poll->check) return;
+    *poll = (struct file_poll){.hash = hash, .first_ns = now, .inode = inode, .device = device};
+    __builtin_memcpy(poll->path, path.text, sizeof path);
+  }
+  if (event->check > poll->check) poll->check = event->check;
+  poll->last_ns = now;
+  poll->sleeps_at_last = history->sleeps;
+  ++poll->count;
+}

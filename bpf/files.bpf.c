@@ -1,0 +1,73 @@
+// The file iterator: who holds which end of each pipe and socket. Reading the kernel's objects works across network
+// and mount namespaces, and cannot block on a dead mount as stat can.
+#include "common.h"
+
+enum { S_IFMT = 0170000, S_IFIFO = 0010000, S_IFSOCK = 0140000 };
+enum { AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, SOCK_STREAM = 1, SOCK_SEQPACKET = 5 };
+
+// The inodes of the job's pipes and of its sockets' peers. Nothing else of other processes is listed.
+struct {
+  __uint(type, BPF_MAP_TYPE_LRU_HASH);
+  __uint(max_entries, 16384);
+  __type(key, __u64);
+  __type(value, __u8);
+} shared_inodes SEC(".maps");
+
+static __always_inline void map_ipv4(__u8* to, __be32 address) {
+  to[10] = to[11] = 0xff;
+  __builtin_memcpy(to + 12, &address, sizeof address);
+}
+
+static __always_inline void read_socket(struct socket* socket, struct file_record* record) {
+  struct sock* sock = BPF_CORE_READ(socket, sk);
+  const short type = BPF_CORE_READ(socket, type);
+  if (type != SOCK_STREAM && type != SOCK_SEQPACKET) return;
+  record->family = BPF_CORE_READ(sock, __sk_common.skc_family);
+  record->state = BPF_CORE_READ(sock, __sk_common.skc_state);
+  if (record->family == AF_UNIX) {
+    if (!bpf_core_type_exists(struct unix_sock)) return;
+    record->peer_inode = BPF_CORE_READ((struct unix_sock*)sock, peer, sk_socket, file, f_inode, i_ino);
+    return;
+  }
+  if (bpf_core_field_exists(sock->__sk_common.skc_net.net)) {
+    record->net_namespace = BPF_CORE_READ(sock, __sk_common.skc_net.net, ns.inum);
+  }
+  record->local_port = BPF_CORE_READ(sock, __sk_common.skc_num);
+  record->remote_port = __builtin_bswap16(BPF_CORE_READ(sock, __sk_common.skc_dport));
+  if (record->family == AF_INET) {
+    map_ipv4(record->local_address, BPF_CORE_READ(sock, __sk_common.skc_rcv_saddr));
+    map_ipv4(record->remote_address, BPF_CORE_READ(sock, __sk_common.skc_daddr));
+  } else if (record->family == AF_INET6 && bpf_core_field_exists(sock->__sk_common.skc_v6_daddr)) {
+    BPF_CORE_READ_INTO(&record->local_address, sock, __sk_common.skc_v6_rcv_saddr);
+    BPF_CORE_READ_INTO(&record->remote_address, sock, __sk_common.skc_v6_daddr);
+  }
+}
+
+SEC("iter/task_file")
+int list_files(struct bpf_iter__task_file* ctx) {
+  struct task_struct* task = ctx->task;
+  struct file* file = ctx->file;
+  if (!task || !file) return 0;
+  struct task_struct* leader = BPF_CORE_READ(task, group_leader);
+  struct file_record record = {
+      .fd = ctx->fd,
+      .mode = BPF_CORE_READ(file, f_inode, i_mode),
+      .inode = BPF_CORE_READ(file, f_inode, i_ino),
+  };
+  const __u32 type = record.mode & S_IFMT;
+  if (!is_watched(leader)) {
+    if ((type != S_IFIFO && type != S_IFSOCK) || !bpf_map_lookup_elem(&shared_inodes, &record.inode)) return 0;
+    record.flags = FILE_OF_STRANGER;
+  }
+  record.pid = visible_id(leader);
+  record.flags |= BPF_CORE_READ(file, f_mode) & (FILE_READABLE | FILE_WRITABLE);
+  record.device = BPF_CORE_READ(file, f_inode, i_sb, s_dev);
+  if (type == S_IFSOCK) read_socket(BPF_CORE_READ(file, private_data), &record);
+
+  const __u64 shared = type == S_IFIFO ? record.inode : record.peer_inode;
+  const __u8 present = 1;
+  if (shared != 0 && !(record.flags & FILE_OF_STRANGER))
+    bpf_map_update_elem(&shared_inodes, &shared, &present, BPF_ANY);
+  bpf_seq_write(ctx->meta->seq, &record, sizeof record);
+  return 0;
+}

@@ -1,0 +1,51 @@
+// Forks, execs and exits. A child is watched from its first instruction, also if its parent ends before our next look.
+#include "common.h"
+
+struct {
+  __uint(type, BPF_MAP_TYPE_RINGBUF);
+  __uint(max_entries, 256 * 1024);
+} exits SEC(".maps");
+
+SEC("tp_btf/sched_process_fork")
+int on_fork(__u64* ctx) {
+  struct task_struct* child = (struct task_struct*)ctx[1];
+  const __u32 tgid = child->tgid;
+  if ((__u32)child->pid != tgid) return 0;
+  if (current_is_watched()) {
+    start_watching(child);
+  } else if (bpf_map_lookup_elem(&watched, &tgid)) {
+    bpf_map_delete_elem(&watched, &tgid);  // A stranger has been given the id of a process whose end we missed.
+  }
+  return 0;
+}
+
+SEC("tp_btf/sched_process_exec")
+int on_exec(__u64* ctx) {
+  (void)ctx;
+  if (current_is_watched()) bpf_task_storage_delete(&histories, bpf_get_current_task_btf());
+  return 0;
+}
+
+SEC("tp_btf/sched_process_exit")
+int on_thread_exit(__u64* ctx) {
+  if (!current_is_watched()) return 0;
+  struct task_struct* task = (struct task_struct*)ctx[0];
+  struct upid* local = local_upid(task);
+  struct exit_record exit = {
+      .pid = visible_id(BPF_CORE_READ(task, group_leader)),
+      .tid = visible_id(task),
+      .parent_pid = visible_id(BPF_CORE_READ(task, real_parent, group_leader)),
+      .local_tid = BPF_CORE_READ(local, nr),
+      .pid_namespace = BPF_CORE_READ(local, ns, ns.inum),
+      .exit_code = BPF_CORE_READ(task, exit_code),
+      .last_thread = BPF_CORE_READ(task, signal, live.counter) == 0,
+      .tls_base = BPF_CORE_READ(task, thread.fsbase),
+  };
+  bpf_get_current_comm(exit.comm, sizeof exit.comm);
+  if (bpf_ringbuf_output(&exits, &exit, sizeof exit, 0) != 0) count(COUNTER_LOST_EXITS);
+  if (exit.last_thread) {
+    const __u32 tgid = task->tgid;
+    bpf_map_delete_elem(&watched, &tgid);
+  }
+  return 0;
+}

@@ -1,0 +1,59 @@
+// The verdict on a Snapshot. The renderers print it and decide nothing.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "torchbpf/snapshot.h"
+
+namespace torchbpf {
+
+// Most serious first.
+enum class FindingKind { kDeadlock, kAbandoned, kMismatch, kStall };
+
+enum class Activity { kIdle, kIo, kComputing };
+
+// A thread as a report names it. Ids that cannot be known are 0.
+struct Entry {
+  int pid = 0;
+  int tid = 0;
+  bool gone = false;
+  std::string name;
+  std::string label;  // Such as `thread 4131 "loader"`.
+  std::optional<Frame> location;
+  Stack stack;
+  std::string state;      // Such as "sleeping"; for one that is gone, how it went.
+  std::string task;       // What it is in the middle of, if anything.
+  std::string wait_kind;  // The fields from here on are empty unless it waits.
+  std::string waits_for;
+  std::string released_by;
+  std::string basis;
+  Nanos waited_ns = 0;
+};
+
+struct Finding {
+  FindingKind kind = FindingKind::kStall;
+  bool proven = false;
+  std::string summary;
+  std::vector<Entry> culprits;
+  std::vector<Entry> waiters;        // Furthest from the culprits first.
+  std::optional<Activity> activity;  // Stalls only.
+  std::vector<std::string> advice;
+  // The culprit has itself begun to wait for someone, so a longer look may move the blame along.
+  bool provisional = false;
+};
+
+struct Report {
+  Nanos threshold_ns = 0;
+  int process_count = 0;
+  int thread_count = 0;
+  std::vector<Finding> findings;
+  std::vector<Entry> blocked;  // Past the threshold, but part of no finding.
+  std::vector<Entry> idle;     // Waiting for work, and part of no finding.
+  std::vector<Entry> active;   // All other threads.
+  std::vector<Gap> gaps;
+  std::vector<ProbeStatus> probes;
+};
+
+}  // namespace torchbpf

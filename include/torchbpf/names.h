@@ -1,0 +1,24 @@
+// How enum values are spelt in snapshots and reports, in the order of their enums. Released names never change.
+#pragma once
+
+#include <array>
+
+#include "torchbpf/finding.h"
+#include "torchbpf/snapshot.h"
+
+namespace torchbpf {
+
+constexpr auto NamesOf(Evidence /*unused*/) { return std::array{"proven", "strong", "weak", "guess"}; }
+constexpr auto NamesOf(Party::Kind /*unused*/) { return std::array{"thread", "process", "gone", "outside"}; }
+constexpr auto NamesOf(ThreadState /*unused*/) {
+  return std::array{"running", "sleeping", "uninterruptible", "stopped", "traced"};
+}
+constexpr auto NamesOf(FindingKind /*unused*/) { return std::array{"deadlock", "abandoned", "mismatch", "stall"}; }
+constexpr auto NamesOf(Activity /*unused*/) { return std::array{"idle", "io", "computing"}; }
+
+template <typename Enum>
+constexpr const char* NameOf(Enum value) {
+  return NamesOf(value).at(static_cast<size_t>(value));
+}
+
+}  // namespace torchbpf

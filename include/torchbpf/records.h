@@ -1,0 +1,172 @@
+// What the BPF programs hand to user space. Both sides compile this file.
+#pragma once
+
+#ifndef __bpf__
+#include <linux/types.h>
+#endif
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): also compiled as C.
+
+// Indices into user_registers, in the order of x86-64's DWARF register numbers.
+enum register_number {
+  REG_AX,
+  REG_DX,
+  REG_CX,
+  REG_BX,
+  REG_SI,
+  REG_DI,
+  REG_BP,
+  REG_SP,
+  REG_8,
+  REG_9,
+  REG_10,
+  REG_11,
+  REG_12,
+  REG_13,
+  REG_14,
+  REG_15,
+  REG_IP,
+  REGISTER_COUNT
+};
+
+enum {
+  MAX_WAKERS = 4,
+  POLLED_PATH_SIZE = 192,
+  STACK_PAGE_SIZE = 4096,
+  STACK_SAMPLE_PAGES = 8,
+};
+
+// The groups of programs that are attached, counted and budgeted as one.
+enum probe_id { PROBE_SYSCALLS, PROBE_THREAD_MAIN, PROBE_QUEUE_POP, PROBE_COUNT };
+
+enum counter_id { COUNTER_LOST_PROCESSES = PROBE_COUNT, COUNTER_LOST_EXITS, COUNTER_COUNT };
+
+enum thread_flag {
+  THREAD_ON_CPU = 1,
+  THREAD_FORKED = 2,  // Its process has not called exec since the fork that made it.
+  THREAD_EXITING = 4,
+};
+
+// How a thread found a file taken. A higher value is better evidence that the file is a lock.
+enum file_check { FILE_CHECK_NONE, FILE_CHECK_EXISTS, FILE_CHECK_CREATE_FAILED, FILE_CHECK_LOCK_FAILED };
+
+struct user_registers {
+  __u64 value[REGISTER_COUNT];
+};
+
+// The file check that a thread keeps repeating with the same result.
+struct file_poll {
+  __u64 hash;
+  __u64 first_ns;
+  __u64 last_ns;
+  __u64 sleeps_at_last;
+  __u64 inode;   // FILE_CHECK_LOCK_FAILED only.
+  __u32 device;  // Likewise, in the kernel's encoding.
+  __u32 check;   // enum file_check
+  __u64 count;
+  char path[POLLED_PATH_SIZE];
+};
+
+// What the probes have seen of one thread.
+struct thread_history {
+  __u64 futex_address;  // Of the wait that has not been satisfied yet, or 0.
+  __u64 futex_since_ns;
+  __u64 autograd_steps;  // Hits on either autograd probe.
+  __u64 sleeps;
+  struct file_poll poll;
+};
+
+// What the probes have seen of one futex.
+struct futex_history {
+  __u64 satisfied;  // Waits that ended other than by a timeout or a signal.
+  __u32 waker_tid[MAX_WAKERS];
+  __u32 waker_count[MAX_WAKERS];
+  __u64 other_wakes;  // By threads for which there was no slot.
+};
+
+// One thread, now. Ids are those of the tracer's PID namespace, except the local ones: the thread's own.
+struct thread_record {
+  __u32 pid;
+  __u32 tid;
+  __u32 parent_pid;
+  __u32 local_pid;
+  __u32 local_tid;
+  __u32 pid_namespace;
+  __u32 state;
+  __u32 exit_state;
+  __u32 flags;  // enum thread_flag
+  __s32 exit_code;
+  __s64 syscall;
+  __u64 start_ns;
+  __u64 process_start_ns;
+  __u64 exec_count;
+  __u64 code_pages;  // Changes when a library is loaded or unloaded.
+  __u64 switches;
+  __u64 cpu_ns;
+  __u64 io_bytes;
+  __u64 asleep_ns;  // A lower bound; 0 where the kernel cannot tell.
+  __u64 tls_base;
+  __u64 clear_child_tid;
+  struct user_registers registers;
+  struct thread_history history;
+  struct futex_history futex;  // Of the address in the first syscall argument.
+  char comm[16];
+};
+
+struct exit_record {
+  __u32 pid;
+  __u32 tid;
+  __u32 parent_pid;
+  __u32 local_tid;
+  __u32 pid_namespace;
+  __s32 exit_code;
+  __u32 last_thread;
+  __u32 padding;
+  __u64 tls_base;
+  char comm[16];
+};
+
+enum file_flag {
+  FILE_READABLE = 1,
+  FILE_WRITABLE = 2,
+  FILE_OF_STRANGER = 4,  // Of a process that is not watched, but holds an end of one of the job's pipes or sockets.
+};
+
+// One open descriptor.
+struct file_record {
+  __u32 pid;
+  __u32 fd;
+  __u32 mode;   // As in st_mode.
+  __u32 flags;  // enum file_flag
+  __u64 inode;
+  __u64 peer_inode;  // Of the other end of a unix socket.
+  __u32 device;
+  __u32 net_namespace;  // The fields from here on are for stream sockets.
+  __u16 family;
+  __u16 state;
+  __u16 local_port;
+  __u16 remote_port;
+  __u8 local_address[16];  // IPv4 is mapped into IPv6.
+  __u8 remote_address[16];
+};
+
+// The registers and the top of the stack of a running thread, taken at one instant.
+struct stack_sample {
+  __u32 tid;
+  __u32 size;
+  __u64 address;  // Of data[0].
+  struct user_registers registers;
+  __u8 data[STACK_SAMPLE_PAGES * STACK_PAGE_SIZE];
+};
+
+// NOLINTEND(modernize-avoid-c-arrays)
+
+#ifdef __cplusplus
+#define TORCHBPF_ASSERT_SIZE(type, size) static_assert(sizeof(type) == (size))
+#else
+#define TORCHBPF_ASSERT_SIZE(type, size) _Static_assert(sizeof(struct type) == (size), #type)
+#endif
+TORCHBPF_ASSERT_SIZE(thread_record, 608);
+TORCHBPF_ASSERT_SIZE(exit_record, 56);
+TORCHBPF_ASSERT_SIZE(file_record, 80);
+TORCHBPF_ASSERT_SIZE(stack_sample, 32920);

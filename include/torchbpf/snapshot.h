@@ -1,0 +1,152 @@
+// What was seen of a job: plain data, which the analysis judges without touching the job or needing any privilege.
+// docs/formats.md describes the file that it is saved as.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace torchbpf {
+
+using Nanos = int64_t;
+inline constexpr Nanos kMillisecond = 1'000'000;
+inline constexpr Nanos kSecond = 1000 * kMillisecond;
+
+struct Frame {
+  std::string function;  // Empty where there is no symbol.
+  std::string file;
+  int line = 0;
+  std::string module;   // The ELF file; empty for a Python frame.
+  uint64_t offset = 0;  // In that file's address space.
+  bool python = false;
+  bool user = false;   // Not the standard library, an installed package or a system header.
+  std::string source;  // The text of the line, in user frames whose file could be read.
+
+  auto operator<=>(const Frame&) const = default;
+};
+
+// Innermost first. Shared, because a blocked thread keeps its stack from one look to the next.
+using Stack = std::shared_ptr<const std::vector<Frame>>;
+
+// How the parties of a resource are known, from best to worst.
+enum class Evidence {
+  kProven,  // An owner field, a kernel object or a sequence number.
+  kStrong,  // The stacks leave no other reading. Like kProven, it counts without waiting for the threshold.
+  kWeak,    // Likely, as a condition's usual wakers are. It counts once the wait is past the threshold.
+  kGuess,   // Candidates. They count only if nothing else in the process can proceed.
+};
+
+// Someone who can release a resource.
+struct Party {
+  enum class Kind {
+    kThread,
+    kProcess,  // Any thread of it that is not an idle library thread.
+    kGone,     // Has ended, or was left behind by a fork. Ids that cannot be known are 0.
+    kOutside,  // Not watched, and so assumed able to proceed.
+  };
+  Kind kind = Kind::kThread;
+  int pid = 0;
+  int tid = 0;
+  std::string note;  // For kGone, how it went; for kOutside, what it is.
+
+  auto operator<=>(const Party&) const = default;
+};
+
+struct Resource {
+  std::string key;   // Equal for the same thing, also across processes and looks.
+  std::string kind;  // A stable name, such as "mutex".
+  std::string what;  // Completes "waits for ...".
+  bool needs_all = true;
+  std::vector<Party> parties;  // Empty where no one is known.
+  Evidence evidence = Evidence::kProven;
+  std::string basis;   // Where the parties were read from.
+  std::string advice;  // What to try when the trouble ends at this resource.
+  // For what can change hands while a waiter sleeps on: for how long it has not, at least.
+  std::optional<Nanos> unchanged_ns;
+};
+
+struct Wait {
+  int resource = 0;         // An index into Look::resources.
+  bool must_end = false;    // Only such a wait can start a stall.
+  bool timed = false;       // It may give up, so no cycle through it is final before the threshold.
+  bool idle = false;        // Waiting for work to arrive.
+  Nanos first_seen_ns = 0;  // The time of the first look that showed this very wait.
+  Nanos age_ns = 0;         // At least.
+};
+
+// Something that a thread is in the middle of and has to finish, whether it is blocked or not.
+struct Task {
+  std::string kind;
+  std::string what;  // Completes "is in ...".
+  std::string advice;
+  bool excused_by_progress = false;  // No stall while the threads that it waits for keep working.
+  Nanos first_seen_ns = 0;
+  Nanos age_ns = 0;
+};
+
+enum class ThreadState { kRunning, kSleeping, kUninterruptible, kStopped, kTraced };
+
+struct Thread {
+  int pid = 0;
+  int tid = 0;
+  Nanos start_ns = 0;
+  std::string name;
+  ThreadState state = ThreadState::kRunning;
+  Nanos asleep_ns = 0;    // Since it last ran, at least.
+  Nanos in_place_ns = 0;  // For how long every look has found it on the same line of the user's code.
+  Nanos cpu_ns = 0;
+  uint64_t io_bytes = 0;
+  bool helper = false;  // Started by a library, and running none of the user's code.
+  Stack stack;
+  std::optional<Wait> wait;
+  std::optional<Task> task;
+};
+
+struct Process {
+  int pid = 0;
+  int parent_pid = 0;
+  int local_pid = 0;  // In its own PID namespace.
+  Nanos start_ns = 0;
+  std::string name;
+  std::string python_version;
+  bool zombie = false;
+};
+
+// Something that could not be seen.
+struct Gap {
+  std::string code;
+  std::string message;
+  int pid = 0;
+  bool could_hide_finding = false;
+
+  auto operator<=>(const Gap&) const = default;
+};
+
+struct ProbeStatus {
+  std::string name;
+  std::string state;  // "on", "off_budget", "off" or "unavailable".
+  uint64_t hits = 0;
+  double hits_per_second = 0;  // When it was last on.
+};
+
+// The job at one moment.
+struct Look {
+  Nanos time_ns = 0;  // Monotonic time of the host.
+  std::vector<Process> processes;
+  std::vector<Thread> threads;
+  std::vector<Resource> resources;
+  std::vector<Gap> gaps;
+  std::vector<ProbeStatus> probes;
+};
+
+struct Snapshot {
+  std::string host;
+  int64_t unix_time = 0;
+  Nanos threshold_ns = 0;   // What the capture was told to look for.
+  std::vector<Look> looks;  // Oldest first. A finding has to hold in the last two.
+};
+
+}  // namespace torchbpf

@@ -1,0 +1,155 @@
+#include "analysis/chains.h"
+
+#include <algorithm>
+#include <map>
+
+#include "absl/container/flat_hash_set.h"
+
+namespace torchbpf {
+
+Chains::Chains(const Job& job) : job_(job), waiters_(job.look().resources.size()), provides_(job.size()) {
+  for (int index = 0; index < job.size(); ++index) {
+    if (job.SeenTwice(index)) waiters_[job.thread(index).wait->resource].push_back(index);
+  }
+  for (int resource = 0; resource < std::ssize(waiters_); ++resource) {
+    for (const int provider : providers_.emplace_back(ProvidersOf(resource))) provides_[provider].push_back(resource);
+  }
+}
+
+// The thread that stands for a process: its only one at work, or else its main thread.
+int Chains::AgentOf(int pid) const {
+  const std::vector<int> agents = job_.AgentsOf(pid);
+  return agents.size() == 1 ? agents[0] : job_.FindThread(pid);
+}
+
+// Empty where going on would mean picking one of several who may be innocent.
+std::vector<int> Chains::ProvidersOf(int index) const {
+  const Resource& resource = job_.look().resources[index];
+  if (resource.evidence == Evidence::kGuess || waiters_[index].empty()) return {};
+  std::vector<int> providers;
+  for (const Party& party : resource.parties) {
+    if (party.kind == Party::Kind::kOutside && !resource.needs_all) return {};
+    // A process does not wait for its own end of a pipe, which it has only inherited.
+    const auto in_party = [&](int waiter) { return job_.thread(waiter).pid == party.pid; };
+    const bool own_end = party.kind == Party::Kind::kProcess && resource.parties.size() > 1 &&
+                         std::ranges::any_of(waiters_[index], in_party);
+    const int provider = party.kind == Party::Kind::kThread                ? job_.FindThread(party.tid)
+                         : party.kind == Party::Kind::kProcess && !own_end ? AgentOf(party.pid)
+                                                                           : -1;
+    if (provider >= 0) providers.push_back(provider);
+  }
+  if (resource.needs_all || providers.size() < 2) return providers;
+  const auto idle = [&](int provider) { return job_.thread(provider).wait && job_.thread(provider).wait->idle; };
+  if (resource.evidence == Evidence::kWeak) return {};
+  if (!std::ranges::all_of(providers, idle)) std::erase_if(providers, idle);
+  return providers;
+}
+
+void Chains::AddWaiters(Cause& cause) const {
+  std::vector<int> held;
+  absl::flat_hash_set<int> seen;
+  const auto add = [&](const std::vector<int>& threads) {
+    std::ranges::copy_if(threads, std::back_inserter(held), [&](int index) { return seen.insert(index).second; });
+  };
+  add(cause.culprits);
+  const size_t culprits = held.size();
+  add(cause.waiters);
+  absl::flat_hash_map<int, size_t> providers_held;
+  for (size_t i = 0; i < held.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows.
+    for (const int resource : provides_[held[i]]) {
+      const size_t needed = job_.look().resources[resource].needs_all ? 1 : providers_[resource].size();
+      if (++providers_held[resource] == needed) add(waiters_[resource]);
+    }
+  }
+  cause.waiters.assign(held.begin() + static_cast<ptrdiff_t>(culprits), held.end());
+  std::erase_if(cause.waiters, [&](int index) {
+    const Thread& thread = job_.thread(index);
+    return thread.helper && thread.wait && thread.wait->idle;
+  });
+}
+
+bool Chains::Starts(int index) const {
+  const Thread& thread = job_.thread(index);
+  return (thread.wait && thread.wait->must_end && job_.Waited(index) >= job_.threshold()) ||
+         job_.InTask(index) >= job_.threshold();
+}
+
+bool Chains::IsWorking(int index) const {
+  const Thread& thread = job_.thread(index);
+  const bool new_task = thread.task && !thread.task->excused_by_progress && job_.InTask(index) < job_.threshold();
+  return thread.in_place_ns < job_.threshold() || new_task;
+}
+
+// Threads, then resources. A holder that keeps making short waits of its own is itself the end of the chain.
+Edges Chains::LastingLinks() const {
+  Edges links(job_.size());
+  for (int index = 0; index < job_.size(); ++index) {
+    if (!job_.Confirmed(index) || 2 * job_.Waited(index) < job_.threshold()) continue;
+    const int resource = job_.thread(index).wait->resource;
+    if (!providers_[resource].empty()) links[index] = {job_.size() + resource};
+  }
+  links.insert(links.end(), providers_.begin(), providers_.end());
+  return links;
+}
+
+// A loop that is no deadlock has a way out. It is at the wait whose parties are least certain.
+int Chains::WeakestLink(const std::vector<int>& loop) const {
+  const auto doubt = [&](int node) {
+    if (node >= job_.size() || job_.Awaited(node) == nullptr)
+      return std::tuple(node < job_.size(), Evidence::kProven, false);
+    return std::tuple(true, job_.Awaited(node)->evidence, !job_.thread(node).wait->must_end);
+  };
+  return std::ranges::max(loop, {}, doubt);
+}
+
+std::vector<Cause> Chains::FindStalls(const std::vector<bool>& explained) const {
+  const Edges links = LastingLinks();
+  std::vector<bool> open(links.size(), true);
+  for (int index = 0; index < job_.size(); ++index) open[index] = !explained[index];
+
+  std::vector<int> starters;
+  for (int index = 0; index < job_.size(); ++index) {
+    if (!open[index] || !Starts(index)) continue;
+    const Thread& thread = job_.thread(index);
+    const bool own_wait = thread.wait && thread.wait->must_end && job_.Waited(index) >= job_.threshold();
+    const auto working_end = [&](int node) { return node < job_.size() && links[node].empty() && IsWorking(node); };
+    if (own_wait || !thread.task->excused_by_progress ||
+        std::ranges::none_of(Reachable(links, {index}, open), working_end)) {
+      starters.push_back(index);
+    }
+  }
+  std::vector<bool> involved(links.size());
+  for (const int node : Reachable(links, starters, open)) involved[node] = true;
+  std::vector<bool> is_end(links.size());
+  for (const std::vector<int>& sink : SinkComponents(links, involved)) is_end[WeakestLink(sink)] = true;
+
+  // Chains that meet are one finding. So are threads that all wait for one thing with no one known behind it.
+  Edges both_ways = Reversed(links);
+  for (int node = 0; node < std::ssize(links); ++node) {
+    std::ranges::copy(links[node], std::back_inserter(both_ways[node]));
+    if (node >= job_.size() || !involved[node] || !links[node].empty() || !Starts(node) || !job_.Confirmed(node))
+      continue;
+    const int resource = job_.size() + job_.thread(node).wait->resource;
+    both_ways[node].push_back(resource);
+    both_ways[resource].push_back(node);
+    involved[resource] = true;
+  }
+  std::vector<Cause> causes;
+  for (const int starter : starters) {
+    if (!involved[starter]) continue;
+    Cause cause;
+    for (const int node : Reachable(both_ways, {starter}, involved)) {
+      involved[node] = false;
+      if (node < job_.size()) (is_end[node] ? cause.culprits : cause.evidence).push_back(node);
+    }
+    if (cause.culprits.empty()) continue;
+    // Nearest first, and then those that an any-of wait would leave out.
+    AddWaiters(cause);
+    std::ranges::copy(cause.evidence, std::back_inserter(cause.waiters));
+    AddWaiters(cause);
+    causes.push_back(std::move(cause));
+  }
+  return causes;
+}
+
+}  // namespace torchbpf

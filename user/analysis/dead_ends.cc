@@ -1,0 +1,135 @@
+#include "analysis/dead_ends.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "analysis/wait_graph.h"
+
+namespace torchbpf {
+namespace {
+
+using Kind = WaitGraph::Kind;
+
+// The first nodes are the job's threads, and the next ones its resources.
+class JobGraph {
+ public:
+  explicit JobGraph(const Job& job) : job_(job) {
+    for (int index = 0; index < job.size(); ++index) graph_.Add(Kind::kAll);
+    for (const Resource& resource : job.look().resources) graph_.Add(resource.needs_all ? Kind::kAll : Kind::kAny);
+    free_ = graph_.Add(Kind::kAll);
+    for (int index = 0; index < job.size(); ++index) {
+      if (!Settled(index)) continue;
+      const int resource = job.size() + job.thread(index).wait->resource;
+      graph_.needs[index] = {resource};
+      if (!graph_.needs[resource].empty()) continue;
+      for (const Party& party : job.Awaited(index)->parties) {
+        const int node = NodeOf(party);
+        graph_.needs[resource].push_back(node);
+      }
+    }
+    while (DropDoubtfulGuesses()) {
+    }
+  }
+
+  const WaitGraph& graph() const { return graph_; }
+  const std::vector<bool>& stuck() const { return stuck_; }
+  const Party* GoneAt(int node) const { return gone_.contains(node) ? &gone_.at(node) : nullptr; }
+
+ private:
+  // Whether a wait is certain enough to be part of a verdict. Past the threshold any confirmed one is.
+  bool Settled(int index) const {
+    if (!job_.Confirmed(index)) return false;
+    if (job_.Waited(index) >= job_.threshold()) return true;
+    const Resource& resource = *job_.Awaited(index);
+    // A library thread that we take for idle might yet act for its process.
+    const auto has_bystanders = [&](const Party& party) {
+      return party.kind == Party::Kind::kProcess && job_.AgentsOf(party.pid).size() < job_.ThreadsOf(party.pid).size();
+    };
+    return resource.evidence <= Evidence::kStrong && !job_.thread(index).wait->timed &&
+           std::ranges::none_of(resource.parties, has_bystanders);
+  }
+
+  int NodeOf(const Party& party) {
+    if (party.kind == Party::Kind::kOutside) return free_;
+    if (party.kind == Party::Kind::kThread) return job_.FindThread(party.tid) >= 0 ? job_.FindThread(party.tid) : free_;
+    const auto [slot, is_new] = parties_.try_emplace({party.kind, party.pid, party.tid});
+    if (is_new && party.kind == Party::Kind::kProcess) slot->second = graph_.Add(Kind::kAny, job_.AgentsOf(party.pid));
+    if (is_new && party.kind == Party::Kind::kGone) gone_[slot->second = graph_.Add(Kind::kGone)] = party;
+    return slot->second;
+  }
+
+  // Only a library thread that sleeps until it is given work cannot be the one that we failed to guess.
+  bool MightAct(int index) const {
+    const Thread& thread = job_.thread(index);
+    if (stuck_[index]) return false;
+    if (!thread.helper || !thread.wait || thread.wait->timed) return true;
+    return std::ranges::count(job_.Awaited(index)->parties, Party::Kind::kOutside, &Party::kind) > 0;
+  }
+
+  bool DropDoubtfulGuesses() {
+    stuck_ = StuckNodes(graph_);
+    std::map<int, bool> lively;
+    bool dropped = false;
+    for (int index = 0; index < job_.size(); ++index) {
+      if (!stuck_[index] || job_.Awaited(index)->evidence != Evidence::kGuess) continue;
+      const auto [slot, is_new] = lively.try_emplace(job_.thread(index).pid);
+      if (is_new)
+        slot->second = std::ranges::any_of(job_.ThreadsOf(slot->first), [&](int other) { return MightAct(other); });
+      if (slot->second) graph_.needs[index].clear();
+      dropped = dropped || slot->second;
+    }
+    return dropped;
+  }
+
+  const Job& job_;
+  WaitGraph graph_;
+  int free_ = 0;
+  std::map<std::tuple<Party::Kind, int, int>, int> parties_;
+  std::map<int, Party> gone_;
+  std::vector<bool> stuck_;
+};
+
+bool OnlyRelays(const Thread& thread) { return thread.helper && !thread.task && !thread.wait->must_end; }
+
+}  // namespace
+
+std::vector<Cause> FindDeadEnds(const Job& job) {
+  const JobGraph graph(job);
+  const Edges needed_by = Reversed(graph.graph().needs);
+  const auto threads_among = [&](std::vector<int> nodes) {
+    std::erase_if(nodes, [&](int node) { return node >= job.size(); });
+    return nodes;
+  };
+
+  std::vector<Cause> causes;
+  std::map<int, size_t> cause_of_resource;  // Several that are gone from one resource are one finding.
+  for (const std::vector<int>& root : RootCauses(graph.graph())) {
+    Cause cause{.waiters = threads_among(Reachable(needed_by, root, graph.stuck()))};
+    const Party* gone = graph.GoneAt(root[0]);
+    if (gone == nullptr) {
+      cause.kind = FindingKind::kDeadlock;
+      cause.culprits = cause.evidence = threads_among(root);
+      std::erase_if(cause.culprits, [&](int index) { return OnlyRelays(job.thread(index)); });
+      if (cause.culprits.empty()) cause.culprits = cause.evidence;
+      causes.push_back(std::move(cause));
+      continue;
+    }
+    // A library's idle thread that has outlived those who gave it work holds no one up.
+    const auto matters = [&](int index) { return !job.thread(index).helper || !job.thread(index).wait->idle; };
+    if (std::ranges::none_of(cause.waiters, matters)) continue;
+    size_t target = causes.size();
+    for (const int resource : needed_by[root[0]]) {
+      if (!graph.stuck()[resource]) continue;
+      target = cause_of_resource.try_emplace(resource, target).first->second;
+      std::ranges::copy(needed_by[resource], std::back_inserter(cause.evidence));
+    }
+    if (target == causes.size()) causes.push_back({.kind = FindingKind::kAbandoned});
+    causes[target].gone.push_back(*gone);
+    std::ranges::copy(cause.evidence, std::back_inserter(causes[target].evidence));
+    std::ranges::copy(cause.waiters, std::back_inserter(causes[target].waiters));
+  }
+  return causes;
+}
+
+}  // namespace torchbpf

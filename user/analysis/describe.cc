@@ -1,0 +1,173 @@
+#include "analysis/describe.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/str_join.h"
+#include "analysis/advice.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "torchbpf/names.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr size_t kMaxNamed = 3;
+
+std::string Label(const Job& job, int pid, int tid) {
+  if (tid == 0 || tid == pid) return pid != 0 ? absl::StrCat("pid ", pid) : "its holder";
+  std::string label = absl::StrCat("thread ", tid);
+  const int index = job.FindThread(tid);
+  const Process* process = job.FindProcess(pid);
+  if (index >= 0 && (process == nullptr || job.thread(index).name != process->name)) {
+    // Python adds the target to a default name, and the location shows that anyway.
+    const std::string& name = job.thread(index).name;
+    absl::StrAppend(&label, " \"", absl::StartsWith(name, "Thread-") ? name.substr(0, name.find(' ')) : name, "\"");
+  }
+  if (job.look().processes.size() > 1 && pid != 0) absl::StrAppend(&label, " of pid ", pid);
+  return label;
+}
+
+std::string Label(const Job& job, int index) { return Label(job, job.thread(index).pid, job.thread(index).tid); }
+
+std::string GoneLabel(const Job& job, const Party& party) {
+  const Process* process = job.FindProcess(party.pid);
+  const bool process_lives = process != nullptr && !process->zombie;
+  const bool one_thread = party.tid == 0 && (process_lives || absl::StrContains(party.note, "fork"));
+  return one_thread ? absl::StrCat("a thread of pid ", party.pid) : Label(job, party.pid, party.tid);
+}
+
+std::string Listed(std::vector<std::string> names, absl::string_view conjunction) {
+  if (names.size() > kMaxNamed) {
+    const size_t others = names.size() - kMaxNamed + 1;
+    names.resize(kMaxNamed - 1);
+    names.push_back(Count(others, "other"));
+  }
+  if (names.size() < 2) return names.empty() ? "" : names[0];
+  return absl::StrCat(absl::StrJoin(names.begin(), names.end() - 1, ", "), " ", conjunction, " ", names.back());
+}
+
+std::string ReleasedBy(const Job& job, const Thread& waiter, const Resource& resource) {
+  std::vector<std::string> names;
+  for (const Party& party : resource.parties) {
+    if (party.kind == Party::Kind::kOutside) {
+      if (!party.note.empty()) names.push_back(party.note);
+    } else if (party.kind == Party::Kind::kGone) {
+      names.push_back(absl::StrCat(GoneLabel(job, party), ", which ", party.note));
+    } else if (party.kind == Party::Kind::kThread || party.pid != waiter.pid || resource.parties.size() == 1) {
+      names.push_back(party.tid == waiter.tid ? "itself" : Label(job, party.pid, party.tid));
+    }
+  }
+  const std::string listed = Listed(std::move(names), resource.needs_all ? "and" : "or");
+  return resource.evidence == Evidence::kGuess && !listed.empty() ? "perhaps " + listed : listed;
+}
+
+std::string Subject(const Job& job, const std::vector<int>& threads) {
+  return threads.size() == 1 ? Label(job, threads[0]) : Count(threads.size(), "thread");
+}
+
+std::string DeadlockSummary(const Job& job, const Cause& cause) {
+  if (cause.culprits.size() == 1) {
+    return absl::StrCat(Label(job, cause.culprits[0]), " waits for ", job.Awaited(cause.culprits[0])->what,
+                        ", and only it could end that wait");
+  }
+  std::set<int> pids;
+  for (const int index : cause.culprits) pids.insert(job.thread(index).pid);
+  return absl::StrCat(Subject(job, cause.culprits), " of ",
+                      pids.size() == 1 ? absl::StrCat("pid ", *pids.begin()) : Count(pids.size(), "process"),
+                      " wait for ", cause.culprits.size() == 2 ? "each other" : "one another");
+}
+
+std::string AbandonedSummary(const Job& job, const Cause& cause) {
+  const std::set<int> unique(cause.evidence.begin(), cause.evidence.end());
+  return absl::StrCat(Subject(job, {unique.begin(), unique.end()}), unique.size() == 1 ? " waits for " : " wait for ",
+                      job.Awaited(cause.evidence[0])->what, ", but ", GoneLabel(job, cause.gone[0]), " ",
+                      cause.gone[0].note);
+}
+
+std::string StallSummary(const Job& job, const Cause& cause) {
+  const int culprit = cause.culprits[0];
+  if (job.InTask(culprit) >= job.threshold()) {
+    return absl::StrCat(Label(job, culprit), " has been in ", job.thread(culprit).task->what, " for ",
+                        FormatDuration(job.InTask(culprit)));
+  }
+  const auto longest = [&](const std::vector<int>& threads) {
+    Nanos waited = 0;
+    for (const int index : threads) waited = std::max({waited, job.Waited(index), job.InTask(index)});
+    return FormatDuration(waited);
+  };
+  const auto have_waited = [&](const std::vector<int>& threads) {
+    return absl::StrCat(Subject(job, threads), threads.size() == 1 ? " has waited " : " have waited ");
+  };
+  if (cause.evidence.empty() || cause.waiters.empty()) {
+    const Resource* resource = job.Awaited(culprit);
+    return absl::StrCat(have_waited(cause.culprits), longest(cause.culprits), " for ",
+                        resource != nullptr ? resource->what : "something");
+  }
+  return absl::StrCat(have_waited(cause.waiters), longest(cause.evidence), " for ", Subject(job, cause.culprits));
+}
+
+}  // namespace
+
+std::optional<Frame> LocationOf(const Stack& stack) {
+  if (!stack) return std::nullopt;
+  // A frame of the user's that has no line is less use than the one that called it and has.
+  auto found = std::ranges::find_if(*stack, [](const Frame& frame) { return frame.user && frame.line > 0; });
+  if (found == stack->end())
+    found = std::ranges::find_if(*stack, [](const Frame& frame) { return frame.user && !frame.function.empty(); });
+  if (found == stack->end())
+    found = std::ranges::find_if(*stack, [](const Frame& frame) { return !frame.function.empty(); });
+  return found != stack->end() ? std::optional(*found) : std::nullopt;
+}
+
+Entry DescribeThread(const Job& job, int index) {
+  const Thread& thread = job.thread(index);
+  Entry entry{.pid = thread.pid,
+              .tid = thread.tid,
+              .name = thread.name,
+              .label = Label(job, index),
+              .location = LocationOf(thread.stack),
+              .stack = thread.stack,
+              .state = NameOf(thread.state),
+              .task = thread.task ? thread.task->what : "",
+              .waited_ns = thread.wait ? thread.wait->age_ns : thread.asleep_ns};
+  if (const Resource* resource = job.Awaited(index)) {
+    entry.wait_kind = resource->kind;
+    entry.waits_for = resource->what;
+    entry.released_by = ReleasedBy(job, thread, *resource);
+    if (!entry.released_by.empty()) entry.basis = resource->basis;
+  }
+  return entry;
+}
+
+Finding DescribeCause(const Job& job, const Cause& cause) {
+  Finding finding{.kind = cause.kind};
+  const auto proven = [&](int index) {
+    return job.Awaited(index)->evidence == Evidence::kProven && !job.thread(index).wait->timed;
+  };
+  finding.proven = !cause.evidence.empty() && std::ranges::all_of(cause.evidence, proven);
+  for (const int index : cause.culprits) finding.culprits.push_back(DescribeThread(job, index));
+  for (const Party& party : cause.gone) {
+    finding.culprits.push_back(
+        {.pid = party.pid, .tid = party.tid, .gone = true, .label = GoneLabel(job, party), .state = party.note});
+  }
+  for (auto index = cause.waiters.rbegin(); index != cause.waiters.rend(); ++index)
+    finding.waiters.push_back(DescribeThread(job, *index));
+
+  if (cause.kind == FindingKind::kStall) {
+    finding.summary = StallSummary(job, cause);
+    finding.activity = Activity::kIdle;
+    for (const int index : cause.culprits) {
+      finding.activity = std::max(*finding.activity, job.ActivityOf(index));
+      const Thread& culprit = job.thread(index);
+      const bool young_wait = culprit.wait && 2 * job.Waited(index) < job.threshold();
+      finding.provisional = finding.provisional || (young_wait && culprit.wait->must_end);
+    }
+  } else {
+    finding.summary = cause.kind == FindingKind::kDeadlock ? DeadlockSummary(job, cause) : AbandonedSummary(job, cause);
+  }
+  finding.advice = AdviceFor(job, cause, finding.activity.value_or(Activity::kIdle));
+  return finding;
+}
+
+}  // namespace torchbpf

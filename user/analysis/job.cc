@@ -1,0 +1,113 @@
+#include "analysis/job.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr double kComputingCores = 0.1;
+constexpr double kIoBytesPerSecond = 100'000;  // Well above what logging writes.
+
+}  // namespace
+
+Job::Job(const Look& before, const Look& now, Nanos threshold)
+    : now_(now), threshold_(threshold), elapsed_(now.time_ns - before.time_ns), facts_(now.threads.size()) {
+  for (const Process& process : now.processes) {
+    processes_[process.pid] = &process;
+    children_[process.parent_pid].push_back(process.pid);
+  }
+  for (int index = 0; index < size(); ++index) {
+    by_tid_[thread(index).tid] = index;
+    by_pid_[thread(index).pid].push_back(index);
+  }
+  absl::flat_hash_map<std::pair<int, int>, bool> same_parties;
+  for (const Thread& earlier : before.threads) {
+    const int index = FindThread(earlier.tid);
+    if (index < 0 || thread(index).start_ns != earlier.start_ns) continue;
+    Facts& facts = facts_[index];
+    facts.earlier = &earlier;
+    const std::optional<Wait>& wait = thread(index).wait;
+    if (!wait || !earlier.wait) continue;
+    const Resource& was = before.resources[earlier.wait->resource];
+    const Resource& is = now.resources[wait->resource];
+    const auto [slot, is_new] = same_parties.try_emplace({earlier.wait->resource, wait->resource});
+    if (is_new) slot->second = was.parties == is.parties;
+    facts.seen_twice = was.key == is.key;
+    facts.confirmed = facts.seen_twice && slot->second && earlier.wait->first_seen_ns == wait->first_seen_ns;
+  }
+}
+
+const Process* Job::FindProcess(int pid) const {
+  const auto found = processes_.find(pid);
+  return found != processes_.end() ? found->second : nullptr;
+}
+
+int Job::FindThread(int tid) const {
+  const auto found = by_tid_.find(tid);
+  return found != by_tid_.end() ? found->second : -1;
+}
+
+const Resource* Job::Awaited(int index) const {
+  const std::optional<Wait>& wait = thread(index).wait;
+  return wait ? &now_.resources[wait->resource] : nullptr;
+}
+
+Nanos Job::Waited(int index) const {
+  if (!Confirmed(index)) return 0;
+  const Nanos age = thread(index).wait->age_ns;
+  return std::min(age, Awaited(index)->unchanged_ns.value_or(age));
+}
+
+Nanos Job::InTask(int index) const {
+  const std::optional<Task>& task = thread(index).task;
+  const Thread* earlier = facts_[index].earlier;
+  return task && earlier != nullptr && earlier->task && earlier->task->first_seen_ns == task->first_seen_ns
+             ? task->age_ns
+             : 0;
+}
+
+const std::vector<int>& Job::ThreadsOf(int pid) const {
+  static const std::vector<int> kNone;
+  const auto found = by_pid_.find(pid);
+  return found != by_pid_.end() ? found->second : kNone;
+}
+
+std::vector<int> Job::AgentsOf(int pid) const {
+  std::vector<int> agents = ThreadsOf(pid);
+  std::erase_if(agents, [&](int index) {
+    const Thread& agent = thread(index);
+    return agent.helper && !agent.task && !(agent.wait && agent.wait->must_end);
+  });
+  return agents;
+}
+
+Activity Job::ActivityOf(int index) const {
+  std::vector<int> threads = {index};
+  std::vector<int> pids = {thread(index).pid};
+  absl::flat_hash_set<int> seen = {thread(index).pid};
+  for (size_t i = 0; i < pids.size(); ++i) {
+    const auto children = children_.find(pids[i]);
+    for (const int child : children != children_.end() ? children->second : std::vector<int>()) {
+      if (!seen.insert(child).second) continue;
+      pids.push_back(child);
+      std::ranges::copy(ThreadsOf(child), std::back_inserter(threads));
+    }
+  }
+  double cpu = 0;
+  double bytes = 0;
+  bool in_io = false;
+  for (const int member : threads) {
+    const Thread& is = thread(member);
+    const Thread* was = facts_[member].earlier;
+    cpu += static_cast<double>(is.cpu_ns - (was != nullptr ? was->cpu_ns : 0));
+    bytes += static_cast<double>(is.io_bytes) - static_cast<double>(was != nullptr ? was->io_bytes : 0);
+    in_io = in_io || is.state == ThreadState::kUninterruptible;
+  }
+  const auto elapsed = static_cast<double>(std::max<Nanos>(elapsed_, 1));
+  if (in_io || bytes * kSecond / elapsed >= kIoBytesPerSecond) return Activity::kIo;
+  return cpu / elapsed >= kComputingCores ? Activity::kComputing : Activity::kIdle;
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,60 @@
+// The last look at a job, indexed, and weighed against the look before it. Threads are known by their index in it.
+#pragma once
+
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "torchbpf/finding.h"
+#include "torchbpf/snapshot.h"
+
+namespace torchbpf {
+
+class Job {
+ public:
+  Job(const Look& before, const Look& now, Nanos threshold);
+
+  const Look& look() const { return now_; }
+  Nanos threshold() const { return threshold_; }
+  int size() const { return static_cast<int>(now_.threads.size()); }
+  const Thread& thread(int index) const { return now_.threads[index]; }
+  const Process* FindProcess(int pid) const;
+  int FindThread(int tid) const;  // -1 if there is none.
+
+  // Null unless the thread waits.
+  const Resource* Awaited(int index) const;
+
+  // Both looks found the thread waiting for the same resource.
+  bool SeenTwice(int index) const { return facts_[index].seen_twice; }
+  // And it was one unbroken wait, with the same parties.
+  bool Confirmed(int index) const { return facts_[index].confirmed; }
+
+  // For how long the thread has waited without the resource serving anyone. 0 unless confirmed.
+  Nanos Waited(int index) const;
+  // For how long it has been in its task. 0 unless both looks found it there.
+  Nanos InTask(int index) const;
+
+  const std::vector<int>& ThreadsOf(int pid) const;
+  // Those that could release something on behalf of the whole process: all but its idle library threads.
+  std::vector<int> AgentsOf(int pid) const;
+
+  // What the thread and its process's descendants did between the two looks.
+  Activity ActivityOf(int index) const;
+
+ private:
+  struct Facts {
+    const Thread* earlier = nullptr;
+    bool seen_twice = false;
+    bool confirmed = false;
+  };
+
+  const Look& now_;
+  Nanos threshold_;
+  Nanos elapsed_;
+  std::vector<Facts> facts_;
+  absl::flat_hash_map<int, int> by_tid_;
+  absl::flat_hash_map<int, std::vector<int>> by_pid_;
+  absl::flat_hash_map<int, const Process*> processes_;
+  absl::flat_hash_map<int, std::vector<int>> children_;
+};
+
+}  // namespace torchbpf

@@ -1,0 +1,38 @@
+// A graph of all-of and any-of waits, and what in it can never proceed. It knows nothing of threads or locks.
+#pragma once
+
+#include <vector>
+
+namespace torchbpf {
+
+using Edges = std::vector<std::vector<int>>;
+
+struct WaitGraph {
+  enum class Kind {
+    kGone,  // Never proceeds.
+    kAll,   // Proceeds once all that it needs has, and so at once if it needs nothing.
+    kAny,   // Proceeds once one of them has, or if it needs nothing.
+  };
+
+  int Add(Kind kind, std::vector<int> needed = {});
+
+  std::vector<Kind> kinds;
+  Edges needs;
+};
+
+// What remains after repeatedly removing whatever can still proceed.
+std::vector<bool> StuckNodes(const WaitGraph& graph);
+
+// The causes of that: each a gone node, or a strongly connected set that would be stuck even if all else went on.
+// With all of them resolved, nothing is stuck.
+std::vector<std::vector<int>> RootCauses(const WaitGraph& graph);
+
+// The strongly connected components, among the nodes in `mask`, from which no edge leads to another such node.
+std::vector<std::vector<int>> SinkComponents(const Edges& edges, const std::vector<bool>& mask);
+
+Edges Reversed(const Edges& edges);
+
+// `from` and all that can be reached from there through nodes in `mask`, nearest first.
+std::vector<int> Reachable(const Edges& edges, const std::vector<int>& from, const std::vector<bool>& mask);
+
+}  // namespace torchbpf

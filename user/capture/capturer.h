@@ -1,0 +1,62 @@
+// Takes looks at a job.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "capture/wait_tracker.h"
+#include "kernel/probes.h"
+#include "kernel/tracer.h"
+#include "runtimes/runtime.h"
+
+namespace torchbpf {
+
+// Checks that `pid` can be watched, and gives the process of a thread's id.
+absl::StatusOr<int> ResolvePid(int pid);
+
+class Capturer {
+ public:
+  // Follows `pids` and their descendants. `budget_share` is the part of the job's CPU time that probes may take.
+  static absl::StatusOr<std::unique_ptr<Capturer>> Attach(const std::vector<int>& pids, double budget_share);
+
+  // Nothing is attached to the job until one of these is called. They return once the probes are armed.
+  void ArmSyscalls();
+  void ArmEverything();
+
+  // The look has no threads once the job has ended.
+  absl::StatusOr<Look> TakeLook();
+
+  // Holds the probes to their budget between looks. Cheap.
+  void Tick();
+
+  // Whether some thread of the last look could yet turn out to be polling for a lock file.
+  bool undecided() const { return undecided_; }
+
+ private:
+  Capturer(std::unique_ptr<Tracer> tracer, double budget_share);
+
+  absl::Status UpdateScene();
+  std::vector<SeenThread> ExplainThreads();
+  void PlanProbes(const Look& look);
+  void ListGaps(Look& look);
+
+  std::unique_ptr<Tracer> tracer_;
+  Probes probes_;
+  BinaryCache binaries_;
+  Scene scene_;
+  std::vector<std::unique_ptr<Runtime>> runtimes_ = MakeRuntimes();
+  WaitTracker tracker_;
+
+  bool syscalls_armed_ = false;
+  bool uprobes_armed_ = false;
+  bool undecided_ = false;
+  std::vector<ProbeSite> sites_;
+  std::vector<bool> stalled_ = std::vector<bool>(PROBE_COUNT);
+  double cores_in_use_ = 0;
+  Nanos job_cpu_ns_ = 0;
+  Nanos last_tick_ns_ = 0;
+  std::optional<Gap> lifecycle_gap_;
+};
+
+}  // namespace torchbpf

@@ -1,0 +1,168 @@
+#include "capture/wait_tracker.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace torchbpf {
+namespace {
+
+constexpr int kMaxLooksMissed = 2;
+constexpr Nanos kInstant = 2 * kMillisecond;
+constexpr Nanos kForever = std::numeric_limits<Nanos>::max() / 4;
+
+// How long no one who could take or release the resource has run, and so how long it cannot have changed hands.
+class Stillness {
+ public:
+  explicit Stillness(const Look& look) : look_(look) {
+    for (const Thread& thread : look.threads) {
+      by_tid_[thread.tid] = &thread;
+      if (!(thread.helper && thread.wait && thread.wait->idle)) by_pid_[thread.pid].push_back(&thread);
+      if (thread.wait) waiter_pids_[thread.wait->resource].insert(thread.pid);
+    }
+  }
+
+  Nanos Of(int resource) {
+    Nanos still = kForever;
+    std::set<int> pids;
+    const std::vector<Party>& parties = look_.resources[resource].parties;
+    for (const Party& party : parties) {
+      if (party.kind == Party::Kind::kProcess) pids.insert(party.pid);
+      if (party.kind == Party::Kind::kThread && by_tid_.contains(party.tid))
+        still = std::min(still, by_tid_[party.tid]->asleep_ns);
+    }
+    for (const int pid : parties.empty() ? waiter_pids_[resource] : pids) {
+      for (const Thread* thread : by_pid_[pid]) {
+        if (!thread->wait || thread->wait->resource != resource) still = std::min(still, thread->asleep_ns);
+      }
+    }
+    return still;
+  }
+
+ private:
+  const Look& look_;
+  absl::flat_hash_map<int, const Thread*> by_tid_;
+  absl::flat_hash_map<int, std::vector<const Thread*>> by_pid_;
+  absl::flat_hash_map<int, std::set<int>> waiter_pids_;
+};
+
+}  // namespace
+
+void WaitTracker::TrackWait(SeenThread& seen, const ThreadPast& past, Nanos now, ThreadPast& present) {
+  const ThreadView& view = *seen.view;
+  const auto asleep = static_cast<Nanos>(view.record.asleep_ns);
+  const Nanos elapsed = now - last_look_ns_;
+  const auto same_resource = [&] {
+    return seen.wait && past.wait && seen.wait->resource.key == past.wait->resource.key;
+  };
+  const bool can_resume = past.wait && past.wait->until_changed && (past.wait->moves || past.place == view.place);
+
+  // A thread that wakes often is now and then caught between two sleeps of the same wait.
+  const bool between_sleeps = (view.state() == ThreadState::kRunning || (view.blocked() && asleep < kInstant)) &&
+                              (present.cpu_ns - past.cpu_ns) * 10 < elapsed;
+  if (!same_resource() && can_resume && between_sleeps && past.looks_missed < kMaxLooksMissed) {
+    seen.wait = past.wait;
+    present.looks_missed = past.looks_missed + 1;
+  }
+
+  const bool goes_on =
+      same_resource() && (!view.ran || (can_resume && seen.wait->until_changed == past.wait->until_changed));
+  // A timed waiter that leaves may just have given up.
+  if (past.wait && !goes_on && (!past.wait->timed || (same_resource() && can_resume)))
+    served_.insert(past.wait->resource.key);
+  if (!seen.wait) return;
+  present.episode = {.must_end = seen.wait->must_end,
+                     .timed = seen.wait->timed,
+                     .idle = seen.wait->idle,
+                     .first_seen_ns = goes_on ? past.episode.first_seen_ns : now,
+                     .age_ns = std::max({asleep, seen.wait->age_ns, goes_on ? past.episode.age_ns + elapsed : 0})};
+  present.wait = seen.wait;
+}
+
+void WaitTracker::TrackTask(SeenThread& seen, const ThreadPast& past, Nanos now, ThreadPast& present) const {
+  if (!seen.task) return;
+  Task& task = seen.task->task;
+  const bool goes_on = past.task && past.task->task.kind == task.kind &&
+                       (!seen.view->ran || past.task->until_changed == seen.task->until_changed);
+  task.first_seen_ns = goes_on ? past.task->task.first_seen_ns : now;
+  task.age_ns = std::max(static_cast<Nanos>(seen.view->record.asleep_ns),
+                         goes_on ? past.task->task.age_ns + now - last_look_ns_ : 0);
+  present.task = seen.task;
+}
+
+// Releasing a lock wakes one waiter, and the others sleep on. So a waiter's age says nothing about the lock's.
+void WaitTracker::TrackResources(const std::map<int, uint64_t>& turns, Look& look) {
+  absl::flat_hash_map<std::string, ResourcePast> resources;
+  Stillness stillness(look);
+  for (const auto& [index, turn] : turns) {
+    Resource& resource = look.resources[index];
+    ResourcePast present{.turn = turn};
+    Nanos unchanged = 0;
+    const auto found = resources_.find(resource.key);
+    if (found != resources_.end() && found->second.turn == turn && !served_.contains(resource.key)) {
+      const ResourcePast& past = found->second;
+      // The frames of a running holder cannot always be read.
+      if (resource.parties.empty() && !past.resource.parties.empty() && past.looks_without_holder < kMaxLooksMissed) {
+        resource = past.resource;
+        present.looks_without_holder = past.looks_without_holder + 1;
+      }
+      const bool same_holders =
+          resource.parties == past.resource.parties || resource.parties.empty() || past.resource.parties.empty();
+      if (same_holders)
+        unchanged = std::min(kForever, past.resource.unchanged_ns.value_or(0) + look.time_ns - last_look_ns_);
+    }
+    resource.unchanged_ns = std::max(unchanged, stillness.Of(index));
+    present.resource = resource;
+    resources[resource.key] = std::move(present);
+  }
+  resources_ = std::move(resources);
+}
+
+void WaitTracker::Track(std::vector<SeenThread> seen, Look& look) {
+  absl::flat_hash_map<int, ThreadPast> threads;
+  absl::flat_hash_map<std::string, int> indices;
+  std::map<int, uint64_t> turns;
+  served_.clear();
+  for (SeenThread& entry : seen) {
+    const ThreadView& view = *entry.view;
+    const thread_record& record = view.record;
+    ThreadPast present{static_cast<Nanos>(record.start_ns), static_cast<Nanos>(record.cpu_ns), view.place};
+    ThreadPast past;
+    if (auto node = threads_.extract(view.tid()); node && node.mapped().start_ns == present.start_ns)
+      past = std::move(node.mapped());
+    TrackWait(entry, past, look.time_ns, present);
+    TrackTask(entry, past, look.time_ns, present);
+
+    Thread& thread = look.threads.emplace_back(Thread{.pid = view.process->pid(),
+                                                      .tid = view.tid(),
+                                                      .start_ns = present.start_ns,
+                                                      .name = view.name,
+                                                      .state = view.state(),
+                                                      .asleep_ns = static_cast<Nanos>(record.asleep_ns),
+                                                      .in_place_ns = look.time_ns - view.in_place_since,
+                                                      .cpu_ns = present.cpu_ns,
+                                                      .io_bytes = record.io_bytes,
+                                                      .helper = view.helper,
+                                                      .stack = view.stack});
+    if (entry.task) thread.task = entry.task->task;
+    if (entry.wait) {
+      const auto [slot, is_new] = indices.try_emplace(entry.wait->resource.key, look.resources.size());
+      if (is_new) look.resources.emplace_back();
+      // What this look has read comes before what was carried over from the last.
+      if (is_new || (present.looks_missed == 0 && !entry.wait->resource.parties.empty())) {
+        look.resources[slot->second] = std::move(entry.wait->resource);
+        if (entry.wait->turn) turns[slot->second] = *entry.wait->turn;
+      }
+      thread.wait = present.episode;
+      thread.wait->resource = slot->second;
+    }
+    threads[view.tid()] = std::move(present);
+  }
+  for (const auto& [tid, ended] : threads_) {
+    if (ended.wait) served_.insert(ended.wait->resource.key);
+  }
+  threads_ = std::move(threads);
+  TrackResources(turns, look);
+  last_look_ns_ = look.time_ns;
+}
+
+}  // namespace torchbpf

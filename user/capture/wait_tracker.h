@@ -1,0 +1,51 @@
+// Joins up what successive looks show into waits that last, and gives them their age.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "runtimes/runtime.h"
+
+namespace torchbpf {
+
+struct SeenThread {
+  const ThreadView* view = nullptr;
+  std::optional<SeenWait> wait;
+  std::optional<SeenTask> task;
+};
+
+class WaitTracker {
+ public:
+  // Fills in the threads and the resources of `look`, whose time must be set.
+  void Track(std::vector<SeenThread> seen, Look& look);
+
+ private:
+  struct ThreadPast {
+    Nanos start_ns = 0;
+    Nanos cpu_ns = 0;
+    uint64_t place = 0;
+    std::optional<SeenWait> wait;
+    Wait episode;
+    int looks_missed = 0;
+    std::optional<SeenTask> task;
+  };
+  struct ResourcePast {
+    Resource resource;
+    uint64_t turn = 0;
+    int looks_without_holder = 0;
+  };
+
+  void TrackWait(SeenThread& seen, const ThreadPast& past, Nanos now, ThreadPast& present);
+  void TrackTask(SeenThread& seen, const ThreadPast& past, Nanos now, ThreadPast& present) const;
+  void TrackResources(const std::map<int, uint64_t>& turns, Look& look);
+
+  Nanos last_look_ns_ = 0;
+  absl::flat_hash_map<int, ThreadPast> threads_;
+  absl::flat_hash_map<std::string, ResourcePast> resources_;
+  std::set<std::string> served_;  // The resources that have let a waiter through since the last look.
+};
+
+}  // namespace torchbpf

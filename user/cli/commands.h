@@ -1,0 +1,36 @@
+// The commands. Each returns its exit status, or an error that main prints before it exits with 2.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "torchbpf/snapshot.h"
+
+namespace torchbpf {
+
+inline constexpr Nanos kDefaultThreshold = 10 * kSecond;
+inline constexpr double kDefaultBudget = 0.005;
+
+struct ReportOptions {
+  bool json = false;
+  bool all_threads = false;
+  bool stacks = false;
+};
+
+struct CaptureOptions {
+  std::vector<int> pids;
+  Nanos threshold = kDefaultThreshold;
+  double budget = kDefaultBudget;  // A share of the job's CPU time.
+};
+
+absl::StatusOr<int> Watch(const CaptureOptions& capture, const ReportOptions& report);
+absl::StatusOr<int> WatchOnce(const CaptureOptions& capture, const ReportOptions& report);
+absl::StatusOr<int> Run(const std::vector<std::string>& command, CaptureOptions capture, const ReportOptions& report);
+absl::StatusOr<int> Dump(CaptureOptions capture, bool all, const std::string& path);
+// A threshold of 0 stands for the one that the snapshot was taken with.
+absl::StatusOr<int> AnalyzeFile(const std::string& path, Nanos threshold, const ReportOptions& report);
+absl::StatusOr<int> Doctor(const std::vector<int>& pids);
+absl::StatusOr<int> Demo(const std::string& python, const ReportOptions& report);
+
+}  // namespace torchbpf

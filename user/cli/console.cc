@@ -1,0 +1,63 @@
+#include "cli/console.h"
+
+#include <sys/ioctl.h>
+
+#include <atomic>
+#include <csignal>
+
+#include "absl/strings/str_cat.h"
+#include "base/files.h"
+#include "report/json.h"
+#include "report/terminal.h"
+#include "report/text.h"
+
+namespace torchbpf {
+namespace {
+
+std::atomic<bool> stop_requested = false;
+bool status_shown = false;
+
+}  // namespace
+
+absl::Status Print(absl::string_view text) {
+  ShowStatus("");
+  const absl::Status status = WriteAll(STDOUT_FILENO, text);
+  return status.ok() ? status
+                     : absl::UnavailableError(absl::StrCat("cannot write to standard output: ", status.message()));
+}
+
+absl::Status PrintReport(const Report& report, const ReportOptions& options) {
+  return Print(options.json ? RenderJson(report, options.all_threads)
+                            : RenderText(report, {WantsColour(STDOUT_FILENO), options.all_threads, options.stacks}));
+}
+
+void Say(absl::string_view message) {
+  ShowStatus("");
+  WriteAll(STDERR_FILENO, absl::StrCat("torchbpf: ", Printable(message), "\n")).IgnoreError();
+}
+
+void ShowStatus(absl::string_view status) {
+  // Writing from the background would scribble over the shell, or stop us.
+  if ((status.empty() && !status_shown) || !IsInteractive(STDERR_FILENO) || tcgetpgrp(STDERR_FILENO) != getpgrp())
+    return;
+  winsize size{};
+  const size_t columns = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 1 ? size.ws_col : 80;
+  WriteAll(STDERR_FILENO, absl::StrCat("\r\x1b[K", status.substr(0, columns - 1))).IgnoreError();
+  status_shown = !status.empty();
+}
+
+void CatchStopSignals() {
+  struct sigaction action {};
+  action.sa_handler = [](int /*signal*/) { stop_requested = true; };
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+  struct sigaction hangup {};
+  sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);  // nohup has its way.
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+bool StopRequested() { return stop_requested; }
+
+}  // namespace torchbpf

@@ -1,0 +1,166 @@
+// Tries each thing that torchbpf needs for real, on a child of its own.
+#include <sys/prctl.h>
+#include <sys/utsname.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "absl/strings/str_format.h"
+#include "analysis/analysis.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/observe.h"
+#include "kernel/requirements.h"
+#include "report/terminal.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr Nanos kPatience = 2 * kSecond;
+
+class Checklist {
+ public:
+  // Without an `essential` one nothing works; without any other, something can go unseen.
+  bool Add(absl::string_view name, const absl::Status& status, bool essential, absl::string_view detail = "") {
+    const char* mark = status.ok() ? "ok" : essential ? "FAILED" : "limited";
+    absl::StrAppendFormat(&text_, "%-8s %-20s %s\n", mark, name, Printable(status.ok() ? detail : status.message()));
+    if (!status.ok() && status_ != kCouldNotRun) status_ = essential ? kCouldNotRun : kCouldNotSee;
+    return status.ok();
+  }
+
+  absl::StatusOr<int> Finish() const {
+    const absl::Status printed = Print(absl::StrCat(
+        text_, "\n",
+        status_ == kNoFinding     ? "Everything works here. Try: sudo torchbpf demo"
+        : status_ == kCouldNotSee ? "torchbpf works here, within the limits above."
+                                  : "Only 'torchbpf analyze' works here until the failure above is mended.",
+        "\n"));
+    return printed.ok() ? absl::StatusOr<int>(status_) : printed;
+  }
+
+ private:
+  std::string text_;
+  ExitStatus status_ = kNoFinding;
+};
+
+[[gnu::noinline]] void ProbeMe() { asm volatile(""); }
+
+// Computes, sleeps and calls ProbeMe in turn, for as long as we live.
+class Patient {
+ public:
+  Patient() : pid_(fork()) {
+    if (pid_ != 0) return;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    for (const Nanos end = MonotonicNow() + 10 * kPatience; MonotonicNow() < end;) {
+      for (const Nanos until = MonotonicNow() + kMillisecond; MonotonicNow() < until;) {
+      }
+      ProbeMe();
+      SleepFor(kMillisecond);
+    }
+    _exit(0);
+  }
+  ~Patient() { End(); }
+  Patient(const Patient&) = delete;
+  Patient& operator=(const Patient&) = delete;
+
+  int pid() const { return pid_; }
+  void End() {
+    if (pid_ <= 0) return;
+    kill(pid_, SIGKILL);
+    waitpid(std::exchange(pid_, 0), nullptr, 0);
+  }
+
+ private:
+  int pid_;
+};
+
+absl::Status Require(bool works, absl::string_view otherwise) {
+  return works ? absl::OkStatus() : absl::UnavailableError(otherwise);
+}
+
+bool Fires(const Tracer& tracer, probe_id probe) {
+  const Nanos deadline = MonotonicNow() + kPatience;
+  while (tracer.Counter(probe) == 0 && MonotonicNow() < deadline) SleepFor(kMillisecond);
+  return tracer.Counter(probe) > 0;
+}
+
+bool UprobeFires(const Tracer& tracer, int pid) {
+  const auto address = reinterpret_cast<Address>(&ProbeMe);
+  for (const Mapping& mapping : ReadMappings(getpid()).value_or(std::vector<Mapping>())) {
+    if (address < mapping.start || address >= mapping.end) continue;
+    const absl::StatusOr<Link> link =
+        tracer.AttachUprobe(PROBE_THREAD_MAIN, pid, "/proc/self/exe", address - mapping.start + mapping.offset);
+    return link.ok() && Fires(tracer, PROBE_THREAD_MAIN);
+  }
+  return false;
+}
+
+void CheckKernel(Tracer& tracer, Patient& patient, Checklist& list) {
+  const int pid = patient.pid();
+  tracer.Watch(pid);
+  const bool listed = tracer.ListThreads().value_or(std::vector<thread_record>()).size() == 1;
+  if (!list.Add("task iterator", Require(listed, "it lists no threads. torchbpf needs Linux 5.15 or later."), true,
+                "sees threads that hung before we attached"))
+    return;
+  const bool readable = ProcessMemory(pid).Read<char>(reinterpret_cast<Address>(&kPatience)).has_value();
+  list.Add(
+      "reading memory",
+      Require(readable, "process_vm_readv is refused. Grant CAP_SYS_PTRACE, and set kernel.yama.ptrace_scope below 3."),
+      true, "stacks and lock owners");
+  const auto syscalls = tracer.AttachSyscalls();
+  list.Add("syscall programs",
+           Require(syscalls.ok() && Fires(tracer, PROBE_SYSCALLS),
+                   "no usual wakers or lock file polls. Use a kernel with CONFIG_FTRACE_SYSCALLS=y."),
+           false, "usual wakers, lock file polls");
+  list.Add("uprobes",
+           Require(UprobeFires(tracer, pid), "no autograd probes. Use a kernel with CONFIG_UPROBE_EVENTS=y."), false,
+           "autograd progress");
+  list.Add("sampler",
+           Require(!tracer.Sample({pid}, kPatience).empty(),
+                   "running threads get rough stacks. Allow perf_event_open (kernel.perf_event_paranoid, seccomp)."),
+           false, "stacks of running threads");
+  const bool followed = tracer.FollowLifecycle().ok();
+  patient.End();
+  list.Add("forks and exits",
+           Require(followed && !tracer.TakeExits().empty(),
+                   "orphaned children may be missed. Use a kernel with CONFIG_BPF_EVENTS=y."),
+           false, "descendants are followed");
+}
+
+void CheckJob(const std::vector<int>& pids, Checklist& list) {
+  const absl::StatusOr<Snapshot> snapshot = ObserveOnce({.pids = pids, .threshold = kMillisecond});
+  if (!list.Add("the job", snapshot.status(), true, "can be watched")) return;
+  const Look& look = snapshot->looks.back();
+  for (const Process& process : look.processes) {
+    if (process.zombie || std::ranges::count(look.gaps, process.pid, &Gap::pid) > 0) continue;
+    list.Add(absl::StrCat("pid ", process.pid), absl::OkStatus(), false,
+             process.python_version.empty() ? process.name : "Python " + process.python_version);
+  }
+  for (const Gap& gap : look.gaps)
+    list.Add(gap.code, Require(!gap.could_hide_finding, gap.message), false, gap.message);
+}
+
+}  // namespace
+
+absl::StatusOr<int> Doctor(const std::vector<int>& pids) {
+  Checklist list;
+  utsname host{};
+  uname(&host);
+  const bool privileged = list.Add("privileges", CheckPrivileges(), true, "may load BPF programs");
+  if (!list.Add("kernel types (BTF)", CheckBtf(), true, absl::StrCat("Linux ", host.release)) || !privileged)
+    return list.Finish();
+  Patient patient;
+  const absl::StatusOr<std::unique_ptr<Tracer>> tracer = Tracer::Load();
+  if (!list.Add("/proc", ResolvePid(patient.pid()).status(), true, "matches our PID namespace") ||
+      !list.Add("BPF programs", tracer.status(), true, "accepted by the verifier")) {
+    return list.Finish();
+  }
+  CheckKernel(**tracer, patient, list);
+  if (!pids.empty()) CheckJob(pids, list);
+  return list.Finish();
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,198 @@
+// The command line.
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <iostream>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "analysis/analysis.h"
+#include "base/time.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "kernel/tracer.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr const char* kOverview = R"(Examples:
+  sudo torchbpf watch --pid 4120 --once    Why is this job hung?
+  sudo torchbpf watch --pid 4120           Tell me when it hangs.
+  sudo torchbpf run -- python train.py     Start a job and watch it.
+  sudo torchbpf dump --pid 4120 -o hang.json && torchbpf analyze hang.json
+
+Exit status: 0 no finding, 1 a finding, 2 could not run, 3 no finding but a blind spot.
+'torchbpf COMMAND --help' has each command's options.)";
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "torchbpf " TORCHBPF_VERSION);
+    app_.require_subcommand(0, 1);
+    AddWatch();
+    AddRun();
+    AddDump();
+    AddAnalyze();
+    CLI::App& doctor =
+        Add("doctor", "Say what works on this host, and how to mend the rest",
+            "  sudo torchbpf doctor\n  sudo torchbpf doctor --pid 4120", [this] { return Doctor(capture_.pids); });
+    AddPids(doctor);
+    CLI::App& demo = Add("demo", "Start a small PyTorch job that hangs, and explain it",
+                         "  sudo torchbpf demo --python .venv/bin/python", [this] { return Demo(python_, report_); });
+    demo.add_option("--python", python_, "An interpreter that has PyTorch")->type_name("PATH");
+    AddReportOptions(demo);
+    app_.footer(kOverview);
+  }
+
+  absl::StatusOr<int> Execute(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      if (error.get_exit_code() == 0) return app_.exit(error);
+      const std::vector<CLI::App*> chosen = app_.get_subcommands();
+      return absl::InvalidArgumentError(absl::StrCat(absl::StripSuffix(error.what(), "."), ". See 'torchbpf ",
+                                                     chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help'."));
+    }
+    if (action_) return action_();
+    std::cerr << app_.help();
+    return kCouldNotRun;
+  }
+
+ private:
+  using Action = std::function<absl::StatusOr<int>()>;
+
+  CLI::App& Add(const std::string& name, const std::string& purpose, const std::string& examples,
+                const Action& action) {
+    CLI::App* command = app_.add_subcommand(name, purpose);
+    command->footer("Examples:\n" + examples);
+    command->callback([this, action] { action_ = action; });
+    if (name != "analyze")
+      command->add_flag_callback("--verbose", ShowBpfLog, "Show libbpf's and the verifier's messages");
+    return *command;
+  }
+
+  CLI::Option* AddPids(CLI::App& command) {
+    const auto parse = [this](const std::vector<std::string>& texts) {
+      for (const std::string& text : texts) {
+        if (!absl::SimpleAtoi(text, &capture_.pids.emplace_back()) || capture_.pids.back() <= 0) {
+          throw CLI::ValidationError(
+              "--pid", absl::StrCat("'", text, "' is not a process id. Find the job's with: pgrep -af python"));
+        }
+      }
+    };
+    return command
+        .add_option_function<std::vector<std::string>>("-p,--pid", parse, "A process, with its descendants; may repeat")
+        ->delimiter(',')
+        ->type_name("N");
+  }
+
+  static void AddThreshold(CLI::App& command, Nanos& threshold, const std::string& usual) {
+    const auto parse = [&threshold](const std::string& text) {
+      const absl::StatusOr<Nanos> duration = ParseDuration(text);
+      if (!duration.ok()) throw CLI::ValidationError("--threshold", std::string(duration.status().message()));
+      threshold = *duration;
+    };
+    command
+        .add_option_function<std::string>("--threshold", parse,
+                                          "How long a wait may last before it is a stall (default: " + usual + ")")
+        ->type_name("DURATION");
+  }
+
+  void AddCaptureOptions(CLI::App& command) {
+    AddThreshold(command, capture_.threshold, FormatDuration(kDefaultThreshold));
+    const auto parse = [this](const std::string& text) {
+      double percent = 0;
+      if (!absl::SimpleAtod(absl::StripSuffix(text, "%"), &percent) || !(percent >= 0 && percent <= 100)) {
+        throw CLI::ValidationError("--overhead-budget",
+                                   absl::StrCat("'", text, "' is not a percentage from 0 to 100. Write it like 0.5%"));
+      }
+      capture_.budget = percent / 100;
+    };
+    command
+        .add_option_function<std::string>(
+            "--overhead-budget", parse,
+            absl::StrCat("The share of the job's CPU time that probes may take (default: ", 100 * kDefaultBudget, "%)"))
+        ->type_name("PERCENT");
+  }
+
+  void AddReportOptions(CLI::App& command) {
+    command
+        .add_option_function<std::string>(
+            "--format", [this](const std::string& format) { report_.json = format == "json"; },
+            "How to print reports (default: text)")
+        ->check(CLI::IsMember({"text", "json"}));
+    command.add_flag("--all-threads", report_.all_threads, "List idle and running threads too");
+    command.add_flag("--stacks", report_.stacks, "Print each thread's whole stack");
+  }
+
+  void AddWatch() {
+    CLI::App& watch =
+        Add("watch", "Explain why a running job hangs, now or when it does",
+            "  sudo torchbpf watch --pid 4120 --once\n  sudo torchbpf watch --pid 4120 --threshold 2m --format json",
+            [this] { return once_ ? WatchOnce(capture_, report_) : Watch(capture_, report_); });
+    AddPids(watch)->required();
+    watch.add_flag("--once", once_, "Give one verdict and exit");
+    AddCaptureOptions(watch);
+    AddReportOptions(watch);
+  }
+
+  void AddRun() {
+    CLI::App& run = Add("run", "Start a job as the user who ran sudo, and watch it",
+                        "  sudo torchbpf run --threshold 1m -- .venv/bin/python train.py --epochs 3",
+                        [this] { return Run(command_, capture_, report_); });
+    run.add_option("COMMAND", command_, "The job, after --")->required();
+    run.positionals_at_end();
+    AddCaptureOptions(run);
+    AddReportOptions(run);
+  }
+
+  void AddDump() {
+    CLI::App& dump =
+        Add("dump", "Save a snapshot of a job, to be judged later or elsewhere",
+            "  sudo torchbpf dump --pid 4120 -o hang.json\n  sudo torchbpf dump --all -o - | gzip > hang.json.gz",
+            [this]() -> absl::StatusOr<int> {
+              if (!all_ && capture_.pids.empty())
+                return absl::InvalidArgumentError("say what to save with --pid N or --all.");
+              return Dump(capture_, all_, path_);
+            });
+    AddPids(dump);
+    dump.add_flag("--all", all_, "Every process that has loaded PyTorch");
+    dump.add_option("-o,--output", path_, "Where to write it; - is standard output")->required()->type_name("FILE");
+    AddCaptureOptions(dump);
+  }
+
+  void AddAnalyze() {
+    CLI::App& analyze = Add("analyze", "Judge a saved snapshot; needs no privileges",
+                            "  torchbpf analyze hang.json\n  zcat hang.json.gz | torchbpf analyze - --stacks",
+                            [this] { return AnalyzeFile(path_, analysis_threshold_, report_); });
+    analyze.add_option("FILE", path_, "What 'torchbpf dump' wrote; - is standard input")->required();
+    AddThreshold(analyze, analysis_threshold_, "the dump's");
+    AddReportOptions(analyze);
+  }
+
+  CLI::App app_{"Tells you why your PyTorch job hangs, without stopping it.", "torchbpf"};
+  Action action_;
+  CaptureOptions capture_;
+  ReportOptions report_;
+  Nanos analysis_threshold_ = 0;
+  bool once_ = false;
+  bool all_ = false;
+  std::string path_;
+  std::string python_;
+  std::vector<std::string> command_;
+};
+
+}  // namespace
+}  // namespace torchbpf
+
+int main(int argc, char** argv) {
+  try {
+    const absl::StatusOr<int> status = torchbpf::CommandLine().Execute(argc, argv);
+    if (status.ok()) return *status;
+    torchbpf::Say(status.status().message());
+  } catch (const std::exception& error) {
+    torchbpf::Say(
+        absl::StrCat("internal error: ", error.what(), ". Please report it, with the output of 'torchbpf doctor'."));
+  }
+  return torchbpf::kCouldNotRun;
+}

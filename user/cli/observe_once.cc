@@ -1,0 +1,90 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <ctime>
+
+#include "absl/strings/str_cat.h"
+#include "analysis/analysis.h"
+#include "base/time.h"
+#include "cli/console.h"
+#include "cli/observe.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr Nanos kShortestInterval = 100 * kMillisecond;
+constexpr Nanos kLongestInterval = 500 * kMillisecond;
+
+std::string HostName() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+absl::Status LookAgain(Capturer& capturer, Nanos interval, Snapshot& snapshot) {
+  if (!snapshot.looks.empty()) SleepFor(snapshot.looks.back().time_ns + interval - MonotonicNow());
+  absl::StatusOr<Look> look = capturer.TakeLook();
+  if (!look.ok()) return look.status();
+  if (snapshot.looks.size() == 2) snapshot.looks.erase(snapshot.looks.begin());
+  snapshot.looks.push_back(*std::move(look));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Capturer>> AttachTo(const CaptureOptions& options) {
+  std::vector<int> pids;
+  for (const int id : options.pids) {
+    const absl::StatusOr<int> pid = ResolvePid(id);
+    if (!pid.ok()) return pid.status();
+    if (*pid != id) Say(absl::StrCat(id, " is a thread of process ", *pid, "; watching that process"));
+    pids.push_back(*pid);
+  }
+  CatchStopSignals();
+  return Capturer::Attach(pids, options.budget);
+}
+
+absl::StatusOr<Snapshot> ObserveOnce(const CaptureOptions& options) {
+  const absl::StatusOr<std::unique_ptr<Capturer>> attached = AttachTo(options);
+  if (!attached.ok()) return attached.status();
+  Capturer& capturer = **attached;
+  Snapshot snapshot{.host = HostName(), .unix_time = std::time(nullptr), .threshold_ns = options.threshold};
+  if (const absl::Status status = LookAgain(capturer, 0, snapshot); !status.ok()) return status;
+
+  const Nanos start = snapshot.looks[0].time_ns;
+  Nanos deadline = start + options.threshold + kSecond;
+  // Only what was already waiting at this look is waited for; a busy job always has some newer wait.
+  std::optional<Nanos> baseline;
+  for (int looks = 1;; ++looks) {
+    const Nanos now = snapshot.looks.back().time_ns;
+    const Nanos interval = std::clamp(std::min((now - start) / 4, deadline - now), kShortestInterval, kLongestInterval);
+    if (const absl::Status status = LookAgain(capturer, interval, snapshot); !status.ok()) return status;
+    const Look& look = snapshot.looks.back();
+    const std::vector<Finding> findings = Analyze(snapshot, options.threshold).findings;
+    if (!findings.empty() && std::ranges::none_of(findings, &Finding::provisional)) break;
+    if (look.threads.empty() || StopRequested()) break;
+    // A slow look must not use up the time in which a wait was to be seen growing old.
+    if (looks == 1) deadline = std::max(deadline, look.time_ns + options.threshold + kSecond - 2 * kShortestInterval);
+    if (look.time_ns >= deadline && looks > 2) break;
+
+    if (looks == 1) {
+      capturer.ArmSyscalls();
+    } else if (!baseline || (capturer.undecided() && findings.empty())) {
+      baseline = look.time_ns;
+    } else if (findings.empty() &&
+               Analyze(look, look, std::min(look.time_ns - *baseline, options.threshold)).findings.empty()) {
+      break;
+    }
+    ShowStatus(absl::StrCat("Watching whether a wait lasts; at most ",
+                            FormatDuration(std::max<Nanos>(deadline - look.time_ns, 0)), " more"));
+  }
+  if (StopRequested()) {
+    snapshot.looks.back().gaps.push_back(
+        {"interrupted", "the look was interrupted before every wait could be judged", 0, true});
+  }
+  ShowStatus("");
+  return snapshot;
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,34 @@
+#include "absl/strings/str_cat.h"
+#include "base/time.h"
+#include "cli/child.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/observe.h"
+
+namespace torchbpf {
+
+absl::StatusOr<int> Run(const std::vector<std::string>& command, CaptureOptions capture, const ReportOptions& report) {
+  // A script that reads our JSON must find nothing else on standard output.
+  absl::StatusOr<Child> job = Child::Start(command, report.json ? STDERR_FILENO : STDOUT_FILENO);
+  if (!job.ok()) return job.status();
+  capture.pids = {job->pid()};
+  bool started = false;
+  absl::StatusOr<int> verdict = Follow(capture, report,
+                                       {.on_armed =
+                                            [&] {
+                                              job->Release();
+                                              started = true;
+                                            },
+                                        .job_ended = [&] { return job->ExitStatus().has_value(); },
+                                        .status_line = false});
+  if (!started) return verdict;
+
+  // Ctrl-C reaches the job from the terminal. We send it nothing, but give it a moment before we take the prompt back.
+  const Nanos deadline = MonotonicNow() + kSecond;
+  while (!job->ExitStatus() && MonotonicNow() < deadline) SleepFor(10 * kMillisecond);
+  const std::optional<int> status = job->ExitStatus();
+  if (!status) Say(absl::StrCat("the job goes on as pid ", job->pid()));
+  return status && !StopRequested() ? *status : verdict;
+}
+
+}  // namespace torchbpf

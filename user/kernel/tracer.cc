@@ -1,0 +1,208 @@
+#include "kernel/tracer.h"
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <linux/perf_event.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "base/files.h"
+#include "base/time.h"
+#include "kernel/requirements.h"
+#include "tracer.skel.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr size_t kMaxListingSize = 128 << 20;
+constexpr size_t kSampleBatch = 48;  // What the ring buffer holds, with room to spare.
+constexpr Nanos kSamplePeriod = 200'000;
+
+bool show_log = false;
+
+int Log(libbpf_print_level level, const char* format, va_list arguments) {
+  return show_log && level != LIBBPF_DEBUG ? std::vfprintf(stderr, format, arguments) : 0;
+}
+
+std::vector<bpf_program*> ProgramsOf(const tracer_bpf& skeleton, Feature feature) {
+  const auto& programs = skeleton.progs;
+  switch (feature) {
+    case Feature::kLifecycle:
+      return {programs.on_fork, programs.on_exec, programs.on_thread_exit};
+    case Feature::kSyscalls:
+      return {programs.on_syscall_exit, programs.on_syscall_enter};
+    case Feature::kUprobes:
+      return {programs.on_thread_main, programs.on_queue_pop};
+    case Feature::kSampler:
+      return {programs.sample_stack};
+  }
+  return {};
+}
+
+absl::StatusOr<std::vector<Link>> AttachAll(const std::vector<bpf_program*>& programs) {
+  std::vector<Link> links;
+  for (const bpf_program* program : programs) {
+    if (!links.emplace_back(bpf_program__attach(program))) return ErrnoStatus(errno);
+  }
+  return links;
+}
+
+template <typename Record>
+absl::StatusOr<std::vector<Record>> Iterate(const Link& iterator, absl::string_view what) {
+  const UniqueFd pass(bpf_iter_create(bpf_link__fd(iterator.get())));
+  const absl::StatusOr<std::string> bytes = pass ? ReadAll(pass.get(), kMaxListingSize) : ErrnoStatus(errno);
+  if (!bytes.ok()) {
+    return absl::InternalError(absl::StrCat("cannot list the job's ", what, " (", bytes.status().message(),
+                                            "). Run 'torchbpf doctor' to see what works here."));
+  }
+  std::vector<Record> records(bytes->size() / sizeof(Record));
+  if (!records.empty()) std::memcpy(records.data(), bytes->data(), records.size() * sizeof(Record));
+  return records;
+}
+
+// A timer on the thread's own CPU time, so it costs nothing while the thread sleeps.
+UniqueFd StartSampling(int tid, const bpf_program* program) {
+  perf_event_attr attributes{};
+  attributes.size = sizeof attributes;
+  attributes.type = PERF_TYPE_SOFTWARE;
+  attributes.config = PERF_COUNT_SW_TASK_CLOCK;
+  attributes.sample_period = kSamplePeriod;
+  UniqueFd event(static_cast<int>(syscall(SYS_perf_event_open, &attributes, tid, -1, -1, PERF_FLAG_FD_CLOEXEC)));
+  if (event && ioctl(event.get(), PERF_EVENT_IOC_SET_BPF, bpf_program__fd(program)) != 0) return {};
+  return event;
+}
+
+}  // namespace
+
+void BpfDeleter::operator()(bpf_link* link) const { bpf_link__destroy(link); }
+void BpfDeleter::operator()(ring_buffer* buffer) const { ring_buffer__free(buffer); }
+void BpfDeleter::operator()(tracer_bpf* skeleton) const { tracer_bpf__destroy(skeleton); }
+
+void ShowBpfLog() { show_log = true; }
+
+absl::StatusOr<std::unique_ptr<Tracer>> Tracer::Load() {
+  libbpf_set_print(Log);
+  if (absl::Status status = CheckPrivileges(); !status.ok()) return status;
+  if (absl::Status status = CheckBtf(); !status.ok()) return status;
+  RaiseLimits();
+
+  std::unique_ptr<Tracer> tracer(new Tracer);
+  absl::Status status = tracer->LoadPrograms();
+  if (!status.ok()) {  // Find out which parts this kernel takes.
+    tracer->refused_.fill(true);
+    for (bool& refused : tracer->refused_) {
+      refused = false;
+      refused = !tracer->LoadPrograms().ok();
+    }
+    status = tracer->LoadPrograms();
+  }
+  if (status.ok()) status = tracer->Connect();
+  if (!status.ok()) return ExplainRefusal(status);
+  return tracer;
+}
+
+absl::Status Tracer::LoadPrograms() {
+  skeleton_.reset(tracer_bpf__open());
+  if (!skeleton_) return ErrnoStatus(errno);
+  for (const Feature feature : kFeatures) {
+    for (bpf_program* program : ProgramsOf(*skeleton_, feature)) bpf_program__set_autoload(program, Has(feature));
+  }
+  const int error = tracer_bpf__load(skeleton_.get());
+  return error == 0 ? absl::OkStatus() : ErrnoStatus(-error);
+}
+
+absl::Status Tracer::Connect() {
+  const auto on_exit = [](void* context, void* data, size_t size) {
+    auto& exits = static_cast<Tracer*>(context)->exits_;
+    if (size == sizeof(exit_record)) std::memcpy(&exits.emplace_back(), data, size);
+    return 0;
+  };
+  const auto on_sample = [](void* context, void* data, size_t size) {
+    const auto* sample = static_cast<const stack_sample*>(data);
+    if (size != sizeof *sample || sample->size > sizeof sample->data) return 0;
+    auto& slot = static_cast<Tracer*>(context)->samples_[static_cast<int>(sample->tid)];
+    if (!slot) slot = std::make_unique<stack_sample>(*sample);
+    return 0;
+  };
+  thread_iterator_.reset(bpf_program__attach_iter(skeleton_->progs.list_threads, nullptr));
+  file_iterator_.reset(bpf_program__attach_iter(skeleton_->progs.list_files, nullptr));
+  if (!thread_iterator_ || !file_iterator_) return ErrnoStatus(errno);
+  exit_buffer_.reset(ring_buffer__new(bpf_map__fd(skeleton_->maps.exits), on_exit, this, nullptr));
+  sample_buffer_.reset(ring_buffer__new(bpf_map__fd(skeleton_->maps.samples), on_sample, this, nullptr));
+  return exit_buffer_ && sample_buffer_ ? absl::OkStatus() : ErrnoStatus(errno);
+}
+
+void Tracer::Watch(int pid) { new_roots_.push_back(pid); }
+
+absl::StatusOr<std::vector<thread_record>> Tracer::ListThreads() {
+  // A root counts for one pass. From then on it is known by its start time too, so a reused id is not followed.
+  const int roots = bpf_map__fd(skeleton_->maps.roots);
+  for (const uint32_t pid : new_roots_) bpf_map_update_elem(roots, &pid, &pid, BPF_ANY);
+  auto threads = Iterate<thread_record>(thread_iterator_, "threads");
+  for (const uint32_t pid : std::exchange(new_roots_, {})) bpf_map_delete_elem(roots, &pid);
+  return threads;
+}
+
+absl::StatusOr<std::vector<file_record>> Tracer::ListFiles() {
+  // Strangers are recognised by the inodes that the pass before has noted.
+  if (!std::exchange(listed_files_, true)) Iterate<file_record>(file_iterator_, "files").IgnoreError();
+  return Iterate<file_record>(file_iterator_, "files");
+}
+
+absl::Status Tracer::FollowLifecycle() {
+  if (!Has(Feature::kLifecycle)) return absl::UnavailableError("the kernel refused the programs");
+  auto links = AttachAll(ProgramsOf(*skeleton_, Feature::kLifecycle));
+  if (!links.ok()) return links.status();
+  lifecycle_ = *std::move(links);
+  return absl::OkStatus();
+}
+
+std::vector<exit_record> Tracer::TakeExits() {
+  ring_buffer__consume(exit_buffer_.get());
+  return std::exchange(exits_, {});
+}
+
+absl::StatusOr<std::vector<Link>> Tracer::AttachSyscalls() const {
+  if (!Has(Feature::kSyscalls)) return absl::UnavailableError("the kernel has no syscall tracepoints");
+  return AttachAll(ProgramsOf(*skeleton_, Feature::kSyscalls));
+}
+
+absl::StatusOr<Link> Tracer::AttachUprobe(probe_id probe, int pid, const std::string& path, uint64_t offset) const {
+  if (!Has(Feature::kUprobes)) return absl::UnavailableError("the kernel has no uprobes");
+  const bpf_program* program = ProgramsOf(*skeleton_, Feature::kUprobes).at(probe - PROBE_THREAD_MAIN);
+  Link link(bpf_program__attach_uprobe(program, /*retprobe=*/false, pid, path.c_str(), offset));
+  if (!link) return ErrnoStatus(errno);
+  return link;
+}
+
+absl::flat_hash_map<int, std::unique_ptr<stack_sample>> Tracer::Sample(const std::vector<int>& tids, Nanos patience) {
+  if (!Has(Feature::kSampler)) return {};
+  ring_buffer__consume(sample_buffer_.get());  // Stragglers of the last call.
+  samples_.clear();
+  for (size_t first = 0; first < tids.size(); first += kSampleBatch) {
+    absl::flat_hash_map<int, UniqueFd> timers;
+    for (size_t i = first; i < std::min(first + kSampleBatch, tids.size()); ++i) {
+      if (UniqueFd timer = StartSampling(tids[i], skeleton_->progs.sample_stack)) timers[tids[i]] = std::move(timer);
+    }
+    const Nanos deadline = MonotonicNow() + patience;
+    while (!timers.empty() && MonotonicNow() < deadline) {
+      ring_buffer__poll(sample_buffer_.get(), 1);
+      absl::erase_if(timers, [this](const auto& timer) { return samples_.contains(timer.first); });
+    }
+  }
+  return std::exchange(samples_, {});
+}
+
+uint64_t Tracer::Counter(uint32_t id) const {
+  std::vector<uint64_t> per_cpu(std::max(libbpf_num_possible_cpus(), 1));
+  if (bpf_map_lookup_elem(bpf_map__fd(skeleton_->maps.counters), &id, per_cpu.data()) != 0) return 0;
+  return std::accumulate(per_cpu.begin(), per_cpu.end(), uint64_t{0});
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,78 @@
+// The loaded BPF programs and their maps. Nothing is pinned, so the kernel removes it all when we end, however we end.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "torchbpf/records.h"
+#include "torchbpf/snapshot.h"
+
+struct bpf_link;
+struct ring_buffer;
+struct tracer_bpf;
+
+namespace torchbpf {
+
+struct BpfDeleter {
+  void operator()(bpf_link* link) const;
+  void operator()(ring_buffer* buffer) const;
+  void operator()(tracer_bpf* skeleton) const;
+};
+using Link = std::unique_ptr<bpf_link, BpfDeleter>;
+
+// The parts that a kernel may refuse without making the rest useless.
+enum class Feature { kLifecycle, kSyscalls, kUprobes, kSampler };
+inline constexpr std::array kFeatures = {Feature::kLifecycle, Feature::kSyscalls, Feature::kUprobes, Feature::kSampler};
+
+// Passes libbpf's log, the verifier's included, to standard error.
+void ShowBpfLog();
+
+class Tracer {
+ public:
+  // Errors say what is missing and how to get it.
+  static absl::StatusOr<std::unique_ptr<Tracer>> Load();
+
+  bool Has(Feature feature) const { return !refused_[static_cast<size_t>(feature)]; }
+
+  // Adds a process and its descendants, from the next ListThreads on.
+  void Watch(int pid);
+
+  absl::StatusOr<std::vector<thread_record>> ListThreads();
+  absl::StatusOr<std::vector<file_record>> ListFiles();
+
+  absl::Status FollowLifecycle();
+  std::vector<exit_record> TakeExits();
+
+  // These may be called from any thread.
+  absl::StatusOr<std::vector<Link>> AttachSyscalls() const;
+  absl::StatusOr<Link> AttachUprobe(probe_id probe, int pid, const std::string& path, uint64_t offset) const;
+
+  // Waits up to `patience` for one sample of each thread. A thread that does not run in that time has none.
+  absl::flat_hash_map<int, std::unique_ptr<stack_sample>> Sample(const std::vector<int>& tids, Nanos patience);
+
+  // `id` is a probe_id or a counter_id.
+  uint64_t Counter(uint32_t id) const;
+
+ private:
+  Tracer() = default;
+  absl::Status LoadPrograms();
+  absl::Status Connect();
+
+  std::array<bool, kFeatures.size()> refused_{};
+  std::unique_ptr<tracer_bpf, BpfDeleter> skeleton_;
+  Link thread_iterator_;
+  Link file_iterator_;
+  bool listed_files_ = false;
+  std::vector<Link> lifecycle_;
+  std::unique_ptr<ring_buffer, BpfDeleter> exit_buffer_;
+  std::unique_ptr<ring_buffer, BpfDeleter> sample_buffer_;
+  std::vector<uint32_t> new_roots_;
+  std::vector<exit_record> exits_;
+  absl::flat_hash_map<int, std::unique_ptr<stack_sample>> samples_;
+};
+
+}  // namespace torchbpf

@@ -1,0 +1,94 @@
+// Which file each address of a process belongs to.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/node_hash_map.h"
+#include "process/debug_info.h"
+#include "process/elf_file.h"
+#include "process/procfs.h"
+
+namespace torchbpf {
+
+// An ELF file with all that we have worked out about it. Processes that map the same file share one.
+class Binary {
+ public:
+  Binary(std::unique_ptr<ElfFile> file, std::string path);
+
+  ElfFile& file() const { return *file_; }
+  const std::string& path() const { return path_; }
+  absl::string_view name() const { return Basename(path_); }
+  bool is_user() const { return is_user_; }
+  bool is_libc() const { return is_libc_; }
+
+  // From the file's own symbols, so that it reads the same whether or not debug packages are installed.
+  const std::string& FunctionAt(uint64_t address);
+
+  const std::string& VariableAt(uint64_t address);
+
+  // Never empty. `tid` is a thread that maps the file, in whose root a separate debug file is sought.
+  const std::vector<SourcePlace>& PlacesAt(uint64_t address, int tid);
+
+ private:
+  std::unique_ptr<ElfFile> file_;
+  std::string path_;
+  bool is_user_;
+  bool is_libc_;
+  std::unique_ptr<DebugInfo> debug_info_;
+  absl::node_hash_map<const char*, std::string> demangled_;
+  absl::node_hash_map<uint64_t, std::string> variables_;
+  absl::node_hash_map<uint64_t, std::vector<SourcePlace>> places_;
+};
+
+class BinaryCache {
+ public:
+  // Null if the mapping is no x86-64 ELF file, or cannot be opened.
+  std::shared_ptr<Binary> Get(int tid, const Mapping& mapping);
+
+ private:
+  std::map<std::tuple<uint64_t, uint64_t, std::string>, std::weak_ptr<Binary>> binaries_;
+};
+
+// A binary as one process has loaded it.
+struct Module {
+  std::shared_ptr<Binary> binary;
+  Address bias = 0;
+
+  // In the process's address space.
+  std::optional<Address> Exported(absl::string_view name) const;
+  std::optional<Address> Find(absl::string_view name) const;
+};
+
+class AddressSpace {
+ public:
+  explicit AddressSpace(BinaryCache& binaries) : binaries_(binaries) {}
+
+  // `tid` is any live thread of the process. Modules that are still mapped stay open.
+  void Update(int tid, std::vector<Mapping> mappings);
+
+  const std::vector<Mapping>& mappings() const { return mappings_; }
+  const Mapping* MappingAt(Address address) const;
+
+  // Likewise, but for an address in zero-initialised data it gives the mapping of the file that precedes it.
+  const Mapping* FileMappingAt(Address address) const;
+
+  // The global variable that `address` lies in, such as "cache+0x28". Empty if there is none.
+  std::string VariableAt(Address address);
+
+  // Files are opened on first use. The pointers last until the next Update.
+  const Module* ModuleAt(Address code);
+  const Module* ModuleNamed(absl::string_view prefix);
+  const Module* Executable();
+
+ private:
+  int tid_ = 0;
+  std::vector<Mapping> mappings_;
+  BinaryCache& binaries_;
+  absl::node_hash_map<Address, Module> modules_;
+};
+
+}  // namespace torchbpf

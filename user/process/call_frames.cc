@@ -1,0 +1,123 @@
+#include "process/call_frames.h"
+
+#include <dwarf.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "absl/container/inlined_vector.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr size_t kMaxCachedRules = 20'000;
+constexpr size_t kMaxExpressionSize = 64;
+
+std::optional<uint64_t> Constant(const Dwarf_Op& op, const user_registers& registers, uint64_t frame_address) {
+  const auto value_of = [&](uint64_t number) { return number < REGISTER_COUNT ? registers.value[number] : 0; };
+  if (op.atom >= DW_OP_lit0 && op.atom <= DW_OP_lit31) return op.atom - DW_OP_lit0;
+  if (op.atom >= DW_OP_const1u && op.atom <= DW_OP_consts) return op.number;
+  if (op.atom >= DW_OP_breg0 && op.atom <= DW_OP_breg31) return value_of(op.atom - DW_OP_breg0) + op.number;
+  if (op.atom == DW_OP_bregx) return value_of(op.number) + op.number2;
+  if (op.atom == DW_OP_regx) return value_of(op.number);
+  if (op.atom == DW_OP_call_frame_cfa) return frame_address;
+  return std::nullopt;
+}
+
+std::optional<uint64_t> Combine(uint8_t atom, uint64_t left, uint64_t right) {
+  switch (atom) {
+    case DW_OP_plus:
+      return left + right;
+    case DW_OP_minus:
+      return left - right;
+    case DW_OP_mul:
+      return left * right;
+    case DW_OP_and:
+      return left & right;
+    case DW_OP_shl:
+      return left << (right & 63);
+    case DW_OP_ge:
+      return static_cast<int64_t>(left) >= static_cast<int64_t>(right);
+    default:
+      return std::nullopt;
+  }
+}
+
+// Knows the operations that compilers and linkers put in call frame rules: those of PLT stubs, signal frames and
+// realigned stacks.
+std::optional<uint64_t> Evaluate(const std::vector<Dwarf_Op>& ops, const user_registers& registers,
+                                 uint64_t frame_address, Memory& memory) {
+  absl::InlinedVector<uint64_t, 8> stack;
+  for (const Dwarf_Op& op : ops) {
+    if (const std::optional<uint64_t> constant = Constant(op, registers, frame_address)) {
+      stack.push_back(*constant);
+      continue;
+    }
+    if (stack.empty()) return std::nullopt;
+    const uint64_t top = stack.back();
+    stack.pop_back();
+    if (op.atom == DW_OP_drop) continue;
+    std::optional<uint64_t> result;
+    if (op.atom == DW_OP_stack_value) {
+      result = top;
+    } else if (op.atom == DW_OP_plus_uconst) {
+      result = top + op.number;
+    } else if (op.atom == DW_OP_deref) {
+      result = memory.Read<uint64_t>(top);
+    } else if (!stack.empty()) {
+      result = Combine(op.atom, stack.back(), top);
+      stack.pop_back();
+    }
+    if (!result) return std::nullopt;
+    stack.push_back(*result);
+  }
+  if (stack.empty()) return std::nullopt;
+  return stack.back();
+}
+
+}  // namespace
+
+std::optional<CallFrames::Rules> CallFrames::Decode(uint64_t address) {
+  Dwarf_Frame* decoded = nullptr;
+  if (!cfi_ || dwarf_cfi_addrframe(cfi_.get(), address, &decoded) != 0) return std::nullopt;
+  const std::unique_ptr<Dwarf_Frame, void (*)(void*)> frame(decoded, std::free);
+  Rules rules;
+  Dwarf_Op* ops = nullptr;
+  size_t count = 0;
+  if (dwarf_frame_info(frame.get(), nullptr, nullptr, &rules.signal_frame) != REG_IP ||
+      dwarf_frame_cfa(frame.get(), &ops, &count) != 0 || count == 0 || count > kMaxExpressionSize) {
+    return std::nullopt;
+  }
+  rules.frame_address.assign(ops, ops + count);
+  for (int number = 0; number < REGISTER_COUNT; ++number) {
+    std::array<Dwarf_Op, 3> scratch{};
+    if (dwarf_frame_register(frame.get(), number, scratch.data(), &ops, &count) != 0) continue;
+    if (count > 0 && count <= kMaxExpressionSize) rules.saved.emplace_back(number, Expression(ops, ops + count));
+  }
+  return rules;
+}
+
+std::optional<CallFrames::Caller> CallFrames::Step(uint64_t address, const user_registers& registers, Memory& memory) {
+  if (rules_.size() > kMaxCachedRules) rules_.clear();
+  const auto [slot, is_new] = rules_.try_emplace(address);
+  std::optional<Rules>& rules = slot->second;
+  if (is_new) rules = Decode(address);
+  if (!rules) return std::nullopt;
+  const std::optional<uint64_t> frame_address = Evaluate(rules->frame_address, registers, 0, memory);
+  if (!frame_address) return std::nullopt;
+
+  Caller caller{.interrupted = rules->signal_frame};
+  // A callee-saved register without a rule is unchanged. libdw's defaults leave out rbx, so we do not ask it.
+  for (const int number : kCalleeSaved) caller.registers.value[number] = registers.value[number];
+  caller.registers.value[REG_SP] = *frame_address;
+  for (const auto& [number, ops] : rules->saved) {
+    std::optional<uint64_t> value = Evaluate(ops, registers, *frame_address, memory);
+    const bool is_location = ops.back().atom != DW_OP_stack_value && ops.back().atom != DW_OP_regx;
+    if (value && is_location) value = memory.Read<uint64_t>(*value);
+    if (!value && number == REG_IP) return std::nullopt;
+    caller.registers.value[number] = value.value_or(0);
+  }
+  return caller;
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,48 @@
+// Files, lines and inlined calls, from DWARF.
+#pragma once
+
+#include <elfutils/libdw.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "process/elf_file.h"
+
+namespace torchbpf {
+
+struct SourcePlace {
+  std::string function;  // Empty if only the line is known.
+  std::string file;
+  int line = 0;
+};
+
+class DebugInfo {
+ public:
+  using Opener = std::function<UniqueFd(const std::string& path)>;
+
+  // Looks in `file`, then for a separate debug file by build id and by debug link. It never asks the network.
+  DebugInfo(ElfFile& file, absl::string_view path, const Opener& open);
+
+  // Innermost first: each inlined call, then the function that holds them. Empty without debug info.
+  std::vector<SourcePlace> PlacesAt(uint64_t address);
+
+  // Has the symbols that were stripped from the file itself. May be null.
+  ElfFile* separate_file() const { return separate_.get(); }
+
+ private:
+  struct Range {
+    uint64_t start;
+    uint64_t end;
+    Dwarf_Die unit;
+  };
+
+  void IndexUnits();
+
+  std::unique_ptr<ElfFile> separate_;
+  std::unique_ptr<Dwarf, int (*)(Dwarf*)> dwarf_{nullptr, dwarf_end};
+  std::vector<Range> units_;
+};
+
+}  // namespace torchbpf

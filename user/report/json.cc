@@ -1,0 +1,97 @@
+#include "report/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "torchbpf/names.h"
+
+namespace torchbpf {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kSchema = 1;
+
+Json OrNull(int id) { return id != 0 ? Json(id) : Json(); }
+Json OrNull(const std::string& text) { return !text.empty() ? Json(text) : Json(); }
+double Seconds(Nanos time) { return static_cast<double>(time - time % kMillisecond) / kSecond; }
+
+Json Render(const Frame& frame) {
+  Json json = {{"file", frame.file}, {"line", frame.line}, {"function", frame.function}};
+  if (!frame.source.empty()) json["source"] = frame.source;
+  if (!frame.python) json.update({{"module", frame.module}, {"offset", frame.offset}});
+  json.update({{"python", frame.python}, {"user", frame.user}});
+  return json;
+}
+
+Json Render(const Gap& gap) {
+  return {{"code", gap.code},
+          {"message", gap.message},
+          {"pid", OrNull(gap.pid)},
+          {"could_hide_finding", gap.could_hide_finding}};
+}
+
+Json Render(const ProbeStatus& probe) {
+  return {{"name", probe.name},
+          {"state", probe.state},
+          {"hits", probe.hits},
+          {"hits_per_second", std::round(probe.hits_per_second)}};
+}
+
+Json Render(const Entry& entry);
+Json Render(const Finding& finding);
+
+template <typename T>
+Json Render(const std::vector<T>& elements) {
+  Json list = Json::array();
+  for (const T& element : elements) list.push_back(Render(element));
+  return list;
+}
+
+Json Render(const Entry& entry) {
+  Json wait;
+  if (!entry.wait_kind.empty()) {
+    wait = {{"kind", entry.wait_kind},
+            {"what", entry.waits_for},
+            {"released_by", OrNull(entry.released_by)},
+            {"evidence", OrNull(entry.basis)},
+            {"seconds", Seconds(entry.waited_ns)}};
+  }
+  return {{"pid", OrNull(entry.pid)},
+          {"tid", OrNull(entry.tid)},
+          {"rank", nullptr},
+          {"gone", entry.gone},
+          {"name", OrNull(entry.name)},
+          {"state", entry.state},
+          {"location", entry.location ? Render(*entry.location) : Json()},
+          {"task", OrNull(entry.task)},
+          {"wait", wait},
+          {"stack", entry.stack ? Render(*entry.stack) : Json::array()}};
+}
+
+Json Render(const Finding& finding) {
+  Json json = {{"kind", NameOf(finding.kind)},
+               {"certainty", finding.proven ? "proven" : "inferred"},
+               {"summary", finding.summary}};
+  if (finding.activity) json["activity"] = NameOf(*finding.activity);
+  json.update(
+      {{"advice", finding.advice}, {"culprits", Render(finding.culprits)}, {"waiters", Render(finding.waiters)}});
+  return json;
+}
+
+}  // namespace
+
+std::string RenderJson(const Report& report, bool all_threads) {
+  Json json = {{"schema", kSchema},
+               {"findings", Render(report.findings)},
+               {"gaps", Render(report.gaps)},
+               {"blocked", Render(report.blocked)},
+               {"threshold_seconds", Seconds(report.threshold_ns)},
+               {"processes", report.process_count},
+               {"threads", report.thread_count},
+               {"idle_threads", report.idle.size()},
+               {"probes", Render(report.probes)}};
+  if (all_threads) json.update({{"idle", Render(report.idle)}, {"active", Render(report.active)}});
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,229 @@
+#include "report/text.h"
+
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "report/terminal.h"
+#include "torchbpf/names.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr size_t kPageWidth = 100;
+constexpr size_t kLeastLabelWidth = 13;
+constexpr size_t kMostLabelWidth = 40;
+constexpr size_t kMaxRows = 12;
+constexpr size_t kMaxCallers = 3;
+constexpr size_t kMaxIdsListed = 3;
+
+enum class Style { kBold = 1, kDim = 2, kRed = 31, kYellow = 33, kCyan = 36 };
+
+// Threads that are in the same place and wait for the same thing.
+struct Row {
+  std::vector<const Entry*> entries;
+  bool culprit = false;
+
+  const Entry& first() const { return *entries[0]; }
+
+  std::string Label() const {
+    if (entries.size() == 1) return Printable(first().label);
+    if (entries.size() > kMaxIdsListed) return Count(entries.size(), "thread");
+    std::vector<int> tids;
+    for (const Entry* entry : entries) tids.push_back(entry->tid);
+    std::ranges::sort(tids);
+    return absl::StrCat(first().tid == first().pid ? "pids " : "threads ", absl::StrJoin(tids, ","));
+  }
+};
+
+void AppendFolded(const std::vector<Entry>& entries, bool culprits, std::vector<Row>& rows) {
+  std::map<std::tuple<std::optional<Frame>, std::string, std::string, std::string, std::string, bool>, size_t> seen;
+  for (const Entry& entry : entries) {
+    const auto key =
+        std::tuple(entry.location, entry.waits_for, entry.released_by, entry.state, entry.task, entry.tid == entry.pid);
+    const size_t index = entry.gone ? rows.size() : seen.try_emplace(key, rows.size()).first->second;
+    if (index == rows.size()) rows.push_back({.culprit = culprits});
+    rows[index].entries.push_back(&entry);
+  }
+}
+
+std::string Where(const Frame& frame) {
+  if (frame.line > 0) return Printable(absl::StrCat(Basename(frame.file), ":", frame.line));
+  if (frame.python) return Printable(Basename(frame.file));
+  return Printable(absl::StrCat(Basename(frame.module), "+", Hex(frame.offset)));
+}
+
+std::string Pad(const std::string& text, size_t width) {
+  return text + std::string(width - std::min(width, Width(text)), ' ');
+}
+
+class Page {
+ public:
+  explicit Page(const TextOptions& options) : options_(options) {}
+
+  std::string text() && { return std::move(text_); }
+
+  void Line(absl::string_view line) { absl::StrAppend(&text_, line, "\n"); }
+  void Paragraph(absl::string_view plain) { text_ += Wrap(Printable(plain), "  ", kPageWidth); }
+
+  std::string Paint(Style style, absl::string_view text) const {
+    return options_.colour ? absl::StrCat("\x1b[", static_cast<int>(style), "m", text, "\x1b[0m") : std::string(text);
+  }
+
+  void AddFinding(const Finding& finding) {
+    const Style style = finding.kind == FindingKind::kStall ? Style::kYellow : Style::kRed;
+    Line(absl::StrCat(Paint(Style::kBold, Paint(style, absl::AsciiStrToUpper(NameOf(finding.kind)))), "  ",
+                      Paint(Style::kBold, Printable(finding.summary)), "  ",
+                      Paint(Style::kDim, finding.proven ? "(proven)" : "(inferred)"), "\n"));
+    std::vector<Row> rows;
+    AppendFolded(finding.waiters, false, rows);
+    AppendFolded(finding.culprits, true, rows);
+    AddRows(rows, finding.activity);
+    Line("");
+    for (const std::string& advice : finding.advice) Paragraph(advice);
+    Line("");
+  }
+
+  void AddList(absl::string_view title, const std::vector<Entry>& entries) {
+    if (entries.empty()) return;
+    Line(Paint(Style::kBold, title));
+    std::vector<Row> rows;
+    AppendFolded(entries, false, rows);
+    AddRows(rows, std::nullopt);
+    Line("");
+  }
+
+ private:
+  void AddRows(const std::vector<Row>& rows, std::optional<Activity> activity) {
+    label_width_ = kLeastLabelWidth;
+    for (const Row& row : rows) label_width_ = std::max(label_width_, std::min(Width(row.Label()), kMostLabelWidth));
+    std::array<size_t, 2> shown{};  // Waiters and culprits.
+    size_t left_out = 0;
+    for (const Row& row : rows) {
+      if (++shown.at(row.culprit ? 1 : 0) > kMaxRows && !options_.all_threads) {
+        left_out += row.entries.size();
+      } else {
+        AddRow(row, row.culprit ? activity : std::nullopt);
+      }
+    }
+    if (left_out > 0)
+      Line(Paint(Style::kDim, absl::StrCat("  and ", Count(left_out, "more thread"), " (--all-threads)")));
+  }
+
+  std::string Place(const Frame& frame) const {
+    const std::string code = !frame.source.empty()    ? frame.source
+                             : frame.function.empty() ? ""
+                                                      : "in " + frame.function;
+    return absl::StrCat(Paint(Style::kCyan, Where(frame)), "  ", Printable(code));
+  }
+
+  void Detail(const std::string& verb, absl::string_view text) {
+    Line(absl::StrCat("    ", Paint(Style::kDim, Pad(verb, label_width_ - 2)), "  ", text));
+  }
+
+  void AddRow(const Row& row, std::optional<Activity> activity) {
+    const Entry& entry = row.first();
+    const std::string place = entry.gone       ? Printable(entry.state)
+                              : entry.location ? Place(*entry.location)
+                                               : "(no stack)";
+    Line(absl::StrCat("  ", Pad(row.Label(), label_width_), "  ", place,
+                      row.culprit ? Paint(Style::kRed, "    <- start here") : ""));
+    if (entry.gone) return;
+    if (row.culprit && !options_.stacks) AddCallers(entry);
+
+    const bool many = row.entries.size() > 1;
+    const Nanos waited = std::ranges::min(row.entries, {}, &Entry::waited_ns)->waited_ns;
+    const std::string age =
+        waited >= kSecond ? Paint(Style::kDim, absl::StrCat(", for at least ", FormatDuration(waited))) : "";
+    if (!entry.task.empty()) Detail(many ? "are in" : "is in", Printable(entry.task));
+    if (entry.wait_kind.empty()) {
+      Detail(many ? "are" : "is", entry.state + age);
+    } else {
+      Detail(many ? "wait for" : "waits for", Printable(entry.waits_for) + age);
+      if (!entry.released_by.empty()) Detail(many ? "need" : "needs", Printable(entry.released_by));
+    }
+    if (activity.value_or(Activity::kIdle) != Activity::kIdle)
+      Detail("activity", activity == Activity::kIo ? "doing I/O" : "computing");
+    if (!options_.stacks || !entry.stack) return;
+    for (const Frame& frame : *entry.stack) {
+      const std::string line =
+          absl::StrCat(frame.function.empty() ? "?" : Printable(frame.function), "  ", Where(frame));
+      Detail("", frame.user ? line : Paint(Style::kDim, line));
+    }
+  }
+
+  void AddCallers(const Entry& entry) {
+    if (!entry.stack || !entry.location) return;
+    size_t shown = 0;
+    const Frame* last = &*entry.location;
+    for (auto frame = std::ranges::find(*entry.stack, *last); frame != entry.stack->end() && shown < kMaxCallers;
+         ++frame) {
+      if (!frame->user || frame->line == 0 || (frame->line == last->line && frame->file == last->file)) continue;
+      Detail(shown++ == 0 ? "called from" : "", Place(*frame));
+      last = &*frame;
+    }
+  }
+
+  const TextOptions& options_;
+  std::string text_;
+  size_t label_width_ = kLeastLabelWidth;
+};
+
+std::string JobSize(const Report& report) {
+  return absl::StrCat(Count(report.thread_count, "thread"), " in ", Count(report.process_count, "process"));
+}
+
+}  // namespace
+
+std::string RenderText(const Report& report, const TextOptions& options) {
+  Page page(options);
+  for (const Finding& finding : report.findings) page.AddFinding(finding);
+  const std::string threshold = FormatDuration(report.threshold_ns);
+  if (report.findings.empty()) {
+    const bool blind = std::ranges::any_of(report.gaps, &Gap::could_hide_finding);
+    page.Line(absl::StrCat(page.Paint(Style::kBold, blind ? "No hang found, but one could be hidden" : "No hang found"),
+                           " among ", JobSize(report), " (threshold ", threshold, ").\n"));
+  }
+  page.AddList(absl::StrCat("Blocked for over ", threshold, ", but part of no finding:"), report.blocked);
+  if (options.all_threads) {
+    page.AddList("Idle:", report.idle);
+    page.AddList("Other threads:", report.active);
+  } else if (!report.idle.empty()) {
+    page.Line(page.Paint(Style::kDim,
+                         absl::StrCat("  ", Count(report.idle.size(), "idle thread"), " hidden (--all-threads).")));
+  }
+  for (const Gap& gap : report.gaps)
+    page.Paragraph(absl::StrCat(gap.could_hide_finding ? "Could not see: " : "Note: ", gap.message, "."));
+  return absl::StrCat(absl::StripTrailingAsciiWhitespace(std::move(page).text()), "\n");
+}
+
+std::string RenderProbes(const Report& report) {
+  std::vector<std::string> parts;
+  for (const ProbeStatus& probe : report.probes) {
+    if (probe.state == "off" && probe.hits == 0) continue;
+    parts.push_back(absl::StrCat(probe.name, " ", Count(probe.hits, "hit"),
+                                 probe.state == "off_budget"    ? ", off: over budget"
+                                 : probe.state == "unavailable" ? ", unavailable"
+                                                                : ""));
+  }
+  return absl::StrJoin(parts, "; ");
+}
+
+std::string RenderStatus(const Report& report) {
+  std::string status = absl::StrCat(report.findings.empty() ? "no hang" : Count(report.findings.size(), "finding"),
+                                    " | ", JobSize(report));
+  if (!report.blocked.empty()) absl::StrAppend(&status, ", ", report.blocked.size(), " blocked");
+  const auto hidden = std::ranges::count_if(report.gaps, &Gap::could_hide_finding);
+  if (hidden > 0) absl::StrAppend(&status, " | ", Count(hidden, "blind spot"));
+  for (const ProbeStatus& probe : report.probes) {
+    if (probe.state == "off_budget" || probe.state == "unavailable")
+      absl::StrAppend(&status, " | ", probe.name, " off");
+  }
+  return status;
+}
+
+}  // namespace torchbpf

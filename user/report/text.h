@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+#include "torchbpf/finding.h"
+
+namespace torchbpf {
+
+struct TextOptions {
+  bool colour = false;
+  bool all_threads = false;
+  bool stacks = false;
+};
+
+std::string RenderText(const Report& report, const TextOptions& options);
+
+// "syscalls 812 hits; ReadyQueue::pop 5120 hits, off: over budget". Empty if none was ever armed.
+std::string RenderProbes(const Report& report);
+
+// One short line on the state of the job.
+std::string RenderStatus(const Report& report);
+
+}  // namespace torchbpf

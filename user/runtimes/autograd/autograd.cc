@@ -1,0 +1,116 @@
+#include "runtimes/autograd/autograd.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "runtimes/autograd/engine_stack.h"
+#include "runtimes/futex.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr absl::string_view kThreadMain = "_ZN5torch8autograd6Engine11thread_mainERKSt10shared_ptrINS0_9GraphTaskEE";
+constexpr absl::string_view kQueuePop = "_ZN5torch8autograd10ReadyQueue3popEv";  // Local, so lost in stripping.
+
+struct Engine {
+  std::map<int, EngineStack> threads;  // Those that are inside the engine.
+};
+
+bool Share(const std::vector<Address>& left, const std::vector<Address>& right) {
+  return std::ranges::find_first_of(left, right) != left.end();
+}
+
+// Whoever runs a node of the caller's graph task. Failing that, the task's nodes are queued behind those of another:
+// all backward passes share a device's worker.
+Resource BackwardPass(const ThreadView& caller, const Engine& engine) {
+  Resource resource{.key = absl::StrCat("backward:", caller.tid()),
+                    .kind = "backward",
+                    .what = "the autograd engine to finish its backward pass",
+                    .evidence = Evidence::kStrong,
+                    .basis = "the graph task on both stacks"};
+  std::vector<Party> busy_workers;
+  for (const auto& [tid, stack] : engine.threads) {
+    if (tid == caller.tid() || stack.role == EngineRole::kIdleWorker) continue;
+    const Party party = caller.process->threads.at(tid).AsParty();
+    if (Share(engine.threads.at(caller.tid()).awaited_tasks, stack.running_tasks)) {
+      resource.parties.push_back(party);
+      if (!stack.node.empty()) resource.what = "the autograd worker that runs " + stack.node;
+    } else if (stack.is_worker) {
+      busy_workers.push_back(party);
+    }
+  }
+  if (resource.parties.empty()) {
+    resource.parties = std::move(busy_workers);
+    resource.needs_all = false;
+    resource.evidence = Evidence::kWeak;
+    resource.basis = "the engine's workers that are busy";
+  }
+  return resource;
+}
+
+class Autograd : public Runtime {
+ public:
+  void Prepare(Scene& scene, ProcessView& process) override {
+    Engine& engine = process.State<Engine>();
+    engine.threads.clear();
+    for (const auto& [tid, thread] : process.threads) {
+      if (std::optional<EngineStack> stack = ReadEngineStack(thread)) engine.threads[tid] = *std::move(stack);
+    }
+    if (engine.threads.empty()) return;
+    const Module* library = process.space->ModuleNamed(kEngineLibrary);
+    if (library != nullptr && !library->Find(kQueuePop)) {
+      scene.gaps.insert({"probe_symbol_missing", absl::StrCat(library->binary->path(),
+                                                              " is stripped of ReadyQueue::pop, so that probe is off; "
+                                                              "stacks are used instead")});
+    }
+  }
+
+  std::optional<SeenWait> WaitOf(Scene& scene, ThreadView& thread) override {
+    const Engine& engine = thread.process->State<Engine>();
+    const auto stack = engine.threads.find(thread.tid());
+    if (stack == engine.threads.end()) return std::nullopt;
+    if (stack->second.role == EngineRole::kIdleWorker) {
+      return IdleWait(
+          scene, thread,
+          {.key = absl::StrCat("engine:", thread.tid()), .kind = "autograd_queue", .what = "a node to run"});
+    }
+    if (stack->second.role != EngineRole::kWaitingCaller) return std::nullopt;
+    // A long pass is no stall. Staying in one node is, and that is the task of the worker.
+    return FutexWait(scene, thread, BackwardPass(thread, engine));
+  }
+
+  std::optional<SeenTask> TaskOf(Scene& /*scene*/, ThreadView& thread) override {
+    const Engine& engine = thread.process->State<Engine>();
+    const auto found = engine.threads.find(thread.tid());
+    if (found == engine.threads.end()) return std::nullopt;
+    const EngineStack& stack = found->second;
+    const uint64_t step = Fingerprint(stack.step, thread.record.history.autograd_steps);
+    if (stack.role == EngineRole::kInCallback) {
+      return SeenTask{{.kind = "autograd_callback",
+                       .what = "a callback at the end of backward()",
+                       .advice = "backward() cannot return before the callbacks that were queued for its end do."},
+                      step};
+    }
+    if (stack.role != EngineRole::kInNode) return std::nullopt;
+    return SeenTask{{.kind = "autograd_node",
+                     .what = stack.node.empty() ? "an autograd node" : "autograd node " + stack.node,
+                     .advice = "backward() cannot return before this node and its hooks do."},
+                    step};
+  }
+
+  std::vector<ProbeSite> ProbeSites(ProcessView& process) override {
+    std::vector<ProbeSite> sites;
+    const Module* library = process.space->ModuleNamed(kEngineLibrary);
+    if (library == nullptr) return sites;
+    for (const auto& [probe, name] : {std::pair(PROBE_THREAD_MAIN, kThreadMain), {PROBE_QUEUE_POP, kQueuePop}}) {
+      if (std::optional<ProbeSite> site = SiteOf(process, *library, probe, name)) sites.push_back(*std::move(site));
+    }
+    return sites;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Runtime> MakeAutograd() { return std::make_unique<Autograd>(); }
+
+}  // namespace torchbpf

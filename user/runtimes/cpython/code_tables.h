@@ -1,0 +1,14 @@
+// The compressed tables of a code object. Offsets are in bytes into its instructions.
+#pragma once
+
+#include "absl/strings/string_view.h"
+
+namespace torchbpf::python {
+
+// 0 for an instruction that has no line.
+int LineAt(int minor, absl::string_view table, int first_line, int offset);
+
+// From 3.11: how many slots of the value stack the innermost handler around `offset` keeps. 0 if there is none.
+int HandlerDepthAt(absl::string_view table, int offset);
+
+}  // namespace torchbpf::python

@@ -1,0 +1,61 @@
+// Python stacks, and what their frames hold.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/node_hash_map.h"
+#include "base/text.h"
+#include "runtimes/cpython/objects.h"
+
+namespace torchbpf::python {
+
+struct PyFrame {
+  Address address = 0;
+  Address code = 0;
+  Address anchor = 0;  // On the C stack of the call that evaluates it. 0 in 3.9.
+  int offset = 0;      // Of the current instruction, in bytes.
+  int line = 0;
+  std::string file;
+  std::string function;
+
+  // `module` is the end of a library file's path, such as "/threading.py".
+  bool Is(absl::string_view module, Names functions) const {
+    return IsOneOf(function, functions) && absl::EndsWith(file, module);
+  }
+};
+
+class Frames {
+ public:
+  explicit Frames(Objects& objects) : objects_(objects), memory_(objects.memory()), layout_(objects.layout()) {}
+
+  // Innermost first. Nothing if the chain is broken, as it can be for an instant in a running thread.
+  std::optional<std::vector<PyFrame>> StackOf(Address thread_state);
+
+  Address Local(const PyFrame& frame, absl::string_view name);
+
+  // The frame's variables, and the globals that its code names.
+  std::vector<Address> References(const PyFrame& frame);
+
+  // Whether the frame's code names an attribute or a global so.
+  bool Mentions(const PyFrame& frame, Names names);
+
+  // The context managers of the `with` blocks that the frame is inside.
+  std::vector<Address> Managers(const PyFrame& frame);
+
+  std::optional<PyFrame> FrameOfGenerator(Address generator);
+
+ private:
+  std::optional<PyFrame> ReadFrame(Address address);
+  Address Reference(Address slot);
+  Address Variable(const PyFrame& frame, size_t index);
+  std::vector<Address> GuardedSlots(const PyFrame& frame);
+  bool IsNamedExit(Address callable);
+
+  Objects& objects_;
+  Memory& memory_;
+  const Layout& layout_;
+};
+
+}  // namespace torchbpf::python

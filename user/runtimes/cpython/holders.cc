@@ -1,0 +1,161 @@
+#include "runtimes/cpython/holders.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "process/user_code.h"
+#include "runtimes/cpython/awaited.h"
+
+namespace torchbpf::python {
+namespace {
+
+constexpr int kMaxWrapping = 4;
+constexpr int kMaxReachDepth = 3;
+constexpr size_t kMaxReached = 512;
+constexpr size_t kMaxFanOut = 64;
+constexpr size_t kMaxNamedGlobals = 4096;
+
+struct WithBlocks {
+  bool indexed = false;
+  absl::flat_hash_map<Address, std::vector<const PyThread*>> inside;
+  std::map<int, std::vector<Address>> of_thread;
+};
+
+void AddEntered(Interpreter& python, Address manager, int depth, std::vector<Address>& entered) {
+  if (manager == 0 || depth > kMaxWrapping || entered.size() > kMaxReached) return;
+  Objects& objects = python.objects();
+  entered.push_back(manager);
+  const Items attributes = objects.Attributes(manager);
+  AddEntered(python, objects.ValueOf(attributes, "_semlock"), depth + 1, entered);
+  if (objects.TypeName(manager) == "Condition")
+    AddEntered(python, objects.ValueOf(attributes, "_lock"), depth + 1, entered);
+  if (const std::optional<PyFrame> body = python.frames().FrameOfGenerator(objects.ValueOf(attributes, "gen"))) {
+    for (const Address inner : python.frames().Managers(*body)) AddEntered(python, inner, depth + 1, entered);
+  }
+}
+
+WithBlocks& IndexWithBlocks(Interpreter& python) {
+  auto& blocks = python.Notes<WithBlocks>();
+  if (std::exchange(blocks.indexed, true)) return blocks;
+  for (const auto& [tid, thread] : python.threads()) {
+    std::vector<Address>& entered = blocks.of_thread[tid];
+    // Inside Condition.wait a thread keeps its `with`, but not the lock.
+    std::vector<Address> released;
+    for (const PyFrame& frame : thread.stack) {
+      if (frame.Is("/threading.py", {"wait"}) || frame.Is("/multiprocessing/synchronize.py", {"wait"})) {
+        const Address self = python.frames().Local(frame, "self");
+        if (python.objects().TypeName(self) == "Condition") AddEntered(python, self, 0, released);
+      }
+      for (const Address manager : python.frames().Managers(frame)) AddEntered(python, manager, 0, entered);
+    }
+    std::erase_if(entered, [&](Address object) { return std::ranges::count(released, object) > 0; });
+    for (const Address object : entered) {
+      std::vector<const PyThread*>& threads = blocks.inside[object];
+      if (threads.empty() || threads.back() != &thread) threads.push_back(&thread);
+    }
+  }
+  return blocks;
+}
+
+// Breadth first, so that the bound cuts off what is furthest from the frame.
+void VisitFrom(Objects& objects, std::vector<Address> level, const std::function<void(Address)>& visit) {
+  absl::flat_hash_set<Address> seen;
+  for (int depth = 0; depth <= kMaxReachDepth; ++depth) {
+    std::vector<Address> next;
+    for (const Address object : level) {
+      if (seen.size() >= kMaxReached) return;
+      if (object == 0 || !seen.insert(object).second) continue;
+      visit(object);
+      if (depth == kMaxReachDepth || IsOneOf(objects.TypeName(object), {"module", "type", "function", "str", "int"}))
+        continue;
+      const size_t before = next.size();
+      next.push_back(objects.SelfOf(object));
+      for (const Address element : objects.Elements(object)) next.push_back(element);
+      for (const Items& items : {objects.Attributes(object), objects.DictItems(object)}) {
+        for (const auto& [key, value] : items) next.push_back(value);
+      }
+      next.resize(std::min(next.size(), before + kMaxFanOut));
+    }
+    level = std::move(next);
+  }
+}
+
+// These frames reach everything that a thread was started with, and use none of it.
+bool IsThreadPlumbing(const PyFrame& frame) {
+  return absl::EndsWith(frame.file, "/threading.py") || absl::StrContains(frame.file, "/concurrent/futures/") ||
+         absl::EndsWith(frame.file, "/queue.py") || absl::StartsWith(frame.file, "<frozen");
+}
+
+}  // namespace
+
+std::vector<Party> ThreadsInsideWith(Interpreter& python, Address object) {
+  std::vector<Party> parties;
+  for (const PyThread* thread : IndexWithBlocks(python).inside[object]) parties.push_back(thread->view->AsParty());
+  return parties;
+}
+
+std::vector<Party> ThreadsInsideWithOfType(Interpreter& python, absl::string_view type) {
+  std::vector<Party> parties;
+  for (const auto& [tid, entered] : IndexWithBlocks(python).of_thread) {
+    if (std::ranges::any_of(entered, [&](Address object) { return python.objects().TypeName(object) == type; })) {
+      parties.push_back(python.threads().at(tid).view->AsParty());
+    }
+  }
+  return parties;
+}
+
+void VisitReachable(Interpreter& python, const PyFrame& frame, const std::function<void(Address)>& visit) {
+  VisitFrom(python.objects(), python.frames().References(frame), visit);
+}
+
+std::vector<Party> ThreadsThatUse(Interpreter& python, Address object, Names methods,
+                                  const std::function<bool(const PyThread&)>& skip) {
+  std::vector<Party> parties;
+  for (const auto& [tid, thread] : python.threads()) {
+    if (skip(thread)) continue;
+    bool uses = false;
+    const auto compare = [&](Address reached) { uses = uses || reached == object; };
+    for (const PyFrame& frame : thread.stack) {
+      if (!uses && !IsThreadPlumbing(frame) && python.frames().Mentions(frame, methods))
+        VisitReachable(python, frame, compare);
+    }
+    for (const Address manager : IndexWithBlocks(python).of_thread[tid]) {
+      for (const auto& [name, value] : python.objects().Attributes(manager)) compare(value);
+    }
+    if (uses) parties.push_back(thread.view->AsParty());
+  }
+  return parties;
+}
+
+std::string NameInCode(Interpreter& python, const PyThread& thread, Address object) {
+  const auto frame = std::ranges::find_if(thread.stack, [](const PyFrame& frame) { return IsUserSource(frame.file); });
+  if (frame == thread.stack.end()) return "";
+  Objects& objects = python.objects();
+  const auto name_in = [&](const Items& items) -> std::string {
+    for (size_t i = 0; i < std::min(items.size(), kMaxNamedGlobals); ++i) {
+      const auto& [name, value] = items[i];
+      const bool wraps =
+          IsOneOf(objects.TypeName(value), {"Lock", "RLock"}) && objects.Attribute(value, "_semlock") == object;
+      if (value == object || wraps) return objects.String(name);
+    }
+    return "";
+  };
+  // A global's name is the same for every waiter, which a local's is not.
+  const std::string global =
+      name_in(objects.DictItems(python.memory().Follow(frame->address, python.layout().frame_globals)));
+  if (!global.empty()) return absl::StrCat(" '", global, "'");
+  const Address self = python.frames().Local(*frame, "self");
+  const std::string attribute = name_in(objects.Attributes(self));
+  return attribute.empty() ? "" : absl::StrCat(" '", objects.TypeName(self), ".", attribute, "'");
+}
+
+Address ConditionAwaitedBy(Interpreter& python, const PyThread& thread) {
+  if (thread.stack.empty() || !thread.stack[0].Is("/threading.py", {"wait"})) return 0;
+  const Awaited& awaited = AwaitedBy(python, thread);
+  const Address waiter = python.frames().Local(thread.stack[0], "waiter");
+  const bool on_waiter = awaited.kind == Awaited::Kind::kUnknown || awaited.object == waiter;
+  return waiter != 0 && on_waiter ? python.frames().Local(thread.stack[0], "self") : 0;
+}
+
+}  // namespace torchbpf::python

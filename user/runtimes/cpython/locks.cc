@@ -1,0 +1,135 @@
+#include "runtimes/cpython/locks.h"
+
+#include <pthread.h>
+
+#include "runtimes/cpython/holders.h"
+#include "runtimes/futex.h"
+#include "runtimes/owners.h"
+
+namespace torchbpf::python {
+namespace {
+
+constexpr absl::string_view kImportlib = "importlib._bootstrap>";
+constexpr const char* kImportAdvice =
+    "A module's top-level code runs under its import lock. It must not wait for a thread that imports: move that work "
+    "into a function, or import before the thread starts.";
+
+struct PlainLocks {
+  std::map<Address, Resource> resources;
+};
+
+void SetOwner(Scene& scene, const ProcessView& process, Address ident, Resource& resource) {
+  if (const std::optional<Party> owner = OwnerByPthread(scene, process, ident)) {
+    resource.parties = {*owner};
+    resource.basis = "the lock's owner field";
+  }
+}
+
+// A fork copies a lock as it is, and keeps none of the other threads. The parent's copy has the same address.
+void SetInheritedOwner(Scene& scene, Interpreter& python, Address lock, Resource& resource) {
+  const std::vector<ProcessView*> ancestors = scene.ForkAncestorsOf(python.process());
+  Interpreter* parent = ancestors.empty() ? nullptr : Interpreter::Of(*ancestors[0]);
+  if (parent == nullptr || parent->objects().TypeName(lock) != "_thread.lock") return;
+  // A thread that the child has started may have taken it by a bare acquire.
+  const auto own_code = [](const auto& entry) { return !entry.second.view->helper; };
+  if (std::ranges::count_if(python.threads(), own_code) > 1) return;
+  const std::vector<Party> holders = ThreadsInsideWith(*parent, lock);
+  resource.parties = {LeftByFork(ancestors[0]->pid(), holders.size() == 1 ? holders[0].tid : 0)};
+  resource.evidence = Evidence::kWeak;
+  resource.basis = "a lock copied from the parent, which no thread of the child holds";
+}
+
+// A Lock records no owner, so it is sought in the frames.
+Resource PlainLock(Scene& scene, Interpreter& python, const PyThread& thread, Address lock) {
+  Resource resource{.key = KeyOf(python.process(), lock),
+                    .kind = "lock",
+                    .what = "Lock" + NameInCode(python, thread, lock),
+                    .needs_all = false,
+                    .parties = ThreadsInsideWith(python, lock),
+                    .evidence = Evidence::kStrong,
+                    .basis = "the `with` block on its stack"};
+  if (resource.parties.size() == 1) return resource;
+  resource.evidence = Evidence::kWeak;
+  if (!resource.parties.empty()) return resource;
+  resource.basis = "code on its stack that can acquire this lock";
+  resource.parties = ThreadsThatUse(python, lock, {"acquire", "acquire_lock", "enter_context"},
+                                    [&](const PyThread& other) { return AwaitedBy(python, other).object == lock; });
+  if (!resource.parties.empty()) return resource;
+  resource.advice =
+      "No thread is inside a `with` on this lock. Look for an acquire() whose release() was skipped, as "
+      "by an exception or an early return.";
+  SetInheritedOwner(scene, python, lock, resource);
+  if (!resource.parties.empty()) resource.advice.clear();
+  return resource;
+}
+
+}  // namespace
+
+std::optional<SeenWait> GilWait(Scene& scene, Interpreter& python, const ThreadView& thread) {
+  const std::optional<FutexCall> call = FutexCallOf(thread);
+  const Layout& layout = python.layout();
+  Memory& memory = python.memory();
+  for (const Address gil : python.gils()) {
+    if (!call || call->address - (gil + layout.gil_condition) >= sizeof(pthread_cond_t)) continue;
+    const uint64_t switches = memory.Follow(gil, layout.gil_switches);
+    // The waiter wakes every 5 ms, but it cannot have had the GIL unless the count of switches has moved.
+    SeenWait wait{.resource = {.key = KeyOf(python.process(), gil),
+                               .kind = "gil",
+                               .what = "the GIL",
+                               .advice = "Native code that blocks or runs long must release the GIL first "
+                                         "(py::gil_scoped_release, Py_BEGIN_ALLOW_THREADS)."},
+                  .must_end = true,
+                  .until_changed = switches,
+                  .turn = switches};
+    const Address holder = memory.Follow(memory.Follow(gil, layout.gil_holder), layout.thread_ident);
+    if (memory.Read<int32_t>(gil + layout.gil_locked) == 1) SetOwner(scene, python.process(), holder, wait.resource);
+    return wait;
+  }
+  return std::nullopt;
+}
+
+std::optional<SeenWait> ImportWait(Scene& scene, Interpreter& python, const PyThread& thread) {
+  const Awaited& awaited = AwaitedBy(python, thread);
+  Objects& objects = python.objects();
+  Memory& memory = python.memory();
+  Resource resource{.key = KeyOf(python.process(), awaited.primitive), .kind = "import_lock", .advice = kImportAdvice};
+  const bool in_importlib = !thread.stack.empty() && absl::EndsWith(thread.stack[0].file, kImportlib);
+  if (in_importlib && thread.stack[0].function == "acquire" && awaited.kind == Awaited::Kind::kLock) {
+    const Address lock = python.frames().Local(thread.stack[0], "self");
+    resource.what = absl::StrCat("the import of '", objects.String(objects.Attribute(lock, "name")), "' to finish");
+    SetOwner(scene, python.process(), objects.Unsigned(objects.Attribute(lock, "owner")).value_or(0), resource);
+    return LockWait(scene, *thread.view, std::move(resource));
+  }
+  if (awaited.kind != Awaited::Kind::kUnknown) return std::nullopt;
+  resource.what = "the global import lock";
+  const Address lock = python.import_lock();
+  if (lock != 0 && (awaited.primitive == lock || awaited.primitive == memory.Follow(lock))) {
+    SetOwner(scene, python.process(), memory.Follow(lock, 8), resource);
+  } else if (lock == 0 && in_importlib) {  // Before 3.12 the owner is in a variable that has no symbol.
+    resource.parties = ThreadsInsideWithOfType(python, "_ImportLockContext");
+    resource.evidence = Evidence::kStrong;
+    resource.basis = "the `with` block on its stack";
+  } else {
+    return std::nullopt;
+  }
+  return LockWait(scene, *thread.view, std::move(resource));
+}
+
+std::optional<SeenWait> ThreadLockWait(Scene& scene, Interpreter& python, const PyThread& thread) {
+  const Awaited& awaited = AwaitedBy(python, thread);
+  if (awaited.kind == Awaited::Kind::kLock) {
+    const auto [slot, is_new] = python.Notes<PlainLocks>().resources.try_emplace(awaited.object);
+    if (is_new) slot->second = PlainLock(scene, python, thread, awaited.object);
+    return LockWait(scene, *thread.view, slot->second);
+  }
+  if (awaited.owner_field == 0) return std::nullopt;
+  const bool is_file = awaited.kind == Awaited::Kind::kBufferedFile;
+  Resource resource{
+      .key = KeyOf(python.process(), awaited.object),
+      .kind = is_file ? "file_buffer_lock" : "rlock",
+      .what = is_file ? "the lock of a buffered file" : "RLock" + NameInCode(python, thread, awaited.object)};
+  SetOwner(scene, python.process(), python.memory().Follow(awaited.owner_field), resource);
+  return LockWait(scene, *thread.view, std::move(resource));
+}
+
+}  // namespace torchbpf::python

@@ -1,0 +1,165 @@
+#include "runtimes/cpython/semlocks.h"
+
+#include <algorithm>
+
+#include "process/heap_scan.h"
+#include "runtimes/cpython/awaited.h"
+#include "runtimes/cpython/holders.h"
+#include "runtimes/futex.h"
+#include "runtimes/owners.h"
+
+namespace torchbpf::python {
+namespace {
+
+constexpr absl::string_view kSemLockType = "_multiprocessing.SemLock";
+constexpr Nanos kWorthScanning = 500 * kMillisecond;
+constexpr size_t kScanLimit = 512 << 20;
+constexpr size_t kMaxRemembered = 1024;
+
+// The body of a SemLock object.
+struct SemLock {
+  Address handle;
+  Address last_ident;
+  int32_t count;
+  int32_t maximum;
+};
+
+// Where a process's copies of a semaphore were found, by the semaphore's key. Scanning for them is done once.
+struct KnownCopies {
+  std::map<std::string, std::vector<Address>> by_key;
+};
+
+// Where `process` has mapped the semaphore that `mapping` holds in the waiter's process.
+std::vector<Address> HandlesIn(const ProcessView& process, const Mapping& mapping) {
+  std::vector<Address> handles;
+  for (const Mapping& other : process.space->mappings()) {
+    if (other.shared && other.inode == mapping.inode && other.device == mapping.device) handles.push_back(other.start);
+  }
+  return handles;
+}
+
+// Tries the cheap places first: the waiter's address, which a fork preserves, and what the threads' frames can reach.
+std::vector<Address> CopiesIn(Interpreter& python, const std::vector<Address>& handles, Address waiters_copy,
+                              const std::string& key, bool may_scan) {
+  const auto is_copy = [&](Address object) {
+    return python.objects().TypeName(object) == kSemLockType &&
+           std::ranges::count(handles, python.memory().Follow(object, kBody)) > 0;
+  };
+  if (is_copy(waiters_copy)) return {waiters_copy};
+  auto& known = python.process().State<KnownCopies>().by_key;
+  if (const auto found = known.find(key); found != known.end() && std::ranges::all_of(found->second, is_copy))
+    return found->second;
+
+  std::set<Address> copies;
+  for (const auto& [tid, thread] : python.threads()) {
+    for (size_t i = 0; i < thread.stack.size() && copies.empty(); ++i) {
+      VisitReachable(python, thread.stack[i], [&](Address object) {
+        if (is_copy(object)) copies.insert(object);
+      });
+    }
+  }
+  if (copies.empty() && !may_scan) return {};
+  if (copies.empty()) {
+    for (const Address field :
+         ScanHeap(python.process().live_tid(), python.process().space->mappings(), handles, kScanLimit)) {
+      if (is_copy(field - kBody)) copies.insert(field - kBody);
+    }
+  }
+  if (known.size() > kMaxRemembered) known.clear();
+  return known[key] = {copies.begin(), copies.end()};
+}
+
+// The holder took its record with it. It can be named if just one relative of the waiter has died.
+Party DeadHolder(Scene& scene, const ProcessView& waiter) {
+  std::map<int, int> dead;  // Pid to wait status.
+  const auto note = [&](uint32_t pid, uint32_t parent, int status) {
+    if (status != 0 && (parent == waiter.leader.parent_pid || parent == waiter.leader.pid))
+      dead[static_cast<int>(pid)] = status;
+  };
+  for (const auto& [pid, process] : scene.processes) {
+    if (process.zombie()) note(process.leader.pid, process.leader.parent_pid, process.leader.exit_code);
+  }
+  for (const exit_record& exit : scene.exits) {
+    if (exit.last_thread != 0) note(exit.pid, exit.parent_pid, exit.exit_code);
+  }
+  if (dead.size() != 1) return {Party::Kind::kGone, 0, 0, "has probably died"};
+  return {Party::Kind::kGone, dead.begin()->first, 0, DescribeExit(dead.begin()->second)};
+}
+
+void FindHolders(Scene& scene, const PyThread& waiter, const Awaited& awaited, Resource& resource) {
+  const ProcessView& own = *waiter.view->process;
+  const Mapping* mapping = own.space->MappingAt(awaited.primitive);
+  if (mapping == nullptr || !mapping->shared) return;
+  const bool lasting = static_cast<Nanos>(waiter.view->record.asleep_ns) >= kWorthScanning;
+  bool all_seen = true;
+  for (auto& [pid, process] : scene.processes) {
+    if (process.zombie()) continue;
+    const std::vector<Address> handles = process.readable() ? HandlesIn(process, *mapping) : std::vector<Address>();
+    if (process.readable() && handles.empty()) continue;
+    Interpreter* python = Interpreter::Of(process);
+    const std::vector<Address> copies =
+        python != nullptr ? CopiesIn(*python, handles, awaited.object, resource.key, lasting) : std::vector<Address>();
+    all_seen = all_seen && !copies.empty();
+    for (const Address copy : copies) {
+      const std::optional<SemLock> lock = python->memory().Read<SemLock>(copy + kBody);
+      if (!lock || lock->count <= 0) continue;
+      if (const std::optional<Party> holder = OwnerByPthread(scene, process, lock->last_ident))
+        resource.parties.push_back(*holder);
+    }
+  }
+  resource.basis = "the owner field in the holder's process";
+  if (resource.parties.size() > 1) resource.evidence = Evidence::kWeak;
+  // If the process that made the semaphore is not watched, it or its other children may be the holder.
+  const std::optional<TaskStatus> parent = ReadStatus(own.parent_pid());
+  if (parent && scene.FindProcess(parent->pid) == nullptr) {
+    const std::vector<Mapping> mappings = ReadMappings(parent->pid).value_or(std::vector<Mapping>());
+    all_seen = all_seen && std::ranges::count(mappings, mapping->inode, &Mapping::inode) == 0;
+  }
+  if (!resource.parties.empty() || !all_seen) return;
+  resource.parties = {DeadHolder(scene, own)};
+  resource.evidence = Evidence::kWeak;
+  resource.basis = "no live process records holding it";
+  resource.advice =
+      "A process that is killed while it holds a multiprocessing lock, as inside Queue.get(), leaves it "
+      "locked for good. Find why it died (`dmesg` shows the out-of-memory killer), and make a new queue or pool.";
+}
+
+struct Holders {
+  std::map<Address, Resource> of_object;
+};
+
+}  // namespace
+
+std::optional<SeenWait> SemLockWait(Scene& scene, Interpreter& python, const PyThread& thread) {
+  const Awaited& awaited = AwaitedBy(python, thread);
+  if (awaited.kind != Awaited::Kind::kSemLock) return std::nullopt;
+  const std::string key = KeyOf(python.process(), awaited.primitive);
+  const PyFrame* queue_call = thread.Find("/multiprocessing/queues.py", {"get", "put", "_feed"});
+  const Address queue = queue_call != nullptr ? python.frames().Local(*queue_call, "self") : 0;
+  Objects& objects = python.objects();
+  // A queue of size 1 counts its room with a semaphore that looks just like a lock.
+  const bool counts_room = objects.Attribute(objects.Attribute(queue, "_sem"), "_semlock") == awaited.object;
+  if (counts_room || python.memory().Read<SemLock>(awaited.object + kBody).value_or(SemLock{}).maximum != 1) {
+    return FutexWait(
+        scene, *thread.view,
+        {.key = key,
+         .kind = counts_room ? "queue_put" : "semaphore",
+         .what = counts_room ? "room in a multiprocessing.Queue" : "a multiprocessing semaphore, Event or Condition"});
+  }
+
+  const auto [slot, is_new] = python.Notes<Holders>().of_object.try_emplace(awaited.object);
+  Resource& resource = slot->second;
+  if (is_new) {
+    resource = {.key = key,
+                .kind = "process_lock",
+                .what = queue_call != nullptr ? "the lock of a multiprocessing queue"
+                                              : "multiprocessing.Lock" + NameInCode(python, thread, awaited.object),
+                .needs_all = false};
+    FindHolders(scene, thread, awaited, resource);
+  }
+  // The reader at the head of a queue holds its lock for as long as the queue is empty.
+  const bool reads_queue = queue_call != nullptr && queue_call->function == "get";
+  return reads_queue ? IdleWait(scene, *thread.view, resource) : LockWait(scene, *thread.view, resource);
+}
+
+}  // namespace torchbpf::python

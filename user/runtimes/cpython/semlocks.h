@@ -1,0 +1,13 @@
+// multiprocessing's locks and semaphores. Each process records ownership only in its own copy of the object.
+#pragma once
+
+#include <optional>
+
+#include "runtimes/cpython/interpreter.h"
+#include "runtimes/runtime.h"
+
+namespace torchbpf::python {
+
+std::optional<SeenWait> SemLockWait(Scene& scene, Interpreter& python, const PyThread& thread);
+
+}  // namespace torchbpf::python

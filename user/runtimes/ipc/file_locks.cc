@@ -1,0 +1,166 @@
+#include "runtimes/ipc/file_locks.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "base/text.h"
+#include "runtimes/owners.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr size_t kMaxLockTableSize = 8 << 20;
+constexpr Nanos kPollSlack = 500 * kMillisecond;
+constexpr int64_t kEndOfFile = std::numeric_limits<int64_t>::max();
+
+struct Request {
+  std::optional<bool> is_flock;  // The two families of locks do not see each other. Unknown in a poll.
+  bool exclusive = true;
+  int64_t first = 0;
+  int64_t last = kEndOfFile;
+};
+
+// The pid on a line of /proc/locks or fdinfo, if that lock is held and stands in the way: -1 for one that has none.
+// A line reads "1: FLOCK ADVISORY WRITE 4120 fe:00:1234 0 EOF"; a waiter's has "->" after the number.
+std::optional<int> ConflictingOwner(absl::string_view line, uint64_t inode, const Request& request) {
+  const std::vector<absl::string_view> fields =
+      absl::StrSplit(absl::StripPrefix(line, "lock:"), absl::ByAnyChar(" \t"), absl::SkipEmpty());
+  int pid = 0;
+  int64_t first = 0;
+  int64_t last = kEndOfFile;
+  if (fields.size() != 8 || !absl::EndsWith(fields[5], absl::StrCat(":", inode)) ||
+      !absl::SimpleAtoi(fields[4], &pid) || !absl::SimpleAtoi(fields[6], &first) ||
+      (fields[7] != "EOF" && !absl::SimpleAtoi(fields[7], &last))) {
+    return std::nullopt;
+  }
+  const bool same_family = request.is_flock.value_or(fields[1] == "FLOCK") == (fields[1] == "FLOCK");
+  const bool overlaps = first <= request.last && request.first <= last;
+  return same_family && overlaps && (request.exclusive || fields[3] == "WRITE") ? std::optional(pid) : std::nullopt;
+}
+
+// A lock belongs to an open file, which a fork may have passed on, so each descriptor's own fdinfo is what counts.
+Resource FileLock(const ThreadView& waiter, const Descriptors& descriptors, const file_record& wanted,
+                  const Request& request, absl::string_view name) {
+  std::set<Party> holders;
+  for (const file_record* file : descriptors.WithInode(wanted.device, wanted.inode)) {
+    if (file->pid == wanted.pid && file->fd == wanted.fd) continue;
+    const int pid = static_cast<int>(file->pid);
+    const std::string info = ReadFile(ProcPath(pid, absl::StrCat("fdinfo/", file->fd)), kMaxLockTableSize).value_or("");
+    for (const absl::string_view line : absl::StrSplit(info, '\n')) {
+      const bool own_posix_lock = file->pid == wanted.pid && absl::StrContains(line, "POSIX");
+      if (!own_posix_lock && ConflictingOwner(line, wanted.inode, request))
+        holders.insert({Party::Kind::kProcess, pid, 0, ""});
+    }
+  }
+  const std::string table = holders.empty() ? ReadFile("/proc/locks", kMaxLockTableSize).value_or("") : "";
+  for (const absl::string_view line : absl::StrSplit(table, '\n')) {
+    const int pid = ConflictingOwner(line, wanted.inode, request).value_or(0);
+    if (pid > 0 && pid != waiter.process->pid()) holders.insert(Stranger(pid));
+  }
+  return {
+      .key = absl::StrCat("file_lock:", wanted.device, ":", wanted.inode, ":", request.first, ":", request.exclusive),
+      .kind = "file_lock",
+      .what = absl::StrCat("the lock on ", name),
+      .parties = {holders.begin(), holders.end()},
+      .basis = "the kernel's table of file locks",
+      .advice = holders.empty()
+                    ? "No process on this host holds that lock. On a shared file system, look at the other hosts."
+                    : ""};
+}
+
+// Splits at punctuation and where a capital follows a small letter, so that "block" and "clock" are not "lock".
+bool HasWord(absl::string_view text, Names wanted) {
+  std::string word;
+  for (size_t i = 0; i <= text.size(); ++i) {
+    const char c = i < text.size() ? text[i] : ' ';
+    if (!absl::ascii_isalpha(c) || (i > 0 && absl::ascii_isupper(c) && absl::ascii_islower(text[i - 1]))) {
+      if (IsOneOf(word, wanted)) return true;
+      word.clear();
+    }
+    if (absl::ascii_isalpha(c)) word += absl::ascii_tolower(c);
+  }
+  return false;
+}
+
+// A loop that checks that a file exists may as well be watching its configuration. Only the names can tell.
+bool MeantAsLock(const ThreadView& thread, absl::string_view path) {
+  const auto says_lock = [](absl::string_view name) {
+    return HasWord(name, {"lock", "lck", "lockfile", "lockdir", "filelock", "baton"});
+  };
+  const auto frame_says_lock = [&](const Frame& frame) {
+    return (frame.python || frame.user) &&
+           (says_lock(frame.function) || (!frame.user && says_lock(Basename(frame.file))));
+  };
+  return says_lock(Basename(path)) || std::ranges::any_of(*thread.stack, frame_says_lock);
+}
+
+}  // namespace
+
+std::optional<SeenWait> FileLockWait(Scene& scene, const ThreadView& thread, Descriptors& descriptors) {
+  const auto command = static_cast<int>(thread.argument(1));
+  Request request{.is_flock = thread.record.syscall == SYS_flock, .exclusive = (command & LOCK_EX) != 0};
+  if (thread.record.syscall == SYS_fcntl && (command == F_SETLKW || command == F_OFD_SETLKW)) {
+    const auto range = thread.process->memory->Read<struct flock>(thread.argument(2));
+    request.exclusive = !range || range->l_type == F_WRLCK;
+    if (range && range->l_whence == SEEK_SET && range->l_start >= 0) {
+      request.first = range->l_start;
+      if (range->l_len > 0 && range->l_len < kEndOfFile - range->l_start)
+        request.last = range->l_start + range->l_len - 1;
+    }
+  } else if (thread.record.syscall != SYS_flock) {
+    return std::nullopt;
+  }
+  descriptors.Refresh(scene);
+  const file_record* file = descriptors.Find(thread.process->pid(), static_cast<int>(thread.argument(0)));
+  if (file == nullptr) return std::nullopt;
+  return SeenWait{.resource = FileLock(thread, descriptors, *file, request, DescribeFile(thread.tid(), *file)),
+                  .must_end = true,
+                  .turn = 0};
+}
+
+std::optional<SeenWait> LockFilePoll(Scene& scene, const ThreadView& thread, Descriptors& descriptors) {
+  const file_poll& poll = thread.record.history.poll;
+  const auto first = static_cast<Nanos>(poll.first_ns);
+  const auto last = static_cast<Nanos>(poll.last_ns);
+  if (poll.check == FILE_CHECK_NONE || poll.count < 2) return std::nullopt;
+  const Nanos period = (last - first) / static_cast<Nanos>(poll.count - 1);
+  const bool lapsed =
+      thread.record.history.sleeps - poll.sleeps_at_last > 1 || scene.traced_until - last > 2 * period + kPollSlack;
+  // While the budget keeps the programs off, the loop is known to go on only if the thread stays on its line.
+  if (lapsed || (scene.traced_until < scene.now && thread.in_place_since > last)) return std::nullopt;
+  const std::string path(poll.path, strnlen(poll.path, sizeof poll.path));
+  if (poll.check == FILE_CHECK_EXISTS && !MeantAsLock(thread, path)) return std::nullopt;
+
+  SeenWait wait{.must_end = true, .timed = true, .until_changed = poll.first_ns, .moves = true};
+  // The sleep before the first check that we saw was part of the loop too, if the thread was already on this line.
+  const bool unbroken = first >= scene.traced_since;
+  wait.age_ns = scene.now - (unbroken ? std::clamp(thread.in_place_since, first - period, first)
+                                      : std::clamp(thread.in_place_since, first, scene.traced_since));
+  if (poll.check == FILE_CHECK_LOCK_FAILED) {
+    descriptors.Refresh(scene);
+    const file_record wanted{.pid = thread.record.pid, .fd = ~0U, .inode = poll.inode, .device = poll.device};
+    wait.resource = FileLock(thread, descriptors, wanted, {}, path);
+    wait.turn = 0;
+    return wait;
+  }
+  const std::string absolute =
+      absl::StartsWith(path, "/") ? path : ReadLink(ProcPath(thread.tid(), "cwd")) + "/" + path;
+  wait.resource = {.key = "lock_file:" + absolute,
+                   .kind = "lock_file",
+                   .what = absl::StrCat("the lock file ", absolute, " to go away"),
+                   .advice = absl::StrCat("A lock file does not say who made it, and a killed run leaves it behind. If "
+                                          "no other run is at work, delete ",
+                                          absolute, ".")};
+  return wait;
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,117 @@
+#include "runtimes/openmp/openmp.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "runtimes/futex.h"
+#include "runtimes/owners.h"
+
+namespace torchbpf {
+namespace {
+
+// libgomp's barrier starts a cache line with its number of threads, and the futex is the word after that. The team
+// that it belongs to starts a few cache lines earlier, with the same number.
+constexpr Address kCacheLine = 64;
+constexpr int kMaxLinesIntoTeam = 4;
+constexpr size_t kStaticTlsWords = 2048;
+constexpr uint32_t kLockedWithWaiters = 0xffffffff;
+
+bool InGnu(const NativeFrame& frame) { return absl::StartsWith(frame.library(), "libgomp"); }
+bool InLlvm(const NativeFrame& frame) { return StartsWithAny(frame.library(), {"libomp", "libiomp"}); }
+bool InOpenMp(const NativeFrame& frame) { return InGnu(frame) || InLlvm(frame); }
+
+// Between regions a pool thread has nothing on its stack but the runtime and the C library.
+bool OnlyRuntime(const ThreadView& thread) {
+  return std::ranges::all_of(thread.native.frames,
+                             [](const NativeFrame& frame) { return InOpenMp(frame) || frame.in_libc(); });
+}
+
+bool InsideRegion(const ThreadView& thread) {
+  return !OnlyRuntime(thread) && std::ranges::any_of(thread.native.frames, InOpenMp);
+}
+
+// Each thread keeps a pointer to its team in static TLS, just below its thread pointer.
+bool BelongsToTeam(const ThreadView& thread, Address barrier, uint32_t size) {
+  Memory& memory = *thread.process->memory;
+  for (size_t i = 1; i <= kStaticTlsWords; ++i) {
+    const std::optional<Address> word = memory.Read<Address>(thread.record.tls_base - 8 * i);
+    if (!word) break;
+    if (*word < barrier && barrier - *word <= kMaxLinesIntoTeam * kCacheLine && memory.Read<uint32_t>(*word) == size)
+      return true;
+  }
+  return false;
+}
+
+Resource GnuBarrier(const ProcessView& process, Address futex) {
+  const Address barrier = futex - sizeof(uint32_t);
+  const uint32_t size = process.memory->Read<uint32_t>(barrier).value_or(0);
+  Resource resource{.key = KeyOf(process, futex),
+                    .kind = "openmp_barrier",
+                    .what = absl::StrCat("the rest of its OpenMP team of ", size),
+                    .evidence = Evidence::kStrong,
+                    .basis = "the team's threads that are not at the barrier"};
+  size_t pool_threads = 0;
+  for (const auto& [tid, thread] : process.threads) {
+    const std::optional<FutexCall> call = FutexCallOf(thread);
+    const bool arrived = call && call->address == futex;
+    pool_threads += static_cast<size_t>(tid != process.pid() && std::ranges::any_of(thread.native.frames, InGnu));
+    if (!arrived && InsideRegion(thread) && BelongsToTeam(thread, barrier, size))
+      resource.parties.push_back(thread.AsParty());
+  }
+  if (resource.parties.empty() && process.forked() && size > pool_threads + 1) {
+    resource.parties = {LeftByFork(process.parent_pid(), 0)};
+    resource.evidence = size > process.threads.size() ? Evidence::kStrong : Evidence::kWeak;
+    resource.basis = "a team larger than the pool of this forked process";
+    resource.advice =
+        "GNU OpenMP's thread pool does not survive a fork. Start the child with the 'spawn' method, or limit it to one "
+        "thread (torch.set_num_threads(1), OMP_NUM_THREADS=1) before its first parallel loop.";
+  }
+  return resource;
+}
+
+bool AtLlvmBarrier(const ThreadView& thread) {
+  const NativeFrame* caller = LibcCallerOf(thread);
+  return caller != nullptr && InLlvm(*caller);
+}
+
+Resource LlvmBarrier(const ThreadView& waiter) {
+  Resource resource{.key = absl::StrCat("openmp:", waiter.process->pid()),
+                    .kind = "openmp_barrier",
+                    .what = "the rest of its OpenMP team",
+                    .evidence = Evidence::kWeak,
+                    .basis = "the threads that are inside a parallel region"};
+  for (const auto& [tid, thread] : waiter.process->threads) {
+    if (InsideRegion(thread) && !AtLlvmBarrier(thread)) resource.parties.push_back(thread.AsParty());
+  }
+  return resource;
+}
+
+class OpenMp : public Runtime {
+ public:
+  std::optional<SeenWait> WaitOf(Scene& scene, ThreadView& thread) override {
+    const std::optional<FutexCall> call = FutexCallOf(thread);
+    const NativeFrame* caller = call ? LibcCallerOf(thread) : nullptr;
+    if (caller == nullptr || !InOpenMp(*caller)) return std::nullopt;
+    const ProcessView& process = *thread.process;
+    const std::string key = KeyOf(process, call->address);
+    if (OnlyRuntime(thread)) {
+      return IdleWait(scene, thread, {.key = "idle:" + key, .kind = "openmp_pool", .what = "the next OpenMP region"});
+    }
+    if (InLlvm(*caller)) {
+      if (!absl::StartsWith(LibcCallOf(thread), "pthread_cond_")) return std::nullopt;
+      return FutexWait(scene, thread, LlvmBarrier(thread));
+    }
+    if (caller != thread.native.frames.data() && LibcCallOf(thread) != "syscall") return std::nullopt;
+    if (call->expected == kLockedWithWaiters) {
+      return LockWait(scene, thread, {.key = key, .kind = "openmp_lock", .what = "an OpenMP lock or critical section"});
+    }
+    if (call->address % kCacheLine != sizeof(uint32_t)) return std::nullopt;
+    return FutexWait(scene, thread, GnuBarrier(process, call->address));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Runtime> MakeOpenMp() { return std::make_unique<OpenMp>(); }
+
+}  // namespace torchbpf

@@ -1,0 +1,55 @@
+// The names that a Snapshot's fields have in the file. The reader and the writer both go by this list.
+// Released names keep their meaning. A field that is missing from a file keeps its default.
+#pragma once
+
+#include <utility>
+
+#include "torchbpf/snapshot.h"
+
+namespace torchbpf {
+
+#define TORCHBPF_FIELD(name) std::pair(#name, &Type::name)
+
+// Calls `visit(name, pointer to member)` for each.
+template <typename Type, typename Visitor>
+void ForEachField(Visitor visit) {
+  const auto fields = [&](auto... field) { (visit(field.first, field.second), ...); };
+  if constexpr (std::is_same_v<Type, Frame>) {
+    fields(TORCHBPF_FIELD(function), TORCHBPF_FIELD(file), TORCHBPF_FIELD(line), TORCHBPF_FIELD(module),
+           TORCHBPF_FIELD(offset), TORCHBPF_FIELD(python), TORCHBPF_FIELD(user), TORCHBPF_FIELD(source));
+  } else if constexpr (std::is_same_v<Type, Party>) {
+    fields(TORCHBPF_FIELD(kind), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(tid), TORCHBPF_FIELD(note));
+  } else if constexpr (std::is_same_v<Type, Resource>) {
+    fields(TORCHBPF_FIELD(key), TORCHBPF_FIELD(kind), TORCHBPF_FIELD(what), TORCHBPF_FIELD(needs_all),
+           TORCHBPF_FIELD(parties), TORCHBPF_FIELD(evidence), TORCHBPF_FIELD(basis), TORCHBPF_FIELD(advice),
+           TORCHBPF_FIELD(unchanged_ns));
+  } else if constexpr (std::is_same_v<Type, Wait>) {
+    fields(TORCHBPF_FIELD(resource), TORCHBPF_FIELD(must_end), TORCHBPF_FIELD(timed), TORCHBPF_FIELD(idle),
+           TORCHBPF_FIELD(first_seen_ns), TORCHBPF_FIELD(age_ns));
+  } else if constexpr (std::is_same_v<Type, Task>) {
+    fields(TORCHBPF_FIELD(kind), TORCHBPF_FIELD(what), TORCHBPF_FIELD(advice), TORCHBPF_FIELD(excused_by_progress),
+           TORCHBPF_FIELD(first_seen_ns), TORCHBPF_FIELD(age_ns));
+  } else if constexpr (std::is_same_v<Type, Thread>) {
+    fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(tid), TORCHBPF_FIELD(start_ns), TORCHBPF_FIELD(name),
+           TORCHBPF_FIELD(state), TORCHBPF_FIELD(asleep_ns), TORCHBPF_FIELD(in_place_ns), TORCHBPF_FIELD(cpu_ns),
+           TORCHBPF_FIELD(io_bytes), TORCHBPF_FIELD(helper), TORCHBPF_FIELD(stack), TORCHBPF_FIELD(wait),
+           TORCHBPF_FIELD(task));
+  } else if constexpr (std::is_same_v<Type, Process>) {
+    fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(parent_pid), TORCHBPF_FIELD(local_pid), TORCHBPF_FIELD(start_ns),
+           TORCHBPF_FIELD(name), TORCHBPF_FIELD(python_version), TORCHBPF_FIELD(zombie));
+  } else if constexpr (std::is_same_v<Type, Gap>) {
+    fields(TORCHBPF_FIELD(code), TORCHBPF_FIELD(message), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(could_hide_finding));
+  } else if constexpr (std::is_same_v<Type, ProbeStatus>) {
+    fields(TORCHBPF_FIELD(name), TORCHBPF_FIELD(state), TORCHBPF_FIELD(hits), TORCHBPF_FIELD(hits_per_second));
+  } else if constexpr (std::is_same_v<Type, Look>) {
+    fields(TORCHBPF_FIELD(time_ns), TORCHBPF_FIELD(processes), TORCHBPF_FIELD(threads), TORCHBPF_FIELD(resources),
+           TORCHBPF_FIELD(gaps), TORCHBPF_FIELD(probes));
+  } else {
+    static_assert(std::is_same_v<Type, Snapshot>);
+    fields(TORCHBPF_FIELD(host), TORCHBPF_FIELD(unix_time), TORCHBPF_FIELD(threshold_ns), TORCHBPF_FIELD(looks));
+  }
+}
+
+#undef TORCHBPF_FIELD
+
+}  // namespace torchbpf

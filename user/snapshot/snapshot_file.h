@@ -1,0 +1,19 @@
+// A Snapshot as a file. docs/formats.md describes the format.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "torchbpf/snapshot.h"
+
+namespace torchbpf {
+
+inline constexpr size_t kMaxSnapshotSize = 256 << 20;
+
+std::string SerializeSnapshot(const Snapshot& snapshot);
+
+// The result is safe to analyse, whatever the text was.
+absl::StatusOr<Snapshot> ParseSnapshot(absl::string_view text);
+
+}  // namespace torchbpf
