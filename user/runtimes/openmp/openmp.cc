@@ -9,10 +9,10 @@
 namespace torchbpf {
 namespace {
 
-// libgomp's barrier starts a cache line with its number of threads, and the futex is the word after that. The team
+// libgomp's barrier starts with its number of threads, and the futex is the word after that. The team
 // that it belongs to starts a few cache lines earlier, with the same number.
-constexpr Address kCacheLine = 64;
-constexpr int kMaxLinesIntoTeam = 4;
+constexpr Address kMaxOffsetInTeam = 320;
+constexpr uint32_t kMaxTeamSize = 1 << 16;
 constexpr size_t kStaticTlsWords = 2048;
 constexpr uint32_t kLockedWithWaiters = 0xffffffff;
 
@@ -36,15 +36,13 @@ bool BelongsToTeam(const ThreadView& thread, Address barrier, uint32_t size) {
   for (size_t i = 1; i <= kStaticTlsWords; ++i) {
     const std::optional<Address> word = memory.Read<Address>(thread.record.tls_base - 8 * i);
     if (!word) break;
-    if (*word < barrier && barrier - *word <= kMaxLinesIntoTeam * kCacheLine && memory.Read<uint32_t>(*word) == size)
+    if (*word < barrier && barrier - *word <= kMaxOffsetInTeam && memory.Read<uint32_t>(*word) == size)
       return true;
   }
   return false;
 }
 
-Resource GnuBarrier(const ProcessView& process, Address futex) {
-  const Address barrier = futex - sizeof(uint32_t);
-  const uint32_t size = process.memory->Read<uint32_t>(barrier).value_or(0);
+Resource GnuBarrier(const ProcessView& process, Address futex, uint32_t size) {
   Resource resource{.key = KeyOf(process, futex),
                     .kind = "openmp_barrier",
                     .what = absl::StrCat("the rest of its OpenMP team of ", size),
@@ -55,7 +53,7 @@ Resource GnuBarrier(const ProcessView& process, Address futex) {
     const std::optional<FutexCall> call = FutexCallOf(thread);
     const bool arrived = call && call->address == futex;
     pool_threads += static_cast<size_t>(tid != process.pid() && std::ranges::any_of(thread.native.frames, InGnu));
-    if (!arrived && InsideRegion(thread) && BelongsToTeam(thread, barrier, size))
+    if (!arrived && InsideRegion(thread) && BelongsToTeam(thread, futex, size))
       resource.parties.push_back(thread.AsParty());
   }
   if (resource.parties.empty() && process.forked() && size > pool_threads + 1) {
@@ -105,8 +103,9 @@ class OpenMp : public Runtime {
     if (call->expected == kLockedWithWaiters) {
       return LockWait(scene, thread, {.key = key, .kind = "openmp_lock", .what = "an OpenMP lock or critical section"});
     }
-    if (call->address % kCacheLine != sizeof(uint32_t)) return std::nullopt;
-    return FutexWait(scene, thread, GnuBarrier(process, call->address));
+    const uint32_t size = process.memory->Read<uint32_t>(call->address - sizeof(uint32_t)).value_or(0);
+    if (size < 2 || size > kMaxTeamSize) return std::nullopt;
+    return FutexWait(scene, thread, GnuBarrier(process, call->address, size));
   }
 };
 

@@ -1,0 +1,26 @@
+# One task of a pool never ends, while the pool's other worker is idle.
+# expect: stall
+# marks: 2
+# variants: threads processes as_completed
+# says: future:
+import concurrent.futures
+import sys
+import time
+
+import hang
+
+
+def download(shard):
+    if shard == 3:
+        hang.culprit()
+        while True: time.sleep(0.05)
+    return shard
+
+
+if __name__ == "__main__":
+    kind = concurrent.futures.ProcessPoolExecutor if sys.argv[1] == "processes" else concurrent.futures.ThreadPoolExecutor
+    pool = kind(max_workers=2)
+    futures = [pool.submit(download, shard) for shard in range(6)]
+    hang.waiter()
+    for future in concurrent.futures.as_completed(futures) if sys.argv[1] == "as_completed" else futures:
+        future.result()
