@@ -25,6 +25,7 @@ enum {
   NR_FACCESSAT2 = 439,
 };
 enum { EINTR = 4, EAGAIN = 11, EACCES = 13, EEXIST = 17, ETIMEDOUT = 110, ERESTARTSYS = 512 };
+enum { BUSY_LOOP_NS = 100000000 };
 enum { O_EXCL = 0200, LOCK_NB = 4, F_SETLK = 6, F_OFD_SETLK = 37 };
 
 // A syscall's bearing on a file poll. `check` is FILE_CHECK_NONE for most.
@@ -96,6 +97,20 @@ static __always_inline struct file* current_file(__u32 fd) {
   return file;
 }
 
+// Without branches, so that the verifier has one path to follow.
+static __always_inline __u32 mentions_lock(const char* path) {
+  const __u64 lock = 'l' << 24 | 'o' << 16 | 'c' << 8 | 'k';
+  __u32 window = 0;
+  __u64 found = 0;
+  for (int i = 0; i < POLLED_PATH_SIZE; ++i) {
+    window = window << 8 | (__u8)path[i] | 0x20;
+    __u64 difference = (window ^ lock) - 1;
+    asm volatile("" : "+r"(difference));
+    found |= difference;
+  }
+  return found >> 63;
+}
+
 static __always_inline void record_file_event(struct thread_history* history, const struct file_event* event) {
   struct file_poll* poll = &history->poll;
   if (event->acquired) {
@@ -128,11 +143,14 @@ static __always_inline void record_file_event(struct thread_history* history, co
     return;
   }
   const __u64 now = bpf_ktime_get_ns();
-  const bool lapsed = history->sleeps - poll->sleeps_at_last > 1;
-  if (!same || lapsed) {
-    // One round of a loop may touch several files. The best evidence keeps the slot for as long as it recurs.
-    if (!lapsed && event->check < poll->check) return;
-    *poll = (struct file_poll){.hash = hash, .first_ns = now, .inode = inode, .device = device};
+  const __u64 sleeps = history->sleeps - poll->sleeps_at_last;
+  const bool lapsed =
+      poll->check == FILE_CHECK_NONE || sleeps > 1 || (sleeps == 0 && now - poll->last_ns > BUSY_LOOP_NS);
+  if (!same || sleeps > 1) {
+    // One round of a loop may touch several files. The likeliest lock keeps the slot for as long as it recurs.
+    const __u32 rank = 2 * event->check + mentions_lock(path.text);
+    if (!lapsed && rank <= poll->rank) return;
+    *poll = (struct file_poll){.hash = hash, .first_ns = now, .inode = inode, .device = device, .rank = rank};
     __builtin_memcpy(poll->path, path.text, sizeof path);
   }
   if (event->check > poll->check) poll->check = event->check;

@@ -62,7 +62,8 @@ struct file_poll {
   __u64 sleeps_at_last;
   __u64 inode;   // FILE_CHECK_LOCK_FAILED only.
   __u32 device;  // Likewise, in the kernel's encoding.
-  __u32 check;   // enum file_check
+  __u16 check;   // enum file_check
+  __u16 rank;    // How likely it is to be a lock.
   __u64 count;
   char path[POLLED_PATH_SIZE];
 };

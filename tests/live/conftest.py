@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -22,3 +23,11 @@ def start(tmp_path):
     """Starts processes, and ends them with all their descendants after the test."""
     with support.Processes(tmp_path) as processes:
         yield processes
+
+
+@pytest.fixture
+def public_folder():
+    """One that other users can reach, which pytest's own are not."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)

@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 CASES = ROOT / "tests/hangs/cases"
 TORCHBPF = os.environ.get("TORCHBPF", str(ROOT / "build/torchbpf"))
 PYTHON = os.environ.get("TORCHBPF_TEST_PYTHON", sys.executable)
-PATIENCE_S = 90
+PATIENCE_S = int(os.environ.get("TORCHBPF_TEST_PATIENCE", "90"))
 NOBODY = 65534
 
 DEADLOCK = """

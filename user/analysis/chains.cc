@@ -74,12 +74,6 @@ bool Chains::Starts(int index) const {
          job_.InTask(index) >= job_.threshold();
 }
 
-bool Chains::IsWorking(int index) const {
-  const Thread& thread = job_.thread(index);
-  const bool new_task = thread.task && !thread.task->excused_by_progress && job_.InTask(index) < job_.threshold();
-  return thread.in_place_ns < job_.threshold() || new_task;
-}
-
 // Threads, then resources. A holder that keeps making short waits of its own is itself the end of the chain.
 Edges Chains::LastingLinks() const {
   Edges links(job_.size());
@@ -112,7 +106,9 @@ std::vector<Cause> Chains::FindStalls(const std::vector<bool>& explained) const 
     if (!open[index] || !Starts(index)) continue;
     const Thread& thread = job_.thread(index);
     const bool own_wait = thread.wait && thread.wait->must_end && job_.Waited(index) >= job_.threshold();
-    const auto working_end = [&](int node) { return node < job_.size() && links[node].empty() && IsWorking(node); };
+    const auto working_end = [&](int node) {
+      return node < job_.size() && links[node].empty() && job_.thread(node).in_place_ns < job_.threshold();
+    };
     if (own_wait || !thread.task->excused_by_progress ||
         std::ranges::none_of(Reachable(links, {index}, open), working_end)) {
       starters.push_back(index);

@@ -30,6 +30,8 @@ class Capturer {
   // Holds the probes to their budget between looks. Cheap.
   void Tick();
 
+  std::vector<ProbeStatus> ProbeStatuses() const { return probes_.Statuses(); }
+
   // Whether some thread of the last look could yet turn out to be polling for a lock file.
   bool undecided() const { return undecided_; }
 

@@ -67,7 +67,7 @@ std::vector<Frame> Merge(ThreadView& thread) {
 // The user's lines on the stack; in a thread that has none, those of Python libraries.
 uint64_t PlaceOf(const ThreadView& thread) {
   const bool has_user = std::ranges::any_of(*thread.stack, &Frame::user);
-  uint64_t place = 0;
+  uint64_t place = thread.progress;
   for (const Frame& frame : *thread.stack) {
     if (has_user ? frame.user : frame.python)
       place = Fingerprint(place, frame.file, frame.line, frame.function, frame.line == 0 ? frame.offset : 0);

@@ -32,7 +32,7 @@ class Stillness {
     }
     for (const int pid : parties.empty() ? waiter_pids_[resource] : pids) {
       for (const Thread* thread : by_pid_[pid]) {
-        if (!thread->wait || thread->wait->resource != resource) still = std::min(still, thread->asleep_ns);
+        still = std::min(still, thread->asleep_ns);
       }
     }
     return still;
@@ -59,7 +59,9 @@ void WaitTracker::TrackWait(SeenThread& seen, const ThreadPast& past, Nanos now,
   // A thread that wakes often is now and then caught between two sleeps of the same wait.
   const bool between_sleeps = (view.state() == ThreadState::kRunning || (view.blocked() && asleep < kInstant)) &&
                               (present.cpu_ns - past.cpu_ns) * 10 < elapsed;
-  if (!same_resource() && can_resume && between_sleeps && past.looks_missed < kMaxLooksMissed) {
+  // One look alone may have read a holder that was changing, so only a wait that two have shown is carried over.
+  const bool established = past.episode.first_seen_ns < last_look_ns_;
+  if (!same_resource() && can_resume && between_sleeps && established && past.looks_missed < kMaxLooksMissed) {
     seen.wait = past.wait;
     present.looks_missed = past.looks_missed + 1;
   }
@@ -101,12 +103,13 @@ void WaitTracker::TrackResources(const std::map<int, uint64_t>& turns, Look& loo
     if (found != resources_.end() && found->second.turn == turn && !served_.contains(resource.key)) {
       const ResourcePast& past = found->second;
       // The frames of a running holder cannot always be read.
-      if (resource.parties.empty() && !past.resource.parties.empty() && past.looks_without_holder < kMaxLooksMissed) {
+      if (resource.parties.empty() && past.holder_seen_twice && past.looks_without_holder < kMaxLooksMissed) {
         resource = past.resource;
         present.looks_without_holder = past.looks_without_holder + 1;
       }
       const bool same_holders =
           resource.parties == past.resource.parties || resource.parties.empty() || past.resource.parties.empty();
+      present.holder_seen_twice = !resource.parties.empty() && resource.parties == past.resource.parties;
       if (same_holders)
         unchanged = std::min(kForever, past.resource.unchanged_ns.value_or(0) + look.time_ns - last_look_ns_);
     }

@@ -35,6 +35,7 @@ class WaitTracker {
   struct ResourcePast {
     Resource resource;
     uint64_t turn = 0;
+    bool holder_seen_twice = false;
     int looks_without_holder = 0;
   };
 

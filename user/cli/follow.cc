@@ -103,7 +103,7 @@ class Follower {
       if (!StopRequested()) status = Step();
     }
     if (!status.ok()) return status;
-    const std::string probes = RenderProbes(announcer_.standing());
+    const std::string probes = RenderProbes(capturer_.ProbeStatuses());
     if (Ended()) {
       if (!announcer_.standing().findings.empty())
         status = announcer_.Announce(Analyze({}, {.gaps = look_.gaps, .probes = look_.probes}, options_.threshold));

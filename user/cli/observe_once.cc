@@ -64,12 +64,13 @@ absl::StatusOr<Snapshot> ObserveOnce(const CaptureOptions& options) {
     const std::vector<Finding> findings = Analyze(snapshot, options.threshold).findings;
     if (!findings.empty() && std::ranges::none_of(findings, &Finding::provisional)) break;
     if (look.threads.empty() || StopRequested()) break;
-    // A slow look must not use up the time in which a wait was to be seen growing old.
-    if (looks == 1) deadline = std::max(deadline, look.time_ns + options.threshold + kSecond - 2 * kShortestInterval);
     if (look.time_ns >= deadline && looks > 2) break;
 
     if (looks == 1) {
       capturer.ArmSyscalls();
+      SleepFor(kShortestInterval);  // For them to see something.
+      // On a crowded host, a slow start must not use up the time in which a wait was to be seen growing old.
+      deadline = std::max(deadline, MonotonicNow() + options.threshold + kLongestInterval);
     } else if (!baseline || (capturer.undecided() && findings.empty())) {
       baseline = look.time_ns;
     } else if (findings.empty() &&

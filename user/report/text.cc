@@ -40,11 +40,24 @@ struct Row {
   }
 };
 
+// With no frame of the user's, the innermost one is the same futex call for every thread. Look a little further out.
+const Frame& Telling(const Entry& entry) {
+  if (entry.location->user || !entry.stack) return *entry.location;
+  auto found = std::ranges::find_if(*entry.stack, &Frame::python);
+  if (found == entry.stack->end()) {
+    found = std::ranges::find_if(*entry.stack, [](const Frame& frame) {
+      return !frame.function.empty() &&
+             !StartsWithAny(Basename(frame.module), {"libc.", "libc-", "libpthread", "libstdc++"});
+    });
+  }
+  return found != entry.stack->end() ? *found : *entry.location;
+}
+
 void AppendFolded(const std::vector<Entry>& entries, bool culprits, std::vector<Row>& rows) {
   std::map<std::tuple<std::optional<Frame>, std::string, std::string, std::string, std::string, bool>, size_t> seen;
   for (const Entry& entry : entries) {
-    const auto key =
-        std::tuple(entry.location, entry.waits_for, entry.released_by, entry.state, entry.task, entry.tid == entry.pid);
+    const auto key = std::tuple(entry.location ? std::optional(Telling(entry)) : std::nullopt, entry.waits_for,
+                                entry.released_by, entry.state, entry.task, entry.tid == entry.pid);
     const size_t index = entry.gone ? rows.size() : seen.try_emplace(key, rows.size()).first->second;
     if (index == rows.size()) rows.push_back({.culprit = culprits});
     rows[index].entries.push_back(&entry);
@@ -128,7 +141,7 @@ class Page {
   void AddRow(const Row& row, std::optional<Activity> activity) {
     const Entry& entry = row.first();
     const std::string place = entry.gone       ? Printable(entry.state)
-                              : entry.location ? Place(*entry.location)
+                              : entry.location ? Place(Telling(entry))
                                                : "(no stack)";
     Line(absl::StrCat("  ", Pad(row.Label(), label_width_), "  ", place,
                       row.culprit ? Paint(Style::kRed, "    <- start here") : ""));
@@ -201,9 +214,9 @@ std::string RenderText(const Report& report, const TextOptions& options) {
   return absl::StrCat(absl::StripTrailingAsciiWhitespace(std::move(page).text()), "\n");
 }
 
-std::string RenderProbes(const Report& report) {
+std::string RenderProbes(const std::vector<ProbeStatus>& probes) {
   std::vector<std::string> parts;
-  for (const ProbeStatus& probe : report.probes) {
+  for (const ProbeStatus& probe : probes) {
     if (probe.state == "off" && probe.hits == 0) continue;
     parts.push_back(absl::StrCat(probe.name, " ", Count(probe.hits, "hit"),
                                  probe.state == "off_budget"    ? ", off: over budget"

@@ -15,7 +15,7 @@ struct TextOptions {
 std::string RenderText(const Report& report, const TextOptions& options);
 
 // "syscalls 812 hits; ReadyQueue::pop 5120 hits, off: over budget". Empty if none was ever armed.
-std::string RenderProbes(const Report& report);
+std::string RenderProbes(const std::vector<ProbeStatus>& probes);
 
 // One short line on the state of the job.
 std::string RenderStatus(const Report& report);

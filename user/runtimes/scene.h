@@ -36,7 +36,8 @@ struct ThreadView {
   std::string name;
   Stack stack;
   bool helper = false;
-  uint64_t place = 0;        // A hash of the lines of the user's code that it is on.
+  uint64_t progress = 0;     // A runtime changes it when the thread has moved on to other work on the same lines.
+  uint64_t place = 0;        // A hash of that, and of the lines of the user's code that it is on.
   Nanos in_place_since = 0;  // Every look since has found it in that place.
 
   int tid() const { return static_cast<int>(record.tid); }

@@ -53,8 +53,11 @@ class Autograd : public Runtime {
   void Prepare(Scene& scene, ProcessView& process) override {
     Engine& engine = process.State<Engine>();
     engine.threads.clear();
-    for (const auto& [tid, thread] : process.threads) {
-      if (std::optional<EngineStack> stack = ReadEngineStack(thread)) engine.threads[tid] = *std::move(stack);
+    for (auto& [tid, thread] : process.threads) {
+      std::optional<EngineStack> stack = ReadEngineStack(thread);
+      if (!stack) continue;
+      thread.progress = stack->step;
+      engine.threads[tid] = *std::move(stack);
     }
     if (engine.threads.empty()) return;
     const Module* library = process.space->ModuleNamed(kEngineLibrary);

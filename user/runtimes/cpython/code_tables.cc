@@ -47,7 +47,7 @@ int64_t LineFromPairs(bool spans, absl::string_view table, int64_t line, int off
     const auto step = static_cast<int8_t>(Take(table));
     if (!spans && end > offset) return line;
     if (!spans || step != kNoLine) line += step;
-    if (spans && end > offset) return step == kNoLine ? 0 : line;
+    if (spans && end > offset) return line;
   }
   return spans ? 0 : line;
 }
@@ -64,7 +64,7 @@ int64_t LineFromLocations(absl::string_view table, int64_t line, int offset) {
     if (form >= kOneLine && form < kNoColumns) line += form - kOneLine;
     if (form >= kNoColumns && form < kNoLocation) line += TakeLineDelta(table);
     end += int64_t{2} * ((head & 7) + 1);
-    if (end > offset) return form == kNoLocation ? 0 : line;
+    if (end > offset) return line;
   }
   return 0;
 }

@@ -5,7 +5,7 @@
 
 namespace torchbpf::python {
 
-// 0 for an instruction that has no line.
+// An instruction that has no line, such as a loop's jump, gets that of the one before. 0 if the table is broken.
 int LineAt(int minor, absl::string_view table, int first_line, int offset);
 
 // From 3.11: how many slots of the value stack the innermost handler around `offset` keeps. 0 if there is none.

@@ -81,17 +81,22 @@ void Interpreter::Locate(ProcessView& process) {
 }
 
 void Interpreter::ReadStack(PyThread& thread) {
-  thread.stack.clear();
+  bool read = false;
   for (int attempt = 0; attempt < kStackReadAttempts; ++attempt) {
     std::optional<std::vector<PyFrame>> stack = frames_->StackOf(thread.state);
     if (stack) thread.stack = *std::move(stack);
+    read = read || stack;
     // A running thread's frames change under us. Take a second reading that ends in the same outermost frame.
     if (stack && thread.view->state() != ThreadState::kRunning) break;
     memory().Refresh();
     stack = thread.stack.empty() ? std::nullopt : frames_->StackOf(thread.state);
     if (stack && !stack->empty() && stack->back().address == thread.stack.back().address) break;
   }
+  if (!read) return;  // The frames of the last look are the better guess.
   thread.view->script.clear();
+  if (const PyFrame* pool = thread.Find("/concurrent/futures/thread.py", {"_worker"})) {
+    thread.view->progress = frames_->Local(*pool, "work_item");
+  }
   for (const PyFrame& frame : thread.stack) {
     thread.view->script.push_back({{.function = frame.function,
                                     .file = frame.file,

@@ -133,10 +133,11 @@ std::optional<SeenWait> LockFilePoll(Scene& scene, const ThreadView& thread, Des
   const auto last = static_cast<Nanos>(poll.last_ns);
   if (poll.check == FILE_CHECK_NONE || poll.count < 2) return std::nullopt;
   const Nanos period = (last - first) / static_cast<Nanos>(poll.count - 1);
-  const bool lapsed =
-      thread.record.history.sleeps - poll.sleeps_at_last > 1 || scene.traced_until - last > 2 * period + kPollSlack;
+  const bool lapsed = thread.record.history.sleeps - poll.sleeps_at_last > 1 ||
+                      scene.traced_until - std::max(last, scene.traced_since) > 2 * period + kPollSlack;
   // While the budget keeps the programs off, the loop is known to go on only if the thread stays on its line.
-  if (lapsed || (scene.traced_until < scene.now && thread.in_place_since > last)) return std::nullopt;
+  const bool unseen = !scene.syscalls_traced || last < scene.traced_since;
+  if (lapsed || (unseen && thread.in_place_since > last)) return std::nullopt;
   const std::string path(poll.path, strnlen(poll.path, sizeof poll.path));
   if (poll.check == FILE_CHECK_EXISTS && !MeantAsLock(thread, path)) return std::nullopt;
 

@@ -41,7 +41,7 @@ SeenWait OutsideWait(const ThreadView& thread, const std::string& kind, std::str
 }
 
 SeenWait Sleep(const Scene& scene, const ThreadView& thread) {
-  SeenWait wait = OutsideWait(thread, "sleep", "the end of a sleep", /*timed=*/true);
+  SeenWait wait = OutsideWait(thread, "sleep", "a sleep to end", /*timed=*/true);
   const bool on_clock = Is(thread, {SYS_clock_nanosleep, SYS_restart_syscall});
   const Address time = thread.argument(on_clock ? 2 : Is(thread, {SYS_nanosleep}) ? 0 : 4);
   int64_t seconds = thread.process->memory->Read<int64_t>(time).value_or(INT32_MAX);

@@ -36,8 +36,7 @@ bool BelongsToTeam(const ThreadView& thread, Address barrier, uint32_t size) {
   for (size_t i = 1; i <= kStaticTlsWords; ++i) {
     const std::optional<Address> word = memory.Read<Address>(thread.record.tls_base - 8 * i);
     if (!word) break;
-    if (*word < barrier && barrier - *word <= kMaxOffsetInTeam && memory.Read<uint32_t>(*word) == size)
-      return true;
+    if (*word < barrier && barrier - *word <= kMaxOffsetInTeam && memory.Read<uint32_t>(*word) == size) return true;
   }
   return false;
 }
