@@ -117,6 +117,8 @@ def test_source_is_shown_only_if_the_targets_user_can_read_it(start, public_fold
     else:
         path.write_text("the password\n")
         path.chmod(0o600 if kind == "private" else 0o644)
-    source = f"import os, time; os.setuid({NOBODY}); exec(compile({IDLE.strip()!r}.replace('\\n', ';'), '{path}', 'exec'))"
+    source = (
+        f"import os, time; os.setuid({NOBODY}); exec(compile({IDLE.strip()!r}.replace('\\n', ';'), '{path}', 'exec'))"
+    )
     location = threads(start.python(source, python=PYTHON).pid)[0]["location"]
     assert (location["file"], location.get("source")) == (str(path), "the password" if kind == "readable" else None)

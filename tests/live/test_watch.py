@@ -148,7 +148,9 @@ def test_a_closed_output_ends_the_tracer_and_not_the_job(start):
     job = start.python(IDLE)
     reader, writer = os.pipe()
     os.close(reader)
-    tracer = start.command(TORCHBPF, "watch", "--pid", job.pid, "--format", "json", stdout=writer, stderr=subprocess.PIPE)
+    tracer = start.command(
+        TORCHBPF, "watch", "--pid", job.pid, "--format", "json", stdout=writer, stderr=subprocess.PIPE
+    )
     os.close(writer)
     Lines(tracer.stderr).until("cannot write to standard output")
     assert (tracer.wait(), job.poll()) == (2, None)

@@ -1,0 +1,84 @@
+// Small jobs written out by hand, for the rules of the analysis.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "analysis/analysis.h"
+#include "torchbpf/names.h"
+
+namespace torchbpf {
+
+inline constexpr Nanos kThreshold = 10 * kSecond;
+inline constexpr Nanos kLong = 60 * kSecond;
+inline constexpr Nanos kShort = kSecond;
+
+// Thread 1xx belongs to process 100, and so on.
+inline int PidOf(int tid) { return tid / 100 * 100; }
+inline Party ByThread(int tid) { return {Party::Kind::kThread, PidOf(tid), tid, ""}; }
+inline Party ByProcess(int pid) { return {Party::Kind::kProcess, pid, 0, ""}; }
+inline Party ByGone(int tid) { return {Party::Kind::kGone, PidOf(tid), tid, "has exited"}; }
+
+class JobBuilder {
+ public:
+  JobBuilder() {
+    look.threads.reserve(kRoom);  // So that references stay valid.
+    look.resources.reserve(kRoom);
+  }
+
+  Thread& Runs(int tid) {
+    const auto known = std::ranges::find(look.threads, tid, &Thread::tid);
+    if (known != look.threads.end()) return *known;
+    if (std::ranges::count(look.processes, PidOf(tid), &Process::pid) == 0)
+      look.processes.push_back({.pid = PidOf(tid)});
+    return look.threads.emplace_back(Thread{.pid = PidOf(tid), .tid = tid, .in_place_ns = kLong});
+  }
+
+  // A wait that only extends a chain.
+  Resource& Waits(int tid, const std::vector<Party>& parties, Nanos age = kLong,
+                  Evidence evidence = Evidence::kProven) {
+    Thread& thread = Runs(tid);
+    thread.state = ThreadState::kSleeping;
+    thread.wait = {.resource = static_cast<int>(look.resources.size()), .age_ns = age};
+    return look.resources.emplace_back(Resource{.key = absl::StrCat(tid),
+                                                .kind = "thing",
+                                                .what = "a thing",
+                                                .needs_all = false,
+                                                .parties = parties,
+                                                .evidence = evidence});
+  }
+
+  // A wait that has to end.
+  Resource& Locks(int tid, const std::vector<Party>& parties, Nanos age = kLong,
+                  Evidence evidence = Evidence::kProven) {
+    Resource& resource = Waits(tid, parties, age, evidence);
+    Runs(tid).wait->must_end = true;
+    return resource;
+  }
+
+  // Such as "deadlock 101,102 <- 100": culprits, then waiters.
+  static std::string Verdict(const Report& report) {
+    const auto tids = [](const std::vector<Entry>& entries) {
+      std::vector<int> ids(entries.size());
+      std::ranges::transform(entries, ids.begin(),
+                             [](const Entry& entry) { return entry.tid != 0 ? entry.tid : entry.pid; });
+      std::ranges::sort(ids);
+      return absl::StrJoin(ids, ",");
+    };
+    return absl::StrJoin(report.findings, "; ", [&](std::string* text, const Finding& finding) {
+      absl::StrAppend(text, NameOf(finding.kind), " ", tids(finding.culprits), finding.waiters.empty() ? "" : " <- ",
+                      tids(finding.waiters));
+    });
+  }
+  std::string Verdict() const { return Verdict(Analyze(look, look, kThreshold)); }
+
+  Look look{.time_ns = 100 * kSecond};
+
+ private:
+  static constexpr size_t kRoom = 64;
+};
+
+}  // namespace torchbpf

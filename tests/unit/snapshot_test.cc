@@ -1,0 +1,92 @@
+// Snapshots of real hangs, saved in each released format, and damaged ones.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "analysis/analysis.h"
+#include "base/files.h"
+#include "report/json.h"
+#include "report/text.h"
+#include "snapshot/snapshot_file.h"
+
+namespace torchbpf {
+namespace {
+
+using Path = std::filesystem::path;
+using testing::HasSubstr;
+
+std::string Read(const Path& path) { return ReadFile(path, kMaxSnapshotSize).value(); }
+
+std::string Verdict(const Snapshot& snapshot) { return RenderText(Analyze(snapshot, snapshot.threshold_ns), {}); }
+
+std::vector<Path> SavedSnapshots() {
+  std::vector<Path> paths;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(TEST_DATA)) {
+    if (entry.path().extension() == ".json") paths.push_back(entry.path());
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
+class Saved : public testing::TestWithParam<Path> {};
+
+TEST_P(Saved, GivesItsExpectedReport) {
+  const absl::StatusOr<Snapshot> snapshot = ParseSnapshot(Read(GetParam()));
+  ASSERT_TRUE(snapshot.ok()) << snapshot.status();
+  const std::string expected = Read(Path(GetParam()).replace_extension(".txt"));
+  EXPECT_EQ(Verdict(*snapshot), expected) << "If the change is meant, run tools/snapshots.py and review the diff.";
+  EXPECT_EQ(Verdict(ParseSnapshot(SerializeSnapshot(*snapshot)).value()), expected);
+}
+
+// Changes values and not bytes, so that most rounds get past the parser and into the analysis.
+TEST_P(Saved, IsRefusedOrJudgedWhenItsValuesAreChanged) {
+  using Json = nlohmann::json;
+  Json file = Json::parse(Read(GetParam()));
+  const Json values = {0,     1,       2,      3,         -1,      1ULL << 61,    true,
+                       false, nullptr, "gone", "process", "guess", Json::array(), Json::object()};
+  std::mt19937 random(1);
+  int judged = 0;
+  for (int round = 0; round < 60; ++round) {
+    Json* node = &file["looks"];
+    while (node->is_structured() && !node->empty())
+      node = &*std::next(node->begin(), static_cast<int>(random() % node->size()));
+    const Json old = std::exchange(*node, values[random() % values.size()]);
+    const absl::StatusOr<Snapshot> snapshot = ParseSnapshot(file.dump());
+    if (!snapshot.ok()) {
+      *node = old;
+      continue;
+    }
+    ++judged;
+    const Report report = Analyze(snapshot->looks.back(), snapshot->looks.back(), snapshot->threshold_ns);
+    EXPECT_TRUE(Json::accept(RenderJson(report, true)));
+    EXPECT_FALSE(Verdict(*snapshot).empty());
+  }
+  EXPECT_GT(judged, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Files, Saved, testing::ValuesIn(SavedSnapshots()), [](const auto& info) {
+  return info.param.parent_path().filename().string() + "_" + info.param.stem().string();
+});
+
+std::string Problem(const std::string& text) { return std::string(ParseSnapshot(text).status().message()); }
+
+TEST(Damaged, EachGetsItsOwnMessage) {
+  const std::string whole = Read(SavedSnapshots().at(0));
+  EXPECT_THAT(Problem(""), HasSubstr("empty"));
+  EXPECT_THAT(Problem(whole.substr(0, whole.size() / 2)), HasSubstr("cut short"));
+  EXPECT_THAT(Problem("Traceback"), HasSubstr("no snapshot"));
+  EXPECT_THAT(Problem("[1]"), HasSubstr("not a torchbpf snapshot"));
+  EXPECT_THAT(Problem(std::string(1'000'000, '[')), HasSubstr("nests too deeply"));
+  EXPECT_THAT(Problem(R"({"schema": 1, "findings": []})"), HasSubstr("a report, not a snapshot"));
+  EXPECT_THAT(Problem(R"({"format": "torchbpf-snapshot", "version": 999})"), HasSubstr("Upgrade"));
+  EXPECT_THAT(Problem(R"({"format": "torchbpf-snapshot", "version": 1})"), HasSubstr("fewer than two looks"));
+  EXPECT_THAT(Problem(R"({"format": "torchbpf-snapshot", "version": 1, "looks": [{"time_ns": "x"}]})"),
+              HasSubstr("looks: time_ns"));
+  EXPECT_EQ(Problem("\xef\xbb\xbf" + whole + "\r\n"), "");
+}
+
+}  // namespace
+}  // namespace torchbpf

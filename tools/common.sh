@@ -1,0 +1,25 @@
+# Shared by the scripts in this folder, which source it from the top of the checkout.
+
+# Prints the comment at the top of the calling script.
+usage() {
+  sed -n '2,/^[^#]/s/^# \?//p' "tools/$(basename "$0")" >&2
+  exit 2
+}
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This script knows Debian and Ubuntu only. Install the equivalents of: $*" >&2
+    exit 2
+  fi
+  local missing=() package
+  for package in "$@"; do
+    dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+  done
+  [ "${#missing[@]}" -gt 0 ] || return 0
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}

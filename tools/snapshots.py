@@ -1,0 +1,48 @@
+#!/usr/bin/env python3
+"""Rewrites the expected report beside each saved snapshot in tests/data. Review the diff.
+
+usage: tools/snapshots.py [CASE...]
+
+Each CASE, a file of tests/hangs/cases, is first run and saved as a new snapshot, which needs root. A saved snapshot
+is never replaced: it stands for the files that users have kept.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+TORCHBPF = ROOT / "build/torchbpf"
+sys.dont_write_bytecode = True
+sys.path.insert(0, str(ROOT / "tests/hangs"))
+
+import runner  # noqa: E402
+
+
+def save(case: Path) -> None:
+    with runner.started(case, str(ROOT / ".venv/bin/python"), runner.runs(case)[0][0]) as job:
+        job.release()
+        job.marks()
+        time.sleep(3)
+        dump = [str(TORCHBPF), "dump", "--pid", str(job.process.pid), "--threshold", "2s", "-o", "-"]
+        text = subprocess.check_output(dump, text=True).replace(str(job.log.parent), "/job")
+    for local, neutral in (((ROOT / ".venv").resolve(), "/venv"), (ROOT / ".venv", "/venv"), (ROOT, "/src")):
+        text = text.replace(str(local), neutral)
+    snapshot = json.loads(re.sub(r"/tmp/torchbpf-cases-\d+", "/job", text)) | {"host": "node"}
+    path = ROOT / f"tests/data/v{snapshot['version']}/{case.stem}.json"
+    path.parent.mkdir(exist_ok=True)
+    with path.open("x") as file:
+        print(json.dumps(snapshot, separators=(",", ":")), file=file)
+
+
+if __name__ == "__main__":
+    if any(argument.startswith("-") for argument in sys.argv[1:]):
+        sys.exit(__doc__)
+    for argument in sys.argv[1:]:
+        save(Path(argument).resolve())
+    for saved in sorted(ROOT.glob("tests/data/*/*.json")):
+        report = subprocess.run([TORCHBPF, "analyze", saved], stdout=subprocess.PIPE, check=False).stdout
+        saved.with_suffix(".txt").write_bytes(report)
