@@ -5,13 +5,17 @@
 enum { S_IFMT = 0170000, S_IFIFO = 0010000, S_IFSOCK = 0140000 };
 enum { AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, SOCK_STREAM = 1, SOCK_SEQPACKET = 5 };
 
-// The inodes of the job's pipes and of its sockets' peers. Nothing else of other processes is listed.
+// The far ends of the job's pipes and sockets, by inode or by ports. Nothing else of other processes is listed.
 struct {
   __uint(type, BPF_MAP_TYPE_LRU_HASH);
   __uint(max_entries, 16384);
   __type(key, __u64);
   __type(value, __u8);
-} shared_inodes SEC(".maps");
+} other_ends SEC(".maps");
+
+static __always_inline __u64 connection_key(__u64 local_port, __u64 remote_port) {
+  return 1ULL << 63 | local_port << 16 | remote_port;
+}
 
 static __always_inline void map_ipv4(__u8* to, __be32 address) {
   to[10] = to[11] = 0xff;
@@ -55,19 +59,23 @@ int list_files(struct bpf_iter__task_file* ctx) {
       .inode = BPF_CORE_READ(file, f_inode, i_ino),
   };
   const __u32 type = record.mode & S_IFMT;
-  if (!is_watched(leader)) {
-    if ((type != S_IFIFO && type != S_IFSOCK) || !bpf_map_lookup_elem(&shared_inodes, &record.inode)) return 0;
+  const bool watched = is_watched(leader);
+  if (!watched && type != S_IFIFO && type != S_IFSOCK) return 0;
+  if (type == S_IFSOCK) read_socket(BPF_CORE_READ(file, private_data), &record);
+  if (watched) {
+    const __u64 other_end = type == S_IFIFO      ? record.inode
+                            : record.remote_port ? connection_key(record.remote_port, record.local_port)
+                                                 : record.peer_inode;
+    const __u8 present = 1;
+    if (other_end != 0) bpf_map_update_elem(&other_ends, &other_end, &present, BPF_ANY);
+  } else {
+    const __u64 key = record.remote_port ? connection_key(record.local_port, record.remote_port) : record.inode;
+    if (!bpf_map_lookup_elem(&other_ends, &key)) return 0;
     record.flags = FILE_OF_STRANGER;
   }
   record.pid = visible_id(leader);
   record.flags |= BPF_CORE_READ(file, f_mode) & (FILE_READABLE | FILE_WRITABLE);
   record.device = BPF_CORE_READ(file, f_inode, i_sb, s_dev);
-  if (type == S_IFSOCK) read_socket(BPF_CORE_READ(file, private_data), &record);
-
-  const __u64 shared = type == S_IFIFO ? record.inode : record.peer_inode;
-  const __u8 present = 1;
-  if (shared != 0 && !(record.flags & FILE_OF_STRANGER))
-    bpf_map_update_elem(&shared_inodes, &shared, &present, BPF_ANY);
   bpf_seq_write(ctx->meta->seq, &record, sizeof record);
   return 0;
 }

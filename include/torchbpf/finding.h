@@ -18,6 +18,7 @@ enum class Activity { kIdle, kIo, kComputing };
 struct Entry {
   int pid = 0;
   int tid = 0;
+  std::optional<int> rank;
   bool gone = false;
   std::string name;
   std::string label;  // Such as `thread 4131 "loader"`.
@@ -32,13 +33,22 @@ struct Entry {
   Nanos waited_ns = 0;
 };
 
+// The last operations of ranks that agree on them.
+struct RankHistory {
+  std::vector<int> ranks;
+  std::vector<Operation> operations;
+};
+
 struct Finding {
   FindingKind kind = FindingKind::kStall;
   bool proven = false;
   std::string summary;
   std::vector<Entry> culprits;
-  std::vector<Entry> waiters;        // Furthest from the culprits first.
-  std::optional<Activity> activity;  // Stalls only.
+  std::vector<Entry> waiters;          // Furthest from the culprits first.
+  std::optional<Activity> activity;    // Stalls only.
+  std::string cause;                   // "network" where the program's calls agree, and there are no culprits.
+  std::optional<Nanos> timeout_in_ns;  // Until a group's timeout ends the job.
+  std::vector<RankHistory> histories;  // Mismatches only.
   std::vector<std::string> advice;
   // The culprit has itself begun to wait for someone, so a longer look may move the blame along.
   bool provisional = false;

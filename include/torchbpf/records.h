@@ -34,12 +34,17 @@ enum {
   POLLED_PATH_SIZE = 192,
   STACK_PAGE_SIZE = 4096,
   STACK_SAMPLE_PAGES = 8,
+  GROUP_WORDS = 48,
+  TENSOR_WORDS = 24,
+  // The part of a Gloo work object in which the vector of its output tensors lies, in words.
+  FIRST_OUTPUTS_WORD = 18,
+  OUTPUTS_WORDS = 16,
 };
 
 // The groups of programs that are attached, counted and budgeted as one.
-enum probe_id { PROBE_SYSCALLS, PROBE_THREAD_MAIN, PROBE_QUEUE_POP, PROBE_COUNT };
+enum probe_id { PROBE_SYSCALLS, PROBE_THREAD_MAIN, PROBE_QUEUE_POP, PROBE_ENQUEUE, PROBE_COUNT };
 
-enum counter_id { COUNTER_LOST_PROCESSES = PROBE_COUNT, COUNTER_LOST_EXITS, COUNTER_COUNT };
+enum counter_id { COUNTER_LOST_PROCESSES = PROBE_COUNT, COUNTER_LOST_EXITS, COUNTER_LOST_COLLECTIVES, COUNTER_COUNT };
 
 enum thread_flag {
   THREAD_ON_CPU = 1,
@@ -151,6 +156,16 @@ struct file_record {
   __u8 remote_address[16];
 };
 
+// A collective as it is issued. Layouts differ by build, so the objects are copied for user space to decode.
+struct collective_record {
+  __u32 pid;
+  __u32 tid;
+  __u64 group;
+  __u64 work_vtable;
+  __u64 group_words[GROUP_WORDS];
+  __u64 tensor_words[TENSOR_WORDS];  // The header of its first tensor, and none of the data.
+};
+
 // The registers and the top of the stack of a running thread, taken at one instant.
 struct stack_sample {
   __u32 tid;
@@ -170,4 +185,5 @@ struct stack_sample {
 TORCHBPF_ASSERT_SIZE(thread_record, 608);
 TORCHBPF_ASSERT_SIZE(exit_record, 56);
 TORCHBPF_ASSERT_SIZE(file_record, 80);
+TORCHBPF_ASSERT_SIZE(collective_record, 600);
 TORCHBPF_ASSERT_SIZE(stack_sample, 32920);

@@ -50,9 +50,59 @@ struct Party {
   Kind kind = Kind::kThread;
   int pid = 0;
   int tid = 0;
-  std::string note;  // For kGone, how it went; for kOutside, what it is.
+  std::string note;  // For kGone, how it went; for kOutside, what it is; for a rank's thread, how far it has come.
+  std::optional<int> rank;
 
   auto operator<=>(const Party&) const = default;
+};
+
+// A collective, a send or a receive, or the making of a group. Ranks are global ones.
+struct Operation {
+  std::string name;
+  int64_t sequence = 0;          // Its place among the group's collectives, from 1. 0 for anything else.
+  std::optional<int64_t> count;  // Only where all ranks have to give the same.
+  std::string dtype;
+  std::optional<int> root;
+  std::optional<int> peer;
+
+  auto operator<=>(const Operation&) const = default;
+};
+
+// One rank's view of a group.
+struct Member {
+  int rank = 0;
+  int64_t issued = 0;
+  int issuer_tid = 0;  // The thread that issued its last collective, if the probes saw that.
+  std::vector<Operation> pending;
+  std::vector<Operation> recent;  // Oldest first, from the probes.
+};
+
+// A process group, whatever its backend.
+struct Group {
+  std::string job;
+  std::string name;
+  std::string backend;
+  std::vector<int> ranks;
+  std::vector<Member> members;  // Those of them that were seen to have the group, or to be making it.
+  bool exact = true;            // False where it had to be pieced together from stacks.
+};
+
+struct Rank {
+  enum class State { kLive, kGone, kUnseen };
+  std::string job;  // Names the store that its ranks share.
+  int rank = 0;
+  State state = State::kLive;
+  int pid = 0;
+  std::string note;  // For kGone, how it went.
+};
+
+// What a thread waits for in a group. The analysis works out the parties, as they may be in another snapshot.
+struct GroupWait {
+  int group = 0;  // An index into Look::groups.
+  int rank = 0;
+  Operation operation;
+  bool joining = false;
+  std::optional<Nanos> timeout_in_ns;
 };
 
 struct Resource {
@@ -66,6 +116,7 @@ struct Resource {
   std::string advice;  // What to try when the trouble ends at this resource.
   // For what can change hands while a waiter sleeps on: for how long it has not, at least.
   std::optional<Nanos> unchanged_ns;
+  std::optional<GroupWait> in_group;
 };
 
 struct Wait {
@@ -111,6 +162,7 @@ struct Process {
   int local_pid = 0;  // In its own PID namespace.
   Nanos start_ns = 0;
   std::string name;
+  std::string role;  // Such as "DataLoader worker 1".
   std::string python_version;
   bool zombie = false;
 };
@@ -138,6 +190,8 @@ struct Look {
   std::vector<Process> processes;
   std::vector<Thread> threads;
   std::vector<Resource> resources;
+  std::vector<Rank> ranks;
+  std::vector<Group> groups;
   std::vector<Gap> gaps;
   std::vector<ProbeStatus> probes;
 };

@@ -15,7 +15,7 @@ import runner
 ROOT = Path(__file__).resolve().parents[2]
 CASES = ROOT / "tests/hangs/cases"
 TORCHBPF = os.environ.get("TORCHBPF", str(ROOT / "build/torchbpf"))
-PYTHON = os.environ.get("TORCHBPF_TEST_PYTHON", sys.executable)
+PYTHON = os.environ.get("TORCHBPF_TEST_PYTHON") or sys.executable
 PATIENCE_S = int(os.environ.get("TORCHBPF_TEST_PATIENCE", "90"))
 NOBODY = 65534
 

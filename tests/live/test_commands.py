@@ -135,7 +135,8 @@ def test_a_failed_dump_keeps_the_earlier_file_and_a_link_is_not_followed(start, 
 def test_dump_all_takes_the_pytorch_processes(start):
     """In a PID namespace of its own, where no one else's process can be seen."""
     with_torch, without = start.script("import torch\n" + IDLE.replace("    ", "")), start.script(IDLE)
-    script = f"mkfifo a b; {PYTHON} {with_torch} >a & echo $!; {PYTHON} {without} >b & read x <a; read x <b; {TORCHBPF} dump --all -o -"
+    jobs = f"mkfifo a b; {PYTHON} {with_torch} >a & echo $!; {PYTHON} {without} >b & read x <a; read x <b"
+    script = f"{jobs}; {TORCHBPF} dump --all -o -"
     shell = start.command("unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", script)
     pid = int(shell.out.next())
     assert [process["pid"] for process in json.loads(shell.out.next())["looks"][-1]["processes"]] == [pid]

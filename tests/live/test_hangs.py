@@ -1,5 +1,7 @@
 """Every case of tests/hangs/cases, attached late and from the start."""
 
+import sys
+
 import pytest
 import runner
 import score
@@ -17,5 +19,6 @@ def each_run():
 @pytest.mark.parametrize(("case", "variant", "mode"), list(each_run()))
 def test_case(case, variant, mode):
     if not runner.applies(case, PYTHON):
-        pytest.skip("the case needs a newer PyTorch than the matrix's")
+        assert sys.executable != PYTHON, "the default environment must run every case: run tools/setup --tests"
+        pytest.skip("the case needs more than this environment of the matrix has")
     score.judge(case, PYTHON, TORCHBPF, mode, variant)

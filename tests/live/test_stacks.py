@@ -87,7 +87,7 @@ def test_an_unknown_python_gives_native_stacks_and_a_gap(start):
     """A real interpreter, made to claim a version from the future."""
     python = start.folder / "python"
     image = bytearray(Path("/usr/bin/python3").read_bytes())
-    code = "import ctypes; print(ctypes.string_at(ctypes.addressof(ctypes.c_long.in_dll(ctypes.pythonapi, 'Py_Version')), 32).hex())"
+    code = "import ctypes as c; print(bytes((c.c_char * 32).in_dll(c.pythonapi, 'Py_Version')).hex())"
     version = bytes.fromhex(subprocess.check_output(["/usr/bin/python3", "-c", code], text=True))
     struct.pack_into("<I", image, image.index(version), 0x036300F0)
     python.write_bytes(image)

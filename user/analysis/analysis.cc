@@ -5,11 +5,14 @@
 #include "analysis/chains.h"
 #include "analysis/dead_ends.h"
 #include "analysis/describe.h"
+#include "analysis/mismatches.h"
 
 namespace torchbpf {
 
 Report Analyze(const Look& before, const Look& now, Nanos threshold) {
-  const Job job(before, now, threshold);
+  const LinkedLook linked_before(before);
+  const LinkedLook linked_now(now);
+  const Job job(linked_before, linked_now, threshold);
   const Chains chains(job);
   Report report{.threshold_ns = threshold,
                 .process_count = static_cast<int>(std::ranges::count(now.processes, false, &Process::zombie)),
@@ -23,9 +26,11 @@ Report Analyze(const Look& before, const Look& now, Nanos threshold) {
     for (const int index : cause.waiters) explained[index] = true;
     report.findings.push_back(DescribeCause(job, cause));
   };
-  for (Cause& cause : FindDeadEnds(job)) {
-    chains.AddWaiters(cause);
-    record(cause);
+  for (const auto find : {FindDeadEnds, FindMismatches}) {
+    for (Cause& cause : find(job)) {
+      chains.AddWaiters(cause);
+      record(cause);
+    }
   }
   for (const Cause& cause : chains.FindStalls(explained)) record(cause);
   std::ranges::stable_sort(report.findings, {}, [](const Finding& finding) {

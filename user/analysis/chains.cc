@@ -74,6 +74,15 @@ bool Chains::Starts(int index) const {
          job_.InTask(index) >= job_.threshold();
 }
 
+// Such a rank is not the one to blame, even where the chain cannot go on: its peers are unseen, or data still flows.
+// A receive from any of several ranks is the exception, as no one else is known.
+bool Chains::WaitsForItsGroup(int index) const {
+  const Resource* resource = job_.Awaited(index);
+  if (resource == nullptr || !resource->in_group || 2 * job_.thread(index).wait->age_ns < job_.threshold())
+    return false;
+  return resource->needs_all || resource->parties.size() < 2;
+}
+
 // Threads, then resources. A holder that keeps making short waits of its own is itself the end of the chain.
 Edges Chains::LastingLinks() const {
   Edges links(job_.size());
@@ -121,11 +130,14 @@ std::vector<Cause> Chains::FindStalls(const std::vector<bool>& explained) const 
 
   // Chains that meet are one finding. So are threads that all wait for one thing with no one known behind it.
   Edges both_ways = Reversed(links);
+  std::map<int, int> first_of_group;
   for (int node = 0; node < std::ssize(links); ++node) {
     std::ranges::copy(links[node], std::back_inserter(both_ways[node]));
     if (node >= job_.size() || !involved[node] || !links[node].empty() || !Starts(node) || !job_.Confirmed(node))
       continue;
-    const int resource = job_.size() + job_.thread(node).wait->resource;
+    int resource = job_.size() + job_.thread(node).wait->resource;
+    if (const std::optional<GroupWait>& wait = job_.Awaited(node)->in_group)
+      resource = first_of_group.try_emplace(wait->group, resource).first->second;
     both_ways[node].push_back(resource);
     both_ways[resource].push_back(node);
     involved[resource] = true;
@@ -136,9 +148,14 @@ std::vector<Cause> Chains::FindStalls(const std::vector<bool>& explained) const 
     Cause cause;
     for (const int node : Reachable(both_ways, {starter}, involved)) {
       involved[node] = false;
-      if (node < job_.size()) (is_end[node] ? cause.culprits : cause.evidence).push_back(node);
+      if (node >= job_.size()) continue;
+      const Standing* standing = job_.StandingOf(node);
+      const bool agreed = standing != nullptr && standing->kind == Standing::Kind::kAgreed;
+      cause.by_network = cause.by_network || (agreed && job_.Waited(node) >= job_.threshold());
+      (is_end[node] && !WaitsForItsGroup(node) ? cause.culprits : cause.evidence).push_back(node);
     }
-    if (cause.culprits.empty()) continue;
+    cause.by_network = cause.by_network && cause.culprits.empty();
+    if (cause.culprits.empty() && !cause.by_network) continue;
     // Nearest first, and then those that an any-of wait would leave out.
     AddWaiters(cause);
     std::ranges::copy(cause.evidence, std::back_inserter(cause.waiters));

@@ -23,6 +23,7 @@ class Chains {
   std::vector<int> ProvidersOf(int resource) const;
   int AgentOf(int pid) const;
   bool Starts(int index) const;
+  bool WaitsForItsGroup(int index) const;
   Edges LastingLinks() const;
   int WeakestLink(const std::vector<int>& loop) const;
 

@@ -53,7 +53,7 @@ class JobGraph {
   int NodeOf(const Party& party) {
     if (party.kind == Party::Kind::kOutside) return free_;
     if (party.kind == Party::Kind::kThread) return job_.FindThread(party.tid) >= 0 ? job_.FindThread(party.tid) : free_;
-    const auto [slot, is_new] = parties_.try_emplace({party.kind, party.pid, party.tid});
+    const auto [slot, is_new] = parties_.try_emplace({party.kind, party.pid, party.tid, party.rank});
     if (is_new && party.kind == Party::Kind::kProcess) slot->second = graph_.Add(Kind::kAny, job_.AgentsOf(party.pid));
     if (is_new && party.kind == Party::Kind::kGone) gone_[slot->second = graph_.Add(Kind::kGone)] = party;
     return slot->second;
@@ -85,7 +85,7 @@ class JobGraph {
   const Job& job_;
   WaitGraph graph_;
   int free_ = 0;
-  std::map<std::tuple<Party::Kind, int, int>, int> parties_;
+  std::map<std::tuple<Party::Kind, int, int, std::optional<int>>, int> parties_;
   std::map<int, Party> gone_;
   std::vector<bool> stuck_;
 };

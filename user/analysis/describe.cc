@@ -1,10 +1,13 @@
 #include "analysis/describe.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "absl/strings/str_join.h"
 #include "analysis/advice.h"
+#include "analysis/mismatches.h"
+#include "base/rank_text.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "torchbpf/names.h"
@@ -14,8 +17,15 @@ namespace {
 
 constexpr size_t kMaxNamed = 3;
 
+std::string ProcessLabel(const Job& job, int pid) {
+  if (const std::optional<int> rank = job.RankOf(pid)) return FormatRanks({*rank});
+  const Process* process = job.FindProcess(pid);
+  return process != nullptr && !process->role.empty() ? absl::StrCat(process->role, " (pid ", pid, ")")
+                                                      : absl::StrCat("pid ", pid);
+}
+
 std::string Label(const Job& job, int pid, int tid) {
-  if (tid == 0 || tid == pid) return pid != 0 ? absl::StrCat("pid ", pid) : "its holder";
+  if (tid == 0 || tid == pid) return pid != 0 ? ProcessLabel(job, pid) : "its holder";
   std::string label = absl::StrCat("thread ", tid);
   const int index = job.FindThread(tid);
   const Process* process = job.FindProcess(pid);
@@ -24,13 +34,14 @@ std::string Label(const Job& job, int pid, int tid) {
     const std::string& name = job.thread(index).name;
     absl::StrAppend(&label, " \"", absl::StartsWith(name, "Thread-") ? name.substr(0, name.find(' ')) : name, "\"");
   }
-  if (job.look().processes.size() > 1 && pid != 0) absl::StrAppend(&label, " of pid ", pid);
+  if (job.look().processes.size() > 1 && pid != 0) absl::StrAppend(&label, " of ", ProcessLabel(job, pid));
   return label;
 }
 
 std::string Label(const Job& job, int index) { return Label(job, job.thread(index).pid, job.thread(index).tid); }
 
 std::string GoneLabel(const Job& job, const Party& party) {
+  if (party.rank) return FormatRanks({*party.rank});
   const Process* process = job.FindProcess(party.pid);
   const bool process_lives = process != nullptr && !process->zombie;
   const bool one_thread = party.tid == 0 && (process_lives || absl::StrContains(party.note, "fork"));
@@ -49,8 +60,11 @@ std::string Listed(std::vector<std::string> names, absl::string_view conjunction
 
 std::string ReleasedBy(const Job& job, const Thread& waiter, const Resource& resource) {
   std::vector<std::string> names;
+  std::map<std::string, std::vector<int>> ranks_by_note;
   for (const Party& party : resource.parties) {
-    if (party.kind == Party::Kind::kOutside) {
+    if (party.rank) {
+      ranks_by_note[party.note].push_back(*party.rank);
+    } else if (party.kind == Party::Kind::kOutside) {
       if (!party.note.empty()) names.push_back(party.note);
     } else if (party.kind == Party::Kind::kGone) {
       names.push_back(absl::StrCat(GoneLabel(job, party), ", which ", party.note));
@@ -58,11 +72,20 @@ std::string ReleasedBy(const Job& job, const Thread& waiter, const Resource& res
       names.push_back(party.tid == waiter.tid ? "itself" : Label(job, party.pid, party.tid));
     }
   }
+  for (const auto& [note, ranks] : ranks_by_note)
+    names.push_back(FormatRanks(ranks) + (note.empty() ? "" : " (" + note + ")"));
   const std::string listed = Listed(std::move(names), resource.needs_all ? "and" : "or");
   return resource.evidence == Evidence::kGuess && !listed.empty() ? "perhaps " + listed : listed;
 }
 
 std::string Subject(const Job& job, const std::vector<int>& threads) {
+  std::vector<int> ranks;
+  for (const int index : threads) {
+    const Thread& thread = job.thread(index);
+    if (const std::optional<int> rank = job.RankOf(thread.pid); rank && thread.tid == thread.pid)
+      ranks.push_back(*rank);
+  }
+  if (ranks.size() == threads.size()) return FormatRanks(ranks);
   return threads.size() == 1 ? Label(job, threads[0]) : Count(threads.size(), "thread");
 }
 
@@ -71,11 +94,12 @@ std::string DeadlockSummary(const Job& job, const Cause& cause) {
     return absl::StrCat(Label(job, cause.culprits[0]), " waits for ", job.Awaited(cause.culprits[0])->what,
                         ", and only it could end that wait");
   }
+  const std::string subject = Subject(job, cause.culprits);
   std::set<int> pids;
   for (const int index : cause.culprits) pids.insert(job.thread(index).pid);
-  return absl::StrCat(Subject(job, cause.culprits), " of ",
-                      pids.size() == 1 ? absl::StrCat("pid ", *pids.begin()) : Count(pids.size(), "process"),
-                      " wait for ", cause.culprits.size() == 2 ? "each other" : "one another");
+  const std::string where = pids.size() == 1 ? ProcessLabel(job, *pids.begin()) : Count(pids.size(), "process");
+  return absl::StrCat(subject, absl::StartsWith(subject, "rank") ? "" : " of " + where, " wait for ",
+                      cause.culprits.size() == 2 ? "each other" : "one another");
 }
 
 std::string AbandonedSummary(const Job& job, const Cause& cause) {
@@ -85,7 +109,42 @@ std::string AbandonedSummary(const Job& job, const Cause& cause) {
                       cause.gone[0].note);
 }
 
+std::string MismatchSummary(const Job& job, const Cause& cause) {
+  const GroupWait& wait = *job.Awaited(cause.evidence[0])->in_group;
+  const Standing& standing = *job.StandingOf(cause.evidence[0]);
+  const Group& group = job.look().groups[wait.group];
+  const std::string where =
+      group.exact ? absl::StrCat("collective #", wait.operation.sequence, " of group ", group.name) : "a collective";
+  const bool all = standing.odd_ranks.size() == group.members.size();
+  return absl::StrCat(FormatRanks(standing.odd_ranks), standing.odd_ranks.size() == 1 ? " is" : " are",
+                      standing.kind == Standing::Kind::kAhead ? " out of step with " : " at odds with ",
+                      all ? "each other" : "the others", " at ", where);
+}
+
+// Empty unless ranks wait for other ranks.
+std::string RankStallSummary(const Job& job, const Cause& cause) {
+  std::set<int> waiting;
+  std::set<int> awaited;
+  Nanos waited = 0;
+  size_t size = 0;
+  for (const int index : cause.evidence) {
+    const Resource* resource = job.Awaited(index);
+    if (resource == nullptr || !resource->in_group) continue;
+    waiting.insert(resource->in_group->rank);
+    for (const Party& party : resource->parties) awaited.insert(party.rank.value_or(resource->in_group->rank));
+    waited = std::max(waited, job.Waited(index));
+    size = std::max(size, job.look().groups[resource->in_group->group].ranks.size());
+  }
+  std::erase_if(awaited, [&](int rank) { return waiting.contains(rank); });
+  if (awaited.empty() && !cause.by_network) return "";
+  return absl::StrCat(
+      waiting.size(), " of ", Count(std::max(size, waiting.size() + awaited.size()), "rank"),
+      waiting.size() == 1 ? " has" : " have", " waited ", FormatDuration(waited),
+      cause.by_network ? ", although their calls agree" : " for " + FormatRanks({awaited.begin(), awaited.end()}));
+}
+
 std::string StallSummary(const Job& job, const Cause& cause) {
+  if (std::string summary = RankStallSummary(job, cause); !summary.empty()) return summary;
   const int culprit = cause.culprits[0];
   if (job.InTask(culprit) >= job.threshold()) {
     return absl::StrCat(Label(job, culprit), " has been in ", job.thread(culprit).task->what, " for ",
@@ -124,6 +183,7 @@ Entry DescribeThread(const Job& job, int index) {
   const Thread& thread = job.thread(index);
   Entry entry{.pid = thread.pid,
               .tid = thread.tid,
+              .rank = job.RankOf(thread.pid),
               .name = thread.name,
               .label = Label(job, index),
               .location = LocationOf(thread.stack),
@@ -143,18 +203,39 @@ Entry DescribeThread(const Job& job, int index) {
 Finding DescribeCause(const Job& job, const Cause& cause) {
   Finding finding{.kind = cause.kind};
   const auto proven = [&](int index) {
-    return job.Awaited(index)->evidence == Evidence::kProven && !job.thread(index).wait->timed;
+    return job.Awaited(index) != nullptr && job.Awaited(index)->evidence == Evidence::kProven &&
+           !job.thread(index).wait->timed;
   };
   finding.proven = !cause.evidence.empty() && std::ranges::all_of(cause.evidence, proven);
   for (const int index : cause.culprits) finding.culprits.push_back(DescribeThread(job, index));
   for (const Party& party : cause.gone) {
-    finding.culprits.push_back(
-        {.pid = party.pid, .tid = party.tid, .gone = true, .label = GoneLabel(job, party), .state = party.note});
+    finding.culprits.push_back({.pid = party.pid,
+                                .tid = party.tid,
+                                .rank = party.rank ? party.rank : job.RankOf(party.pid),
+                                .gone = true,
+                                .label = GoneLabel(job, party),
+                                .state = party.note});
   }
   for (auto index = cause.waiters.rbegin(); index != cause.waiters.rend(); ++index)
     finding.waiters.push_back(DescribeThread(job, *index));
 
-  if (cause.kind == FindingKind::kStall) {
+  for (const std::vector<int>* threads : {&cause.culprits, &cause.waiters}) {
+    for (const int index : *threads) {
+      const Resource* resource = job.Awaited(index);
+      const std::optional<Nanos> left =
+          resource != nullptr && resource->in_group ? resource->in_group->timeout_in_ns : std::nullopt;
+      if (left) finding.timeout_in_ns = std::min(*left, finding.timeout_in_ns.value_or(*left));
+    }
+  }
+
+  if (cause.kind == FindingKind::kMismatch) {
+    finding.summary = MismatchSummary(job, cause);
+    finding.proven = job.StandingOf(cause.evidence[0])->certain;
+    const GroupWait& wait = *job.Awaited(cause.evidence[0])->in_group;
+    if (job.look().groups[wait.group].exact) finding.histories = HistoriesAround(job, wait);
+  } else if (cause.kind == FindingKind::kStall) {
+    if (cause.by_network) finding.cause = "network";
+    finding.proven = finding.proven && !cause.by_network;
     finding.summary = StallSummary(job, cause);
     finding.activity = Activity::kIdle;
     for (const int index : cause.culprits) {

@@ -12,8 +12,15 @@ constexpr double kIoBytesPerSecond = 100'000;  // Well above what logging writes
 
 }  // namespace
 
-Job::Job(const Look& before, const Look& now, Nanos threshold)
-    : now_(now), threshold_(threshold), elapsed_(now.time_ns - before.time_ns), facts_(now.threads.size()) {
+Job::Job(const LinkedLook& linked_before, const LinkedLook& linked_now, Nanos threshold)
+    : now_(linked_now.look),
+      threshold_(threshold),
+      elapsed_(now_.time_ns - linked_before.look.time_ns),
+      facts_(now_.threads.size()) {
+  const Look& before = linked_before.look;
+  const Look& now = now_;
+  for (const Rank& rank : now.ranks) rank_of_pid_[rank.pid] = rank.rank;
+  rank_of_pid_.erase(0);
   for (const Process& process : now.processes) {
     processes_[process.pid] = &process;
     children_[process.parent_pid].push_back(process.pid);
@@ -36,7 +43,22 @@ Job::Job(const Look& before, const Look& now, Nanos threshold)
     if (is_new) slot->second = was.parties == is.parties;
     facts.seen_twice = was.key == is.key;
     facts.confirmed = facts.seen_twice && slot->second && earlier.wait->first_seen_ns == wait->first_seen_ns;
+    if (!facts.confirmed || !is.in_group) continue;
+    const Standing& standing = linked_now.standings.at(wait->resource);
+    facts.confirmed = was.in_group && linked_before.standings.at(earlier.wait->resource) == standing;
+    if (facts.confirmed) facts.standing = &standing;
   }
+}
+
+std::optional<int> Job::RankOf(int pid) const {
+  const auto found = rank_of_pid_.find(pid);
+  return found != rank_of_pid_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+int Job::PidOfRank(const std::string& job, int rank) const {
+  const auto found =
+      std::ranges::find_if(now_.ranks, [&](const Rank& other) { return other.rank == rank && other.job == job; });
+  return found != now_.ranks.end() ? found->pid : 0;
 }
 
 const Process* Job::FindProcess(int pid) const {

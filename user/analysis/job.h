@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "analysis/groups.h"
 #include "torchbpf/finding.h"
 #include "torchbpf/snapshot.h"
 
@@ -11,14 +12,16 @@ namespace torchbpf {
 
 class Job {
  public:
-  Job(const Look& before, const Look& now, Nanos threshold);
+  Job(const LinkedLook& linked_before, const LinkedLook& linked_now, Nanos threshold);
 
   const Look& look() const { return now_; }
   Nanos threshold() const { return threshold_; }
   int size() const { return static_cast<int>(now_.threads.size()); }
   const Thread& thread(int index) const { return now_.threads[index]; }
   const Process* FindProcess(int pid) const;
-  int FindThread(int tid) const;  // -1 if there is none.
+  std::optional<int> RankOf(int pid) const;
+  int PidOfRank(const std::string& job, int rank) const;  // 0 if it has none.
+  int FindThread(int tid) const;                          // -1 if there is none.
 
   // Null unless the thread waits.
   const Resource* Awaited(int index) const;
@@ -27,6 +30,9 @@ class Job {
   bool SeenTwice(int index) const { return facts_[index].seen_twice; }
   // And it was one unbroken wait, with the same parties.
   bool Confirmed(int index) const { return facts_[index].confirmed; }
+
+  // For a confirmed wait in a group. Otherwise null.
+  const Standing* StandingOf(int index) const { return facts_[index].standing; }
 
   // For how long the thread has waited without the resource serving anyone. 0 unless confirmed.
   Nanos Waited(int index) const;
@@ -45,6 +51,7 @@ class Job {
     const Thread* earlier = nullptr;
     bool seen_twice = false;
     bool confirmed = false;
+    const Standing* standing = nullptr;
   };
 
   const Look& now_;
@@ -55,6 +62,7 @@ class Job {
   absl::flat_hash_map<int, std::vector<int>> by_pid_;
   absl::flat_hash_map<int, const Process*> processes_;
   absl::flat_hash_map<int, std::vector<int>> children_;
+  absl::flat_hash_map<int, int> rank_of_pid_;
 };
 
 }  // namespace torchbpf

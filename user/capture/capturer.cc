@@ -14,6 +14,7 @@ namespace torchbpf {
 namespace {
 
 constexpr size_t kMaxExitsKept = 4096;
+constexpr size_t kMaxCollectivesKept = 64;
 constexpr size_t kMaxProbeSites = 256;
 constexpr Nanos kStalledAfter = 500 * kMillisecond;
 // DataLoader workers come and go with each epoch, and never run a backward pass.
@@ -30,6 +31,7 @@ Process Describe(const ProcessView& process) {
           .local_pid = static_cast<int>(process.leader.local_pid),
           .start_ns = static_cast<Nanos>(process.leader.process_start_ns),
           .name = std::string(process.leader.comm, strnlen(process.leader.comm, sizeof process.leader.comm)),
+          .role = process.role,
           .python_version = process.python_version,
           .zombie = process.zombie()};
 }
@@ -62,6 +64,7 @@ Capturer::Capturer(std::unique_ptr<Tracer> tracer, double budget_share)
     : tracer_(std::move(tracer)), probes_(*tracer_, budget_share) {
   struct stat pid_namespace {};
   if (stat("/proc/self/ns/pid", &pid_namespace) == 0) scene_.own_pid_namespace = pid_namespace.st_ino;
+  scene_.also_watch = [this](int pid) { tracer_->Watch(pid); };
   scene_.list_files = [this] {
     absl::StatusOr<std::vector<file_record>> files = tracer_->ListFiles();
     if (!files.ok()) scene_.gaps.insert({"files_unreadable", std::string(files.status().message()), 0, true});
@@ -96,6 +99,12 @@ void Capturer::Tick() {
   for (const exit_record& exit : tracer_->TakeExits()) {
     if (scene_.exits.size() == kMaxExitsKept) scene_.exits.pop_front();
     scene_.exits.push_back(exit);
+  }
+  for (const collective_record& collective : tracer_->TakeCollectives()) {
+    ProcessView* process = scene_.FindProcess(static_cast<int>(collective.pid));
+    if (process == nullptr) continue;
+    if (process->collectives.size() == kMaxCollectivesKept) process->collectives.pop_front();
+    process->collectives.push_back(collective);
   }
   if (!syscalls_armed_) return;
   // Between looks, the job is taken to use as much CPU as it did before the last one.
@@ -146,8 +155,8 @@ std::vector<SeenThread> Capturer::ExplainThreads() {
 void Capturer::PlanProbes(const Look& look) {
   sites_.clear();
   for (auto& [pid, process] : scene_.processes) {
-    const bool passing =
-        process.forked() && scene_.now - static_cast<Nanos>(process.leader.process_start_ns) < kForkedProcessSettles;
+    const bool passing = process.forked() && !process.is_rank &&
+                         scene_.now - static_cast<Nanos>(process.leader.process_start_ns) < kForkedProcessSettles;
     if (!uprobes_armed_ || !process.readable() || passing || sites_.size() > kMaxProbeSites) continue;
     auto& cached = process.State<CachedSites>();
     if (std::exchange(cached.space_version, process.space_version) != process.space_version) {
@@ -178,8 +187,10 @@ void Capturer::ListGaps(Look& look) {
                         pid, true});
   }
   if (lifecycle_gap_) scene_.gaps.insert(*lifecycle_gap_);
-  if (const uint64_t lost = tracer_->Counter(COUNTER_LOST_EXITS)) {
-    scene_.gaps.insert({"events_lost", absl::StrCat(Count(lost, "thread exit"), " came too fast to be recorded")});
+  for (const auto& [counter, noun] :
+       {std::pair(COUNTER_LOST_EXITS, "thread exit"), {COUNTER_LOST_COLLECTIVES, "collective"}}) {
+    const uint64_t lost = tracer_->Counter(counter);
+    if (lost > 0) scene_.gaps.insert({"events_lost", absl::StrCat(Count(lost, noun), " came too fast to be recorded")});
   }
   if (tracer_->Counter(COUNTER_LOST_PROCESSES) > 0) {
     scene_.gaps.insert(
@@ -198,11 +209,14 @@ absl::StatusOr<Look> Capturer::TakeLook() {
     for (const auto& runtime : runtimes_) {
       if (process.readable()) runtime->Prepare(scene_, process);
     }
-    look.processes.push_back(Describe(process));
   }
   MergeStacks(scene_);
+  for (const auto& runtime : runtimes_) runtime->Connect(scene_);
   tracker_.Track(ExplainThreads(), look);
+  look.ranks = std::exchange(scene_.ranks, {});
+  look.groups = std::exchange(scene_.groups, {});
   for (auto& [pid, process] : scene_.processes) {
+    look.processes.push_back(Describe(process));
     if (process.memory) process.memory->Refresh();  // Frees the cached pages.
   }
   PlanProbes(look);

@@ -54,6 +54,8 @@ void WaitTracker::TrackWait(SeenThread& seen, const ThreadPast& past, Nanos now,
   const auto same_resource = [&] {
     return seen.wait && past.wait && seen.wait->resource.key == past.wait->resource.key;
   };
+  // A wait in a group points into the look that it was seen in, so it cannot be carried into another.
+  const bool can_carry = past.wait && !past.wait->resource.in_group;
   const bool can_resume = past.wait && past.wait->until_changed && (past.wait->moves || past.place == view.place);
 
   // A thread that wakes often is now and then caught between two sleeps of the same wait.
@@ -61,7 +63,8 @@ void WaitTracker::TrackWait(SeenThread& seen, const ThreadPast& past, Nanos now,
                               (present.cpu_ns - past.cpu_ns) * 10 < elapsed;
   // One look alone may have read a holder that was changing, so only a wait that two have shown is carried over.
   const bool established = past.episode.first_seen_ns < last_look_ns_;
-  if (!same_resource() && can_resume && between_sleeps && established && past.looks_missed < kMaxLooksMissed) {
+  if (!same_resource() && can_carry && can_resume && between_sleeps && established &&
+      past.looks_missed < kMaxLooksMissed) {
     seen.wait = past.wait;
     present.looks_missed = past.looks_missed + 1;
   }

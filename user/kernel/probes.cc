@@ -20,6 +20,7 @@ constexpr std::array<ProbeKind, PROBE_COUNT> kKinds = {{
     {"syscalls", 500},
     {"Engine::thread_main", 5000},
     {"ReadyQueue::pop", 5000},
+    {"ProcessGroupGloo::enqueue", 5000},
 }};
 
 std::vector<Nanos> Costs() {
@@ -69,9 +70,10 @@ absl::StatusOr<std::vector<Link>> Probes::Attach(const ProbeSite& site) const {
   if (site.probe == PROBE_SYSCALLS) return tracer_.AttachSyscalls();
   absl::StatusOr<Link> link = tracer_.AttachUprobe(site.probe, site.pid, PathOfFd(site.file->get()), site.offset);
   std::vector<Link> links;
-  if (link.ok()) links.push_back(*std::move(link));
-  if (link.ok() || absl::IsNotFound(link.status())) return links;  // A process that has just ended is no failure.
-  return link.status();
+  if (absl::IsNotFound(link.status())) return links;  // A process that has just ended is no failure.
+  if (!link.ok()) return link.status();
+  links.push_back(*std::move(link));
+  return links;
 }
 
 void Probes::Work() {
@@ -87,6 +89,7 @@ void Probes::Work() {
       site.mapped().clear();
       lock.lock();
     } else if (missing != wanted_.end()) {
+      // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the set may change while it is unlocked.
       const ProbeSite site = *missing;
       lock.unlock();
       absl::StatusOr<std::vector<Link>> links = Attach(site);

@@ -38,7 +38,7 @@ std::vector<bpf_program*> ProgramsOf(const tracer_bpf& skeleton, Feature feature
     case Feature::kSyscalls:
       return {programs.on_syscall_exit, programs.on_syscall_enter};
     case Feature::kUprobes:
-      return {programs.on_thread_main, programs.on_queue_pop};
+      return {programs.on_thread_main, programs.on_queue_pop, programs.on_enqueue};
     case Feature::kSampler:
       return {programs.sample_stack};
   }
@@ -64,6 +64,12 @@ absl::StatusOr<std::vector<Record>> Iterate(const Link& iterator, absl::string_v
   std::vector<Record> records(bytes->size() / sizeof(Record));
   if (!records.empty()) std::memcpy(records.data(), bytes->data(), records.size() * sizeof(Record));
   return records;
+}
+
+template <typename Record>
+int Append(void* records, void* data, size_t size) {
+  if (size == sizeof(Record)) std::memcpy(&static_cast<std::vector<Record>*>(records)->emplace_back(), data, size);
+  return 0;
 }
 
 // A timer on the thread's own CPU time, so it costs nothing while the thread sleeps.
@@ -118,11 +124,6 @@ absl::Status Tracer::LoadPrograms() {
 }
 
 absl::Status Tracer::Connect() {
-  const auto on_exit = [](void* context, void* data, size_t size) {
-    auto& exits = static_cast<Tracer*>(context)->exits_;
-    if (size == sizeof(exit_record)) std::memcpy(&exits.emplace_back(), data, size);
-    return 0;
-  };
   const auto on_sample = [](void* context, void* data, size_t size) {
     const auto* sample = static_cast<const stack_sample*>(data);
     if (size != sizeof *sample || sample->size > sizeof sample->data) return 0;
@@ -133,12 +134,17 @@ absl::Status Tracer::Connect() {
   thread_iterator_.reset(bpf_program__attach_iter(skeleton_->progs.list_threads, nullptr));
   file_iterator_.reset(bpf_program__attach_iter(skeleton_->progs.list_files, nullptr));
   if (!thread_iterator_ || !file_iterator_) return ErrnoStatus(errno);
-  exit_buffer_.reset(ring_buffer__new(bpf_map__fd(skeleton_->maps.exits), on_exit, this, nullptr));
+  exit_buffer_.reset(ring_buffer__new(bpf_map__fd(skeleton_->maps.exits), Append<exit_record>, &exits_, nullptr));
+  collective_buffer_.reset(
+      ring_buffer__new(bpf_map__fd(skeleton_->maps.collectives), Append<collective_record>, &collectives_, nullptr));
   sample_buffer_.reset(ring_buffer__new(bpf_map__fd(skeleton_->maps.samples), on_sample, this, nullptr));
-  return exit_buffer_ && sample_buffer_ ? absl::OkStatus() : ErrnoStatus(errno);
+  return exit_buffer_ && collective_buffer_ && sample_buffer_ ? absl::OkStatus() : ErrnoStatus(errno);
 }
 
-void Tracer::Watch(int pid) { new_roots_.push_back(pid); }
+void Tracer::Watch(int pid) {
+  new_roots_.push_back(pid);
+  listed_files_ = false;
+}
 
 absl::StatusOr<std::vector<thread_record>> Tracer::ListThreads() {
   // A root counts for one pass. From then on it is known by its start time too, so a reused id is not followed.
@@ -166,6 +172,11 @@ absl::Status Tracer::FollowLifecycle() {
 std::vector<exit_record> Tracer::TakeExits() {
   ring_buffer__consume(exit_buffer_.get());
   return std::exchange(exits_, {});
+}
+
+std::vector<collective_record> Tracer::TakeCollectives() {
+  ring_buffer__consume(collective_buffer_.get());
+  return std::exchange(collectives_, {});
 }
 
 absl::StatusOr<std::vector<Link>> Tracer::AttachSyscalls() const {

@@ -46,6 +46,7 @@ class Tracer {
 
   absl::Status FollowLifecycle();
   std::vector<exit_record> TakeExits();
+  std::vector<collective_record> TakeCollectives();
 
   // These may be called from any thread.
   absl::StatusOr<std::vector<Link>> AttachSyscalls() const;
@@ -69,9 +70,11 @@ class Tracer {
   bool listed_files_ = false;
   std::vector<Link> lifecycle_;
   std::unique_ptr<ring_buffer, BpfDeleter> exit_buffer_;
+  std::unique_ptr<ring_buffer, BpfDeleter> collective_buffer_;
   std::unique_ptr<ring_buffer, BpfDeleter> sample_buffer_;
   std::vector<uint32_t> new_roots_;
   std::vector<exit_record> exits_;
+  std::vector<collective_record> collectives_;
   absl::flat_hash_map<int, std::unique_ptr<stack_sample>> samples_;
 };
 

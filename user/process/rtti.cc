@@ -38,6 +38,8 @@ const std::string& Rtti::NameOf(Address type_info) {
 
 const std::string& Rtti::TypeOf(Address object) { return NameOf(TypeInfoOf(memory_, object)); }
 
+const std::string& Rtti::TypeWithVtable(Address vtable) { return NameOf(memory_.Follow(vtable, kTypeInfoInVtable)); }
+
 bool Rtti::IsA(Address object, absl::string_view mangled_base) {
   Address type_info = TypeInfoOf(memory_, object);
   for (int i = 0; i < kMaxBases && !NameOf(type_info).empty(); ++i) {

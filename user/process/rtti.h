@@ -16,6 +16,8 @@ class Rtti {
   // Mangled, such as "N5torch8autograd6PyNodeE". Empty if `object` points to nothing polymorphic.
   const std::string& TypeOf(Address object);
 
+  const std::string& TypeWithVtable(Address vtable);
+
   // Follows first bases only.
   bool IsA(Address object, absl::string_view mangled_base);
 

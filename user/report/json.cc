@@ -13,6 +13,10 @@ constexpr int kSchema = 1;
 
 Json OrNull(int id) { return id != 0 ? Json(id) : Json(); }
 Json OrNull(const std::string& text) { return !text.empty() ? Json(text) : Json(); }
+template <typename T>
+Json OrNull(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
 double Seconds(Nanos time) { return static_cast<double>(time - time % kMillisecond) / kSecond; }
 
 Json Render(const Frame& frame) {
@@ -37,6 +41,15 @@ Json Render(const ProbeStatus& probe) {
           {"hits_per_second", std::round(probe.hits_per_second)}};
 }
 
+Json Render(const Operation& operation) {
+  return {{"sequence", operation.sequence},
+          {"name", operation.name},
+          {"count", OrNull(operation.count)},
+          {"dtype", OrNull(operation.dtype)},
+          {"root", OrNull(operation.root)}};
+}
+
+Json Render(const RankHistory& history);
 Json Render(const Entry& entry);
 Json Render(const Finding& finding);
 
@@ -45,6 +58,10 @@ Json Render(const std::vector<T>& elements) {
   Json list = Json::array();
   for (const T& element : elements) list.push_back(Render(element));
   return list;
+}
+
+Json Render(const RankHistory& history) {
+  return {{"ranks", history.ranks}, {"operations", Render(history.operations)}};
 }
 
 Json Render(const Entry& entry) {
@@ -58,7 +75,7 @@ Json Render(const Entry& entry) {
   }
   return {{"pid", OrNull(entry.pid)},
           {"tid", OrNull(entry.tid)},
-          {"rank", nullptr},
+          {"rank", OrNull(entry.rank)},
           {"gone", entry.gone},
           {"name", OrNull(entry.name)},
           {"state", entry.state},
@@ -73,6 +90,9 @@ Json Render(const Finding& finding) {
                {"certainty", finding.proven ? "proven" : "inferred"},
                {"summary", finding.summary}};
   if (finding.activity) json["activity"] = NameOf(*finding.activity);
+  if (!finding.cause.empty()) json["cause"] = finding.cause;
+  if (finding.timeout_in_ns) json["timeout_in_seconds"] = Seconds(*finding.timeout_in_ns);
+  if (!finding.histories.empty()) json["collectives"] = Render(finding.histories);
   json.update(
       {{"advice", finding.advice}, {"culprits", Render(finding.culprits)}, {"waiters", Render(finding.waiters)}});
   return json;

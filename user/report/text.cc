@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "base/files.h"
+#include "base/rank_text.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "report/terminal.h"
@@ -32,6 +33,11 @@ struct Row {
 
   std::string Label() const {
     if (entries.size() == 1) return Printable(first().label);
+    if (first().rank && first().tid == first().pid) {
+      std::vector<int> ranks(entries.size());
+      std::ranges::transform(entries, ranks.begin(), [](const Entry* entry) { return entry->rank.value_or(0); });
+      return FormatRanks(ranks);
+    }
     if (entries.size() > kMaxIdsListed) return Count(entries.size(), "thread");
     std::vector<int> tids;
     for (const Entry* entry : entries) tids.push_back(entry->tid);
@@ -54,10 +60,12 @@ const Frame& Telling(const Entry& entry) {
 }
 
 void AppendFolded(const std::vector<Entry>& entries, bool culprits, std::vector<Row>& rows) {
-  std::map<std::tuple<std::optional<Frame>, std::string, std::string, std::string, std::string, bool>, size_t> seen;
+  std::map<std::tuple<std::optional<Frame>, std::string, std::string, std::string, std::string, bool, bool>, size_t>
+      seen;
   for (const Entry& entry : entries) {
-    const auto key = std::tuple(entry.location ? std::optional(Telling(entry)) : std::nullopt, entry.waits_for,
-                                entry.released_by, entry.state, entry.task, entry.tid == entry.pid);
+    const auto key =
+        std::tuple(entry.location ? std::optional(Telling(entry)) : std::nullopt, entry.waits_for, entry.released_by,
+                   entry.state, entry.task, entry.tid == entry.pid, entry.rank.has_value());
     const size_t index = entry.gone ? rows.size() : seen.try_emplace(key, rows.size()).first->second;
     if (index == rows.size()) rows.push_back({.culprit = culprits});
     rows[index].entries.push_back(&entry);
@@ -96,8 +104,11 @@ class Page {
     AppendFolded(finding.waiters, false, rows);
     AppendFolded(finding.culprits, true, rows);
     AddRows(rows, finding.activity);
+    AddHistories(finding.histories);
     Line("");
     for (const std::string& advice : finding.advice) Paragraph(advice);
+    if (finding.timeout_in_ns)
+      Paragraph(absl::StrCat("The group's timeout ends the job in ", FormatDuration(*finding.timeout_in_ns), "."));
     Line("");
   }
 
@@ -127,6 +138,19 @@ class Page {
       Line(Paint(Style::kDim, absl::StrCat("  and ", Count(left_out, "more thread"), " (--all-threads)")));
   }
 
+  // Without the probes' record there is only the pending operation, which the rows above have shown.
+  void AddHistories(const std::vector<RankHistory>& histories) {
+    if (std::ranges::all_of(histories, [](const RankHistory& history) { return history.operations.size() < 2; }))
+      return;
+    Line("\n  Last collectives:");
+    for (size_t i = 0; i < std::min(histories.size(), kMaxRows); ++i) {
+      std::string label = FormatRanks(histories[i].ranks);
+      for (const Operation& operation : histories[i].operations) {
+        Detail(std::exchange(label, ""), Printable(OperationName(operation) + OperationDetails(operation)));
+      }
+    }
+  }
+
   std::string Place(const Frame& frame) const {
     const std::string code = !frame.source.empty()    ? frame.source
                              : frame.function.empty() ? ""
@@ -152,7 +176,8 @@ class Page {
     const Nanos waited = std::ranges::min(row.entries, {}, &Entry::waited_ns)->waited_ns;
     const std::string age =
         waited >= kSecond ? Paint(Style::kDim, absl::StrCat(", for at least ", FormatDuration(waited))) : "";
-    if (!entry.task.empty()) Detail(many ? "are in" : "is in", Printable(entry.task));
+    if (!entry.task.empty() && entry.wait_kind != "collective")
+      Detail(many ? "are in" : "is in", Printable(entry.task));
     if (entry.wait_kind.empty()) {
       Detail(many ? "are" : "is", entry.state + age);
     } else {

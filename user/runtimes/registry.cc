@@ -1,8 +1,12 @@
 #include "runtimes/autograd/autograd.h"
 #include "runtimes/cpython/cpython.h"
+#include "runtimes/dataloader/dataloader.h"
 #include "runtimes/glibc/glibc.h"
+#include "runtimes/gloo/gloo.h"
+#include "runtimes/gpu/gpu.h"
 #include "runtimes/ipc/ipc.h"
 #include "runtimes/openmp/openmp.h"
+#include "runtimes/ranks/ranks.h"
 #include "runtimes/runtime.h"
 
 namespace torchbpf {
@@ -18,7 +22,9 @@ std::optional<ProbeSite> SiteOf(const ProcessView& process, const Module& librar
 
 std::vector<std::unique_ptr<Runtime>> MakeRuntimes() {
   std::vector<std::unique_ptr<Runtime>> runtimes;
-  for (const auto make : {MakeCPython, MakeAutograd, MakeOpenMp, MakeGlibc, MakeIpc}) runtimes.push_back(make());
+  for (const auto make :
+       {MakeDataLoader, MakeCPython, MakeGloo, MakeRanks, MakeGpu, MakeAutograd, MakeOpenMp, MakeGlibc, MakeIpc})
+    runtimes.push_back(make());
   return runtimes;
 }
 

@@ -39,6 +39,9 @@ class Runtime {
   // Called for every readable process before any thread is explained. May fill in script frames and thread names.
   virtual void Prepare(Scene& /*scene*/, ProcessView& /*process*/) {}
 
+  // Called once all processes are prepared, for what spans them.
+  virtual void Connect(Scene& /*scene*/) {}
+
   virtual std::optional<SeenWait> WaitOf(Scene& scene, ThreadView& thread) = 0;
   virtual std::optional<SeenTask> TaskOf(Scene& /*scene*/, ThreadView& /*thread*/) { return std::nullopt; }
 

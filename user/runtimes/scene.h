@@ -61,6 +61,9 @@ struct ProcessView {
   std::unique_ptr<AddressSpace> space;
   int space_version = 0;  // Changes when the process loads or unloads code.
   std::string python_version;
+  std::string role;
+  bool is_rank = false;
+  std::deque<collective_record> collectives;  // Those issued since the last look.
 
   int pid() const { return static_cast<int>(leader.pid); }
   int parent_pid() const { return static_cast<int>(leader.parent_pid); }
@@ -92,7 +95,13 @@ struct Scene {
   Nanos traced_since = 0;
   Nanos traced_until = 0;
   std::function<std::vector<file_record>()> list_files;
+  std::function<void(int pid)> also_watch;  // From the next look on.
+  TypeMap states;                           // What modules share, or keep from one look to the next.
+
+  // What the modules add to the look.
   std::set<Gap> gaps;
+  std::vector<Rank> ranks;
+  std::vector<Group> groups;
 
   ProcessView* FindProcess(int pid);
   // By the pid that `neighbour` knows it by.

@@ -18,11 +18,25 @@ void ForEachField(Visitor visit) {
     fields(TORCHBPF_FIELD(function), TORCHBPF_FIELD(file), TORCHBPF_FIELD(line), TORCHBPF_FIELD(module),
            TORCHBPF_FIELD(offset), TORCHBPF_FIELD(python), TORCHBPF_FIELD(user), TORCHBPF_FIELD(source));
   } else if constexpr (std::is_same_v<Type, Party>) {
-    fields(TORCHBPF_FIELD(kind), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(tid), TORCHBPF_FIELD(note));
+    fields(TORCHBPF_FIELD(kind), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(tid), TORCHBPF_FIELD(note), TORCHBPF_FIELD(rank));
+  } else if constexpr (std::is_same_v<Type, Operation>) {
+    fields(TORCHBPF_FIELD(name), TORCHBPF_FIELD(sequence), TORCHBPF_FIELD(count), TORCHBPF_FIELD(dtype),
+           TORCHBPF_FIELD(root), TORCHBPF_FIELD(peer));
+  } else if constexpr (std::is_same_v<Type, Member>) {
+    fields(TORCHBPF_FIELD(rank), TORCHBPF_FIELD(issued), TORCHBPF_FIELD(issuer_tid), TORCHBPF_FIELD(pending),
+           TORCHBPF_FIELD(recent));
+  } else if constexpr (std::is_same_v<Type, Group>) {
+    fields(TORCHBPF_FIELD(job), TORCHBPF_FIELD(name), TORCHBPF_FIELD(backend), TORCHBPF_FIELD(ranks),
+           TORCHBPF_FIELD(members), TORCHBPF_FIELD(exact));
+  } else if constexpr (std::is_same_v<Type, Rank>) {
+    fields(TORCHBPF_FIELD(job), TORCHBPF_FIELD(rank), TORCHBPF_FIELD(state), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(note));
+  } else if constexpr (std::is_same_v<Type, GroupWait>) {
+    fields(TORCHBPF_FIELD(group), TORCHBPF_FIELD(rank), TORCHBPF_FIELD(operation), TORCHBPF_FIELD(joining),
+           TORCHBPF_FIELD(timeout_in_ns));
   } else if constexpr (std::is_same_v<Type, Resource>) {
     fields(TORCHBPF_FIELD(key), TORCHBPF_FIELD(kind), TORCHBPF_FIELD(what), TORCHBPF_FIELD(needs_all),
            TORCHBPF_FIELD(parties), TORCHBPF_FIELD(evidence), TORCHBPF_FIELD(basis), TORCHBPF_FIELD(advice),
-           TORCHBPF_FIELD(unchanged_ns));
+           TORCHBPF_FIELD(unchanged_ns), TORCHBPF_FIELD(in_group));
   } else if constexpr (std::is_same_v<Type, Wait>) {
     fields(TORCHBPF_FIELD(resource), TORCHBPF_FIELD(must_end), TORCHBPF_FIELD(timed), TORCHBPF_FIELD(idle),
            TORCHBPF_FIELD(first_seen_ns), TORCHBPF_FIELD(age_ns));
@@ -36,14 +50,14 @@ void ForEachField(Visitor visit) {
            TORCHBPF_FIELD(task));
   } else if constexpr (std::is_same_v<Type, Process>) {
     fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(parent_pid), TORCHBPF_FIELD(local_pid), TORCHBPF_FIELD(start_ns),
-           TORCHBPF_FIELD(name), TORCHBPF_FIELD(python_version), TORCHBPF_FIELD(zombie));
+           TORCHBPF_FIELD(name), TORCHBPF_FIELD(role), TORCHBPF_FIELD(python_version), TORCHBPF_FIELD(zombie));
   } else if constexpr (std::is_same_v<Type, Gap>) {
     fields(TORCHBPF_FIELD(code), TORCHBPF_FIELD(message), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(could_hide_finding));
   } else if constexpr (std::is_same_v<Type, ProbeStatus>) {
     fields(TORCHBPF_FIELD(name), TORCHBPF_FIELD(state), TORCHBPF_FIELD(hits), TORCHBPF_FIELD(hits_per_second));
   } else if constexpr (std::is_same_v<Type, Look>) {
     fields(TORCHBPF_FIELD(time_ns), TORCHBPF_FIELD(processes), TORCHBPF_FIELD(threads), TORCHBPF_FIELD(resources),
-           TORCHBPF_FIELD(gaps), TORCHBPF_FIELD(probes));
+           TORCHBPF_FIELD(ranks), TORCHBPF_FIELD(groups), TORCHBPF_FIELD(gaps), TORCHBPF_FIELD(probes));
   } else {
     static_assert(std::is_same_v<Type, Snapshot>);
     fields(TORCHBPF_FIELD(host), TORCHBPF_FIELD(unix_time), TORCHBPF_FIELD(threshold_ns), TORCHBPF_FIELD(looks));

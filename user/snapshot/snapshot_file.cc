@@ -157,6 +157,10 @@ void Validate(const Snapshot& snapshot) {
   Reader::Require(std::ranges::is_sorted(snapshot.looks, {}, &Look::time_ns), "its looks are out of order");
   for (const Look& look : snapshot.looks) {
     Reader::Require(!look.threads.empty(), "a look has no threads");
+    for (const Resource& resource : look.resources) {
+      Reader::Require(!resource.in_group || resource.in_group->group < std::ssize(look.groups),
+                      "a wait names a group that is not there");
+    }
     std::set<int> tids;
     for (const Thread& thread : look.threads) {
       Reader::Require(thread.tid > 0 && tids.insert(thread.tid).second, "a thread's id is missing, or comes twice");

@@ -3,14 +3,14 @@
 # expect: healthy
 # marks: 1
 import asyncio
-import concurrent.futures
 import multiprocessing
 import threading
+from concurrent import futures
 
 import hang
 
 if __name__ == "__main__":
-    pools = [multiprocessing.Pool(3), concurrent.futures.ProcessPoolExecutor(3), concurrent.futures.ThreadPoolExecutor(3)]
+    pools = [multiprocessing.Pool(3), futures.ProcessPoolExecutor(3), futures.ThreadPoolExecutor(3)]
     for pool in pools:
         list(pool.map(abs, range(20)))
     threading.Thread(target=asyncio.new_event_loop().run_forever, daemon=True).start()

@@ -1,4 +1,4 @@
-# As the filelock package does, a process opens a file, fails to flock it, closes it and sleeps. The holder never lets go.
+# As the filelock package does, a process opens a file, fails to flock it, closes it and sleeps. The holder keeps it.
 # expect: stall
 # marks: 2
 # says: file_lock:

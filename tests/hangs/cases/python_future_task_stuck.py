@@ -18,7 +18,7 @@ def download(shard):
 
 
 if __name__ == "__main__":
-    kind = concurrent.futures.ProcessPoolExecutor if sys.argv[1] == "processes" else concurrent.futures.ThreadPoolExecutor
+    kind = getattr(concurrent.futures, "ProcessPoolExecutor" if sys.argv[1] == "processes" else "ThreadPoolExecutor")
     pool = kind(max_workers=2)
     futures = [pool.submit(download, shard) for shard in range(6)]
     hang.waiter()

@@ -89,7 +89,7 @@ std::string PythonNodeName(Address node, Memory& memory) {
   for (const uint64_t word : memory.Words(node, kNodeWords)) {
     const Address object = word & ~uint64_t{7};
     const Address type = LooksLikePointer(object) ? memory.Follow(object, 8) : 0;
-    const std::string name = LooksLikePointer(type) ? memory.CString(memory.Follow(type, 24), 256).value_or("") : "";
+    std::string name = LooksLikePointer(type) ? memory.CString(memory.Follow(type, 24), 256).value_or("") : "";
     if (absl::EndsWith(name, "Backward")) return name;
   }
   return "PyNode";

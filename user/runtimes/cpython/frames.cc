@@ -124,8 +124,8 @@ std::vector<Address> Frames::GuardedSlots(const PyFrame& frame) {
     const Address top = frame.address + layout_.frame_blocks + (blocks - 1) * sizeof(TryBlock);
     depth = memory_.Read<TryBlock>(top).value_or(TryBlock{}).level;
   }
-  std::vector<Address> slots;
-  for (int i = 0; i < std::min(depth, kMaxStackDepth); ++i) slots.push_back(Reference(base + 8ULL * i));
+  std::vector<Address> slots(std::clamp(depth, 0, kMaxStackDepth));
+  for (size_t i = 0; i < slots.size(); ++i) slots[i] = Reference(base + 8 * i);
   return slots;
 }
 

@@ -65,8 +65,8 @@ void FindProcessWorkers(Scene& scene, Interpreter& python, const IsAwaited& is_a
     for (const auto& [local_pid, handle] : objects.DictItems(objects.Attribute(manager, "processes"))) {
       ProcessView* process = scene.FindLocalProcess(python.process(), objects.Unsigned(local_pid).value_or(0));
       Interpreter* child = process != nullptr ? Interpreter::Of(*process) : nullptr;
-      if (child == nullptr || !child->threads().contains(process->pid())) continue;
-      const PyThread& main = child->threads().at(process->pid());
+      if (child == nullptr || child->MainThread() == nullptr) continue;
+      const PyThread& main = *child->MainThread();
       const PyFrame* work = main.Find(kProcessPool, {"_process_worker"});
       const Address call = work != nullptr ? child->frames().Local(*work, "call_item") : 0;
       const std::optional<uint64_t> number = child->objects().Unsigned(child->objects().Attribute(call, "work_id"));

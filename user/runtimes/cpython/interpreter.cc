@@ -84,10 +84,11 @@ void Interpreter::ReadStack(PyThread& thread) {
   bool read = false;
   for (int attempt = 0; attempt < kStackReadAttempts; ++attempt) {
     std::optional<std::vector<PyFrame>> stack = frames_->StackOf(thread.state);
-    if (stack) thread.stack = *std::move(stack);
-    read = read || stack;
+    const bool whole = stack.has_value();
+    if (whole) thread.stack = *std::move(stack);
+    read = read || whole;
     // A running thread's frames change under us. Take a second reading that ends in the same outermost frame.
-    if (stack && thread.view->state() != ThreadState::kRunning) break;
+    if (whole && thread.view->state() != ThreadState::kRunning) break;
     memory().Refresh();
     stack = thread.stack.empty() ? std::nullopt : frames_->StackOf(thread.state);
     if (stack && !stack->empty() && stack->back().address == thread.stack.back().address) break;
@@ -173,15 +174,21 @@ void Interpreter::Update(Scene& scene, ProcessView& process) {
   }
 }
 
-Address Interpreter::ThreadingGlobal(absl::string_view name) {
-  if (threading_ == 0) threading_ = objects_->DictValue(modules_, "threading");
-  return objects_->Attribute(threading_, name);
+Address Interpreter::ModuleGlobal(absl::string_view module, absl::string_view name) {
+  Address& object = known_modules_[module];
+  if (object == 0) object = objects_->DictValue(modules_, module);
+  return objects_->Attribute(object, name);
+}
+
+const PyThread* Interpreter::MainThread() const {
+  const auto found = threads_.find(process_->pid());
+  return found != threads_.end() ? &found->second : nullptr;
 }
 
 const std::map<Address, Address>& Interpreter::ThreadObjects() {
   if (!thread_objects_) {
     thread_objects_.emplace();
-    for (const auto& [ident, thread] : objects_->DictItems(ThreadingGlobal("_active"))) {
+    for (const auto& [ident, thread] : objects_->DictItems(ModuleGlobal("threading", "_active"))) {
       (*thread_objects_)[objects_->Unsigned(ident).value_or(0)] = thread;
     }
   }

@@ -45,7 +45,8 @@ class Interpreter {
 
   // Thread idents to threading.Thread objects.
   const std::map<Address, Address>& ThreadObjects();
-  Address ThreadingGlobal(absl::string_view name);
+  Address ModuleGlobal(absl::string_view module, absl::string_view name);
+  const PyThread* MainThread() const;
 
   // Where the global import lock lies, from 3.12.
   Address import_lock() const { return import_lock_; }
@@ -69,7 +70,7 @@ class Interpreter {
   Layout layout_;
   std::string problem_;  // Why a runtime that is there cannot be read.
   Address modules_ = 0;
-  Address threading_ = 0;
+  absl::flat_hash_map<std::string, Address> known_modules_;  // sys.modules is long, and they are never unloaded.
   Address import_lock_ = 0;
   std::vector<Address> gils_;
   std::map<int, PyThread> threads_;

@@ -27,6 +27,10 @@ struct Layout {
   int thread_ident = kAbsent;
   int thread_frame = kAbsent;
   int thread_cframe = kAbsent;
+  int thread_handling = kAbsent;
+  int handling_value = kAbsent;
+  int exception_arguments = kAbsent;
+  int exception_context = kAbsent;
   int cframe_frame = kAbsent;
   int cframe_previous = kAbsent;
   int frame_previous = kAbsent;

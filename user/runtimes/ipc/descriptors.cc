@@ -46,6 +46,20 @@ std::string LinkOf(int tid, const file_record& file) { return ReadLink(ProcPath(
 
 }  // namespace
 
+const Descriptors& Descriptors::Of(Scene& scene) {
+  auto& descriptors = scene.states.Get<Descriptors>();
+  descriptors.Refresh(scene);
+  return descriptors;
+}
+
+std::vector<const file_record*> Descriptors::ConnectionsOf(int pid) const {
+  std::vector<const file_record*> connections;
+  for (auto file = files_.lower_bound({pid, 0}); file != files_.end() && file->first.first == pid; ++file) {
+    if (file->second.remote_port != 0 && file->second.state == TCP_ESTABLISHED) connections.push_back(&file->second);
+  }
+  return connections;
+}
+
 void Descriptors::Refresh(Scene& scene) {
   if (std::exchange(listed_at_, scene.now) == scene.now) return;
   by_inode_.clear();
@@ -110,7 +124,7 @@ std::string DescribeFile(int tid, const file_record& file) {
     if (file.state == TCP_LISTEN) return absl::StrCat("port ", file.local_port);
     return file.remote_port != 0 ? "the connection to " + RemoteName(file) : "a socket";
   }
-  const std::string link = LinkOf(tid, file);
+  std::string link = LinkOf(tid, file);
   if (!absl::StartsWith(link, "pipe:")) return link;
   return file.fd <= STDERR_FILENO ? absl::StrCat("the pipe on its std", std::array{"in", "out", "err"}.at(file.fd))
                                   : "a pipe";

@@ -14,7 +14,9 @@ enum class Direction { kRead, kWrite };
 class Descriptors {
  public:
   // Lists the files, at most once a look.
-  void Refresh(Scene& scene);
+  static const Descriptors& Of(Scene& scene);
+
+  std::vector<const file_record*> ConnectionsOf(int pid) const;
 
   const file_record* Find(int pid, int fd) const;
   std::vector<const file_record*> WithInode(uint32_t device, uint64_t inode) const;
@@ -23,6 +25,7 @@ class Descriptors {
   std::vector<Party> OtherEnd(const file_record& file, Direction direction) const;
 
  private:
+  void Refresh(Scene& scene);
   std::vector<const file_record*> PeersOf(const file_record& file, Direction direction) const;
 
   Nanos listed_at_ = -1;

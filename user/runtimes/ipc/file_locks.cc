@@ -13,6 +13,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/text.h"
+#include "runtimes/ipc/descriptors.h"
 #include "runtimes/owners.h"
 
 namespace torchbpf {
@@ -105,7 +106,7 @@ bool MeantAsLock(const ThreadView& thread, absl::string_view path) {
 
 }  // namespace
 
-std::optional<SeenWait> FileLockWait(Scene& scene, const ThreadView& thread, Descriptors& descriptors) {
+std::optional<SeenWait> FileLockWait(Scene& scene, const ThreadView& thread) {
   const auto command = static_cast<int>(thread.argument(1));
   Request request{.is_flock = thread.record.syscall == SYS_flock, .exclusive = (command & LOCK_EX) != 0};
   if (thread.record.syscall == SYS_fcntl && (command == F_SETLKW || command == F_OFD_SETLKW)) {
@@ -119,7 +120,7 @@ std::optional<SeenWait> FileLockWait(Scene& scene, const ThreadView& thread, Des
   } else if (thread.record.syscall != SYS_flock) {
     return std::nullopt;
   }
-  descriptors.Refresh(scene);
+  const Descriptors& descriptors = Descriptors::Of(scene);
   const file_record* file = descriptors.Find(thread.process->pid(), static_cast<int>(thread.argument(0)));
   if (file == nullptr) return std::nullopt;
   return SeenWait{.resource = FileLock(thread, descriptors, *file, request, DescribeFile(thread.tid(), *file)),
@@ -127,7 +128,7 @@ std::optional<SeenWait> FileLockWait(Scene& scene, const ThreadView& thread, Des
                   .turn = 0};
 }
 
-std::optional<SeenWait> LockFilePoll(Scene& scene, const ThreadView& thread, Descriptors& descriptors) {
+std::optional<SeenWait> LockFilePoll(Scene& scene, const ThreadView& thread) {
   const file_poll& poll = thread.record.history.poll;
   const auto first = static_cast<Nanos>(poll.first_ns);
   const auto last = static_cast<Nanos>(poll.last_ns);
@@ -147,7 +148,7 @@ std::optional<SeenWait> LockFilePoll(Scene& scene, const ThreadView& thread, Des
   wait.age_ns = scene.now - (unbroken ? std::clamp(thread.in_place_since, first - period, first)
                                       : std::clamp(thread.in_place_since, first, scene.traced_since));
   if (poll.check == FILE_CHECK_LOCK_FAILED) {
-    descriptors.Refresh(scene);
+    const Descriptors& descriptors = Descriptors::Of(scene);
     const file_record wanted{.pid = thread.record.pid, .fd = ~0U, .inode = poll.inode, .device = poll.device};
     wait.resource = FileLock(thread, descriptors, wanted, {}, path);
     wait.turn = 0;

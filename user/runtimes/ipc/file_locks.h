@@ -3,12 +3,11 @@
 
 #include <optional>
 
-#include "runtimes/ipc/descriptors.h"
 #include "runtimes/runtime.h"
 
 namespace torchbpf {
 
-std::optional<SeenWait> FileLockWait(Scene& scene, const ThreadView& thread, Descriptors& descriptors);
-std::optional<SeenWait> LockFilePoll(Scene& scene, const ThreadView& thread, Descriptors& descriptors);
+std::optional<SeenWait> FileLockWait(Scene& scene, const ThreadView& thread);
+std::optional<SeenWait> LockFilePoll(Scene& scene, const ThreadView& thread);
 
 }  // namespace torchbpf

@@ -157,7 +157,7 @@ class Ipc : public Runtime {
   std::optional<SeenWait> WaitOf(Scene& scene, ThreadView& thread) override {
     const bool stopped = !thread.blocked() && thread.state() != ThreadState::kRunning;
     if (stopped) return std::nullopt;
-    if (auto wait = LockFilePoll(scene, thread, descriptors_)) return wait;
+    if (auto wait = LockFilePoll(scene, thread)) return wait;
     if (!thread.blocked()) return std::nullopt;
     if (Is(thread, {SYS_nanosleep, SYS_clock_nanosleep, SYS_restart_syscall}) ||
         (Is(thread, {SYS_select, SYS_pselect6}) && thread.argument(0) == 0)) {
@@ -167,7 +167,7 @@ class Ipc : public Runtime {
       return OutsideWait(thread, "signal", "a signal");
     if (Is(thread, {SYS_accept, SYS_accept4})) return OutsideWait(thread, "accept", "a connection");
     if (auto wait = ChildWait(scene, thread)) return wait;
-    if (auto wait = FileLockWait(scene, thread, descriptors_)) return wait;
+    if (auto wait = FileLockWait(scene, thread)) return wait;
     if (auto wait = TransferWait(scene, thread)) return wait;
     if (auto wait = PollWait(scene, thread)) return wait;
     return PathWait(thread);
@@ -179,15 +179,15 @@ class Ipc : public Runtime {
     return !thread.ran || static_cast<Nanos>(thread.record.asleep_ns) >= kWorthFollowing;
   }
 
-  std::optional<SeenWait> TransferWait(Scene& scene, const ThreadView& thread) {
+  static std::optional<SeenWait> TransferWait(Scene& scene, const ThreadView& thread) {
     const bool reads =
         Is(thread, {SYS_read, SYS_readv, SYS_pread64, SYS_preadv, SYS_recvfrom, SYS_recvmsg, SYS_getdents64});
     const bool writes = Is(thread, {SYS_write, SYS_writev, SYS_pwrite64, SYS_pwritev, SYS_sendto, SYS_sendmsg,
                                     SYS_sendfile, SYS_fsync, SYS_fdatasync});
     const bool connects = Is(thread, {SYS_connect});
     if ((!reads && !writes && !connects) || !WorthFollowing(thread)) return std::nullopt;
-    descriptors_.Refresh(scene);
-    const file_record* file = descriptors_.Find(thread.process->pid(), static_cast<int>(thread.argument(0)));
+    const Descriptors& descriptors = Descriptors::Of(scene);
+    const file_record* file = descriptors.Find(thread.process->pid(), static_cast<int>(thread.argument(0)));
     if (file == nullptr) return std::nullopt;
     const std::string name = DescribeFile(thread.tid(), *file);
     // A network file system in user space sleeps interruptibly, so the file's type decides and not the thread's state.
@@ -205,7 +205,7 @@ class Ipc : public Runtime {
                                                             : "",
                                                     name),
                                .needs_all = false,
-                               .parties = descriptors_.OtherEnd(*file, direction),
+                               .parties = descriptors.OtherEnd(*file, direction),
                                .basis = "who holds the other end"},
                   .must_end = writes,
                   .idle = reads};
@@ -219,7 +219,7 @@ class Ipc : public Runtime {
     return wait;
   }
 
-  std::optional<SeenWait> PollWait(Scene& scene, const ThreadView& thread) {
+  static std::optional<SeenWait> PollWait(Scene& scene, const ThreadView& thread) {
     const bool array = Is(thread, {SYS_poll, SYS_ppoll});
     const bool set = Is(thread, {SYS_select, SYS_pselect6});
     if (!array && !set && !Is(thread, {SYS_epoll_wait, SYS_epoll_pwait})) return std::nullopt;
@@ -234,12 +234,12 @@ class Ipc : public Runtime {
                                        : set ? PolledBySet(thread)
                                              : PolledByEpoll(thread);
     if (polled.empty() || polled.size() >= kMaxPolled) return wait;
-    descriptors_.Refresh(scene);
+    const Descriptors& descriptors = Descriptors::Of(scene);
     std::set<Party> parties;
     for (const auto& [fd, direction] : polled) {
-      const file_record* file = descriptors_.Find(thread.process->pid(), fd);
+      const file_record* file = descriptors.Find(thread.process->pid(), fd);
       if (file == nullptr) return wait;
-      for (Party& party : descriptors_.OtherEnd(*file, direction)) parties.insert(std::move(party));
+      for (Party& party : descriptors.OtherEnd(*file, direction)) parties.insert(std::move(party));
       wait.resource.what = polled.size() > 1 ? absl::StrCat("any of ", polled.size(), " descriptors")
                                              : (direction == Direction::kRead ? "data from " : "room in ") +
                                                    DescribeFile(thread.tid(), *file);
@@ -249,8 +249,6 @@ class Ipc : public Runtime {
     wait.resource.basis = "who holds the other ends";
     return wait;
   }
-
-  Descriptors descriptors_;
 };
 
 }  // namespace

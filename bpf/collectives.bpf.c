@@ -1,0 +1,49 @@
+// An entry probe on ProcessGroupGloo::enqueue(intrusive_ptr<AsyncWork>): the log of the collectives that a rank issues.
+#include "common.h"
+
+enum { VECTOR_SIZE = 24, MAX_OUTPUT_LISTS = 64 };
+
+struct {
+  __uint(type, BPF_MAP_TYPE_RINGBUF);
+  __uint(max_entries, 1024 * 1024);
+} collectives SEC(".maps");
+
+static __always_inline __u64 follow(__u64 address) {
+  __u64 value = 0;
+  bpf_probe_read_user(&value, sizeof value, (void*)address);
+  return value;
+}
+
+// The work keeps a vector of vectors of tensors, which is found by its shape.
+static __always_inline __u64 first_tensor(__u64 work) {
+  __u64 words[OUTPUTS_WORDS];
+  if (bpf_probe_read_user(words, sizeof words, (void*)(work + 8ULL * FIRST_OUTPUTS_WORD)) != 0) return 0;
+#pragma unroll
+  for (int i = 0; i + 2 < OUTPUTS_WORDS; ++i) {
+    const __u64 size = words[i + 1] - words[i];
+    const bool fits = size != 0 && size % VECTOR_SIZE == 0 && size / VECTOR_SIZE <= MAX_OUTPUT_LISTS;
+    if (fits && words[i + 2] == words[i + 1]) return follow(follow(words[i]));
+  }
+  return 0;
+}
+
+SEC("uprobe")
+int on_enqueue(struct pt_regs* ctx) {
+  if (!current_is_watched()) return 0;
+  count(PROBE_ENQUEUE);
+  struct collective_record* record = bpf_ringbuf_reserve(&collectives, sizeof *record, 0);
+  if (!record) {
+    count(COUNTER_LOST_COLLECTIVES);
+    return 0;
+  }
+  struct task_struct* task = (struct task_struct*)bpf_get_current_task();
+  const __u64 work = follow(ctx->si);
+  record->pid = visible_id(BPF_CORE_READ(task, group_leader));
+  record->tid = visible_id(task);
+  record->group = ctx->di;
+  record->work_vtable = follow(work);
+  bpf_probe_read_user(record->group_words, sizeof record->group_words, (void*)record->group);
+  bpf_probe_read_user(record->tensor_words, sizeof record->tensor_words, (void*)first_tensor(work));
+  bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
+  return 0;
+}

@@ -1,0 +1,46 @@
+# A DDP communication hook's callback runs on a Gloo worker, and needs a lock that rank 0 holds around backward().
+# expect: deadlock
+# marks: 3
+# torch: 1.13
+# says: collective_callback:
+import threading
+import time
+import tempfile
+from datetime import timedelta
+
+import hang
+import torch
+import torch.distributed as dist
+import torch.multiprocessing as mp
+
+WORLD = 2
+stats_lock = threading.Lock()
+
+
+def record(future):
+    if dist.get_rank() == 0:
+        hang.culprit(0)
+        with stats_lock:
+            pass
+    return future.value()[0]
+
+
+def hook(_, bucket):
+    time.sleep(dist.get_rank())  # So that rank 0 has chained its callback before the all-reduce ends.
+    return dist.all_reduce(bucket.buffer(), async_op=True).get_future().then(record)
+
+
+def main(rank, folder):
+    dist.init_process_group("gloo", f"file://{folder}/store", timedelta(hours=1), WORLD, rank)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
+    model.register_comm_hook(None, hook)
+    with stats_lock:
+        if rank == 0:
+            hang.culprit(rank)
+        model(torch.randn(2, 8)).sum().backward()
+    hang.waiter(rank)
+    dist.barrier()
+
+
+if __name__ == "__main__":
+    mp.start_processes(main, args=(tempfile.mkdtemp(),), nprocs=WORLD, start_method="fork")

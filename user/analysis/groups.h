@@ -1,0 +1,35 @@
+// Works out, from the ranks' views of their groups, whom each wait in a group is for. It knows no backend.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "torchbpf/snapshot.h"
+
+namespace torchbpf {
+
+// How things stand with one operation of a group.
+struct Standing {
+  enum class Kind {
+    kOwed,     // Its resource names the ranks that it waits for.
+    kDiffers,  // The ranks that have issued it did not issue the same.
+    kAhead,    // All have issued it, but some have gone on without the rest.
+    kAgreed,   // All wait in it, and nothing in the program explains why.
+    kUnseen,   // The same, as far as we can see, but some ranks we cannot.
+  };
+  Kind kind = Kind::kOwed;
+  std::vector<int> odd_ranks;  // For kDiffers and kAhead: those outside the majority, or all on a tie.
+  bool certain = false;        // All ranks were read, and exactly.
+
+  bool operator==(const Standing&) const = default;
+};
+
+// A look in which the resources that are in a group have their parties.
+struct LinkedLook {
+  explicit LinkedLook(Look captured);
+
+  Look look;
+  std::map<int, Standing> standings;  // By resource.
+};
+
+}  // namespace torchbpf

@@ -1,0 +1,80 @@
+#include "analysis/mismatches.h"
+
+#include <algorithm>
+#include <map>
+
+namespace torchbpf {
+namespace {
+
+// While data still flows, which of two running operations has which number is only a guess.
+constexpr Nanos kAtRest = 100 * kMillisecond;
+constexpr int64_t kOperationsBefore = 3;
+
+}  // namespace
+
+std::vector<Cause> FindMismatches(const Job& job) {
+  std::map<int, std::vector<int>> waiters_by_group;
+  for (int index = 0; index < job.size(); ++index) {
+    const Resource* resource = job.Awaited(index);
+    if (resource != nullptr && resource->in_group && job.SeenTwice(index))
+      waiters_by_group[resource->in_group->group].push_back(index);
+  }
+  const auto wait_of = [&](int index) -> const GroupWait& { return *job.Awaited(index)->in_group; };
+
+  std::vector<Cause> causes;
+  for (auto& [group, waiters] : waiters_by_group) {
+    // What comes after the first difference follows from it.
+    std::ranges::stable_sort(waiters, {}, [&](int index) { return wait_of(index).operation.sequence; });
+    const auto first = std::ranges::find_if(waiters, [&](int index) {
+      const Standing* standing = job.StandingOf(index);
+      return standing != nullptr && !standing->odd_ranks.empty() &&
+             job.Waited(index) >= (standing->certain ? kAtRest : job.threshold());
+    });
+    if (first == waiters.end()) continue;
+    Cause cause{.kind = FindingKind::kMismatch, .evidence = {*first}};
+    std::map<int, int> thread_of_rank;
+    for (const int index : waiters) {
+      if (wait_of(index).operation.sequence < wait_of(*first).operation.sequence) continue;
+      cause.waiters.push_back(index);
+      thread_of_rank.try_emplace(wait_of(index).rank, index);
+    }
+    for (const int rank : job.StandingOf(*first)->odd_ranks) {
+      const int thread = thread_of_rank.contains(rank)
+                             ? thread_of_rank[rank]
+                             : job.FindThread(job.PidOfRank(job.look().groups[group].job, rank));
+      if (thread >= 0) cause.culprits.push_back(thread);
+    }
+    if (!cause.culprits.empty()) causes.push_back(std::move(cause));
+  }
+  return causes;
+}
+
+std::vector<RankHistory> HistoriesAround(const Job& job, const GroupWait& wait) {
+  const std::vector<Member>& members = job.look().groups[wait.group].members;
+  // Only as far back as every rank's record goes, or ranks would differ by when we began to watch them.
+  int64_t from = wait.operation.sequence - kOperationsBefore;
+  for (const Member& member : members)
+    from = std::max(from, member.recent.empty() ? wait.operation.sequence
+                                                : std::min(member.recent[0].sequence, wait.operation.sequence));
+  std::map<std::vector<Operation>, std::vector<int>> ranks_by_history;
+  for (const Member& member : members) {
+    std::map<int64_t, Operation> by_sequence;
+    for (const std::vector<Operation>* operations : {&member.recent, &member.pending}) {
+      for (const Operation& operation : *operations) {
+        if (operation.sequence >= from && operation.sequence <= wait.operation.sequence + 1)
+          by_sequence[operation.sequence] = operation;
+      }
+    }
+    std::vector<Operation> history;
+    history.reserve(by_sequence.size());
+    for (auto& [sequence, operation] : by_sequence) history.push_back(std::move(operation));
+    ranks_by_history[history].push_back(member.rank);
+  }
+  std::vector<RankHistory> histories;
+  histories.reserve(ranks_by_history.size());
+  for (const auto& [operations, ranks] : ranks_by_history) histories.push_back({ranks, operations});
+  std::ranges::sort(histories, {}, &RankHistory::ranks);
+  return histories;
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,20 @@
+// Ranks and their operations in words.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "torchbpf/snapshot.h"
+
+namespace torchbpf {
+
+// "rank 2", "ranks 0-5,7".
+std::string FormatRanks(std::vector<int> ranks);
+
+// "all_reduce #7699", "recv from rank 1".
+std::string OperationName(const Operation& operation);
+
+// " (float32 x 6553600, root 0)", or nothing.
+std::string OperationDetails(const Operation& operation);
+
+}  // namespace torchbpf

@@ -1,0 +1,175 @@
+#include "runtimes/gloo/backlog.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "absl/strings/strip.h"
+#include "base/text.h"
+#include "runtimes/gloo/transport.h"
+#include "runtimes/gloo/works.h"
+
+namespace torchbpf::gloo {
+namespace {
+
+constexpr size_t kMaxRecent = 16;
+constexpr size_t kMaxQueuedDescribed = 64;
+
+// Lets the tests, and anyone who doubts a reading, see what an unknown build would get.
+bool LayoutsDistrusted() {
+  static const bool distrusted = std::getenv("TORCHBPF_STACKS_ONLY") != nullptr;
+  return distrusted;
+}
+
+bool RunsCallback(const ThreadView& worker) {
+  return !worker.script.empty() || worker.FindFrame("c10d::ProcessGroupGloo::AsyncWork::finishWorkGloo") != nullptr ||
+         worker.FindFrame("c10::ivalue::Future::markCompleted") != nullptr;
+}
+
+// The outermost function of the Gloo library proper: "allreduce", "barrier".
+std::string AlgorithmOf(const ThreadView& worker) {
+  for (auto frame = worker.native.frames.rbegin(); frame != worker.native.frames.rend(); ++frame) {
+    absl::string_view name = frame->function();
+    if (absl::ConsumePrefix(&name, "gloo::")) return absl::StrContains(name, "::") ? "collective" : std::string(name);
+  }
+  return "";
+}
+
+// Those that the transport could not number get the latest numbers that are left, the longest asleep first.
+bool NumberTheRest(std::vector<Pending>& running, int64_t last) {
+  std::ranges::sort(running, {}, [](const Pending& pending) { return pending.worker->record.asleep_ns; });
+  int guessed = 0;
+  for (Pending& pending : running) {
+    if (pending.operation.sequence != 0) continue;
+    while (std::ranges::count(running, last, [](const Pending& other) { return other.operation.sequence; }) > 0) --last;
+    pending.operation.sequence = std::max<int64_t>(last, 1);
+    ++guessed;
+  }
+  std::ranges::sort(running, {}, [](const Pending& pending) { return pending.operation.sequence; });
+  return guessed < 2;
+}
+
+}  // namespace
+
+const LocalGroup* Groups::GroupOfContext(Address context) const {
+  for (const auto& [address, known] : known_) {
+    if (std::ranges::count(known.object.contexts, context) > 0) return known.local;
+  }
+  return nullptr;
+}
+
+// Returns the workers whose group cannot be read.
+std::vector<const ThreadView*> Groups::FindGroups(ProcessView& process, Rtti& rtti) {
+  std::set<Address> claimed;
+  std::erase_if(known_, [&](const auto& entry) {
+    const std::vector<Address>& workers = entry.second.object.workers;
+    const bool alive =
+        std::ranges::all_of(workers, [&](Address worker) { return process.ThreadByPthread(worker) != nullptr; }) &&
+        process.ThreadByPthread(workers[0])->tid() == entry.second.first_worker_tid;
+    if (alive) claimed.insert(workers.begin(), workers.end());
+    return !alive;
+  });
+  std::vector<const ThreadView*> unread;
+  for (const auto& [tid, thread] : process.threads) {
+    if (claimed.contains(thread.record.tls_base) || WorkerFrame(thread) == nullptr) continue;
+    const std::optional<GroupObject> group = LayoutsDistrusted() ? std::nullopt : GroupOfWorker(thread, rtti);
+    const auto started = [&](Address worker) { return process.ThreadByPthread(worker) != nullptr; };
+    if (group && std::ranges::all_of(group->workers, started)) {
+      claimed.insert(group->workers.begin(), group->workers.end());
+      known_[group->address] = {*group, process.ThreadByPthread(group->workers[0])->tid()};
+    } else if (!group && thread.blocked()) {
+      unread.push_back(&thread);
+    }
+  }
+  return unread;
+}
+
+void Groups::AddHistory(ProcessView& process, Rtti& rtti) {
+  for (const collective_record& record : std::exchange(process.collectives, {})) {
+    const auto found = known_.find(record.group);
+    if (found == known_.end()) continue;
+    Known& known = found->second;
+    uint32_t issued = 0;
+    std::memcpy(&issued, reinterpret_cast<const char*>(record.group_words) + (known.object.counter - record.group),
+                sizeof issued);
+    if (known.recent.size() == kMaxRecent) known.recent.pop_front();
+    known.recent.push_back(DescribeWork(rtti.TypeWithVtable(record.work_vtable), {std::begin(record.tensor_words), std::end(record.tensor_words)}));
+    known.recent.back().sequence = issued;
+    known.issuer_tid = static_cast<int>(record.tid);
+  }
+}
+
+void Groups::AddGroup(Scene& scene, ProcessView& process, Rtti& rtti, Known& known) {
+  const GroupObject& object = known.object;
+  Memory& memory = *process.memory;
+  std::optional<Backlog> backlog = ReadBacklog(memory, object);
+  if (!backlog) {  // Its queue was changing.
+    memory.Refresh();
+    backlog = ReadBacklog(memory, object).value_or(Backlog{memory.Read<uint32_t>(object.counter).value_or(0)});
+  }
+  LocalGroup& group = LocalGroups::Of(scene, process)
+                          .emplace_back(LocalGroup{.name = object.name,
+                                                   .backend = "gloo",
+                                                   .store = object.store,
+                                                   .rank = object.rank,
+                                                   .size = object.size,
+                                                   .member = {.issued = backlog->issued,
+                                                              .issuer_tid = known.issuer_tid,
+                                                              .recent = {known.recent.begin(), known.recent.end()}}});
+  known.local = &group;
+
+  const int64_t last_started = backlog->issued - std::ssize(backlog->queued);
+  std::vector<Pending> pending;
+  for (size_t i = 0; i < backlog->running.size(); ++i) {
+    const Address work = backlog->running[i];
+    if (work == 0) continue;
+    const ThreadView& worker = *process.ThreadByPthread(object.workers[i]);
+    const Transfer transfer = TransferOf(worker, rtti, scene.now).value_or(Transfer{});
+    pending.push_back({&group, ReadWork(memory, rtti, work, object.size), work, &worker, RunsCallback(worker),
+                       transfer.timeout_in_ns});
+    // A collective's tag is the number of those that were issued before it.
+    if (transfer.tag && *transfer.tag < last_started) pending.back().operation.sequence = int64_t{*transfer.tag} + 1;
+  }
+  group.exact = NumberTheRest(pending, last_started);
+  for (size_t i = 0; i < std::min(backlog->queued.size(), kMaxQueuedDescribed) && last_started >= 0; ++i) {
+    pending.push_back({&group, ReadWork(memory, rtti, backlog->queued[i], object.size), backlog->queued[i]});
+    pending.back().operation.sequence = last_started + 1 + static_cast<int64_t>(i);
+  }
+  for (Pending& entry : pending) {
+    if (!entry.in_callback) group.member.pending.push_back(entry.operation);
+    pending_.push_back(std::move(entry));
+  }
+}
+
+// All that stacks tell is whether a rank is in some collective, and of which kind. That is put as one group of the
+// whole world, which has issued one operation or none.
+void Groups::AddFromStacks(Scene& scene, ProcessView& process, const std::vector<const ThreadView*>& workers) {
+  scene.gaps.insert({"unknown_gloo_layout",
+                     "this build of PyTorch keeps its process groups in a way that torchbpf does not know, so "
+                     "collectives are inferred from stacks"});
+  LocalGroup& group =
+      LocalGroups::Of(scene, process).emplace_back(LocalGroup{.name = "0", .backend = "gloo", .exact = false});
+  const ThreadView* oldest = nullptr;
+  for (const ThreadView* worker : workers) {
+    if (!AlgorithmOf(*worker).empty() && (oldest == nullptr || worker->record.asleep_ns > oldest->record.asleep_ns))
+      oldest = worker;
+  }
+  if (oldest == nullptr) return;
+  group.member = {.issued = 1, .pending = {{.name = AlgorithmOf(*oldest), .sequence = 1}}};
+  pending_.push_back({&group, group.member.pending[0], 0, oldest});
+}
+
+void Groups::Update(Scene& scene, ProcessView& process) {
+  Rtti rtti(*process.memory);
+  pending_.clear();
+  const std::vector<const ThreadView*> unread = FindGroups(process, rtti);
+  AddHistory(process, rtti);
+  // A group that was destroyed can live on beside a new one of the same name. The first view of a name counts.
+  std::vector<Known*> newest_first;
+  for (auto& [address, known] : known_) newest_first.push_back(&known);
+  std::ranges::sort(newest_first, std::greater(), &Known::first_worker_tid);
+  for (Known* known : newest_first) AddGroup(scene, process, rtti, *known);
+  if (known_.empty() && !unread.empty()) AddFromStacks(scene, process, unread);
+}
+
+}  // namespace torchbpf::gloo

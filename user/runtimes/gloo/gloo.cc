@@ -1,0 +1,129 @@
+#include "runtimes/gloo/gloo.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "runtimes/futex.h"
+#include "runtimes/gloo/backlog.h"
+#include "runtimes/gloo/transport.h"
+
+namespace torchbpf::gloo {
+namespace {
+
+constexpr absl::string_view kEnqueue =
+    "_ZN4c10d16ProcessGroupGloo7enqueueEN3c1013intrusive_ptrINS0_9AsyncWorkENS1_6detail34intrusive_target_default_null_"
+    "typeIS3_EEEE";
+constexpr Address kConditionWithinWork = 160;
+
+// Whether the thread sleeps on a work or on a future, as DDP does, on behalf of c10d or of Python.
+bool WaitsForResult(const ThreadView& thread) {
+  if (!absl::StartsWith(LibcCallOf(thread), "pthread_cond_")) return false;
+  for (const NativeFrame& frame : thread.native.frames) {
+    const absl::string_view name = frame.function();
+    if (absl::StartsWith(name, "c10d::") || absl::StrContains(name, "PythonFutureWrapper"))
+      return !absl::StrContains(name, "Store");
+    const bool passes_on =
+        frame.in_libc() || absl::StartsWith(frame.library(), "libstdc++") ||
+        (absl::StartsWith(frame.library(), "libtorch") && !absl::StartsWith(name, "torch::autograd::"));
+    if (!passes_on) break;
+  }
+  return false;
+}
+
+// What no group could be found for is not blamed on its waiter, and not passed over either.
+std::optional<SeenWait> Unplaced(Scene& scene, const ThreadView& thread) {
+  if (!thread.ran) {
+    scene.gaps.insert(
+        {"group_unknown",
+         absl::StrCat("pid ", thread.process->pid(), " waits in a process group whose ranks cannot be told"),
+         thread.process->pid(), true});
+  }
+  return std::nullopt;
+}
+
+std::optional<SeenWait> CollectiveWait(Scene& scene, const ThreadView& thread, const FutexCall& call,
+                                       const Groups& groups) {
+  const std::vector<Pending>& pending = groups.pending();
+  auto awaited = std::ranges::find_if(
+      pending, [&](const Pending& entry) { return call.address - entry.work < kConditionWithinWork; });
+  const bool certain = awaited != pending.end() || std::ranges::all_of(pending, [&](const Pending& entry) {
+                         return entry.group == pending[0].group;
+                       });
+  // A future does not say which work it belongs to. DDP waits for its buckets in order.
+  if (awaited == pending.end()) {
+    awaited = std::ranges::max_element(
+        pending, {}, [](const Pending& entry) { return entry.worker != nullptr ? entry.worker->record.asleep_ns : 0; });
+    awaited = std::ranges::find(pending, awaited != pending.end() ? awaited->group : nullptr, &Pending::group);
+  }
+  if (awaited == pending.end()) return std::nullopt;
+  if (awaited->in_callback) {
+    return SeenWait{.resource = {.key = absl::StrCat("callback:", awaited->worker->tid()),
+                                 .kind = "collective_callback",
+                                 .what = "the callback of " + awaited->operation.name,
+                                 .parties = {awaited->worker->AsParty()},
+                                 .evidence = certain ? Evidence::kStrong : Evidence::kWeak,
+                                 .basis = "the worker that has the work in progress"},
+                    .must_end = true};
+  }
+  std::optional<SeenWait> wait = WaitInGroup(thread, *awaited->group, awaited->operation);
+  if (!wait) return Unplaced(scene, thread);
+  if (!certain) wait->resource.evidence = Evidence::kWeak;
+  // The caller sleeps through a long transfer. The workers do not.
+  for (const Pending& entry : pending) {
+    if (entry.group != awaited->group || entry.worker == nullptr) continue;
+    const auto asleep = static_cast<Nanos>(entry.worker->record.asleep_ns);
+    wait->resource.unchanged_ns = std::min(asleep, wait->resource.unchanged_ns.value_or(asleep));
+    std::optional<Nanos>& timeout = wait->resource.in_group->timeout_in_ns;
+    if (entry.timeout_in_ns) timeout = std::min(*entry.timeout_in_ns, timeout.value_or(*entry.timeout_in_ns));
+  }
+  return wait;
+}
+
+class Gloo : public Runtime {
+ public:
+  void Prepare(Scene& scene, ProcessView& process) override { process.State<Groups>().Update(scene, process); }
+
+  std::optional<SeenWait> WaitOf(Scene& scene, ThreadView& thread) override {
+    const std::optional<FutexCall> call = FutexCallOf(thread);
+    if (!call) return std::nullopt;
+    const Groups& groups = thread.process->State<Groups>();
+    if (WorkerFrame(thread) != nullptr && thread.script.empty() &&
+        absl::StartsWith(LibcCallOf(thread), "pthread_cond_")) {
+      // It only relays its caller's wait.
+      return SeenWait{
+          .resource = {.key = absl::StrCat("gloo:", thread.tid()), .kind = "gloo_worker", .what = "work, or its peers"},
+          .timed = call->timed,
+          .idle = true};
+    }
+    Rtti rtti(*thread.process->memory);
+    // Sends and receives bypass the workers.
+    if (const std::optional<Transfer> transfer = TransferOf(thread, rtti, scene.now)) {
+      const LocalGroup* group = groups.GroupOfContext(transfer->context);
+      std::optional<SeenWait> wait =
+          group != nullptr
+              ? WaitInGroup(thread, *group, {.name = transfer->sends ? "send" : "recv", .peer = transfer->peer})
+              : std::nullopt;
+      if (!wait) return Unplaced(scene, thread);
+      wait->resource.in_group->timeout_in_ns = transfer->timeout_in_ns;
+      return wait;
+    }
+    if (groups.pending().empty() || !WaitsForResult(thread)) return std::nullopt;
+    return CollectiveWait(scene, thread, *call, groups);
+  }
+
+  std::vector<ProbeSite> ProbeSites(ProcessView& process) override {
+    const Module* library = process.space->ModuleNamed("libtorch_cpu");
+    const std::optional<ProbeSite> site =
+        library != nullptr ? SiteOf(process, *library, PROBE_ENQUEUE, kEnqueue) : std::nullopt;
+    return site ? std::vector{*site} : std::vector<ProbeSite>();
+  }
+};
+
+}  // namespace
+}  // namespace torchbpf::gloo
+
+namespace torchbpf {
+
+std::unique_ptr<Runtime> MakeGloo() { return std::make_unique<gloo::Gloo>(); }
+
+}  // namespace torchbpf

@@ -1,0 +1,105 @@
+#include "runtimes/gloo/works.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.h"
+#include "process/std_types.h"
+#include "torchbpf/records.h"
+
+namespace torchbpf::gloo {
+namespace {
+
+constexpr size_t kMaxTensors = 4096;
+constexpr size_t kMaxWorkWords = 192;
+constexpr size_t kInlineDimensions = 5;
+
+struct Kind {
+  const char* in_type;
+  const char* name;
+  bool same_size_everywhere;
+  bool has_root;
+};
+
+// The first that matches counts.
+constexpr std::array kKinds = {
+    Kind{"SparseAllreduce", "sparse_all_reduce", false, false},
+    Kind{"AllreduceCoalesced", "all_reduce_coalesced", false, false},
+    Kind{"AllgatherCoalesced", "all_gather_coalesced", false, false},
+    Kind{"Allreduce", "all_reduce", true, false},
+    Kind{"Allgather", "all_gather", true, false},
+    Kind{"Alltoall", "all_to_all", false, false},
+    Kind{"Broadcast", "broadcast", true, true},
+    Kind{"ReduceScatter", "reduce_scatter", false, false},
+    Kind{"Reduce", "reduce", true, true},
+    Kind{"Gather", "gather", false, false},
+    Kind{"Scatter", "scatter", false, false},
+    Kind{"Barrier", "barrier", false, false},
+};
+
+const Kind* KindOf(absl::string_view type) {
+  const auto* kind =
+      std::ranges::find_if(kKinds, [&](const Kind& kind) { return absl::StrContains(type, kind.in_type); });
+  return kind != kKinds.end() ? kind : nullptr;
+}
+
+std::string DtypeName(uint16_t index) {
+  static constexpr std::array kNames = {"uint8",   "int8",    "int16",     "int32",     "int64",      "float16",
+                                        "float32", "float64", "complex32", "complex64", "complex128", "bool",
+                                        "qint8",   "quint8",  "qint32",    "bfloat16"};
+  return index < kNames.size() ? kNames.at(index) : absl::StrCat("dtype ", index);
+}
+
+// A TensorImpl holds the number of dimensions, five sizes, five strides, a storage offset, the element count and the
+// dtype, in that order. The place where the sizes multiply to the count is the right one.
+void AddTensor(const std::vector<uint64_t>& words, Operation& operation) {
+  constexpr size_t kCount = 2 * kInlineDimensions + 2;
+  for (size_t start = 10; start >= 5 && start + kCount + 1 < words.size(); --start) {
+    if (words[start] > kInlineDimensions) continue;
+    uint64_t product = 1;
+    for (size_t i = 1; i <= words[start]; ++i) product *= words[start + i];
+    const auto dtype = static_cast<uint16_t>(words[start + kCount + 1]);
+    // An empty tensor has a stride, and that keeps a run of zeros from passing for one.
+    const bool strided = words[start] == 0 || words[start + kInlineDimensions + words[start]] != 0 || product != 0;
+    if (product != words[start + kCount] || product >> 48 != 0 || dtype > 64 || !strided) continue;
+    operation.count = product;
+    operation.dtype = DtypeName(dtype);
+    return;
+  }
+}
+
+Address FirstOutput(Memory& memory, Rtti& rtti, Address work) {
+  for (int word = FIRST_OUTPUTS_WORD; word < FIRST_OUTPUTS_WORD + OUTPUTS_WORDS; ++word) {
+    const auto lists = ReadStdVector(memory, work + 8ULL * word, kMaxTensors);
+    const Address tensor = lists && !lists->empty() && lists->size() % 3 == 0 ? memory.Follow(lists->front()) : 0;
+    if (rtti.IsA(tensor, "N3c1010TensorImplE")) return tensor;
+  }
+  return 0;
+}
+
+}  // namespace
+
+Operation DescribeWork(absl::string_view type, const std::vector<uint64_t>& tensor) {
+  const Kind* kind = KindOf(type);
+  Operation operation{.name = kind != nullptr ? kind->name : "collective"};
+  if (kind != nullptr && kind->same_size_everywhere) AddTensor(tensor, operation);
+  return operation;
+}
+
+Operation ReadWork(Memory& memory, Rtti& rtti, Address work, int group_size) {
+  const Address tensor = FirstOutput(memory, rtti, work);
+  Operation operation = DescribeWork(rtti.TypeOf(work), memory.Words(tensor, TENSOR_WORDS));
+  const Kind* kind = KindOf(rtti.TypeOf(work));
+  // The root follows the work's own vector of those same tensors.
+  for (size_t word = FIRST_OUTPUTS_WORD; kind != nullptr && kind->has_root && tensor != 0 && word < kMaxWorkWords;
+       ++word) {
+    const auto inputs = ReadStdVector(memory, work + 8 * word, kMaxTensors);
+    if (!inputs || inputs->empty() || inputs->front() != tensor) continue;
+    const int32_t root = memory.Read<int32_t>(work + 8 * (word + 3)).value_or(-1);
+    if (root >= 0 && root < group_size) operation.root = root;
+    break;
+  }
+  return operation;
+}
+
+}  // namespace torchbpf::gloo

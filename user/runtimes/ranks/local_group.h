@@ -1,0 +1,39 @@
+// What a backend's module tells this one: a process's own view of each of its groups.
+#pragma once
+
+#include <list>
+#include <string>
+#include <vector>
+
+#include "runtimes/runtime.h"
+
+namespace torchbpf {
+
+struct LocalGroup {
+  std::string name;
+  std::string backend;
+  std::string store;  // From StoreKey or ReadStore. Empty if unknown.
+  int rank = 0;       // In the group, as the roots and peers in `member` are.
+  int size = 0;       // 0 if it is to be taken from the launcher's settings, along with the rank.
+  bool exact = true;
+  bool joining = false;
+  Member member;
+  std::vector<int> ranks;  // Global, by rank in the group. Filled in later where the backend does not know.
+  int index = -1;          // In Scene::groups, once it has been matched with the other ranks' views.
+};
+
+// A backend's Prepare adds to this. It is emptied before each look.
+struct LocalGroups {
+  std::list<LocalGroup> groups;
+  Nanos time = 0;
+
+  static std::list<LocalGroup>& Of(const Scene& scene, ProcessView& process);
+};
+
+// Nothing if the group could not be matched.
+std::optional<SeenWait> WaitInGroup(const ThreadView& thread, const LocalGroup& group, Operation operation);
+
+// `operation` with its root and peer as global ranks.
+Operation WithGlobalRanks(Operation operation, const LocalGroup& group);
+
+}  // namespace torchbpf

@@ -1,0 +1,164 @@
+#include "runtimes/ranks/ranks.h"
+
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/text.h"
+#include "runtimes/ranks/joining.h"
+#include "runtimes/ranks/launch.h"
+#include "runtimes/ranks/roll_call.h"
+
+namespace torchbpf {
+namespace {
+
+using python::Interpreter;
+
+struct KnownRanks {
+  std::map<std::string, std::vector<int>> by_group;
+};
+
+struct RankProcess {
+  ProcessView* process;
+  int rank;
+};
+
+// Fills in who the members of a group are. False if that cannot be known.
+bool CompleteGroup(ProcessView& process, LocalGroup& group) {
+  if (group.size == 0) {
+    const Launch launch = LaunchOf(process);
+    if (!launch.rank) return false;
+    group.rank = *launch.rank;
+    group.size = std::max(launch.world_size.value_or(0), group.rank + 1);
+    group.store = launch.store;
+  }
+  if (group.ranks.empty() && (group.name == "0" || group.joining)) {
+    group.ranks.resize(group.size);
+    std::iota(group.ranks.begin(), group.ranks.end(), 0);
+  }
+  if (Interpreter* python = Interpreter::Of(process); group.ranks.empty() && python != nullptr) {
+    std::vector<int>& known =
+        process.State<KnownRanks>().by_group[absl::StrCat(group.store, " ", group.name, " ", group.rank)];
+    if (std::ssize(known) != group.size) known = RanksOfGroup(*python, group.name);
+    group.ranks = known;
+  }
+  if (std::ssize(group.ranks) != group.size) return false;
+  group.member.rank = group.ranks[group.rank];
+  return true;
+}
+
+// Two jobs can name their stores alike, in containers for one. Then the launcher tells them apart.
+std::map<std::string, std::map<int, ProcessView*>> SortIntoJobs(
+    const std::map<std::string, std::vector<RankProcess>>& by_store) {
+  std::map<std::string, std::map<int, ProcessView*>> jobs;
+  for (const auto& [store, members] : by_store) {
+    std::set<int> ranks;
+    const bool distinct =
+        std::ranges::all_of(members, [&](const RankProcess& member) { return ranks.insert(member.rank).second; });
+    for (const auto& [process, rank] : members) {
+      jobs[distinct && !store.empty() ? store : absl::StrCat(store, " under pid ", process->parent_pid())].emplace(
+          rank, process);
+    }
+  }
+  return jobs;
+}
+
+class Ranks : public Runtime {
+ public:
+  void Prepare(Scene& scene, ProcessView& process) override {
+    Interpreter* python = Interpreter::Of(process);
+    if (python == nullptr) return;
+    for (const auto& [tid, thread] : python->threads()) {
+      if (std::optional<LocalGroup> group = GroupBeingJoined(*python, thread))
+        LocalGroups::Of(scene, process).push_back(*std::move(group));
+    }
+  }
+
+  void Connect(Scene& scene) override {
+    std::map<std::string, std::vector<RankProcess>> by_store;
+    for (auto& entry : scene.processes) {
+      ProcessView& process = entry.second;
+      const LocalGroup* largest = nullptr;
+      for (LocalGroup& group : LocalGroups::Of(scene, process)) {
+        if (!CompleteGroup(process, group)) {
+          group.ranks.clear();
+        } else if (largest == nullptr || group.size > largest->size) {
+          largest = &group;
+        }
+      }
+      process.is_rank = largest != nullptr;
+      if (process.is_rank) by_store[largest->store].push_back({&process, largest->member.rank});
+    }
+    std::map<std::string, RollCall> roll_calls;
+    for (const auto& [job, present] : SortIntoJobs(by_store)) {
+      roll_calls.insert(roll_calls_.extract(job));
+      AddJob(scene, job, present, roll_calls[job]);
+    }
+    roll_calls_ = std::move(roll_calls);
+  }
+
+  std::optional<SeenWait> WaitOf(Scene& scene, ThreadView& thread) override {
+    if (!thread.blocked() && thread.state() != ThreadState::kRunning) return std::nullopt;
+    for (const LocalGroup& group : LocalGroups::Of(scene, *thread.process)) {
+      if (!group.joining || group.member.issuer_tid != thread.tid()) continue;
+      std::optional<SeenWait> wait = WaitInGroup(thread, group, group.member.pending[0]);
+      if (wait) wait->until_changed = 0;  // It polls the store, or tries again to connect.
+      return wait;
+    }
+    return StoreWait(thread);
+  }
+
+ private:
+  static void AddJob(Scene& scene, const std::string& job, const std::map<int, ProcessView*>& present,
+                     RollCall& roll_call) {
+    // Ranks that disagree on a group's members are in different groups, and so wait for each other.
+    std::map<std::pair<std::string, std::vector<int>>, int> indices;
+    std::set<int> wanted;
+    bool connected = false;
+    for (const auto& [rank, process] : present) {
+      for (LocalGroup& local : LocalGroups::Of(scene, *process)) {
+        if (local.ranks.empty()) continue;
+        const auto [slot, is_new] = indices.try_emplace({local.name, local.ranks}, scene.groups.size());
+        if (is_new) scene.groups.push_back({job, local.name, local.backend, local.ranks});
+        if (is_new) wanted.insert(local.ranks.begin(), local.ranks.end());
+        local.index = slot->second;
+        Group& group = scene.groups[local.index];
+        group.exact = group.exact && local.exact;
+        connected = connected || !local.joining;
+        if (!group.members.empty() && group.members.back().rank == local.member.rank) continue;
+        Member& member = group.members.emplace_back(local.member);
+        for (std::vector<Operation>* operations : {&member.pending, &member.recent}) {
+          for (Operation& operation : *operations) operation = WithGlobalRanks(operation, local);
+        }
+      }
+    }
+    std::ranges::move(roll_call.Take(scene, job, present, wanted, connected), std::back_inserter(scene.ranks));
+  }
+
+  // The program's own use of a store. Nothing says who is to set the key.
+  static std::optional<SeenWait> StoreWait(const ThreadView& thread) {
+    const auto waits = [](const NativeFrame& frame) {
+      return IsOneOf(frame.function(), {"c10d::TCPStore::doWait", "c10d::TCPStore::wait", "c10d::TCPStore::get",
+                                        "c10d::FileStore::wait", "c10d::FileStore::get"});
+    };
+    if (!thread.blocked() || thread.helper || std::ranges::none_of(thread.native.frames, waits)) return std::nullopt;
+    SeenWait wait{.resource = {.key = absl::StrCat("store:", thread.tid()),
+                               .kind = "store",
+                               .what = "a key to be set in the store",
+                               .advice = "Find the rank that should set this key: the store does not say which."},
+                  .must_end = true,
+                  .timed = true};
+    if (thread.record.syscall == SYS_clock_nanosleep)
+      wait.until_changed = 0;  // A FileStore sleeps only while the key is missing.
+    return wait;
+  }
+
+  std::map<std::string, RollCall> roll_calls_;
+};
+
+}  // namespace
+
+std::unique_ptr<Runtime> MakeRanks() { return std::make_unique<Ranks>(); }
+
+}  // namespace torchbpf

@@ -1,0 +1,155 @@
+#include "runtimes/ranks/roll_call.h"
+
+#include <algorithm>
+
+#include "base/rank_text.h"
+#include "base/text.h"
+#include "runtimes/ipc/descriptors.h"
+#include "runtimes/owners.h"
+#include "runtimes/ranks/launch.h"
+#include "runtimes/ranks/stores.h"
+
+namespace torchbpf {
+namespace {
+
+using Present = std::map<int, ProcessView*>;
+
+constexpr int kPromptSearches = 3;
+constexpr Nanos kSearchInterval = 10 * kSecond;
+constexpr size_t kMaxProcesses = 1 << 16;
+
+bool HasTorch(const std::vector<Mapping>& mappings) {
+  return std::ranges::any_of(
+      mappings, [](const Mapping& mapping) { return absl::StartsWith(Basename(mapping.path), "libtorch_cpu"); });
+}
+
+// A rank's own children inherit its settings, and are no ranks. But the first rank may have started the others.
+bool IsSibling(const ProcessView& process, const Present& present) {
+  return std::ranges::any_of(present,
+                             [&](const auto& rank) { return rank.second->parent_pid() == process.parent_pid(); });
+}
+
+// Processes that are on their way to becoming the `absent` ranks.
+Present FindLatecomers(Scene& scene, const std::string& job, const Present& present, const std::set<int>& absent) {
+  std::map<int, std::vector<ProcessView*>> claims;
+  std::vector<ProcessView*> unnumbered;
+  for (auto& [pid, process] : scene.processes) {
+    if (process.is_rank || !process.readable() || !process.role.empty()) continue;
+    const Launch launch = LaunchOf(process);
+    const bool other_store = !launch.store.empty() && launch.store != job && !absl::StartsWith(job, "file:");
+    if (launch.store != job && (other_store || !IsSibling(process, present))) continue;
+    if (launch.rank && absent.contains(*launch.rank)) claims[*launch.rank].push_back(&process);
+    if (!launch.rank && HasTorch(process.space->mappings()) && IsSibling(process, present))
+      unnumbered.push_back(&process);
+  }
+  Present found;
+  for (auto& [rank, processes] : claims) {
+    const std::vector<ProcessView*> all = processes;
+    std::erase_if(processes, [&](const ProcessView* child) {
+      return std::ranges::count(all, child->parent_pid(), &ProcessView::pid) > 0;
+    });
+    if (processes.size() == 1) found[rank] = processes[0];
+  }
+  // Launchers start their ranks in order.
+  if (found.empty() && unnumbered.size() == absent.size()) {
+    for (const int rank : absent) found.emplace(rank, unnumbered[found.size()]);
+  }
+  return found;
+}
+
+// How the process ended, if we saw that or it is still a zombie.
+std::optional<std::string> EndOfProcess(Scene& scene, int pid) {
+  if (const ProcessView* process = scene.FindProcess(pid); process != nullptr && process->zombie())
+    return DescribeExit(process->leader.exit_code);
+  for (auto exit = scene.exits.rbegin(); exit != scene.exits.rend(); ++exit) {
+    if (std::cmp_equal(exit->pid, pid) && exit->last_thread != 0) return DescribeExit(exit->exit_code);
+  }
+  return std::nullopt;
+}
+
+// Something that a launcher which we do not watch has started beside `rank`, and that runs the same program.
+bool HasUnwatchedTwin(Scene& scene, const ProcessView& rank) {
+  if (scene.FindProcess(rank.parent_pid()) != nullptr) return false;
+  const std::string program = ReadLink(ProcPath(rank.live_tid(), "exe"));
+  return std::ranges::any_of(NumberedEntries("/proc", kMaxProcesses), [&](int pid) {
+    return scene.FindProcess(pid) == nullptr &&
+           ReadStatus(pid).value_or(TaskStatus{}).parent_pid == rank.parent_pid() &&
+           ReadLink(ProcPath(pid, "exe")) == program;
+  });
+}
+
+}  // namespace
+
+// Ranks that have joined are connected to one another, so the far ends of their connections show where the rest are.
+void RollCall::Search(Scene& scene, const std::string& job, const Present& present, bool connected) {
+  std::set<int> strangers;
+  size_t inside = 0;
+  size_t outside = 0;
+  const Descriptors& descriptors = Descriptors::Of(scene);
+  for (const auto& [rank, process] : present) {
+    for (const file_record* connection : descriptors.ConnectionsOf(process->pid())) {
+      const std::vector<Party> ends = descriptors.OtherEnd(*connection, Direction::kWrite);
+      ++(std::ranges::count(ends, Party::Kind::kProcess, &Party::kind) > 0 ? inside : outside);
+      for (const Party& end : ends) {
+        if (end.kind == Party::Kind::kOutside && end.pid != 0 &&
+            HasTorch(ReadMappings(end.pid).value_or(std::vector<Mapping>())))
+          strangers.insert(end.pid);
+      }
+    }
+  }
+  ProcessView& first = *present.begin()->second;
+  if (scene.FindProcess(first.parent_pid()) == nullptr)
+    std::ranges::copy(PeersByLaunch(scene, first), std::inserter(strangers, strangers.end()));
+  for (const int pid : strangers) scene.also_watch(pid);
+  searches_ = strangers.empty() ? searches_ + 1 : 0;
+  searched_at_ = scene.now;
+  all_here_ = strangers.empty() &&
+              ((connected && inside > 0 && outside == 0) || (IsLoopbackStore(job) && !HasUnwatchedTwin(scene, first)));
+}
+
+std::vector<Rank> RollCall::Take(Scene& scene, const std::string& job, const Present& present,
+                                 const std::set<int>& wanted, bool connected) {
+  std::set<int> absent;
+  std::ranges::copy_if(wanted, std::inserter(absent, absent.end()), [&](int rank) { return !present.contains(rank); });
+  Present live = present;
+  if (!absent.empty()) live.merge(FindLatecomers(scene, job, present, absent));
+  for (const auto& [rank, identity] : last_seen_) {
+    ProcessView* process = scene.FindProcess(identity.first);
+    const bool same = process != nullptr && !process->zombie() && process->leader.process_start_ns == identity.second;
+    if (same && !process->is_rank) live.emplace(rank, process);
+  }
+  std::vector<Rank> ranks;
+  for (const auto& [rank, process] : live) {
+    ranks.push_back({job, rank, Rank::State::kLive, process->pid()});
+    last_seen_[rank] = {process->pid(), process->leader.process_start_ns};
+    absent.erase(rank);
+  }
+  if (absent.empty()) {
+    searches_ = 0;
+    return ranks;
+  }
+
+  if (searches_ < kPromptSearches || scene.now - searched_at_ > kSearchInterval) Search(scene, job, present, connected);
+  std::vector<int> zombies;
+  for (const auto& [pid, process] : scene.processes) {
+    if (process.zombie() && IsSibling(process, present)) zombies.push_back(pid);
+  }
+  std::vector<int> unseen;
+  for (const int rank : absent) {
+    const bool the_zombie = absent.size() == 1 && zombies.size() == 1 && (all_here_ || !connected);
+    const int pid = last_seen_.contains(rank) ? last_seen_[rank].first : the_zombie ? zombies[0] : 0;
+    const bool gone = pid != 0 || all_here_;
+    ranks.push_back({job, rank, gone ? Rank::State::kGone : Rank::State::kUnseen, pid,
+                     gone ? EndOfProcess(scene, pid).value_or("is not running") : ""});
+    if (!gone) unseen.push_back(rank);
+  }
+  if (!unseen.empty()) {
+    scene.gaps.insert({"rank_unseen",
+                       absl::StrCat(FormatRanks(unseen), " could not be found on this host. Run torchbpf where ",
+                                    unseen.size() == 1 ? "it is" : "they are", " too, or add --pid"),
+                       0, true});
+  }
+  return ranks;
+}
+
+}  // namespace torchbpf

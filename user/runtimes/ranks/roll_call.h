@@ -1,0 +1,29 @@
+// Accounts for the ranks of a job that have not shown themselves in any group.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "runtimes/scene.h"
+
+namespace torchbpf {
+
+// One for each job, kept from look to look.
+class RollCall {
+ public:
+  // Gives a Rank for each of `wanted` and of `present`, and has the scene watch peers that it finds outside.
+  std::vector<Rank> Take(Scene& scene, const std::string& job, const std::map<int, ProcessView*>& present,
+                         const std::set<int>& wanted, bool connected);
+
+ private:
+  void Search(Scene& scene, const std::string& job, const std::map<int, ProcessView*>& present, bool connected);
+
+  std::map<int, std::pair<int, uint64_t>> last_seen_;  // Rank to pid and start time.
+  int searches_ = 0;
+  Nanos searched_at_ = 0;
+  bool all_here_ = false;  // No process of the job can be anywhere that we do not look.
+};
+
+}  // namespace torchbpf

@@ -1,0 +1,52 @@
+#include "runtimes/ranks/stores.h"
+
+#include "base/text.h"
+#include "process/std_types.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr int kMaxNesting = 16;
+constexpr Address kFirstFieldWithin = 64;
+constexpr absl::string_view kLoopback = "loopback:";
+
+// Each kind of store starts with a string: its prefix, its file, or its host, which the port follows.
+std::optional<StdString> FirstString(Memory& memory, Address store) {
+  for (Address offset = 16; offset < kFirstFieldWithin; offset += 8) {
+    if (std::optional<StdString> text = ReadStdString(memory, store + offset)) return text;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string TcpStoreKey(const ProcessView& process, absl::string_view host, uint64_t port) {
+  if (!IsOneOf(host, {"localhost", "::1", "0.0.0.0"}) && !absl::StartsWith(host, "127."))
+    return absl::StrCat("tcp:", host, ":", port);
+  return absl::StrCat(kLoopback, port, " in ", ReadLink(ProcPath(process.live_tid(), "ns/net")));
+}
+
+bool IsLoopbackStore(absl::string_view key) { return absl::StartsWith(key, kLoopback); }
+
+Store ReadStore(const ProcessView& process, Rtti& rtti, Address store) {
+  Memory& memory = *process.memory;
+  Store result;
+  for (int depth = 0; depth < kMaxNesting; ++depth) {
+    const std::string& type = rtti.TypeOf(store);
+    const std::optional<StdString> first = FirstString(memory, store);
+    if (type == "N4c10d11PrefixStoreE") {
+      if (first) result.prefixes.push_back(first->text);
+      Address field = first ? first->end : store + 16;
+      while (field < store + 2 * kFirstFieldWithin && !rtti.IsA(memory.Follow(field), "N4c10d5StoreE")) field += 8;
+      store = memory.Follow(field);
+      continue;
+    }
+    if (first && type == "N4c10d9FileStoreE") result.key = "file:" + first->text;
+    if (first && type == "N4c10d8TCPStoreE")
+      result.key = TcpStoreKey(process, first->text, memory.Read<uint16_t>(first->end).value_or(0));
+    break;
+  }
+  return result;
+}
+
+}  // namespace torchbpf

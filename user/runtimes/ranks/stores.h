@@ -1,0 +1,24 @@
+// c10d's stores. The ranks of a job share one, which makes it the job's name.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "process/rtti.h"
+#include "runtimes/scene.h"
+
+namespace torchbpf {
+
+struct Store {
+  std::string key;                    // Empty for a kind of store that we do not know.
+  std::vector<std::string> prefixes;  // Of the PrefixStores around it, outermost first.
+};
+
+Store ReadStore(const ProcessView& process, Rtti& rtti, Address store);
+
+std::string TcpStoreKey(const ProcessView& process, absl::string_view host, uint64_t port);
+
+// Whether only ranks on this host can reach the store.
+bool IsLoopbackStore(absl::string_view key);
+
+}  // namespace torchbpf
