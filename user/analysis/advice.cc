@@ -39,14 +39,12 @@ std::string ForMismatch(const Job& job, const Cause& cause) {
     return "A rank has finished a collective that the others still wait in. An empty tensor does that: give all ranks "
            "the same shape.";
   }
-  const auto name_of = [&](int index) {
-    return job.Awaited(index) != nullptr && job.Awaited(index)->in_group ? job.Awaited(index)->in_group->operation.name
-                                                                         : "";
+  const GroupWait& wait = *job.Awaited(cause.evidence[0])->in_group;
+  const auto calls_the_same = [&](const Member& member) {
+    const auto operation = std::ranges::find(member.pending, wait.operation.sequence, &Operation::sequence);
+    return operation == member.pending.end() || operation->name == wait.operation.name;
   };
-  const auto like_culprit = [&](int index) {
-    return name_of(index).empty() || name_of(index) == name_of(cause.culprits[0]);
-  };
-  return std::ranges::all_of(cause.waiters, like_culprit) && std::ranges::all_of(cause.culprits, like_culprit)
+  return std::ranges::all_of(job.look().groups[wait.group].members, calls_the_same)
              ? "All ranks must pass the same shape, dtype and root to a collective."
              : "All ranks must make the same collective calls in the same order. Move the collective out of any branch "
                "that only some ranks take.";

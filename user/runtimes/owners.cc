@@ -21,6 +21,10 @@ const exit_record* FindExit(const Scene& scene, Predicate matches) {
   return exit != scene.exits.rend() ? &*exit : nullptr;
 }
 
+const exit_record* ExitOf(const Scene& scene, const ProcessView& process, Address pthread) {
+  return FindExit(scene, [&](const exit_record& exit) { return exit.pid == process.leader.pid && exit.tls_base == pthread; });
+}
+
 Party PartyOf(const exit_record& exit) {
   const bool whole_process = exit.last_thread != 0 || exit.exit_code != 0;
   return {Party::Kind::kGone, static_cast<int>(exit.pid), static_cast<int>(exit.tid),
@@ -112,18 +116,19 @@ std::optional<Party> OwnerByTid(Scene& scene, const ThreadView& waiter, uint32_t
   return MissingOwner(scene, waiter, local_tid);
 }
 
+std::optional<Party> ThreadBeforeFork(Scene& scene, const ProcessView& process, Address pthread) {
+  for (const ProcessView* ancestor : scene.ForkAncestorsOf(process)) {
+    if (const ThreadView* owner = ancestor->ThreadByPthread(pthread)) return LeftByFork(ancestor->pid(), owner->tid());
+    if (const exit_record* exit = ExitOf(scene, *ancestor, pthread)) return LeftByFork(ancestor->pid(), static_cast<int>(exit->tid));
+  }
+  return std::nullopt;
+}
+
 std::optional<Party> OwnerByPthread(Scene& scene, const ProcessView& process, Address pthread) {
   if (!LooksLikePointer(pthread)) return std::nullopt;
   if (const ThreadView* owner = process.ThreadByPthread(pthread)) return owner->AsParty();
-  const auto exit_in = [&](const ProcessView& where) {
-    return FindExit(scene,
-                    [&](const exit_record& exit) { return exit.pid == where.leader.pid && exit.tls_base == pthread; });
-  };
-  if (const exit_record* exit = exit_in(process)) return PartyOf(*exit);
-  for (const ProcessView* ancestor : scene.ForkAncestorsOf(process)) {
-    if (const ThreadView* owner = ancestor->ThreadByPthread(pthread)) return LeftByFork(ancestor->pid(), owner->tid());
-    if (const exit_record* exit = exit_in(*ancestor)) return LeftByFork(ancestor->pid(), static_cast<int>(exit->tid));
-  }
+  if (const exit_record* exit = ExitOf(scene, process, pthread)) return PartyOf(*exit);
+  if (std::optional<Party> owner = ThreadBeforeFork(scene, process, pthread)) return owner;
   // glibc keeps the stacks of ended threads for reuse, and their control blocks with them.
   const auto once_had_it = [&](Memory&& memory) { return memory.Follow(pthread, kPthreadSelf) == pthread; };
   if (process.forked() && once_had_it(ProcessMemory(process.parent_pid()))) return LeftByFork(process.parent_pid(), 0);

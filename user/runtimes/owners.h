@@ -14,6 +14,9 @@ std::optional<Party> OwnerByTid(Scene& scene, const ThreadView& waiter, uint32_t
 // Nothing if `pthread` never was a thread of this process.
 std::optional<Party> OwnerByPthread(Scene& scene, const ProcessView& process, Address pthread);
 
+// The thread that had this pthread id in the process that `process` was forked from.
+std::optional<Party> ThreadBeforeFork(Scene& scene, const ProcessView& process, Address pthread);
+
 // What a join waits for.
 Resource EndOf(const ThreadView& thread, std::string basis);
 

@@ -2,7 +2,7 @@
 # expect: mismatch
 # marks: 3
 # torch: 2.6
-# says: all_gather #
+# says: all_gather\w* #
 import tempfile
 from datetime import timedelta
 

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <algorithm>
+
 #include "runtimes/cpython/holders.h"
 #include "runtimes/futex.h"
 #include "runtimes/owners.h"
@@ -37,6 +39,19 @@ void SetInheritedOwner(Scene& scene, Interpreter& python, Address lock, Resource
   resource.parties = {LeftByFork(ancestors[0]->pid(), holders.size() == 1 ? holders[0].tid : 0)};
   resource.evidence = Evidence::kWeak;
   resource.basis = "a lock copied from the parent, which no thread of the child holds";
+}
+
+// The first threads that a forked child starts get the stacks, and so the idents, of those that the fork left behind.
+// Such a thread is the owner only if its frames bear that out.
+void DoubtReusedIdent(Scene& scene, Interpreter& python, Address lock, Address ident, Resource& resource) {
+  const ThreadView* named = python.process().ThreadByPthread(ident);
+  if (named == nullptr || named->tid() == python.process().pid()) return;
+  const std::optional<Party> earlier = ThreadBeforeFork(scene, python.process(), ident);
+  if (!earlier || std::ranges::count(ThreadsInsideWith(python, lock), named->AsParty()) > 0) return;
+  const auto others = [&](const PyThread& thread) { return thread.view != named; };
+  if (!ThreadsThatUse(python, lock, {"acquire"}, others).empty()) return;
+  resource.parties = {*earlier};
+  resource.evidence = Evidence::kWeak;
 }
 
 // A Lock records no owner, so it is sought in the frames.
@@ -128,7 +143,9 @@ std::optional<SeenWait> ThreadLockWait(Scene& scene, Interpreter& python, const 
       .key = KeyOf(python.process(), awaited.object),
       .kind = is_file ? "file_buffer_lock" : "rlock",
       .what = is_file ? "the lock of a buffered file" : "RLock" + NameInCode(python, thread, awaited.object)};
-  SetOwner(scene, python.process(), python.memory().Follow(awaited.owner_field), resource);
+  const Address ident = python.memory().Follow(awaited.owner_field);
+  SetOwner(scene, python.process(), ident, resource);
+  if (!is_file) DoubtReusedIdent(scene, python, awaited.object, ident, resource);
   return LockWait(scene, *thread.view, std::move(resource));
 }
 
