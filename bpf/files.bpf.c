@@ -33,11 +33,15 @@ static __always_inline void read_socket(struct socket* socket, struct file_recor
     record->peer_inode = BPF_CORE_READ((struct unix_sock*)sock, peer, sk_socket, file, f_inode, i_ino);
     return;
   }
+  if (record->family != AF_INET && record->family != AF_INET6) return;
   if (bpf_core_field_exists(sock->__sk_common.skc_net.net)) {
     record->net_namespace = BPF_CORE_READ(sock, __sk_common.skc_net.net, ns.inum);
   }
   record->local_port = BPF_CORE_READ(sock, __sk_common.skc_num);
   record->remote_port = __builtin_bswap16(BPF_CORE_READ(sock, __sk_common.skc_dport));
+  struct tcp_sock* tcp = (struct tcp_sock*)sock;
+  if (record->remote_port && BPF_CORE_READ(tcp, write_seq) != BPF_CORE_READ(tcp, snd_una))
+    record->flags |= FILE_UNDELIVERED;
   if (record->family == AF_INET) {
     map_ipv4(record->local_address, BPF_CORE_READ(sock, __sk_common.skc_rcv_saddr));
     map_ipv4(record->remote_address, BPF_CORE_READ(sock, __sk_common.skc_daddr));
@@ -71,7 +75,7 @@ int list_files(struct bpf_iter__task_file* ctx) {
   } else {
     const __u64 key = record.remote_port ? connection_key(record.local_port, record.remote_port) : record.inode;
     if (!bpf_map_lookup_elem(&other_ends, &key)) return 0;
-    record.flags = FILE_OF_STRANGER;
+    record.flags |= FILE_OF_STRANGER;
   }
   record.pid = visible_id(leader);
   record.flags |= BPF_CORE_READ(file, f_mode) & (FILE_READABLE | FILE_WRITABLE);

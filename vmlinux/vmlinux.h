@@ -150,6 +150,11 @@ struct sock {
   struct socket* sk_socket;
 };
 
+struct tcp_sock {
+  __u32 snd_una;
+  __u32 write_seq;
+};
+
 struct unix_sock {
   struct sock* peer;
 };

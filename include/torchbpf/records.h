@@ -135,7 +135,8 @@ struct exit_record {
 enum file_flag {
   FILE_READABLE = 1,
   FILE_WRITABLE = 2,
-  FILE_OF_STRANGER = 4,  // Of a process that is not watched, but holds an end of one of the job's pipes or sockets.
+  FILE_UNDELIVERED = 4,  // A TCP connection with data that its peer has not acknowledged.
+  FILE_OF_STRANGER = 8,  // Of a process that is not watched, but holds an end of one of the job's pipes or sockets.
 };
 
 // One open descriptor.

@@ -103,6 +103,7 @@ struct GroupWait {
   Operation operation;
   bool joining = false;
   std::optional<Nanos> timeout_in_ns;
+  bool undelivered = false;  // The rank has sent data to a peer that the network has not delivered.
 };
 
 struct Resource {

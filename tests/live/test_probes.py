@@ -1,7 +1,9 @@
 """The autograd probes: that they fire, keep to their budget, and do no harm."""
 
+import os
 import re
 import shutil
+import struct
 import subprocess
 
 import pytest
@@ -12,6 +14,7 @@ from support import CASES, PYTHON, TORCHBPF, eventually, once, stop
 pytestmark = pytest.mark.torch
 
 THREAD_MAIN, POP = "Engine::thread_main", "ReadyQueue::pop"
+SHT_SYMTAB = 2
 
 # Imports PyTorch when told to, then runs one backward pass for each line of input.
 STEPS_ON_REQUEST = """
@@ -134,11 +137,21 @@ def test_a_hot_probe_is_detached_and_rearmed_when_progress_stops(start):
     assert report["findings"][0]["culprits"][0]["task"] == "autograd node AccumulateGrad"
 
 
+def copy_without_symbol_table(library, copy):
+    """Blanks the table's section header. The strip tools break the wheels whose headers patchelf has moved."""
+    shutil.copy(library, copy)
+    with open(copy, "r+b") as file:
+        table, size, count = struct.unpack("<40xQ10xHH2x", file.read(64))
+        for header in range(table, table + size * count, size):
+            if struct.unpack("<4xI", os.pread(file.fileno(), 8, header)) == (SHT_SYMTAB,):
+                os.pwrite(file.fileno(), bytes(size), header)
+
+
 @pytest.mark.parametrize("mode", ["late", "live"])
 def test_a_stripped_library_still_gets_a_verdict(tmp_path, mode):
     library = runner.torch_facts(PYTHON)["library"]
     stripped = tmp_path / "stripped.so"
-    subprocess.run(["llvm-strip", "--strip-all", "-o", stripped, library], check=True)
+    copy_without_symbol_table(library, stripped)
     assert "ReadyQueue3pop" not in subprocess.check_output(["readelf", "-sW", stripped], text=True)
     python = tmp_path / "python"
     mount = f'mount --bind {stripped} {library} && exec {PYTHON} "$@"'

@@ -154,3 +154,40 @@ def test_a_closed_output_ends_the_tracer_and_not_the_job(start):
     os.close(writer)
     Lines(tracer.stderr).until("cannot write to standard output")
     assert (tracer.wait(), job.poll()) == (2, None)
+
+
+def test_uninterruptible_io_names_the_file_and_its_mount(start):
+    """A file system of the test's own, frozen, in a mount namespace of its own."""
+    setup = "truncate -s 16M disk && mkfs.ext4 -q disk && mkdir data && mount -o loop disk data"
+    job = start.python(
+        """
+        import subprocess
+        shard = open("data/shard-17.tar", "wb", buffering=0)
+        subprocess.run(["fsfreeze", "--freeze", "data"], check=True)
+        print("ready", flush=True)
+        shard.write(b"frame")
+        """,
+        prefix=("unshare", "--mount", "sh", "-c", setup + ' && exec "$@"', "sh"),
+    )
+    try:
+        (finding,) = eventually(lambda: once(job.pid, "--threshold", "500ms")["findings"])
+    finally:
+        subprocess.run(["fsfreeze", "--unfreeze", f"/proc/{job.pid}/cwd/data"], check=True)
+    (culprit,) = finding["culprits"]
+    data = start.folder / "data"
+    assert (culprit["state"], finding["activity"]) == ("uninterruptible", "io")
+    assert culprit["wait"]["what"] == f"a write to {data}/shard-17.tar (ext4 mount {data})"
+
+
+def test_a_gpu_job_is_not_called_healthy(start):
+    """The driver here is a stand-in that only sleeps."""
+    source = "#include <unistd.h>\nint cuCtxSynchronize(void) { return pause() + 1; }"
+    compile_it = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", start.folder / "libcuda.so.1"]
+    subprocess.run(compile_it, input=source, text=True, check=True)
+    job = start.python("""
+        import ctypes
+        driver = ctypes.CDLL("./libcuda.so.1")
+        print("ready", flush=True); driver.cuCtxSynchronize()
+    """)
+    report = once(job.pid)
+    assert (report["status"], [gap["code"] for gap in report["gaps"]]) == (3, ["gpu_waits_unread"])

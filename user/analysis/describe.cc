@@ -34,7 +34,8 @@ std::string Label(const Job& job, int pid, int tid) {
     const std::string& name = job.thread(index).name;
     absl::StrAppend(&label, " \"", absl::StartsWith(name, "Thread-") ? name.substr(0, name.find(' ')) : name, "\"");
   }
-  if (job.look().processes.size() > 1 && pid != 0) absl::StrAppend(&label, " of ", job.RankOf(pid) ? ProcessLabel(job, pid) : absl::StrCat("pid ", pid));
+  if (job.look().processes.size() > 1 && pid != 0)
+    absl::StrAppend(&label, " of ", job.RankOf(pid) ? ProcessLabel(job, pid) : absl::StrCat("pid ", pid));
   return label;
 }
 

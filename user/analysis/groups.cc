@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "base/rank_text.h"
 
@@ -41,6 +42,10 @@ class Linker {
       threads_[thread.tid] = &thread;
       if (!thread.helper) ++own_threads_[thread.pid];
     }
+    for (const Resource& resource : look.resources) {
+      if (resource.in_group && resource.in_group->undelivered)
+        cut_off_.emplace(look.groups[resource.in_group->group].job, resource.in_group->rank);
+    }
     for (size_t group = 0; group < look.groups.size(); ++group) {
       for (const Member& member : look.groups[group].members) members_[{group, member.rank}] = &member;
     }
@@ -61,6 +66,10 @@ class Linker {
   Rank RankOf(int group, int rank) const {
     const auto found = ranks_.find({look_.groups[group].job, rank});
     return found != ranks_.end() ? *found->second : Rank{.rank = rank, .state = Rank::State::kUnseen};
+  }
+
+  bool IsCutOff(const GroupWait& wait, int rank) const {
+    return cut_off_.contains({look_.groups[wait.group].job, rank});
   }
 
   const Thread* FindThread(int tid) const { return threads_.contains(tid) ? threads_.at(tid) : nullptr; }
@@ -96,6 +105,8 @@ class Linker {
       if (number == wait.rank || wait.operation.peer.value_or(number) != number) continue;
       const Rank rank = RankOf(wait.group, number);
       if (rank.state == Rank::State::kUnseen) return Unseen({number});
+      if (rank.state == Rank::State::kLive && (IsCutOff(wait, number) || IsCutOff(wait, wait.rank)))
+        return {{Kind::kAgreed}};
       Owe(wait, rank, verdict);
     }
     return verdict;
@@ -138,7 +149,9 @@ class Linker {
     if (!differs && !missing.parties.empty()) return missing;
     if (!differs && !stopped.parties.empty()) return stopped;
     if (!differs && !unseen.empty()) return Unseen(unseen);
-    if (!differs && ahead.empty()) return {{Kind::kAgreed}};
+    const bool cut_off =
+        std::ranges::any_of(look_.groups[wait.group].ranks, [&](int rank) { return IsCutOff(wait, rank); });
+    if (!differs && (ahead.empty() || cut_off)) return {{Kind::kAgreed}};
     if (!ahead.empty()) camps.push_back(ahead);
     const bool certain = differs && look_.groups[wait.group].exact && missing.parties.empty() && unseen.empty();
     return {{differs ? Kind::kDiffers : Kind::kAhead, OutsideMajority(camps), certain}};
@@ -149,6 +162,7 @@ class Linker {
   absl::flat_hash_map<std::pair<int, int>, const Member*> members_;
   absl::flat_hash_map<int, const Thread*> threads_;
   absl::flat_hash_map<int, int> own_threads_;
+  absl::flat_hash_set<std::pair<std::string, int>> cut_off_;
 };
 
 }  // namespace

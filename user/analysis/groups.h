@@ -14,7 +14,7 @@ struct Standing {
     kOwed,     // Its resource names the ranks that it waits for.
     kDiffers,  // The ranks that have issued it did not issue the same.
     kAhead,    // All have issued it, but some have gone on without the rest.
-    kAgreed,   // All wait in it, and nothing in the program explains why.
+    kAgreed,   // Nothing in the program explains the wait, which leaves the network.
     kUnseen,   // The same, as far as we can see, but some ranks we cannot.
   };
   Kind kind = Kind::kOwed;

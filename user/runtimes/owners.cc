@@ -22,7 +22,8 @@ const exit_record* FindExit(const Scene& scene, Predicate matches) {
 }
 
 const exit_record* ExitOf(const Scene& scene, const ProcessView& process, Address pthread) {
-  return FindExit(scene, [&](const exit_record& exit) { return exit.pid == process.leader.pid && exit.tls_base == pthread; });
+  return FindExit(scene,
+                  [&](const exit_record& exit) { return exit.pid == process.leader.pid && exit.tls_base == pthread; });
 }
 
 Party PartyOf(const exit_record& exit) {
@@ -119,7 +120,8 @@ std::optional<Party> OwnerByTid(Scene& scene, const ThreadView& waiter, uint32_t
 std::optional<Party> ThreadBeforeFork(Scene& scene, const ProcessView& process, Address pthread) {
   for (const ProcessView* ancestor : scene.ForkAncestorsOf(process)) {
     if (const ThreadView* owner = ancestor->ThreadByPthread(pthread)) return LeftByFork(ancestor->pid(), owner->tid());
-    if (const exit_record* exit = ExitOf(scene, *ancestor, pthread)) return LeftByFork(ancestor->pid(), static_cast<int>(exit->tid));
+    if (const exit_record* exit = ExitOf(scene, *ancestor, pthread))
+      return LeftByFork(ancestor->pid(), static_cast<int>(exit->tid));
   }
   return std::nullopt;
 }

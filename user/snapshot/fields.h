@@ -32,7 +32,7 @@ void ForEachField(Visitor visit) {
     fields(TORCHBPF_FIELD(job), TORCHBPF_FIELD(rank), TORCHBPF_FIELD(state), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(note));
   } else if constexpr (std::is_same_v<Type, GroupWait>) {
     fields(TORCHBPF_FIELD(group), TORCHBPF_FIELD(rank), TORCHBPF_FIELD(operation), TORCHBPF_FIELD(joining),
-           TORCHBPF_FIELD(timeout_in_ns));
+           TORCHBPF_FIELD(timeout_in_ns), TORCHBPF_FIELD(undelivered));
   } else if constexpr (std::is_same_v<Type, Resource>) {
     fields(TORCHBPF_FIELD(key), TORCHBPF_FIELD(kind), TORCHBPF_FIELD(what), TORCHBPF_FIELD(needs_all),
            TORCHBPF_FIELD(parties), TORCHBPF_FIELD(evidence), TORCHBPF_FIELD(basis), TORCHBPF_FIELD(advice),

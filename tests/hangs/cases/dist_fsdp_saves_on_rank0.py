@@ -1,7 +1,7 @@
 # Only rank 0 gathers an FSDP model's parameters for a checkpoint. The others wait for it at a barrier.
 # expect: mismatch
 # marks: 3
-# torch: 2.6
+# torch: 2.16
 # says: all_gather\w* #
 import tempfile
 from datetime import timedelta

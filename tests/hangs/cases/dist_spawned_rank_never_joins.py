@@ -8,7 +8,6 @@ import tempfile
 from datetime import timedelta
 
 import hang
-import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
 

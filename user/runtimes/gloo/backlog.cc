@@ -93,7 +93,8 @@ void Groups::AddHistory(ProcessView& process, Rtti& rtti) {
     std::memcpy(&issued, reinterpret_cast<const char*>(record.group_words) + (known.object.counter - record.group),
                 sizeof issued);
     if (known.recent.size() == kMaxRecent) known.recent.pop_front();
-    known.recent.push_back(DescribeWork(rtti.TypeWithVtable(record.work_vtable), {std::begin(record.tensor_words), std::end(record.tensor_words)}));
+    known.recent.push_back(DescribeWork(rtti.TypeWithVtable(record.work_vtable),
+                                        {std::begin(record.tensor_words), std::end(record.tensor_words)}));
     known.recent.back().sequence = issued;
     known.issuer_tid = static_cast<int>(record.tid);
   }

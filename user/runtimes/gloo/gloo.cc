@@ -6,6 +6,7 @@
 #include "runtimes/futex.h"
 #include "runtimes/gloo/backlog.h"
 #include "runtimes/gloo/transport.h"
+#include "runtimes/ipc/descriptors.h"
 
 namespace torchbpf::gloo {
 namespace {
@@ -14,6 +15,7 @@ constexpr absl::string_view kEnqueue =
     "_ZN4c10d16ProcessGroupGloo7enqueueEN3c1013intrusive_ptrINS0_9AsyncWorkENS1_6detail34intrusive_target_default_null_"
     "typeIS3_EEEE";
 constexpr Address kConditionWithinWork = 160;
+constexpr Nanos kWorthChecking = 200 * kMillisecond;
 
 // Whether the thread sleeps on a work or on a future, as DDP does, on behalf of c10d or of Python.
 bool WaitsForResult(const ThreadView& thread) {
@@ -39,6 +41,16 @@ std::optional<SeenWait> Unplaced(Scene& scene, const ThreadView& thread) {
          thread.process->pid(), true});
   }
   return std::nullopt;
+}
+
+// A broken link leaves ranks a step apart, which must not be taken for the program's fault.
+bool HasUndeliveredData(Scene& scene, const ThreadView& thread) {
+  if (static_cast<Nanos>(thread.record.asleep_ns) < kWorthChecking) return false;
+  const Descriptors& descriptors = Descriptors::Of(scene);
+  return std::ranges::any_of(descriptors.ConnectionsOf(thread.process->pid()), [&](const file_record* connection) {
+    return (connection->flags & FILE_UNDELIVERED) != 0 &&
+           descriptors.OtherEnd(*connection, Direction::kWrite)[0].kind == Party::Kind::kProcess;
+  });
 }
 
 std::optional<SeenWait> CollectiveWait(Scene& scene, const ThreadView& thread, const FutexCall& call,
@@ -68,6 +80,7 @@ std::optional<SeenWait> CollectiveWait(Scene& scene, const ThreadView& thread, c
   std::optional<SeenWait> wait = WaitInGroup(thread, *awaited->group, awaited->operation);
   if (!wait) return Unplaced(scene, thread);
   if (!certain) wait->resource.evidence = Evidence::kWeak;
+  wait->resource.in_group->undelivered = HasUndeliveredData(scene, thread);
   // The caller sleeps through a long transfer. The workers do not.
   for (const Pending& entry : pending) {
     if (entry.group != awaited->group || entry.worker == nullptr) continue;
@@ -105,6 +118,7 @@ class Gloo : public Runtime {
               : std::nullopt;
       if (!wait) return Unplaced(scene, thread);
       wait->resource.in_group->timeout_in_ns = transfer->timeout_in_ns;
+      wait->resource.in_group->undelivered = HasUndeliveredData(scene, thread);
       return wait;
     }
     if (groups.pending().empty() || !WaitsForResult(thread)) return std::nullopt;

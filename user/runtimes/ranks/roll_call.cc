@@ -85,11 +85,14 @@ void RollCall::Search(Scene& scene, const std::string& job, const Present& prese
   std::set<int> strangers;
   size_t inside = 0;
   size_t outside = 0;
+  bool hidden = false;  // Someone on this host whom we cannot see, as from inside a container.
   const Descriptors& descriptors = Descriptors::Of(scene);
   for (const auto& [rank, process] : present) {
     for (const file_record* connection : descriptors.ConnectionsOf(process->pid())) {
       const std::vector<Party> ends = descriptors.OtherEnd(*connection, Direction::kWrite);
       ++(std::ranges::count(ends, Party::Kind::kProcess, &Party::kind) > 0 ? inside : outside);
+      hidden =
+          hidden || (ends[0].pid == 0 && std::ranges::equal(connection->local_address, connection->remote_address));
       for (const Party& end : ends) {
         if (end.kind == Party::Kind::kOutside && end.pid != 0 &&
             HasTorch(ReadMappings(end.pid).value_or(std::vector<Mapping>())))
@@ -103,7 +106,7 @@ void RollCall::Search(Scene& scene, const std::string& job, const Present& prese
   for (const int pid : strangers) scene.also_watch(pid);
   searches_ = strangers.empty() ? searches_ + 1 : 0;
   searched_at_ = scene.now;
-  all_here_ = strangers.empty() &&
+  all_here_ = strangers.empty() && !hidden &&
               ((connected && inside > 0 && outside == 0) || (IsLoopbackStore(job) && !HasUnwatchedTwin(scene, first)));
 }
 
