@@ -135,6 +135,7 @@ def test_a_hot_probe_is_detached_and_rearmed_when_progress_stops(start):
     assert pop["hits"] > 0
     assert (pop["state"], planted()) == ("on", 2)
     assert report["findings"][0]["culprits"][0]["task"] == "autograd node AccumulateGrad"
+    assert f"the {POP} probe is over --overhead-budget" in stop(tracer)[1]
 
 
 def copy_without_symbol_table(library, copy):

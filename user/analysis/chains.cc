@@ -64,7 +64,11 @@ void Chains::AddWaiters(Cause& cause) const {
   cause.waiters.assign(held.begin() + static_cast<ptrdiff_t>(culprits), held.end());
   std::erase_if(cause.waiters, [&](int index) {
     const Thread& thread = job_.thread(index);
-    return thread.helper && thread.wait && thread.wait->idle;
+    // Such as multiprocessing's resource tracker, which waits for every process of the job to end.
+    const bool service = thread.stack && std::ranges::none_of(*thread.stack, &Frame::user) &&
+                         job_.Awaited(index) != nullptr && job_.Awaited(index)->parties.size() > 1 &&
+                         job_.ThreadsOf(thread.pid).size() == 1 && !job_.HasChildren(thread.pid);
+    return (thread.helper || service) && thread.wait && thread.wait->idle;
   });
 }
 

@@ -63,7 +63,7 @@ std::string ReleasedBy(const Job& job, const Thread& waiter, const Resource& res
   std::vector<std::string> names;
   std::map<std::string, std::vector<int>> ranks_by_note;
   for (const Party& party : resource.parties) {
-    if (party.rank) {
+    if (party.rank && party.kind == Party::Kind::kThread) {
       ranks_by_note[party.note].push_back(*party.rank);
     } else if (party.kind == Party::Kind::kOutside) {
       if (!party.note.empty()) names.push_back(party.note);
@@ -128,7 +128,7 @@ std::string RankStallSummary(const Job& job, const Cause& cause) {
   std::set<int> awaited;
   Nanos waited = 0;
   size_t size = 0;
-  for (const int index : cause.evidence) {
+  for (const int index : cause.waiters) {
     const Resource* resource = job.Awaited(index);
     if (resource == nullptr || !resource->in_group) continue;
     waiting.insert(resource->in_group->rank);
@@ -242,8 +242,10 @@ Finding DescribeCause(const Job& job, const Cause& cause) {
     for (const int index : cause.culprits) {
       finding.activity = std::max(*finding.activity, job.ActivityOf(index));
       const Thread& culprit = job.thread(index);
+      const auto in_job = [](const Party& party) { return party.kind != Party::Kind::kOutside; };
       const bool young_wait = culprit.wait && 2 * job.Waited(index) < job.threshold();
-      finding.provisional = finding.provisional || (young_wait && culprit.wait->must_end);
+      finding.provisional = finding.provisional || (young_wait && culprit.wait->must_end &&
+                                                    std::ranges::any_of(job.Awaited(index)->parties, in_job));
     }
   } else {
     finding.summary = cause.kind == FindingKind::kDeadlock ? DeadlockSummary(job, cause) : AbandonedSummary(job, cause);

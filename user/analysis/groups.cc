@@ -84,9 +84,9 @@ class Linker {
     }
     const Thread* issuer = member != nullptr ? FindThread(member->issuer_tid) : nullptr;
     const bool known = issuer != nullptr && !issuer->helper;
-    const std::string note = member == nullptr ? "has not joined the group"
+    const std::string note = member == nullptr ? "not in the group yet"
                              : wait.operation.sequence > 0 && look_.groups[wait.group].exact
-                                 ? absl::StrCat("has issued ", member->issued)
+                                 ? absl::StrCat(member->issued, " issued so far")
                                  : "";
     verdict.parties.push_back({Party::Kind::kThread, rank.pid, known ? issuer->tid : rank.pid, note, rank.rank});
     const bool only_thread = own_threads_.contains(rank.pid) && own_threads_.at(rank.pid) == 1;

@@ -39,6 +39,7 @@ class Job {
   // For how long it has been in its task. 0 unless both looks found it there.
   Nanos InTask(int index) const;
 
+  bool HasChildren(int pid) const { return children_.contains(pid); }
   const std::vector<int>& ThreadsOf(int pid) const;
   // Those that could release something on behalf of the whole process: all but its idle library threads.
   std::vector<int> AgentsOf(int pid) const;

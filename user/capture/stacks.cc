@@ -31,8 +31,9 @@ void AppendNative(const NativeFrame& native, int tid, std::vector<Frame>& frames
     return;
   }
   for (const SourcePlace& place : native.binary->PlacesAt(native.address, tid)) {
-    const bool own =
-        place.file.empty() ? !StartsWithAny(place.function, {"_start", "std::", "__"}) : IsUserSource(place.file);
+    const bool own = place.file.empty()
+                         ? !StartsWithAny(place.function, {"_start", "std::", "__", "pthread_", "start_thread"})
+                         : IsUserSource(place.file);
     frames.push_back({.function = place.function,
                       .file = place.file,
                       .line = place.line,

@@ -152,6 +152,11 @@ class Follower {
     if (!look.ok()) return look.status();
     const Look before = std::exchange(look_, *std::move(look));
     if (look_.threads.empty()) return absl::OkStatus();
+    for (const ProbeStatus& probe : look_.probes) {
+      if (probe.state != "off_budget" || !announced_off_.insert(probe.name).second) continue;
+      Say(absl::StrCat("the ", probe.name,
+                       " probe is over --overhead-budget, and is off while the job makes progress"));
+    }
     absl::Status status = announcer_.Consider(Analyze(before, look_, options_.threshold));
     // One quick look settles a suspicion. A job that always looks suspicious for an instant must not get more.
     const bool suspicious =
@@ -174,6 +179,7 @@ class Follower {
   Nanos start_ = MonotonicNow();
   Nanos interval_ = kTick;
   Nanos last_cost_ = 0;
+  std::set<std::string> announced_off_;
 };
 
 }  // namespace

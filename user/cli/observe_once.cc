@@ -14,6 +14,7 @@ namespace torchbpf {
 namespace {
 
 constexpr Nanos kShortestInterval = 100 * kMillisecond;
+constexpr int kLooksForASleeper = 5;
 constexpr Nanos kLongestInterval = 500 * kMillisecond;
 
 std::string HostName() {
@@ -62,7 +63,12 @@ absl::StatusOr<Snapshot> ObserveOnce(const CaptureOptions& options) {
     if (const absl::Status status = LookAgain(capturer, interval, snapshot); !status.ok()) return status;
     const Look& look = snapshot.looks.back();
     const std::vector<Finding> findings = Analyze(snapshot, options.threshold).findings;
-    if (!findings.empty() && std::ranges::none_of(findings, &Finding::provisional)) break;
+    // A culprit that sleeps may be about to show that it polls for a lock file, which is the better answer.
+    const auto unripe = [&](const Finding& finding) {
+      const bool sleeps = !finding.culprits.empty() && finding.culprits[0].wait_kind == "sleep";
+      return finding.provisional || (sleeps && capturer.undecided() && looks < kLooksForASleeper);
+    };
+    if (!findings.empty() && std::ranges::none_of(findings, unripe)) break;
     if (look.threads.empty() || StopRequested()) break;
     if (look.time_ns >= deadline && looks > 2) break;
 

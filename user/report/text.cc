@@ -200,6 +200,8 @@ class Page {
     const Frame* last = &*entry.location;
     for (auto frame = std::ranges::find(*entry.stack, *last); frame != entry.stack->end() && shown < kMaxCallers;
          ++frame) {
+      // Further out lies the parent's stack, which a fork has copied.
+      if (frame->python && frame->function == "_bootstrap") break;
       if (!frame->user || frame->line == 0 || (frame->line == last->line && frame->file == last->file)) continue;
       Detail(shown++ == 0 ? "called from" : "", Place(*frame));
       last = &*frame;

@@ -99,11 +99,14 @@ void Interpreter::ReadStack(PyThread& thread) {
     thread.view->progress = frames_->Local(*pool, "work_item");
   }
   for (const PyFrame& frame : thread.stack) {
+    // multiprocessing starts its processes with a -c script of its own.
+    const bool bootstrap = frame.file == "<string>" && &frame == &thread.stack.back() && thread.stack.size() > 1 &&
+                           absl::StrContains(std::prev(&frame)->file, "/multiprocessing/");
     thread.view->script.push_back({{.function = frame.function,
                                     .file = frame.file,
                                     .line = frame.line,
                                     .python = true,
-                                    .user = IsUserSource(frame.file)},
+                                    .user = IsUserSource(frame.file) && !bootstrap},
                                    frame.anchor});
   }
 }

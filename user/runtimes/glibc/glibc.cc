@@ -109,7 +109,12 @@ class Classifier {
 
   std::optional<SeenWait> AsMutex() {
     const std::optional<Mutex> mutex = process_.memory->Read<Mutex>(call_.address);
-    if (!mutex || !CalledByLibc() || OnCondition() || absl::StartsWith(entry_, "pthread_barrier")) return std::nullopt;
+    // A stripped static program has no frame that says C library, but only a lock waits without the bitset call.
+    const bool maybe_static = call_.command != FUTEX_WAIT_BITSET && !thread_.native.frames.empty() &&
+                              thread_.native.frames[0].function().empty() &&
+                              process_.space->ModuleNamed("libc.") == nullptr;
+    if (!mutex || !(CalledByLibc() || maybe_static) || OnCondition() || absl::StartsWith(entry_, "pthread_barrier"))
+      return std::nullopt;
     const uint32_t kind = mutex->kind & ((mutex->kind & kPriorityProtect) != 0 ? 0xfff : ~0U);
     if ((kind & ~kAllKindBits) != 0 || call_.address % 8 != 0) return std::nullopt;
     const bool owner_in_word = (kind & (kRobust | kPriorityInherit)) != 0;

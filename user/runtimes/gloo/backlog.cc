@@ -26,11 +26,14 @@ bool RunsCallback(const ThreadView& worker) {
          worker.FindFrame("c10::ivalue::Future::markCompleted") != nullptr;
 }
 
-// The outermost function of the Gloo library proper: "allreduce", "barrier".
+// The outermost function of the Gloo library proper: "all_reduce", "barrier".
 std::string AlgorithmOf(const ThreadView& worker) {
   for (auto frame = worker.native.frames.rbegin(); frame != worker.native.frames.rend(); ++frame) {
     absl::string_view name = frame->function();
-    if (absl::ConsumePrefix(&name, "gloo::")) return absl::StrContains(name, "::") ? "collective" : std::string(name);
+    if (!absl::ConsumePrefix(&name, "gloo::")) continue;
+    name = absl::StripPrefix(name, "(anonymous namespace)::");
+    if (absl::StrContains(name, "::")) return "collective";
+    return absl::StartsWith(name, "all") ? absl::StrCat("all_", name.substr(3)) : std::string(name);
   }
   return "";
 }
@@ -149,7 +152,8 @@ void Groups::AddFromStacks(Scene& scene, ProcessView& process, const std::vector
                      "this build of PyTorch keeps its process groups in a way that torchbpf does not know, so "
                      "collectives are inferred from stacks"});
   LocalGroup& group =
-      LocalGroups::Of(scene, process).emplace_back(LocalGroup{.name = "0", .backend = "gloo", .exact = false});
+      LocalGroups::Of(scene, process)
+          .emplace_back(LocalGroup{.name = "0", .backend = "gloo", .from_launcher = true, .exact = false});
   const ThreadView* oldest = nullptr;
   for (const ThreadView* worker : workers) {
     if (!AlgorithmOf(*worker).empty() && (oldest == nullptr || worker->record.asleep_ns > oldest->record.asleep_ns))

@@ -84,8 +84,8 @@ SeenWait StorageWait(const ThreadView& thread, absl::string_view action, const s
   wait.idle = false;
   wait.resource.advice = mount.empty() ? absl::StrCat("See /proc/", thread.tid(),
                                                       "/stack and the kernel log for what the kernel is doing.")
-                         : must_end    ? absl::StrCat("Check the storage behind ", mount, ".")
-                                       : absl::StrCat("Check that file, and the storage behind ", mount,
+                         : must_end    ? absl::StrCat("Check the storage behind mount ", mount, ".")
+                                       : absl::StrCat("Check that file, and the storage behind mount ", mount,
                                                       ". Opening a FIFO blocks until its other end is opened too.");
   return wait;
 }

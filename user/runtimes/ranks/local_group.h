@@ -14,7 +14,8 @@ struct LocalGroup {
   std::string backend;
   std::string store;  // From StoreKey or ReadStore. Empty if unknown.
   int rank = 0;       // In the group, as the roots and peers in `member` are.
-  int size = 0;       // 0 if it is to be taken from the launcher's settings, along with the rank.
+  int size = 0;
+  bool from_launcher = false;  // The backend could not read the three above, so the launcher's settings stand in.
   bool exact = true;
   bool joining = false;
   Member member;

@@ -26,7 +26,7 @@ struct RankProcess {
 
 // Fills in who the members of a group are. False if that cannot be known.
 bool CompleteGroup(ProcessView& process, LocalGroup& group) {
-  if (group.size == 0) {
+  if (group.from_launcher) {
     const Launch launch = LaunchOf(process);
     if (!launch.rank) return false;
     group.rank = *launch.rank;
@@ -112,13 +112,20 @@ class Ranks : public Runtime {
  private:
   static void AddJob(Scene& scene, const std::string& job, const std::map<int, ProcessView*>& present,
                      RollCall& roll_call) {
+    // A launcher need not say how large the world is. It is at least as large as its highest rank.
+    for (const auto& [rank, process] : present) {
+      for (LocalGroup& local : LocalGroups::Of(scene, *process)) {
+        while (local.from_launcher && std::ssize(local.ranks) <= present.rbegin()->first)
+          local.ranks.push_back(static_cast<int>(local.ranks.size()));
+      }
+    }
     // Ranks that disagree on a group's members are in different groups, and so wait for each other.
     std::map<std::pair<std::string, std::vector<int>>, int> indices;
     std::set<int> wanted;
     bool connected = false;
     for (const auto& [rank, process] : present) {
       for (LocalGroup& local : LocalGroups::Of(scene, *process)) {
-        if (local.ranks.empty()) continue;
+        if (std::ssize(local.ranks) <= local.rank || local.size == 0) continue;
         const auto [slot, is_new] = indices.try_emplace({local.name, local.ranks}, scene.groups.size());
         if (is_new) scene.groups.push_back({job, local.name, local.backend, local.ranks});
         if (is_new) wanted.insert(local.ranks.begin(), local.ranks.end());
