@@ -4,6 +4,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_join.h"
 #include "process/user_code.h"
 #include "runtimes/cpython/awaited.h"
 
@@ -20,6 +21,10 @@ struct WithBlocks {
   bool indexed = false;
   absl::flat_hash_map<Address, std::vector<const PyThread*>> inside;
   std::map<int, std::vector<Address>> of_thread;
+};
+
+struct Users {
+  std::map<std::string, absl::flat_hash_map<Address, std::set<int>>> by_methods;
 };
 
 void AddEntered(Interpreter& python, Address manager, int depth, std::vector<Address>& entered) {
@@ -111,19 +116,23 @@ void VisitReachable(Interpreter& python, const PyFrame& frame, const std::functi
 
 std::vector<Party> ThreadsThatUse(Interpreter& python, Address object, Names methods,
                                   const std::function<bool(const PyThread&)>& skip) {
-  std::vector<Party> parties;
-  for (const auto& [tid, thread] : python.threads()) {
-    if (skip(thread)) continue;
-    bool uses = false;
-    const auto compare = [&](Address reached) { uses = uses || reached == object; };
-    for (const PyFrame& frame : thread.stack) {
-      if (!uses && !IsThreadPlumbing(frame) && python.frames().Mentions(frame, methods))
-        VisitReachable(python, frame, compare);
+  // Indexed once a look for all objects, as a thousand threads may each wait for their own.
+  const auto [slot, is_new] = python.Notes<Users>().by_methods.try_emplace(absl::StrJoin(methods, " "));
+  auto& users = slot->second;
+  for (auto entry = python.threads().begin(); is_new && entry != python.threads().end(); ++entry) {
+    const int tid = entry->first;
+    const auto note = [&](Address reached) { users[reached].insert(tid); };
+    for (const PyFrame& frame : entry->second.stack) {
+      if (!IsThreadPlumbing(frame) && python.frames().Mentions(frame, methods)) VisitReachable(python, frame, note);
     }
     for (const Address manager : IndexWithBlocks(python).of_thread[tid]) {
-      for (const auto& [name, value] : python.objects().Attributes(manager)) compare(value);
+      for (const auto& [name, value] : python.objects().Attributes(manager)) note(value);
     }
-    if (uses) parties.push_back(thread.view->AsParty());
+  }
+  std::vector<Party> parties;
+  for (const int tid : users[object]) {
+    const PyThread& thread = python.threads().at(tid);
+    if (!skip(thread)) parties.push_back(thread.view->AsParty());
   }
   return parties;
 }

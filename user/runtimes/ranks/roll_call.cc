@@ -29,8 +29,21 @@ bool IsSibling(const ProcessView& process, const Present& present) {
                              [&](const auto& rank) { return rank.second->parent_pid() == process.parent_pid(); });
 }
 
+// Not one of multiprocessing's services, which are siblings of the ranks too.
+bool RunsTheScript(const ProcessView& process) {
+  const auto main = process.threads.find(process.pid());
+  const auto own = [](const Frame& frame) { return frame.python && (frame.user || frame.function == "spawn_main"); };
+  return HasTorch(process.space->mappings()) ||
+         (main != process.threads.end() && std::ranges::any_of(*main->second.stack, own));
+}
+
+struct Latecomers {
+  Present found;
+  bool in_doubt = false;  // Some process may be one of the rest.
+};
+
 // Processes that are on their way to becoming the `absent` ranks.
-Present FindLatecomers(Scene& scene, const std::string& job, const Present& present, const std::set<int>& absent) {
+Latecomers FindLatecomers(Scene& scene, const std::string& job, const Present& present, std::set<int> absent) {
   std::map<int, std::vector<ProcessView*>> claims;
   std::vector<ProcessView*> unnumbered;
   for (auto& [pid, process] : scene.processes) {
@@ -39,22 +52,26 @@ Present FindLatecomers(Scene& scene, const std::string& job, const Present& pres
     const bool other_store = !launch.store.empty() && launch.store != job && !absl::StartsWith(job, "file:");
     if (launch.store != job && (other_store || !IsSibling(process, present))) continue;
     if (launch.rank && absent.contains(*launch.rank)) claims[*launch.rank].push_back(&process);
-    if (!launch.rank && HasTorch(process.space->mappings()) && IsSibling(process, present))
-      unnumbered.push_back(&process);
+    if (!launch.rank && IsSibling(process, present) && RunsTheScript(process)) unnumbered.push_back(&process);
   }
-  Present found;
+  Latecomers latecomers;
   for (auto& [rank, processes] : claims) {
     const std::vector<ProcessView*> all = processes;
     std::erase_if(processes, [&](const ProcessView* child) {
       return std::ranges::count(all, child->parent_pid(), &ProcessView::pid) > 0;
     });
-    if (processes.size() == 1) found[rank] = processes[0];
+    latecomers.in_doubt = latecomers.in_doubt || processes.size() != 1;
+    if (processes.size() != 1) continue;
+    latecomers.found[rank] = processes[0];
+    absent.erase(rank);
   }
   // Launchers start their ranks in order.
-  if (found.empty() && unnumbered.size() == absent.size()) {
-    for (const int rank : absent) found.emplace(rank, unnumbered[found.size()]);
+  if (unnumbered.size() == absent.size()) {
+    for (auto process = unnumbered.begin(); const int rank : absent) latecomers.found[rank] = *process++;
+  } else if (!unnumbered.empty()) {
+    latecomers.in_doubt = true;
   }
-  return found;
+  return latecomers;
 }
 
 // How the process ended, if we saw that or it is still a zombie.
@@ -115,7 +132,9 @@ std::vector<Rank> RollCall::Take(Scene& scene, const std::string& job, const Pre
   std::set<int> absent;
   std::ranges::copy_if(wanted, std::inserter(absent, absent.end()), [&](int rank) { return !present.contains(rank); });
   Present live = present;
-  if (!absent.empty()) live.merge(FindLatecomers(scene, job, present, absent));
+  // Once the ranks are connected no one is late, and what still carries a dead rank's settings is only its orphan.
+  Latecomers latecomers = absent.empty() || connected ? Latecomers() : FindLatecomers(scene, job, present, absent);
+  live.merge(latecomers.found);
   for (const auto& [rank, identity] : last_seen_) {
     ProcessView* process = scene.FindProcess(identity.first);
     const bool same = process != nullptr && !process->zombie() && process->leader.process_start_ns == identity.second;
@@ -135,13 +154,15 @@ std::vector<Rank> RollCall::Take(Scene& scene, const std::string& job, const Pre
   if (searches_ < kPromptSearches || scene.now - searched_at_ > kSearchInterval) Search(scene, job, present, connected);
   std::vector<int> zombies;
   for (const auto& [pid, process] : scene.processes) {
-    if (process.zombie() && IsSibling(process, present)) zombies.push_back(pid);
+    if (!IsSibling(process, present)) continue;
+    if (process.zombie()) zombies.push_back(pid);
+    latecomers.in_doubt = latecomers.in_doubt || (!process.zombie() && !process.readable());
   }
   std::vector<int> unseen;
   for (const int rank : absent) {
     const bool the_zombie = absent.size() == 1 && zombies.size() == 1 && (all_here_ || !connected);
     const int pid = last_seen_.contains(rank) ? last_seen_[rank].first : the_zombie ? zombies[0] : 0;
-    const bool gone = pid != 0 || all_here_;
+    const bool gone = pid != 0 || (all_here_ && !latecomers.in_doubt);
     ranks.push_back({job, rank, gone ? Rank::State::kGone : Rank::State::kUnseen, pid,
                      gone ? EndOfProcess(scene, pid).value_or("is not running") : ""});
     if (!gone) unseen.push_back(rank);
