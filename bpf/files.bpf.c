@@ -29,6 +29,7 @@ static __always_inline void read_socket(struct socket* socket, struct file_recor
   record->family = BPF_CORE_READ(sock, __sk_common.skc_family);
   record->state = BPF_CORE_READ(sock, __sk_common.skc_state);
   if (record->family == AF_UNIX) {
+    record->drained = BPF_CORE_READ(sock, sk_wmem_alloc.refs.counter);
     if (!bpf_core_type_exists(struct unix_sock)) return;
     record->peer_inode = BPF_CORE_READ((struct unix_sock*)sock, peer, sk_socket, file, f_inode, i_ino);
     return;
@@ -40,6 +41,7 @@ static __always_inline void read_socket(struct socket* socket, struct file_recor
   record->local_port = BPF_CORE_READ(sock, __sk_common.skc_num);
   record->remote_port = __builtin_bswap16(BPF_CORE_READ(sock, __sk_common.skc_dport));
   struct tcp_sock* tcp = (struct tcp_sock*)sock;
+  record->drained = BPF_CORE_READ(tcp, snd_una);
   if (record->remote_port && BPF_CORE_READ(tcp, write_seq) != BPF_CORE_READ(tcp, snd_una))
     record->flags |= FILE_UNDELIVERED;
   if (record->family == AF_INET) {
@@ -49,6 +51,14 @@ static __always_inline void read_socket(struct socket* socket, struct file_recor
     BPF_CORE_READ_INTO(&record->local_address, sock, __sk_common.skc_v6_rcv_saddr);
     BPF_CORE_READ_INTO(&record->remote_address, sock, __sk_common.skc_v6_daddr);
   }
+}
+
+// Which of the pipe's pages is being read, and how much of it is left.
+static __always_inline __u64 read_position(struct pipe_inode_info* pipe) {
+  const __u64 tail = BPF_CORE_READ_BITFIELD_PROBED(pipe, tail);
+  const __u64 index = tail & (BPF_CORE_READ(pipe, ring_size) - 1);
+  struct pipe_buffer* page = (void*)BPF_CORE_READ(pipe, bufs) + index * bpf_core_type_size(struct pipe_buffer);
+  return tail << 32 | BPF_CORE_READ(page, len);
 }
 
 SEC("iter/task_file")
@@ -67,6 +77,7 @@ int list_files(struct bpf_iter__task_file* ctx) {
   if (!watched && type != S_IFIFO && type != S_IFSOCK) return 0;
   if (type == S_IFSOCK) read_socket(BPF_CORE_READ(file, private_data), &record);
   if (watched) {
+    if (type == S_IFIFO) record.drained = read_position(BPF_CORE_READ(file, private_data));
     const __u64 other_end = type == S_IFIFO      ? record.inode
                             : record.remote_port ? connection_key(record.remote_port, record.local_port)
                                                  : record.peer_inode;

@@ -88,6 +88,10 @@ typedef struct {
   int counter;
 } atomic_t;
 
+typedef struct refcount_struct {
+  atomic_t refs;
+} refcount_t;
+
 struct signal_struct {
   atomic_t live;
 };
@@ -121,6 +125,16 @@ struct file {
   void* private_data;
 };
 
+struct pipe_buffer {
+  unsigned int len;
+};
+
+struct pipe_inode_info {
+  unsigned int tail;
+  unsigned int ring_size;
+  struct pipe_buffer* bufs;
+};
+
 struct net {
   struct ns_common ns;
 };
@@ -148,6 +162,7 @@ struct sock_common {
 struct sock {
   struct sock_common __sk_common;
   struct socket* sk_socket;
+  refcount_t sk_wmem_alloc;
 };
 
 struct tcp_sock {

@@ -147,6 +147,7 @@ struct file_record {
   __u32 flags;  // enum file_flag
   __u64 inode;
   __u64 peer_inode;  // Of the other end of a unix socket.
+  __u64 drained;     // Changes when data is taken out of a pipe, or out of a socket's send buffer.
   __u32 device;
   __u32 net_namespace;  // The fields from here on are for stream sockets.
   __u16 family;
@@ -185,6 +186,6 @@ struct stack_sample {
 #endif
 TORCHBPF_ASSERT_SIZE(thread_record, 608);
 TORCHBPF_ASSERT_SIZE(exit_record, 56);
-TORCHBPF_ASSERT_SIZE(file_record, 80);
+TORCHBPF_ASSERT_SIZE(file_record, 88);
 TORCHBPF_ASSERT_SIZE(collective_record, 600);
 TORCHBPF_ASSERT_SIZE(stack_sample, 32920);

@@ -104,6 +104,18 @@ Party ExitedThread(const Scene& scene, int pid, int tid) {
 
 Party LeftByFork(int parent_pid, int tid) { return {Party::Kind::kGone, parent_pid, tid, "was left behind by a fork"}; }
 
+std::map<int, int> DeadChildren(const Scene& scene, int parent) {
+  std::map<int, int> dead;
+  for (const auto& [pid, process] : scene.processes) {
+    if (process.zombie() && process.parent_pid() == parent) dead[pid] = process.leader.exit_code;
+  }
+  for (const exit_record& exit : scene.exits) {
+    if (exit.last_thread != 0 && std::cmp_equal(exit.parent_pid, parent))
+      dead[static_cast<int>(exit.pid)] = exit.exit_code;
+  }
+  return dead;
+}
+
 Party Stranger(int pid) {
   const std::string name = ReadFile(ProcPath(pid, "comm"), 256).value_or("");
   return {Party::Kind::kOutside, pid, 0,

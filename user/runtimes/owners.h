@@ -1,6 +1,7 @@
 // From the id that a lock records to the party that it stands for, which may have exited or been lost in a fork.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -22,6 +23,9 @@ Resource EndOf(const ThreadView& thread, std::string basis);
 
 Party ExitedThread(const Scene& scene, int pid, int tid);
 Party LeftByFork(int parent_pid, int tid);
+
+// The children of `parent` that are zombies or that we saw end, with their wait statuses.
+std::map<int, int> DeadChildren(const Scene& scene, int parent);
 
 // A process that is not watched, with its name if it can be read.
 Party Stranger(int pid);

@@ -1,9 +1,10 @@
 # One task of a pool never ends, while the pool's other worker is idle.
 # expect: stall
 # marks: 2
-# variants: threads processes as_completed
+# variants: threads processes as_completed Pool ThreadPool
 # says: future:
 import concurrent.futures
+import multiprocessing.pool
 import sys
 import time
 
@@ -17,7 +18,10 @@ def download(shard):
     return shard
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and sys.argv[1].endswith("Pool"):
+    hang.waiter()
+    getattr(multiprocessing.pool, sys.argv[1])(2).map(download, range(6), chunksize=1)
+elif __name__ == "__main__":
     kind = getattr(concurrent.futures, "ProcessPoolExecutor" if sys.argv[1] == "processes" else "ThreadPoolExecutor")
     pool = kind(max_workers=2)
     futures = [pool.submit(download, shard) for shard in range(6)]

@@ -48,6 +48,24 @@ Resource BackwardPass(const ThreadView& caller, const Engine& engine) {
   return resource;
 }
 
+// A torch.futures.Future that is neither the engine's nor a collective's.
+std::optional<SeenWait> TorchFutureWait(const Scene& scene, const ThreadView& thread) {
+  const bool in_python = !thread.script.empty() && thread.script[0].frame.function == "wait" &&
+                         absl::EndsWith(thread.script[0].frame.file, "/torch/futures/__init__.py");
+  if (thread.helper || !FutexCallOf(thread) || !absl::StartsWith(LibcCallOf(thread), "pthread_cond_"))
+    return std::nullopt;
+  if (!in_python && thread.FindFrame("c10::ivalue::Future::wait") == nullptr &&
+      thread.FindFrame("torch::jit::PythonFutureWrapper::wait") == nullptr)
+    return std::nullopt;
+  SeenWait wait = FutexWait(scene, thread,
+                            {.key = KeyOf(*thread.process, thread.argument(0)),
+                             .kind = "future",
+                             .what = "a torch Future",
+                             .advice = "Find the code that should call its set_result()."});
+  wait.must_end = true;
+  return wait;
+}
+
 class Autograd : public Runtime {
  public:
   void Prepare(Scene& scene, ProcessView& process) override {
@@ -71,13 +89,13 @@ class Autograd : public Runtime {
   std::optional<SeenWait> WaitOf(Scene& scene, ThreadView& thread) override {
     const Engine& engine = thread.process->State<Engine>();
     const auto stack = engine.threads.find(thread.tid());
-    if (stack == engine.threads.end()) return std::nullopt;
+    if (stack == engine.threads.end()) return TorchFutureWait(scene, thread);
     if (stack->second.role == EngineRole::kIdleWorker) {
       return IdleWait(
           scene, thread,
           {.key = absl::StrCat("engine:", thread.tid()), .kind = "autograd_queue", .what = "a node to run"});
     }
-    if (stack->second.role != EngineRole::kWaitingCaller) return std::nullopt;
+    if (stack->second.role != EngineRole::kWaitingCaller) return TorchFutureWait(scene, thread);
     // A long pass is no stall. Staying in one node is, and that is the task of the worker.
     return FutexWait(scene, thread, BackwardPass(thread, engine));
   }

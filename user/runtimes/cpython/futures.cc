@@ -10,6 +10,7 @@ namespace {
 constexpr absl::string_view kBase = "/concurrent/futures/_base.py";
 constexpr absl::string_view kThreadPool = "/concurrent/futures/thread.py";
 constexpr absl::string_view kProcessPool = "/concurrent/futures/process.py";
+constexpr absl::string_view kPool = "/multiprocessing/pool.py";
 constexpr size_t kMaxQueued = 4096;
 
 using IsAwaited = std::function<bool(Address future)>;
@@ -77,9 +78,59 @@ void FindProcessWorkers(Scene& scene, Interpreter& python, const IsAwaited& is_a
   }
 }
 
+// A worker of a multiprocessing Pool or ThreadPool.
+std::pair<Interpreter*, const PyThread*> PoolWorker(Scene& scene, Interpreter& python, Address handle) {
+  Objects& objects = python.objects();
+  if (const ThreadView* view =
+          python.process().ThreadByPthread(objects.Unsigned(objects.Attribute(handle, "_ident")).value_or(0))) {
+    return {&python, python.ThreadOf(*view)};
+  }
+  const Address pid = objects.Attribute(objects.Attribute(handle, "_popen"), "pid");
+  ProcessView* process = scene.FindLocalProcess(python.process(), objects.Unsigned(pid).value_or(0));
+  Interpreter* child = process != nullptr ? Interpreter::Of(*process) : nullptr;
+  return {child, child != nullptr ? child->MainThread() : nullptr};
+}
+
+// The result of apply, map or imap has a job number, which a worker keeps while it runs a part of that job.
+std::optional<SeenWait> PoolResultWait(Scene& scene, Interpreter& python, const PyThread& thread) {
+  const PyFrame* call = thread.Find(kPool, {"wait", "next"});
+  if (call == nullptr || call - thread.stack.data() > 2) return std::nullopt;
+  Objects& objects = python.objects();
+  const Address result = python.frames().Local(*call, "self");
+  const std::optional<uint64_t> job = objects.Unsigned(objects.Attribute(result, "_job"));
+  std::array<std::vector<Party>, 2> busy;  // With other jobs, and with this one.
+  uint64_t turn = 0;
+  for (const Address handle : objects.Elements(objects.Attribute(objects.Attribute(result, "_pool"), "_pool"))) {
+    const auto [its_python, worker] = PoolWorker(scene, python, handle);
+    const PyFrame* loop = worker != nullptr ? worker->Find(kPool, {"worker"}) : nullptr;
+    if (loop == nullptr) continue;
+    const auto number = [&, python = its_python](absl::string_view name) {
+      return python->objects().Unsigned(python->frames().Local(*loop, name));
+    };
+    turn = Fingerprint(turn, number("job"), number("i"));
+    if (number("job")) busy.at(number("job") == job ? 1 : 0).push_back(worker->view->AsParty());
+  }
+  const bool running = !busy[1].empty();
+  SeenWait wait = LockWait(
+      scene, *thread.view,
+      {.key = KeyOf(python.process(), result),
+       .kind = "future",
+       .what = "the result of a multiprocessing pool",
+       .needs_all = running,
+       .parties = busy.at(running ? 1 : 0),
+       .evidence = running ? Evidence::kStrong : Evidence::kWeak,
+       .basis = "the task on the worker's stack",
+       .advice = running || !busy[0].empty() ? ""
+                                             : "No worker has the task. A Pool replaces a worker that dies, but loses "
+                                               "what it was running. ProcessPoolExecutor raises an error instead."});
+  wait.turn = turn;
+  return wait;
+}
+
 }  // namespace
 
 std::optional<SeenWait> FutureWait(Scene& scene, Interpreter& python, const PyThread& thread) {
+  if (std::optional<SeenWait> wait = PoolResultWait(scene, python, thread)) return wait;
   const bool on_one = thread.stack.size() > 1 && thread.stack[1].Is(kBase, {"result", "exception"});
   if (!on_one && !(thread.stack.size() > 2 && thread.stack[2].Is(kBase, {"wait", "as_completed"}))) return std::nullopt;
   // wait() and as_completed() put one waiter object on the list of each of their futures.

@@ -1,4 +1,4 @@
-// concurrent.futures: which worker runs, or will run, the future that a thread waits for.
+// concurrent.futures and multiprocessing's pools: which worker runs, or will run, the future that a thread waits for.
 #pragma once
 
 #include <optional>

@@ -70,18 +70,10 @@ std::vector<Address> CopiesIn(Interpreter& python, const std::vector<Address>& h
 }
 
 // The holder took its record with it. It can be named if just one relative of the waiter has died.
-Party DeadHolder(Scene& scene, const ProcessView& waiter) {
-  std::map<int, int> dead;  // Pid to wait status.
-  const auto note = [&](uint32_t pid, uint32_t parent, int status) {
-    if (status != 0 && (parent == waiter.leader.parent_pid || parent == waiter.leader.pid))
-      dead[static_cast<int>(pid)] = status;
-  };
-  for (const auto& [pid, process] : scene.processes) {
-    if (process.zombie()) note(process.leader.pid, process.leader.parent_pid, process.leader.exit_code);
-  }
-  for (const exit_record& exit : scene.exits) {
-    if (exit.last_thread != 0) note(exit.pid, exit.parent_pid, exit.exit_code);
-  }
+Party DeadHolder(const Scene& scene, const ProcessView& waiter) {
+  std::map<int, int> dead = DeadChildren(scene, waiter.pid());
+  dead.merge(DeadChildren(scene, waiter.parent_pid()));
+  std::erase_if(dead, [](const auto& process) { return process.second == 0; });
   if (dead.size() != 1) return {Party::Kind::kGone, 0, 0, "has probably died"};
   return {Party::Kind::kGone, dead.begin()->first, 0, DescribeExit(dead.begin()->second)};
 }

@@ -16,6 +16,7 @@
 #include "base/text.h"
 #include "runtimes/ipc/descriptors.h"
 #include "runtimes/ipc/file_locks.h"
+#include "runtimes/owners.h"
 
 namespace torchbpf {
 namespace {
@@ -105,6 +106,34 @@ std::optional<SeenWait> PathWait(const ThreadView& thread) {
   if (Is(thread, {SYS_vfork, SYS_clone, SYS_clone3})) return OutsideWait(thread, "vfork", "a new process to start");
   return StorageWait(thread, thread.record.syscall < 0 ? "a page of memory to be read in" : "uninterruptible I/O", "",
                      true);
+}
+
+// A multiprocessing queue's reader keeps the writing end open too, so it never learns that its children have died.
+// Which pipes they held is not known, so those that failed are taken to have been its writers, and the last to end
+// is if no one else is left.
+void AddDeadWriters(const Scene& scene, const ThreadView& reader, Resource& resource) {
+  const auto in_queue = [](const ScriptFrame& script) {
+    return absl::EndsWith(script.frame.file, "/multiprocessing/connection.py");
+  };
+  if (reader.helper || reader.script.empty() || !in_queue(reader.script[0])) return;
+  const int own = reader.process->pid();
+  const auto nameless = [](const Party& party) { return party.kind == Party::Kind::kOutside && party.pid == 0; };
+  const bool alone =
+      std::ranges::all_of(resource.parties, [&](const Party& party) { return party.pid == own || nameless(party); });
+  const std::map<int, int> dead = DeadChildren(scene, own);
+  std::vector<Party> gone;
+  for (const auto& [pid, status] : dead) {
+    const bool last_hope = alone && gone.empty() && pid == dead.rbegin()->first;
+    if (status != 0 || last_hope) gone.push_back({Party::Kind::kGone, pid, 0, DescribeExit(status)});
+  }
+  // Where the reader does not hold the other end itself, that end is simply out of our sight.
+  if (gone.empty() || std::ranges::count(resource.parties, own, &Party::pid) == 0) return;
+  std::erase_if(resource.parties, nameless);
+  std::ranges::copy(gone, std::back_inserter(resource.parties));
+  resource.evidence = Evidence::kWeak;
+  resource.advice =
+      "A queue does not notice that its writer has died. Find why it did, and read with a timeout, "
+      "checking that the process is alive.";
 }
 
 struct Polled {
@@ -210,10 +239,13 @@ class Ipc : public Runtime {
                   .must_end = writes,
                   .idle = reads};
     if (writes) {
+      // The kernel wakes a writer only once much has been read, which can take a slow reader a long time.
+      wait.turn = file->drained;
       wait.resource.advice =
           "No one is reading at the other end. Read a child's output or results before waiting for "
           "it to end, as Popen.communicate() does.";
     }
+    if (reads) AddDeadWriters(scene, thread, wait.resource);
     // A socket may have a timeout that the call does not show.
     wait.timed = S_ISSOCK(file->mode);
     return wait;

@@ -1,0 +1,12 @@
+# Nothing sets a future that the script waits for.
+# expect: stall
+# marks: 1
+# torch: 1.13
+# says: future: a torch Future
+import torch
+
+import hang
+
+reduced = torch.futures.Future()
+hang.culprit()
+reduced.wait()
