@@ -42,8 +42,9 @@ static __always_inline void read_socket(struct socket* socket, struct file_recor
   record->remote_port = __builtin_bswap16(BPF_CORE_READ(sock, __sk_common.skc_dport));
   struct tcp_sock* tcp = (struct tcp_sock*)sock;
   record->drained = BPF_CORE_READ(tcp, snd_una);
-  if (record->remote_port && BPF_CORE_READ(tcp, write_seq) != BPF_CORE_READ(tcp, snd_una))
+  if (record->remote_port && BPF_CORE_READ(tcp, write_seq) != BPF_CORE_READ(tcp, snd_una)) {
     record->flags |= FILE_UNDELIVERED;
+  }
   if (record->family == AF_INET) {
     map_ipv4(record->local_address, BPF_CORE_READ(sock, __sk_common.skc_rcv_saddr));
     map_ipv4(record->remote_address, BPF_CORE_READ(sock, __sk_common.skc_daddr));

@@ -20,8 +20,9 @@ class Maze : public Memory {
 
   explicit Maze(uint32_t seed) {
     std::mt19937_64 random(seed);
-    for (uint64_t& word : words_)
+    for (uint64_t& word : words_) {
       word = random() % 8 != 0 ? kStart + 8 * (random() % (seed % 2 == 0 ? kWords : 8)) : random() >> (random() % 64);
+    }
   }
 
   bool ReadBytes(Address address, void* into, size_t size) override {

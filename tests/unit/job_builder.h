@@ -32,8 +32,9 @@ class JobBuilder {
   Thread& Runs(int tid) {
     const auto known = std::ranges::find(look.threads, tid, &Thread::tid);
     if (known != look.threads.end()) return *known;
-    if (std::ranges::count(look.processes, PidOf(tid), &Process::pid) == 0)
+    if (std::ranges::count(look.processes, PidOf(tid), &Process::pid) == 0) {
       look.processes.push_back({.pid = PidOf(tid)});
+    }
     return look.threads.emplace_back(Thread{.pid = PidOf(tid), .tid = tid, .in_place_ns = kLong});
   }
 

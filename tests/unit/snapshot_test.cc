@@ -51,8 +51,9 @@ TEST_P(Saved, IsRefusedOrJudgedWhenItsValuesAreChanged) {
   int judged = 0;
   for (int round = 0; round < 60; ++round) {
     Json* node = &file["looks"];
-    while (node->is_structured() && !node->empty())
+    while (node->is_structured() && !node->empty()) {
       node = &*std::next(node->begin(), static_cast<int>(random() % node->size()));
+    }
     const Json old = std::exchange(*node, values[random() % values.size()]);
     const absl::StatusOr<Snapshot> snapshot = ParseSnapshot(file.dump());
     if (!snapshot.ok()) {

@@ -15,8 +15,9 @@ TEST(Duration, Parses) {
   EXPECT_EQ(*ParseDuration("1m 30s"), 90 * kSecond);
   EXPECT_EQ(*ParseDuration("5min"), 300 * kSecond);
   EXPECT_EQ(*ParseDuration("2.5"), 2500 * kMillisecond);
-  for (const char* bad : {"", "s", "-1s", "0", "10x", "inf", "1e9h", "99999999999999999999h"})
+  for (const char* bad : {"", "s", "-1s", "0", "10x", "inf", "1e9h", "99999999999999999999h"}) {
     EXPECT_FALSE(ParseDuration(bad).ok()) << bad;
+  }
 }
 
 TEST(Duration, RoundsDown) {
@@ -54,8 +55,9 @@ TEST(Mappings, ParseAndSkipWhatIsMalformedOrRepeated) {
 }
 
 TEST(UserCode, LeavesOutLibrariesAndSystemHeaders) {
-  for (const char* own : {"/srv/train.py", "train.py", "<string>", "/usr/src/app/main.cc"})
+  for (const char* own : {"/srv/train.py", "train.py", "<string>", "/usr/src/app/main.cc"}) {
     EXPECT_TRUE(IsUserSource(own)) << own;
+  }
   for (const char* other : {"/env/lib/python3.12/queue.py", "/x/site-packages/torch/_tensor.py", "<frozen runpy>",
                             "/usr/include/c++/12/mutex"}) {
     EXPECT_FALSE(IsUserSource(other)) << other;

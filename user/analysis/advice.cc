@@ -19,18 +19,22 @@ std::string ForDeadlock(const Job& job, const Cause& cause) {
                  "exchange, use batch_isend_irecv."
                : "Ranks that share groups must use them in the same order.";
   }
-  if (std::ranges::any_of(cause.evidence, in_group))
+  if (std::ranges::any_of(cause.evidence, in_group)) {
     return "Do not hold up a thread that another rank needs while you wait in a collective.";
+  }
   const auto on_lock = [&](int index) { return job.thread(index).wait->must_end; };
   const auto locks = std::ranges::count_if(cause.evidence, on_lock);
-  if (locks == 0)
+  if (locks == 0) {
     return "Each waits for a signal that only another of them would give. Look for a missing notify, sentinel or "
            "close, or a join that comes too early.";
-  if (cause.evidence.size() == 1)
+  }
+  if (cause.evidence.size() == 1) {
     return "The thread already holds what it asks for, further out on its stack. Release it first, or use a re-entrant "
            "lock.";
-  if (locks == std::ssize(cause.evidence))
+  }
+  if (locks == std::ssize(cause.evidence)) {
     return "Take these locks in the same order everywhere, or release one before taking the next.";
+  }
   return "Release the lock before waiting for a thread that needs it.";
 }
 
@@ -64,16 +68,20 @@ std::string ForAbandoned(const Party& gone) {
 
 std::string ForCulprit(const Job& job, int index, Activity activity, bool explained) {
   const Thread& culprit = job.thread(index);
-  if (culprit.state == ThreadState::kStopped)
+  if (culprit.state == ThreadState::kStopped) {
     return absl::StrCat("The process is stopped. Let it go on with: kill -CONT ", culprit.pid);
-  if (culprit.state == ThreadState::kTraced)
+  }
+  if (culprit.state == ThreadState::kTraced) {
     return absl::StrCat("A debugger has stopped it. TracerPid in /proc/", culprit.tid,
                         "/status says which; detach that.");
-  if (activity == Activity::kComputing)
+  }
+  if (activity == Activity::kComputing) {
     return "It is still computing. If that work is meant to take this long, raise --threshold; if not, look for a loop "
            "that never ends.";
-  if (activity == Activity::kIo && !explained)
+  }
+  if (activity == Activity::kIo && !explained) {
     return "It is doing I/O. If that is meant to take this long, as a checkpoint may, raise --threshold.";
+  }
   return explained ? ""
                    : "Nothing known will wake it. Find out what the marked line waits for, and do not hold others up "
                      "while it does.";
@@ -96,22 +104,25 @@ std::vector<std::string> AdviceFor(const Job& job, const Cause& cause, Activity 
   }
   if (cause.kind == FindingKind::kMismatch) {
     add_from_waits(cause.culprits);
-    if (advice.empty() || job.StandingOf(cause.evidence[0])->kind == Standing::Kind::kAhead)
+    if (advice.empty() || job.StandingOf(cause.evidence[0])->kind == Standing::Kind::kAhead) {
       advice = {ForMismatch(job, cause)};
+    }
     return advice;
   }
   // What a group's waiters would be told fits only if nothing else explains why the rank is late.
   std::vector<int> in_groups;
   std::vector<int> others;
-  for (const int index : cause.evidence)
+  for (const int index : cause.evidence) {
     (job.Awaited(index) != nullptr && job.Awaited(index)->in_group ? in_groups : others).push_back(index);
+  }
   if (cause.kind != FindingKind::kStall) {
     add_from_waits(others);
     const auto joining = [&](int index) { return job.Awaited(index)->in_group->joining; };
     std::erase_if(in_groups, std::not_fn(joining));
     if (cause.kind == FindingKind::kDeadlock) add_from_waits(in_groups);
-    if (advice.empty())
+    if (advice.empty()) {
       add(cause.kind == FindingKind::kDeadlock ? ForDeadlock(job, cause) : ForAbandoned(cause.gone[0]));
+    }
     return advice;
   }
   for (const std::vector<int>* threads : {&cause.culprits, &std::as_const(others)}) {
@@ -119,8 +130,10 @@ std::vector<std::string> AdviceFor(const Job& job, const Cause& cause, Activity 
     for (const int index : *threads) add(job.InTask(index) >= job.threshold() ? job.thread(index).task->advice : "");
   }
   const Thread& culprit = job.thread(cause.culprits[0]);
-  if (advice.empty() && job.RankOf(culprit.pid) && culprit.state < ThreadState::kStopped && activity == Activity::kIdle)
+  if (advice.empty() && job.RankOf(culprit.pid) && culprit.state < ThreadState::kStopped &&
+      activity == Activity::kIdle) {
     add_from_waits(in_groups);
+  }
   const bool explained = !advice.empty();
   advice.resize(std::min(advice.size(), kMaxLines - 1));
   add(ForCulprit(job, cause.culprits[0], activity, explained));

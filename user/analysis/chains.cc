@@ -82,8 +82,9 @@ bool Chains::Starts(int index) const {
 // A receive from any of several ranks is the exception, as no one else is known.
 bool Chains::WaitsForItsGroup(int index) const {
   const Resource* resource = job_.Awaited(index);
-  if (resource == nullptr || !resource->in_group || 2 * job_.thread(index).wait->age_ns < job_.threshold())
+  if (resource == nullptr || !resource->in_group || 2 * job_.thread(index).wait->age_ns < job_.threshold()) {
     return false;
+  }
   return resource->needs_all || resource->parties.size() < 2;
 }
 
@@ -102,8 +103,9 @@ Edges Chains::LastingLinks() const {
 // A loop that is no deadlock has a way out. It is at the wait whose parties are least certain.
 int Chains::WeakestLink(const std::vector<int>& loop) const {
   const auto doubt = [&](int node) {
-    if (node >= job_.size() || job_.Awaited(node) == nullptr)
+    if (node >= job_.size() || job_.Awaited(node) == nullptr) {
       return std::tuple(node < job_.size(), Evidence::kProven, false);
+    }
     return std::tuple(true, job_.Awaited(node)->evidence, !job_.thread(node).wait->must_end);
   };
   return std::ranges::max(loop, {}, doubt);
@@ -137,11 +139,13 @@ std::vector<Cause> Chains::FindStalls(const std::vector<bool>& explained) const 
   std::map<int, int> first_of_group;
   for (int node = 0; node < std::ssize(links); ++node) {
     std::ranges::copy(links[node], std::back_inserter(both_ways[node]));
-    if (node >= job_.size() || !involved[node] || !links[node].empty() || !Starts(node) || !job_.Confirmed(node))
+    if (node >= job_.size() || !involved[node] || !links[node].empty() || !Starts(node) || !job_.Confirmed(node)) {
       continue;
+    }
     int resource = job_.size() + job_.thread(node).wait->resource;
-    if (const std::optional<GroupWait>& wait = job_.Awaited(node)->in_group)
+    if (const std::optional<GroupWait>& wait = job_.Awaited(node)->in_group) {
       resource = first_of_group.try_emplace(wait->group, resource).first->second;
+    }
     both_ways[node].push_back(resource);
     both_ways[resource].push_back(node);
     involved[resource] = true;

@@ -74,8 +74,9 @@ class JobGraph {
     for (int index = 0; index < job_.size(); ++index) {
       if (!stuck_[index] || job_.Awaited(index)->evidence != Evidence::kGuess) continue;
       const auto [slot, is_new] = lively.try_emplace(job_.thread(index).pid);
-      if (is_new)
+      if (is_new) {
         slot->second = std::ranges::any_of(job_.ThreadsOf(slot->first), [&](int other) { return MightAct(other); });
+      }
       if (slot->second) graph_.needs[index].clear();
       dropped = dropped || slot->second;
     }

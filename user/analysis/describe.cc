@@ -34,8 +34,9 @@ std::string Label(const Job& job, int pid, int tid) {
     const std::string& name = job.thread(index).name;
     absl::StrAppend(&label, " \"", absl::StartsWith(name, "Thread-") ? name.substr(0, name.find(' ')) : name, "\"");
   }
-  if (job.look().processes.size() > 1 && pid != 0)
+  if (job.look().processes.size() > 1 && pid != 0) {
     absl::StrAppend(&label, " of ", job.RankOf(pid) ? ProcessLabel(job, pid) : absl::StrCat("pid ", pid));
+  }
   return label;
 }
 
@@ -73,8 +74,9 @@ std::string ReleasedBy(const Job& job, const Thread& waiter, const Resource& res
       names.push_back(party.tid == waiter.tid ? "itself" : Label(job, party.pid, party.tid));
     }
   }
-  for (const auto& [note, ranks] : ranks_by_note)
+  for (const auto& [note, ranks] : ranks_by_note) {
     names.push_back(FormatRanks(ranks) + (note.empty() ? "" : " (" + note + ")"));
+  }
   const std::string listed = Listed(std::move(names), resource.needs_all ? "and" : "or");
   return resource.evidence == Evidence::kGuess && !listed.empty() ? "perhaps " + listed : listed;
 }
@@ -83,8 +85,9 @@ std::string Subject(const Job& job, const std::vector<int>& threads) {
   std::vector<int> ranks;
   for (const int index : threads) {
     const Thread& thread = job.thread(index);
-    if (const std::optional<int> rank = job.RankOf(thread.pid); rank && thread.tid == thread.pid)
+    if (const std::optional<int> rank = job.RankOf(thread.pid); rank && thread.tid == thread.pid) {
       ranks.push_back(*rank);
+    }
   }
   if (ranks.size() == threads.size()) return FormatRanks(ranks);
   return threads.size() == 1 ? Label(job, threads[0]) : Count(threads.size(), "thread");
@@ -173,10 +176,12 @@ std::optional<Frame> LocationOf(const Stack& stack) {
   if (!stack) return std::nullopt;
   // A frame of the user's that has no line is less use than the one that called it and has.
   auto found = std::ranges::find_if(*stack, [](const Frame& frame) { return frame.user && frame.line > 0; });
-  if (found == stack->end())
+  if (found == stack->end()) {
     found = std::ranges::find_if(*stack, [](const Frame& frame) { return frame.user && !frame.function.empty(); });
-  if (found == stack->end())
+  }
+  if (found == stack->end()) {
     found = std::ranges::find_if(*stack, [](const Frame& frame) { return !frame.function.empty(); });
+  }
   return found != stack->end() ? std::optional(*found) : std::nullopt;
 }
 
@@ -217,8 +222,9 @@ Finding DescribeCause(const Job& job, const Cause& cause) {
                                 .label = GoneLabel(job, party),
                                 .state = party.note});
   }
-  for (auto index = cause.waiters.rbegin(); index != cause.waiters.rend(); ++index)
+  for (auto index = cause.waiters.rbegin(); index != cause.waiters.rend(); ++index) {
     finding.waiters.push_back(DescribeThread(job, *index));
+  }
 
   for (const std::vector<int>* threads : {&cause.culprits, &cause.waiters}) {
     for (const int index : *threads) {

@@ -43,8 +43,9 @@ class Linker {
       if (!thread.helper) ++own_threads_[thread.pid];
     }
     for (const Resource& resource : look.resources) {
-      if (resource.in_group && resource.in_group->undelivered)
+      if (resource.in_group && resource.in_group->undelivered) {
         cut_off_.emplace(look.groups[resource.in_group->group].job, resource.in_group->rank);
+      }
     }
     for (size_t group = 0; group < look.groups.size(); ++group) {
       for (const Member& member : look.groups[group].members) members_[{group, member.rank}] = &member;
@@ -105,8 +106,9 @@ class Linker {
       if (number == wait.rank || wait.operation.peer.value_or(number) != number) continue;
       const Rank rank = RankOf(wait.group, number);
       if (rank.state == Rank::State::kUnseen) return Unseen({number});
-      if (rank.state == Rank::State::kLive && (IsCutOff(wait, number) || IsCutOff(wait, wait.rank)))
+      if (rank.state == Rank::State::kLive && (IsCutOff(wait, number) || IsCutOff(wait, wait.rank))) {
         return {{Kind::kAgreed}};
+      }
       Owe(wait, rank, verdict);
     }
     return verdict;

@@ -16,8 +16,9 @@ std::vector<Cause> FindMismatches(const Job& job) {
   std::map<int, std::vector<int>> waiters_by_group;
   for (int index = 0; index < job.size(); ++index) {
     const Resource* resource = job.Awaited(index);
-    if (resource != nullptr && resource->in_group && job.SeenTwice(index))
+    if (resource != nullptr && resource->in_group && job.SeenTwice(index)) {
       waiters_by_group[resource->in_group->group].push_back(index);
+    }
   }
   const auto wait_of = [&](int index) -> const GroupWait& { return *job.Awaited(index)->in_group; };
 
@@ -53,16 +54,18 @@ std::vector<RankHistory> HistoriesAround(const Job& job, const GroupWait& wait) 
   const std::vector<Member>& members = job.look().groups[wait.group].members;
   // Only as far back as every rank's record goes, or ranks would differ by when we began to watch them.
   int64_t from = wait.operation.sequence - kOperationsBefore;
-  for (const Member& member : members)
+  for (const Member& member : members) {
     from = std::max(from, member.recent.empty() ? wait.operation.sequence
                                                 : std::min(member.recent[0].sequence, wait.operation.sequence));
+  }
   std::map<std::vector<Operation>, std::vector<int>> ranks_by_history;
   for (const Member& member : members) {
     std::map<int64_t, Operation> by_sequence;
     for (const std::vector<Operation>* operations : {&member.recent, &member.pending}) {
       for (const Operation& operation : *operations) {
-        if (operation.sequence >= from && operation.sequence <= wait.operation.sequence + 1)
+        if (operation.sequence >= from && operation.sequence <= wait.operation.sequence + 1) {
           by_sequence[operation.sequence] = operation;
+        }
       }
     }
     std::vector<Operation> history;

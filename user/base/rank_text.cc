@@ -25,8 +25,9 @@ std::string FormatRanks(std::vector<int> ranks) {
 }
 
 std::string OperationName(const Operation& operation) {
-  if (operation.peer)
+  if (operation.peer) {
     return absl::StrCat(operation.name, operation.name == "send" ? " to rank " : " from rank ", *operation.peer);
+  }
   return operation.sequence > 0 ? absl::StrCat(operation.name, " #", operation.sequence) : operation.name;
 }
 

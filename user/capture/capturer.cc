@@ -161,8 +161,9 @@ void Capturer::PlanProbes(const Look& look) {
     auto& cached = process.State<CachedSites>();
     if (std::exchange(cached.space_version, process.space_version) != process.space_version) {
       cached.sites.clear();
-      for (const auto& runtime : runtimes_)
+      for (const auto& runtime : runtimes_) {
         std::ranges::move(runtime->ProbeSites(process), std::back_inserter(cached.sites));
+      }
     }
     std::ranges::copy(cached.sites, std::back_inserter(sites_));
   }

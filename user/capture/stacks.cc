@@ -48,8 +48,9 @@ std::vector<Frame> Merge(ThreadView& thread) {
   std::vector<Frame> frames;
   auto script = thread.script.begin();
   for (const NativeFrame& native : thread.native.frames) {
-    for (; script != thread.script.end() && script->anchor < native.stack_end; ++script)
+    for (; script != thread.script.end() && script->anchor < native.stack_end; ++script) {
       frames.push_back(script->frame);
+    }
     // Between two Python frames, the interpreter's own say nothing. Inside the innermost they say what it does.
     const bool plumbing = script != thread.script.begin() &&
                           (native.function() == kEvaluator || StartsWithAny(native.library(), {"python", "libpython"}));
@@ -70,8 +71,9 @@ uint64_t PlaceOf(const ThreadView& thread) {
   const bool has_user = std::ranges::any_of(*thread.stack, &Frame::user);
   uint64_t place = thread.progress;
   for (const Frame& frame : *thread.stack) {
-    if (has_user ? frame.user : frame.python)
+    if (has_user ? frame.user : frame.python) {
       place = Fingerprint(place, frame.file, frame.line, frame.function, frame.line == 0 ? frame.offset : 0);
+    }
   }
   return place;
 }
@@ -82,8 +84,9 @@ void UnwindThreads(Tracer& tracer, Scene& scene) {
   std::vector<int> running;
   for (auto& [pid, process] : scene.processes) {
     for (auto& [tid, thread] : process.threads) {
-      if (process.readable() && (thread.record.flags & THREAD_ON_CPU) != 0 && running.size() < kMaxSampled)
+      if (process.readable() && (thread.record.flags & THREAD_ON_CPU) != 0 && running.size() < kMaxSampled) {
         running.push_back(tid);
+      }
     }
   }
   const auto samples = tracer.Sample(running, kSamplerPatience);

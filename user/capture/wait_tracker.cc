@@ -27,8 +27,9 @@ class Stillness {
     const std::vector<Party>& parties = look_.resources[resource].parties;
     for (const Party& party : parties) {
       if (party.kind == Party::Kind::kProcess) pids.insert(party.pid);
-      if (party.kind == Party::Kind::kThread && by_tid_.contains(party.tid))
+      if (party.kind == Party::Kind::kThread && by_tid_.contains(party.tid)) {
         still = std::min(still, by_tid_[party.tid]->asleep_ns);
+      }
     }
     for (const int pid : parties.empty() ? waiter_pids_[resource] : pids) {
       for (const Thread* thread : by_pid_[pid]) {
@@ -72,8 +73,9 @@ void WaitTracker::TrackWait(SeenThread& seen, const ThreadPast& past, Nanos now,
   const bool goes_on =
       same_resource() && (!view.ran || (can_resume && seen.wait->until_changed == past.wait->until_changed));
   // A timed waiter that leaves may just have given up.
-  if (past.wait && !goes_on && (!past.wait->timed || (same_resource() && can_resume)))
+  if (past.wait && !goes_on && (!past.wait->timed || (same_resource() && can_resume))) {
     served_.insert(past.wait->resource.key);
+  }
   if (!seen.wait) return;
   present.episode = {.must_end = seen.wait->must_end,
                      .timed = seen.wait->timed,
@@ -113,8 +115,9 @@ void WaitTracker::TrackResources(const std::map<int, uint64_t>& turns, Look& loo
       const bool same_holders =
           resource.parties == past.resource.parties || resource.parties.empty() || past.resource.parties.empty();
       present.holder_seen_twice = !resource.parties.empty() && resource.parties == past.resource.parties;
-      if (same_holders)
+      if (same_holders) {
         unchanged = std::min(kForever, past.resource.unchanged_ns.value_or(0) + look.time_ns - last_look_ns_);
+      }
     }
     resource.unchanged_ns = std::max(unchanged, stillness.Of(index));
     present.resource = resource;
@@ -133,8 +136,9 @@ void WaitTracker::Track(std::vector<SeenThread> seen, Look& look) {
     const thread_record& record = view.record;
     ThreadPast present{static_cast<Nanos>(record.start_ns), static_cast<Nanos>(record.cpu_ns), view.place};
     ThreadPast past;
-    if (auto node = threads_.extract(view.tid()); node && node.mapped().start_ns == present.start_ns)
+    if (auto node = threads_.extract(view.tid()); node && node.mapped().start_ns == present.start_ns) {
       past = std::move(node.mapped());
+    }
     TrackWait(entry, past, look.time_ns, present);
     TrackTask(entry, past, look.time_ns, present);
 

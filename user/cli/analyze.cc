@@ -17,8 +17,9 @@ absl::StatusOr<int> AnalyzeFile(const std::string& path, Nanos threshold, const 
         absl::StrCat("cannot read ", name, ": ", text.status().message(), ". Give a file that 'torchbpf dump' wrote."));
   }
   const absl::StatusOr<Snapshot> snapshot = ParseSnapshot(*text);
-  if (!snapshot.ok())
+  if (!snapshot.ok()) {
     return absl::InvalidArgumentError(absl::StrCat("cannot read ", name, ": ", snapshot.status().message()));
+  }
   const Report verdict = Analyze(*snapshot, threshold > 0 ? threshold : snapshot->threshold_ns);
   if (const absl::Status status = PrintReport(verdict, report); !status.ok()) return status;
   return ExitStatusOf(verdict);

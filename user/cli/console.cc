@@ -38,8 +38,9 @@ void Say(absl::string_view message) {
 
 void ShowStatus(absl::string_view status) {
   // Writing from the background would scribble over the shell, or stop us.
-  if ((status.empty() && !status_shown) || !IsInteractive(STDERR_FILENO) || tcgetpgrp(STDERR_FILENO) != getpgrp())
+  if ((status.empty() && !status_shown) || !IsInteractive(STDERR_FILENO) || tcgetpgrp(STDERR_FILENO) != getpgrp()) {
     return;
+  }
   winsize size{};
   const size_t columns = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 1 ? size.ws_col : 80;
   WriteAll(STDERR_FILENO, absl::StrCat("\r\x1b[K", status.substr(0, columns - 1))).IgnoreError();

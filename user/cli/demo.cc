@@ -65,8 +65,9 @@ absl::StatusOr<int> Explain(const std::string& python, const std::string& script
   Say(absl::StrCat("the job has hung. This is what 'sudo torchbpf watch --once --pid ", job->pid(), "' says:"));
   absl::StatusOr<int> verdict = WatchOnce({.pids = {job->pid()}}, report);
   if (!verdict.ok()) return verdict;
-  if (*verdict != kFinding)
+  if (*verdict != kFinding) {
     return absl::InternalError("the demo's hang was not found. Run 'sudo torchbpf doctor' to see why.");
+  }
   return 0;
 }
 
@@ -83,8 +84,9 @@ absl::StatusOr<int> Demo(const std::string& python, const ReportOptions& report)
                 " has no PyTorch, so the job hangs without it. For the real thing, name another with --python."));
 
   std::string folder = "/tmp/torchbpf-demo-XXXXXX";
-  if (mkdtemp(folder.data()) == nullptr)
+  if (mkdtemp(folder.data()) == nullptr) {
     return absl::UnavailableError(absl::StrCat("cannot make a folder in /tmp: ", ErrnoStatus(errno).message()));
+  }
   const std::string script = folder + "/train.py";
   const absl::Cleanup remove_folder = [&] {
     unlink(script.c_str());

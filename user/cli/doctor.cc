@@ -103,8 +103,9 @@ void CheckKernel(Tracer& tracer, Patient& patient, Checklist& list) {
   tracer.Watch(pid);
   const bool listed = tracer.ListThreads().value_or(std::vector<thread_record>()).size() == 1;
   if (!list.Add("task iterator", Require(listed, "it lists no threads. torchbpf needs Linux 5.15 or later."), true,
-                "sees threads that hung before we attached"))
+                "sees threads that hung before we attached")) {
     return;
+  }
   const bool readable = ProcessMemory(pid).Read<char>(reinterpret_cast<Address>(&kPatience)).has_value();
   list.Add(
       "reading memory",
@@ -139,8 +140,9 @@ void CheckJob(const std::vector<int>& pids, Checklist& list) {
     list.Add(absl::StrCat("pid ", process.pid), absl::OkStatus(), false,
              process.python_version.empty() ? process.name : "Python " + process.python_version);
   }
-  for (const Gap& gap : look.gaps)
+  for (const Gap& gap : look.gaps) {
     list.Add(gap.code, Require(!gap.could_hide_finding, gap.message), false, gap.message);
+  }
 }
 
 }  // namespace
@@ -150,8 +152,9 @@ absl::StatusOr<int> Doctor(const std::vector<int>& pids) {
   utsname host{};
   uname(&host);
   const bool privileged = list.Add("privileges", CheckPrivileges(), true, "may load BPF programs");
-  if (!list.Add("kernel types (BTF)", CheckBtf(), true, absl::StrCat("Linux ", host.release)) || !privileged)
+  if (!list.Add("kernel types (BTF)", CheckBtf(), true, absl::StrCat("Linux ", host.release)) || !privileged) {
     return list.Finish();
+  }
   Patient patient;
   const absl::StatusOr<std::unique_ptr<Tracer>> tracer = Tracer::Load();
   if (!list.Add("/proc", ResolvePid(patient.pid()).status(), true, "matches our PID namespace") ||

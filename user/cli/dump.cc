@@ -63,8 +63,9 @@ class OutputFile {
     if (const std::optional<User> user = InvokingUser(); user && fchown(fd_.get(), user->uid, user->gid) != 0) {
       Say(absl::StrCat(path_, " stays root's: ", ErrnoStatus(errno).message()));
     }
-    if (fsync(fd_.get()) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0)
+    if (fsync(fd_.get()) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) {
       return Failure(ErrnoStatus(errno));
+    }
     temporary_.clear();
     return absl::OkStatus();
   }
@@ -86,17 +87,19 @@ absl::StatusOr<int> Dump(CaptureOptions capture, bool all, const std::string& pa
   if (all) {
     if (const absl::Status status = CheckPrivileges(); !status.ok()) return status;
     std::ranges::copy(PyTorchProcesses(), std::back_inserter(capture.pids));
-    if (capture.pids.empty())
+    if (capture.pids.empty()) {
       return absl::NotFoundError("no process on this host has loaded PyTorch. Name one with --pid.");
+    }
   }
   CatchStopSignals();
   OutputFile file(path);
   if (const absl::Status status = file.Create(); !status.ok()) return status;
   const absl::StatusOr<Snapshot> snapshot = ObserveOnce(capture);
   if (!snapshot.ok()) return snapshot.status();
-  if (snapshot->looks.back().threads.empty())
+  if (snapshot->looks.back().threads.empty()) {
     return absl::NotFoundError(
         "the job ended before it could be saved. Use 'torchbpf run' to watch one from its start.");
+  }
   if (const absl::Status status = file.Commit(SerializeSnapshot(*snapshot)); !status.ok()) return status;
   const Report report = Analyze(*snapshot, capture.threshold);
   Say(absl::StrCat("saved ", Count(report.thread_count, "thread"), " with ", Count(report.findings.size(), "finding"),

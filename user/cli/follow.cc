@@ -60,8 +60,9 @@ class Announcer {
   absl::Status Consider(Report report) {
     const Verdict verdict(report);
     const Verdict old(standing_);
-    if (verdict != old && !verdict.HasNewFinding(old) && std::exchange(candidate_, verdict) != verdict)
+    if (verdict != old && !verdict.HasNewFinding(old) && std::exchange(candidate_, verdict) != verdict) {
       return absl::OkStatus();
+    }
     candidate_.reset();
     if (verdict != old) return Announce(std::move(report));
     standing_ = std::move(report);
@@ -105,8 +106,9 @@ class Follower {
     if (!status.ok()) return status;
     const std::string probes = RenderProbes(capturer_.ProbeStatuses());
     if (Ended()) {
-      if (!announcer_.standing().findings.empty())
+      if (!announcer_.standing().findings.empty()) {
         status = announcer_.Announce(Analyze({}, {.gaps = look_.gaps, .probes = look_.probes}, options_.threshold));
+      }
       Say("the job has ended");
     }
     if (!probes.empty()) Say("probes: " + probes);

@@ -66,8 +66,9 @@ class CommandLine {
     CLI::App* command = app_.add_subcommand(name, purpose);
     command->footer("Examples:\n" + examples);
     command->callback([this, action] { action_ = action; });
-    if (name != "analyze")
+    if (name != "analyze") {
       command->add_flag_callback("--verbose", ShowBpfLog, "Show libbpf's and the verifier's messages");
+    }
     return *command;
   }
 
@@ -151,8 +152,9 @@ class CommandLine {
         Add("dump", "Save a snapshot of a job, to be judged later or elsewhere",
             "  sudo torchbpf dump --pid 4120 -o hang.json\n  sudo torchbpf dump --all -o - | gzip > hang.json.gz",
             [this]() -> absl::StatusOr<int> {
-              if (!all_ && capture_.pids.empty())
+              if (!all_ && capture_.pids.empty()) {
                 return absl::InvalidArgumentError("say what to save with --pid N or --all.");
+              }
               return Dump(capture_, all_, path_);
             });
     AddPids(dump);

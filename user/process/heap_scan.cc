@@ -33,8 +33,9 @@ std::vector<Address> ScanHeap(int tid, const std::vector<Mapping>& mappings, con
       std::array<uint64_t, kChunkPages> entries{};
       const size_t pages = std::min(kChunkPages, (mapping->end - chunk) / kPage);
       if (++chunks > kMaxChunks ||
-          pread(page_map.get(), entries.data(), 8 * pages, static_cast<off_t>(chunk / kPage * 8)) < 0)
+          pread(page_map.get(), entries.data(), 8 * pages, static_cast<off_t>(chunk / kPage * 8)) < 0) {
         return hits;
+      }
       for (size_t first = 0, end = 0; first < pages; first = end + 1) {
         for (end = first; end < pages && (entries.at(end) & kPresent) != 0;) ++end;
         const Address start = chunk + first * kPage;
@@ -44,8 +45,9 @@ std::vector<Address> ScanHeap(int tid, const std::vector<Mapping>& mappings, con
         if (size == 0 || !memory.ReadBytes(start, buffer.data(), size)) continue;
         const auto last = buffer.begin() + static_cast<ptrdiff_t>(size / 8);
         for (const uint64_t word : words) {
-          for (auto hit = buffer.begin(); (hit = std::find(hit, last, word)) != last; ++hit)
+          for (auto hit = buffer.begin(); (hit = std::find(hit, last, word)) != last; ++hit) {
             hits.push_back(start + 8 * (hit - buffer.begin()));
+          }
         }
       }
     }

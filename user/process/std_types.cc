@@ -25,8 +25,9 @@ struct Deque {
 std::optional<StdString> ReadStdString(Memory& memory, Address address) {
   const Address data = memory.Follow(address);
   const std::string text = LooksLikePointer(data) ? memory.CString(data, kMaxStringSize).value_or("") : "";
-  if (text.empty() || std::ranges::any_of(text, [](char c) { return static_cast<uint8_t>(c) < ' '; }))
+  if (text.empty() || std::ranges::any_of(text, [](char c) { return static_cast<uint8_t>(c) < ' '; })) {
     return std::nullopt;
+  }
   if (memory.Follow(address, 8) == text.size()) return StdString{text, address + 32};
   if (memory.Follow(data, -24) == text.size()) return StdString{text, address + 8};
   return std::nullopt;
@@ -47,8 +48,9 @@ std::optional<std::vector<uint64_t>> ReadStdVector(Memory& memory, Address addre
 
 std::optional<std::vector<uint64_t>> ReadStdDeque(Memory& memory, Address address, size_t limit) {
   const std::optional<Deque> deque = memory.Read<Deque>(address);
-  if (!deque || !LooksLikePointer(deque->start.first) || memory.Follow(deque->start.block) != deque->start.first)
+  if (!deque || !LooksLikePointer(deque->start.first) || memory.Follow(deque->start.block) != deque->start.first) {
     return std::nullopt;
+  }
   const uint64_t block_size = deque->start.last - deque->start.first;
   std::vector<uint64_t> words;
   for (DequePosition at = deque->start; at.current != deque->finish.current;) {

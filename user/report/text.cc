@@ -107,8 +107,9 @@ class Page {
     AddHistories(finding.histories);
     Line("");
     for (const std::string& advice : finding.advice) Paragraph(advice);
-    if (finding.timeout_in_ns)
+    if (finding.timeout_in_ns) {
       Paragraph(absl::StrCat("The group's timeout ends the job in ", FormatDuration(*finding.timeout_in_ns), "."));
+    }
     Line("");
   }
 
@@ -134,14 +135,16 @@ class Page {
         AddRow(row, row.culprit ? activity : std::nullopt);
       }
     }
-    if (left_out > 0)
+    if (left_out > 0) {
       Line(Paint(Style::kDim, absl::StrCat("  and ", Count(left_out, "more thread"), " (--all-threads)")));
+    }
   }
 
   // Without the probes' record there is only the pending operation, which the rows above have shown.
   void AddHistories(const std::vector<RankHistory>& histories) {
-    if (std::ranges::all_of(histories, [](const RankHistory& history) { return history.operations.size() < 2; }))
+    if (std::ranges::all_of(histories, [](const RankHistory& history) { return history.operations.size() < 2; })) {
       return;
+    }
     Line("\n  Last collectives:");
     for (size_t i = 0; i < std::min(histories.size(), kMaxRows); ++i) {
       std::string label = FormatRanks(histories[i].ranks);
@@ -176,16 +179,18 @@ class Page {
     const Nanos waited = std::ranges::min(row.entries, {}, &Entry::waited_ns)->waited_ns;
     const std::string age =
         waited >= kSecond ? Paint(Style::kDim, absl::StrCat(", for at least ", FormatDuration(waited))) : "";
-    if (!entry.task.empty() && entry.wait_kind != "collective")
+    if (!entry.task.empty() && entry.wait_kind != "collective") {
       Detail(many ? "are in" : "is in", Printable(entry.task));
+    }
     if (entry.wait_kind.empty()) {
       Detail(many ? "are" : "is", entry.state + age);
     } else {
       Detail(many ? "wait for" : "waits for", Printable(entry.waits_for) + age);
       if (!entry.released_by.empty()) Detail(many ? "need" : "needs", Printable(entry.released_by));
     }
-    if (activity.value_or(Activity::kIdle) != Activity::kIdle)
+    if (activity.value_or(Activity::kIdle) != Activity::kIdle) {
       Detail("activity", activity == Activity::kIo ? "doing I/O" : "computing");
+    }
     if (!options_.stacks || !entry.stack) return;
     for (const Frame& frame : *entry.stack) {
       const std::string line =
@@ -236,8 +241,9 @@ std::string RenderText(const Report& report, const TextOptions& options) {
     page.Line(page.Paint(Style::kDim,
                          absl::StrCat("  ", Count(report.idle.size(), "idle thread"), " hidden (--all-threads).")));
   }
-  for (const Gap& gap : report.gaps)
+  for (const Gap& gap : report.gaps) {
     page.Paragraph(absl::StrCat(gap.could_hide_finding ? "Could not see: " : "Note: ", gap.message, "."));
+  }
   return absl::StrCat(absl::StripTrailingAsciiWhitespace(std::move(page).text()), "\n");
 }
 
@@ -260,8 +266,9 @@ std::string RenderStatus(const Report& report) {
   const auto hidden = std::ranges::count_if(report.gaps, &Gap::could_hide_finding);
   if (hidden > 0) absl::StrAppend(&status, " | ", Count(hidden, "blind spot"));
   for (const ProbeStatus& probe : report.probes) {
-    if (probe.state == "off_budget" || probe.state == "unavailable")
+    if (probe.state == "off_budget" || probe.state == "unavailable") {
       absl::StrAppend(&status, " | ", probe.name, " off");
+    }
   }
   return status;
 }

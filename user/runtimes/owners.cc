@@ -110,8 +110,9 @@ std::map<int, int> DeadChildren(const Scene& scene, int parent) {
     if (process.zombie() && process.parent_pid() == parent) dead[pid] = process.leader.exit_code;
   }
   for (const exit_record& exit : scene.exits) {
-    if (exit.last_thread != 0 && std::cmp_equal(exit.parent_pid, parent))
+    if (exit.last_thread != 0 && std::cmp_equal(exit.parent_pid, parent)) {
       dead[static_cast<int>(exit.pid)] = exit.exit_code;
+    }
   }
   return dead;
 }
@@ -132,8 +133,9 @@ std::optional<Party> OwnerByTid(Scene& scene, const ThreadView& waiter, uint32_t
 std::optional<Party> ThreadBeforeFork(Scene& scene, const ProcessView& process, Address pthread) {
   for (const ProcessView* ancestor : scene.ForkAncestorsOf(process)) {
     if (const ThreadView* owner = ancestor->ThreadByPthread(pthread)) return LeftByFork(ancestor->pid(), owner->tid());
-    if (const exit_record* exit = ExitOf(scene, *ancestor, pthread))
+    if (const exit_record* exit = ExitOf(scene, *ancestor, pthread)) {
       return LeftByFork(ancestor->pid(), static_cast<int>(exit->tid));
+    }
   }
   return std::nullopt;
 }

@@ -23,8 +23,9 @@ std::optional<ProbeSite> SiteOf(const ProcessView& process, const Module& librar
 std::vector<std::unique_ptr<Runtime>> MakeRuntimes() {
   std::vector<std::unique_ptr<Runtime>> runtimes;
   for (const auto make :
-       {MakeDataLoader, MakeCPython, MakeGloo, MakeRanks, MakeGpu, MakeAutograd, MakeOpenMp, MakeGlibc, MakeIpc})
+       {MakeDataLoader, MakeCPython, MakeGloo, MakeRanks, MakeGpu, MakeAutograd, MakeOpenMp, MakeGlibc, MakeIpc}) {
     runtimes.push_back(make());
+  }
   return runtimes;
 }
 

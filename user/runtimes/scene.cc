@@ -50,8 +50,9 @@ ProcessView* Scene::FindProcess(int pid) {
 
 ProcessView* Scene::FindLocalProcess(const ProcessView& neighbour, uint64_t local_pid) {
   for (auto& [pid, process] : processes) {
-    if (process.leader.pid_namespace == neighbour.leader.pid_namespace && process.leader.local_pid == local_pid)
+    if (process.leader.pid_namespace == neighbour.leader.pid_namespace && process.leader.local_pid == local_pid) {
       return &process;
+    }
   }
   return nullptr;
 }

@@ -212,8 +212,9 @@ absl::StatusOr<Snapshot> ParseSnapshot(absl::string_view text) {
   if (NestsTooDeeply(text)) return Refusal("it is not a torchbpf snapshot: it nests too deeply");
   try {
     const Json file = Json::parse(text.begin(), text.end());
-    if (file.contains("findings"))
+    if (file.contains("findings")) {
       return Refusal("it is a report, not a snapshot", "Make a snapshot with: sudo torchbpf dump --pid N -o FILE");
+    }
     if (!file.contains("format") || file["format"] != kFormat) return Refusal("it is not a torchbpf snapshot");
     Reader::Require(file.contains("version") && file["version"].is_number_unsigned() && file["version"] != 0,
                     "it has no version");

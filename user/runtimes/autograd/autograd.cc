@@ -52,11 +52,13 @@ Resource BackwardPass(const ThreadView& caller, const Engine& engine) {
 std::optional<SeenWait> TorchFutureWait(const Scene& scene, const ThreadView& thread) {
   const bool in_python = !thread.script.empty() && thread.script[0].frame.function == "wait" &&
                          absl::EndsWith(thread.script[0].frame.file, "/torch/futures/__init__.py");
-  if (thread.helper || !FutexCallOf(thread) || !absl::StartsWith(LibcCallOf(thread), "pthread_cond_"))
+  if (thread.helper || !FutexCallOf(thread) || !absl::StartsWith(LibcCallOf(thread), "pthread_cond_")) {
     return std::nullopt;
+  }
   if (!in_python && thread.FindFrame("c10::ivalue::Future::wait") == nullptr &&
-      thread.FindFrame("torch::jit::PythonFutureWrapper::wait") == nullptr)
+      thread.FindFrame("torch::jit::PythonFutureWrapper::wait") == nullptr) {
     return std::nullopt;
+  }
   SeenWait wait = FutexWait(scene, thread,
                             {.key = KeyOf(*thread.process, thread.argument(0)),
                              .kind = "future",

@@ -45,8 +45,9 @@ bool EngineWaits(const ThreadView& thread, Frames inner) {
 
 std::vector<Address> ValuesIn(Frames frames, Memory& memory) {
   std::vector<Address> values;
-  for (const NativeFrame& frame : frames)
+  for (const NativeFrame& frame : frames) {
     std::ranges::copy_if(frame.Values(memory), std::back_inserter(values), LooksLikePointer);
+  }
   return values;
 }
 
@@ -130,8 +131,9 @@ std::optional<EngineStack> ReadEngineStack(const ThreadView& thread) {
   }
 
   for (auto frame = innermost; frame != frames.end(); ++frame) {
-    if (EngineMethod(*frame) != "thread_main" || (frame == innermost && stack.role == EngineRole::kWaitingCaller))
+    if (EngineMethod(*frame) != "thread_main" || (frame == innermost && stack.role == EngineRole::kWaitingCaller)) {
       continue;
+    }
     const size_t known = stack.running_tasks.size();
     AddGraphTasks({frame, 1}, memory, rtti, stack.running_tasks);
     for (size_t i = 0; known == 0 && i < stack.running_tasks.size(); ++i) {

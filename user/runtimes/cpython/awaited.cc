@@ -54,8 +54,9 @@ Awaited Find(Interpreter& python, const PyThread& thread) {
   const std::vector<Address> candidates = Candidates(python, thread);
   for (const Address object : candidates) {
     if (memory.Follow(object, kBody) != call->address) continue;
-    if (const Awaited awaited = Identify(objects, object, call->address); awaited.kind != Kind::kUnknown)
+    if (const Awaited awaited = Identify(objects, object, call->address); awaited.kind != Kind::kUnknown) {
       return awaited;
+    }
   }
   // A buffered file keeps its lock, and then its owner's ident.
   for (const Address object : candidates) {

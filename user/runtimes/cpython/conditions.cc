@@ -70,8 +70,9 @@ void AddReleasers(Scene& scene, Interpreter& python, const PyThread& thread, con
   resource.parties = ThreadsThatUse(python, signal.object, signal.released_by, waits_too);
   resource.basis = absl::StrCat("code on its stack that can call ", *signal.released_by.begin(), "()");
   // The private lock's address is reused from one wait to the next, so the probes' history is a hint and no more.
-  if (resource.parties.empty() && absl::StartsWith(resource.kind, "queue"))
+  if (resource.parties.empty() && absl::StartsWith(resource.kind, "queue")) {
     AddUsualWakers(scene, *thread.view, resource);
+  }
   resource.evidence = Evidence::kGuess;
 }
 

@@ -16,9 +16,10 @@ std::optional<SeenWait> JoinWait(Scene& scene, Interpreter& python, const PyThre
   const Address target = python.frames().Local(thread.stack[0], "self");
   const std::optional<uint64_t> ident = python.objects().Unsigned(python.objects().Attribute(target, "_ident"));
   const ThreadView* view = python.process().ThreadByPthread(ident.value_or(0));
-  if (view == nullptr)
+  if (view == nullptr) {
     return FutexWait(scene, *thread.view,
                      {.key = KeyOf(python.process(), target), .kind = "join", .what = "a thread to end"});
+  }
   return FutexWait(scene, *thread.view, EndOf(*view, "the Thread object that it joins"));
 }
 

@@ -33,8 +33,9 @@ void AddEntered(Interpreter& python, Address manager, int depth, std::vector<Add
   entered.push_back(manager);
   const Items attributes = objects.Attributes(manager);
   AddEntered(python, objects.ValueOf(attributes, "_semlock"), depth + 1, entered);
-  if (objects.TypeName(manager) == "Condition")
+  if (objects.TypeName(manager) == "Condition") {
     AddEntered(python, objects.ValueOf(attributes, "_lock"), depth + 1, entered);
+  }
   if (const std::optional<PyFrame> body = python.frames().FrameOfGenerator(objects.ValueOf(attributes, "gen"))) {
     for (const Address inner : python.frames().Managers(*body)) AddEntered(python, inner, depth + 1, entered);
   }
@@ -72,8 +73,9 @@ void VisitFrom(Objects& objects, std::vector<Address> level, const std::function
       if (seen.size() >= kMaxReached) return;
       if (object == 0 || !seen.insert(object).second) continue;
       visit(object);
-      if (depth == kMaxReachDepth || IsOneOf(objects.TypeName(object), {"module", "type", "function", "str", "int"}))
+      if (depth == kMaxReachDepth || IsOneOf(objects.TypeName(object), {"module", "type", "function", "str", "int"})) {
         continue;
+      }
       const size_t before = next.size();
       next.push_back(objects.SelfOf(object));
       for (const Address element : objects.Elements(object)) next.push_back(element);

@@ -171,8 +171,9 @@ void Interpreter::Update(Scene& scene, ProcessView& process) {
       }
     } else if (const auto object = ThreadObjects().find(view.record.tls_base);
                threads_.contains(tid) && object != ThreadObjects().end()) {
-      if (const std::string& name = objects_->String(objects_->Attribute(object->second, "_name")); !name.empty())
+      if (const std::string& name = objects_->String(objects_->Attribute(object->second, "_name")); !name.empty()) {
         view.name = name;
+      }
     }
   }
 }

@@ -47,8 +47,9 @@ std::vector<Address> CopiesIn(Interpreter& python, const std::vector<Address>& h
   };
   if (is_copy(waiters_copy)) return {waiters_copy};
   auto& known = python.process().State<KnownCopies>().by_key;
-  if (const auto found = known.find(key); found != known.end() && std::ranges::all_of(found->second, is_copy))
+  if (const auto found = known.find(key); found != known.end() && std::ranges::all_of(found->second, is_copy)) {
     return found->second;
+  }
 
   std::set<Address> copies;
   for (const auto& [tid, thread] : python.threads()) {
@@ -95,8 +96,9 @@ void FindHolders(Scene& scene, const PyThread& waiter, const Awaited& awaited, R
     for (const Address copy : copies) {
       const std::optional<SemLock> lock = python->memory().Read<SemLock>(copy + kBody);
       if (!lock || lock->count <= 0) continue;
-      if (const std::optional<Party> holder = OwnerByPthread(scene, process, lock->last_ident))
+      if (const std::optional<Party> holder = OwnerByPthread(scene, process, lock->last_ident)) {
         resource.parties.push_back(*holder);
+      }
     }
   }
   resource.basis = "the owner field in the holder's process";

@@ -34,8 +34,9 @@ const ThreadView* Courier(Interpreter& loader, Address iterator, ProcessView& wo
   const Address pinner =
       loader.objects().Attribute(loader.objects().Attribute(iterator, "_pin_memory_thread"), "_ident");
   for (const auto& [tid, thread] : Interpreter::Of(worker)->threads()) {
-    if (thread.Find(kQueues, {"_feed"}) != nullptr && thread.Find("/threading.py", {"wait"}) == nullptr)
+    if (thread.Find(kQueues, {"_feed"}) != nullptr && thread.Find("/threading.py", {"wait"}) == nullptr) {
       return thread.view;
+    }
   }
   return loader.process().ThreadByPthread(loader.objects().Unsigned(pinner).value_or(0));
 }
@@ -44,8 +45,9 @@ const ThreadView* Courier(Interpreter& loader, Address iterator, ProcessView& wo
 uint64_t BytesHandedOver(ProcessView& worker) {
   uint64_t bytes = 0;
   if (const Interpreter* python = Interpreter::Of(worker)) {
-    for (const auto& [tid, thread] : python->threads())
+    for (const auto& [tid, thread] : python->threads()) {
       bytes += thread.Find(kQueues, {"_feed"}) != nullptr ? thread.view->record.io_bytes : 0;
+    }
   }
   return bytes;
 }

@@ -113,8 +113,9 @@ class Classifier {
     const bool maybe_static = call_.command != FUTEX_WAIT_BITSET && !thread_.native.frames.empty() &&
                               thread_.native.frames[0].function().empty() &&
                               process_.space->ModuleNamed("libc.") == nullptr;
-    if (!mutex || !(CalledByLibc() || maybe_static) || OnCondition() || absl::StartsWith(entry_, "pthread_barrier"))
+    if (!mutex || !(CalledByLibc() || maybe_static) || OnCondition() || absl::StartsWith(entry_, "pthread_barrier")) {
       return std::nullopt;
+    }
     const uint32_t kind = mutex->kind & ((mutex->kind & kPriorityProtect) != 0 ? 0xfff : ~0U);
     if ((kind & ~kAllKindBits) != 0 || call_.address % 8 != 0) return std::nullopt;
     const bool owner_in_word = (kind & (kRobust | kPriorityInherit)) != 0;
@@ -177,8 +178,9 @@ class Classifier {
 
   std::optional<SeenWait> AsFuture() {
     const NativeFrame* caller = LibcCallerOf(thread_);
-    if (caller == nullptr || !absl::StartsWith(caller->function(), "std::__atomic_futex_unsigned_base::"))
+    if (caller == nullptr || !absl::StartsWith(caller->function(), "std::__atomic_futex_unsigned_base::")) {
       return std::nullopt;
+    }
     Resource resource = Describe("future", "std::future", call_.address);
     resource.advice = "Find who holds the std::promise: it has been neither set nor destroyed.";
     SeenWait wait = FutexWait(scene_, thread_, std::move(resource));

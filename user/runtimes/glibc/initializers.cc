@@ -34,8 +34,9 @@ std::vector<Party> ThreadsWithFrame(const ProcessView& process, Address control,
                                     Predicate matches) {
   std::vector<Party> parties;
   for (const auto& [tid, thread] : process.threads) {
-    if (std::ranges::any_of(FramesOutsideWait(thread, control, frames_of_wait), matches))
+    if (std::ranges::any_of(FramesOutsideWait(thread, control, frames_of_wait), matches)) {
       parties.push_back(thread.AsParty());
+    }
   }
   return parties;
 }

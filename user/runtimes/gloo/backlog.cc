@@ -156,8 +156,9 @@ void Groups::AddFromStacks(Scene& scene, ProcessView& process, const std::vector
           .emplace_back(LocalGroup{.name = "0", .backend = "gloo", .from_launcher = true, .exact = false});
   const ThreadView* oldest = nullptr;
   for (const ThreadView* worker : workers) {
-    if (!AlgorithmOf(*worker).empty() && (oldest == nullptr || worker->record.asleep_ns > oldest->record.asleep_ns))
+    if (!AlgorithmOf(*worker).empty() && (oldest == nullptr || worker->record.asleep_ns > oldest->record.asleep_ns)) {
       oldest = worker;
+    }
   }
   if (oldest == nullptr) return;
   group.member = {.issued = 1, .pending = {{.name = AlgorithmOf(*oldest), .sequence = 1}}};

@@ -22,8 +22,9 @@ bool WaitsForResult(const ThreadView& thread) {
   if (!absl::StartsWith(LibcCallOf(thread), "pthread_cond_")) return false;
   for (const NativeFrame& frame : thread.native.frames) {
     const absl::string_view name = frame.function();
-    if (absl::StartsWith(name, "c10d::") || absl::StrContains(name, "PythonFutureWrapper"))
+    if (absl::StartsWith(name, "c10d::") || absl::StrContains(name, "PythonFutureWrapper")) {
       return !absl::StrContains(name, "Store");
+    }
     const bool passes_on =
         frame.in_libc() || absl::StartsWith(frame.library(), "libstdc++") ||
         (absl::StartsWith(frame.library(), "libtorch") && !absl::StartsWith(name, "torch::autograd::"));

@@ -71,8 +71,10 @@ std::optional<GroupObject> ReadGroup(const ThreadView& worker, Rtti& rtti, Addre
 const NativeFrame* WorkerFrame(const ThreadView& thread) {
   const std::vector<NativeFrame>& frames = thread.native.frames;
   for (size_t i = frames.size() - std::min(frames.size(), kOuterFrames); i < frames.size(); ++i) {
-    if (absl::StartsWith(frames[i].library(), "libtorch") && frames[i].function() == "c10d::ProcessGroupGloo::runLoop")
+    if (absl::StartsWith(frames[i].library(), "libtorch") &&
+        frames[i].function() == "c10d::ProcessGroupGloo::runLoop") {
       return &frames[i];
+    }
   }
   return nullptr;
 }
@@ -83,8 +85,9 @@ std::optional<GroupObject> GroupOfWorker(const ThreadView& worker, Rtti& rtti) {
   std::vector<uint64_t> candidates = loop->Values(memory);
   // The std::thread's own state holds the group too, should the compiler have kept only pointers into it.
   if (loop != &worker.native.frames.back()) {
-    for (const Address state : std::next(loop)->Values(memory))
+    for (const Address state : std::next(loop)->Values(memory)) {
       std::ranges::copy(memory.Words(state, 4), std::back_inserter(candidates));
+    }
   }
   for (const Address candidate : candidates) {
     if (!rtti.IsA(candidate, "N4c10d16ProcessGroupGlooE")) continue;

@@ -44,8 +44,9 @@ void FindPeer(Memory& memory, Rtti& rtti, Address buffer, Transfer& transfer) {
     const auto [rank, size] = *identity;
     const auto pairs = ReadStdVector(memory, transfer.context + 8 * word, size);
     if (!pairs || std::ssize(*pairs) != size ||
-        std::ranges::none_of(*pairs, [&](Address pair) { return IsGlooType(rtti, pair, "4Pair"); }))
+        std::ranges::none_of(*pairs, [&](Address pair) { return IsGlooType(rtti, pair, "4Pair"); })) {
       continue;
+    }
     // Rings and trees mostly talk to their neighbours.
     for (int step = 1; step < size && !transfer.peer; ++step) {
       const int peer = (rank + (step % 2 == 1 ? (step + 1) / 2 : size - step / 2)) % size;

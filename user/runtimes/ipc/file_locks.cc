@@ -58,8 +58,9 @@ Resource FileLock(const ThreadView& waiter, const Descriptors& descriptors, cons
     const std::string info = ReadFile(ProcPath(pid, absl::StrCat("fdinfo/", file->fd)), kMaxLockTableSize).value_or("");
     for (const absl::string_view line : absl::StrSplit(info, '\n')) {
       const bool own_posix_lock = file->pid == wanted.pid && absl::StrContains(line, "POSIX");
-      if (!own_posix_lock && ConflictingOwner(line, wanted.inode, request))
+      if (!own_posix_lock && ConflictingOwner(line, wanted.inode, request)) {
         holders.insert({Party::Kind::kProcess, pid, 0, ""});
+      }
     }
   }
   const std::string table = holders.empty() ? ReadFile("/proc/locks", kMaxLockTableSize).value_or("") : "";
@@ -114,8 +115,9 @@ std::optional<SeenWait> FileLockWait(Scene& scene, const ThreadView& thread) {
     request.exclusive = !range || range->l_type == F_WRLCK;
     if (range && range->l_whence == SEEK_SET && range->l_start >= 0) {
       request.first = range->l_start;
-      if (range->l_len > 0 && range->l_len < kEndOfFile - range->l_start)
+      if (range->l_len > 0 && range->l_len < kEndOfFile - range->l_start) {
         request.last = range->l_start + range->l_len - 1;
+      }
     }
   } else if (thread.record.syscall != SYS_flock) {
     return std::nullopt;

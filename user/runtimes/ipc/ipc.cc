@@ -159,8 +159,9 @@ std::vector<Polled> PolledByArray(const ThreadView& thread) {
   std::vector<Polled> polled;
   for (size_t i = 0; i < std::min<size_t>(thread.argument(1), kMaxPolled); ++i) {
     const auto entry = thread.process->memory->Read<pollfd>(thread.argument(0) + i * sizeof(pollfd));
-    if (entry && entry->fd >= 0)
+    if (entry && entry->fd >= 0) {
       polled.push_back({entry->fd, (entry->events & POLLOUT) != 0 ? Direction::kWrite : Direction::kRead});
+    }
   }
   return polled;
 }
@@ -192,8 +193,9 @@ class Ipc : public Runtime {
         (Is(thread, {SYS_select, SYS_pselect6}) && thread.argument(0) == 0)) {
       return Sleep(scene, thread);
     }
-    if (Is(thread, {SYS_pause, SYS_rt_sigsuspend, SYS_rt_sigtimedwait}))
+    if (Is(thread, {SYS_pause, SYS_rt_sigsuspend, SYS_rt_sigtimedwait})) {
       return OutsideWait(thread, "signal", "a signal");
+    }
     if (Is(thread, {SYS_accept, SYS_accept4})) return OutsideWait(thread, "accept", "a connection");
     if (auto wait = ChildWait(scene, thread)) return wait;
     if (auto wait = FileLockWait(scene, thread)) return wait;

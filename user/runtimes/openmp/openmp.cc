@@ -52,8 +52,9 @@ Resource GnuBarrier(const ProcessView& process, Address futex, uint32_t size) {
     const std::optional<FutexCall> call = FutexCallOf(thread);
     const bool arrived = call && call->address == futex;
     pool_threads += static_cast<size_t>(tid != process.pid() && std::ranges::any_of(thread.native.frames, InGnu));
-    if (!arrived && InsideRegion(thread) && BelongsToTeam(thread, futex, size))
+    if (!arrived && InsideRegion(thread) && BelongsToTeam(thread, futex, size)) {
       resource.parties.push_back(thread.AsParty());
+    }
   }
   if (resource.parties.empty() && process.forked() && size > pool_threads + 1) {
     resource.parties = {LeftByFork(process.parent_pid(), 0)};

@@ -42,8 +42,9 @@ std::optional<LocalGroup> GroupBeingJoined(python::Interpreter& python, const py
     rank = Number(objects, local(frame, "group_rank"));
     group.size = Number(objects, local(frame, "group_size")).value_or(0);
     if (call->function == "new_group") group.name = objects.String(local(frame, "group_name"));
-    for (const Address member : objects.Elements(local(frame, "global_ranks_in_group")))
+    for (const Address member : objects.Elements(local(frame, "global_ranks_in_group"))) {
       group.ranks.push_back(Number(objects, member).value_or(0));
+    }
   } else if ((frame = thread.Find(kC10d, {"_store_based_barrier"})) != nullptr) {
     // Older versions end each of these calls with a barrier of the whole world.
     group.name = "barrier";

@@ -61,8 +61,9 @@ std::optional<int> Number(const Environment& environment, const std::string& nam
 std::optional<int> RankIn(const Environment& environment) {
   if (const std::optional<int> rank = Number(environment, "RANK")) return rank;
   if (const std::optional<int> rank = Number(environment, "LOCAL_RANK");
-      rank && Number(environment, "NODE_RANK").value_or(0) == 0)
+      rank && Number(environment, "NODE_RANK").value_or(0) == 0) {
     return rank;
+  }
   if (const std::optional<int> rank = Number(environment, "OMPI_COMM_WORLD_RANK")) return rank;
   return Number(environment, "SLURM_PROCID");
 }
@@ -86,8 +87,9 @@ Launch LaunchOf(ProcessView& process) {
   if (!process.readable()) return {};
   Environment environment = PresentEnvironment(process);
   Launch launch{RankIn(environment), Number(environment, "WORLD_SIZE")};
-  if (const std::optional<int> port = Number(environment, "MASTER_PORT"))
+  if (const std::optional<int> port = Number(environment, "MASTER_PORT")) {
     launch.store = TcpStoreKey(process, environment["MASTER_ADDR"], *port);
+  }
   python::Interpreter* python = python::Interpreter::Of(process);
   if (python != nullptr && python->MainThread() != nullptr) AddFromFrames(*python, *python->MainThread(), launch);
   return launch;

@@ -25,8 +25,9 @@ std::string AdviceFor(const ThreadView& thread) {
   if (in_python({"_unshard", "unshard", "_all_gather_flat_param", "wait_for_unshard"})) {
     return "FSDP gathers parameters in every forward, backward and state_dict(), so all ranks must make those calls.";
   }
-  if (in_python({"new_group"}))
+  if (in_python({"new_group"})) {
     return "Every rank has to call new_group, in the same order, even those outside the new group.";
+  }
   return "";
 }
 

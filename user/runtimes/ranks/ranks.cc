@@ -70,8 +70,9 @@ class Ranks : public Runtime {
     Interpreter* python = Interpreter::Of(process);
     if (python == nullptr) return;
     for (const auto& [tid, thread] : python->threads()) {
-      if (std::optional<LocalGroup> group = GroupBeingJoined(*python, thread))
+      if (std::optional<LocalGroup> group = GroupBeingJoined(*python, thread)) {
         LocalGroups::Of(scene, process).push_back(*std::move(group));
+      }
     }
   }
 
@@ -115,8 +116,9 @@ class Ranks : public Runtime {
     // A launcher need not say how large the world is. It is at least as large as its highest rank.
     for (const auto& [rank, process] : present) {
       for (LocalGroup& local : LocalGroups::Of(scene, *process)) {
-        while (local.from_launcher && std::ssize(local.ranks) <= present.rbegin()->first)
+        while (local.from_launcher && std::ssize(local.ranks) <= present.rbegin()->first) {
           local.ranks.push_back(static_cast<int>(local.ranks.size()));
+        }
       }
     }
     // Ranks that disagree on a group's members are in different groups, and so wait for each other.
@@ -156,8 +158,9 @@ class Ranks : public Runtime {
                                .advice = "Find the rank that should set this key: the store does not say which."},
                   .must_end = true,
                   .timed = true};
-    if (thread.record.syscall == SYS_clock_nanosleep)
-      wait.until_changed = 0;  // A FileStore sleeps only while the key is missing.
+    if (thread.record.syscall == SYS_clock_nanosleep) {
+      wait.until_changed = 0;
+    }  // A FileStore sleeps only while the key is missing.
     return wait;
   }
 

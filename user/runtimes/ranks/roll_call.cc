@@ -76,8 +76,9 @@ Latecomers FindLatecomers(Scene& scene, const std::string& job, const Present& p
 
 // How the process ended, if we saw that or it is still a zombie.
 std::optional<std::string> EndOfProcess(Scene& scene, int pid) {
-  if (const ProcessView* process = scene.FindProcess(pid); process != nullptr && process->zombie())
+  if (const ProcessView* process = scene.FindProcess(pid); process != nullptr && process->zombie()) {
     return DescribeExit(process->leader.exit_code);
+  }
   for (auto exit = scene.exits.rbegin(); exit != scene.exits.rend(); ++exit) {
     if (std::cmp_equal(exit->pid, pid) && exit->last_thread != 0) return DescribeExit(exit->exit_code);
   }
@@ -112,14 +113,16 @@ void RollCall::Search(Scene& scene, const std::string& job, const Present& prese
           hidden || (ends[0].pid == 0 && std::ranges::equal(connection->local_address, connection->remote_address));
       for (const Party& end : ends) {
         if (end.kind == Party::Kind::kOutside && end.pid != 0 &&
-            HasTorch(ReadMappings(end.pid).value_or(std::vector<Mapping>())))
+            HasTorch(ReadMappings(end.pid).value_or(std::vector<Mapping>()))) {
           strangers.insert(end.pid);
+        }
       }
     }
   }
   ProcessView& first = *present.begin()->second;
-  if (scene.FindProcess(first.parent_pid()) == nullptr)
+  if (scene.FindProcess(first.parent_pid()) == nullptr) {
     std::ranges::copy(PeersByLaunch(scene, first), std::inserter(strangers, strangers.end()));
+  }
   for (const int pid : strangers) scene.also_watch(pid);
   searches_ = strangers.empty() ? searches_ + 1 : 0;
   searched_at_ = scene.now;

@@ -21,8 +21,9 @@ std::optional<StdString> FirstString(Memory& memory, Address store) {
 }  // namespace
 
 std::string TcpStoreKey(const ProcessView& process, absl::string_view host, uint64_t port) {
-  if (!IsOneOf(host, {"localhost", "::1", "0.0.0.0"}) && !absl::StartsWith(host, "127."))
+  if (!IsOneOf(host, {"localhost", "::1", "0.0.0.0"}) && !absl::StartsWith(host, "127.")) {
     return absl::StrCat("tcp:", host, ":", port);
+  }
   return absl::StrCat(kLoopback, port, " in ", ReadLink(ProcPath(process.live_tid(), "ns/net")));
 }
 
@@ -42,8 +43,9 @@ Store ReadStore(const ProcessView& process, Rtti& rtti, Address store) {
       continue;
     }
     if (first && type == "N4c10d9FileStoreE") result.key = "file:" + first->text;
-    if (first && type == "N4c10d8TCPStoreE")
+    if (first && type == "N4c10d8TCPStoreE") {
       result.key = TcpStoreKey(process, first->text, memory.Read<uint16_t>(first->end).value_or(0));
+    }
     break;
   }
   return result;
