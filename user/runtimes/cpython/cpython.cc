@@ -1,6 +1,7 @@
 #include "runtimes/cpython/cpython.h"
 
 #include "runtimes/cpython/conditions.h"
+#include "runtimes/cpython/crash.h"
 #include "runtimes/cpython/locks.h"
 #include "runtimes/cpython/semlocks.h"
 #include "runtimes/futex.h"
@@ -50,25 +51,6 @@ bool IsShuttingDown(Interpreter& python, const ThreadView& view) {
          python.objects().Unsigned(python.ModuleGlobal("threading", "_SHUTTING_DOWN")) == 1U;
 }
 
-// " after ValueError: ...", for a process that has crashed and cannot exit. The interpreter keeps an exception that
-// reached the top. One that multiprocessing has turned into SystemExit is still being handled.
-std::string FatalException(Interpreter& python, const ThreadView& view) {
-  constexpr size_t kMaxMessageSize = 200;
-  Objects& objects = python.objects();
-  Memory& memory = python.memory();
-  const Layout& layout = python.layout();
-  Address error = python.ModuleGlobal("sys", "last_value");
-  if (const PyThread* thread = python.ThreadOf(view); error == 0 && thread != nullptr) {
-    error = memory.Follow(memory.Follow(thread->state, layout.thread_handling), layout.handling_value);
-  }
-  if (objects.TypeName(error) == "SystemExit") error = memory.Follow(error, layout.exception_context);
-  if (IsOneOf(objects.TypeName(error), {"", "NoneType"})) return "";
-  const std::vector<Address> arguments = objects.Elements(memory.Follow(error, layout.exception_arguments));
-  const std::string message = arguments.empty() ? "" : objects.String(arguments[0]);
-  return absl::StrCat(" after ", objects.TypeName(error), message.empty() ? "" : ": ",
-                      message.substr(0, std::min(message.find('\n'), kMaxMessageSize)));
-}
-
 class CPython : public Runtime {
  public:
   void Prepare(Scene& scene, ProcessView& process) override { process.State<Interpreter>().Update(scene, process); }
@@ -88,8 +70,9 @@ class CPython : public Runtime {
   std::optional<SeenTask> TaskOf(Scene& /*scene*/, ThreadView& view) override {
     Interpreter* python = Interpreter::Of(*view.process);
     if (python == nullptr || !IsShuttingDown(*python, view)) return std::nullopt;
+    const std::string error = FatalException(*python);
     return SeenTask{{.kind = "shutdown",
-                     .what = "interpreter shutdown" + FatalException(*python, view),
+                     .what = absl::StrCat("interpreter shutdown", error.empty() ? "" : " after ", error),
                      .advice = "The script has ended, but Python waits for its threads, child processes and exit "
                                "handlers. Tell them to stop before the end, or start them with daemon=True.",
                      .excused_by_progress = true}};

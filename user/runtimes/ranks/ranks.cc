@@ -158,9 +158,8 @@ class Ranks : public Runtime {
                                .advice = "Find the rank that should set this key: the store does not say which."},
                   .must_end = true,
                   .timed = true};
-    if (thread.record.syscall == SYS_clock_nanosleep) {
-      wait.until_changed = 0;
-    }  // A FileStore sleeps only while the key is missing.
+    // A FileStore sleeps only while the key is missing.
+    if (thread.record.syscall == SYS_clock_nanosleep) wait.until_changed = 0;
     return wait;
   }
 
