@@ -154,7 +154,8 @@ std::vector<Cause> Chains::FindStalls(const std::vector<bool>& explained) const 
   for (const int starter : starters) {
     if (!involved[starter]) continue;
     Cause cause;
-    for (const int node : Reachable(both_ways, {starter}, involved)) {
+    const std::vector<int> nodes = Reachable(both_ways, {starter}, involved);
+    for (const int node : nodes) {
       involved[node] = false;
       if (node >= job_.size()) continue;
       const Standing* standing = job_.StandingOf(node);
@@ -164,6 +165,12 @@ std::vector<Cause> Chains::FindStalls(const std::vector<bool>& explained) const 
     }
     cause.by_network = cause.by_network && cause.culprits.empty();
     if (cause.culprits.empty() && !cause.by_network) continue;
+    // The ranks came to a halt one after another, and the later ones are not past the threshold yet.
+    for (int index = 0; cause.by_network && index < job_.size(); ++index) {
+      if (!open[index] || !job_.SeenTwice(index) || !job_.Awaited(index)->in_group) continue;
+      const auto group = first_of_group.find(job_.Awaited(index)->in_group->group);
+      if (group != first_of_group.end() && std::ranges::count(nodes, group->second) > 0) cause.waiters.push_back(index);
+    }
     // Nearest first, and then those that an any-of wait would leave out.
     AddWaiters(cause);
     std::ranges::copy(cause.evidence, std::back_inserter(cause.waiters));

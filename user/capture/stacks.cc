@@ -84,7 +84,7 @@ void UnwindThreads(Tracer& tracer, Scene& scene) {
   std::vector<int> running;
   for (auto& [pid, process] : scene.processes) {
     for (auto& [tid, thread] : process.threads) {
-      if (process.readable() && (thread.record.flags & THREAD_ON_CPU) != 0 && running.size() < kMaxSampled) {
+      if (process.readable() && thread.state() == ThreadState::kRunning && running.size() < kMaxSampled) {
         running.push_back(tid);
       }
     }
@@ -95,8 +95,15 @@ void UnwindThreads(Tracer& tracer, Scene& scene) {
       if (!thread.ran || !process.readable()) continue;
       const auto found = samples.find(tid);
       const stack_sample* sample = found != samples.end() ? found->second.get() : nullptr;
-      thread.native = Unwind(sample != nullptr ? sample->registers : thread.record.registers, sample, *process.space,
-                             *process.memory);
+      const user_registers& registers = sample != nullptr ? sample->registers : thread.record.registers;
+      NativeStack stack = Unwind(registers, sample, *process.space, *process.memory);
+      // A running thread's stack can change under us. One that breaks off is then worth less than the last whole one.
+      const bool torn = thread.state() == ThreadState::kRunning && !stack.complete && thread.native.complete;
+      if (torn) {
+        thread.native.complete = false;  // So that it is kept only once.
+      } else {
+        thread.native = std::move(stack);
+      }
     }
   }
 }

@@ -4,7 +4,6 @@
 # torch: 1.13
 # says: collective_callback:
 import threading
-import time
 import tempfile
 from datetime import timedelta
 
@@ -14,7 +13,7 @@ import torch.distributed as dist
 import torch.multiprocessing as mp
 
 WORLD = 2
-stats_lock = threading.Lock()
+stats_lock, rank0_chained = threading.Lock(), mp.Event()
 
 
 def record(future):
@@ -25,15 +24,18 @@ def record(future):
     return future.value()[0]
 
 
-def hook(_, bucket):
-    time.sleep(dist.get_rank())  # So that rank 0 has chained its callback before the all-reduce ends.
-    return dist.all_reduce(bucket.buffer(), async_op=True).get_future().then(record)
+def hook(chained, bucket):
+    if dist.get_rank() == 1:
+        chained.wait()  # So that rank 0 has chained its callback before the all-reduce ends.
+    future = dist.all_reduce(bucket.buffer(), async_op=True).get_future().then(record)
+    chained.set()
+    return future
 
 
 def main(rank, folder):
     dist.init_process_group("gloo", f"file://{folder}/store", timedelta(hours=1), WORLD, rank)
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
-    model.register_comm_hook(None, hook)
+    model.register_comm_hook(rank0_chained, hook)
     with stats_lock:
         if rank == 0:
             hang.culprit(rank)

@@ -80,7 +80,7 @@ std::vector<const ThreadView*> Groups::FindGroups(ProcessView& process, Rtti& rt
     if (group && std::ranges::all_of(group->workers, started)) {
       claimed.insert(group->workers.begin(), group->workers.end());
       known_[group->address] = {*group, process.ThreadByPthread(group->workers[0])->tid()};
-    } else if (!group && thread.blocked()) {
+    } else if (!group && thread.state() != ThreadState::kRunning) {
       unread.push_back(&thread);
     }
   }
