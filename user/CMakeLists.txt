@@ -11,7 +11,8 @@ file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS kernel/*.cc process/*.cc runtimes/*.
 add_library(torchbpf_capture STATIC ${SOURCES})
 add_dependencies(torchbpf_capture skeleton)
 target_include_directories(torchbpf_capture SYSTEM PUBLIC ${GENERATED})
-target_link_libraries(torchbpf_capture PUBLIC torchbpf_analysis PkgConfig::libbpf PkgConfig::elfutils Threads::Threads)
+target_link_libraries(torchbpf_capture PUBLIC torchbpf_analysis PkgConfig::libbpf PkgConfig::elfutils Threads::Threads
+                                              ${ZYDIS})
 set_source_files_properties(kernel/tracer.cc PROPERTIES OBJECT_DEPENDS ${GENERATED}/tracer.skel.h)
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cli/demo_job.py)

@@ -20,6 +20,8 @@ struct Entry {
   int tid = 0;
   std::optional<int> rank;
   bool gone = false;
+  std::string host;
+  std::string gpu;
   std::string name;
   std::string label;  // Such as `thread 4131 "loader"`.
   std::optional<Frame> location;
@@ -44,9 +46,11 @@ struct Finding {
   bool proven = false;
   std::string summary;
   std::vector<Entry> culprits;
-  std::vector<Entry> waiters;          // Furthest from the culprits first.
-  std::optional<Activity> activity;    // Stalls only.
-  std::string cause;                   // "network" where the program's calls agree, and there are no culprits.
+  std::vector<Entry> waiters;        // Furthest from the culprits first.
+  std::optional<Activity> activity;  // Stalls only.
+  std::string cause;  // "network" or "device" where the program's calls agree, and there are no culprits.
+  std::vector<int> unfinished_ranks;  // For "device": those on which an operation that all have issued does not end.
+  std::vector<HostEvent> host_events;
   std::optional<Nanos> timeout_in_ns;  // Until a group's timeout ends the job.
   std::vector<RankHistory> histories;  // Mismatches only.
   std::vector<std::string> advice;
@@ -63,6 +67,7 @@ struct Report {
   std::vector<Entry> idle;     // Waiting for work, and part of no finding.
   std::vector<Entry> active;   // All other threads.
   std::vector<Gap> gaps;
+  std::vector<Device> devices;
   std::vector<ProbeStatus> probes;
 };
 

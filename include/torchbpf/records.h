@@ -39,10 +39,12 @@ enum {
   // The part of a Gloo work object in which the vector of its output tensors lies, in words.
   FIRST_OUTPUTS_WORD = 18,
   OUTPUTS_WORDS = 16,
+  CALL_ARGUMENTS = 8,
+  MAX_LAUNCH_COUNTERS = 5,
 };
 
 // The groups of programs that are attached, counted and budgeted as one.
-enum probe_id { PROBE_SYSCALLS, PROBE_THREAD_MAIN, PROBE_QUEUE_POP, PROBE_ENQUEUE, PROBE_COUNT };
+enum probe_id { PROBE_SYSCALLS, PROBE_THREAD_MAIN, PROBE_QUEUE_POP, PROBE_ENQUEUE, PROBE_NCCL, PROBE_COUNT };
 
 enum counter_id { COUNTER_LOST_PROCESSES = PROBE_COUNT, COUNTER_LOST_EXITS, COUNTER_LOST_COLLECTIVES, COUNTER_COUNT };
 
@@ -168,6 +170,27 @@ struct collective_record {
   __u64 tensor_words[TENSOR_WORDS];  // The header of its first tensor, and none of the data.
 };
 
+// What user space tells the NCCL probe about the function that it is attached to.
+union nccl_cookie {
+  __u64 value;
+  struct {
+    __u32 counters_offset;  // Of the launch counters in a communicator.
+    __u8 counters;
+    __u8 function;
+    __u8 communicator;  // Which argument it is. CALL_ARGUMENTS for none.
+  } fields;
+};
+
+// A call into NCCL. User space knows which argument is which.
+struct nccl_record {
+  __u32 pid;
+  __u32 tid;
+  __u32 function;
+  __u32 counted;   // Whether `launched` could be read.
+  __u64 launched;  // The communicator's collectives before this call.
+  __u64 arguments[CALL_ARGUMENTS];
+};
+
 // The registers and the top of the stack of a running thread, taken at one instant.
 struct stack_sample {
   __u32 tid;
@@ -188,4 +211,5 @@ TORCHBPF_ASSERT_SIZE(thread_record, 608);
 TORCHBPF_ASSERT_SIZE(exit_record, 56);
 TORCHBPF_ASSERT_SIZE(file_record, 88);
 TORCHBPF_ASSERT_SIZE(collective_record, 600);
+TORCHBPF_ASSERT_SIZE(nccl_record, 88);
 TORCHBPF_ASSERT_SIZE(stack_sample, 32920);

@@ -56,6 +56,9 @@ struct Party {
   auto operator<=>(const Party&) const = default;
 };
 
+// The name of an operation of which only the number is known. It matches any other.
+inline constexpr const char* kSomeCollective = "collective";
+
 // A collective, a send or a receive, or the making of a group. Ranks are global ones.
 struct Operation {
   std::string name;
@@ -68,13 +71,23 @@ struct Operation {
   auto operator<=>(const Operation&) const = default;
 };
 
+// How many collectives of one kind a rank has launched.
+struct Tally {
+  std::string name;
+  int64_t count = 0;
+
+  auto operator<=>(const Tally&) const = default;
+};
+
 // One rank's view of a group.
 struct Member {
   int rank = 0;
   int64_t issued = 0;
   int issuer_tid = 0;  // The thread that issued its last collective, if the probes saw that.
   std::vector<Operation> pending;
-  std::vector<Operation> recent;  // Oldest first, from the probes.
+  std::vector<Operation> recent;    // Oldest first, from the probes or the Flight Recorder.
+  std::vector<Tally> launches;      // Where the backend counts by kind.
+  bool completion_unknown = false;  // `pending` is empty only because no one keeps track of what has finished.
 };
 
 // A process group, whatever its backend.
@@ -85,6 +98,8 @@ struct Group {
   std::vector<int> ranks;
   std::vector<Member> members;  // Those of them that were seen to have the group, or to be making it.
   bool exact = true;            // False where it had to be pieced together from stacks.
+  bool on_device = false;       // Its calls return once they are queued on a GPU.
+  bool uncounted = false;       // Some of its work is in no count, as that of a replayed CUDA graph is not.
 };
 
 struct Rank {
@@ -106,6 +121,14 @@ struct GroupWait {
   bool undelivered = false;  // The rank has sent data to a peer that the network has not delivered.
 };
 
+// A wait for whatever a process has queued on its GPU. The analysis works out which operation holds that up.
+struct DeviceWait {
+  int pid = 0;
+  std::string call;       // Such as "cudaStreamSynchronize".
+  bool entering = false;  // It is inside NCCL, so its latest operation has not reached the GPU.
+  bool relays = false;    // A watchdog's, on behalf of a rank none of whose own threads waits.
+};
+
 struct Resource {
   std::string key;   // Equal for the same thing, also across processes and looks.
   std::string kind;  // A stable name, such as "mutex".
@@ -118,6 +141,7 @@ struct Resource {
   // For what can change hands while a waiter sleeps on: for how long it has not, at least.
   std::optional<Nanos> unchanged_ns;
   std::optional<GroupWait> in_group;
+  std::optional<DeviceWait> on_device;
 };
 
 struct Wait {
@@ -166,6 +190,64 @@ struct Process {
   std::string role;  // Such as "DataLoader worker 1".
   std::string python_version;
   bool zombie = false;
+  std::string host;
+};
+
+// An operation in the queue of a GPU.
+struct Queued {
+  int group = 0;  // An index into Look::groups.
+  Operation operation;
+  uint64_t stream = 0;
+  bool unfinished = false;  // Known to be. Otherwise it is only known to have been launched.
+  std::optional<Nanos> timeout_in_ns;
+};
+
+struct Communicator {
+  uint64_t address = 0;
+  std::string id;  // NCCL's commHash, which all its ranks share.
+  int rank = 0;
+  int size = 0;
+  int device = 0;
+  std::vector<Tally> launches;
+};
+
+// A call into NCCL, as a probe saw it. Ranks are those of the communicator.
+struct NcclCall {
+  std::string function;
+  int tid = 0;
+  uint64_t communicator = 0;
+  Operation operation;  // With its count, whether or not ranks must agree on that.
+  uint64_t stream = 0;
+  std::optional<int> size;  // These three are for calls that make a communicator.
+  std::optional<int> rank;
+  std::optional<int> color;
+};
+
+// The oldest kernel of a stream that has not ended, from CUPTI.
+struct Kernel {
+  std::string name;
+  uint64_t stream = 0;
+  int behind = 0;  // How many more were launched after it.
+  Nanos age_ns = 0;
+};
+
+// One process's use of a GPU.
+struct Device {
+  int pid = 0;
+  std::string gpu;
+  std::string nccl_version;
+  std::string layout;         // Where the offsets in a communicator came from: "dwarf" or "accessors".
+  std::vector<Queued> queue;  // Oldest first, across its groups.
+  std::vector<Communicator> communicators;
+  std::vector<NcclCall> calls;  // The latest, oldest first.
+  std::vector<Kernel> kernels;  // The oldest first.
+};
+
+// What the host says of its hardware.
+struct HostEvent {
+  std::string kind;  // "xid", "oom" or "port_down".
+  std::string text;
+  std::string host;
 };
 
 // Something that could not be seen.
@@ -193,6 +275,8 @@ struct Look {
   std::vector<Resource> resources;
   std::vector<Rank> ranks;
   std::vector<Group> groups;
+  std::vector<Device> devices;
+  std::vector<HostEvent> host_events;
   std::vector<Gap> gaps;
   std::vector<ProbeStatus> probes;
 };

@@ -4,6 +4,7 @@
 #include <functional>
 #include <utility>
 
+#include "analysis/operations.h"
 #include "base/text.h"
 
 namespace torchbpf {
@@ -45,10 +46,11 @@ std::string ForMismatch(const Job& job, const Cause& cause) {
   }
   const GroupWait& wait = *job.Awaited(cause.evidence[0])->in_group;
   const auto calls_the_same = [&](const Member& member) {
-    const auto operation = std::ranges::find(member.pending, wait.operation.sequence, &Operation::sequence);
-    return operation == member.pending.end() || operation->name == wait.operation.name;
+    const Operation* operation = FindOperation(member, wait.operation.sequence, member.completion_unknown);
+    return operation == nullptr || operation->name == wait.operation.name;
   };
-  return std::ranges::all_of(job.look().groups[wait.group].members, calls_the_same)
+  return job.StandingOf(cause.evidence[0])->detail.empty() &&
+                 std::ranges::all_of(job.look().groups[wait.group].members, calls_the_same)
              ? "All ranks must pass the same shape, dtype and root to a collective."
              : "All ranks must make the same collective calls in the same order. Move the collective out of any branch "
                "that only some ranks take.";
@@ -75,6 +77,7 @@ std::string ForCulprit(const Job& job, int index, Activity activity, bool explai
     return absl::StrCat("A debugger has stopped it. TracerPid in /proc/", culprit.tid,
                         "/status says which; detach that.");
   }
+  if (job.Awaited(index) != nullptr && job.Awaited(index)->on_device) return "";
   if (activity == Activity::kComputing) {
     return "It is still computing. If that work is meant to take this long, raise --threshold; if not, look for a loop "
            "that never ends.";
@@ -100,7 +103,7 @@ std::vector<std::string> AdviceFor(const Job& job, const Cause& cause, Activity 
   if (cause.by_network) {
     return {
         "The program's calls agree, so look at the network: a firewall, a link that is down, or the wrong "
-        "GLOO_SOCKET_IFNAME."};
+        "GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME."};
   }
   if (cause.kind == FindingKind::kMismatch) {
     add_from_waits(cause.culprits);
@@ -137,7 +140,7 @@ std::vector<std::string> AdviceFor(const Job& job, const Cause& cause, Activity 
   const bool explained = !advice.empty();
   advice.resize(std::min(advice.size(), kMaxLines - 1));
   add(ForCulprit(job, cause.culprits[0], activity, explained));
-  if (!in_groups.empty()) advice[0].insert(0, "The wait between ranks is a symptom. ");
+  if (!in_groups.empty() && !advice.empty()) advice[0].insert(0, "The wait between ranks is a symptom. ");
   return advice;
 }
 

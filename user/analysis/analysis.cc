@@ -18,6 +18,7 @@ Report Analyze(const Look& before, const Look& now, Nanos threshold) {
                 .process_count = static_cast<int>(std::ranges::count(now.processes, false, &Process::zombie)),
                 .thread_count = job.size(),
                 .gaps = now.gaps,
+                .devices = now.devices,
                 .probes = now.probes};
 
   std::vector<bool> explained(job.size());

@@ -12,7 +12,7 @@ struct Cause {
   std::vector<int> culprits;
   std::vector<Party> gone;
   std::vector<int> evidence;  // The threads whose waits make the case.
-  bool by_network = false;    // The ranks' calls agree, so there are no culprits.
+  bool by_network = false;    // The ranks' calls agree, which leaves the network or a GPU, and no culprits.
   std::vector<int> waiters;   // Nearest to the culprits first.
 };
 

@@ -161,7 +161,8 @@ std::vector<Cause> Chains::FindStalls(const std::vector<bool>& explained) const 
       const Standing* standing = job_.StandingOf(node);
       const bool agreed = standing != nullptr && standing->kind == Standing::Kind::kAgreed;
       cause.by_network = cause.by_network || (agreed && job_.Waited(node) >= job_.threshold());
-      (is_end[node] && !WaitsForItsGroup(node) ? cause.culprits : cause.evidence).push_back(node);
+      const bool to_blame = is_end[node] && !WaitsForItsGroup(node) && job_.Principal(node) == node;
+      (to_blame ? cause.culprits : cause.evidence).push_back(node);
     }
     cause.by_network = cause.by_network && cause.culprits.empty();
     if (cause.culprits.empty() && !cause.by_network) continue;

@@ -113,6 +113,7 @@ std::vector<Cause> FindDeadEnds(const Job& job) {
       cause.culprits = cause.evidence = threads_among(root);
       std::erase_if(cause.culprits, [&](int index) { return OnlyRelays(job.thread(index)); });
       if (cause.culprits.empty()) cause.culprits = cause.evidence;
+      for (int& culprit : cause.culprits) culprit = job.Principal(culprit);
       causes.push_back(std::move(cause));
       continue;
     }

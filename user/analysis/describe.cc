@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "analysis/advice.h"
+#include "analysis/hardware.h"
 #include "analysis/mismatches.h"
 #include "base/rank_text.h"
 #include "base/text.h"
@@ -94,7 +95,7 @@ std::string Subject(const Job& job, const std::vector<int>& threads) {
 }
 
 std::string DeadlockSummary(const Job& job, const Cause& cause) {
-  if (cause.culprits.size() == 1) {
+  if (cause.culprits.size() == 1 && job.Awaited(cause.culprits[0]) != nullptr) {
     return absl::StrCat(Label(job, cause.culprits[0]), " waits for ", job.Awaited(cause.culprits[0])->what,
                         ", and only it could end that wait");
   }
@@ -117,12 +118,14 @@ std::string MismatchSummary(const Job& job, const Cause& cause) {
   const GroupWait& wait = *job.Awaited(cause.evidence[0])->in_group;
   const Standing& standing = *job.StandingOf(cause.evidence[0]);
   const Group& group = job.look().groups[wait.group];
-  const std::string where =
-      group.exact ? absl::StrCat("collective #", wait.operation.sequence, " of group ", group.name) : "a collective";
+  const std::string where = !standing.detail.empty() ? absl::StrCat("in group ", group.name, ": ", standing.detail)
+                            : group.exact
+                                ? absl::StrCat("at collective #", wait.operation.sequence, " of group ", group.name)
+                                : "at a collective";
   const bool all = standing.odd_ranks.size() == group.members.size();
   return absl::StrCat(FormatRanks(standing.odd_ranks), standing.odd_ranks.size() == 1 ? " is" : " are",
                       standing.kind == Standing::Kind::kAhead ? " out of step with " : " at odds with ",
-                      all ? "each other" : "the others", " at ", where);
+                      all ? "each other" : "the others", " ", where);
 }
 
 // Empty unless ranks wait for other ranks.
@@ -197,6 +200,8 @@ Entry DescribeThread(const Job& job, int index) {
               .state = NameOf(thread.state),
               .task = thread.task ? thread.task->what : "",
               .waited_ns = thread.wait ? thread.wait->age_ns : thread.asleep_ns};
+  if (const Process* process = job.FindProcess(thread.pid)) entry.host = process->host;
+  if (const Device* device = job.FindDevice(thread.pid)) entry.gpu = device->gpu;
   if (const Resource* resource = job.Awaited(index)) {
     entry.wait_kind = resource->kind;
     entry.waits_for = resource->what;
@@ -239,7 +244,8 @@ Finding DescribeCause(const Job& job, const Cause& cause) {
     finding.summary = MismatchSummary(job, cause);
     finding.proven = job.StandingOf(cause.evidence[0])->certain;
     const GroupWait& wait = *job.Awaited(cause.evidence[0])->in_group;
-    if (job.look().groups[wait.group].exact) finding.histories = HistoriesAround(job, wait);
+    if (job.look().groups[wait.group].exact && job.StandingOf(cause.evidence[0])->detail.empty())
+      finding.histories = HistoriesAround(job, wait);
   } else if (cause.kind == FindingKind::kStall) {
     if (cause.by_network) finding.cause = "network";
     finding.proven = finding.proven && !cause.by_network;
@@ -257,6 +263,7 @@ Finding DescribeCause(const Job& job, const Cause& cause) {
     finding.summary = cause.kind == FindingKind::kDeadlock ? DeadlockSummary(job, cause) : AbandonedSummary(job, cause);
   }
   finding.advice = AdviceFor(job, cause, finding.activity.value_or(Activity::kIdle));
+  AddHardware(job, cause, finding);
   return finding;
 }
 

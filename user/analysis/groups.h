@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <string>
 #include <vector>
 
 #include "torchbpf/snapshot.h"
@@ -14,12 +15,13 @@ struct Standing {
     kOwed,     // Its resource names the ranks that it waits for.
     kDiffers,  // The ranks that have issued it did not issue the same.
     kAhead,    // All have issued it, but some have gone on without the rest.
-    kAgreed,   // Nothing in the program explains the wait, which leaves the network.
+    kAgreed,   // Nothing in the program explains the wait, which leaves the network or the GPU.
     kUnseen,   // The same, as far as we can see, but some ranks we cannot.
   };
   Kind kind = Kind::kOwed;
   std::vector<int> odd_ranks;  // For kDiffers and kAhead: those outside the majority, or all on a tie.
   bool certain = false;        // All ranks were read, and exactly.
+  std::string detail;          // For kDiffers, where only counts show it.
 
   bool operator==(const Standing&) const = default;
 };

@@ -21,6 +21,7 @@ Job::Job(const LinkedLook& linked_before, const LinkedLook& linked_now, Nanos th
   const Look& now = now_;
   for (const Rank& rank : now.ranks) rank_of_pid_[rank.pid] = rank.rank;
   rank_of_pid_.erase(0);
+  for (const Device& device : now.devices) devices_[device.pid] = &device;
   for (const Process& process : now.processes) {
     processes_[process.pid] = &process;
     children_[process.parent_pid].push_back(process.pid);
@@ -43,9 +44,10 @@ Job::Job(const LinkedLook& linked_before, const LinkedLook& linked_now, Nanos th
     if (is_new) slot->second = was.parties == is.parties;
     facts.seen_twice = was.key == is.key;
     facts.confirmed = facts.seen_twice && slot->second && earlier.wait->first_seen_ns == wait->first_seen_ns;
+    facts.confirmed = facts.confirmed && was.in_group.has_value() == is.in_group.has_value();
     if (!facts.confirmed || !is.in_group) continue;
     const Standing& standing = linked_now.standings.at(wait->resource);
-    facts.confirmed = was.in_group && linked_before.standings.at(earlier.wait->resource) == standing;
+    facts.confirmed = linked_before.standings.at(earlier.wait->resource) == standing;
     if (facts.confirmed) facts.standing = &standing;
   }
 }
@@ -64,6 +66,11 @@ int Job::PidOfRank(const std::string& job, int rank) const {
 const Process* Job::FindProcess(int pid) const {
   const auto found = processes_.find(pid);
   return found != processes_.end() ? found->second : nullptr;
+}
+
+const Device* Job::FindDevice(int pid) const {
+  const auto found = devices_.find(pid);
+  return found != devices_.end() ? found->second : nullptr;
 }
 
 int Job::FindThread(int tid) const {
@@ -105,6 +112,12 @@ std::vector<int> Job::AgentsOf(int pid) const {
   return agents;
 }
 
+int Job::Principal(int index) const {
+  const Resource* resource = Awaited(index);
+  const bool relays = resource != nullptr && resource->on_device && resource->on_device->relays;
+  return relays && FindThread(thread(index).pid) >= 0 ? FindThread(thread(index).pid) : index;
+}
+
 Activity Job::ActivityOf(int index) const {
   std::vector<int> threads = {index};
   std::vector<int> pids = {thread(index).pid};
@@ -123,7 +136,8 @@ Activity Job::ActivityOf(int index) const {
   for (const int member : threads) {
     const Thread& is = thread(member);
     const Thread* was = facts_[member].earlier;
-    cpu += static_cast<double>(is.cpu_ns - (was != nullptr ? was->cpu_ns : 0));
+    const bool spins = Awaited(member) != nullptr && Awaited(member)->on_device;
+    cpu += spins ? 0 : static_cast<double>(is.cpu_ns - (was != nullptr ? was->cpu_ns : 0));
     bytes += static_cast<double>(is.io_bytes) - static_cast<double>(was != nullptr ? was->io_bytes : 0);
     in_io = in_io || is.state == ThreadState::kUninterruptible;
   }

@@ -19,6 +19,7 @@ class Job {
   int size() const { return static_cast<int>(now_.threads.size()); }
   const Thread& thread(int index) const { return now_.threads[index]; }
   const Process* FindProcess(int pid) const;
+  const Device* FindDevice(int pid) const;
   std::optional<int> RankOf(int pid) const;
   int PidOfRank(const std::string& job, int rank) const;  // 0 if it has none.
   int FindThread(int tid) const;                          // -1 if there is none.
@@ -44,6 +45,9 @@ class Job {
   // Those that could release something on behalf of the whole process: all but its idle library threads.
   std::vector<int> AgentsOf(int pid) const;
 
+  // The thread itself, or for a watchdog the main thread on whose behalf it waits.
+  int Principal(int index) const;
+
   // What the thread and its process's descendants did between the two looks.
   Activity ActivityOf(int index) const;
 
@@ -62,6 +66,7 @@ class Job {
   absl::flat_hash_map<int, int> by_tid_;
   absl::flat_hash_map<int, std::vector<int>> by_pid_;
   absl::flat_hash_map<int, const Process*> processes_;
+  absl::flat_hash_map<int, const Device*> devices_;
   absl::flat_hash_map<int, std::vector<int>> children_;
   absl::flat_hash_map<int, int> rank_of_pid_;
 };

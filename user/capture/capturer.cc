@@ -15,13 +15,14 @@ namespace {
 
 constexpr size_t kMaxExitsKept = 4096;
 constexpr size_t kMaxCollectivesKept = 64;
-constexpr size_t kMaxProbeSites = 256;
+constexpr size_t kMaxNcclCallsKept = 4096;
+constexpr size_t kMaxProbeSites = 1024;
 constexpr Nanos kStalledAfter = 500 * kMillisecond;
 // DataLoader workers come and go with each epoch, and never run a backward pass.
 constexpr Nanos kForkedProcessSettles = 2 * kSecond;
 
 struct CachedSites {
-  int space_version = -1;
+  std::pair<int, bool> made_for = {-1, false};  // The process's code, and whether it was a rank.
   std::vector<ProbeSite> sites;
 };
 
@@ -33,7 +34,8 @@ Process Describe(const ProcessView& process) {
           .name = std::string(process.leader.comm, strnlen(process.leader.comm, sizeof process.leader.comm)),
           .role = process.role,
           .python_version = process.python_version,
-          .zombie = process.zombie()};
+          .zombie = process.zombie(),
+          .host = HostName()};
 }
 
 // A thread that has slept through a whole look and still cannot be unwound past the C library is a blind spot.
@@ -106,6 +108,18 @@ void Capturer::Tick() {
     if (process->collectives.size() == kMaxCollectivesKept) process->collectives.pop_front();
     process->collectives.push_back(collective);
   }
+  for (const nccl_record& call : tracer_->TakeNcclCalls()) {
+    ProcessView* process = scene_.FindProcess(static_cast<int>(call.pid));
+    if (process == nullptr) continue;
+    if (process->nccl_calls.size() == kMaxNcclCallsKept) {
+      process->nccl_calls.pop_front();
+      process->nccl_calls_missed = true;
+    }
+    process->nccl_calls.push_back(call);
+  }
+  if (!probes_.Allows(PROBE_NCCL) || tracer_->Counter(COUNTER_LOST_COLLECTIVES) > 0) {
+    for (auto& [pid, process] : scene_.processes) process.nccl_calls_missed = true;
+  }
   if (!syscalls_armed_) return;
   // Between looks, the job is taken to use as much CPU as it did before the last one.
   const Nanos now = MonotonicNow();
@@ -159,7 +173,8 @@ void Capturer::PlanProbes(const Look& look) {
                          scene_.now - static_cast<Nanos>(process.leader.process_start_ns) < kForkedProcessSettles;
     if (!uprobes_armed_ || !process.readable() || passing || sites_.size() > kMaxProbeSites) continue;
     auto& cached = process.State<CachedSites>();
-    if (std::exchange(cached.space_version, process.space_version) != process.space_version) {
+    const std::pair state(process.space_version, process.is_rank);
+    if (std::exchange(cached.made_for, state) != state) {
       cached.sites.clear();
       for (const auto& runtime : runtimes_) {
         std::ranges::move(runtime->ProbeSites(process), std::back_inserter(cached.sites));
@@ -201,6 +216,18 @@ void Capturer::ListGaps(Look& look) {
   if (syscalls_armed_) std::ranges::move(probes_.Gaps(), std::back_inserter(look.gaps));
 }
 
+// Asking an adapter for its state can be slow, so this is done only once ranks or GPUs have kept someone waiting.
+void Capturer::AddHostEvents(Look& look) {
+  const bool wanted = std::ranges::any_of(look.threads, [&](const Thread& thread) {
+    const Resource* resource = thread.wait ? &look.resources[thread.wait->resource] : nullptr;
+    return resource != nullptr && (resource->in_group || resource->on_device) &&
+           thread.wait->first_seen_ns < look.time_ns;
+  });
+  if (!wanted) return;
+  look.host_events =
+      host_events_.Read(std::ranges::min(look.processes, {}, &Process::start_ns).start_ns, !look.devices.empty());
+}
+
 absl::StatusOr<Look> Capturer::TakeLook() {
   Tick();
   if (const absl::Status status = UpdateScene(); !status.ok()) return status;
@@ -216,10 +243,12 @@ absl::StatusOr<Look> Capturer::TakeLook() {
   tracker_.Track(ExplainThreads(), look);
   look.ranks = std::exchange(scene_.ranks, {});
   look.groups = std::exchange(scene_.groups, {});
+  look.devices = std::exchange(scene_.devices, {});
   for (auto& [pid, process] : scene_.processes) {
     look.processes.push_back(Describe(process));
     if (process.memory) process.memory->Refresh();  // Frees the cached pages.
   }
+  AddHostEvents(look);
   PlanProbes(look);
   Tick();
   ListGaps(look);

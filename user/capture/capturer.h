@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "capture/host_events.h"
 #include "capture/wait_tracker.h"
 #include "kernel/probes.h"
 #include "kernel/tracer.h"
@@ -42,6 +43,7 @@ class Capturer {
   std::vector<SeenThread> ExplainThreads();
   void PlanProbes(const Look& look);
   void ListGaps(Look& look);
+  void AddHostEvents(Look& look);
 
   std::unique_ptr<Tracer> tracer_;
   Probes probes_;
@@ -49,6 +51,7 @@ class Capturer {
   Scene scene_;
   std::vector<std::unique_ptr<Runtime>> runtimes_ = MakeRuntimes();
   WaitTracker tracker_;
+  HostEvents host_events_;
 
   bool syscalls_armed_ = false;
   bool uprobes_armed_ = false;

@@ -1,7 +1,6 @@
-#include <unistd.h>
+
 
 #include <algorithm>
-#include <climits>
 #include <ctime>
 
 #include "absl/strings/str_cat.h"
@@ -16,12 +15,6 @@ namespace {
 constexpr Nanos kShortestInterval = 100 * kMillisecond;
 constexpr int kLooksForASleeper = 5;
 constexpr Nanos kLongestInterval = 500 * kMillisecond;
-
-std::string HostName() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
 
 absl::Status LookAgain(Capturer& capturer, Nanos interval, Snapshot& snapshot) {
   if (!snapshot.looks.empty()) SleepFor(snapshot.looks.back().time_ns + interval - MonotonicNow());

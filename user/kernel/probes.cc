@@ -21,12 +21,24 @@ constexpr std::array<ProbeKind, PROBE_COUNT> kKinds = {{
     {"Engine::thread_main", 5000},
     {"ReadyQueue::pop", 5000},
     {"ProcessGroupGloo::enqueue", 5000},
+    {"nccl", 5000},
 }};
 
 std::vector<Nanos> Costs() {
   std::vector<Nanos> costs(kKinds.size());
   std::ranges::transform(kKinds, costs.begin(), &ProbeKind::cost_per_hit);
   return costs;
+}
+
+// Most of a detach is spent waiting for an RCU grace period, and those overlap.
+void Detach(std::vector<Link> links) {
+  constexpr size_t kMaxThreads = 64;
+  std::vector<std::jthread> detachers;
+  for (size_t first = 0; first < std::min(links.size(), kMaxThreads); ++first) {
+    detachers.emplace_back([&links, first] {
+      for (size_t i = first; i < links.size(); i += kMaxThreads) links[i].reset();
+    });
+  }
 }
 
 }  // namespace
@@ -41,9 +53,22 @@ Probes::~Probes() {
   }
   changed_.notify_all();
   worker_.join();
-  // Most of a detach is spent waiting for an RCU grace period, and those overlap.
-  std::vector<std::jthread> detachers;
-  for (auto& site : attached_) detachers.emplace_back([&links = site.second] { links.clear(); });
+  wanted_.clear();
+  Detach(TakeStale());
+}
+
+std::vector<Link> Probes::TakeStale() {
+  std::vector<Link> stale;
+  for (auto site = attached_.begin(); site != attached_.end();) {
+    if (wanted_.contains(site->first)) {
+      ++site;
+      continue;
+    }
+    if (site->first.probe == PROBE_SYSCALLS && !syscall_spell_.end) syscall_spell_.end = MonotonicNow();
+    std::ranges::move(site->second, std::back_inserter(stale));
+    site = attached_.erase(site);
+  }
+  return stale;
 }
 
 void Probes::Update(const std::vector<ProbeSite>& uprobes, Nanos job_cpu_ns, const std::vector<bool>& stalled) {
@@ -68,7 +93,8 @@ void Probes::Settle() {
 
 absl::StatusOr<std::vector<Link>> Probes::Attach(const ProbeSite& site) const {
   if (site.probe == PROBE_SYSCALLS) return tracer_.AttachSyscalls();
-  absl::StatusOr<Link> link = tracer_.AttachUprobe(site.probe, site.pid, PathOfFd(site.file->get()), site.offset);
+  absl::StatusOr<Link> link =
+      tracer_.AttachUprobe(site.probe, site.pid, PathOfFd(site.file->get()), site.offset, site.cookie);
   std::vector<Link> links;
   if (absl::IsNotFound(link.status())) return links;  // A process that has just ended is no failure.
   if (!link.ok()) return link.status();
@@ -79,14 +105,12 @@ absl::StatusOr<std::vector<Link>> Probes::Attach(const ProbeSite& site) const {
 void Probes::Work() {
   std::unique_lock lock(mutex_);
   while (!stopping_) {
-    const auto stale = std::ranges::find_if(attached_, [&](const auto& site) { return !wanted_.contains(site.first); });
+    std::vector<Link> stale = TakeStale();
     const auto missing =
         std::ranges::find_if(wanted_, [&](const ProbeSite& site) { return !attached_.contains(site); });
-    if (stale != attached_.end()) {
-      if (stale->first.probe == PROBE_SYSCALLS && !syscall_spell_.end) syscall_spell_.end = MonotonicNow();
-      auto site = attached_.extract(stale);
+    if (!stale.empty()) {
       lock.unlock();
-      site.mapped().clear();
+      Detach(std::move(stale));
       lock.lock();
     } else if (missing != wanted_.end()) {
       // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the set may change while it is unlocked.

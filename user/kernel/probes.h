@@ -25,6 +25,7 @@ struct ProbeSite {
   Nanos process_start_ns = 0;
   std::shared_ptr<const UniqueFd> file;
   uint64_t offset = 0;
+  uint64_t cookie = 0;
 
   auto operator<=>(const ProbeSite&) const = default;
 };
@@ -49,11 +50,13 @@ class Probes {
   };
   Spell SyscallSpell() const;
 
+  bool Allows(probe_id probe) const { return budget_.Allows(probe); }
   std::vector<ProbeStatus> Statuses() const;
   std::vector<Gap> Gaps() const;
 
  private:
   void Work();
+  std::vector<Link> TakeStale();
   absl::StatusOr<std::vector<Link>> Attach(const ProbeSite& site) const;
 
   const Tracer& tracer_;

@@ -38,7 +38,7 @@ std::vector<bpf_program*> ProgramsOf(const tracer_bpf& skeleton, Feature feature
     case Feature::kSyscalls:
       return {programs.on_syscall_exit, programs.on_syscall_enter};
     case Feature::kUprobes:
-      return {programs.on_thread_main, programs.on_queue_pop, programs.on_enqueue};
+      return {programs.on_thread_main, programs.on_queue_pop, programs.on_enqueue, programs.on_nccl_call};
     case Feature::kSampler:
       return {programs.sample_stack};
   }
@@ -137,8 +137,10 @@ absl::Status Tracer::Connect() {
   exit_buffer_.reset(ring_buffer__new(bpf_map__fd(skeleton_->maps.exits), Append<exit_record>, &exits_, nullptr));
   collective_buffer_.reset(
       ring_buffer__new(bpf_map__fd(skeleton_->maps.collectives), Append<collective_record>, &collectives_, nullptr));
+  nccl_buffer_.reset(
+      ring_buffer__new(bpf_map__fd(skeleton_->maps.nccl_calls), Append<nccl_record>, &nccl_calls_, nullptr));
   sample_buffer_.reset(ring_buffer__new(bpf_map__fd(skeleton_->maps.samples), on_sample, this, nullptr));
-  return exit_buffer_ && collective_buffer_ && sample_buffer_ ? absl::OkStatus() : ErrnoStatus(errno);
+  return exit_buffer_ && collective_buffer_ && nccl_buffer_ && sample_buffer_ ? absl::OkStatus() : ErrnoStatus(errno);
 }
 
 void Tracer::Watch(int pid) {
@@ -179,15 +181,22 @@ std::vector<collective_record> Tracer::TakeCollectives() {
   return std::exchange(collectives_, {});
 }
 
+std::vector<nccl_record> Tracer::TakeNcclCalls() {
+  ring_buffer__consume(nccl_buffer_.get());
+  return std::exchange(nccl_calls_, {});
+}
+
 absl::StatusOr<std::vector<Link>> Tracer::AttachSyscalls() const {
   if (!Has(Feature::kSyscalls)) return absl::UnavailableError("the kernel has no syscall tracepoints");
   return AttachAll(ProgramsOf(*skeleton_, Feature::kSyscalls));
 }
 
-absl::StatusOr<Link> Tracer::AttachUprobe(probe_id probe, int pid, const std::string& path, uint64_t offset) const {
+absl::StatusOr<Link> Tracer::AttachUprobe(probe_id probe, int pid, const std::string& path, uint64_t offset,
+                                          uint64_t cookie) const {
   if (!Has(Feature::kUprobes)) return absl::UnavailableError("the kernel has no uprobes");
   const bpf_program* program = ProgramsOf(*skeleton_, Feature::kUprobes).at(probe - PROBE_THREAD_MAIN);
-  Link link(bpf_program__attach_uprobe(program, /*retprobe=*/false, pid, path.c_str(), offset));
+  const bpf_uprobe_opts options{.sz = sizeof options, .bpf_cookie = cookie};
+  Link link(bpf_program__attach_uprobe_opts(program, pid, path.c_str(), offset, &options));
   if (!link) return ErrnoStatus(errno);
   return link;
 }

@@ -47,10 +47,12 @@ class Tracer {
   absl::Status FollowLifecycle();
   std::vector<exit_record> TakeExits();
   std::vector<collective_record> TakeCollectives();
+  std::vector<nccl_record> TakeNcclCalls();
 
   // These may be called from any thread.
   absl::StatusOr<std::vector<Link>> AttachSyscalls() const;
-  absl::StatusOr<Link> AttachUprobe(probe_id probe, int pid, const std::string& path, uint64_t offset) const;
+  absl::StatusOr<Link> AttachUprobe(probe_id probe, int pid, const std::string& path, uint64_t offset,
+                                    uint64_t cookie = 0) const;
 
   // Waits up to `patience` for one sample of each thread. A thread that does not run in that time has none.
   absl::flat_hash_map<int, std::unique_ptr<stack_sample>> Sample(const std::vector<int>& tids, Nanos patience);
@@ -71,10 +73,12 @@ class Tracer {
   std::vector<Link> lifecycle_;
   std::unique_ptr<ring_buffer, BpfDeleter> exit_buffer_;
   std::unique_ptr<ring_buffer, BpfDeleter> collective_buffer_;
+  std::unique_ptr<ring_buffer, BpfDeleter> nccl_buffer_;
   std::unique_ptr<ring_buffer, BpfDeleter> sample_buffer_;
   std::vector<uint32_t> new_roots_;
   std::vector<exit_record> exits_;
   std::vector<collective_record> collectives_;
+  std::vector<nccl_record> nccl_calls_;
   absl::flat_hash_map<int, std::unique_ptr<stack_sample>> samples_;
 };
 

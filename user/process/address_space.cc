@@ -57,16 +57,20 @@ const std::string& Binary::VariableAt(uint64_t address) {
   return slot->second;
 }
 
+DebugInfo& Binary::debug_info(int tid) {
+  if (!debug_info_) {
+    debug_info_ =
+        std::make_unique<DebugInfo>(*file_, path_, [tid](const auto& path) { return OpenAsProcess(tid, path); });
+  }
+  return *debug_info_;
+}
+
 const std::vector<SourcePlace>& Binary::PlacesAt(uint64_t address, int tid) {
   if (places_.size() > kMaxCachedPlaces) places_.clear();
   const auto [slot, is_new] = places_.try_emplace(address);
   std::vector<SourcePlace>& places = slot->second;
   if (!is_new) return places;
-  if (!debug_info_) {
-    debug_info_ =
-        std::make_unique<DebugInfo>(*file_, path_, [tid](const auto& path) { return OpenAsProcess(tid, path); });
-  }
-  places = debug_info_->PlacesAt(address);
+  places = debug_info(tid).PlacesAt(address);
   if (places.empty()) places.emplace_back();
   std::string& outermost = places.back().function;
   if (const std::string& symbol = FunctionAt(address); !symbol.empty()) outermost = symbol;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/node_hash_map.h"
+#include "base/type_map.h"
 #include "process/debug_info.h"
 #include "process/elf_file.h"
 #include "process/procfs.h"
@@ -30,8 +31,17 @@ class Binary {
 
   const std::string& VariableAt(uint64_t address);
 
-  // Never empty. `tid` is a thread that maps the file, in whose root a separate debug file is sought.
+  // `tid` is a thread that maps the file, in whose root a separate debug file is sought.
+  DebugInfo& debug_info(int tid);
+
+  // Never empty.
   const std::vector<SourcePlace>& PlacesAt(uint64_t address, int tid);
+
+  // What a module has worked out about this file.
+  template <typename T>
+  T& State() {
+    return states_.Get<T>();
+  }
 
  private:
   std::unique_ptr<ElfFile> file_;
@@ -39,6 +49,7 @@ class Binary {
   bool is_user_;
   bool is_libc_;
   std::unique_ptr<DebugInfo> debug_info_;
+  TypeMap states_;
   absl::node_hash_map<const char*, std::string> demangled_;
   absl::node_hash_map<uint64_t, std::string> variables_;
   absl::node_hash_map<uint64_t, std::vector<SourcePlace>> places_;

@@ -15,6 +15,7 @@ namespace {
 
 constexpr size_t kMaxRanges = 2'000'000;
 constexpr int kMaxNesting = 64;
+constexpr size_t kMaxMembers = 4096;
 constexpr int kMaxEntriesVisited = 2'000'000;
 
 std::string BuildId(Elf* elf) {
@@ -112,10 +113,33 @@ void DebugInfo::IndexUnits() {
   std::ranges::stable_sort(units_, {}, &Range::start);
 }
 
-std::vector<SourcePlace> DebugInfo::PlacesAt(uint64_t address) {
+Dwarf_Die* DebugInfo::UnitAt(uint64_t address) {
   const auto after = std::ranges::upper_bound(units_, address, {}, &Range::start);
-  if (after == units_.begin() || address >= std::prev(after)->end) return {};
-  Dwarf_Die* unit = &std::prev(after)->unit;
+  return after != units_.begin() && address < std::prev(after)->end ? &std::prev(after)->unit : nullptr;
+}
+
+std::map<std::string, uint64_t> DebugInfo::MembersOf(absl::string_view type, uint64_t address) {
+  std::map<std::string, uint64_t> members;
+  Dwarf_Die entry;
+  Dwarf_Die* unit = UnitAt(address);
+  int budget = kMaxEntriesVisited;
+  if (unit == nullptr || dwarf_child(unit, &entry) != 0) return members;
+  do {
+    Dwarf_Die member;
+    if (dwarf_tag(&entry) != DW_TAG_structure_type || Text(&entry, DW_AT_name) != type ||
+        dwarf_child(&entry, &member) != 0)
+      continue;
+    do {
+      if (dwarf_tag(&member) == DW_TAG_member)
+        members[Text(&member, DW_AT_name)] = Number(&member, DW_AT_data_member_location);
+    } while (members.size() < kMaxMembers && --budget > 0 && dwarf_siblingof(&member, &member) == 0);
+  } while (members.empty() && --budget > 0 && dwarf_siblingof(&entry, &entry) == 0);
+  return members;
+}
+
+std::vector<SourcePlace> DebugInfo::PlacesAt(uint64_t address) {
+  Dwarf_Die* unit = UnitAt(address);
+  if (unit == nullptr) return {};
   Dwarf_Line* line = dwarf_getsrc_die(unit, address);
   SourcePlace place;
   if (line == nullptr || dwarf_lineno(line, &place.line) != 0) return {};

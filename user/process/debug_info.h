@@ -4,6 +4,7 @@
 #include <elfutils/libdw.h>
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -28,6 +29,9 @@ class DebugInfo {
   // Innermost first: each inlined call, then the function that holds them. Empty without debug info.
   std::vector<SourcePlace> PlacesAt(uint64_t address);
 
+  // The offsets of a top-level struct's members, as the source file of the code at `address` sees it.
+  std::map<std::string, uint64_t> MembersOf(absl::string_view type, uint64_t address);
+
   // Has the symbols that were stripped from the file itself. May be null.
   ElfFile* separate_file() const { return separate_.get(); }
 
@@ -39,6 +43,7 @@ class DebugInfo {
   };
 
   void IndexUnits();
+  Dwarf_Die* UnitAt(uint64_t address);
 
   std::unique_ptr<ElfFile> separate_;
   std::unique_ptr<Dwarf, int (*)(Dwarf*)> dwarf_{nullptr, dwarf_end};

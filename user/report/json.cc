@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/text.h"
 #include "torchbpf/names.h"
 
 namespace torchbpf {
@@ -49,8 +50,40 @@ Json Render(const Operation& operation) {
           {"root", OrNull(operation.root)}};
 }
 
+Json Render(const HostEvent& event) {
+  return {{"kind", event.kind}, {"text", event.text}, {"host", OrNull(event.host)}};
+}
+
+Json Render(const Kernel& kernel) {
+  return {
+      {"name", kernel.name}, {"stream", kernel.stream}, {"behind", kernel.behind}, {"seconds", Seconds(kernel.age_ns)}};
+}
+
+Json Render(const Communicator& communicator) {
+  Json launches;
+  for (const Tally& tally : communicator.launches) launches[tally.name] = tally.count;
+  return {{"address", Hex(communicator.address)},
+          {"id", communicator.id},
+          {"rank", communicator.rank},
+          {"size", communicator.size},
+          {"device", communicator.device},
+          {"launches", launches}};
+}
+
+Json Render(const NcclCall& call) {
+  Json json = {{"function", call.function}, {"tid", call.tid}, {"communicator", Hex(call.communicator)}};
+  json.update(Render(call.operation));
+  json.update({{"peer", OrNull(call.operation.peer)},
+               {"stream", Hex(call.stream)},
+               {"size", OrNull(call.size)},
+               {"rank", OrNull(call.rank)},
+               {"color", OrNull(call.color)}});
+  return json;
+}
+
 Json Render(const RankHistory& history);
 Json Render(const Entry& entry);
+Json Render(const Device& device);
 Json Render(const Finding& finding);
 
 template <typename T>
@@ -62,6 +95,16 @@ Json Render(const std::vector<T>& elements) {
 
 Json Render(const RankHistory& history) {
   return {{"ranks", history.ranks}, {"operations", Render(history.operations)}};
+}
+
+Json Render(const Device& device) {
+  return {{"pid", device.pid},
+          {"gpu", OrNull(device.gpu)},
+          {"nccl_version", OrNull(device.nccl_version)},
+          {"layout", OrNull(device.layout)},
+          {"communicators", Render(device.communicators)},
+          {"calls", Render(device.calls)},
+          {"kernels", Render(device.kernels)}};
 }
 
 Json Render(const Entry& entry) {
@@ -77,6 +120,8 @@ Json Render(const Entry& entry) {
           {"tid", OrNull(entry.tid)},
           {"rank", OrNull(entry.rank)},
           {"gone", entry.gone},
+          {"host", OrNull(entry.host)},
+          {"gpu", OrNull(entry.gpu)},
           {"name", OrNull(entry.name)},
           {"state", entry.state},
           {"location", entry.location ? Render(*entry.location) : Json()},
@@ -91,6 +136,8 @@ Json Render(const Finding& finding) {
                {"summary", finding.summary}};
   if (finding.activity) json["activity"] = NameOf(*finding.activity);
   if (!finding.cause.empty()) json["cause"] = finding.cause;
+  if (!finding.unfinished_ranks.empty()) json["unfinished_ranks"] = finding.unfinished_ranks;
+  if (!finding.host_events.empty()) json["host_events"] = Render(finding.host_events);
   if (finding.timeout_in_ns) json["timeout_in_seconds"] = Seconds(*finding.timeout_in_ns);
   if (!finding.histories.empty()) json["collectives"] = Render(finding.histories);
   json.update(
@@ -110,7 +157,9 @@ std::string RenderJson(const Report& report, bool all_threads) {
                {"threads", report.thread_count},
                {"idle_threads", report.idle.size()},
                {"probes", Render(report.probes)}};
-  if (all_threads) json.update({{"idle", Render(report.idle)}, {"active", Render(report.active)}});
+  if (all_threads)
+    json.update(
+        {{"idle", Render(report.idle)}, {"active", Render(report.active)}, {"devices", Render(report.devices)}});
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
@@ -21,6 +22,7 @@ constexpr size_t kMostLabelWidth = 40;
 constexpr size_t kMaxRows = 12;
 constexpr size_t kMaxCallers = 3;
 constexpr size_t kMaxIdsListed = 3;
+constexpr size_t kMaxHardwareRows = 8;
 
 enum class Style { kBold = 1, kDim = 2, kRed = 31, kYellow = 33, kCyan = 36 };
 
@@ -105,6 +107,7 @@ class Page {
     AppendFolded(finding.culprits, true, rows);
     AddRows(rows, finding.activity);
     AddHistories(finding.histories);
+    AddHardware(finding);
     Line("");
     for (const std::string& advice : finding.advice) Paragraph(advice);
     if (finding.timeout_in_ns) {
@@ -151,6 +154,32 @@ class Page {
       for (const Operation& operation : histories[i].operations) {
         Detail(std::exchange(label, ""), Printable(OperationName(operation) + OperationDetails(operation)));
       }
+    }
+  }
+
+  // What an operator would drain comes first.
+  void AddHardware(const Finding& finding) {
+    std::vector<const Entry*> users;
+    std::set<int> pids;
+    for (const std::vector<Entry>* entries : {&finding.culprits, &finding.waiters}) {
+      for (const Entry& entry : *entries) {
+        if (!entry.gpu.empty() && pids.insert(entry.pid).second) users.push_back(&entry);
+      }
+    }
+    std::ranges::stable_partition(users, [&](const Entry* entry) {
+      return std::ranges::binary_search(finding.unfinished_ranks, entry->rank.value_or(-1));
+    });
+    if (users.empty() && finding.host_events.empty()) return;
+    Line("\n  Hardware:");
+    for (size_t i = 0; i < std::min(users.size(), kMaxHardwareRows); ++i) {
+      const Entry& user = *users[i];
+      Detail(user.rank ? FormatRanks({*user.rank}) : absl::StrCat("pid ", user.pid),
+             Printable(absl::StrCat(user.host, ", ", user.gpu)));
+    }
+    if (users.size() > kMaxHardwareRows)
+      Detail("", absl::StrCat("and ", users.size() - kMaxHardwareRows, " more (--format json)"));
+    for (size_t i = 0; i < std::min(finding.host_events.size(), kMaxHardwareRows); ++i) {
+      Detail(Printable(finding.host_events[i].host), Printable(finding.host_events[i].text));
     }
   }
 

@@ -1,10 +1,11 @@
 #include "runtimes/autograd/autograd.h"
 #include "runtimes/cpython/cpython.h"
+#include "runtimes/cuda/cuda.h"
 #include "runtimes/dataloader/dataloader.h"
 #include "runtimes/glibc/glibc.h"
 #include "runtimes/gloo/gloo.h"
-#include "runtimes/gpu/gpu.h"
 #include "runtimes/ipc/ipc.h"
+#include "runtimes/nccl/nccl.h"
 #include "runtimes/openmp/openmp.h"
 #include "runtimes/ranks/ranks.h"
 #include "runtimes/runtime.h"
@@ -22,8 +23,8 @@ std::optional<ProbeSite> SiteOf(const ProcessView& process, const Module& librar
 
 std::vector<std::unique_ptr<Runtime>> MakeRuntimes() {
   std::vector<std::unique_ptr<Runtime>> runtimes;
-  for (const auto make :
-       {MakeDataLoader, MakeCPython, MakeGloo, MakeRanks, MakeGpu, MakeAutograd, MakeOpenMp, MakeGlibc, MakeIpc}) {
+  for (const auto make : {MakeDataLoader, MakeCPython, MakeGloo, MakeNccl, MakeRanks, MakeCuda, MakeAutograd,
+                          MakeOpenMp, MakeGlibc, MakeIpc}) {
     runtimes.push_back(make());
   }
   return runtimes;

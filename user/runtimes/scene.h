@@ -64,6 +64,8 @@ struct ProcessView {
   std::string role;
   bool is_rank = false;
   std::deque<collective_record> collectives;  // Those issued since the last look.
+  std::deque<nccl_record> nccl_calls;         // Likewise.
+  bool nccl_calls_missed = false;             // Some have been, since its probes were first armed.
 
   int pid() const { return static_cast<int>(leader.pid); }
   int parent_pid() const { return static_cast<int>(leader.parent_pid); }
@@ -102,6 +104,7 @@ struct Scene {
   std::set<Gap> gaps;
   std::vector<Rank> ranks;
   std::vector<Group> groups;
+  std::vector<Device> devices;
 
   ProcessView* FindProcess(int pid);
   // By the pid that `neighbour` knows it by.

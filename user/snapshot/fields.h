@@ -24,10 +24,30 @@ void ForEachField(Visitor visit) {
            TORCHBPF_FIELD(root), TORCHBPF_FIELD(peer));
   } else if constexpr (std::is_same_v<Type, Member>) {
     fields(TORCHBPF_FIELD(rank), TORCHBPF_FIELD(issued), TORCHBPF_FIELD(issuer_tid), TORCHBPF_FIELD(pending),
-           TORCHBPF_FIELD(recent));
+           TORCHBPF_FIELD(recent), TORCHBPF_FIELD(launches), TORCHBPF_FIELD(completion_unknown));
+  } else if constexpr (std::is_same_v<Type, Tally>) {
+    fields(TORCHBPF_FIELD(name), TORCHBPF_FIELD(count));
+  } else if constexpr (std::is_same_v<Type, DeviceWait>) {
+    fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(call), TORCHBPF_FIELD(entering), TORCHBPF_FIELD(relays));
+  } else if constexpr (std::is_same_v<Type, Queued>) {
+    fields(TORCHBPF_FIELD(group), TORCHBPF_FIELD(operation), TORCHBPF_FIELD(stream), TORCHBPF_FIELD(unfinished),
+           TORCHBPF_FIELD(timeout_in_ns));
+  } else if constexpr (std::is_same_v<Type, Communicator>) {
+    fields(TORCHBPF_FIELD(address), TORCHBPF_FIELD(id), TORCHBPF_FIELD(rank), TORCHBPF_FIELD(size),
+           TORCHBPF_FIELD(device), TORCHBPF_FIELD(launches));
+  } else if constexpr (std::is_same_v<Type, NcclCall>) {
+    fields(TORCHBPF_FIELD(function), TORCHBPF_FIELD(tid), TORCHBPF_FIELD(communicator), TORCHBPF_FIELD(operation),
+           TORCHBPF_FIELD(stream), TORCHBPF_FIELD(size), TORCHBPF_FIELD(rank), TORCHBPF_FIELD(color));
+  } else if constexpr (std::is_same_v<Type, Kernel>) {
+    fields(TORCHBPF_FIELD(name), TORCHBPF_FIELD(stream), TORCHBPF_FIELD(behind), TORCHBPF_FIELD(age_ns));
+  } else if constexpr (std::is_same_v<Type, Device>) {
+    fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(gpu), TORCHBPF_FIELD(nccl_version), TORCHBPF_FIELD(layout),
+           TORCHBPF_FIELD(queue), TORCHBPF_FIELD(communicators), TORCHBPF_FIELD(calls), TORCHBPF_FIELD(kernels));
+  } else if constexpr (std::is_same_v<Type, HostEvent>) {
+    fields(TORCHBPF_FIELD(kind), TORCHBPF_FIELD(text), TORCHBPF_FIELD(host));
   } else if constexpr (std::is_same_v<Type, Group>) {
     fields(TORCHBPF_FIELD(job), TORCHBPF_FIELD(name), TORCHBPF_FIELD(backend), TORCHBPF_FIELD(ranks),
-           TORCHBPF_FIELD(members), TORCHBPF_FIELD(exact));
+           TORCHBPF_FIELD(members), TORCHBPF_FIELD(exact), TORCHBPF_FIELD(on_device), TORCHBPF_FIELD(uncounted));
   } else if constexpr (std::is_same_v<Type, Rank>) {
     fields(TORCHBPF_FIELD(job), TORCHBPF_FIELD(rank), TORCHBPF_FIELD(state), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(note));
   } else if constexpr (std::is_same_v<Type, GroupWait>) {
@@ -36,7 +56,7 @@ void ForEachField(Visitor visit) {
   } else if constexpr (std::is_same_v<Type, Resource>) {
     fields(TORCHBPF_FIELD(key), TORCHBPF_FIELD(kind), TORCHBPF_FIELD(what), TORCHBPF_FIELD(needs_all),
            TORCHBPF_FIELD(parties), TORCHBPF_FIELD(evidence), TORCHBPF_FIELD(basis), TORCHBPF_FIELD(advice),
-           TORCHBPF_FIELD(unchanged_ns), TORCHBPF_FIELD(in_group));
+           TORCHBPF_FIELD(unchanged_ns), TORCHBPF_FIELD(in_group), TORCHBPF_FIELD(on_device));
   } else if constexpr (std::is_same_v<Type, Wait>) {
     fields(TORCHBPF_FIELD(resource), TORCHBPF_FIELD(must_end), TORCHBPF_FIELD(timed), TORCHBPF_FIELD(idle),
            TORCHBPF_FIELD(first_seen_ns), TORCHBPF_FIELD(age_ns));
@@ -50,14 +70,16 @@ void ForEachField(Visitor visit) {
            TORCHBPF_FIELD(task));
   } else if constexpr (std::is_same_v<Type, Process>) {
     fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(parent_pid), TORCHBPF_FIELD(local_pid), TORCHBPF_FIELD(start_ns),
-           TORCHBPF_FIELD(name), TORCHBPF_FIELD(role), TORCHBPF_FIELD(python_version), TORCHBPF_FIELD(zombie));
+           TORCHBPF_FIELD(name), TORCHBPF_FIELD(role), TORCHBPF_FIELD(python_version), TORCHBPF_FIELD(zombie),
+           TORCHBPF_FIELD(host));
   } else if constexpr (std::is_same_v<Type, Gap>) {
     fields(TORCHBPF_FIELD(code), TORCHBPF_FIELD(message), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(could_hide_finding));
   } else if constexpr (std::is_same_v<Type, ProbeStatus>) {
     fields(TORCHBPF_FIELD(name), TORCHBPF_FIELD(state), TORCHBPF_FIELD(hits), TORCHBPF_FIELD(hits_per_second));
   } else if constexpr (std::is_same_v<Type, Look>) {
     fields(TORCHBPF_FIELD(time_ns), TORCHBPF_FIELD(processes), TORCHBPF_FIELD(threads), TORCHBPF_FIELD(resources),
-           TORCHBPF_FIELD(ranks), TORCHBPF_FIELD(groups), TORCHBPF_FIELD(gaps), TORCHBPF_FIELD(probes));
+           TORCHBPF_FIELD(ranks), TORCHBPF_FIELD(groups), TORCHBPF_FIELD(devices), TORCHBPF_FIELD(host_events),
+           TORCHBPF_FIELD(gaps), TORCHBPF_FIELD(probes));
   } else {
     static_assert(std::is_same_v<Type, Snapshot>);
     fields(TORCHBPF_FIELD(host), TORCHBPF_FIELD(unix_time), TORCHBPF_FIELD(threshold_ns), TORCHBPF_FIELD(looks));

@@ -161,6 +161,11 @@ void Validate(const Snapshot& snapshot) {
       Reader::Require(!resource.in_group || resource.in_group->group < std::ssize(look.groups),
                       "a wait names a group that is not there");
     }
+    for (const Device& device : look.devices) {
+      for (const Queued& queued : device.queue) {
+        Reader::Require(queued.group < std::ssize(look.groups), "a GPU's queue names a group that is not there");
+      }
+    }
     std::set<int> tids;
     for (const Thread& thread : look.threads) {
       Reader::Require(thread.tid > 0 && tids.insert(thread.tid).second, "a thread's id is missing, or comes twice");

@@ -8,11 +8,13 @@
 #include "base/text.h"
 #include "runtimes/gloo/transport.h"
 #include "runtimes/gloo/works.h"
+#include "runtimes/recorder/flight_recorder.h"
 
 namespace torchbpf::gloo {
 namespace {
 
 constexpr size_t kMaxRecent = 16;
+constexpr Nanos kAtRest = 100 * kMillisecond;
 constexpr size_t kMaxQueuedDescribed = 64;
 
 // Lets the tests, and anyone who doubts a reading, see what an unknown build would get.
@@ -50,6 +52,24 @@ bool NumberTheRest(std::vector<Pending>& running, int64_t last) {
   }
   std::ranges::sort(running, {}, [](const Pending& pending) { return pending.operation.sequence; });
   return guessed < 2;
+}
+
+// The history from before we attached. The recorder numbers collectives its own way, so the two are lined up at
+// their ends, and only if the pending operations then fit.
+std::vector<Operation> RecordedHistory(ProcessView& process, const LocalGroup& group) {
+  std::vector<Operation> history;
+  for (Recorded& entry : process.State<FlightRecorder>().Read(process, "gloo", /*whole=*/true)) {
+    if (entry.group == group.name && entry.operation.sequence > 0) history.push_back(std::move(entry.operation));
+  }
+  history.erase(history.begin(),
+                history.end() - std::min<int64_t>({std::ssize(history), kMaxRecent, group.member.issued}));
+  int64_t sequence = group.member.issued - std::ssize(history);
+  for (Operation& operation : history) {
+    operation.sequence = ++sequence;
+    const auto pending = std::ranges::find(group.member.pending, sequence, &Operation::sequence);
+    if (pending != group.member.pending.end() && pending->name != operation.name) return {};
+  }
+  return history;
 }
 
 }  // namespace
@@ -142,6 +162,14 @@ void Groups::AddGroup(Scene& scene, ProcessView& process, Rtti& rtti, Known& kno
   for (Pending& entry : pending) {
     if (!entry.in_callback) group.member.pending.push_back(entry.operation);
     pending_.push_back(std::move(entry));
+  }
+  const auto at_rest = [&](Address worker) {
+    return static_cast<Nanos>(process.ThreadByPthread(worker)->record.asleep_ns) >= kAtRest;
+  };
+  if (known.recent.empty() && std::ranges::all_of(object.workers, at_rest)) {
+    if (std::exchange(known.recorded_at, backlog->issued) != backlog->issued)
+      known.recorded = RecordedHistory(process, group);
+    group.member.recent = known.recorded;
   }
 }
 

@@ -33,6 +33,8 @@ class Groups {
     GroupObject object;
     int first_worker_tid = 0;  // Addresses and pthread ids are reused.
     std::deque<Operation> recent;
+    std::vector<Operation> recorded;  // From the Flight Recorder, when `recorded_at` had been issued.
+    int64_t recorded_at = 0;
     int issuer_tid = 0;
     const LocalGroup* local = nullptr;
   };

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/strip.h"
 #include "base/text.h"
 #include "process/std_types.h"
 #include "runtimes/gloo/transport.h"
@@ -21,15 +20,6 @@ constexpr int64_t kThreadsToContexts = -24;
 constexpr int64_t kThreadsToCounter = 28;
 constexpr int64_t kCounterToQueue = 4;
 constexpr int64_t kCounterToRunning = 84;
-
-// Each prefix adds a level: a device, the group's name, then what the launcher has put around all groups.
-std::string NameAmong(const std::vector<std::string>& prefixes) {
-  for (const std::string& prefix : prefixes) {
-    const absl::string_view name = absl::StripSuffix(prefix, "/");
-    if (!IsOneOf(name, {"cpu", "cuda", "xpu", "mps"})) return std::string(name);
-  }
-  return "0";
-}
 
 Address FindStore(Memory& memory, Rtti& rtti, Address group, Address end) {
   for (const Address field : memory.Words(group, (end - group) / 8)) {
@@ -59,7 +49,7 @@ std::optional<GroupObject> ReadGroup(const ThreadView& worker, Rtti& rtti, Addre
     if (!identity || store == 0 || !ReadBacklog(memory, group)) return std::nullopt;
     std::tie(group.rank, group.size) = std::pair((*identity)[0], (*identity)[1]);
     const Store base = ReadStore(*worker.process, rtti, store);
-    group.name = NameAmong(base.prefixes);
+    group.name = base.GroupName();
     group.store = base.key;
     return group;
   }

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "process/std_types.h"
+#include "runtimes/ranks/dtypes.h"
 #include "torchbpf/records.h"
 
 namespace torchbpf::gloo {
@@ -41,13 +42,6 @@ const Kind* KindOf(absl::string_view type) {
   const auto* kind =
       std::ranges::find_if(kKinds, [&](const Kind& kind) { return absl::StrContains(type, kind.in_type); });
   return kind != kKinds.end() ? kind : nullptr;
-}
-
-std::string DtypeName(uint16_t index) {
-  static constexpr std::array kNames = {"uint8",   "int8",    "int16",     "int32",     "int64",      "float16",
-                                        "float32", "float64", "complex32", "complex64", "complex128", "bool",
-                                        "qint8",   "quint8",  "qint32",    "bfloat16"};
-  return index < kNames.size() ? kNames.at(index) : absl::StrCat("dtype ", index);
 }
 
 // A TensorImpl holds the number of dimensions, five sizes, five strides, a storage offset, the element count and the

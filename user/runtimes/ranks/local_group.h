@@ -18,6 +18,11 @@ struct LocalGroup {
   bool from_launcher = false;  // The backend could not read the three above, so the launcher's settings stand in.
   bool exact = true;
   bool joining = false;
+  bool on_device = false;
+  bool uncounted = false;
+  bool connected = true;   // False until its first operation, where the backend connects only then.
+  bool one_host = false;   // The backend says that all its ranks are on this host.
+  bool anonymous = false;  // A bare communicator. Its name is the same on all its ranks, and tells no more.
   Member member;
   std::vector<int> ranks;  // Global, by rank in the group. Filled in later where the backend does not know.
   int index = -1;          // In Scene::groups, once it has been matched with the other ranks' views.

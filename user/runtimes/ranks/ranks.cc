@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/text.h"
+#include "runtimes/ranks/anonymous.h"
 #include "runtimes/ranks/joining.h"
 #include "runtimes/ranks/launch.h"
 #include "runtimes/ranks/roll_call.h"
@@ -26,6 +27,7 @@ struct RankProcess {
 
 // Fills in who the members of a group are. False if that cannot be known.
 bool CompleteGroup(ProcessView& process, LocalGroup& group) {
+  if (group.anonymous && group.ranks.empty()) return false;
   if (group.from_launcher) {
     const Launch launch = LaunchOf(process);
     if (!launch.rank) return false;
@@ -33,7 +35,7 @@ bool CompleteGroup(ProcessView& process, LocalGroup& group) {
     group.size = std::max(launch.world_size.value_or(0), group.rank + 1);
     group.store = launch.store;
   }
-  if (group.ranks.empty() && (group.name == "0" || group.joining)) {
+  if (group.ranks.empty() && (group.name == "0" || (group.joining && !group.on_device) || group.from_launcher)) {
     group.ranks.resize(group.size);
     std::iota(group.ranks.begin(), group.ranks.end(), 0);
   }
@@ -46,6 +48,15 @@ bool CompleteGroup(ProcessView& process, LocalGroup& group) {
   if (std::ssize(group.ranks) != group.size) return false;
   group.member.rank = group.ranks[group.rank];
   return true;
+}
+
+// One name can stand for a group on the CPU, for one on the GPU, and for the making of the latter's communicator.
+int LayerOf(const LocalGroup& group, const std::list<LocalGroup>& all) {
+  if (group.on_device && group.joining) return 2;
+  const auto on_cpu = [&](const LocalGroup& other) {
+    return other.name == group.name && !other.on_device && !other.joining;
+  };
+  return group.on_device && std::ranges::any_of(all, on_cpu) ? 1 : 0;
 }
 
 // Two jobs can name their stores alike, in containers for one. Then the launcher tells them apart.
@@ -77,6 +88,7 @@ class Ranks : public Runtime {
   }
 
   void Connect(Scene& scene) override {
+    ChooseWorlds(scene);
     std::map<std::string, std::vector<RankProcess>> by_store;
     for (auto& entry : scene.processes) {
       ProcessView& process = entry.second;
@@ -121,20 +133,27 @@ class Ranks : public Runtime {
         }
       }
     }
+    NumberAnonymousGroups(scene, present);
     // Ranks that disagree on a group's members are in different groups, and so wait for each other.
-    std::map<std::pair<std::string, std::vector<int>>, int> indices;
+    std::map<std::tuple<std::string, std::vector<int>, int>, int> indices;
     std::set<int> wanted;
     bool connected = false;
+    size_t most_on_this_host = 0;
     for (const auto& [rank, process] : present) {
-      for (LocalGroup& local : LocalGroups::Of(scene, *process)) {
+      std::list<LocalGroup>& locals = LocalGroups::Of(scene, *process);
+      for (LocalGroup& local : locals) {
         if (std::ssize(local.ranks) <= local.rank || local.size == 0) continue;
-        const auto [slot, is_new] = indices.try_emplace({local.name, local.ranks}, scene.groups.size());
+        const auto [slot, is_new] =
+            indices.try_emplace({local.name, local.ranks, LayerOf(local, locals)}, scene.groups.size());
         if (is_new) scene.groups.push_back({job, local.name, local.backend, local.ranks});
         if (is_new) wanted.insert(local.ranks.begin(), local.ranks.end());
         local.index = slot->second;
         Group& group = scene.groups[local.index];
         group.exact = group.exact && local.exact;
-        connected = connected || !local.joining;
+        group.on_device = group.on_device || (local.on_device && !local.joining);
+        group.uncounted = group.uncounted || local.uncounted;
+        connected = connected || (!local.joining && local.connected);
+        if (local.one_host) most_on_this_host = std::max(most_on_this_host, local.ranks.size());
         if (!group.members.empty() && group.members.back().rank == local.member.rank) continue;
         Member& member = group.members.emplace_back(local.member);
         for (std::vector<Operation>* operations : {&member.pending, &member.recent}) {
@@ -142,7 +161,8 @@ class Ranks : public Runtime {
         }
       }
     }
-    std::ranges::move(roll_call.Take(scene, job, present, wanted, connected), std::back_inserter(scene.ranks));
+    std::ranges::move(roll_call.Take(scene, job, present, wanted, {connected, most_on_this_host == wanted.size()}),
+                      std::back_inserter(scene.ranks));
   }
 
   // The program's own use of a store. Nothing says who is to set the key.

@@ -19,8 +19,9 @@ constexpr Nanos kSearchInterval = 10 * kSecond;
 constexpr size_t kMaxProcesses = 1 << 16;
 
 bool HasTorch(const std::vector<Mapping>& mappings) {
-  return std::ranges::any_of(
-      mappings, [](const Mapping& mapping) { return absl::StartsWith(Basename(mapping.path), "libtorch_cpu"); });
+  return std::ranges::any_of(mappings, [](const Mapping& mapping) {
+    return StartsWithAny(Basename(mapping.path), {"libtorch_cpu", "libnccl"});
+  });
 }
 
 // A rank's own children inherit its settings, and are no ranks. But the first rank may have started the others.
@@ -99,7 +100,7 @@ bool HasUnwatchedTwin(Scene& scene, const ProcessView& rank) {
 }  // namespace
 
 // Ranks that have joined are connected to one another, so the far ends of their connections show where the rest are.
-void RollCall::Search(Scene& scene, const std::string& job, const Present& present, bool connected) {
+void RollCall::Search(Scene& scene, const std::string& job, const Present& present, Links links) {
   std::set<int> strangers;
   size_t inside = 0;
   size_t outside = 0;
@@ -127,16 +128,18 @@ void RollCall::Search(Scene& scene, const std::string& job, const Present& prese
   searches_ = strangers.empty() ? searches_ + 1 : 0;
   searched_at_ = scene.now;
   all_here_ = strangers.empty() && !hidden &&
-              ((connected && inside > 0 && outside == 0) || (IsLoopbackStore(job) && !HasUnwatchedTwin(scene, first)));
+              ((links.connected && inside > 0 && outside == 0) ||
+               ((links.one_host || IsLoopbackStore(job)) && !HasUnwatchedTwin(scene, first)));
 }
 
 std::vector<Rank> RollCall::Take(Scene& scene, const std::string& job, const Present& present,
-                                 const std::set<int>& wanted, bool connected) {
+                                 const std::set<int>& wanted, Links links) {
   std::set<int> absent;
   std::ranges::copy_if(wanted, std::inserter(absent, absent.end()), [&](int rank) { return !present.contains(rank); });
   Present live = present;
   // Once the ranks are connected no one is late, and what still carries a dead rank's settings is only its orphan.
-  Latecomers latecomers = absent.empty() || connected ? Latecomers() : FindLatecomers(scene, job, present, absent);
+  Latecomers latecomers =
+      absent.empty() || links.connected ? Latecomers() : FindLatecomers(scene, job, present, absent);
   live.merge(latecomers.found);
   for (const auto& [rank, identity] : last_seen_) {
     ProcessView* process = scene.FindProcess(identity.first);
@@ -154,7 +157,7 @@ std::vector<Rank> RollCall::Take(Scene& scene, const std::string& job, const Pre
     return ranks;
   }
 
-  if (searches_ < kPromptSearches || scene.now - searched_at_ > kSearchInterval) Search(scene, job, present, connected);
+  if (searches_ < kPromptSearches || scene.now - searched_at_ > kSearchInterval) Search(scene, job, present, links);
   std::vector<int> zombies;
   for (const auto& [pid, process] : scene.processes) {
     if (!IsSibling(process, present)) continue;
@@ -163,7 +166,7 @@ std::vector<Rank> RollCall::Take(Scene& scene, const std::string& job, const Pre
   }
   std::vector<int> unseen;
   for (const int rank : absent) {
-    const bool the_zombie = absent.size() == 1 && zombies.size() == 1 && (all_here_ || !connected);
+    const bool the_zombie = absent.size() == 1 && zombies.size() == 1 && (all_here_ || !links.connected);
     const int pid = last_seen_.contains(rank) ? last_seen_[rank].first : the_zombie ? zombies[0] : 0;
     const bool gone = pid != 0 || (all_here_ && !latecomers.in_doubt);
     ranks.push_back({job, rank, gone ? Rank::State::kGone : Rank::State::kUnseen, pid,

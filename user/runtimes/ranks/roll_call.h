@@ -13,12 +13,17 @@ namespace torchbpf {
 // One for each job, kept from look to look.
 class RollCall {
  public:
+  struct Links {
+    bool connected = false;  // The ranks have made their connections.
+    bool one_host = false;   // A backend says that they are all on this host.
+  };
+
   // Gives a Rank for each of `wanted` and of `present`, and has the scene watch peers that it finds outside.
   std::vector<Rank> Take(Scene& scene, const std::string& job, const std::map<int, ProcessView*>& present,
-                         const std::set<int>& wanted, bool connected);
+                         const std::set<int>& wanted, Links links);
 
  private:
-  void Search(Scene& scene, const std::string& job, const std::map<int, ProcessView*>& present, bool connected);
+  void Search(Scene& scene, const std::string& job, const std::map<int, ProcessView*>& present, Links links);
 
   std::map<int, std::pair<int, uint64_t>> last_seen_;  // Rank to pid and start time.
   int searches_ = 0;

@@ -1,5 +1,6 @@
 #include "runtimes/ranks/stores.h"
 
+#include "absl/strings/strip.h"
 #include "base/text.h"
 #include "process/std_types.h"
 
@@ -19,6 +20,15 @@ std::optional<StdString> FirstString(Memory& memory, Address store) {
 }
 
 }  // namespace
+
+// Each prefix adds a level: a device, the group's name, then what the launcher has put around all groups.
+std::string Store::GroupName() const {
+  for (const std::string& prefix : prefixes) {
+    const absl::string_view name = absl::StripSuffix(prefix, "/");
+    if (!IsOneOf(name, {"cpu", "cuda", "xpu", "mps"})) return std::string(name);
+  }
+  return "0";
+}
 
 std::string TcpStoreKey(const ProcessView& process, absl::string_view host, uint64_t port) {
   if (!IsOneOf(host, {"localhost", "::1", "0.0.0.0"}) && !absl::StartsWith(host, "127.")) {

@@ -12,6 +12,8 @@ namespace torchbpf {
 struct Store {
   std::string key;                    // Empty for a kind of store that we do not know.
   std::vector<std::string> prefixes;  // Of the PrefixStores around it, outermost first.
+
+  std::string GroupName() const;
 };
 
 Store ReadStore(const ProcessView& process, Rtti& rtti, Address store);

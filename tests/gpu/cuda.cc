@@ -1,0 +1,221 @@
+// A stand-in for the CUDA runtime and driver, enough for real PyTorch to run on. Streams and events are asynchronous
+// and ordered as the real ones are. Device memory is host memory, copies are real, and kernels compute nothing.
+#include <cuda.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "stand_in.h"
+
+using Flag = std::shared_ptr<std::atomic<bool>>;
+
+struct CUevent_st {
+  Flag reached = std::make_shared<std::atomic<bool>>(true);
+};
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr size_t kQueueDepth = 1024;
+constexpr int kDevices = 8;
+constexpr size_t kMemory = size_t{16} << 30;
+
+struct Gpu {
+  std::mutex mutex;
+  std::map<cudaStream_t, std::deque<std::function<bool()>>> streams;
+  std::atomic<size_t> queued = 0;
+
+  [[noreturn]] void Run() {
+    for (;; usleep(queued > 0 ? 500 : 2000)) {
+      const std::lock_guard lock(mutex);
+      for (auto& [stream, queue] : streams) {
+        for (; !queue.empty() && queue.front()(); --queued) queue.pop_front();
+      }
+    }
+  }
+};
+
+Gpu& TheGpu() {
+  static Gpu* gpu = [] {
+    auto* made = new Gpu;
+    std::thread([made] { made->Run(); }).detach();
+    return made;
+  }();
+  return *gpu;
+}
+
+std::atomic<bool> sleeps = false;
+thread_local int current_device = 0;
+const void* sleep_kernel = nullptr;  // Behind torch.cuda._sleep, which takes a number of cycles.
+
+Flag Mark(cudaStream_t stream) {
+  Flag flag = std::make_shared<std::atomic<bool>>(false);
+  StandInLaunch(stream, [flag] { return *flag = true; });
+  return flag;
+}
+
+cudaError_t Await(const Flag& flag) {
+  StandInWait([&] { return flag->load(); });
+  return cudaSuccess;
+}
+
+cudaError_t Drain() {
+  StandInWait([] { return TheGpu().queued == 0; });
+  return cudaSuccess;
+}
+
+cudaError_t Launch(const void* kernel, void** arguments, cudaStream_t stream) {
+  const std::chrono::nanoseconds duration(kernel == sleep_kernel ? *static_cast<int64_t*>(arguments[0]) : 0);
+  StandInLaunch(stream, [duration, end = std::optional<Clock::time_point>()]() mutable {
+    if (!end) end = Clock::now() + duration;
+    return Clock::now() >= *end;
+  });
+  return cudaSuccess;
+}
+
+template <typename T, typename Value>
+cudaError_t Give(T* out, Value value) {
+  if (out != nullptr) *out = static_cast<T>(value);
+  return cudaSuccess;
+}
+
+}  // namespace
+
+void StandInWait(const std::function<bool()>& done) {
+  while (!done()) sleeps ? usleep(1000) : sched_yield();
+}
+
+void StandInLaunch(cudaStream_t stream, std::function<bool()> step) {
+  Gpu& gpu = TheGpu();
+  StandInWait([&] {
+    const std::lock_guard lock(gpu.mutex);
+    if (gpu.streams[stream].size() >= kQueueDepth) return false;
+    gpu.streams[stream].push_back(std::move(step));
+    ++gpu.queued;
+    return true;
+  });
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier): CUDA's names.
+extern "C" {
+
+cudaError_t cudaGetDeviceCount(int* count) { return Give(count, kDevices); }
+cudaError_t cudaGetDevice(int* device) { return Give(device, current_device); }
+cudaError_t cudaSetDevice(int device) { return Give(&current_device, device); }
+cudaError_t cudaSetDeviceFlags(unsigned flags) {
+  sleeps = (flags & cudaDeviceScheduleBlockingSync) != 0;
+  return cudaSuccess;
+}
+cudaError_t cudaDriverGetVersion(int* version) { return Give(version, CUDART_VERSION); }
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) { return Give(value, 0); }
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) { return cudaSuccess; }
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
+  *properties = {};
+  std::strncpy(properties->name, "Stand-in", sizeof properties->name);
+  properties->major = 9;
+  properties->totalGlobalMem = kMemory;
+  properties->warpSize = properties->multiProcessorCount = 32;
+  properties->maxThreadsPerBlock = properties->maxThreadsPerMultiProcessor = 1024;
+  for (int axis = 0; axis < 3; ++axis) properties->maxGridSize[axis] = properties->maxThreadsDim[axis] = 1024;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) { return Give(free, *total = kMemory); }
+cudaError_t cudaMalloc(void** memory, size_t size) { return Give(memory, std::aligned_alloc(512, size)); }
+cudaError_t cudaHostAlloc(void** memory, size_t size, unsigned) { return Give(memory, std::malloc(size)); }
+cudaError_t cudaFree(void* memory) {
+  if (memory != nullptr) Drain();
+  std::free(memory);
+  return cudaSuccess;
+}
+cudaError_t cudaFreeHost(void* memory) { return cudaFree(memory); }
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void*) {
+  return Give(attributes, cudaPointerAttributes{});
+}
+cudaError_t cudaMemsetAsync(void* memory, int value, size_t size, cudaStream_t stream) {
+  StandInLaunch(stream, [=] { return std::memset(memory, value, size) != nullptr; });
+  return cudaSuccess;
+}
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyKind kind, cudaStream_t stream) {
+  const std::string staged(static_cast<const char*>(from), kind == cudaMemcpyHostToDevice ? size : 0);
+  StandInLaunch(stream, [=] { return std::memmove(to, staged.empty() ? from : staged.data(), size) != nullptr; });
+  return kind == cudaMemcpyDeviceToHost ? Await(Mark(stream)) : cudaSuccess;  // As for memory that is not pinned.
+}
+cudaError_t cudaMemcpy(void* to, const void* from, size_t size, cudaMemcpyKind kind) {
+  cudaMemcpyAsync(to, from, size, kind, nullptr);
+  return Await(Mark(nullptr));
+}
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) { return Give(greatest, (*least = 0) - 1); }
+cudaError_t cudaStreamCreate(cudaStream_t* stream) { return Give(stream, std::malloc(16)); }
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned, int) { return cudaStreamCreate(stream); }
+cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) { return Give(status, 0); }
+#if CUDART_VERSION >= 13000
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t, cudaStreamCaptureStatus* status, unsigned long long*, cudaGraph_t*,
+                                     const cudaGraphNode_t**, const cudaGraphEdgeData**, size_t*) {
+#else
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t, cudaStreamCaptureStatus* status, unsigned long long*, cudaGraph_t*,
+                                     const cudaGraphNode_t**, size_t*) {
+#endif
+  return Give(status, 0);
+}
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return Await(Mark(stream)); }
+cudaError_t cudaDeviceSynchronize() { return Drain(); }
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
+  StandInLaunch(stream, [reached = event->reached] { return reached->load(); });
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreate(cudaEvent_t* event) { return Give(event, new CUevent_st); }
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return cudaEventCreate(event); }
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) { return Give(&event->reached, Mark(stream)); }
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned) {
+  return cudaEventRecord(event, stream);
+}
+cudaError_t cudaEventQuery(cudaEvent_t event) { return *event->reached ? cudaSuccess : cudaErrorNotReady; }
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t, cudaEvent_t) { return Give(milliseconds, 1); }
+cudaError_t cudaEventSynchronize(cudaEvent_t event) { return Await(Flag(event->reached)); }
+
+void __cudaRegisterFunction(void**, const char* kernel, char*, const char* name, int, uint3*, uint3*, dim3*, dim3*,
+                            int*) {
+  if (std::strstr(name, "spin_kernel") != nullptr) sleep_kernel = kernel;
+}
+cudaError_t cudaLaunchKernel(const void* kernel, dim3, dim3, void** arguments, size_t, cudaStream_t stream) {
+  return Launch(kernel, arguments, stream);
+}
+cudaError_t __cudaGetKernel(const void** kernel, const void* function) { return Give(kernel, function); }
+cudaError_t __cudaLaunchKernel(const void* kernel, dim3, dim3, void** arguments, size_t, cudaStream_t stream) {
+  return Launch(kernel, arguments, stream);
+}
+cudaError_t cudaGraphLaunch(cudaGraphExec_t, cudaStream_t stream) { return Launch(&kDevices, nullptr, stream); }
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice, unsigned* flags, int* active) {
+  *flags = 0;
+  *active = 1;
+  return CUDA_SUCCESS;
+}
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  *context = reinterpret_cast<CUcontext>(&TheGpu());
+  return CUDA_SUCCESS;
+}
+
+}  // extern "C"
+// NOLINTEND(bugprone-reserved-identifier)

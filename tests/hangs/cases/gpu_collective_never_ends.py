@@ -1,0 +1,25 @@
+# All ranks issue the same one-element all-reduce, and it never ends on rank 1. The others go on to the next.
+# expect: stall
+# cause: device
+# marks: 3
+# says: calls agree; rank 1 did not finish \| .*GPU, the network or NCCL 2\.\d+\.\d+[^|]*\| idle
+# torch: 2.1
+# gpu: stand-in
+import gpu_job
+import hang
+import torch
+import torch.distributed as dist
+
+
+def main(rank):
+    loss = torch.ones(1, device="cuda")
+    for step in range(100):
+        if step == 4:
+            hang.waiter(rank)
+            if rank == 1:
+                gpu_job.faults.standInLoseNextCollective()
+        dist.all_reduce(loss)
+        loss.item()
+
+
+gpu_job.launch(main, 3)

@@ -1,0 +1,21 @@
+// Rank 1 never comes back from ncclGroupEnd.
+// expect: stall
+// marks: 2
+// says: ncclGroupEnd to return
+// gpu: stand-in
+#include "nccl_job.h"
+
+int main() {
+  return Launch(2, [](Rank& rank) {
+    ncclGroupStart();
+    rank.AllReduce();
+    if (rank.number == 1) {
+      standInSpinInNextGroupEnd();
+      HANG_CULPRIT();
+      ncclGroupEnd();
+    }
+    ncclGroupEnd();
+    HANG_WAITER();
+    cudaStreamSynchronize(rank.stream);
+  });
+}

@@ -1,0 +1,18 @@
+// Rank 0 takes one step fewer, and exits.
+// expect: abandoned
+// marks: 2
+// says: rank 0
+// gpu: stand-in
+#include "nccl_job.h"
+
+int main() {
+  return Launch(2, [](Rank& rank) {
+    if (rank.number == 0) {
+      HANG_GONE();
+      return;
+    }
+    rank.AllReduce();
+    HANG_WAITER();
+    cudaDeviceSynchronize();
+  });
+}

@@ -1,0 +1,20 @@
+// Rank 0 makes an extra call, so that it only seems to be ahead.
+// expect: mismatch
+// marks: 3
+// says: rank 0 is at odds
+// gpu: stand-in
+#include "nccl_job.h"
+
+int main() {
+  return Launch(3, [](Rank& rank) {
+    if (rank.number == 0) {
+      ncclReduce(rank.data.data(), rank.data.data(), 1, ncclFloat, ncclSum, 0, rank.communicators[0], rank.stream);
+      rank.AllReduce();
+      HANG_CULPRIT();
+      cudaStreamSynchronize(rank.stream);
+    }
+    rank.AllReduce();
+    HANG_WAITER();
+    cudaStreamSynchronize(rank.stream);
+  });
+}

@@ -1,0 +1,19 @@
+// Rank 2 passes another size, which only the probes see.
+// expect: mismatch
+// marks: 3
+// modes: live
+// says: same shape
+// gpu: stand-in
+#include "nccl_job.h"
+
+int main() {
+  return Launch(3, [](Rank& rank) {
+    rank.AllReduce(rank.number == 2 ? 7 : 8);
+    if (rank.number == 2) {
+      HANG_CULPRIT();
+      cudaStreamSynchronize(rank.stream);
+    }
+    HANG_WAITER();
+    cudaStreamSynchronize(rank.stream);
+  });
+}

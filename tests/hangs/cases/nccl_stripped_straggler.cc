@@ -1,0 +1,20 @@
+// Without DWARF there are no counts. Rank 1 is the one that does not wait for its GPU.
+// expect: stall
+// marks: 3
+// says: inferred.*for rank 1
+// gpu: stripped
+#include "nccl_job.h"
+
+int main() {
+  return Launch(3, [](Rank& rank) {
+    if (rank.number == 1) {
+      HANG_CULPRIT();
+      pause();
+    }
+    void* scratch = nullptr;
+    cudaMalloc(&scratch, 512);
+    rank.AllReduce();
+    HANG_WAITER();
+    cudaFree(scratch);
+  });
+}

@@ -1,0 +1,43 @@
+// What the cases that call NCCL directly share. They run on the GPU stand-in.
+#pragma once
+
+#include <nccl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "hang.h"
+#include "stand_in.h"
+
+struct Rank {
+  int number = 0;
+  std::array<ncclComm_t, 2> communicators{};
+  cudaStream_t stream = nullptr;
+  std::array<float, 64> data{};
+
+  void AllReduce(size_t count = 1, int communicator = 0) {
+    ncclAllReduce(data.data(), data.data(), count, ncclFloat, ncclSum, communicators.at(communicator), stream);
+  }
+};
+
+// Forks the ranks, which each take a few steps together and then run `main`.
+inline int Launch(int size, void (*main)(Rank&)) {
+  std::array<ncclUniqueId, 2> ids{};
+  for (ncclUniqueId& id : ids) ncclGetUniqueId(&id);
+  for (Rank rank; rank.number < size; ++rank.number) {
+    if (fork() != 0) continue;
+    cudaSetDevice(rank.number);
+    cudaStreamCreate(&rank.stream);
+    for (size_t i = 0; i < ids.size(); ++i) ncclCommInitRank(&rank.communicators.at(i), size, ids.at(i), rank.number);
+    for (int step = 0; step < 20; ++step) {
+      rank.AllReduce(rank.data.size(), step % 2);
+      cudaStreamSynchronize(rank.stream);
+      usleep(100'000);
+    }
+    main(rank);
+    _exit(0);
+  }
+  while (wait(nullptr) > 0) continue;
+  return 0;
+}

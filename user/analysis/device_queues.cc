@@ -1,0 +1,199 @@
+#include "analysis/device_queues.h"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+
+#include "analysis/operations.h"
+
+namespace torchbpf {
+namespace {
+
+using Key = std::pair<int, int64_t>;  // A group and a sequence number.
+using Lane = std::deque<const Queued*>;
+
+Key KeyOf(const Queued& queued) { return {queued.group, queued.operation.sequence}; }
+
+std::vector<int64_t> IssuedByAll(const Look& look) {
+  std::vector<int64_t> least;
+  least.reserve(look.groups.size());
+  for (const Group& group : look.groups) {
+    least.push_back(group.members.empty() ? 0 : std::ranges::min(group.members, {}, &Member::issued).issued);
+  }
+  return least;
+}
+
+// Finishes each collective that all ranks have issued alike and that has come to the front of all its lanes.
+void Drain(std::vector<Lane>& lanes, const std::vector<int64_t>& issued_by_all) {
+  struct Meeting {
+    const Operation* first = nullptr;
+    bool agreed = true;
+    size_t expected = 0;
+    std::vector<Lane*> arrived;
+  };
+  absl::flat_hash_map<Key, Meeting> meetings;
+  std::vector<Lane*> moved;
+  for (Lane& lane : lanes) {
+    moved.push_back(&lane);
+    for (const Queued* queued : lane) {
+      Meeting& meeting = meetings[KeyOf(*queued)];
+      if (meeting.expected++ == 0) meeting.first = &queued->operation;
+      meeting.agreed = meeting.agreed && Match(*meeting.first, queued->operation) &&
+                       queued->operation.sequence <= issued_by_all[queued->group];
+    }
+  }
+  while (!moved.empty()) {
+    Lane* lane = moved.back();
+    moved.pop_back();
+    if (lane->empty()) continue;
+    Meeting& meeting = meetings[KeyOf(*lane->front())];
+    meeting.arrived.push_back(lane);
+    if (!meeting.agreed || meeting.arrived.size() != meeting.expected) continue;
+    for (Lane* through : meeting.arrived) {
+      through->pop_front();
+      moved.push_back(through);
+    }
+  }
+}
+
+Operation Numbered(const Member& member, int64_t sequence) {
+  const Operation* known = FindOperation(member, sequence, /*also_recent=*/true);
+  return known != nullptr ? *known : Operation{.name = kSomeCollective, .sequence = sequence};
+}
+
+}  // namespace
+
+DeviceQueues::DeviceQueues(Look& look) : look_(look) {
+  if (look.devices.empty()) return;
+  for (const Device& device : look.devices) {
+    State& state = states_[device.pid];
+    state.device = &device;
+    for (const Queued& queued : device.queue) {
+      if (queued.unfinished) state.left.push_back(&queued);
+    }
+  }
+  absl::flat_hash_map<std::pair<absl::string_view, int>, int> pids;
+  for (const Rank& rank : look.ranks) pids[{rank.job, rank.rank}] = rank.pid;
+  for (int index = 0; index < std::ssize(look.groups); ++index) {
+    Group& group = look.groups[index];
+    for (Member& member : group.members) {
+      const auto state = group.on_device ? states_.find(pids[{group.job, member.rank}]) : states_.end();
+      if (state != states_.end()) state->second.groups.push_back({index, &member});
+    }
+  }
+  for (const Thread& thread : look.threads) {
+    if (!thread.wait) continue;
+    const std::optional<DeviceWait>& wait = look.resources[thread.wait->resource].on_device;
+    const auto state = wait ? states_.find(thread.pid) : states_.end();
+    if (state == states_.end()) continue;
+    if (state->second.waiter == 0) state->second.waiter = thread.tid;
+    if (wait->entering) state->second.entering = thread.tid;
+  }
+  for (auto& [pid, state] : states_) {
+    if (state.entering != 0 && state.device->queue.empty()) CountEntering(state);
+  }
+  // Kernels on different streams may run side by side. Only if that would let all finish are they taken not to.
+  if (!Replay(/*by_stream=*/true)) Replay(/*by_stream=*/false);
+}
+
+// Without history, its group is taken to be one in which a peer is ahead, or else its largest.
+void DeviceQueues::CountEntering(State& state) const {
+  if (state.groups.empty()) return;
+  const Membership likeliest = std::ranges::max(state.groups, {}, [&](const Membership& own) {
+    const Group& group = look_.groups[own.group];
+    return std::pair(std::ranges::max(group.members, {}, &Member::issued).issued > own.member->issued,
+                     group.ranks.size());
+  });
+  if (!likeliest.member->launches.empty()) ++likeliest.member->issued;
+}
+
+// Where no one keeps track of what has finished, the ranks' queues show what cannot have. False if all of it can.
+bool DeviceQueues::Replay(bool by_stream) {
+  std::map<std::pair<int, uint64_t>, size_t> numbers;
+  std::vector<Lane> lanes;
+  for (const auto& [pid, state] : states_) {
+    for (const Queued& queued : state.device->queue) {
+      if (queued.unfinished || queued.operation.sequence == 0) continue;
+      const auto [slot, is_new] = numbers.try_emplace({pid, by_stream ? queued.stream : 0}, lanes.size());
+      if (is_new) lanes.emplace_back();
+      lanes[slot->second].push_back(&queued);
+    }
+  }
+  Drain(lanes, IssuedByAll(look_));
+  bool stuck = false;
+  for (const auto& [lane, number] : numbers) {
+    std::vector<const Queued*>& left = states_[lane.first].left;
+    left.insert(left.end(), lanes[number].begin(), lanes[number].end());
+    stuck = stuck || !lanes[number].empty();
+  }
+  for (auto& [pid, state] : states_) std::ranges::sort(state.left);
+  return stuck;
+}
+
+std::optional<int> DeviceQueues::RankIn(const State& state, int group) {
+  const auto found = std::ranges::find(state.groups, group, &Membership::group);
+  return found != state.groups.end() ? std::optional(found->member->rank) : std::nullopt;
+}
+
+std::vector<GroupWait> DeviceQueues::Candidates(const DeviceWait& wait) const {
+  const auto found = states_.find(wait.pid);
+  if (found == states_.end()) return {};
+  const State& state = found->second;
+  std::vector<GroupWait> candidates;
+  const auto add = [&](int group, const Operation& operation, std::optional<Nanos> timeout = std::nullopt) {
+    if (const std::optional<int> rank = RankIn(state, group)) {
+      candidates.push_back({.group = group, .rank = *rank, .operation = operation, .timeout_in_ns = timeout});
+    }
+  };
+  const Queued* head = state.left.empty() ? nullptr : state.left[0];
+  for (const Queued* queued : state.left) {
+    const bool launched_with_head = queued->operation.sequence == 0 && head->operation.sequence == 0;
+    if (!queued->unfinished || (queued != head && !launched_with_head)) break;
+    add(queued->group, queued->operation, queued->timeout_in_ns);
+  }
+
+  for (const auto& [group, member] : state.groups) {
+    if (!member->completion_unknown || (head != nullptr && (head->unfinished || head->group != group))) continue;
+    // The rank may have run further ahead of the slowest than its history goes back.
+    const int64_t first_owed = std::ranges::min(look_.groups[group].members, {}, &Member::issued).issued + 1;
+    const int64_t sequence = std::min(first_owed, head != nullptr ? head->operation.sequence : member->issued);
+    if (sequence > 0) add(group, Numbered(*member, sequence));
+  }
+  if (head == nullptr && !state.device->queue.empty()) {
+    const Queued& last = state.device->queue.back();
+    std::ranges::stable_partition(candidates, [&](const GroupWait& other) { return other.group == last.group; });
+    for (const Operation& transfer : LeadingTransfers(wait.pid)) add(last.group, transfer);
+  }
+  for (const auto& [group, member] : state.groups) {
+    if (look_.groups[group].uncounted && !wait.entering) add(group, {.name = kSomeCollective});
+  }
+  return candidates;
+}
+
+bool DeviceQueues::QueuedBehind(int pid, int group, int64_t sequence) const {
+  const auto found = states_.find(pid);
+  if (found == states_.end() || found->second.left.empty()) return false;
+  const auto is_it = [&](const Queued* queued) { return KeyOf(*queued) == Key(group, sequence); };
+  return !is_it(found->second.left[0]) && std::ranges::any_of(found->second.left, is_it);
+}
+
+std::vector<Operation> DeviceQueues::LeadingTransfers(int pid) const {
+  const auto found = states_.find(pid);
+  if (found == states_.end()) return {};
+  std::vector<Operation> transfers;
+  for (const Queued* queued : found->second.left) {
+    if (queued->operation.sequence != 0) return transfers;
+    transfers.push_back(queued->operation);
+  }
+  const std::vector<Queued>& queue = found->second.device->queue;
+  for (auto last = queue.rbegin(); last != queue.rend() && !last->unfinished && last->operation.sequence == 0; ++last) {
+    transfers.push_back(last->operation);
+  }
+  return transfers;
+}
+
+int DeviceQueues::WaiterOf(int pid) const { return states_.contains(pid) ? states_.at(pid).waiter : 0; }
+
+int DeviceQueues::EnteringThreadOf(int pid) const { return states_.contains(pid) ? states_.at(pid).entering : 0; }
+
+}  // namespace torchbpf

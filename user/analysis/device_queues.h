@@ -1,0 +1,52 @@
+// Works out which operation each GPU is stuck at. A call returns once it is queued, so the thread that blocks later
+// does not say.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "torchbpf/snapshot.h"
+
+namespace torchbpf {
+
+class DeviceQueues {
+ public:
+  // Counts as issued what a thread inside NCCL has yet to launch.
+  explicit DeviceQueues(Look& look);
+
+  // What may be the oldest unfinished operation of the waiter's rank, the likeliest first.
+  std::vector<GroupWait> Candidates(const DeviceWait& wait) const;
+
+  // Whether the process's GPU has something else to finish before it can begin this collective.
+  bool QueuedBehind(int pid, int group, int64_t sequence) const;
+
+  // The sends and receives that its GPU is at, which may have been launched as one.
+  std::vector<Operation> LeadingTransfers(int pid) const;
+
+  // The thread that waits for the process's GPU, and the one that is inside NCCL. 0 for none.
+  int WaiterOf(int pid) const;
+  int EnteringThreadOf(int pid) const;
+
+ private:
+  struct Membership {
+    int group;
+    Member* member;
+  };
+  struct State {
+    const Device* device = nullptr;
+    std::vector<Membership> groups;
+    std::vector<const Queued*> left;  // What is unfinished, or could not have finished. Oldest first.
+    int waiter = 0;
+    int entering = 0;
+  };
+
+  void CountEntering(State& state) const;
+  bool Replay(bool by_stream);
+  static std::optional<int> RankIn(const State& state, int group);
+
+  const Look& look_;
+  absl::flat_hash_map<int, State> states_;  // By pid.
+};
+
+}  // namespace torchbpf

@@ -1,0 +1,90 @@
+#include "analysis/operations.h"
+
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "base/rank_text.h"
+
+namespace torchbpf {
+namespace {
+
+using Launches = std::vector<Tally>;
+
+int64_t Total(const Launches& launches) {
+  uint64_t total = 0;
+  for (const Tally& tally : launches) total += tally.count;
+  return static_cast<int64_t>(total);
+}
+
+// The first kind of which `left` has more, if there is one.
+std::optional<size_t> Excess(const Launches& left, const Launches& right, bool of_new_kind = false) {
+  for (size_t kind = 0; kind < std::min(left.size(), right.size()); ++kind) {
+    if (left[kind].count > right[kind].count && (!of_new_kind || right[kind].count == 0)) return kind;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+bool Match(const Operation& left, const Operation& right) {
+  const bool sized = left.count && right.count;
+  const bool typed = !left.dtype.empty() && !right.dtype.empty();
+  return left.name == kSomeCollective || right.name == kSomeCollective ||
+         (left.name == right.name && (!sized || left.count == right.count) && (!typed || left.dtype == right.dtype) &&
+          (!left.root || !right.root || left.root == right.root));
+}
+
+bool IsTransfer(const Operation& operation) { return operation.name == "send" || operation.name == "recv"; }
+
+const Operation* FindOperation(const Member& member, int64_t sequence, bool also_recent) {
+  const auto pending = std::ranges::find(member.pending, sequence, &Operation::sequence);
+  if (pending != member.pending.end()) return &*pending;
+  const auto recent = std::ranges::find(member.recent, sequence, &Operation::sequence);
+  return also_recent && recent != member.recent.end() ? &*recent : nullptr;
+}
+
+std::vector<int> OutsideMajority(std::vector<std::vector<int>> camps) {
+  std::ranges::stable_sort(camps, std::greater(), &std::vector<int>::size);
+  const bool tie = camps.size() > 1 && camps[0].size() == camps[1].size();
+  std::vector<int> odd;
+  for (size_t i = tie ? 0 : 1; i < camps.size(); ++i) std::ranges::copy(camps[i], std::back_inserter(odd));
+  std::ranges::sort(odd);
+  return odd;
+}
+
+// Ranks that run the same sequence have counts that each include those of the ranks behind them.
+std::optional<Discrepancy> CompareLaunches(const Group& group, bool all_blocked) {
+  using Camp = std::pair<Launches, std::vector<int>>;
+  std::map<Launches, std::vector<int>> by_launches;
+  for (const Member& member : group.members) {
+    if (!member.launches.empty()) by_launches[member.launches].push_back(member.rank);
+  }
+  std::vector<Camp> camps(by_launches.begin(), by_launches.end());
+  std::ranges::stable_sort(camps, {}, [](const Camp& camp) { return Total(camp.first); });
+  const auto describe = [](const Camp& more, const Camp& fewer, size_t kind) {
+    return absl::StrCat(more.first[kind].name, " was launched ", more.first[kind].count, " times by ",
+                        FormatRanks(more.second), " and ", fewer.first[kind].count, " times by ",
+                        FormatRanks(fewer.second));
+  };
+  for (size_t i = 0; i + 1 < camps.size(); ++i) {
+    if (!Excess(camps[i].first, camps[i + 1].first)) continue;
+    const bool first_is_odd = camps[i].second.size() <= camps[i + 1].second.size();
+    const Camp& odd = camps[first_is_odd ? i : i + 1];
+    const Camp& usual = camps[first_is_odd ? i + 1 : i];
+    const std::optional<size_t> kind = Excess(odd.first, usual.first);
+    if (!kind) continue;
+    return Discrepancy{OutsideMajority({odd.second, usual.second}), describe(odd, usual, *kind)};
+  }
+  // A few ranks that alone have ever launched some kind are more likely in a branch of their own than just ahead.
+  const bool has_history =
+      std::ranges::any_of(group.members, [](const Member& member) { return !member.recent.empty(); });
+  if (!all_blocked || has_history || camps.size() != 2 || camps[1].second.size() > camps[0].second.size()) {
+    return std::nullopt;
+  }
+  const std::optional<size_t> kind = Excess(camps[1].first, camps[0].first, /*of_new_kind=*/true);
+  if (!kind) return std::nullopt;
+  return Discrepancy{camps[1].second, describe(camps[1], camps[0], *kind)};
+}
+
+}  // namespace torchbpf

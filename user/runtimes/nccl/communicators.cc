@@ -1,0 +1,84 @@
+#include "runtimes/nccl/communicators.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "process/heap_scan.h"
+
+namespace torchbpf::nccl {
+namespace {
+
+constexpr int kMaxRanks = 1 << 20;
+constexpr int kMaxDevices = 256;
+constexpr int kMaxListed = 1024;
+constexpr size_t kEndWithinWords = 8192;  // Of the rank.
+constexpr size_t kScanLimit = size_t{512} << 20;
+constexpr uint64_t kMaxCount = uint64_t{1} << 48;
+constexpr std::array kCountedKinds = {"broadcast", "reduce", "all_gather", "reduce_scatter", "all_reduce"};
+
+// The constant has other uses, so one of them is not enough.
+bool HasBothMagics(Memory& memory, Address address, const Layout& layout) {
+  if (memory.Follow(address) != kMagic) return false;
+  if (layout.end_magic != 0) return memory.Follow(address + layout.end_magic) == kMagic;
+  return std::ranges::count(memory.Words(address + layout.hash, kEndWithinWords), kMagic) > 0;
+}
+
+std::optional<LiveCommunicator> Read(Memory& memory, Address address, const Layout& layout) {
+  if (!LooksLikePointer(address) || (layout.has_magic && memory.Follow(address) != kMagic)) return std::nullopt;
+  const auto field = [&](uint64_t offset) {
+    return offset != 0 ? memory.Read<int32_t>(address + offset).value_or(-1) : 0;
+  };
+  const uint64_t hash = memory.Follow(address + layout.hash);
+  Communicator facts{address, absl::StrFormat("%016x", hash), field(layout.rank), field(layout.size),
+                     field(layout.device)};
+  if (hash == 0 || facts.rank < 0 || facts.rank >= facts.size || facts.size > kMaxRanks || facts.device < 0 ||
+      facts.device >= kMaxDevices || (layout.has_magic && !HasBothMagics(memory, address, layout))) {
+    return std::nullopt;
+  }
+  LiveCommunicator live{
+      .facts = std::move(facts),
+      .layout = &layout,
+      .bus_id = layout.bus_id != 0 ? static_cast<int64_t>(memory.Follow(address + layout.bus_id) % kMaxCount) : 0,
+      .one_host = field(layout.nodes) == 1,
+      .in_graph = field(layout.graph_references) > 0};
+  const std::vector<uint64_t> counters = memory.Words(address + layout.counters, layout.counter_count);
+  if (counters.empty() || std::ranges::max(counters) >= kMaxCount) return live;
+  live.launched = 0;
+  for (size_t kind = 0; kind < counters.size(); ++kind) {
+    live.facts.launches.push_back(
+        {counters.size() > 1 ? kCountedKinds.at(kind) : kSomeCollective, static_cast<int64_t>(counters[kind])});
+    *live.launched += live.facts.launches.back().count;
+  }
+  return live;
+}
+
+}  // namespace
+
+std::optional<LiveCommunicator> ReadCommunicator(ProcessView& process, Address address) {
+  for (const Module* library : Libraries(process)) {
+    const Layout* layout = LayoutOf(process, *library);
+    if (auto live = layout != nullptr ? Read(*process.memory, address, *layout) : std::nullopt) return live;
+  }
+  return std::nullopt;
+}
+
+std::vector<Address> ListedCommunicators(ProcessView& process) {
+  std::vector<Address> listed;
+  for (const Module* library : Libraries(process)) {
+    const std::optional<Address> table = library->Find("ncclComms");
+    const std::optional<Address> size = library->Find("nNcclComms");
+    if (!table || !size) continue;
+    const int count = std::clamp(process.memory->Read<int32_t>(*size).value_or(0), 0, kMaxListed);
+    std::ranges::copy_if(process.memory->Words(process.memory->Follow(*table), count), std::back_inserter(listed),
+                         LooksLikePointer);
+  }
+  return listed;
+}
+
+std::vector<Address> ScanForCommunicators(ProcessView& process) {
+  // The heap has grown since the mappings were last read.
+  return ScanHeap(process.live_tid(), ReadMappings(process.live_tid()).value_or(std::vector<Mapping>()), {kMagic},
+                  kScanLimit);
+}
+
+}  // namespace torchbpf::nccl

@@ -1,0 +1,31 @@
+// The live communicators of a process.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "runtimes/nccl/library.h"
+
+namespace torchbpf::nccl {
+
+struct LiveCommunicator {
+  Communicator facts;
+  const Layout* layout = nullptr;
+  std::optional<int64_t> launched;  // Collectives, of which any may be unfinished.
+  int64_t bus_id = 0;
+  bool one_host = false;
+  bool in_graph = false;  // A CUDA graph has captured some of its work, and replays it uncounted.
+};
+
+// Nothing unless there is a communicator at `address`, by the layout of one of the process's libraries.
+std::optional<LiveCommunicator> ReadCommunicator(ProcessView& process, Address address);
+
+// Those in NCCL's own table, which it keeps from 2.24 unless RAS is off.
+std::vector<Address> ListedCommunicators(ProcessView& process);
+
+// The last resort. It finds none before 2.21.
+std::vector<Address> ScanForCommunicators(ProcessView& process);
+
+}  // namespace torchbpf::nccl
