@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(torchbpf VERSION 0.1.0 LANGUAGES CXX)
 
 option(TORCHBPF_TESTS "Build the unit tests" ON)
+option(TORCHBPF_CUPTI "Build libtorchbpf_cupti.so if CUPTI's headers are found" ON)
 option(TORCHBPF_WERROR "Treat warnings as errors" OFF)
 option(TORCHBPF_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 

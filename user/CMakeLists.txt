@@ -25,3 +25,7 @@ set_source_files_properties(cli/main.cc PROPERTIES COMPILE_DEFINITIONS TORCHBPF_
 target_link_libraries(torchbpf PRIVATE torchbpf_capture absl::cleanup CLI11::CLI11)
 set_target_properties(torchbpf PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 install(TARGETS torchbpf)
+
+if(TORCHBPF_CUPTI)
+  add_subdirectory(cupti)
+endif()

@@ -29,6 +29,8 @@ enum Function { kBroadcast, kReduce, kAllGather, kReduceScatter, kAllReduce, kFu
 struct Board {
   struct Rank {
     std::atomic<uint64_t> begun;
+    std::atomic<size_t> splits;
+    std::array<std::pair<int, int>, kWindow> colors_and_keys;
     std::array<std::atomic<uint64_t>, kWindow> signatures;
     std::array<std::atomic<uint64_t>, kMaxRanks> sends, receives;
   };
@@ -88,7 +90,7 @@ ncclResult_t Collective(Function function, size_t count, ncclDataType_t type, in
       });
     });
     ++comm->collOpCount;
-    ++comm->seqNumber[function];
+    if (comm->localPersistentRefs == 0) ++comm->seqNumber[function];
   });
   return Flush();
 }
@@ -126,6 +128,7 @@ extern "C" {
 
 void standInLoseNextCollective() { lose_next = true; }
 void standInSpinInNextGroupEnd() { spin_next = true; }
+void standInCaptureFromNowOn(ncclComm_t comm) { comm->localPersistentRefs = 1; }
 
 ncclResult_t ncclGetVersion(int* version) {
   *version = NCCL_VERSION_CODE;
@@ -141,6 +144,25 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int r
 }
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank, ncclConfig_t*) {
   return Join(comm, size, id, rank);
+}
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* part, ncclConfig_t*) {
+  Board::Rank& own = comm->board->ranks[comm->rank];
+  const size_t split = own.splits;
+  own.colors_and_keys.at(split) = {color, key};
+  ++own.splits;
+  int size = 0;
+  int rank = 0;
+  for (int peer = 0; peer < comm->nRanks; ++peer) {
+    while (comm->board->ranks[peer].splits <= split) usleep(1000);
+    const auto [their_color, their_key] = comm->board->ranks[peer].colors_and_keys[split];
+    size += static_cast<int>(their_color == color);
+    rank += static_cast<int>(their_color == color && std::pair(their_key, peer) < std::pair(key, comm->rank));
+  }
+  ncclUniqueId id{};
+  const uint64_t hash = (comm->commHash * 31 + split) * 31 + color;
+  std::memcpy(id.internal, &hash, sizeof hash);
+  *part = nullptr;
+  return color == NCCL_SPLIT_NOCOLOR ? ncclSuccess : Join(part, size, id, rank);
 }
 ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t* error) { return *error = ncclSuccess; }
 ncclResult_t ncclCommRegister(ncclComm_t, void* buffer, size_t, void** handle) {

@@ -17,4 +17,6 @@ extern "C" {
 void standInLoseNextCollective();
 // This thread's next ncclGroupEnd spins for ever before it launches anything.
 void standInSpinInNextGroupEnd();
+// The communicator says that a graph has captured it, and its collectives go uncounted, as replayed ones do.
+void standInCaptureFromNowOn(struct ncclComm* comm);
 }

@@ -30,7 +30,7 @@ def include_flags(python: str | None = None) -> list[str]:
 def libraries(python: str | None = None, stripped: bool = False) -> list[str]:
     """NCCL's, then CUDA's. NCCL's has no SONAME, so that the real one still loads and provides what it lacks."""
     flags = ["-std=c++20", "-O1", "-fPIC", "-shared", "-Wall", "-Wextra", "-Werror", *include_flags(python)]
-    text = b"".join(path.read_bytes() for path in sorted(SOURCES.iterdir())) + repr(flags).encode()
+    text = b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]*"))) + repr(flags).encode()
     folder = Path(tempfile.gettempdir(), f"torchbpf-cases-{os.getuid()}", hashlib.sha256(text).hexdigest()[:12])
     folder.parent.mkdir(mode=0o700, exist_ok=True)
     (folder / "stripped").mkdir(parents=True, exist_ok=True)

@@ -177,17 +177,3 @@ def test_uninterruptible_io_names_the_file_and_its_mount(start):
     data = start.folder / "data"
     assert (culprit["state"], finding["activity"]) == ("uninterruptible", "io")
     assert culprit["wait"]["what"] == f"a write to {data}/shard-17.tar (ext4 mount {data})"
-
-
-def test_a_gpu_job_is_not_called_healthy(start):
-    """The driver here is a stand-in that only sleeps."""
-    source = "#include <unistd.h>\nint cuCtxSynchronize(void) { return pause() + 1; }"
-    compile_it = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", start.folder / "libcuda.so.1"]
-    subprocess.run(compile_it, input=source, text=True, check=True)
-    job = start.python("""
-        import ctypes
-        driver = ctypes.CDLL("./libcuda.so.1")
-        print("ready", flush=True); driver.cuCtxSynchronize()
-    """)
-    report = once(job.pid)
-    assert (report["status"], [gap["code"] for gap in report["gaps"]]) == (3, ["gpu_waits_unread"])

@@ -169,7 +169,7 @@ std::vector<SeenThread> Capturer::ExplainThreads() {
 void Capturer::PlanProbes(const Look& look) {
   sites_.clear();
   for (auto& [pid, process] : scene_.processes) {
-    const bool passing = process.forked() && !process.is_rank &&
+    const bool passing = process.forked() && !process.is_rank && !process.python_version.empty() &&
                          scene_.now - static_cast<Nanos>(process.leader.process_start_ns) < kForkedProcessSettles;
     if (!uprobes_armed_ || !process.readable() || passing || sites_.size() > kMaxProbeSites) continue;
     auto& cached = process.State<CachedSites>();

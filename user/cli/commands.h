@@ -26,7 +26,8 @@ struct CaptureOptions {
 
 absl::StatusOr<int> Watch(const CaptureOptions& capture, const ReportOptions& report);
 absl::StatusOr<int> WatchOnce(const CaptureOptions& capture, const ReportOptions& report);
-absl::StatusOr<int> Run(const std::vector<std::string>& command, CaptureOptions capture, const ReportOptions& report);
+absl::StatusOr<int> Run(const std::vector<std::string>& command, bool cupti, CaptureOptions capture,
+                        const ReportOptions& report);
 absl::StatusOr<int> Dump(CaptureOptions capture, bool all, const std::string& path);
 // A threshold of 0 stands for the one that the snapshot was taken with.
 absl::StatusOr<int> AnalyzeFile(const std::string& path, Nanos threshold, const ReportOptions& report);

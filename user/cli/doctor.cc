@@ -14,6 +14,7 @@
 #include "cli/console.h"
 #include "cli/observe.h"
 #include "kernel/requirements.h"
+#include "kernel/tripwire.h"
 #include "report/terminal.h"
 
 namespace torchbpf {
@@ -98,6 +99,13 @@ bool UprobeFires(const Tracer& tracer, int pid) {
   return false;
 }
 
+bool TripwireWorks(int pid) {
+  const std::optional<Tripwire> wire = Tripwire::Set(pid, reinterpret_cast<Address>(&ProbeMe));
+  const Nanos deadline = MonotonicNow() + kPatience;
+  while (wire && !wire->Tripped() && MonotonicNow() < deadline) SleepFor(kMillisecond);
+  return wire && wire->Tripped();
+}
+
 void CheckKernel(Tracer& tracer, Patient& patient, Checklist& list) {
   const int pid = patient.pid();
   tracer.Watch(pid);
@@ -123,6 +131,11 @@ void CheckKernel(Tracer& tracer, Patient& patient, Checklist& list) {
            Require(!tracer.Sample({pid}, kPatience).empty(),
                    "running threads get rough stacks. Allow perf_event_open (kernel.perf_event_paranoid, seccomp)."),
            false, "stacks of running threads");
+  list.Add("breakpoints",
+           Require(TripwireWorks(pid),
+                   "a long wait for a GPU is told from many short ones only by collectives. Use a kernel with "
+                   "CONFIG_HAVE_HW_BREAKPOINT=y, and allow perf_event_open."),
+           false, "progress of threads that spin for a GPU");
   const bool followed = tracer.FollowLifecycle().ok();
   patient.End();
   list.Add("forks and exits",

@@ -140,9 +140,10 @@ class CommandLine {
   void AddRun() {
     CLI::App& run = Add("run", "Start a job as the user who ran sudo, and watch it",
                         "  sudo torchbpf run --threshold 1m -- .venv/bin/python train.py --epochs 3",
-                        [this] { return Run(command_, capture_, report_); });
+                        [this] { return Run(command_, cupti_, capture_, report_); });
     run.add_option("COMMAND", command_, "The job, after --")->required();
     run.positionals_at_end();
+    run.add_flag("--cupti", cupti_, "Load a library into the job that names the kernel which does not end");
     AddCaptureOptions(run);
     AddReportOptions(run);
   }
@@ -178,6 +179,7 @@ class CommandLine {
   ReportOptions report_;
   Nanos analysis_threshold_ = 0;
   bool once_ = false;
+  bool cupti_ = false;
   bool all_ = false;
   std::string path_;
   std::string python_;

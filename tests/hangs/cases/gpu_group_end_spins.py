@@ -14,15 +14,13 @@ def main(rank):
     model = gpu_job.Scale().cuda()
     step = 0
 
-    def average():
-        stuck = rank == 1 and step == 4
-        with dist._coalescing_manager(device=model.weight.device):
-            dist.all_reduce(model.weight.grad)
-            if stuck:
-                hang.culprit(rank, line=False)
-                gpu_job.faults.standInSpinInNextGroupEnd()
+    def collect():
+        if rank == 1 and step == 4:
+            gpu_job.faults.standInSpinInNextGroupEnd()
+            hang.culprit(rank, line=False)
+        dist.gather(model.weight.grad, [torch.empty(64, device="cuda") for _ in range(2)] if rank == 0 else None)
 
-    model.weight.register_hook(lambda _: torch.autograd.Variable._execution_engine.queue_callback(average))
+    model.weight.register_hook(lambda _: torch.autograd.Variable._execution_engine.queue_callback(collect))
     for step in range(100):
         if step == 4:
             hang.waiter(rank)

@@ -1,4 +1,4 @@
-# NCCL connects at the first collective, which rank 1 never comes to.
+# Rank 1 never comes to the first collective. Up to PyTorch 2.15, that is also where NCCL connects.
 # expect: stall
 # marks: 3
 # says: for rank 1
@@ -17,6 +17,7 @@ def main(rank):
         time.sleep(3600)
     hang.waiter(rank)
     dist.all_reduce(torch.ones(1, device="cuda"))
+    torch.cuda.synchronize()
 
 
 gpu_job.launch(main, 3)

@@ -11,5 +11,6 @@ int main() {
     rank.AllReduce(1, 1 - rank.number);
     HANG_CULPRIT();
     cudaStreamSynchronize(rank.stream);
+    pause();
   });
 }

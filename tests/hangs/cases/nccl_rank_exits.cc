@@ -8,7 +8,7 @@
 int main() {
   return Launch(2, [](Rank& rank) {
     if (rank.number == 0) {
-      HANG_GONE();
+      HANG_RANK_GONE(0);
       return;
     }
     rank.AllReduce();

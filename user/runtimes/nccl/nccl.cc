@@ -252,7 +252,10 @@ class Nccl : public Runtime {
  public:
   void Connect(Scene& scene) override {
     for (auto& [pid, process] : scene.processes) {
-      if (process.readable() && MayUseNccl(process)) Reading(scene, process).Take();
+      if (!process.readable() || !MayUseNccl(process)) continue;
+      Reading(scene, process).Take();
+      process.State<Relevance>().forked_by_rank =
+          std::ranges::any_of(scene.ForkAncestorsOf(process), &ProcessView::is_rank);
     }
   }
 
@@ -260,7 +263,8 @@ class Nccl : public Runtime {
 
   std::vector<ProbeSite> ProbeSites(ProcessView& process) override {
     std::vector<ProbeSite> sites;
-    if ((process.forked() && !process.is_rank) || !MayUseNccl(process)) return sites;
+    const bool worker = !process.is_rank && (process.State<Relevance>().forked_by_rank || !process.role.empty());
+    if (worker || !MayUseNccl(process)) return sites;
     for (const Module* library : Libraries(process))
       std::ranges::move(ProbeSitesOf(process, *library), std::back_inserter(sites));
     return sites;
@@ -284,6 +288,7 @@ class Nccl : public Runtime {
   struct Relevance {
     int space_version = -1;
     bool relevant = false;
+    bool forked_by_rank = false;
   };
 };
 

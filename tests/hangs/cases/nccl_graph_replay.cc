@@ -1,0 +1,19 @@
+// The collective is replayed from a CUDA graph, so no count shows that rank 1 has left it out.
+// expect: stall
+// marks: 2
+// says: inferred.*for rank 1
+// gpu: stand-in
+#include "nccl_job.h"
+
+int main() {
+  return Launch(2, [](Rank& rank) {
+    standInCaptureFromNowOn(rank.communicators[0]);
+    if (rank.number == 1) {
+      HANG_CULPRIT();
+      pause();
+    }
+    rank.AllReduce();
+    HANG_WAITER();
+    cudaStreamSynchronize(rank.stream);
+  });
+}

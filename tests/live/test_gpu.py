@@ -1,0 +1,122 @@
+"""What the hang cases do not check of GPU jobs. All of it rests on the stand-in, but for CUPTI's refusal."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import sysconfig
+import time
+from pathlib import Path
+
+import pytest
+import runner
+import stand_in
+from support import CASES, ROOT, TORCHBPF, eventually, once, torchbpf
+
+INJECTED = Path(TORCHBPF).with_name("libtorchbpf_cupti.so")
+
+
+def test_without_history_both_look_alikes_are_named():
+    with runner.started(CASES / "nccl_opposite_order.cc", sys.executable) as job:
+        job.release()
+        job.marks()
+        (finding,) = once(job.process.pid, "--threshold", "1s")["findings"]
+    assert (finding["kind"], finding["cause"], finding["culprits"]) == ("stall", "device", [])
+    assert (
+        "a fault of the GPU or the network looks like two communicators used in opposite order" in finding["advice"][1]
+    )
+
+
+def test_the_hardware_to_drain_is_named(tmp_path):
+    """The kernel log and the adapters are files of the test's own, mounted for the tracer alone."""
+    for number, state, physical in ((1, "4: ACTIVE", "5: LinkUp"), (2, "1: DOWN", "2: Polling")):
+        (port := tmp_path / f"class/infiniband/mlx5_0/ports/{number}").mkdir(parents=True)
+        (port / "state").write_text(state + "\n")
+        (port / "phys_state").write_text(physical + "\n")
+    xid, oom = (
+        "NVRM: Xid (PCI:0000:19:00): 79, GPU has fallen off the bus.",
+        "Out of memory: Killed process 77 (python)",
+    )
+    mounts = f'mount --bind {tmp_path}/log /dev/kmsg && mount --bind {tmp_path}/class /sys/class && exec "$@"'
+    with runner.started(CASES / "nccl_collective_never_ends.cc", sys.executable) as job:
+        job.release()
+        job.marks()
+        now = time.monotonic_ns() // 1000
+        lines = [
+            "4,1,5,-;NVRM: Xid (PCI:0000:18:00): 13, before the job",
+            f"4,2,{now},-;{xid}",
+            f"6,3,{now},-;eth0: up",
+            f"3,4,{now},-;{oom}",
+        ]
+        (tmp_path / "log").write_text("\n".join(lines) + "\n")
+        dump = [TORCHBPF, "dump", "--pid", str(job.process.pid), "--threshold", "1s", "-o", tmp_path / "hang.json"]
+        subprocess.run(["unshare", "--mount", "sh", "-c", mounts, "sh", *dump], check=True)
+    (finding,) = json.loads(torchbpf("analyze", "--format", "json", tmp_path / "hang.json").stdout)["findings"]
+    assert finding["unfinished_ranks"] == [1, 2]
+    assert {(e["rank"], e["host"], e["gpu"]) for e in finding["waiters"] if e["rank"] is not None} == {
+        (1, socket.gethostname(), "GPU 1, 0000:19:00.0"),
+        (2, socket.gethostname(), "GPU 2, 0000:1a:00.0"),
+    }
+    down = "InfiniBand port mlx5_0:2 is DOWN (Polling)"
+    assert [(event["kind"], event["text"]) for event in finding["host_events"]] == [
+        ("xid", xid),
+        ("oom", oom),
+        ("port_down", down),
+    ]
+    assert xid in torchbpf("analyze", tmp_path / "hang.json").stdout
+
+
+def test_graph_replay_is_a_stated_blind_spot():
+    with runner.started(CASES / "nccl_graph_replay.cc", sys.executable) as job:
+        job.release()
+        job.marks()
+        report = once(job.process.pid, "--threshold", "1s")
+    assert [gap["code"] for gap in report["gaps"]] == ["cuda_graph_replay"]
+
+
+@pytest.mark.parametrize("profiler", [False, True])
+def test_cupti_names_the_kernel_or_says_why_not(start, profiler):
+    cuda, program = stand_in.libraries()[1], start.folder / "job"
+    flags = ["-std=c++20", "-rdynamic", *stand_in.include_flags(), cuda, f"-Wl,-rpath,{Path(cuda).parent}"]
+    subprocess.run(["g++", ROOT / "tests/gpu/cupti_job.cc", "-o", program, *flags], check=True)
+    options = ["--cupti", "--threshold", "1s", "--format", "json", "--all-threads"]
+    tracer = start.command(TORCHBPF, "run", *options, "--", program, *["profiler"] * profiler)
+    report = json.loads(tracer.out.until('"stall"'))
+    if profiler:
+        assert ["a profiler" in gap["message"] for gap in report["gaps"]] == [True]
+    else:
+        assert "kernel spin_for_ever, in cudaDeviceSynchronize" in report["findings"][0]["summary"]
+        assert [(kernel["name"], kernel["behind"]) for kernel in report["devices"][0]["kernels"]] == [
+            ("spin_for_ever", 1)
+        ]
+
+
+def test_the_job_survives_the_real_cuptis_refusal(start):
+    real = next(Path(sysconfig.get_path("platlib")).glob("nvidia/*/lib/libcupti.so.*"))
+    source = f"""
+        import ctypes, os
+        ctypes.CDLL("{real}")
+        assert ctypes.CDLL("{INJECTED}").InitializeInjection() == 1
+        driver = ctypes.CDLL("{stand_in.libraries()[1]}")
+        driver.cudaLaunchKernel(None, 0, 0, 0, 0, ctypes.byref(ctypes.pointer(ctypes.c_int64(10**12))), 0, ctypes.c_void_p())
+        print("ready", flush=True)
+        driver.cudaDeviceSynchronize()
+    """
+    job = start.python(source, python=sys.executable, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    (gap,) = eventually(lambda: once(job.pid, "--threshold", "500ms")["gaps"])
+    assert (gap["code"], job.poll()) == ("kernels_unknown", None)
+    assert "CUPTI refused" in gap["message"] and "CUPTI_ERROR_" in gap["message"]
+
+
+def test_the_flight_recorder_gives_a_late_look_the_history_of_gloo():
+    with runner.started(CASES / "dist_reduce_on_rank0_only.py", sys.executable) as job:
+        job.release()
+        job.marks()
+        time.sleep(0.5)
+        (finding,) = once(job.process.pid)["findings"]
+    odd, rest = (
+        [(o["sequence"], o["name"], o["count"]) for o in ranks["operations"]] for ranks in finding["collectives"]
+    )
+    assert len(odd) == 4 and odd[:3] == rest[:3]
+    assert (odd[3][1], rest[3][1]) == ("reduce", "all_reduce")

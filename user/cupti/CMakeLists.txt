@@ -1,0 +1,26 @@
+# libtorchbpf_cupti.so, where CUPTI's headers are at hand. It links no CUDA library: it uses the job's own CUPTI.
+file(GLOB WHEEL_HEADERS ${PROJECT_SOURCE_DIR}/.venv/lib/*/site-packages/nvidia/*/include)
+foreach(header cupti.h cuda.h crt/host_defines.h)
+  string(MAKE_C_IDENTIFIER CUDA_INCLUDE_${header} folder)
+  find_path(${folder} ${header} HINTS ENV CUDA_HOME PATHS /usr/local/cuda ${WHEEL_HEADERS}
+            PATH_SUFFIXES include extras/CUPTI/include)
+  if(NOT ${folder})
+    message(STATUS "No ${header}, so libtorchbpf_cupti.so is left out. Set CUDA_HOME to build it.")
+    return()
+  endif()
+  list(APPEND CUDA_HEADERS ${${folder}})
+endforeach()
+
+add_library(torchbpf_bookkeeper INTERFACE)
+target_sources(torchbpf_bookkeeper INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/bookkeeper.cc)
+target_include_directories(torchbpf_bookkeeper INTERFACE .. ../../include)
+target_include_directories(torchbpf_bookkeeper SYSTEM INTERFACE ${CUDA_HEADERS})
+
+# It is loaded into programs that bring their own C++ library and no sanitizer.
+add_library(torchbpf_cupti MODULE injection.cc)
+target_compile_options(torchbpf_cupti PRIVATE -fvisibility=hidden -fno-sanitize=all)
+target_link_options(torchbpf_cupti PRIVATE -static-libstdc++ -Wl,--exclude-libs,ALL,-z,nodelete -fno-sanitize=all)
+target_link_libraries(torchbpf_cupti PRIVATE torchbpf_bookkeeper Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(torchbpf_cupti PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+add_dependencies(torchbpf torchbpf_cupti)
+install(TARGETS torchbpf_cupti DESTINATION lib/torchbpf)
