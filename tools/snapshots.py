@@ -31,7 +31,7 @@ def save(case: Path) -> None:
         text = subprocess.check_output(dump, text=True).replace(str(job.log.parent), "/job")
     for local, neutral in (((ROOT / ".venv").resolve(), "/venv"), (ROOT / ".venv", "/venv"), (ROOT, "/src")):
         text = text.replace(str(local), neutral)
-    snapshot = json.loads(re.sub(r"/tmp/torchbpf-cases-\d+", "/job", text)) | {"host": "node"}
+    snapshot = json.loads(re.sub(r'"host":"[^"]*"', '"host":"node"', re.sub(r"/tmp/torchbpf-cases-\d+", "/job", text)))
     path = ROOT / f"tests/data/v{snapshot['version']}/{case.stem}.json"
     path.parent.mkdir(exist_ok=True)
     with path.open("x") as file:

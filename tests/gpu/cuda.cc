@@ -30,6 +30,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr size_t kQueueDepth = 1024;
 constexpr int kDevices = 8;
+constexpr int kCyclesPerNanosecond = 2;
 constexpr size_t kMemory = size_t{16} << 30;
 
 struct Gpu {
@@ -77,7 +78,8 @@ cudaError_t Drain() {
 }
 
 cudaError_t Launch(const void* kernel, void** arguments, cudaStream_t stream) {
-  const std::chrono::nanoseconds duration(kernel == sleep_kernel ? *static_cast<int64_t*>(arguments[0]) : 0);
+  const std::chrono::nanoseconds duration(
+      kernel == sleep_kernel ? *static_cast<int64_t*>(arguments[0]) / kCyclesPerNanosecond : 0);
   StandInLaunch(stream, [duration, end = std::optional<Clock::time_point>()]() mutable {
     if (!end) end = Clock::now() + duration;
     return Clock::now() >= *end;
@@ -207,6 +209,10 @@ cudaError_t __cudaLaunchKernel(const void* kernel, dim3, dim3, void** arguments,
 }
 cudaError_t cudaGraphLaunch(cudaGraphExec_t, cudaStream_t stream) { return Launch(&kDevices, nullptr, stream); }
 
+CUresult cuDriverGetVersion(int* version) {
+  *version = CUDA_VERSION;
+  return CUDA_SUCCESS;
+}
 CUresult cuDevicePrimaryCtxGetState(CUdevice, unsigned* flags, int* active) {
   *flags = 0;
   *active = 1;

@@ -1,7 +1,6 @@
 """What the hang cases do not check of GPU jobs. All of it rests on the stand-in, but for CUPTI's refusal."""
 
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -92,21 +91,25 @@ def test_cupti_names_the_kernel_or_says_why_not(start, profiler):
         ]
 
 
-def test_the_job_survives_the_real_cuptis_refusal(start):
-    real = next(Path(sysconfig.get_path("platlib")).glob("nvidia/*/lib/libcupti.so.*"))
+@pytest.mark.parametrize(("driver_first", "reason"), [(False, "no CUDA driver"), (True, "CUPTI refused: CUPTI_ERROR_")])
+def test_the_job_survives_the_real_cuptis_refusal(start, driver_first, reason):
+    """The newest CUPTI crashes on a driver that does not work, so it must not be called. Version 12 refuses one."""
+    copies = sorted(Path(sysconfig.get_path("platlib")).glob("nvidia/*/lib/libcupti.so.*"), key=lambda path: path.name)
+    real = copies[0 if driver_first else -1]
     source = f"""
-        import ctypes, os
-        ctypes.CDLL("{real}")
-        assert ctypes.CDLL("{INJECTED}").InitializeInjection() == 1
-        driver = ctypes.CDLL("{stand_in.libraries()[1]}")
-        driver.cudaLaunchKernel(None, 0, 0, 0, 0, ctypes.byref(ctypes.pointer(ctypes.c_int64(10**12))), 0, ctypes.c_void_p())
+        from ctypes import *
+        CDLL("{real}")
+        if {driver_first}: CDLL("{stand_in.libraries()[1]}")
+        assert CDLL("{INJECTED}").InitializeInjection() == 1
+        driver, cycles = CDLL("{stand_in.libraries()[1]}"), c_int64(10**12)
+        driver.cudaLaunchKernel(None, 0, 0, 0, 0, byref(pointer(cycles)), 0, None)
         print("ready", flush=True)
         driver.cudaDeviceSynchronize()
     """
-    job = start.python(source, python=sys.executable, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    job = start.python(source, python=sys.executable)
     (gap,) = eventually(lambda: once(job.pid, "--threshold", "500ms")["gaps"])
     assert (gap["code"], job.poll()) == ("kernels_unknown", None)
-    assert "CUPTI refused" in gap["message"] and "CUPTI_ERROR_" in gap["message"]
+    assert reason in gap["message"]
 
 
 def test_the_flight_recorder_gives_a_late_look_the_history_of_gloo():

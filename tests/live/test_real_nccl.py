@@ -50,8 +50,12 @@ def test_every_argument_and_the_layout(start, layout):
     if layout == "accessors":
         library.unlink()  # It is large.
 
-    assert [call["function"] for call in device["calls"]] == [call["function"] for call in made]
-    for seen, expected in zip(device["calls"], made):
+    # Older versions open groups of their own inside a call.
+    in_order = iter(device["calls"])
+    assert all(any(seen["function"] == call["function"] for seen in in_order) for call in made)
+    calls, made = ([call for call in log if "Group" not in call["function"]] for log in (device["calls"], made))
+    assert len(calls) == len(made)
+    for seen, expected in zip(calls, made):
         assert {key: seen[key] for key in expected} == expected
     version = facts["version"]
     assert (device["layout"], device["nccl_version"]) == (

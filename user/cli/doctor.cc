@@ -93,7 +93,7 @@ bool UprobeFires(const Tracer& tracer, int pid) {
   for (const Mapping& mapping : ReadMappings(getpid()).value_or(std::vector<Mapping>())) {
     if (address < mapping.start || address >= mapping.end) continue;
     const absl::StatusOr<Link> link =
-        tracer.AttachUprobe(PROBE_THREAD_MAIN, pid, "/proc/self/exe", address - mapping.start + mapping.offset);
+        tracer.AttachUprobe(PROBE_THREAD_MAIN, pid, mapping.path, address - mapping.start + mapping.offset);
     return link.ok() && Fires(tracer, PROBE_THREAD_MAIN);
   }
   return false;

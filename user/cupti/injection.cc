@@ -42,6 +42,15 @@ std::mutex flushing;
 bool exiting = false;
 pid_t owner = 0;
 
+// Without one, or with the toolkit's stub, CUPTI 13.2 recurses until its stack overflows.
+bool HasDriver() {
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  void* get_version = driver != nullptr ? dlsym(driver, "cuDriverGetVersion") : nullptr;
+  int version = 0;
+  return get_version != nullptr &&
+         reinterpret_cast<decltype(&cuDriverGetVersion)>(get_version)(&version) == CUDA_SUCCESS;
+}
+
 // The copy that the job has loaded, if it has one: two in a process do not work.
 bool FindCupti() {
   void* library = RTLD_DEFAULT;
@@ -112,6 +121,7 @@ void Refuse(const char* why, const char* detail = "") {
 
 void Start() {
   if (std::exchange(owner, getpid()) != 0) return;
+  if (!HasDriver()) return Refuse("the job has loaded no CUDA driver");
   if (!FindCupti()) return Refuse("libcupti.so is not on the job's library path");
   CUpti_SubscriberHandle subscriber = nullptr;
   CUptiResult result = cupti.subscribe(&subscriber, OnCallback, nullptr);
@@ -135,7 +145,7 @@ void Start() {
   cupti.result_string(result, &name);
   Refuse(result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED
              ? "a profiler, such as PyTorch's, already uses CUPTI: "
-             : "CUPTI refused, as it does without a driver: ",
+             : "CUPTI refused: ",
          name);
 }
 

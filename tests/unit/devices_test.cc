@@ -1,0 +1,133 @@
+// Which operation a wait for the GPU is put down to.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "job_builder.h"
+
+namespace torchbpf {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+
+// Rank r is process 100 * (r + 1). All three are in both groups, and have issued four collectives in each.
+class Devices : public testing::Test, public JobBuilder {
+ protected:
+  static int Pid(int rank) { return 100 * (rank + 1); }
+
+  Devices() {
+    for (const char* name : {"a", "b"}) look.groups.push_back({.name = name, .ranks = {0, 1, 2}, .on_device = true});
+    for (const int rank : {0, 1, 2}) {
+      Runs(Pid(rank));
+      look.ranks.push_back({.rank = rank, .pid = Pid(rank)});
+      look.devices.push_back({.pid = Pid(rank)});
+      for (Group& group : look.groups) group.members.push_back({.rank = rank, .issued = 4, .completion_unknown = true});
+    }
+  }
+
+  void Launches(int rank, int group, Operation operation = {"all_reduce"}, uint64_t stream = 0) {
+    Member& member = look.groups[group].members[rank];
+    if (!operation.peer) {
+      operation.sequence = ++member.issued;
+      member.recent.push_back(operation);
+    }
+    look.devices[rank].queue.push_back({group, operation, stream});
+  }
+
+  void Counts(int rank, int64_t reduces, int64_t all_reduces) {
+    look.groups[0].members[rank].launches = {{"reduce", reduces}, {"all_reduce", all_reduces}};
+    look.groups[0].members[rank].issued = reduces + all_reduces;
+  }
+
+  DeviceWait& Synchronises(int rank) { return Locks(Pid(rank), {}).on_device.emplace(DeviceWait{Pid(rank), "sync"}); }
+  void AllSynchronise() {
+    for (const int rank : {0, 1, 2}) Synchronises(rank);
+  }
+  Finding Only() const { return Analyze(look, look, kThreshold).findings.at(0); }
+};
+
+TEST_F(Devices, ARankFarAheadWaitsInTheFirstCollectiveThatIsOwed) {
+  for (const int rank : {0, 1}) {
+    look.groups[0].members[rank].issued = 900;
+    Launches(rank, 0);
+    Synchronises(rank);
+  }
+  EXPECT_EQ(Verdict(), "stall 300 <- 100,200");
+  EXPECT_EQ(Only().waiters[0].waits_for, "collective #5 on group a, in sync");
+}
+
+TEST_F(Devices, AMismatchIsFoundBehindLaterCallsThatAgree) {
+  for (const int rank : {0, 1, 2}) {
+    Launches(rank, 0, {"all_reduce", 0, rank == 1 ? 7 : 8});
+    Launches(rank, 1);
+    Launches(rank, 0);
+  }
+  AllSynchronise();
+  EXPECT_EQ(Verdict(), "mismatch 200 <- 100,300");
+}
+
+TEST_F(Devices, AnOwedCollectiveComesBeforeOppositeOrderOnSeparateStreams) {
+  for (const int rank : {0, 1, 2}) {
+    for (const int group : {rank % 2, 1 - rank % 2}) Launches(rank, group, {"all_reduce"}, group);
+  }
+  for (const int rank : {0, 1}) {
+    Launches(rank, 0);
+    Synchronises(rank);
+  }
+  EXPECT_EQ(Verdict(), "stall 300 <- 100,200");
+}
+
+TEST_F(Devices, WithHistoryAgreementIsNotHedged) {
+  for (const int rank : {0, 1, 2}) Launches(rank, 0);
+  Synchronises(1);
+  EXPECT_EQ(Verdict(), "stall  <- 200");
+  EXPECT_EQ(Only().cause, "device");
+  EXPECT_THAT(Only().unfinished_ranks, ElementsAre(1));
+  EXPECT_THAT(Only().advice, ElementsAre(Not(HasSubstr("opposite order"))));
+}
+
+TEST_F(Devices, CountsThatNoCommonSequenceExplainsAreAMismatch) {
+  Counts(0, 3, 5);
+  Counts(1, 2, 6);
+  Counts(2, 2, 6);
+  AllSynchronise();
+  EXPECT_EQ(Verdict(), "mismatch 100 <- 200,300");
+  EXPECT_THAT(Only().summary, HasSubstr("reduce was launched 3 times by rank 0 and 2 times by ranks 1,2"));
+}
+
+TEST_F(Devices, ARankWithANewKindOfCallIsOnlyAheadOfRanksThatAreLate) {
+  Counts(0, 1, 5);
+  Counts(1, 0, 5);
+  Counts(2, 0, 5);
+  Synchronises(0);
+  EXPECT_EQ(Verdict(), "stall 200,300 <- 100");
+}
+
+TEST_F(Devices, AThreadInsideNcclIsNotBlamedWhileAPeerHasYetToCome) {
+  for (const int rank : {0, 1, 2}) Counts(rank, 0, 4);
+  look.groups.pop_back();
+  Synchronises(0).entering = true;
+  Synchronises(1).entering = true;
+  EXPECT_EQ(Verdict(), "stall 300 <- 100,200");
+}
+
+TEST_F(Devices, AMatchingSendAndReceiveAreNoDeadlock) {
+  Launches(0, 0, {.name = "send", .peer = 1});
+  Launches(1, 0, {.name = "recv", .peer = 0});
+  Synchronises(0);
+  Synchronises(1);
+  EXPECT_EQ(Only().cause, "device");
+  look.devices[0].queue[0].operation.name = "recv";
+  EXPECT_EQ(Verdict(), "deadlock 100,200");
+}
+
+TEST_F(Devices, AWatchdogStandsForItsMainThread) {
+  for (const int rank : {0, 1, 2}) Launches(rank, 0, {rank == 0 ? "reduce" : "all_reduce"});
+  Locks(101, {}).on_device = {Pid(0), "the watchdog", false, true};
+  Synchronises(1);
+  EXPECT_EQ(Verdict(), "mismatch 100 <- 101,200");
+}
+
+}  // namespace
+}  // namespace torchbpf
