@@ -93,7 +93,7 @@ TEST_F(Devices, CountsThatNoCommonSequenceExplainsAreAMismatch) {
   Counts(2, 2, 6);
   AllSynchronise();
   EXPECT_EQ(Verdict(), "mismatch 100 <- 200,300");
-  EXPECT_THAT(Only().summary, HasSubstr("reduce was launched 3 times by rank 0 and 2 times by ranks 1,2"));
+  EXPECT_THAT(Only().summary, HasSubstr("launches of reduce are 3 on rank 0 and 2 on ranks 1,2"));
 }
 
 TEST_F(Devices, ARankWithANewKindOfCallIsOnlyAheadOfRanksThatAreLate) {

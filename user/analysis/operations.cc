@@ -63,9 +63,8 @@ std::optional<Discrepancy> CompareLaunches(const Group& group, bool all_blocked)
   std::vector<Camp> camps(by_launches.begin(), by_launches.end());
   std::ranges::stable_sort(camps, {}, [](const Camp& camp) { return Total(camp.first); });
   const auto describe = [](const Camp& more, const Camp& fewer, size_t kind) {
-    return absl::StrCat(more.first[kind].name, " was launched ", more.first[kind].count, " times by ",
-                        FormatRanks(more.second), " and ", fewer.first[kind].count, " times by ",
-                        FormatRanks(fewer.second));
+    return absl::StrCat("launches of ", more.first[kind].name, " are ", more.first[kind].count, " on ",
+                        FormatRanks(more.second), " and ", fewer.first[kind].count, " on ", FormatRanks(fewer.second));
   };
   for (size_t i = 0; i + 1 < camps.size(); ++i) {
     if (!Excess(camps[i].first, camps[i + 1].first)) continue;
