@@ -4,7 +4,7 @@ file(GLOB SOURCES CONFIGURE_DEPENDS unit/*.cc)
 add_executable(unit_tests ${SOURCES})
 target_compile_options(unit_tests PRIVATE -O0) # Halves the time that they take to build.
 target_compile_definitions(unit_tests PRIVATE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
-target_link_libraries(unit_tests PRIVATE torchbpf_capture nlohmann_json::nlohmann_json GTest::gmock GTest::gtest_main)
+target_link_libraries(unit_tests PRIVATE torchbpf_daemon nlohmann_json::nlohmann_json GTest::gmock GTest::gtest_main)
 if(TARGET torchbpf_bookkeeper)
   target_sources(unit_tests PRIVATE unit/cupti/bookkeeper_test.cc)
   target_link_libraries(unit_tests PRIVATE torchbpf_bookkeeper)

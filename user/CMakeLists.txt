@@ -15,6 +15,10 @@ target_link_libraries(torchbpf_capture PUBLIC torchbpf_analysis PkgConfig::libbp
                                               ${ZYDIS})
 set_source_files_properties(kernel/tracer.cc PROPERTIES OBJECT_DEPENDS ${GENERATED}/tracer.skel.h)
 
+file(GLOB SOURCES CONFIGURE_DEPENDS daemon/*.cc)
+add_library(torchbpf_daemon STATIC ${SOURCES})
+target_link_libraries(torchbpf_daemon PUBLIC torchbpf_capture PRIVATE absl::cleanup PkgConfig::prometheus)
+
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cli/demo_job.py)
 file(READ cli/demo_job.py DEMO_JOB)
 file(CONFIGURE OUTPUT ${GENERATED}/demo_job.inc CONTENT "R\"python(@DEMO_JOB@)python\"\n" @ONLY)
@@ -22,9 +26,11 @@ file(CONFIGURE OUTPUT ${GENERATED}/demo_job.inc CONTENT "R\"python(@DEMO_JOB@)py
 file(GLOB SOURCES CONFIGURE_DEPENDS cli/*.cc)
 add_executable(torchbpf ${SOURCES})
 set_source_files_properties(cli/main.cc PROPERTIES COMPILE_DEFINITIONS TORCHBPF_VERSION="${PROJECT_VERSION}")
-target_link_libraries(torchbpf PRIVATE torchbpf_capture absl::cleanup CLI11::CLI11)
+target_link_libraries(torchbpf PRIVATE torchbpf_daemon absl::cleanup CLI11::CLI11)
 set_target_properties(torchbpf PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 install(TARGETS torchbpf)
+install(FILES ../packaging/torchbpf.service DESTINATION lib/systemd/system)
+install(FILES ../packaging/torchbpf.rules.yml DESTINATION share/torchbpf)
 
 if(TORCHBPF_CUPTI)
   add_subdirectory(cupti)

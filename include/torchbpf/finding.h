@@ -62,6 +62,7 @@ struct Report {
   Nanos threshold_ns = 0;
   int process_count = 0;
   int thread_count = 0;
+  std::optional<JobLabels> job;
   std::vector<Finding> findings;
   std::vector<Entry> blocked;  // Past the threshold, but part of no finding.
   std::vector<Entry> idle;     // Waiting for work, and part of no finding.

@@ -121,6 +121,22 @@ struct thread_record {
   char comm[16];
 };
 
+enum pulse_flag { PULSE_WATCHED = 1, PULSE_ASLEEP = 2, PULSE_UNINTERRUPTIBLE = 4 };
+
+// The little of a thread that shows whether it moves. For a process that is not watched there is one, with no more
+// than tells whether it has loaded code.
+struct pulse_record {
+  __u32 pid;
+  __u32 tid;
+  __u32 flags;  // enum pulse_flag
+  __s32 syscall;
+  __u64 code;    // Changes with an exec, and when a library is loaded.
+  __u64 sleeps;  // Voluntary context switches.
+  __u64 cpu_ns;
+  __u64 place;    // A hash of where it sleeps, and on what.
+  __u64 timeout;  // The fourth argument of its syscall.
+};
+
 struct exit_record {
   __u32 pid;
   __u32 tid;
@@ -209,6 +225,7 @@ struct stack_sample {
 #endif
 TORCHBPF_ASSERT_SIZE(thread_record, 608);
 TORCHBPF_ASSERT_SIZE(exit_record, 56);
+TORCHBPF_ASSERT_SIZE(pulse_record, 56);
 TORCHBPF_ASSERT_SIZE(file_record, 88);
 TORCHBPF_ASSERT_SIZE(collective_record, 600);
 TORCHBPF_ASSERT_SIZE(nccl_record, 88);

@@ -281,11 +281,21 @@ struct Look {
   std::vector<ProbeStatus> probes;
 };
 
+// Whose a job is. What is not known is empty.
+struct JobLabels {
+  std::string id;  // The pid of its oldest process, when it was first seen.
+  std::string user;
+  std::string cgroup;
+  std::string slurm_job;
+  std::string pod;
+};
+
 struct Snapshot {
   std::string host;
   int64_t unix_time = 0;
-  Nanos threshold_ns = 0;   // What the capture was told to look for.
-  std::vector<Look> looks;  // Oldest first. A finding has to hold in the last two.
+  Nanos threshold_ns = 0;        // What the capture was told to look for.
+  std::vector<Look> looks;       // Oldest first. A finding has to hold in the last two.
+  std::optional<JobLabels> job;  // In an incident.
 };
 
 }  // namespace torchbpf

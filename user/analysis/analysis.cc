@@ -49,7 +49,9 @@ Report Analyze(const Look& before, const Look& now, Nanos threshold) {
 }
 
 Report Analyze(const Snapshot& snapshot, Nanos threshold) {
-  return Analyze(snapshot.looks.at(snapshot.looks.size() - 2), snapshot.looks.back(), threshold);
+  Report report = Analyze(snapshot.looks.at(snapshot.looks.size() - 2), snapshot.looks.back(), threshold);
+  report.job = snapshot.job;
+  return report;
 }
 
 ExitStatus ExitStatusOf(const Report& report) {

@@ -18,6 +18,9 @@ constexpr size_t kMaxCollectivesKept = 64;
 constexpr size_t kMaxNcclCallsKept = 4096;
 constexpr size_t kMaxProbeSites = 1024;
 constexpr Nanos kStalledAfter = 500 * kMillisecond;
+constexpr Nanos kNewProbe = 500 * kMillisecond;
+constexpr Nanos kNewProbeTick = 10 * kMillisecond;
+constexpr Nanos kUsualTick = 200 * kMillisecond;
 // DataLoader workers come and go with each epoch, and never run a backward pass.
 constexpr Nanos kForkedProcessSettles = 2 * kSecond;
 
@@ -46,11 +49,16 @@ bool IsOpaque(const ThreadView& thread) {
 
 }  // namespace
 
-absl::StatusOr<int> ResolvePid(int pid) {
+absl::Status CheckProc() {
   if (ReadLink("/proc/self") != absl::StrCat(getpid())) {
     return absl::FailedPreconditionError(
         "/proc belongs to another PID namespace, or is not mounted. Run: mount -t proc proc /proc");
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int> ResolvePid(int pid) {
+  if (absl::Status proc = CheckProc(); !proc.ok()) return proc;
   const std::optional<TaskStatus> status = ReadStatus(pid);
   constexpr absl::string_view kHint = "Find the job's pid with: pgrep -af python";
   if (!status) return absl::NotFoundError(absl::StrCat("there is no process ", pid, ". ", kHint));
@@ -87,14 +95,28 @@ void Capturer::ArmSyscalls() {
   probes_.Settle();
 }
 
-void Capturer::ArmEverything() {
+void Capturer::FollowLifecycle() {
   if (const absl::Status status = tracer_->FollowLifecycle(); !status.ok()) {
     lifecycle_gap_ = {"probe_unavailable", absl::StrCat("forks and exits cannot be followed (", status.message(),
                                                         "), so a child that is orphaned between two looks is missed")};
   }
+}
+
+void Capturer::ArmEverything() {
+  FollowLifecycle();
   uprobes_armed_ = true;
   PlanProbes({});
   ArmSyscalls();
+}
+
+void Capturer::TraceSyscalls(bool on) {
+  probes_.Set(on ? std::set<ProbeSite>{{.probe = PROBE_SYSCALLS}} : std::set<ProbeSite>());
+  probes_.Settle();
+}
+
+void Capturer::Rest(Nanos duration) {
+  SleepFor(std::min(duration, MonotonicNow() - probes_.ArmedAt() < kNewProbe ? kNewProbeTick : kUsualTick));
+  Tick();
 }
 
 void Capturer::Tick() {
@@ -152,6 +174,7 @@ absl::Status Capturer::UpdateScene() {
 std::vector<SeenThread> Capturer::ExplainThreads() {
   std::vector<SeenThread> seen;
   undecided_ = false;
+  doubts_.clear();
   for (auto& [pid, process] : scene_.processes) {
     for (auto& [tid, thread] : process.threads) {
       SeenThread& entry = seen.emplace_back(SeenThread{&thread});
@@ -161,6 +184,10 @@ std::vector<SeenThread> Capturer::ExplainThreads() {
         if (!entry.task) entry.task = runtime->TaskOf(scene_, thread);
       }
       undecided_ = undecided_ || (entry.wait && entry.wait->undecided);
+      if (!entry.wait || thread.helper || !thread.ran) continue;
+      const bool retries = entry.wait->must_end && entry.wait->timed && entry.wait->needs_tracing;
+      if (retries || entry.wait->short_sleep)
+        doubts_.push_back({tid, thread.in_place_since, thread.record.switches, retries});
     }
   }
   return seen;

@@ -13,8 +13,18 @@
 
 namespace torchbpf {
 
+absl::Status CheckProc();
+
 // Checks that `pid` can be watched, and gives the process of a thread's id.
 absl::StatusOr<int> ResolvePid(int pid);
+
+// A thread that keeps waking on one line. Only the syscall programs can tell whether that is one long wait.
+struct Doubt {
+  int tid = 0;
+  Nanos in_place_since = 0;
+  uint64_t switches = 0;
+  bool retries = false;  // It is a wait with a timeout, which is seen to go on only while they are attached.
+};
 
 class Capturer {
  public:
@@ -28,8 +38,17 @@ class Capturer {
   // The look has no threads once the job has ended.
   absl::StatusOr<Look> TakeLook();
 
-  // Holds the probes to their budget between looks. Cheap.
+  // Empties the kernel's buffers, and holds the probes to their budget, between looks. Cheap.
   void Tick();
+
+  // Sleeps for at most `duration`, and for less if a probe is so new that its rate is not known. Then ticks.
+  void Rest(Nanos duration);
+
+  // For the daemon, which attaches no uprobe, and the syscall programs only in spells.
+  void FollowLifecycle();
+  void TraceSyscalls(bool on);
+  Tracer& tracer() { return *tracer_; }
+  const std::vector<Doubt>& doubts() const { return doubts_; }
 
   std::vector<ProbeStatus> ProbeStatuses() const { return probes_.Statuses(); }
 
@@ -56,6 +75,7 @@ class Capturer {
   bool syscalls_armed_ = false;
   bool uprobes_armed_ = false;
   bool undecided_ = false;
+  std::vector<Doubt> doubts_;
   std::vector<ProbeSite> sites_;
   std::vector<bool> stalled_ = std::vector<bool>(PROBE_COUNT);
   double cores_in_use_ = 0;

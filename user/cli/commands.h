@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "daemon/owners_socket.h"
 #include "torchbpf/snapshot.h"
 
 namespace torchbpf {
@@ -21,9 +22,21 @@ struct ReportOptions {
 struct CaptureOptions {
   std::vector<int> pids;
   Nanos threshold = kDefaultThreshold;
-  double budget = kDefaultBudget;  // A share of the job's CPU time.
+  double budget = kDefaultBudget;       // A share of the job's CPU time.
+  std::string socket = kDefaultSocket;  // Where to ask, if we may not look ourselves.
 };
 
+struct DaemonOptions {
+  std::string listen = "127.0.0.1:9877";
+  std::string state_dir = "/var/lib/torchbpf";
+  std::string socket = kDefaultSocket;
+  std::string on_finding;
+  bool json = true;  // What that command is given.
+  Nanos threshold = 120 * kSecond;
+  uint64_t max_disk = uint64_t{256} << 20;
+};
+
+absl::StatusOr<int> Daemon(const DaemonOptions& options);
 absl::StatusOr<int> Watch(const CaptureOptions& capture, const ReportOptions& report);
 absl::StatusOr<int> WatchOnce(const CaptureOptions& capture, const ReportOptions& report);
 absl::StatusOr<int> Run(const std::vector<std::string>& command, bool cupti, CaptureOptions capture,

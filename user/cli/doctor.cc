@@ -149,7 +149,8 @@ void CheckJob(const std::vector<int>& pids, Checklist& list) {
   if (!list.Add("the job", snapshot.status(), true, "can be watched")) return;
   const Look& look = snapshot->looks.back();
   for (const Process& process : look.processes) {
-    if (process.zombie || std::ranges::count(look.gaps, process.pid, &Gap::pid) > 0) continue;
+    const auto blinds = [&](const Gap& gap) { return gap.pid == process.pid && gap.could_hide_finding; };
+    if (process.zombie || std::ranges::any_of(look.gaps, blinds)) continue;
     list.Add(absl::StrCat("pid ", process.pid), absl::OkStatus(), false,
              process.python_version.empty() ? process.name : "Python " + process.python_version);
   }

@@ -11,6 +11,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/observe.h"
+#include "daemon/discovery.h"
 #include "kernel/requirements.h"
 #include "snapshot/snapshot_file.h"
 
@@ -21,12 +22,7 @@ constexpr size_t kMaxProcesses = 1 << 20;
 
 std::vector<int> PyTorchProcesses() {
   std::vector<int> pids = NumberedEntries("/proc", kMaxProcesses);
-  std::erase_if(pids, [](int pid) {
-    const auto is_torch = [](const Mapping& mapping) {
-      return mapping.executable && StartsWithAny(Basename(mapping.path), {"libtorch_cpu", "libnccl"});
-    };
-    return std::ranges::none_of(ReadMappings(pid).value_or(std::vector<Mapping>()), is_torch) || !ResolvePid(pid).ok();
-  });
+  std::erase_if(pids, [](int pid) { return !UsesTorchOrNccl(pid) || !ResolvePid(pid).ok(); });
   return pids;
 }
 
@@ -84,8 +80,7 @@ class OutputFile {
 }  // namespace
 
 absl::StatusOr<int> Dump(CaptureOptions capture, bool all, const std::string& path) {
-  if (all) {
-    if (const absl::Status status = CheckPrivileges(); !status.ok()) return status;
+  if (all && CheckPrivileges().ok()) {
     std::ranges::copy(PyTorchProcesses(), std::back_inserter(capture.pids));
     if (capture.pids.empty()) {
       return absl::NotFoundError("no process on this host has loaded PyTorch. Name one with --pid.");

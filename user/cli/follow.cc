@@ -125,7 +125,7 @@ class Follower {
     absl::StatusOr<Look> first = capturer_.TakeLook();
     if (!first.ok()) return first.status();
     capturer_.ArmEverything();
-    SleepFor(first->time_ns + kTick - MonotonicNow());
+    while (MonotonicNow() < first->time_ns + kTick) capturer_.Rest(first->time_ns + kTick - MonotonicNow());
     absl::StatusOr<Look> second = capturer_.TakeLook();
     if (!second.ok()) return second.status();
     look_ = *std::move(second);
@@ -143,8 +143,7 @@ class Follower {
         ShowStatus(absl::StrCat("watching ", FormatDuration((MonotonicNow() - start_) / kSecond * kSecond + kSecond),
                                 " | ", RenderStatus(announcer_.standing())));
       }
-      SleepFor(std::min(left, 2 * kTick));
-      capturer_.Tick();
+      capturer_.Rest(left);
     }
   }
 

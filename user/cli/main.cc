@@ -33,6 +33,7 @@ class CommandLine {
     AddRun();
     AddDump();
     AddAnalyze();
+    AddDaemon();
     CLI::App& doctor =
         Add("doctor", "Say what works on this host, and how to mend the rest",
             "  sudo torchbpf doctor\n  sudo torchbpf doctor --pid 4120", [this] { return Doctor(capture_.pids); });
@@ -134,6 +135,7 @@ class CommandLine {
     AddPids(watch)->required();
     watch.add_flag("--once", once_, "Give one verdict and exit");
     AddCaptureOptions(watch);
+    AddSocket(watch);
     AddReportOptions(watch);
   }
 
@@ -162,6 +164,7 @@ class CommandLine {
     dump.add_flag("--all", all_, "Every process that has loaded PyTorch");
     dump.add_option("-o,--output", path_, "Where to write it; - is standard output")->required()->type_name("FILE");
     AddCaptureOptions(dump);
+    AddSocket(dump);
   }
 
   void AddAnalyze() {
@@ -173,10 +176,48 @@ class CommandLine {
     AddReportOptions(analyze);
   }
 
+  void AddSocket(CLI::App& command) {
+    command
+        .add_option("--socket", capture_.socket,
+                    absl::StrCat("Without root, ask the daemon at this socket (default: ", kDefaultSocket, ")"))
+        ->type_name("PATH");
+  }
+
+  void AddDaemon() {
+    CLI::App& daemon = Add("daemon", "Watch every PyTorch job of this host, cheaply, and save each hang",
+                           "  sudo torchbpf daemon\n  sudo torchbpf daemon --listen 0.0.0.0:9877 --format text "
+                           "--on-finding 'mail -s hang ops'",
+                           [this] { return Daemon(daemon_); });
+    daemon.add_option("--listen", daemon_.listen, "Where to serve /metrics")
+        ->type_name("ADDRESS:PORT")
+        ->capture_default_str();
+    daemon.add_option("--state-dir", daemon_.state_dir, "Where to keep incidents")
+        ->type_name("DIR")
+        ->capture_default_str();
+    daemon.add_option("--max-disk", daemon_.max_disk, "How much of them to keep; the oldest go first (default: 256MB)")
+        ->transform(CLI::AsSizeValue(false).description(""))
+        ->check(CLI::Range(uint64_t{1}, uint64_t{1} << 50).description(""))
+        ->type_name("SIZE");
+    daemon.add_option("--socket", daemon_.socket, "Where users ask for their own jobs; empty for nowhere")
+        ->type_name("PATH")
+        ->capture_default_str();
+    daemon
+        .add_option("--on-finding", daemon_.on_finding,
+                    "A shell command to run for each new hang, with the report on its standard input")
+        ->type_name("COMMAND");
+    daemon
+        .add_option_function<std::string>(
+            "--format", [this](const std::string& format) { daemon_.json = format == "json"; },
+            "Of that report (default: json)")
+        ->check(CLI::IsMember({"text", "json"}));
+    AddThreshold(daemon, daemon_.threshold, FormatDuration(daemon_.threshold));
+  }
+
   CLI::App app_{"Tells you why your PyTorch job hangs, without stopping it.", "torchbpf"};
   Action action_;
   CaptureOptions capture_;
   ReportOptions report_;
+  DaemonOptions daemon_;
   Nanos analysis_threshold_ = 0;
   bool once_ = false;
   bool cupti_ = false;

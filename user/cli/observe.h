@@ -15,6 +15,9 @@ absl::StatusOr<std::unique_ptr<Capturer>> AttachTo(const CaptureOptions& options
 // It plants no uprobes. If the job ends first, the last look has no threads.
 absl::StatusOr<Snapshot> ObserveOnce(const CaptureOptions& options);
 
+// For a user who may not load BPF programs. With no pids, it gives all their jobs.
+absl::StatusOr<Snapshot> ObserveThroughDaemon(const CaptureOptions& options);
+
 struct FollowHooks {
   std::function<void()> on_armed = [] {};
   std::function<bool()> job_ended = [] { return false; };

@@ -8,6 +8,7 @@
 #include "base/time.h"
 #include "cli/console.h"
 #include "cli/observe.h"
+#include "kernel/requirements.h"
 
 namespace torchbpf {
 namespace {
@@ -40,6 +41,8 @@ absl::StatusOr<std::unique_ptr<Capturer>> AttachTo(const CaptureOptions& options
 }
 
 absl::StatusOr<Snapshot> ObserveOnce(const CaptureOptions& options) {
+  const bool exist = std::ranges::all_of(options.pids, [](int pid) { return ResolvePid(pid).ok(); });
+  if (exist && !CheckPrivileges().ok()) return ObserveThroughDaemon(options);
   const absl::StatusOr<std::unique_ptr<Capturer>> attached = AttachTo(options);
   if (!attached.ok()) return attached.status();
   Capturer& capturer = **attached;

@@ -6,6 +6,7 @@ namespace torchbpf {
 namespace {
 
 constexpr Nanos kWindow = 200 * kMillisecond;
+constexpr double kWindowsAtOnce = 4;
 constexpr Nanos kFirstRest = kSecond;
 constexpr Nanos kLongestRest = 60 * kSecond;
 constexpr Nanos kFalseAlarmWithin = 5 * kSecond;
@@ -28,9 +29,16 @@ void ProbeBudget::Update(Nanos now, const std::vector<uint64_t>& hits, Nanos job
                          const std::vector<bool>& stalled) {
   const bool first = window_start_ns_ < 0;
   const Nanos elapsed = now - window_start_ns_;
-  if (!first && elapsed < kWindow) return;
   // A job that mostly sleeps is slowed by a share of the wall time, not of the little CPU time that it uses.
-  const double allowed = share_ * static_cast<double>(std::max(elapsed, job_cpu_ns - window_cpu_ns_));
+  const double allowed = share_ * static_cast<double>(std::max({elapsed, kWindow, job_cpu_ns - window_cpu_ns_}));
+  double so_far = 0;
+  for (size_t i = 0; i < probes_.size(); ++i) {
+    so_far += probes_[i].on
+                  ? static_cast<double>(hits[i] - probes_[i].hits) * static_cast<double>(probes_[i].cost_per_hit)
+                  : 0;
+  }
+  // A probe that has used up several windows' worth is not left on until this one ends.
+  if (!first && (elapsed <= 0 || (elapsed < kWindow && so_far <= kWindowsAtOnce * allowed))) return;
   window_start_ns_ = now;
   window_cpu_ns_ = job_cpu_ns;
 

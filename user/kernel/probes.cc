@@ -71,14 +71,23 @@ std::vector<Link> Probes::TakeStale() {
   return stale;
 }
 
-void Probes::Update(const std::vector<ProbeSite>& uprobes, Nanos job_cpu_ns, const std::vector<bool>& stalled) {
+void Probes::Update(const std::vector<ProbeSite>& sites, Nanos job_cpu_ns, const std::vector<bool>& stalled) {
   std::vector<uint64_t> hits;
   for (uint32_t probe = 0; probe < PROBE_COUNT; ++probe) hits.push_back(tracer_.Counter(probe));
   budget_.Update(MonotonicNow(), hits, job_cpu_ns, stalled);
 
-  std::set<ProbeSite> wanted(uprobes.begin(), uprobes.end());
+  std::set<ProbeSite> wanted(sites.begin(), sites.end());
   wanted.insert({.probe = PROBE_SYSCALLS});
   std::erase_if(wanted, [this](const ProbeSite& site) { return !budget_.Allows(site.probe); });
+  Set(std::move(wanted));
+}
+
+Nanos Probes::ArmedAt() const {
+  const std::lock_guard lock(mutex_);
+  return armed_at_;
+}
+
+void Probes::Set(std::set<ProbeSite> wanted) {
   const std::lock_guard lock(mutex_);
   if (wanted == wanted_) return;
   wanted_ = std::move(wanted);
@@ -119,6 +128,7 @@ void Probes::Work() {
       absl::StatusOr<std::vector<Link>> links = Attach(site);
       lock.lock();
       errors_.at(site.probe) = std::string(links.status().message());
+      armed_at_ = MonotonicNow();
       if (links.ok() && site.probe == PROBE_SYSCALLS) syscall_spell_ = {MonotonicNow(), std::nullopt};
       attached_[site] = links.ok() ? *std::move(links) : std::vector<Link>();
     } else {

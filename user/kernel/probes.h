@@ -38,10 +38,16 @@ class Probes {
   Probes& operator=(const Probes&) = delete;
 
   // Nothing is attached before the first call. It returns at once; the changes follow.
-  void Update(const std::vector<ProbeSite>& uprobes, Nanos job_cpu_ns, const std::vector<bool>& stalled);
+  void Update(const std::vector<ProbeSite>& sites, Nanos job_cpu_ns, const std::vector<bool>& stalled);
 
   // Blocks until the changes asked for have been made.
   void Settle();
+
+  // The same without the budget, for one who bounds the cost by time.
+  void Set(std::set<ProbeSite> wanted);
+
+  // When a probe was last attached.
+  Nanos ArmedAt() const;
 
   // The latest unbroken spell of the syscall programs. It has no end while they are attached.
   struct Spell {
@@ -68,6 +74,7 @@ class Probes {
   std::map<ProbeSite, std::vector<Link>> attached_;  // No links where attaching failed: it is not tried again.
   std::array<std::string, PROBE_COUNT> errors_;
   Spell syscall_spell_;
+  Nanos armed_at_ = 0;
   bool settled_ = true;
   bool stopping_ = false;
   std::thread worker_;

@@ -133,7 +133,8 @@ absl::Status Tracer::Connect() {
   };
   thread_iterator_.reset(bpf_program__attach_iter(skeleton_->progs.list_threads, nullptr));
   file_iterator_.reset(bpf_program__attach_iter(skeleton_->progs.list_files, nullptr));
-  if (!thread_iterator_ || !file_iterator_) return ErrnoStatus(errno);
+  pulse_iterator_.reset(bpf_program__attach_iter(skeleton_->progs.list_pulses, nullptr));
+  if (!thread_iterator_ || !file_iterator_ || !pulse_iterator_) return ErrnoStatus(errno);
   exit_buffer_.reset(ring_buffer__new(bpf_map__fd(skeleton_->maps.exits), Append<exit_record>, &exits_, nullptr));
   collective_buffer_.reset(
       ring_buffer__new(bpf_map__fd(skeleton_->maps.collectives), Append<collective_record>, &collectives_, nullptr));
@@ -161,6 +162,10 @@ absl::StatusOr<std::vector<file_record>> Tracer::ListFiles() {
   // Strangers are recognised by the inodes that the pass before has noted.
   if (!std::exchange(listed_files_, true)) Iterate<file_record>(file_iterator_, "files").IgnoreError();
   return Iterate<file_record>(file_iterator_, "files");
+}
+
+absl::StatusOr<std::vector<pulse_record>> Tracer::ListPulses() {
+  return Iterate<pulse_record>(pulse_iterator_, "threads");
 }
 
 absl::Status Tracer::FollowLifecycle() {

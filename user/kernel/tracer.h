@@ -43,6 +43,8 @@ class Tracer {
 
   absl::StatusOr<std::vector<thread_record>> ListThreads();
   absl::StatusOr<std::vector<file_record>> ListFiles();
+  // Of the whole host. Its ids are right only after a first ListThreads.
+  absl::StatusOr<std::vector<pulse_record>> ListPulses();
 
   absl::Status FollowLifecycle();
   std::vector<exit_record> TakeExits();
@@ -69,6 +71,7 @@ class Tracer {
   std::unique_ptr<tracer_bpf, BpfDeleter> skeleton_;
   Link thread_iterator_;
   Link file_iterator_;
+  Link pulse_iterator_;
   bool listed_files_ = false;
   std::vector<Link> lifecycle_;
   std::unique_ptr<ring_buffer, BpfDeleter> exit_buffer_;

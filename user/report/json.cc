@@ -157,6 +157,13 @@ std::string RenderJson(const Report& report, bool all_threads) {
                {"threads", report.thread_count},
                {"idle_threads", report.idle.size()},
                {"probes", Render(report.probes)}};
+  if (const std::optional<JobLabels>& job = report.job) {
+    json["job"] = {{"id", job->id},
+                   {"user", OrNull(job->user)},
+                   {"cgroup", OrNull(job->cgroup)},
+                   {"slurm_job", OrNull(job->slurm_job)},
+                   {"pod", OrNull(job->pod)}};
+  }
   if (all_threads)
     json.update(
         {{"idle", Render(report.idle)}, {"active", Render(report.active)}, {"devices", Render(report.devices)}});

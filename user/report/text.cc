@@ -255,6 +255,7 @@ std::string JobSize(const Report& report) {
 
 std::string RenderText(const Report& report, const TextOptions& options) {
   Page page(options);
+  if (report.job) page.Line(Printable(absl::StrCat("In ", JobName(*report.job), ":")) + "\n");
   for (const Finding& finding : report.findings) page.AddFinding(finding);
   const std::string threshold = FormatDuration(report.threshold_ns);
   if (report.findings.empty()) {
@@ -270,10 +271,17 @@ std::string RenderText(const Report& report, const TextOptions& options) {
     page.Line(page.Paint(Style::kDim,
                          absl::StrCat("  ", Count(report.idle.size(), "idle thread"), " hidden (--all-threads).")));
   }
-  for (const Gap& gap : report.gaps) {
+  for (std::set<std::string> said; const Gap& gap : report.gaps) {
+    if (!said.insert(gap.message).second) continue;
     page.Paragraph(absl::StrCat(gap.could_hide_finding ? "Could not see: " : "Note: ", gap.message, "."));
   }
   return absl::StrCat(absl::StripTrailingAsciiWhitespace(std::move(page).text()), "\n");
+}
+
+std::string JobName(const JobLabels& job) {
+  return absl::StrCat("job ", job.id, job.user.empty() ? "" : " of ", job.user,
+                      job.slurm_job.empty() ? "" : ", Slurm job ", job.slurm_job, job.pod.empty() ? "" : ", pod ",
+                      job.pod);
 }
 
 std::string RenderProbes(const std::vector<ProbeStatus>& probes) {

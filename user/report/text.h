@@ -20,4 +20,7 @@ std::string RenderProbes(const std::vector<ProbeStatus>& probes);
 // One short line on the state of the job.
 std::string RenderStatus(const Report& report);
 
+// Such as "job 4120 of ada, Slurm job 77".
+std::string JobName(const JobLabels& job);
+
 }  // namespace torchbpf

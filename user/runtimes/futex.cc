@@ -39,7 +39,7 @@ std::optional<FutexCall> FutexCallOf(const ThreadView& thread) {
 }
 
 SeenWait FutexWait(const Scene& scene, const ThreadView& thread, Resource resource) {
-  SeenWait wait{.resource = std::move(resource), .timed = thread.argument(3) != 0};
+  SeenWait wait{.resource = std::move(resource), .timed = thread.argument(3) != 0, .needs_tracing = true};
   if (!scene.syscalls_traced) return wait;
   wait.until_changed = Fingerprint(thread.record.futex.satisfied, scene.traced_since);
   const thread_history& history = thread.record.history;

@@ -25,6 +25,8 @@ struct SeenWait {
   std::optional<uint64_t> turn;
   // A short sleep of which the probes have yet to show whether it is part of a loop that polls for a lock file.
   bool undecided = false;
+  bool short_sleep = false;    // Whether or not they have.
+  bool needs_tracing = false;  // Only the syscall programs give it `until_changed`.
 };
 
 struct SeenTask {

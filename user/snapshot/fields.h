@@ -76,13 +76,17 @@ void ForEachField(Visitor visit) {
     fields(TORCHBPF_FIELD(code), TORCHBPF_FIELD(message), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(could_hide_finding));
   } else if constexpr (std::is_same_v<Type, ProbeStatus>) {
     fields(TORCHBPF_FIELD(name), TORCHBPF_FIELD(state), TORCHBPF_FIELD(hits), TORCHBPF_FIELD(hits_per_second));
+  } else if constexpr (std::is_same_v<Type, JobLabels>) {
+    fields(TORCHBPF_FIELD(id), TORCHBPF_FIELD(user), TORCHBPF_FIELD(cgroup), TORCHBPF_FIELD(slurm_job),
+           TORCHBPF_FIELD(pod));
   } else if constexpr (std::is_same_v<Type, Look>) {
     fields(TORCHBPF_FIELD(time_ns), TORCHBPF_FIELD(processes), TORCHBPF_FIELD(threads), TORCHBPF_FIELD(resources),
            TORCHBPF_FIELD(ranks), TORCHBPF_FIELD(groups), TORCHBPF_FIELD(devices), TORCHBPF_FIELD(host_events),
            TORCHBPF_FIELD(gaps), TORCHBPF_FIELD(probes));
   } else {
     static_assert(std::is_same_v<Type, Snapshot>);
-    fields(TORCHBPF_FIELD(host), TORCHBPF_FIELD(unix_time), TORCHBPF_FIELD(threshold_ns), TORCHBPF_FIELD(looks));
+    fields(TORCHBPF_FIELD(host), TORCHBPF_FIELD(unix_time), TORCHBPF_FIELD(threshold_ns), TORCHBPF_FIELD(looks),
+           TORCHBPF_FIELD(job));
   }
 }
 

@@ -82,9 +82,11 @@ class Autograd : public Runtime {
     if (engine.threads.empty()) return;
     const Module* library = process.space->ModuleNamed(kEngineLibrary);
     if (library != nullptr && !library->Find(kQueuePop)) {
-      scene.gaps.insert({"probe_symbol_missing", absl::StrCat(library->binary->path(),
-                                                              " is stripped of ReadyQueue::pop, so that probe is off; "
-                                                              "stacks are used instead")});
+      scene.gaps.insert({"probe_symbol_missing",
+                         absl::StrCat(library->binary->path(),
+                                      " is stripped of ReadyQueue::pop, so that probe is off; "
+                                      "stacks are used instead"),
+                         process.pid()});
     }
   }
 

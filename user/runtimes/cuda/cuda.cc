@@ -154,7 +154,7 @@ class Cuda : public Runtime {
       scene.gaps.insert({"gpu_progress_unknown",
                          "this machine gives no hardware breakpoints, so a long wait for the GPU is told from many "
                          "short ones only by a rank's collectives",
-                         0, !wait.must_end});
+                         thread.process->pid(), !wait.must_end});
     }
     return wait;
   }

@@ -27,8 +27,10 @@ std::vector<Kernel> UnfinishedKernels(Scene& scene, ProcessView& process) {
       process.memory->ReadBytes(*address, ledger.get(), sizeof *ledger) && ledger->version == KernelLedger::kVersion;
   if (!readable || ledger->recording == 0) {
     const std::string why = readable ? Text(ledger->refusal) : absl::StrCat(kLedgerLibrary, " is from another release");
-    scene.gaps.insert({"kernels_unknown", absl::StrCat("kernels cannot be named: ",
-                                                       why.empty() ? "CUDA has not started the library" : why)});
+    scene.gaps.insert(
+        {"kernels_unknown",
+         absl::StrCat("kernels cannot be named: ", why.empty() ? "CUDA has not started the library" : why),
+         process.pid()});
     return {};
   }
   std::vector<const KernelLedger::Launch*> launches;

@@ -178,7 +178,8 @@ void Groups::AddGroup(Scene& scene, ProcessView& process, Rtti& rtti, Known& kno
 void Groups::AddFromStacks(Scene& scene, ProcessView& process, const std::vector<const ThreadView*>& workers) {
   scene.gaps.insert({"unknown_gloo_layout",
                      "this build of PyTorch keeps its process groups in a way that torchbpf does not know, so "
-                     "collectives are inferred from stacks"});
+                     "collectives are inferred from stacks",
+                     process.pid()});
   LocalGroup& group =
       LocalGroups::Of(scene, process)
           .emplace_back(LocalGroup{.name = "0", .backend = "gloo", .from_launcher = true, .exact = false});

@@ -51,7 +51,8 @@ SeenWait Sleep(const Scene& scene, const ThreadView& thread) {
   }
   const thread_history& history = thread.record.history;
   const uint64_t rounds_needed = history.poll.check == FILE_CHECK_NONE ? 1 : 2;
-  wait.undecided = seconds <= kLongestPollSeconds && history.sleeps < rounds_needed;
+  wait.short_sleep = seconds <= kLongestPollSeconds;
+  wait.undecided = wait.short_sleep && history.sleeps < rounds_needed;
   return wait;
 }
 

@@ -122,7 +122,8 @@ class Reading {
     if (!group.uncounted) return;
     scene_.gaps.insert({"cuda_graph_replay",
                         "the job replays CUDA graphs, whose collectives no counter or probe sees. A rank is taken to "
-                        "be late if it does not wait for its GPU"});
+                        "be late if it does not wait for its GPU",
+                        process_.pid()});
   }
 
   void AddProcessGroup(int watchdog, Watched& watched) {
@@ -179,7 +180,8 @@ class Reading {
       if (!live.launched && GpuWaitLasts(scene_) && group.uncounted) {
         scene_.gaps.insert({"nccl_counts_unknown",
                             "this NCCL is stripped of DWARF or older than 2.24, so its collectives cannot be counted. "
-                            "A rank is taken to be late if it does not wait for its GPU"});
+                            "A rank is taken to be late if it does not wait for its GPU",
+                            process_.pid()});
       }
     }
   }
@@ -227,7 +229,8 @@ class Reading {
     if (layout == nullptr) {
       scene_.gaps.insert({"unknown_nccl_layout",
                           "this build of NCCL has no DWARF, and accessors that torchbpf cannot decode, so its "
-                          "communicators are not read"});
+                          "communicators are not read",
+                          process_.pid()});
       return;
     }
     device.nccl_version = VersionText(layout->version);

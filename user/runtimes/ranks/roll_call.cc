@@ -177,7 +177,7 @@ std::vector<Rank> RollCall::Take(Scene& scene, const std::string& job, const Pre
     scene.gaps.insert({"rank_unseen",
                        absl::StrCat(FormatRanks(unseen), " could not be found on this host. Run torchbpf where ",
                                     unseen.size() == 1 ? "it is" : "they are", " too, or add --pid"),
-                       0, true});
+                       present.begin()->second->pid(), true});
   }
   return ranks;
 }

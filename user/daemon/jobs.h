@@ -1,0 +1,33 @@
+// Groups the watched processes into jobs, which keep their names for as long as any of their processes lives.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "absl/strings/string_view.h"
+#include "torchbpf/snapshot.h"
+
+namespace torchbpf {
+
+struct WatchedJob {
+  JobLabels labels;
+  std::set<int> pids;
+};
+
+// Fills in the cgroup, the Slurm job and the pod from the text of /proc/PID/cgroup.
+void AddCgroupLabels(absl::string_view table, JobLabels& labels);
+
+class Jobs {
+ public:
+  void Update(const Look& look);
+
+  const std::map<std::string, WatchedJob>& by_id() const { return jobs_; }
+  const WatchedJob* Of(int pid) const;
+
+ private:
+  std::map<std::string, WatchedJob> jobs_;
+  std::map<int, std::pair<Nanos, std::string>> ids_;  // By pid: its start, and its job.
+};
+
+}  // namespace torchbpf

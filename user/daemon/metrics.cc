@@ -1,0 +1,230 @@
+#include "daemon/metrics.h"
+
+#include <prometheus/collectable.h>
+#include <prometheus/exposer.h>
+#include <prometheus/metric_family.h>
+
+#include <algorithm>
+#include <ctime>
+#include <mutex>
+
+#include "absl/strings/numbers.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "process/procfs.h"
+#include "report/terminal.h"
+#include "torchbpf/names.h"
+
+namespace torchbpf {
+namespace {
+
+using Labels = std::vector<prometheus::ClientMetric::Label>;
+
+constexpr size_t kMaxJobs = 128;
+constexpr size_t kMaxRanksOfJob = 64;
+constexpr size_t kMaxGroupsOfRank = 8;
+constexpr size_t kMaxLabelSize = 256;
+
+double Seconds(Nanos time) { return static_cast<double>(time) / kSecond; }
+
+Labels With(Labels labels, const Labels& more) {
+  for (const auto& [name, value] : more) {
+    if (!value.empty()) labels.push_back({name, Printable(value.substr(0, kMaxLabelSize))});
+  }
+  return labels;
+}
+
+class Page {
+ public:
+  void Add(const std::string& name, const char* help, double value, Labels labels = {}) {
+    prometheus::MetricFamily& family = families_[name];
+    family.name = "torchbpf_" + name;
+    family.help = help;
+    family.type = absl::EndsWith(name, "_total") ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge;
+    prometheus::ClientMetric& metric = family.metric.emplace_back();
+    metric.label = std::move(labels);
+    metric.counter.value = metric.gauge.value = value;
+  }
+
+  void AppendTo(std::vector<prometheus::MetricFamily>& families) const {
+    for (const auto& [name, family] : families_) families.push_back(family);
+  }
+
+ private:
+  std::map<std::string, prometheus::MetricFamily> families_;
+};
+
+struct ProcessFacts {
+  Nanos longest_wait = 0;
+
+  std::optional<Nanos> in_place;
+};
+
+void AddFindings(const WatchedJob& job, const Labels& labels, const std::list<Hang>& hangs, Page& page) {
+  std::map<std::pair<FindingKind, std::string>, int> counts;
+  for (const FindingKind kind : {FindingKind::kDeadlock, FindingKind::kAbandoned, FindingKind::kMismatch})
+    counts[{kind, ""}] = 0;
+  for (const char* activity : NamesOf(Activity::kIdle)) counts[{FindingKind::kStall, activity}] = 0;
+  for (const Hang& hang : hangs) {
+    if (std::ranges::none_of(hang.pids, [&](int pid) { return job.pids.contains(pid); })) continue;
+    ++counts[{hang.finding.kind, hang.finding.kind == FindingKind::kStall ? NameOf(hang.activity) : ""}];
+  }
+  for (const auto& [what, count] : counts) {
+    page.Add("findings", "Findings that stand.", count,
+             With(With({{"kind", NameOf(what.first)}}, labels), {{"activity", what.second}}));
+  }
+}
+
+void AddRanks(const Look& look, const WatchedJob& job, const Labels& labels, std::map<int, ProcessFacts>& facts,
+              Page& page) {
+  std::set<int> numbers;
+  for (const Rank& rank : look.ranks) {
+    if (rank.state != Rank::State::kLive || !job.pids.contains(rank.pid) || numbers.size() == kMaxRanksOfJob ||
+        !numbers.insert(rank.rank).second)
+      continue;
+    const Labels own = With(labels, {{"rank", absl::StrCat(rank.rank)}, {"world", rank.job}});
+    page.Add("rank_longest_wait_seconds", "The rank's longest wait that has to end.",
+             Seconds(facts[rank.pid].longest_wait), own);
+    page.Add("rank_progress_age_seconds", "For how long the rank's main thread has not been seen to move.",
+             Seconds(facts[rank.pid].in_place.value_or(0)), own);
+    std::set<std::string> names;
+    for (const Group& group : look.groups) {
+      const auto member = std::ranges::find(group.members, rank.rank, &Member::rank);
+      if (group.job != rank.job || member == group.members.end() || !group.exact || names.size() == kMaxGroupsOfRank ||
+          !names.insert(group.name).second)
+        continue;
+      page.Add("collectives_total", "Collectives that the rank has issued in the group.",
+               static_cast<double>(member->issued), With(own, {{"group", group.name}}));
+    }
+  }
+}
+
+Page JobsPage(const Look& look, const Jobs& jobs, const std::list<Hang>& hangs) {
+  std::map<int, ProcessFacts> facts;
+  for (const Thread& thread : look.threads) {
+    ProcessFacts& process = facts[thread.pid];
+    if (thread.wait && thread.wait->must_end)
+      process.longest_wait = std::max(process.longest_wait, thread.wait->age_ns);
+    // A thread can come back to the same line, and then its wait is a new one.
+    const Nanos still = thread.wait ? std::min(thread.in_place_ns, thread.wait->age_ns) : thread.in_place_ns;
+    if (thread.tid == thread.pid) process.in_place = still;
+  }
+  // Past the limit, the jobs that hang are the ones to keep.
+  std::vector<const WatchedJob*> listed;
+  for (const auto& [id, job] : jobs.by_id()) listed.push_back(&job);
+  std::ranges::stable_partition(
+      listed, [&](const WatchedJob* job) { return std::ranges::count(hangs, job->labels.id, &Hang::job) > 0; });
+  listed.resize(std::min(listed.size(), kMaxJobs));
+
+  Page page;
+  page.Add("jobs", "Jobs that are watched.", static_cast<double>(jobs.by_id().size()));
+  page.Add("threads", "Threads that are watched.", static_cast<double>(look.threads.size()));
+  for (const WatchedJob* job : listed) {
+    const Labels labels = With({}, {{"job_id", job->labels.id},
+                                    {"user", job->labels.user},
+                                    {"slurm_job", job->labels.slurm_job},
+                                    {"pod_uid", job->labels.pod}});
+    page.Add("job_info", "Always 1.", 1, With(labels, {{"cgroup", job->labels.cgroup}}));
+    AddFindings(*job, labels, hangs, page);
+    AddRanks(look, *job, labels, facts, page);
+    Nanos longest = 0;
+    std::optional<Nanos> still;
+    for (const int pid : job->pids) {
+      longest = std::max(longest, facts[pid].longest_wait);
+      if (const std::optional<Nanos> own = facts[pid].in_place) still = std::min(*own, still.value_or(*own));
+    }
+    page.Add("longest_wait_seconds", "The job's longest wait that has to end.", Seconds(longest), labels);
+    page.Add("progress_age_seconds", "For how long none of the job's main threads has been seen to move.",
+             Seconds(still.value_or(0)), labels);
+    std::set<std::string> codes;
+    for (const Gap& gap : look.gaps) {
+      if (gap.could_hide_finding && (gap.pid == 0 || job->pids.contains(gap.pid))) codes.insert(gap.code);
+    }
+    for (const std::string& code : codes)
+      page.Add("blind_spots", "Gaps that could hide a finding.", 1, With(labels, {{"code", code}}));
+  }
+  return page;
+}
+
+class Board : public prometheus::Collectable {
+ public:
+  void Set(Page jobs) {
+    const std::lock_guard lock(mutex_);
+    jobs_ = std::move(jobs);
+  }
+
+  void Set(const Totals& totals) {
+    const std::lock_guard lock(mutex_);
+    totals_ = totals;
+    alive_at_ = MonotonicNow();
+  }
+
+  std::vector<prometheus::MetricFamily> Collect() const override {
+    const std::vector<int64_t> kilobytes =
+        NumbersOnLine(ReadFile("/proc/self/status", 1 << 16).value_or(""), "RssAnon:");
+    const std::lock_guard lock(mutex_);
+    Page own;
+    own.Add("cpu_seconds_total", "The daemon's own CPU time.", static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
+    own.Add("anonymous_memory_bytes", "The daemon's own memory, without mapped files.",
+            kilobytes.empty() ? 0 : 1024 * static_cast<double>(kilobytes[0]));
+    own.Add("pulse_age_seconds", "Since the daemon's loop last went round.", Seconds(MonotonicNow() - alive_at_));
+    own.Add("looks_total", "Full looks, with stacks.", static_cast<double>(totals_.looks));
+    own.Add("tracing_seconds_total", "Time for which the syscall programs were attached.", Seconds(totals_.tracing_ns));
+    own.Add("incidents_total", "Incidents that were saved.", static_cast<double>(totals_.incidents));
+    own.Add("incident_failures_total", "Attempts to save an incident that failed.",
+            static_cast<double>(totals_.failed_saves));
+    own.Add("lost_events_total", "Events that came too fast to be recorded.", static_cast<double>(totals_.lost_events));
+    std::vector<prometheus::MetricFamily> families;
+    jobs_.AppendTo(families);
+    own.AppendTo(families);
+    return families;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  Page jobs_;
+  Totals totals_;
+  Nanos alive_at_ = MonotonicNow();
+};
+
+class Server : public Metrics {
+ public:
+  explicit Server(const std::string& address)
+      : exposer_(
+            std::vector<std::string>{"listening_ports", address, "num_threads", "2", "request_timeout_ms", "3000"}) {
+    exposer_.RegisterCollectable(board_);
+  }
+
+  int port() const override { return exposer_.GetListeningPorts().at(0); }
+  void Publish(const Look& look, const Jobs& jobs, const std::list<Hang>& hangs) override {
+    board_->Set(JobsPage(look, jobs, hangs));
+  }
+  void Publish(const Totals& totals) override { board_->Set(totals); }
+
+ private:
+  std::shared_ptr<Board> board_ = std::make_shared<Board>();
+  prometheus::Exposer exposer_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Metrics>> Metrics::Serve(const std::string& address) {
+  // The server takes a bare port to mean every interface, and a letter after it as an option.
+  const size_t colon = address.rfind(':');
+  uint32_t port = 0;
+  if (colon == std::string::npos || colon == 0 || !absl::SimpleAtoi(address.substr(colon + 1), &port) ||
+      port > UINT16_MAX || absl::StrContains(address, ',')) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--listen: '", address,
+                     "' is not ADDRESS:PORT. Write it like 127.0.0.1:9877, or 0.0.0.0:9877 for every interface."));
+  }
+  try {
+    return std::make_unique<Server>(address);
+  } catch (const std::exception&) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot listen on ", address,
+                     ". Check that the address is this host's and the port is free, or give another --listen."));
+  }
+}
+
+}  // namespace torchbpf

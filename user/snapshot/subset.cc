@@ -1,0 +1,113 @@
+#include "snapshot/subset.h"
+
+#include <algorithm>
+
+#include "analysis/wait_graph.h"
+
+namespace torchbpf {
+namespace {
+
+template <typename T>
+std::vector<T> Of(const std::vector<T>& all, const std::set<int>& pids) {
+  std::vector<T> kept;
+  std::ranges::copy_if(all, std::back_inserter(kept), [&](const T& element) { return pids.contains(element.pid); });
+  return kept;
+}
+
+// Returns each old index's new one, or -1.
+std::vector<int> CopyGroups(const Look& look, const std::set<int>& pids, const std::set<int>& others, Look& part) {
+  std::set<std::string> jobs;
+  for (const Rank& rank : Of(look.ranks, pids)) jobs.insert(rank.job);
+  std::set<std::pair<std::string, int>> hidden;
+  for (const Rank& rank : look.ranks) {
+    if (!jobs.contains(rank.job)) continue;
+    if (others.contains(rank.pid)) hidden.emplace(rank.job, rank.rank);
+    part.ranks.push_back(others.contains(rank.pid) ? Rank{rank.job, rank.rank, Rank::State::kUnseen} : rank);
+  }
+  if (!hidden.empty()) part.gaps.push_back({"rank_unseen", "some ranks of the job belong to another user", 0, true});
+  std::vector<int> indices;
+  for (const Group& group : look.groups) {
+    indices.push_back(jobs.contains(group.job) ? static_cast<int>(part.groups.size()) : -1);
+    if (indices.back() < 0) continue;
+    std::erase_if(part.groups.emplace_back(group).members, [&](const Member& member) {
+      return hidden.contains({group.job, member.rank});
+    });
+  }
+  return indices;
+}
+
+}  // namespace
+
+Look Subset(const Look& look, const std::set<int>& pids) {
+  Look part{.time_ns = look.time_ns,
+            .processes = Of(look.processes, pids),
+            .threads = Of(look.threads, pids),
+            .devices = Of(look.devices, pids),
+            .host_events = look.host_events,
+            .probes = look.probes};
+  std::set<int> others;
+  for (const Process& process : look.processes) {
+    if (!pids.contains(process.pid)) others.insert(process.pid);
+  }
+  std::ranges::copy_if(look.gaps, std::back_inserter(part.gaps),
+                       [&](const Gap& gap) { return gap.pid == 0 || pids.contains(gap.pid); });
+  const std::vector<int> groups = CopyGroups(look, pids, others, part);
+  for (Device& device : part.devices) {
+    std::erase_if(device.queue, [&](const Queued& queued) { return groups[queued.group] < 0; });
+    for (Queued& queued : device.queue) queued.group = groups[queued.group];
+  }
+  std::map<int, int> resources;
+  for (Thread& thread : part.threads) {
+    if (!thread.wait) continue;
+    const auto [slot, is_new] = resources.try_emplace(thread.wait->resource, part.resources.size());
+    thread.wait->resource = slot->second;
+    if (!is_new) continue;
+    Resource& resource = part.resources.emplace_back(look.resources[slot->first]);
+    if (resource.in_group && (resource.in_group->group = groups[resource.in_group->group]) < 0)
+      resource.in_group.reset();
+    for (Party& party : resource.parties) {
+      const bool stranger = party.kind == Party::Kind::kOutside && party.pid != 0;
+      if (others.contains(party.pid) || stranger)
+        party = {Party::Kind::kOutside, party.pid, 0, "pid " + std::to_string(party.pid)};
+    }
+  }
+  return part;
+}
+
+Snapshot Subset(const Snapshot& snapshot, const std::set<int>& pids) {
+  Snapshot part{snapshot.host, snapshot.unix_time, snapshot.threshold_ns, {}, snapshot.job};
+  for (const Look& look : snapshot.looks) {
+    if (Look kept = Subset(look, pids); !kept.threads.empty()) part.looks.push_back(std::move(kept));
+  }
+  return part;
+}
+
+std::vector<std::vector<const Process*>> JobsIn(const Look& look) {
+  std::map<int, int> indices;
+  for (const Process& process : look.processes) indices.emplace(process.pid, &process - look.processes.data());
+  Edges ties(look.processes.size());
+  const auto tie = [&](int pid, int other) {
+    if (!indices.contains(pid) || !indices.contains(other)) return;
+    ties[indices[pid]].push_back(indices[other]);
+    ties[indices[other]].push_back(indices[pid]);
+  };
+  for (const Process& process : look.processes) tie(process.pid, process.parent_pid);
+  std::map<std::string, int> first_ranks;
+  for (const Rank& rank : look.ranks) {
+    if (rank.state == Rank::State::kLive) tie(rank.pid, first_ranks.try_emplace(rank.job, rank.pid).first->second);
+  }
+  std::vector<std::vector<const Process*>> jobs;
+  std::vector<bool> open(ties.size(), true);
+  for (int first = 0; first < std::ssize(ties); ++first) {
+    if (!open[first]) continue;
+    std::vector<const Process*>& job = jobs.emplace_back();
+    for (const int index : Reachable(ties, {first}, open)) {
+      open[index] = false;
+      job.push_back(&look.processes[index]);
+    }
+    std::ranges::sort(job, {}, [](const Process* process) { return std::pair(process->start_ns, process->pid); });
+  }
+  return jobs;
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,21 @@
+// Cuts a look down to some of its processes.
+#pragma once
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "torchbpf/snapshot.h"
+
+namespace torchbpf {
+
+// Nothing of the other processes is left. Where one of them holds something up, it stands as a stranger.
+Look Subset(const Look& look, const std::set<int>& pids);
+
+// Likewise, without the looks that are left with no threads.
+Snapshot Subset(const Snapshot& snapshot, const std::set<int>& pids);
+
+// The processes of each job: those that descend from one another, or are ranks of one world. Oldest first.
+std::vector<std::vector<const Process*>> JobsIn(const Look& look);
+
+}  // namespace torchbpf
