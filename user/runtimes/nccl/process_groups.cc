@@ -43,8 +43,10 @@ std::optional<ProcessGroup> ReadGroup(const ProcessView& process, Rtti& rtti, Ad
   const std::vector<uint64_t> fields = memory.Words(address, kGroupWords);
   const auto store = std::ranges::find_if(fields, [&](Address field) { return rtti.IsA(field, "N4c10d5StoreE"); });
   if (store == fields.end()) return std::nullopt;
-  // They follow the reference counts, which take one word or two.
-  for (const Address offset : {16, 24}) {
+  // They follow the reference counts, which take one word or two. Up to 2.1, a sequence number lies between.
+  const Module* library = process.space->ModuleNamed("libtorch_cuda.so");
+  const bool old = library != nullptr && library->Exported("_ZN4c10d16ProcessGroupNCCL15workCleanupLoopEv");
+  for (const Address offset : old ? std::vector<Address>{88} : std::vector<Address>{16, 24}) {
     const auto [rank, size] = memory.Read<std::array<int32_t, 2>>(address + offset).value_or(std::array{0, 0});
     if (rank < 0 || rank >= size || size > kMaxRanks) {
       continue;

@@ -1,0 +1,90 @@
+"""A host of the test's own: its own pids and loopback, so that a daemon on it sees only what the test starts."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import runner
+from support import CASES, TORCHBPF, Lines, eventually
+
+
+class Host:
+    def __init__(self, start, folder):
+        self.start, self.folder, self.jobs = start, Path(folder), 0
+        setup = "ip link set lo up && mount -t tmpfs none /run && echo ready && exec sleep 3600"
+        holder = start.command("unshare", "--pid", "--net", "--fork", "--mount-proc", "sh", "-c", setup)
+        holder.out.until("ready")
+        self.init = runner.descendants(holder.pid)[0]
+        self.enter = ["nsenter", "--target", str(self.init), "--pid", "--net", "--mount", "env", f"--chdir={folder}"]
+
+    def command(self, *command, user=None, **options):
+        """Its `inner` is the pid on this host, and its `outer` the same process's pid for the test."""
+        become = [] if user is None else ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
+        process = self.start.command(*self.enter, "sh", "-c", 'echo $$; exec "$@"', "sh", *become, *command, **options)
+        process.inner = int(process.out.next())
+        process.outer = runner.descendants(process.pid)[0]
+        return process
+
+    def run(self, *command, user=None):
+        become = [] if user is None else ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
+        return subprocess.run([*self.enter, *become, *map(str, command)], capture_output=True, text=True, check=False)
+
+    def case(self, name):
+        """Returns when the hang has begun."""
+        self.jobs += 1
+        case, marks = CASES / name, self.folder / f"marks{self.jobs}"
+        marks.touch()
+        env = {
+            "HANG_MARKS": str(marks),
+            "PYTHONPATH": str(runner.HERE),
+            "GLOO_SOCKET_IFNAME": "lo",
+            "TMPDIR": str(self.folder),
+        }
+        job = self.command(*runner.command(case, sys.executable), env=os.environ | env)
+        eventually(lambda: marks.read_text().count("\n") >= int(runner.header(case)["marks"]))
+        return job
+
+    def python(self, source, **options):
+        job = self.command(sys.executable, self.start.script(source), **options)
+        job.out.until("ready")
+        return job
+
+    def daemon(self, *options, prefix=(), state="incidents"):
+        daemon = self.command(
+            *prefix, TORCHBPF, "daemon", "--state-dir", self.folder / state, *options, stderr=subprocess.PIPE
+        )
+        daemon.log = Lines(daemon.stderr)
+        daemon.log.until("serving")
+        return daemon
+
+    @contextlib.contextmanager
+    def network(self):
+        """Puts the calling thread on this host's loopback."""
+        with open("/proc/thread-self/ns/net") as own, open(f"/proc/{self.init}/ns/net") as theirs:
+            runner.enter_network(theirs.fileno())
+            try:
+                yield
+            finally:
+                runner.enter_network(own.fileno())
+
+    def get(self, port, path):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with self.network(), opener.open(f"http://127.0.0.1:{port}{path}", timeout=30) as response:
+            return response.read().decode()
+
+    def metrics(self, name, **wanted):
+        """The values of the series that have these labels."""
+        series = re.findall(rf"^torchbpf_{name}(\{{.*\}})? (\S+)$", self.get(9877, "/metrics"), re.MULTILINE)
+        return [
+            float(value) for labels, value in series if all(f'{key}="{text}"' in labels for key, text in wanted.items())
+        ]
+
+    def alerts(self):
+        with contextlib.suppress(OSError):
+            return json.loads(self.get(9090, "/api/v1/alerts"))["data"]["alerts"]
+        return []

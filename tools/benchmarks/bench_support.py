@@ -1,0 +1,150 @@
+"""Starting workloads and tracers, and accounting for their time."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+import shutil
+import signal
+import statistics
+import subprocess
+import tempfile
+import threading
+import urllib.request
+from collections.abc import Iterator
+from pathlib import Path
+
+import runner
+
+ROOT = Path(__file__).resolve().parents[2]
+TORCHBPF, PYTHON = os.environ.get("TORCHBPF", str(ROOT / "build/torchbpf")), str(ROOT / ".venv/bin/python")
+WORKLOADS = ROOT / "tests/workloads"
+# With this loaded, the daemon takes any program for a job.
+AS_JOB = {"LD_PRELOAD": str(next(ROOT.glob(".venv/lib/*/site-packages/nvidia/nccl/lib/libnccl.so.2"), ""))}
+
+
+def row(measure: str, result: str, target: str = "", met: bool | None = None) -> None:
+    print(
+        f"{measure:62} {result:38} {target:12} {'' if met is None else 'met' if met else 'MISSED'}".rstrip(), flush=True
+    )
+
+
+def py_spy() -> str:
+    subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", "py-spy"], check=True)
+    return str(ROOT / ".venv/bin/py-spy")
+
+
+def offcputime() -> str:
+    subprocess.run(["bash", "-c", "source tools/common.sh && install_packages libbpf-tools"], cwd=ROOT, check=True)
+    return shutil.which("offcputime", path="/usr/sbin:/usr/bin") or "offcputime"
+
+
+@functools.cache
+def compiled(name: str) -> str:
+    program = Path(tempfile.mkdtemp(dir="/run"), name)
+    subprocess.run(["g++", "-std=c++20", "-O2", "-g", "-pthread", WORKLOADS / f"{name}.cc", "-o", program], check=True)
+    return str(program)
+
+
+def cpu_seconds(pids: list[int]) -> float:
+    total = 0
+    for path in (path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat")):
+        with contextlib.suppress(OSError):
+            total += int(path.read_text().split()[0])
+    return total / 1e9
+
+
+def megabytes(pid: int) -> tuple[float, float]:
+    """Anonymous memory, and BPF maps."""
+    anonymous = int(re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
+    maps = {}
+    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with contextlib.suppress(OSError):
+            maps.update(
+                {
+                    number: int(size)
+                    for size, number in re.findall(r"memlock:\s*(\d+)\nmap_id:\s*(\d+)", path.read_text())
+                }
+            )
+    return anonymous, sum(maps.values()) / 2**20
+
+
+def interval(values: list[float]) -> str:
+    """The mean with its 95% interval, of about a dozen shares."""
+    return f"{statistics.fmean(values):+.1%} ± {2.2 * statistics.stdev(values) / len(values) ** 0.5:.1%}"
+
+
+class Workload:
+    def __init__(self, name: str, *arguments: str, job: bool = False) -> None:
+        if name in ("transformer", "tiny-ops", "ddp"):
+            command = [PYTHON, str(WORKLOADS / "train.py"), name]
+        else:
+            command = (
+                [PYTHON, str(WORKLOADS / "wide_job.py")] if name == "wide" else [compiled("loops"), name, *arguments]
+            )
+        env = os.environ | (AS_JOB if job else {})
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env)
+        self.pid, self.steps, self.printed = self.process.pid, [0.0], threading.Condition()
+        threading.Thread(target=self._read, daemon=True).start()
+        self.step_ms(2)
+
+    def _read(self) -> None:
+        assert self.process.stdout
+        for line in self.process.stdout:
+            with self.printed:
+                self.steps.append(float(line.split()[1]))
+                self.printed.notify_all()
+
+    def step_ms(self, skip: int = 1) -> float:
+        """The mean step of a one-second window, after skipping the present one and some more."""
+        with self.printed:
+            wanted = len(self.steps) + skip
+            if not self.printed.wait_for(lambda: len(self.steps) > wanted, timeout=120):
+                raise RuntimeError("the workload has stopped")
+            return self.steps[wanted]
+
+    def cpu_seconds(self) -> float:
+        return cpu_seconds([self.pid, *runner.descendants(self.pid)])
+
+
+def start_watch(pid: int, *arguments: str) -> subprocess.Popen[str]:
+    command = [TORCHBPF, "watch", "--pid", str(pid), "--format", "json", *arguments]
+    tracer = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    assert tracer.stdout
+    tracer.stdout.readline()
+    return tracer
+
+
+def stop(tracer: subprocess.Popen[str]) -> str:
+    tracer.send_signal(signal.SIGINT)
+    return tracer.communicate()[1] or ""
+
+
+class Daemon:
+    def __init__(self, folder: str, options: tuple[str, ...]) -> None:
+        self.folder = Path(folder)
+        command = [TORCHBPF, "daemon", "--state-dir", folder, "--listen", "127.0.0.1:0", *options]
+        self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        self.pid = self.process.pid
+        self.url = re.findall(r"http://[^;]+", self.until("serving"))[0]
+
+    def until(self, text: str) -> str:
+        assert self.process.stderr
+        return next(line for line in self.process.stderr if text in line)
+
+    def metric(self, name: str) -> float:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.url) as response:
+            return float(re.findall(rf"^torchbpf_{name} (\S+)", response.read().decode(), re.MULTILINE)[0])
+
+
+@contextlib.contextmanager
+def daemon(*options: str) -> Iterator[Daemon]:
+    with tempfile.TemporaryDirectory() as folder:
+        running = Daemon(folder, options)
+        try:
+            yield running
+        finally:
+            running.process.terminate()
+            running.process.wait()
