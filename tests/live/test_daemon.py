@@ -177,7 +177,7 @@ def test_a_full_disk_loses_no_incident_and_the_cap_drops_the_oldest(host):
     (host.folder / "small").mkdir()
     filled = host.run("sh", "-c", "mount -t tmpfs -o size=256k none small && head -c 256k /dev/zero > small/other")
     assert filled.returncode == 0
-    daemon = host.daemon("--threshold", "3s", "--max-disk", "40kB", state="small")
+    daemon = host.daemon("--threshold", "3s", "--max-disk", "16kB", state="small")
     first = host.python(LOADS_NCCL + DEADLOCK)
     assert "No space left" in daemon.log.until("could not be saved")
     assert [path.name for path in incidents(host, "small")] == ["other"] and first.poll() is None
@@ -188,7 +188,7 @@ def test_a_full_disk_loses_no_incident_and_the_cap_drops_the_oldest(host):
         daemon.log.until(f"deadlock in job {last.inner}")
     *saved, other = incidents(host, "small")
     assert [verdict(path)["job"]["id"] for path in saved][-1] == str(last.inner) and other.name == "other"
-    assert f"job{first.inner}-" not in saved[0].name and sum(path.stat().st_size for path in saved) <= 40 * 1024
+    assert f"job{first.inner}-" not in saved[0].name and sum(path.stat().st_size for path in saved) <= 16 * 1024
 
 
 def test_a_storm_of_exits_and_kill_9_leave_the_job_unharmed_and_nothing_behind(host):

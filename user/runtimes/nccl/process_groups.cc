@@ -24,6 +24,7 @@ constexpr absl::string_view kLegacyGroup = "N4c10d16ProcessGroupNCCLE";
 // In a WorkNCCL, from its sequence number.
 constexpr int kStartTime = -8;
 constexpr int kTimeout = -24;
+constexpr int kOldTimeout = -16;
 
 struct WorkLayout {
   bool sought = false;
@@ -69,6 +70,31 @@ std::string TypeName(uint8_t type) {
                                         "all_to_all", "all_to_all",    "send",       "recv",    "recv",
                                         "barrier",    "reduce_scatter"};
   return type < kNames.size() ? kNames.at(type) : kSomeCollective;
+}
+
+Work ReadWork(const ProcessView& process, Address address, const WorkLayout& layout, int64_t issued, Nanos now) {
+  Memory& memory = *process.memory;
+  Work work{{.name = TypeName(memory.Read<uint8_t>(address + layout.type).value_or(UINT8_MAX))}};
+  Address sequence = address + layout.sequence;
+  const auto field = [&](int offset) {
+    return static_cast<int64_t>(memory.Follow(sequence, offset) % (uint64_t{1} << 60));
+  };
+  const auto timed = [&] {
+    return field(kStartTime) > static_cast<Nanos>(process.leader.process_start_ns) &&
+           field(kStartTime) <= now + kSecond;
+  };
+  // 2.1 has no accessor for the number, which follows the time at which the work began.
+  const bool old = layout.sequence == 0;
+  while (old && sequence < address + 8 * kWrapperWords && !(timed() && field(0) <= issued)) sequence += 8;
+  // A batch of sends and receives is one coalesced work, and says that it is one after its number.
+  if (!old && work.operation.name == kSomeCollective && memory.Read<uint8_t>(sequence + 8) == 1)
+    work.operation.name = "recv";
+  if (!IsOneOf(work.operation.name, {"send", "recv"})) work.operation.sequence = old && !timed() ? issued : field(0);
+  if (!timed()) return work;
+  work.started_ns = std::min(field(kStartTime), now);
+  const int64_t timeout = field(old ? kOldTimeout : kTimeout);
+  work.timeout_ns = timeout < int64_t{1} << 40 ? timeout * kMillisecond : 0;
+  return work;
 }
 
 }  // namespace
@@ -151,27 +177,7 @@ std::optional<WorkList> ReadWorkList(ProcessView& process, const ProcessGroup& g
     head += 8;
   for (Address node = memory.Follow(head); node != head && list.unfinished.size() < kMaxWorks && is_work(node);
        node = memory.Follow(node)) {
-    const Address work = node + kListPayload;
-    Work& entry = list.unfinished.emplace_back(
-        Work{{.name = TypeName(memory.Read<uint8_t>(work + layout.type).value_or(UINT8_MAX))}});
-    if (layout.sequence == 0) continue;
-    const auto field = [&](int offset) {
-      return static_cast<int64_t>(memory.Follow(work + layout.sequence, offset) % (uint64_t{1} << 60));
-    };
-    // A batch of sends and receives is one coalesced work, and says that it is one after its number.
-    if (entry.operation.name == kSomeCollective && memory.Read<uint8_t>(work + layout.sequence + 8) == 1)
-      entry.operation.name = "recv";
-    if (!IsOneOf(entry.operation.name, {"send", "recv"})) entry.operation.sequence = field(0);
-    if (field(kStartTime) > static_cast<Nanos>(process.leader.process_start_ns) && field(kStartTime) <= now + kSecond) {
-      entry.started_ns = std::min(field(kStartTime), now);
-      entry.timeout_ns = field(kTimeout) < int64_t{1} << 40 ? field(kTimeout) * kMillisecond : 0;
-    }
-  }
-  // Without the accessor, they are the latest that were issued.
-  int64_t sequence = list.issued;
-  for (auto work = list.unfinished.rbegin(); layout.sequence == 0 && work != list.unfinished.rend() && sequence > 0;
-       ++work) {
-    if (!IsOneOf(work->operation.name, {"send", "recv"})) work->operation.sequence = sequence--;
+    list.unfinished.push_back(ReadWork(process, node + kListPayload, layout, list.issued, now));
   }
   return list;
 }
