@@ -32,6 +32,8 @@ struct Entry {
   std::string waits_for;
   std::string released_by;
   std::string basis;
+  std::vector<Party> needs;
+  bool must_end = false;
   Nanos waited_ns = 0;
 };
 
@@ -53,6 +55,8 @@ struct Finding {
   std::vector<HostEvent> host_events;
   std::optional<Nanos> timeout_in_ns;  // Until a group's timeout ends the job.
   std::vector<RankHistory> histories;  // Mismatches only.
+  std::string group;  // The one in which most of it plays out, if any, with its ranks' last collectives.
+  std::vector<RankHistory> progress;
   std::vector<std::string> advice;
   // The culprit has itself begun to wait for someone, so a longer look may move the blame along.
   bool provisional = false;

@@ -41,12 +41,19 @@ enum {
   OUTPUTS_WORDS = 16,
   CALL_ARGUMENTS = 8,
   MAX_LAUNCH_COUNTERS = 5,
+  MAX_PYTHON_FRAMES = 128,
 };
 
 // The groups of programs that are attached, counted and budgeted as one.
 enum probe_id { PROBE_SYSCALLS, PROBE_THREAD_MAIN, PROBE_QUEUE_POP, PROBE_ENQUEUE, PROBE_NCCL, PROBE_COUNT };
 
-enum counter_id { COUNTER_LOST_PROCESSES = PROBE_COUNT, COUNTER_LOST_EXITS, COUNTER_LOST_COLLECTIVES, COUNTER_COUNT };
+enum counter_id {
+  COUNTER_LOST_PROCESSES = PROBE_COUNT,
+  COUNTER_LOST_EXITS,
+  COUNTER_LOST_COLLECTIVES,
+  COUNTER_LOST_WAITS,
+  COUNTER_COUNT
+};
 
 enum thread_flag {
   THREAD_ON_CPU = 1,
@@ -216,6 +223,58 @@ struct stack_sample {
   __u8 data[STACK_SAMPLE_PAGES * STACK_PAGE_SIZE];
 };
 
+// Where a thread was when it left the CPU. Any other value is a hash of its stack pointer and its instruction.
+enum off_cpu_key { KEY_BEFORE_RECORDING, KEY_PREEMPTED, KEY_RUNNING };
+
+// A thread's time off the CPU. It has no end yet in the map of threads.
+struct off_cpu_record {
+  __u32 pid;
+  __u32 tid;
+  __u64 key;
+  __u64 start_ns;
+  __u64 end_ns;
+};
+
+struct off_cpu_state {
+  struct off_cpu_record wait;  // Its start is 0 while the thread runs.
+  __u64 sleeps_sampled_until;  // These two ration the copies of its stack.
+  __u64 preemptions_sampled_until;
+};
+
+// How to follow one thread's Python frames.
+struct python_walk {
+  __u64 state_field;  // The address of the pointer to the innermost frame, or to what holds that.
+  __s32 in_holder;    // Negative if there is no such holder.
+  __s32 previous;
+  __s32 code;
+  __s32 instruction;
+  __s32 kind;
+  __s32 padding;
+  __u64 cframe_field;  // 0 in versions that have none.
+};
+
+struct python_frame {
+  __u64 previous;
+  __u64 code;
+  __u64 instruction;
+  __u64 kind;
+};
+
+// A thread as it leaves the CPU, or as a timer finds it running. The pages of its stack follow.
+struct moment_record {
+  __u32 pid;
+  __u32 tid;
+  __u64 key;
+  __s64 syscall;
+  __u64 stack_address;
+  __u32 stack_size;
+  __u32 python_depth;
+  __u64 cframe;
+  __u64 innermost_frame;
+  struct user_registers registers;
+  struct python_frame python[MAX_PYTHON_FRAMES];
+};
+
 // NOLINTEND(modernize-avoid-c-arrays)
 
 #ifdef __cplusplus
@@ -230,3 +289,5 @@ TORCHBPF_ASSERT_SIZE(file_record, 88);
 TORCHBPF_ASSERT_SIZE(collective_record, 600);
 TORCHBPF_ASSERT_SIZE(nccl_record, 88);
 TORCHBPF_ASSERT_SIZE(stack_sample, 32920);
+TORCHBPF_ASSERT_SIZE(off_cpu_record, 32);
+TORCHBPF_ASSERT_SIZE(moment_record, 4288);

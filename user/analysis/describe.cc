@@ -173,6 +173,20 @@ std::string StallSummary(const Job& job, const Cause& cause) {
   return absl::StrCat(have_waited(cause.waiters), longest(cause.evidence), " for ", Subject(job, cause.culprits));
 }
 
+void AddProgress(const Job& job, const Cause& cause, Finding& finding) {
+  for (const std::vector<int>* threads : {&cause.evidence, &cause.waiters}) {
+    for (const int index : *threads) {
+      const Resource* resource = job.Awaited(index);
+      if (resource == nullptr || !resource->in_group || resource->in_group->operation.sequence == 0) continue;
+      const Group& group = job.look().groups[resource->in_group->group];
+      if (!group.exact) continue;
+      finding.group = group.name;
+      finding.progress = HistoriesAround(job, *resource->in_group);
+      return;
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<Frame> LocationOf(const Stack& stack) {
@@ -206,6 +220,8 @@ Entry DescribeThread(const Job& job, int index) {
     entry.wait_kind = resource->kind;
     entry.waits_for = resource->what;
     entry.released_by = ReleasedBy(job, thread, *resource);
+    entry.needs = resource->parties;
+    entry.must_end = thread.wait->must_end;
     if (!entry.released_by.empty()) entry.basis = resource->basis;
   }
   return entry;
@@ -263,6 +279,7 @@ Finding DescribeCause(const Job& job, const Cause& cause) {
     finding.summary = cause.kind == FindingKind::kDeadlock ? DeadlockSummary(job, cause) : AbandonedSummary(job, cause);
   }
   finding.advice = AdviceFor(job, cause, finding.activity.value_or(Activity::kIdle));
+  AddProgress(job, cause, finding);
   AddHardware(job, cause, finding);
   return finding;
 }

@@ -82,8 +82,9 @@ Capturer::Capturer(std::unique_ptr<Tracer> tracer, double budget_share)
   };
 }
 
-absl::StatusOr<std::unique_ptr<Capturer>> Capturer::Attach(const std::vector<int>& pids, double budget_share) {
-  absl::StatusOr<std::unique_ptr<Tracer>> tracer = Tracer::Load();
+absl::StatusOr<std::unique_ptr<Capturer>> Capturer::Attach(const std::vector<int>& pids, double budget_share,
+                                                           bool with_profiler) {
+  absl::StatusOr<std::unique_ptr<Tracer>> tracer = Tracer::Load(with_profiler);
   if (!tracer.ok()) return tracer.status();
   for (const int pid : pids) (*tracer)->Watch(pid);
   return std::unique_ptr<Capturer>(new Capturer(*std::move(tracer), budget_share));

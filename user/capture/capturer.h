@@ -29,7 +29,8 @@ struct Doubt {
 class Capturer {
  public:
   // Follows `pids` and their descendants. `budget_share` is the part of the job's CPU time that probes may take.
-  static absl::StatusOr<std::unique_ptr<Capturer>> Attach(const std::vector<int>& pids, double budget_share);
+  static absl::StatusOr<std::unique_ptr<Capturer>> Attach(const std::vector<int>& pids, double budget_share,
+                                                          bool with_profiler = false);
 
   // Nothing is attached to the job until one of these is called. They return once the probes are armed.
   void ArmSyscalls();
@@ -48,6 +49,7 @@ class Capturer {
   void FollowLifecycle();
   void TraceSyscalls(bool on);
   Tracer& tracer() { return *tracer_; }
+  Scene& scene() { return scene_; }
   const std::vector<Doubt>& doubts() const { return doubts_; }
 
   std::vector<ProbeStatus> ProbeStatuses() const { return probes_.Statuses(); }

@@ -44,20 +44,7 @@ void AppendNative(const NativeFrame& native, int tid, std::vector<Frame>& frames
 }
 
 std::vector<Frame> Merge(ThreadView& thread) {
-  AnchorByEvaluator(thread.native, thread.script);
-  std::vector<Frame> frames;
-  auto script = thread.script.begin();
-  for (const NativeFrame& native : thread.native.frames) {
-    for (; script != thread.script.end() && script->anchor < native.stack_end; ++script) {
-      frames.push_back(script->frame);
-    }
-    // Between two Python frames, the interpreter's own say nothing. Inside the innermost they say what it does.
-    const bool plumbing = script != thread.script.begin() &&
-                          (native.function() == kEvaluator || StartsWithAny(native.library(), {"python", "libpython"}));
-    if (!plumbing) AppendNative(native, thread.tid(), frames);
-  }
-  for (; script != thread.script.end(); ++script) frames.push_back(script->frame);
-
+  std::vector<Frame> frames = MergeFrames(*thread.process, thread.native, thread.script);
   size_t shown = 0;
   for (Frame& frame : frames) {
     if (!frame.user || frame.line == 0 || ++shown > kSourceLinesShown) continue;
@@ -79,6 +66,23 @@ uint64_t PlaceOf(const ThreadView& thread) {
 }
 
 }  // namespace
+
+std::vector<Frame> MergeFrames(ProcessView& process, const NativeStack& stack, std::vector<ScriptFrame>& scripts) {
+  AnchorByEvaluator(stack, scripts);
+  std::vector<Frame> frames;
+  auto script = scripts.begin();
+  for (const NativeFrame& native : stack.frames) {
+    for (; script != scripts.end() && script->anchor < native.stack_end; ++script) {
+      frames.push_back(script->frame);
+    }
+    // Between two Python frames, the interpreter's own say nothing. Inside the innermost they say what it does.
+    const bool plumbing = script != scripts.begin() &&
+                          (native.function() == kEvaluator || StartsWithAny(native.library(), {"python", "libpython"}));
+    if (!plumbing) AppendNative(native, process.live_tid(), frames);
+  }
+  for (; script != scripts.end(); ++script) frames.push_back(script->frame);
+  return frames;
+}
 
 void UnwindThreads(Tracer& tracer, Scene& scene) {
   std::vector<int> running;

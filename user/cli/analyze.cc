@@ -1,5 +1,4 @@
 #include "absl/strings/str_cat.h"
-#include "analysis/analysis.h"
 #include "base/files.h"
 #include "base/time.h"
 #include "cli/commands.h"
@@ -8,7 +7,7 @@
 
 namespace torchbpf {
 
-absl::StatusOr<int> AnalyzeFile(const std::string& path, Nanos threshold, const ReportOptions& report) {
+absl::StatusOr<Snapshot> LoadSnapshot(const std::string& path) {
   const absl::StatusOr<std::string> text =
       path == "-" ? ReadAll(STDIN_FILENO, kMaxSnapshotSize) : ReadFile(path, kMaxSnapshotSize);
   const std::string name = path == "-" ? "standard input" : path;
@@ -16,13 +15,17 @@ absl::StatusOr<int> AnalyzeFile(const std::string& path, Nanos threshold, const 
     return absl::InvalidArgumentError(
         absl::StrCat("cannot read ", name, ": ", text.status().message(), ". Give a file that 'torchbpf dump' wrote."));
   }
-  const absl::StatusOr<Snapshot> snapshot = ParseSnapshot(*text);
+  absl::StatusOr<Snapshot> snapshot = ParseSnapshot(*text);
   if (!snapshot.ok()) {
     return absl::InvalidArgumentError(absl::StrCat("cannot read ", name, ": ", snapshot.status().message()));
   }
-  const Report verdict = Analyze(*snapshot, threshold > 0 ? threshold : snapshot->threshold_ns);
-  if (const absl::Status status = PrintReport(verdict, report); !status.ok()) return status;
-  return ExitStatusOf(verdict);
+  return snapshot;
+}
+
+absl::StatusOr<int> AnalyzeFile(const std::string& path, Nanos threshold, const ReportOptions& report) {
+  const absl::StatusOr<Snapshot> snapshot = LoadSnapshot(path);
+  if (!snapshot.ok()) return snapshot.status();
+  return PrintVerdict(*snapshot, threshold > 0 ? threshold : snapshot->threshold_ns, report);
 }
 
 }  // namespace torchbpf

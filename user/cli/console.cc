@@ -6,7 +6,12 @@
 #include <csignal>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "analysis/analysis.h"
+#include "analysis/profile.h"
 #include "base/files.h"
+#include "report/graph.h"
+#include "report/html.h"
 #include "report/json.h"
 #include "report/terminal.h"
 #include "report/text.h"
@@ -27,8 +32,22 @@ absl::Status Print(absl::string_view text) {
 }
 
 absl::Status PrintReport(const Report& report, const ReportOptions& options) {
-  return Print(options.json ? RenderJson(report, options.all_threads)
-                            : RenderText(report, {WantsColour(STDOUT_FILENO), options.all_threads, options.stacks}));
+  return Print(options.format == Format::kJson
+                   ? RenderJson(report, options.all_threads)
+                   : RenderText(report, {WantsColour(STDOUT_FILENO), options.all_threads, options.stacks}));
+}
+
+absl::StatusOr<int> PrintVerdict(const Snapshot& snapshot, Nanos threshold, const ReportOptions& options) {
+  const Report report = Analyze(snapshot, threshold);
+  const std::string seen = absl::StrCat(
+      report.job ? JobName(*report.job) + ", seen" : "Seen", " on ", snapshot.host, " at ",
+      absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", absl::FromUnixSeconds(snapshot.unix_time), absl::UTCTimeZone()));
+  const absl::Status status =
+      options.format == Format::kDot ? Print(RenderDot(report))
+      : options.format == Format::kHtml
+          ? Print(RenderHtml(report, ProfileOf(snapshot, /*wall=*/true), seen, options.all_threads))
+          : PrintReport(report, options);
+  return status.ok() ? absl::StatusOr<int>(ExitStatusOf(report)) : status;
 }
 
 void Say(absl::string_view message) {

@@ -18,7 +18,7 @@ namespace torchbpf {
 namespace {
 
 constexpr absl::string_view kJob =
-#include "demo_job.inc"
+#include "demo_job.py.inc"
     ;
 
 constexpr int kStartTimeoutMs = 180'000;

@@ -6,7 +6,9 @@
 #include "absl/time/clock.h"
 #include "analysis/analysis.h"
 #include "base/time.h"
+#include "capture/recorder.h"
 #include "cli/console.h"
+#include "cli/flame_file.h"
 #include "cli/observe.h"
 #include "report/terminal.h"
 #include "report/text.h"
@@ -71,7 +73,7 @@ class Announcer {
 
   absl::Status Announce(Report report) {
     const Report old = std::exchange(standing_, std::move(report));
-    if (options_.json) return PrintReport(standing_, options_);
+    if (options_.format == Format::kJson) return PrintReport(standing_, options_);
     const Verdict verdict(standing_);
     const std::string time = absl::FormatTime("[%H:%M:%S]", absl::Now(), absl::LocalTimeZone());
     const bool worth_a_page = !verdict.waiters.empty() || !verdict.blind_spots.empty();
@@ -94,8 +96,10 @@ class Announcer {
 
 class Follower {
  public:
-  Follower(Capturer& capturer, const CaptureOptions& options, const ReportOptions& output, const FollowHooks& hooks)
-      : capturer_(capturer), options_(options), hooks_(hooks), announcer_(output) {}
+  // `recorder` may be null.
+  Follower(Capturer& capturer, Recorder* recorder, const CaptureOptions& options, const ReportOptions& output,
+           const FollowHooks& hooks)
+      : capturer_(capturer), recorder_(recorder), options_(options), hooks_(hooks), announcer_(output) {}
 
   absl::StatusOr<int> Run() {
     absl::Status status = Start();
@@ -120,13 +124,15 @@ class Follower {
  private:
   bool Ended() const { return look_.threads.empty() || hooks_.job_ended(); }
 
+  absl::StatusOr<Look> TakeLook() { return recorder_ != nullptr ? recorder_->TakeLook() : capturer_.TakeLook(); }
+
   absl::Status Start() {
     // The first look comes before any probe: planting one takes the target's memory-map lock.
-    absl::StatusOr<Look> first = capturer_.TakeLook();
+    absl::StatusOr<Look> first = TakeLook();
     if (!first.ok()) return first.status();
     capturer_.ArmEverything();
     while (MonotonicNow() < first->time_ns + kTick) capturer_.Rest(first->time_ns + kTick - MonotonicNow());
-    absl::StatusOr<Look> second = capturer_.TakeLook();
+    absl::StatusOr<Look> second = TakeLook();
     if (!second.ok()) return second.status();
     look_ = *std::move(second);
     Say(absl::StrCat("watching pid ", absl::StrJoin(options_.pids, ", "), " and its descendants; threshold ",
@@ -144,12 +150,13 @@ class Follower {
                                 " | ", RenderStatus(announcer_.standing())));
       }
       capturer_.Rest(left);
+      if (recorder_ != nullptr) recorder_->Drain();
     }
   }
 
   absl::Status Step() {
     const Nanos cpu_before = ThreadCpuTime();
-    absl::StatusOr<Look> look = capturer_.TakeLook();
+    absl::StatusOr<Look> look = TakeLook();
     if (!look.ok()) return look.status();
     const Look before = std::exchange(look_, *std::move(look));
     if (look_.threads.empty()) return absl::OkStatus();
@@ -173,6 +180,7 @@ class Follower {
   }
 
   Capturer& capturer_;
+  Recorder* recorder_;
   const CaptureOptions& options_;
   const FollowHooks& hooks_;
   Announcer announcer_;
@@ -188,7 +196,15 @@ class Follower {
 absl::StatusOr<int> Follow(const CaptureOptions& options, const ReportOptions& output, const FollowHooks& hooks) {
   const absl::StatusOr<std::unique_ptr<Capturer>> capturer = AttachTo(options);
   if (!capturer.ok()) return capturer.status();
-  return Follower(**capturer, options, output, hooks).Run();
+  if (options.flamegraph.empty()) return Follower(**capturer, nullptr, options, output, hooks).Run();
+  FlameFile file(options.flamegraph);
+  Recorder recorder(**capturer, /*wall=*/false);
+  absl::Status status = file.Create();
+  if (status.ok()) status = recorder.Start();
+  if (!status.ok()) return status;
+  absl::StatusOr<int> verdict = Follower(**capturer, &recorder, options, output, hooks).Run();
+  status = file.Write(recorder.Finish(), {.all_threads = output.all_threads});
+  return status.ok() ? verdict : status;
 }
 
 }  // namespace torchbpf

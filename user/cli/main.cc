@@ -33,6 +33,7 @@ class CommandLine {
     AddRun();
     AddDump();
     AddAnalyze();
+    AddFlamegraph();
     AddDaemon();
     CLI::App& doctor =
         Add("doctor", "Say what works on this host, and how to mend the rest",
@@ -88,16 +89,19 @@ class CommandLine {
         ->type_name("N");
   }
 
-  static void AddThreshold(CLI::App& command, Nanos& threshold, const std::string& usual) {
-    const auto parse = [&threshold](const std::string& text) {
+  static CLI::Option* AddDuration(CLI::App& command, const std::string& name, Nanos& value,
+                                  const std::string& purpose) {
+    const auto parse = [&value, name](const std::string& text) {
       const absl::StatusOr<Nanos> duration = ParseDuration(text);
-      if (!duration.ok()) throw CLI::ValidationError("--threshold", std::string(duration.status().message()));
-      threshold = *duration;
+      if (!duration.ok()) throw CLI::ValidationError(name, std::string(duration.status().message()));
+      value = *duration;
     };
-    command
-        .add_option_function<std::string>("--threshold", parse,
-                                          "How long a wait may last before it is a stall (default: " + usual + ")")
-        ->type_name("DURATION");
+    return command.add_option_function<std::string>(name, parse, purpose)->type_name("DURATION");
+  }
+
+  static void AddThreshold(CLI::App& command, Nanos& threshold, const std::string& usual) {
+    AddDuration(command, "--threshold", threshold,
+                "How long a wait may last before it is a stall (default: " + usual + ")");
   }
 
   void AddCaptureOptions(CLI::App& command) {
@@ -117,12 +121,14 @@ class CommandLine {
         ->type_name("PERCENT");
   }
 
-  void AddReportOptions(CLI::App& command) {
-    command
-        .add_option_function<std::string>(
-            "--format", [this](const std::string& format) { report_.json = format == "json"; },
-            "How to print reports (default: text)")
-        ->check(CLI::IsMember({"text", "json"}));
+  void AddReportOptions(CLI::App& command, bool with_pictures = false) {
+    std::vector<std::string> names = {"text", "json", "dot", "html"};  // In the order of Format.
+    if (!with_pictures) names.resize(2);
+    const auto parse = [this, names](const std::string& name) {
+      report_.format = static_cast<Format>(std::ranges::find(names, name) - names.begin());
+    };
+    command.add_option_function<std::string>("--format", parse, "How to print reports (default: text)")
+        ->check(CLI::IsMember(names));
     command.add_flag("--all-threads", report_.all_threads, "List idle and running threads too");
     command.add_flag("--stacks", report_.stacks, "Print each thread's whole stack");
   }
@@ -136,7 +142,9 @@ class CommandLine {
     watch.add_flag("--once", once_, "Give one verdict and exit");
     AddCaptureOptions(watch);
     AddSocket(watch);
-    AddReportOptions(watch);
+    AddReportOptions(watch, /*with_pictures=*/true);
+    watch.add_option("--flamegraph", capture_.flamegraph, "Write one on exit: .svg, .folded or .pb.gz")
+        ->type_name("FILE");
   }
 
   void AddRun() {
@@ -173,7 +181,7 @@ class CommandLine {
                             [this] { return AnalyzeFile(path_, analysis_threshold_, report_); });
     analyze.add_option("FILE", path_, "What 'torchbpf dump' wrote; - is standard input")->required();
     AddThreshold(analyze, analysis_threshold_, "the dump's");
-    AddReportOptions(analyze);
+    AddReportOptions(analyze, /*with_pictures=*/true);
   }
 
   void AddSocket(CLI::App& command) {
@@ -181,6 +189,29 @@ class CommandLine {
         .add_option("--socket", capture_.socket,
                     absl::StrCat("Without root, ask the daemon at this socket (default: ", kDefaultSocket, ")"))
         ->type_name("PATH");
+  }
+
+  void AddFlamegraph() {
+    CLI::App& flame = Add("flamegraph", "Draw where a job waits, the waits that never end included",
+                          "  sudo torchbpf flamegraph --pid 4120 --duration 30s -o waits.svg\n  torchbpf flamegraph "
+                          "hang.json --merge-ranks -o hang.svg",
+                          [this] { return Flamegraph(capture_, flame_); });
+    AddPids(flame);
+    CLI::Option* snapshot =
+        flame.add_option("SNAPSHOT", flame_.snapshot, "A snapshot or an incident to draw, in place of --pid");
+    flame
+        .add_option("-o,--output", flame_.output,
+                    "Ends in .svg, .folded or .pb.gz; - is folded stacks on standard output")
+        ->required()
+        ->type_name("FILE");
+    AddDuration(flame, "--duration", flame_.duration, "How long to record (default: 10s)")->excludes(snapshot);
+    flame
+        .add_option_function<std::string>(
+            "--mode", [this](const std::string& mode) { flame_.wall = mode == "wall"; },
+            "wall adds running time (default: off-cpu)")
+        ->check(CLI::IsMember({"off-cpu", "wall"}));
+    flame.add_flag("--merge-ranks", flame_.merge_ranks, "Overlay the ranks, and say which are in each frame");
+    flame.add_flag("--all-threads", flame_.all_threads, "Keep the idle threads of pools");
   }
 
   void AddDaemon() {
@@ -218,6 +249,7 @@ class CommandLine {
   CaptureOptions capture_;
   ReportOptions report_;
   DaemonOptions daemon_;
+  FlamegraphOptions flame_;
   Nanos analysis_threshold_ = 0;
   bool once_ = false;
   bool cupti_ = false;

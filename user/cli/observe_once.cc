@@ -37,7 +37,7 @@ absl::StatusOr<std::unique_ptr<Capturer>> AttachTo(const CaptureOptions& options
     pids.push_back(*pid);
   }
   CatchStopSignals();
-  return Capturer::Attach(pids, options.budget);
+  return Capturer::Attach(pids, options.budget, !options.flamegraph.empty());
 }
 
 absl::StatusOr<Snapshot> ObserveOnce(const CaptureOptions& options) {

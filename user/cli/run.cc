@@ -30,7 +30,7 @@ absl::StatusOr<int> Run(const std::vector<std::string>& command, bool cupti, Cap
                         const ReportOptions& report) {
   if (const absl::Status status = cupti ? InjectCupti() : absl::OkStatus(); !status.ok()) return status;
   // A script that reads our JSON must find nothing else on standard output.
-  absl::StatusOr<Child> job = Child::Start(command, report.json ? STDERR_FILENO : STDOUT_FILENO);
+  absl::StatusOr<Child> job = Child::Start(command, report.format == Format::kJson ? STDERR_FILENO : STDOUT_FILENO);
   if (!job.ok()) return job.status();
   capture.pids = {job->pid()};
   bool started = false;

@@ -92,13 +92,14 @@ void BpfDeleter::operator()(tracer_bpf* skeleton) const { tracer_bpf__destroy(sk
 
 void ShowBpfLog() { show_log = true; }
 
-absl::StatusOr<std::unique_ptr<Tracer>> Tracer::Load() {
+absl::StatusOr<std::unique_ptr<Tracer>> Tracer::Load(bool with_profiler) {
   libbpf_set_print(Log);
   if (absl::Status status = CheckPrivileges(); !status.ok()) return status;
   if (absl::Status status = CheckBtf(); !status.ok()) return status;
   RaiseLimits();
 
   std::unique_ptr<Tracer> tracer(new Tracer);
+  tracer->with_profiler_ = with_profiler;
   absl::Status status = tracer->LoadPrograms();
   if (!status.ok()) {  // Find out which parts this kernel takes.
     tracer->refused_.fill(true);
@@ -119,6 +120,10 @@ absl::Status Tracer::LoadPrograms() {
   for (const Feature feature : kFeatures) {
     for (bpf_program* program : ProgramsOf(*skeleton_, feature)) bpf_program__set_autoload(program, Has(feature));
   }
+  for (bpf_program* program : {skeleton_->progs.on_switch, skeleton_->progs.on_timer})
+    bpf_program__set_autoload(program, with_profiler_);
+  for (bpf_map* map : {skeleton_->maps.profile_events, skeleton_->maps.off_cpu, skeleton_->maps.python_walks})
+    bpf_map__set_autocreate(map, with_profiler_);
   const int error = tracer_bpf__load(skeleton_.get());
   return error == 0 ? absl::OkStatus() : ErrnoStatus(-error);
 }

@@ -34,7 +34,7 @@ void ShowBpfLog();
 class Tracer {
  public:
   // Errors say what is missing and how to get it.
-  static absl::StatusOr<std::unique_ptr<Tracer>> Load();
+  static absl::StatusOr<std::unique_ptr<Tracer>> Load(bool with_profiler = false);
 
   bool Has(Feature feature) const { return !refused_[static_cast<size_t>(feature)]; }
 
@@ -62,12 +62,15 @@ class Tracer {
   // `id` is a probe_id or a counter_id.
   uint64_t Counter(uint32_t id) const;
 
+  tracer_bpf& skeleton() const { return *skeleton_; }
+
  private:
   Tracer() = default;
   absl::Status LoadPrograms();
   absl::Status Connect();
 
   std::array<bool, kFeatures.size()> refused_{};
+  bool with_profiler_ = false;
   std::unique_ptr<tracer_bpf, BpfDeleter> skeleton_;
   Link thread_iterator_;
   Link file_iterator_;

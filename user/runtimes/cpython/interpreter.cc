@@ -94,21 +94,27 @@ void Interpreter::ReadStack(PyThread& thread) {
     if (stack && !stack->empty() && stack->back().address == thread.stack.back().address) break;
   }
   if (!read) return;  // The frames of the last look are the better guess.
-  thread.view->script.clear();
+
   if (const PyFrame* pool = thread.Find("/concurrent/futures/thread.py", {"_worker"})) {
     thread.view->progress = frames_->Local(*pool, "work_item");
   }
-  for (const PyFrame& frame : thread.stack) {
+  thread.view->script = ScriptOf(thread.stack);
+}
+
+std::vector<ScriptFrame> ScriptOf(const std::vector<PyFrame>& stack) {
+  std::vector<ScriptFrame> script;
+  for (const PyFrame& frame : stack) {
     // multiprocessing starts its processes with a -c script of its own.
-    const bool bootstrap = frame.file == "<string>" && &frame == &thread.stack.back() && thread.stack.size() > 1 &&
+    const bool bootstrap = frame.file == "<string>" && &frame == &stack.back() && stack.size() > 1 &&
                            absl::StrContains(std::prev(&frame)->file, "/multiprocessing/");
-    thread.view->script.push_back({{.function = frame.function,
-                                    .file = frame.file,
-                                    .line = frame.line,
-                                    .python = true,
-                                    .user = IsUserSource(frame.file) && !bootstrap},
-                                   frame.anchor});
+    script.push_back({{.function = frame.function,
+                       .file = frame.file,
+                       .line = frame.line,
+                       .python = true,
+                       .user = IsUserSource(frame.file) && !bootstrap},
+                      frame.anchor});
   }
+  return script;
 }
 
 void Interpreter::ReadThreads(std::map<int, PyThread>& previous) {

@@ -22,6 +22,8 @@ struct PyThread {
   const PyFrame* Find(absl::string_view module, Names functions) const;
 };
 
+std::vector<ScriptFrame> ScriptOf(const std::vector<PyFrame>& stack);
+
 class Interpreter {
  public:
   // Null if the process runs no Python that we can read. Valid until the next look.

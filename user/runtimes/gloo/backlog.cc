@@ -34,7 +34,7 @@ std::string AlgorithmOf(const ThreadView& worker) {
     absl::string_view name = frame->function();
     if (!absl::ConsumePrefix(&name, "gloo::")) continue;
     name = absl::StripPrefix(name, "(anonymous namespace)::");
-    if (absl::StrContains(name, "::")) return "collective";
+    if (absl::StrContains(name, "::")) return "a collective";
     return absl::StartsWith(name, "all") ? absl::StrCat("all_", name.substr(3)) : std::string(name);
   }
   return "";

@@ -1,0 +1,153 @@
+// For flame graphs. Every spell off the CPU is timed exactly. Stacks are copied as the thread leaves the CPU, with
+// its Python frames, which would have changed by the time user space came to them.
+#include "common.h"
+
+enum {
+  TASK_DEAD = 0x80,
+  BUFFER_SIZE = 16 << 20,
+  ROOM_FOR_STACKS = 12 << 20,  // The rest is kept for the times, which matter more.
+  MAX_THREAD_STACK = 1 << 28,
+  NS_PER_SLEEP_SAMPLE = 500 * 1000,
+  NS_PER_PREEMPTION_SAMPLE = 100 * 1000 * 1000,
+  BURST_NS = 100 * 1000 * 1000,
+  GOLDEN_RATIO = 0x61c88647,
+};
+
+struct {
+  __uint(type, BPF_MAP_TYPE_RINGBUF);
+  __uint(max_entries, BUFFER_SIZE);
+} profile_events SEC(".maps");
+
+// Preallocated, as the scheduler's lock is held.
+struct {
+  __uint(type, BPF_MAP_TYPE_HASH);
+  __uint(max_entries, 32768);
+  __type(key, __u32);
+  __type(value, struct off_cpu_state);
+} off_cpu SEC(".maps");
+
+struct {
+  __uint(type, BPF_MAP_TYPE_HASH);
+  __uint(max_entries, 32768);
+  __type(key, __u32);
+  __type(value, struct python_walk);
+} python_walks SEC(".maps");
+
+static __always_inline __u64 word_at(__u64 address) {
+  __u64 value = 0;
+  bpf_probe_read_user(&value, sizeof value, (void*)address);
+  return value;
+}
+
+static __always_inline void read_python(struct moment_record* moment) {
+  const __u32 tid = moment->tid;
+  const struct python_walk* walk = bpf_map_lookup_elem(&python_walks, &tid);
+  moment->python_depth = 0;
+  moment->innermost_frame = 0;
+  if (!walk) return;
+  __u64 frame = word_at(walk->state_field);
+  if (walk->in_holder >= 0) frame = word_at(frame + walk->in_holder);
+  moment->cframe = word_at(walk->cframe_field);
+  moment->innermost_frame = frame;
+#pragma nounroll
+  for (__u32 depth = 0; depth < MAX_PYTHON_FRAMES && frame; ++depth) {
+    struct python_frame* copy = &moment->python[depth];
+    copy->code = word_at(frame + walk->code);
+    copy->instruction = word_at(frame + walk->instruction);
+    copy->kind = word_at(frame + walk->kind);
+    frame = copy->previous = word_at(frame + walk->previous);
+    moment->python_depth = depth + 1;
+  }
+}
+
+static __always_inline void send_pages(struct task_struct* task, __u64 key, __u64 size, const __u64 room) {
+  struct moment_record* moment = bpf_ringbuf_reserve(&profile_events, sizeof *moment + room, 0);
+  if (!moment) return;
+  struct pt_regs* registers = (struct pt_regs*)bpf_task_pt_regs(task);
+  moment->pid = visible_id(task->group_leader);
+  moment->tid = visible_id(task);
+  moment->key = key;
+  moment->syscall = (__s64)registers->orig_ax;
+  read_registers(registers, &moment->registers);
+  moment->stack_address = registers->sp & ~(STACK_PAGE_SIZE - 1ULL);
+  moment->stack_size = size < room ? size : room;
+  // A page of a large frame may never have been touched, so one that fails is not the end.
+#pragma unroll
+  for (__u64 offset = 0; offset < room; offset += STACK_PAGE_SIZE) {
+    if (offset >= moment->stack_size) break;
+    bpf_probe_read_user((char*)(moment + 1) + offset, STACK_PAGE_SIZE, (void*)(moment->stack_address + offset));
+  }
+  read_python(moment);
+  bpf_ringbuf_submit(moment, BPF_RB_NO_WAKEUP);
+}
+
+static __always_inline void send_moment(struct task_struct* task, __u64 key) {
+  if (bpf_ringbuf_query(&profile_events, BPF_RB_AVAIL_DATA) > ROOM_FOR_STACKS) return;
+  const __u64 bottom = ((struct pt_regs*)bpf_task_pt_regs(task))->sp & ~(STACK_PAGE_SIZE - 1ULL);
+  // A thread's own data lies at the top of its stack, except in the main thread.
+  __u64 size = task->thread.fsbase - bottom;
+  if (size > MAX_THREAD_STACK) size = task->mm->start_stack - bottom;
+  if (size <= 4 * STACK_PAGE_SIZE) {
+    send_pages(task, key, size, 4ULL * STACK_PAGE_SIZE);
+  } else {
+    send_pages(task, key, size, 12ULL * STACK_PAGE_SIZE);
+  }
+}
+
+static __always_inline bool take_ration(__u64* until, __u64 now, __u64 cost) {
+  if (*until > now) return 0;
+  *until = (*until + BURST_NS > now ? *until : now - BURST_NS) + cost;
+  return 1;
+}
+
+static __always_inline struct off_cpu_state* state_of(struct task_struct* task, __u64 start_ns) {
+  const __u32 id = task->pid;
+  const __u32 tgid = task->tgid;
+  struct off_cpu_state* state = bpf_map_lookup_elem(&off_cpu, &id);
+  if (state || !bpf_map_lookup_elem(&watched, &tgid)) return state;
+  const struct off_cpu_state first = {
+      .wait = {.pid = visible_id(task->group_leader), .tid = visible_id(task), .start_ns = start_ns}};
+  if (bpf_map_update_elem(&off_cpu, &id, &first, BPF_NOEXIST) != 0) count(COUNTER_LOST_WAITS);
+  return bpf_map_lookup_elem(&off_cpu, &id);
+}
+
+static __always_inline void leave_cpu(struct task_struct* task, bool preempted) {
+  struct off_cpu_state* state = state_of(task, 0);
+  if (!state) return;
+  if (task->__state & TASK_DEAD) {
+    const __u32 id = task->pid;
+    bpf_map_delete_elem(&off_cpu, &id);
+    return;
+  }
+  const struct pt_regs* registers = (struct pt_regs*)bpf_task_pt_regs(task);
+  const bool sleeps = !preempted && task->__state != 0;
+  const __u64 now = bpf_ktime_get_ns();
+  state->wait.start_ns = now;
+  state->wait.key = sleeps ? (registers->sp * GOLDEN_RATIO + registers->ip) | 1ULL << 63 : KEY_PREEMPTED;
+  if (take_ration(sleeps ? &state->sleeps_sampled_until : &state->preemptions_sampled_until, now,
+                  sleeps ? NS_PER_SLEEP_SAMPLE : NS_PER_PREEMPTION_SAMPLE)) {
+    send_moment(task, state->wait.key);
+  }
+}
+
+SEC("tp_btf/sched_switch")
+int on_switch(__u64* ctx) {
+  struct task_struct* next = (struct task_struct*)ctx[2];
+  // One that we have not seen leave has been off since its start, or since before we began.
+  struct off_cpu_state* state = state_of(next, next->start_time);
+  if (state && state->wait.start_ns != 0) {
+    state->wait.end_ns = bpf_ktime_get_ns();
+    if (bpf_ringbuf_output(&profile_events, &state->wait, sizeof state->wait, BPF_RB_NO_WAKEUP) != 0)
+      count(COUNTER_LOST_WAITS);
+    state->wait.start_ns = 0;
+  }
+  leave_cpu((struct task_struct*)ctx[1], (ctx[0] & 1) != 0);
+  return 0;
+}
+
+SEC("perf_event")
+int on_timer(void* ctx) {
+  (void)ctx;
+  if (current_is_watched()) send_moment(bpf_get_current_task_btf(), KEY_RUNNING);
+  return 0;
+}

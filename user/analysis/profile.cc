@@ -1,0 +1,61 @@
+#include "analysis/profile.h"
+
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/str_replace.h"
+#include "analysis/groups.h"
+#include "torchbpf/names.h"
+
+namespace torchbpf {
+namespace {
+
+std::string NameOfAwaited(const Resource& resource) {
+  if (resource.in_group && !resource.in_group->joining) return resource.in_group->operation.name;
+  if (resource.kind == "gil") return "GIL";
+  if (resource.kind == "gpu") return "GPU";
+  if (resource.kind == "loader_batch") return "DataLoader";
+  return absl::StrReplaceAll(resource.kind, {{"_", " "}});
+}
+
+}  // namespace
+
+std::vector<Sample> SamplesOf(const Look& look) {
+  // A wait for a GPU gets its operation only from the other ranks.
+  const std::optional<LinkedLook> linked = look.devices.empty() ? std::nullopt : std::optional<LinkedLook>(look);
+  const std::vector<Resource>& resources = linked ? linked->look.resources : look.resources;
+  std::map<int, Sample> processes;
+  for (const Process& process : look.processes)
+    processes[process.pid].process = process.role.empty() ? process.name : process.role;
+  for (const Rank& rank : look.ranks) processes[rank.pid].rank = rank.rank;
+  std::vector<Sample> samples;
+  for (const Thread& thread : look.threads) {
+    Sample& sample = samples.emplace_back(processes[thread.pid]);
+    sample.pid = thread.pid;
+    sample.thread = thread.name;
+    sample.stack = thread.stack;
+    const bool running = thread.state == ThreadState::kRunning;
+    sample.awaited = thread.wait ? NameOfAwaited(resources[thread.wait->resource])
+                     : running   ? ""
+                                 : NameOf(thread.state);
+    sample.idle = thread.helper && !thread.task && (thread.wait ? !thread.wait->must_end : !running);
+  }
+  return samples;
+}
+
+Profile ProfileOf(const Snapshot& snapshot, bool wall) {
+  const Look& look = snapshot.looks.back();
+  const Nanos between = std::max(look.time_ns - snapshot.looks.at(snapshot.looks.size() - 2).time_ns, kMillisecond);
+  Profile profile{.title = "What each thread waits in, as wide as its wait is old", .samples = SamplesOf(look)};
+  for (size_t i = 0; i < look.threads.size(); ++i) {
+    const Thread& thread = look.threads[i];
+    const Nanos age = thread.wait                             ? thread.wait->age_ns
+                      : thread.state == ThreadState::kRunning ? thread.in_place_ns
+                                                              : thread.asleep_ns;
+    profile.samples[i].time_ns = std::min(std::max(age, thread.wait ? kMillisecond : between), Nanos{1} << 50);
+  }
+  std::erase_if(profile.samples, [&](const Sample& sample) { return !wall && sample.awaited.empty(); });
+  return profile;
+}
+
+}  // namespace torchbpf

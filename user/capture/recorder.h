@@ -1,0 +1,60 @@
+// Records a profile, beside whatever else its capturer is used for.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "capture/capturer.h"
+#include "capture/moments.h"
+#include "kernel/profiler.h"
+#include "torchbpf/profile.h"
+
+namespace torchbpf {
+
+class Recorder {
+ public:
+  // With `wall`, running time counts too.
+  Recorder(Capturer& capturer, bool wall);
+
+  absl::Status Start();
+  void Drain() { profiler_.Drain(); }
+
+  // Stands in for the capturer's. Looks give the threads their names, and the long waits their objects.
+  absl::StatusOr<Look> TakeLook();
+
+  // Whether a thread has been met whose stack cannot be read until the next look.
+  bool wants_look() const { return wants_look_; }
+  uint64_t lost() const { return capturer_.tracer().Counter(COUNTER_LOST_WAITS); }
+
+  // Waits that have not ended count up to now.
+  Profile Finish();
+
+ private:
+  struct Track {
+    Sample seen;  // As the last look that had it did, with its stack at that time.
+    bool helper = false;
+    bool asleep = false;
+    bool alive = false;
+    bool switched = false;
+    std::shared_ptr<Site> present;                   // Of the wait that it is in, if that has been sampled.
+    std::map<uint64_t, std::shared_ptr<Site>> last;  // By key.
+    std::map<std::shared_ptr<Site>, Nanos> totals;
+  };
+
+  void OnMoment(const moment_record& moment, std::span<const char> stack);
+  void OnWait(const off_cpu_record& wait);
+  void Learn(const Look& look);
+  Track* TrackOf(uint32_t pid, uint32_t tid);
+  static std::shared_ptr<Site> SeenSite(Track& track);
+
+  Capturer& capturer_;
+  bool wall_;
+  Profiler profiler_;
+  Nanos start_ = 0;
+  Nanos end_ = 0;
+  Nanos last_look_ = 0;
+  bool wants_look_ = false;
+  std::map<int, Track> tracks_;
+};
+
+}  // namespace torchbpf

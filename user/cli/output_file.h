@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+
+#include "base/files.h"
+
+namespace torchbpf {
+
+// Written under another name and then renamed, so that a failure leaves any earlier file whole, and a link that
+// someone has planted at the path is replaced and not followed. It is made first, to fail before the long part.
+class OutputFile {
+ public:
+  explicit OutputFile(std::string path) : path_(std::move(path)) {}
+  ~OutputFile() {
+    if (!temporary_.empty()) unlink(temporary_.c_str());
+  }
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+
+  absl::Status Create();
+  absl::Status Commit(absl::string_view data);
+
+ private:
+  absl::Status Failure(const absl::Status& cause) const;
+
+  std::string path_;
+  std::string temporary_;
+  UniqueFd fd_;
+};
+
+}  // namespace torchbpf

@@ -1,0 +1,61 @@
+#include "report/rows.h"
+
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/str_join.h"
+#include "base/files.h"
+#include "base/rank_text.h"
+#include "base/text.h"
+#include "report/terminal.h"
+
+namespace torchbpf {
+
+std::string Row::Label() const {
+  constexpr size_t kMaxIdsListed = 3;
+  if (entries.size() == 1) return Printable(first().label);
+  if (first().rank && first().tid == first().pid) {
+    std::vector<int> ranks(entries.size());
+    std::ranges::transform(entries, ranks.begin(), [](const Entry* entry) { return entry->rank.value_or(0); });
+    return FormatRanks(ranks);
+  }
+  if (entries.size() > kMaxIdsListed) return Count(entries.size(), "thread");
+  std::vector<int> tids;
+  for (const Entry* entry : entries) tids.push_back(entry->tid);
+  std::ranges::sort(tids);
+  return absl::StrCat(first().tid == first().pid ? "pids " : "threads ", absl::StrJoin(tids, ","));
+}
+
+// With no frame of the user's, the innermost one is the same futex call for every thread. Look a little further out.
+const Frame& Telling(const Entry& entry) {
+  if (entry.location->user || !entry.stack) return *entry.location;
+  auto found = std::ranges::find_if(*entry.stack, &Frame::python);
+  if (found == entry.stack->end()) {
+    found = std::ranges::find_if(*entry.stack, [](const Frame& frame) {
+      return !frame.function.empty() &&
+             !StartsWithAny(Basename(frame.module), {"libc.", "libc-", "libpthread", "libstdc++"});
+    });
+  }
+  return found != entry.stack->end() ? *found : *entry.location;
+}
+
+void AppendFolded(const std::vector<Entry>& entries, bool culprits, std::vector<Row>& rows) {
+  std::map<std::tuple<std::optional<Frame>, std::string, std::string, std::string, std::string, bool, bool>, size_t>
+      seen;
+  for (const Entry& entry : entries) {
+    const auto key =
+        std::tuple(entry.location ? std::optional(Telling(entry)) : std::nullopt, entry.waits_for, entry.released_by,
+                   entry.state, entry.task, entry.tid == entry.pid, entry.rank.has_value());
+    const size_t index = entry.gone ? rows.size() : seen.try_emplace(key, rows.size()).first->second;
+    if (index == rows.size()) rows.push_back({.culprit = culprits});
+    rows[index].entries.push_back(&entry);
+  }
+}
+
+std::string Where(const Frame& frame) {
+  if (frame.line > 0) return Printable(absl::StrCat(Basename(frame.file), ":", frame.line));
+  if (frame.python) return Printable(Basename(frame.file));
+  return Printable(absl::StrCat(Basename(frame.module), "+", Hex(frame.offset)));
+}
+
+}  // namespace torchbpf
