@@ -1,8 +1,8 @@
-// The daemon's cheap look at the host. It runs every second for every thread, so it loads fields directly where the
+// The daemon's cheap look at the host. It runs all the time for every thread, so it loads fields directly where the
 // full iterator calls helpers.
 #include "common.h"
 
-enum { PF_KTHREAD = 0x200000, TASK_UNINTERRUPTIBLE = 2, GOLDEN_RATIO = 0x61c88647 };
+enum { PF_KTHREAD = 0x200000, NR_FUTEX = 202, GOLDEN_RATIO = 0x61c88647 };
 
 SEC("iter/task")
 int list_pulses(struct bpf_iter__task* ctx) {
@@ -22,15 +22,15 @@ int list_pulses(struct bpf_iter__task* ctx) {
   }
   if (is_leader) pulse.code = task->start_time + (task->self_exec_id << 40) + task->mm->exec_vm;
   if (is_watched) {
-    const __u32 state = task->__state;
-    pulse.flags =
-        PULSE_WATCHED | (state != 0 ? PULSE_ASLEEP : 0) | (state == TASK_UNINTERRUPTIBLE ? PULSE_UNINTERRUPTIBLE : 0);
+    pulse.flags = PULSE_WATCHED | (task->__state != 0 ? PULSE_ASLEEP : 0);
     pulse.sleeps = task->nvcsw;
     pulse.cpu_ns = task->se.sum_exec_runtime;
     struct pt_regs* registers = (struct pt_regs*)bpf_task_pt_regs(task);
     pulse.syscall = (__s32)registers->orig_ax;
     pulse.timeout = registers->r10;
-    pulse.place = (registers->sp * GOLDEN_RATIO + registers->di) * GOLDEN_RATIO + registers->ip;
+    // A loop around a timeout often waits on a new object each time.
+    const __u64 object = pulse.syscall == NR_FUTEX && pulse.timeout != 0 ? 0 : registers->di;
+    pulse.place = (registers->sp * GOLDEN_RATIO + object) * GOLDEN_RATIO + registers->ip;
   }
   bpf_seq_write(ctx->meta->seq, &pulse, sizeof pulse);
   return 0;

@@ -128,7 +128,7 @@ struct thread_record {
   char comm[16];
 };
 
-enum pulse_flag { PULSE_WATCHED = 1, PULSE_ASLEEP = 2, PULSE_UNINTERRUPTIBLE = 4 };
+enum pulse_flag { PULSE_WATCHED = 1, PULSE_ASLEEP = 2 };
 
 // The little of a thread that shows whether it moves. For a process that is not watched there is one, with no more
 // than tells whether it has loaded code.

@@ -114,5 +114,5 @@ def test_hostile_names_are_text_in_every_format(start, tmp_path):
         with opened(draw(snapshot, tmp_path / name)) as page:
             assert (page.locator("script").count(), page.locator("img").count()) == (scripts, 0)
             assert (
-                page.locator(".frame", has_text="</script></title>]]><img src=x onerror=alert(1)>\"'&amp;").count() == 3
+                page.locator(".frame", has_text="</script></title>]]><img src=x onerror=alert(1)>\"'&amp;").count() == 2
             )

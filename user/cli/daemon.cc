@@ -24,7 +24,7 @@
 namespace torchbpf {
 namespace {
 
-constexpr Nanos kPulseInterval = kSecond;
+constexpr Nanos kPulseInterval = 1500 * kMillisecond;  // A deadlock takes two pulses and two looks to find.
 constexpr Nanos kSecondLook = 100 * kMillisecond;
 constexpr Nanos kDuringSpell = kSecond;
 constexpr Nanos kBetweenAnswers = 2 * kSecond;
@@ -99,6 +99,7 @@ class Watchman {
     const bool was_on = spells_.on();
     spells_.Update(look, capturer_.doubts());
     if (spells_.on() != was_on) capturer_.TraceSyscalls(spells_.on());
+    malloc_trim(0);  // The pages that were read from the jobs.
     vigil_.OnLook(look, ThreadCpuTime() - cpu_before);
     if (spells_.on()) vigil_.LookBy(look.time_ns + kDuringSpell);
     // One quick look settles a suspicion. A job that always looks suspicious for an instant must not get more.
@@ -111,20 +112,15 @@ class Watchman {
   void UpdateJobs(const Look& look) {
     const std::map<std::string, WatchedJob> before = jobs_.by_id();
     jobs_.Update(look);
-    bool changed = false;
     for (const auto& [id, job] : jobs_.by_id()) {
-      if (before.contains(id)) continue;
-      Say("watching " + JobName(job.labels));
-      changed = true;
+      if (!before.contains(id)) Say("watching " + JobName(job.labels));
     }
     for (const auto& [id, job] : before) {
       if (jobs_.by_id().contains(id)) continue;
       const auto merged = std::ranges::find_if(job.pids, [&](int pid) { return jobs_.Of(pid) != nullptr; });
       Say(absl::StrCat("job ", id,
                        merged != job.pids.end() ? " is part of job " + jobs_.Of(*merged)->labels.id : " has ended"));
-      changed = true;
     }
-    if (changed) malloc_trim(0);
   }
 
   // The jobs that the hang touches, and no others.

@@ -13,6 +13,7 @@ constexpr Nanos kLongestInterval = 20 * kSecond;
 constexpr Nanos kLeastBetweenSurprises = 2 * kSecond;
 constexpr Nanos kPastThreshold = 20 * kMillisecond;
 constexpr int kLooksPerThreshold = 6;
+constexpr int kCostsBetweenRegularLooks = 1200;
 constexpr int kCostsBetweenFamiliarChanges = 3000;
 constexpr int kCostsBetweenSurprises = 50;
 constexpr int kDozingShare = 20;
@@ -62,7 +63,8 @@ void Vigil::OnLook(const Look& look, Nanos cost) {
   cost_ = std::min(cost, std::exchange(last_cost_, cost));
   last_look_ = look.time_ns;
   const Nanos interval = std::clamp(threshold_ / kLooksPerThreshold, 500 * kMillisecond, kLongestInterval);
-  next_look_ = look.time_ns + (look.threads.empty() ? kLongestInterval : interval);
+  const Nanos affordable = std::min(kCostsBetweenRegularLooks * cost_, threshold_ / 2);
+  next_look_ = look.time_ns + (look.threads.empty() ? kLongestInterval : std::max(interval, affordable));
   const auto by_threshold = [&](Nanos age) {
     if (age < threshold_)
       LookBy(look.time_ns + std::max(threshold_ - age + kPastThreshold, std::min(kSecond, interval)));

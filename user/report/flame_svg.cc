@@ -56,7 +56,7 @@ std::string RenderFlameSvg(const FlameTree& tree) {
   }
   const int height = kTop + (depth + 1) * kRowHeight + 8;
   return absl::StrFormat(
-      R"svg(<svg xmlns="http://www.w3.org/2000/svg" id="flame" width="100%%" viewBox="0 0 %.0f %d">
+      R"svg(<svg xmlns="http://www.w3.org/2000/svg" id="flame" width="100%%" viewBox="0 0 %.0f %d" preserveAspectRatio="xMinYMin">
 <style>%s</style><rect class="paper" width="100%%" height="100%%"/>
 <text class="heading" x="4" y="20">%s</text><text id="flame-status" x="4" y="42">%s</text>
 <foreignObject x="940" y="4" width="256" height="28"><input xmlns="http://www.w3.org/1999/xhtml" id="flame-search" type="search" placeholder="Search" aria-label="Search frames"/></foreignObject>

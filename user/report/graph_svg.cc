@@ -23,7 +23,9 @@ struct Point {
 // Culprits at the bottom, and each waiter a row above the nearest that it waits for.
 std::vector<int> Levels(const Graph& graph) {
   std::vector<int> levels(graph.nodes.size(), -1);
-  for (size_t i = 0; i < levels.size(); ++i) levels[i] = graph.nodes[i].row.culprit ? 0 : -1;
+  // A long cycle is a column, which stays within the page where a row would not.
+  const auto culprits = std::ranges::count_if(graph.nodes, [](const Graph::Node& node) { return node.row.culprit; });
+  for (int i = 0; i < culprits; ++i) levels[i] = culprits > 2 ? static_cast<int>(culprits) - 1 - i : 0;
   for (int level = 0; level < std::ssize(levels); ++level) {
     for (const Graph::Edge& edge : graph.edges) {
       if (levels[edge.to] == level && levels[edge.from] < 0) levels[edge.from] = level + 1;
@@ -52,7 +54,13 @@ std::string PathBetween(Point from, Point to) {
   }
   if (to.y - from.y == kBoxHeight + kGap)
     return absl::StrFormat("M%d %dL%d %d", from.x + kMiddle, from.y + kBoxHeight, to.x + kMiddle, to.y);
-  const int side = std::min(from.x, to.x) - kGap;  // Past the rows between.
+  // Past the rows between: down on the left, and up on the right.
+  const bool up = to.y < from.y;
+  if (up) {
+    from.x += kBoxWidth;
+    to.x += kBoxWidth;
+  }
+  const int side = up ? std::max(from.x, to.x) + kGap : std::min(from.x, to.x) - kGap;
   return absl::StrFormat("M%d %dC%d %d %d %d %d %d", from.x, from.y + kBoxHeight / 2, side, from.y + kBoxHeight / 2,
                          side, to.y + kBoxHeight / 2, to.x, to.y + kBoxHeight / 2);
 }

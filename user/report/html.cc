@@ -17,6 +17,7 @@ namespace {
 
 constexpr size_t kMaxTableRows = 24;
 constexpr size_t kMaxFrames = 400;
+constexpr size_t kMaxNameWidth = 64;
 constexpr size_t kMostRanksApart = 8;
 
 constexpr absl::string_view kStyle =
@@ -24,6 +25,7 @@ constexpr absl::string_view kStyle =
     ;
 constexpr absl::string_view kScript =
 #include "page.js.inc"
+#include "report/terminal.h"
     ;
 
 // The content is markup already.
@@ -48,10 +50,11 @@ std::string Details(const Entry& entry) {
   std::string frames;
   for (size_t i = 0; entry.stack && i < std::min(entry.stack->size(), kMaxFrames); ++i) {
     const Frame& frame = (*entry.stack)[i];
-    frames += Tag("li",
-                  absl::StrCat(Escaped(frame.function.empty() ? "?" : frame.function), " ",
-                               Tag("span", Escaped(Where(frame))), Escaped(frame.source)),
-                  frame.user ? "own" : "");
+    frames +=
+        Tag("li",
+            absl::StrCat(Escaped(frame.function.empty() ? "?" : Shortened(Printable(frame.function), kMaxNameWidth)),
+                         " ", Tag("span", Escaped(Where(frame))), Escaped(frame.source)),
+            frame.user ? "own" : "");
   }
   return frames.empty() ? text : text + Tag("ol", frames, "stack");
 }
