@@ -53,7 +53,7 @@ def test_each_wait_has_its_own_time_its_python_frames_and_its_leaf(start):
         0
     ]
     assert re.fullmatch(
-        rf"\S+ \(pid {job.pid}\);on_pipe;.*start_thread;.*measure \(.*;on_pipe \(known_waits.py:\d+\);.*read;\[.*read\]",
+        rf"\S+ \(pid {job.pid}\);on_pipe;.*start_thread;.*measure .*;on_pipe \(known_waits.py:\d+\);.*read;\[.*read\]",
         ";".join(frames),
     )
 

@@ -1,4 +1,4 @@
-"""Once it reads a line, waits 1 s on a lock, 2 s on a pipe and 2,000 times for 1 ms, and prints how long each really took.
+"""Once it reads a line, waits 1 s on a lock, 2 s on a pipe and 2,000 times for 1 ms, and prints each one's time.
 
 One more thread has been waiting since before, and always will.
 """

@@ -10,6 +10,7 @@
 #include "report/flame_tree.h"
 #include "report/graph_svg.h"
 #include "report/markup.h"
+#include "report/terminal.h"
 #include "torchbpf/names.h"
 
 namespace torchbpf {
@@ -25,7 +26,6 @@ constexpr absl::string_view kStyle =
     ;
 constexpr absl::string_view kScript =
 #include "page.js.inc"
-#include "report/terminal.h"
     ;
 
 // The content is markup already.
