@@ -57,6 +57,10 @@ struct ncclComm {
   uint64_t endMagic = kMagic;
 };
 
+// The table that NCCL keeps from 2.24. Its symbols are local, so stripping takes them.
+[[gnu::visibility("hidden")]] ncclComm** ncclComms = nullptr;
+[[gnu::visibility("hidden")]] int nNcclComms = 0;
+
 namespace {
 
 std::atomic<bool> lose_next = false;
@@ -106,6 +110,10 @@ ncclResult_t Transfer(std::atomic<uint64_t>& mine, std::atomic<uint64_t>& theirs
 
 ncclResult_t Join(ncclComm_t* out, int size, const ncclUniqueId& id, int rank) {
   auto* comm = *out = new ncclComm;
+  static std::vector<ncclComm*> table;
+  table.push_back(comm);
+  ncclComms = table.data();
+  nNcclComms = static_cast<int>(table.size());
   std::memcpy(&comm->commHash, id.internal, sizeof comm->commHash);
   comm->rank = rank;
   comm->nRanks = size;

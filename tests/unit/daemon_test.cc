@@ -76,7 +76,7 @@ TEST(Spells, ALoopOfSleepsIsAskedAboutOnceAndEvenEndlessDoubtsHaveLittleOfTheTim
       spells.Update(job.look, {doubt});
     }
     EXPECT_GT(spells.total(job.look.time_ns), 0);
-    EXPECT_LE(spells.total(job.look.time_ns), (moves ? 72 : 2) * kSecond);
+    EXPECT_LE(spells.total(job.look.time_ns), (moves ? 36 : 2) * kSecond);
   }
 }
 

@@ -7,7 +7,10 @@
 #include <random>
 
 #include "analysis/analysis.h"
+#include "analysis/profile.h"
 #include "base/files.h"
+#include "report/graph.h"
+#include "report/html.h"
 #include "report/json.h"
 #include "report/text.h"
 #include "snapshot/snapshot_file.h"
@@ -64,6 +67,10 @@ TEST_P(Saved, IsRefusedOrJudgedWhenItsValuesAreChanged) {
     const Report report = Analyze(snapshot->looks.back(), snapshot->looks.back(), snapshot->threshold_ns);
     EXPECT_TRUE(Json::accept(RenderJson(report, true)));
     EXPECT_FALSE(Verdict(*snapshot).empty());
+    EXPECT_THAT(RenderDot(report), HasSubstr("digraph"));
+    if (round % 10 == 0) {
+      EXPECT_THAT(RenderHtml(report, ProfileOf(*snapshot, /*wall=*/true), "", true), HasSubstr("</html>"));
+    }
   }
   EXPECT_GT(judged, 0);
 }

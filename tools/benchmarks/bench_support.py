@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import os
 import re
 import shutil
@@ -71,9 +72,13 @@ def megabytes(pid: int) -> tuple[float, float]:
     return anonymous, sum(maps.values()) / 2**20
 
 
+def margin(values: list[float]) -> float:
+    """Half the 95% interval of the mean, for about ten values."""
+    return 2.2 * statistics.stdev(values) / math.sqrt(len(values))
+
+
 def interval(values: list[float]) -> str:
-    """The mean with its 95% interval, of about a dozen shares."""
-    return f"{statistics.fmean(values):+.1%} ± {2.2 * statistics.stdev(values) / len(values) ** 0.5:.1%}"
+    return f"{statistics.fmean(values):+.1%} ± {margin(values):.1%}"
 
 
 class Workload:

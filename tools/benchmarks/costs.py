@@ -18,6 +18,7 @@ from bench_support import (
     cpu_seconds,
     daemon,
     interval,
+    margin,
     megabytes,
     offcputime,
     py_spy,
@@ -26,21 +27,21 @@ from bench_support import (
     stop,
 )
 
-WARM_UP_S, DAEMON_S, WATCH_S, SCRAPE_S, WINDOWS = 6, 45, 20, 15, 10
+WARM_UP_S, DAEMON_S, WIDE_S, WATCH_S, SCRAPE_S, WINDOWS = 6, 45, 150, 20, 15, 10
 # The costs that user/kernel/probes.cc budgets with.
 SYSCALL_HIT_S, UPROBE_HIT_S = 500e-9, 5e-6
 Starter = Callable[[], "subprocess.Popen[str]"]
 
 
-def steady_state(running: Daemon, job: Workload) -> tuple[float, float, float]:
+def steady_state(running: Daemon, job: Workload, seconds: int = DAEMON_S) -> tuple[float, float, float]:
     """The daemon's CPU time, the job's, and the share of the time that the syscall programs were on."""
     running.until("watching job")
     time.sleep(WARM_UP_S)
     before = cpu_seconds([running.pid]), job.cpu_seconds(), running.metric("tracing_seconds_total")
-    for _ in range(DAEMON_S // SCRAPE_S):
+    for _ in range(seconds // SCRAPE_S):
         time.sleep(SCRAPE_S)
         traced = running.metric("tracing_seconds_total")
-    return cpu_seconds([running.pid]) - before[0], job.cpu_seconds() - before[1], (traced - before[2]) / DAEMON_S
+    return cpu_seconds([running.pid]) - before[0], job.cpu_seconds() - before[1], (traced - before[2]) / seconds
 
 
 def cost() -> None:
@@ -72,10 +73,10 @@ def scale() -> None:
     with runner.reaping():
         job = Workload("wide")
         with daemon() as running:
-            own, _, traced = steady_state(running, job)
+            own, _, traced = steady_state(running, job, WIDE_S)  # Its looks are far apart.
             anonymous, maps = megabytes(running.pid)
             what = f"The daemon with 8 ranks and {running.metric('threads'):.0f} threads"
-            row(what, f"{own / DAEMON_S:.2%} of a core (traced {traced:.0%})", "<= 0.3%", own / DAEMON_S <= 0.003)
+            row(what, f"{own / WIDE_S:.2%} of a core (traced {traced:.1%})", "<= 0.3%", own / WIDE_S <= 0.003)
             row(
                 "  its anonymous memory and BPF maps",
                 f"{anonymous:.0f} MB + {maps:.0f} MB",
@@ -127,10 +128,7 @@ def peers() -> None:
         idle, loop = Workload("threads", "1", job=True), Workload("getppid")
         tracers = {"the daemon": start_daemon, "syscall tracepoints on": lambda: start_watch(idle.pid)}
         for name, shares in slowdowns(loop, tracers).items():
-            judged = name == "the daemon"
-            row(
-                f"Timed: an unrelated getppid loop with {name}",
-                interval(shares),
-                "<= 1%" * judged,
-                statistics.fmean(shares) <= 0.01 if judged else None,
-            )
+            # No verdict is given where the interval lies on both sides of the target.
+            mean, judged = statistics.fmean(shares), name == "the daemon"
+            met = mean <= 0.01 if judged and abs(mean - 0.01) > margin(shares) else None
+            row(f"Timed: an unrelated getppid loop with {name}", interval(shares), "<= 1%" * judged, met)

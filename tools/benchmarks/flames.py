@@ -35,7 +35,7 @@ def accuracy() -> None:
         )
         assert job.stdin and job.stdout
         job.stdout.readline()
-        bcc = subprocess.Popen([offcputime(), "8"], stdout=subprocess.PIPE, text=True)
+        bcc = subprocess.Popen([offcputime(), "8"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
         time.sleep(2)
         tracer, start = record(job.pid), time.monotonic()
         job.stdin.write("\n")

@@ -35,8 +35,6 @@ bool Match(const Operation& left, const Operation& right) {
           (!left.root || !right.root || left.root == right.root));
 }
 
-bool IsTransfer(const Operation& operation) { return operation.name == "send" || operation.name == "recv"; }
-
 const Operation* FindOperation(const Member& member, int64_t sequence, bool also_recent) {
   const auto pending = std::ranges::find(member.pending, sequence, &Operation::sequence);
   if (pending != member.pending.end()) return &*pending;

@@ -12,8 +12,6 @@ namespace torchbpf {
 // A detail that could not be read on one side is no difference.
 bool Match(const Operation& left, const Operation& right);
 
-bool IsTransfer(const Operation& operation);
-
 // Null if the member has no such collective pending, or in its history.
 const Operation* FindOperation(const Member& member, int64_t sequence, bool also_recent);
 

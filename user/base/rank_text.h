@@ -17,4 +17,6 @@ std::string OperationName(const Operation& operation);
 // " (float32 x 6553600, root 0)", or nothing.
 std::string OperationDetails(const Operation& operation);
 
+inline bool IsTransfer(const Operation& operation) { return operation.name == "send" || operation.name == "recv"; }
+
 }  // namespace torchbpf

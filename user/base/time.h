@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -13,6 +15,17 @@ Nanos MonotonicNow();
 
 // The CPU time of the calling thread.
 Nanos ThreadCpuTime();
+
+// What a look costs: the cheaper of the last two, as one that meets a new library is dear just once.
+class LookCost {
+ public:
+  void Add(Nanos cost) { usual_ = std::min(cost, std::exchange(last_, cost)); }
+  Nanos usual() const { return usual_; }
+
+ private:
+  Nanos usual_ = 0;
+  Nanos last_ = 0;
+};
 
 // Returns early on a signal.
 void SleepFor(Nanos duration);

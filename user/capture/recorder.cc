@@ -58,12 +58,14 @@ void Recorder::OnMoment(const moment_record& moment, std::span<const char> stack
   track.present = track.last[moment.key] = std::move(site);
 }
 
-std::shared_ptr<Site> Recorder::SeenSite(Track& track) {
-  std::shared_ptr<Site>& site = track.last[KEY_BEFORE_RECORDING];
-  if (!site || site->stack != track.seen.stack) {
-    site = std::make_shared<Site>(
-        Site{track.seen.stack, track.seen.awaited.empty() ? kAwaitsCpu : track.seen.awaited, !track.seen.idle});
-  }
+std::shared_ptr<Site> Recorder::SeenSite(const Track& track) {
+  const Sample& seen = track.seen;
+  if (!seen.stack) return nullptr;
+  std::tuple key(*seen.stack, seen.awaited.empty() ? kAwaitsCpu : seen.awaited, !seen.idle);
+  for (Frame& frame : std::get<0>(key)) frame.offset = 0;
+  if (seen_sites_.size() >= kMaxTracks && !seen_sites_.contains(key)) return nullptr;
+  std::shared_ptr<Site>& site = seen_sites_[key];
+  if (!site) site = std::make_shared<Site>(Site{seen.stack, std::get<1>(key), !seen.idle});
   return site;
 }
 

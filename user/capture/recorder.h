@@ -45,7 +45,7 @@ class Recorder {
   void OnWait(const off_cpu_record& wait);
   void Learn(const Look& look);
   Track* TrackOf(uint32_t pid, uint32_t tid);
-  static std::shared_ptr<Site> SeenSite(Track& track);
+  std::shared_ptr<Site> SeenSite(const Track& track);
 
   Capturer& capturer_;
   bool wall_;
@@ -55,6 +55,7 @@ class Recorder {
   Nanos last_look_ = 0;
   bool wants_look_ = false;
   std::map<int, Track> tracks_;
+  std::map<std::tuple<std::vector<Frame>, std::string, bool>, std::shared_ptr<Site>> seen_sites_;
 };
 
 }  // namespace torchbpf

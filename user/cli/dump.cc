@@ -8,7 +8,6 @@
 #include "cli/console.h"
 #include "cli/observe.h"
 #include "cli/output_file.h"
-#include "daemon/discovery.h"
 #include "kernel/requirements.h"
 #include "snapshot/snapshot_file.h"
 

@@ -33,12 +33,11 @@ absl::StatusOr<Profile> Record(const CaptureOptions& capture, const FlamegraphOp
   Say(absl::StrCat("recording for ", FormatDuration(options.duration)));
   const Nanos start = MonotonicNow();
   Nanos looked_at = start;
-  Nanos cost = 0;
-  Nanos last_cost = 0;
+  LookCost cost;
   for (Nanos now = start; now - start < options.duration && !StopRequested(); now = MonotonicNow()) {
     ShowProgress(now - start, options.duration);
-    if (now - looked_at >= (recorder.wants_look() ? kCostsBetweenUrgentLooks * cost
-                                                  : std::max(kLookInterval, kCostsBetweenLooks * cost))) {
+    if (now - looked_at >= (recorder.wants_look() ? kCostsBetweenUrgentLooks * cost.usual()
+                                                  : std::max(kLookInterval, kCostsBetweenLooks * cost.usual()))) {
       const Nanos before = ThreadCpuTime();
       const absl::StatusOr<Look> look = recorder.TakeLook();
       if (!look.ok()) return look.status();
@@ -46,9 +45,7 @@ absl::StatusOr<Profile> Record(const CaptureOptions& capture, const FlamegraphOp
         Say("the job has ended");
         break;
       }
-      // The cheaper of the last two, as a look that meets a new library is dear just once.
-      cost = ThreadCpuTime() - before;
-      cost = std::min(cost, std::exchange(last_cost, cost));
+      cost.Add(ThreadCpuTime() - before);
       looked_at = now;
     }
     SleepFor(std::min(kDrainInterval, start + options.duration - MonotonicNow()));

@@ -170,9 +170,8 @@ class Follower {
     const bool suspicious =
         announcer_.unsure() ||
         Verdict(Analyze(look_, look_, options_.threshold)).HasNewFinding(Verdict(announcer_.standing()));
-    // The cheaper of the last two, as a look that meets a new library is dear just once.
-    const Nanos cost = ThreadCpuTime() - cpu_before;
-    const Nanos affordable = kIntervalsPerLookCost * std::min(cost, std::exchange(last_cost_, cost));
+    cost_.Add(ThreadCpuTime() - cpu_before);
+    const Nanos affordable = kIntervalsPerLookCost * cost_.usual();
     const Nanos longest = std::clamp(options_.threshold / 4, kTick, kLongestInterval);
     interval_ =
         suspicious && interval_ != kTick ? kTick : std::clamp(affordable, std::min(longest, kUsualInterval), longest);
@@ -187,7 +186,7 @@ class Follower {
   Look look_;
   Nanos start_ = MonotonicNow();
   Nanos interval_ = kTick;
-  Nanos last_cost_ = 0;
+  LookCost cost_;
   std::set<std::string> announced_off_;
 };
 

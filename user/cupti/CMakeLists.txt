@@ -11,6 +11,12 @@ foreach(header cupti.h cuda.h crt/host_defines.h)
   list(APPEND CUDA_HEADERS ${${folder}})
 endforeach()
 
+file(STRINGS ${CUDA_INCLUDE_cupti_h}/cupti_driver_cbid.h RECENT_ENOUGH REGEX cuLaunchKernelEx)
+if(NOT RECENT_ENOUGH)
+  message(STATUS "CUPTI is older than 11.8, so libtorchbpf_cupti.so is left out.")
+  return()
+endif()
+
 add_library(torchbpf_bookkeeper INTERFACE)
 target_sources(torchbpf_bookkeeper INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/bookkeeper.cc)
 target_include_directories(torchbpf_bookkeeper INTERFACE .. ../../include)

@@ -1,8 +1,5 @@
 #include "daemon/discovery.h"
 
-#include <algorithm>
-
-#include "base/text.h"
 #include "process/procfs.h"
 
 namespace torchbpf {
@@ -13,12 +10,6 @@ constexpr int kPromptChecks = 16;
 constexpr int kPulsesBetweenLateChecks = 30;
 
 }  // namespace
-
-bool UsesTorchOrNccl(int pid) {
-  return std::ranges::any_of(ReadMappings(pid).value_or(std::vector<Mapping>()), [](const Mapping& mapping) {
-    return mapping.executable && StartsWithAny(Basename(mapping.path), {"libtorch_cpu", "libnccl"});
-  });
-}
 
 std::vector<int> Discovery::Update(const std::vector<pulse_record>& pulses) {
   std::vector<int> found;

@@ -8,8 +8,6 @@
 
 namespace torchbpf {
 
-bool UsesTorchOrNccl(int pid);
-
 class Discovery {
  public:
   // Those that are not watched yet. A process's mappings are read only when it has loaded code, and has then lived

@@ -8,7 +8,7 @@ namespace {
 constexpr uint64_t kRoundsToTell = 3;
 constexpr Nanos kLongestQuestion = 16 * kSecond;  // Three of the longest sleeps that count as a poll.
 constexpr Nanos kLongestRest = 600 * kSecond;
-constexpr int kRestPerSpell = 60;
+constexpr int kRestPerSpell = 120;
 
 }  // namespace
 

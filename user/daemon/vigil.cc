@@ -32,12 +32,12 @@ void Vigil::OnChange(Nanos now, const pulse_record& pulse, Pace pace) {
   const uint64_t change = Fingerprint(pace, asleep ? pulse.place : pulse.tid);
   if (familiar_.size() >= kGenerationSize) fading_ = std::exchange(familiar_, {});
   if (familiar_.insert(change).second && !fading_.contains(change)) {
-    LookBy(std::max(now, last_look_ + std::max(kLeastBetweenSurprises, kCostsBetweenSurprises * cost_)));
+    LookBy(std::max(now, last_look_ + std::max(kLeastBetweenSurprises, kCostsBetweenSurprises * cost_.usual())));
     return;
   }
   // Only a sleep with no timeout can close a deadlock. The others can wait for the next regular look.
   const bool timed = pulse.syscall == SYS_futex ? pulse.timeout != 0 : pulse.syscall == SYS_clock_nanosleep;
-  if (!asleep || !timed) LookBy(std::max(now, last_look_ + kCostsBetweenFamiliarChanges * cost_));
+  if (!asleep || !timed) LookBy(std::max(now, last_look_ + kCostsBetweenFamiliarChanges * cost_.usual()));
 }
 
 void Vigil::OnPulse(Nanos now, const std::vector<pulse_record>& pulses) {
@@ -55,15 +55,14 @@ void Vigil::OnPulse(Nanos now, const std::vector<pulse_record>& pulses) {
   if (threads_.size() == watched) return;
   // An exit can leave others waiting, or end a job.
   absl::erase_if(threads_, [this](const auto& thread) { return thread.second.seen_in != pulses_; });
-  LookBy(watched == 0 ? now : std::max(now, last_look_ + kCostsBetweenFamiliarChanges * cost_));
+  LookBy(watched == 0 ? now : std::max(now, last_look_ + kCostsBetweenFamiliarChanges * cost_.usual()));
 }
 
 void Vigil::OnLook(const Look& look, Nanos cost) {
-  // The cheaper of the last two, as a look that meets a new library is dear just once.
-  cost_ = std::min(cost, std::exchange(last_cost_, cost));
+  cost_.Add(cost);
   last_look_ = look.time_ns;
   const Nanos interval = std::clamp(threshold_ / kLooksPerThreshold, 500 * kMillisecond, kLongestInterval);
-  const Nanos affordable = std::min(kCostsBetweenRegularLooks * cost_, threshold_ / 2);
+  const Nanos affordable = std::min(kCostsBetweenRegularLooks * cost_.usual(), threshold_ / 2);
   next_look_ = look.time_ns + (look.threads.empty() ? kLongestInterval : std::max(interval, affordable));
   const auto by_threshold = [&](Nanos age) {
     if (age < threshold_)

@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "base/time.h"
 #include "torchbpf/records.h"
 #include "torchbpf/snapshot.h"
 
@@ -40,8 +41,7 @@ class Vigil {
   Nanos next_look_ = 0;
   Nanos last_look_ = 0;
   Nanos last_pulse_ = 0;
-  Nanos cost_ = 0;
-  Nanos last_cost_ = 0;
+  LookCost cost_;
   int pulses_ = 0;
   absl::flat_hash_map<uint32_t, Past> threads_;
   // The changes that have been looked into, in two generations, so that old ones are forgotten.

@@ -15,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/text.h"
 
 namespace torchbpf {
 namespace {
@@ -86,6 +87,12 @@ absl::StatusOr<std::vector<Mapping>> ReadMappings(int tid) {
   const absl::StatusOr<std::string> text = ReadFile(ProcPath(tid, "maps"), kMaxMapsSize);
   if (!text.ok()) return text.status();
   return ParseMappings(*text);
+}
+
+bool UsesTorchOrNccl(int pid) {
+  return std::ranges::any_of(ReadMappings(pid).value_or(std::vector<Mapping>()), [](const Mapping& mapping) {
+    return mapping.executable && StartsWithAny(Basename(mapping.path), {"libtorch_cpu", "libnccl"});
+  });
 }
 
 std::vector<int64_t> NumbersOnLine(absl::string_view text, absl::string_view label) {

@@ -30,6 +30,7 @@ struct Mapping {
 
 std::vector<Mapping> ParseMappings(absl::string_view text);
 absl::StatusOr<std::vector<Mapping>> ReadMappings(int tid);
+bool UsesTorchOrNccl(int pid);
 
 // The numbers on a line such as "Uid:" of /proc/PID/status or of an fdinfo file.
 std::vector<int64_t> NumbersOnLine(absl::string_view text, absl::string_view label);

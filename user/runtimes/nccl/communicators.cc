@@ -8,7 +8,7 @@
 namespace torchbpf::nccl {
 namespace {
 
-constexpr int kMaxRanks = 1 << 20;
+constexpr int kMaxRanks = 1 << 18;
 constexpr int kMaxDevices = 256;
 constexpr int kMaxListed = 1024;
 constexpr size_t kEndWithinWords = 8192;  // Of the rank.
@@ -73,6 +73,12 @@ std::vector<Address> ListedCommunicators(ProcessView& process) {
                          LooksLikePointer);
   }
   return listed;
+}
+
+bool MayHaveUnlisted(ProcessView& process) {
+  const auto in_nccl = [](const auto& thread) { return thread.second.FindFrame("nccl") != nullptr; };
+  return std::ranges::any_of(process.threads, in_nccl) ||
+         std::ranges::any_of(Libraries(process), [](const Module* library) { return !library->Find("ncclComms"); });
 }
 
 std::vector<Address> ScanForCommunicators(ProcessView& process) {

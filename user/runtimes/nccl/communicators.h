@@ -25,6 +25,9 @@ std::optional<LiveCommunicator> ReadCommunicator(ProcessView& process, Address a
 // Those in NCCL's own table, which it keeps from 2.24 unless RAS is off.
 std::vector<Address> ListedCommunicators(ProcessView& process);
 
+// False if each library has that table and runs no thread, which it would for any communicator.
+bool MayHaveUnlisted(ProcessView& process);
+
 // The last resort. It finds none before 2.21.
 std::vector<Address> ScanForCommunicators(ProcessView& process);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/time/clock.h"
+#include "base/rank_text.h"
 #include "base/text.h"
 
 namespace torchbpf::nccl {
@@ -10,8 +11,6 @@ namespace {
 
 // A rank can be a whole launch queue ahead of a peer, and what it issued at the peer's place has to be compared.
 constexpr size_t kMaxHistory = 64;
-
-bool IsTransfer(const Operation& operation) { return IsOneOf(operation.name, {"send", "recv"}); }
 
 void KeepLatest(std::vector<Operation>& operations) {
   operations.erase(operations.begin(),

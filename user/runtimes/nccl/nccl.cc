@@ -9,10 +9,11 @@ namespace torchbpf::nccl {
 namespace {
 
 constexpr size_t kCallsShown = 48;
-constexpr size_t kMaxCommunicators = 1024;
+constexpr size_t kMaxCommunicators = 256;
 constexpr Nanos kWatchdogStuck = 5 * kSecond;
 constexpr Nanos kLastingWork = kSecond;
-constexpr Nanos kScanInterval = 60 * kSecond;
+constexpr Nanos kScanInterval = 15 * kSecond;
+constexpr Nanos kLongestScanInterval = 600 * kSecond;
 
 struct Watched {
   ProcessGroup group;
@@ -23,7 +24,8 @@ struct Watched {
 struct Known {
   std::map<int, Watched> by_watchdog;
   std::set<Address> addresses;
-  std::optional<Nanos> scanned_at;
+  Nanos next_scan = 0;
+  Nanos scan_interval = kScanInterval;
   bool work_lasts = false;
   CallLog log;
 };
@@ -87,9 +89,11 @@ class Reading {
     const std::vector<Address> listed = ListedCommunicators(process_);
     addresses.insert(listed.begin(), listed.end());
     for (const NcclCall& call : known_.log.calls()) addresses.insert(call.communicator);
-    const bool scan_is_due = !known_.scanned_at || scene_.now - *known_.scanned_at > kScanInterval;
-    if (GpuWaitLasts(scene_) && scan_is_due && listed.empty() && known_.by_watchdog.empty()) {
-      known_.scanned_at = scene_.now;
+    const bool scan_is_due = scene_.now >= known_.next_scan;
+    if (GpuWaitLasts(scene_) && scan_is_due && listed.empty() && known_.by_watchdog.empty() &&
+        MayHaveUnlisted(process_)) {
+      known_.next_scan = scene_.now + known_.scan_interval;
+      known_.scan_interval = std::min(2 * known_.scan_interval, kLongestScanInterval);
       std::ranges::copy(ScanForCommunicators(process_), std::inserter(addresses, addresses.end()));
     }
     for (const Address address : addresses) {
@@ -255,7 +259,9 @@ class Nccl : public Runtime {
  public:
   void Connect(Scene& scene) override {
     for (auto& [pid, process] : scene.processes) {
-      if (!process.readable() || !MayUseNccl(process)) continue;
+      if (!process.readable()) continue;
+      if (GpuWaitLasts(scene)) process.State<Relevance>().suspected = true;
+      if (!MayUseNccl(process)) continue;
       Reading(scene, process).Take();
       process.State<Relevance>().forked_by_rank =
           std::ranges::any_of(scene.ForkAncestorsOf(process), &ProcessView::is_rank);
@@ -274,7 +280,7 @@ class Nccl : public Runtime {
   }
 
  private:
-  // PyTorch loads NCCL whether or not there is a GPU.
+  // PyTorch's CUDA builds load NCCL whether or not there is a GPU.
   static bool MayUseNccl(ProcessView& process) {
     auto& known = process.State<Relevance>();
     if (std::exchange(known.space_version, process.space_version) != process.space_version) {
@@ -283,14 +289,15 @@ class Nccl : public Runtime {
           return absl::StartsWith(Basename(mapping.path), prefix);
         });
       };
-      known.relevant = maps("libcuda.so") || !maps("libtorch_cpu");
+      known.on_purpose = maps("libcuda.so") || !maps("libtorch_cuda.so");
     }
-    return known.relevant && !Libraries(process).empty();
+    return (known.on_purpose || known.suspected) && !Libraries(process).empty();
   }
 
   struct Relevance {
     int space_version = -1;
-    bool relevant = false;
+    bool on_purpose = false;
+    bool suspected = false;
     bool forked_by_rank = false;
   };
 };

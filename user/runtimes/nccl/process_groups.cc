@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/rank_text.h"
 #include "base/text.h"
 #include "process/accessors.h"
 #include "process/rtti.h"
@@ -89,7 +90,7 @@ Work ReadWork(const ProcessView& process, Address address, const WorkLayout& lay
   // A batch of sends and receives is one coalesced work, and says that it is one after its number.
   if (!old && work.operation.name == kSomeCollective && memory.Read<uint8_t>(sequence + 8) == 1)
     work.operation.name = "recv";
-  if (!IsOneOf(work.operation.name, {"send", "recv"})) work.operation.sequence = old && !timed() ? issued : field(0);
+  if (!IsTransfer(work.operation)) work.operation.sequence = old && !timed() ? issued : field(0);
   if (!timed()) return work;
   work.started_ns = std::min(field(kStartTime), now);
   const int64_t timeout = field(old ? kOldTimeout : kTimeout);

@@ -18,12 +18,6 @@ constexpr int kPromptSearches = 3;
 constexpr Nanos kSearchInterval = 10 * kSecond;
 constexpr size_t kMaxProcesses = 1 << 16;
 
-bool HasTorch(const std::vector<Mapping>& mappings) {
-  return std::ranges::any_of(mappings, [](const Mapping& mapping) {
-    return StartsWithAny(Basename(mapping.path), {"libtorch_cpu", "libnccl"});
-  });
-}
-
 // A rank's own children inherit its settings, and are no ranks. But the first rank may have started the others.
 bool IsSibling(const ProcessView& process, const Present& present) {
   return std::ranges::any_of(present,
@@ -34,7 +28,7 @@ bool IsSibling(const ProcessView& process, const Present& present) {
 bool RunsTheScript(const ProcessView& process) {
   const auto main = process.threads.find(process.pid());
   const auto own = [](const Frame& frame) { return frame.python && (frame.user || frame.function == "spawn_main"); };
-  return HasTorch(process.space->mappings()) ||
+  return UsesTorchOrNccl(process.live_tid()) ||
          (main != process.threads.end() && std::ranges::any_of(*main->second.stack, own));
 }
 
@@ -113,8 +107,7 @@ void RollCall::Search(Scene& scene, const std::string& job, const Present& prese
       hidden =
           hidden || (ends[0].pid == 0 && std::ranges::equal(connection->local_address, connection->remote_address));
       for (const Party& end : ends) {
-        if (end.kind == Party::Kind::kOutside && end.pid != 0 &&
-            HasTorch(ReadMappings(end.pid).value_or(std::vector<Mapping>()))) {
+        if (end.kind == Party::Kind::kOutside && end.pid != 0 && UsesTorchOrNccl(end.pid)) {
           strangers.insert(end.pid);
         }
       }

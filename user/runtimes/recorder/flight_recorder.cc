@@ -6,6 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/rank_text.h"
 #include "base/text.h"
 #include "process/std_types.h"
 #include "runtimes/ranks/dtypes.h"
@@ -178,7 +179,7 @@ std::optional<FlightRecorder::Slot> FlightRecorder::ReadSlot(Memory& memory, Add
     slot.retired += 8 + string_size;
   }
   Operation& operation = slot.entry.operation;
-  if (memory.Read<uint8_t>(fields + kIsTransfer) != 1 && !IsOneOf(operation.name, {"send", "recv"})) {
+  if (memory.Read<uint8_t>(fields + kIsTransfer) != 1 && !IsTransfer(operation)) {
     operation.sequence = number(anchor + kCollectiveSequence, 48);
     if (!absl::StrContains(parts.second, "coalesced")) AddSize(memory, fields, *dimensions, operation);
   }
