@@ -29,10 +29,13 @@ def map_entries(pid: int) -> int:
     )
 
 
-def end(job: runner.Job) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(job.process.pid, signal.SIGKILL)
-    job.process.wait()
+def end_all_but(kept: int) -> None:
+    """Orphans come to us, as this is the first process of its namespace."""
+    while pids := [pid for pid in runner.descendants(os.getpid()) if pid != kept]:
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError, ChildProcessError):
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
 
 
 def soak() -> None:
@@ -47,11 +50,8 @@ def soak() -> None:
                     job = runner.Job(case, PYTHON, Path(folder), runner.runs(case)[0][0])
                     job.release()
                     time.sleep(choice.uniform(2, 25))
-                    end(job)
+                    end_all_but(running.pid)
                     started += 1
-            with contextlib.suppress(ChildProcessError):
-                while os.waitpid(-1, os.WNOHANG)[0] != 0:
-                    pass
             while running.metric("jobs") > 0:
                 time.sleep(1)
             time.sleep(2)

@@ -161,7 +161,8 @@ std::vector<GroupWait> DeviceQueues::Candidates(const DeviceWait& wait) const {
   }
   if (head == nullptr && !state.device->queue.empty()) {
     const Queued& last = state.device->queue.back();
-    std::ranges::stable_partition(candidates, [&](const GroupWait& other) { return other.group == last.group; });
+    std::stable_partition(candidates.begin(), candidates.end(),
+                          [&](const GroupWait& other) { return other.group == last.group; });
     for (const Operation& transfer : LeadingTransfers(wait.pid)) add(last.group, transfer);
   }
   for (const auto& [group, member] : state.groups) {

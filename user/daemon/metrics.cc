@@ -112,8 +112,9 @@ Page JobsPage(const Look& look, const Jobs& jobs, const std::list<Hang>& hangs) 
   // Past the limit, the jobs that hang are the ones to keep.
   std::vector<const WatchedJob*> listed;
   for (const auto& [id, job] : jobs.by_id()) listed.push_back(&job);
-  std::ranges::stable_partition(
-      listed, [&](const WatchedJob* job) { return std::ranges::count(hangs, job->labels.id, &Hang::job) > 0; });
+  std::stable_partition(listed.begin(), listed.end(), [&](const WatchedJob* job) {
+    return std::ranges::count(hangs, job->labels.id, &Hang::job) > 0;
+  });
   listed.resize(std::min(listed.size(), kMaxJobs));
 
   Page page;

@@ -113,7 +113,7 @@ class Page {
         if (!entry.gpu.empty() && pids.insert(entry.pid).second) users.push_back(&entry);
       }
     }
-    std::ranges::stable_partition(users, [&](const Entry* entry) {
+    std::stable_partition(users.begin(), users.end(), [&](const Entry* entry) {
       return std::ranges::binary_search(finding.unfinished_ranks, entry->rank.value_or(-1));
     });
     if (users.empty() && finding.host_events.empty()) return;
