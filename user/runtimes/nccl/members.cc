@@ -119,23 +119,20 @@ void FromCommunicator(const LiveCommunicator& communicator, const CallLog& log, 
   Finish(std::move(added), /*trusted=*/false, group, queue);
 }
 
-// The two number collectives in their own ways, so they are lined up at their ends, for as long as they agree.
+// PyTorch can make several calls for one collective, or none that NCCL counts. Then the two numberings part for good.
 void AddDetails(const LiveCommunicator& communicator, const CallLog& log, LocalGroup& group) {
   const auto calls = CallsOn(communicator.facts.address, log);
-  if (calls.empty() || !communicator.launched || calls.back().second->operation.sequence != communicator.launched)
-    return;
-  if (group.member.issuer_tid == 0) group.member.issuer_tid = calls.back().second->tid;
+  if (!calls.empty() && group.member.issuer_tid == 0) group.member.issuer_tid = calls.back().second->tid;
+  if (communicator.launched != group.member.issued) return;
+  std::map<int64_t, const Operation*> by_sequence;
+  for (const auto& [order, call] : calls) by_sequence[call->operation.sequence] = &call->operation;
   for (std::vector<Operation>* operations : {&group.member.pending, &group.member.recent}) {
-    auto call = calls.rbegin();
-    int64_t sequence = group.member.issued;
-    for (auto known = operations->rbegin(); known != operations->rend() && call != calls.rend();
-         ++known, ++call, --sequence) {
-      const Operation& seen = call->second->operation;
-      if (known->sequence != sequence || known->name != seen.name || known->count.value_or(*seen.count) != seen.count)
-        break;
-      if (!known->count) known->dtype = seen.dtype;
-      known->count = seen.count;
-      known->root = seen.root;
+    for (Operation& known : *operations) {
+      const Operation* seen = known.sequence > 0 ? by_sequence[known.sequence] : nullptr;
+      if (seen == nullptr || seen->name != known.name) continue;
+      // The two name some dtypes differently, and another rank may have only PyTorch's name.
+      if (known.dtype.empty()) std::tie(known.dtype, known.count) = std::tie(seen->dtype, seen->count);
+      known.root = seen->root;
     }
   }
 }
