@@ -71,7 +71,7 @@ def test_graph_replay_is_a_stated_blind_spot():
         job.release()
         job.marks()
         report = once(job.process.pid, "--threshold", "1s")
-    assert [gap["code"] for gap in report["gaps"]] == ["cuda_graph_replay"]
+    assert [gap["code"] for gap in report["gaps"]] == ["cuda_graph_replay"] * 2  # One for each rank.
 
 
 @pytest.mark.parametrize("profiler", [False, True])
