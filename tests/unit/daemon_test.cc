@@ -72,7 +72,8 @@ TEST(Spells, ALoopOfSleepsIsAskedAboutOnceAndEvenEndlessDoubtsHaveLittleOfTheTim
     for (int second = 0; second < 3600; ++second) {
       job.look.time_ns += kSecond;
       doubt.switches += 2;
-      if (moves && second % 40 == 0) doubt.in_place_since = job.look.time_ns;
+      if (second % 40 == 0) doubt.in_place_since = job.look.time_ns;
+      if (moves && second % 40 == 0) ++doubt.place;
       spells.Update(job.look, {doubt});
     }
     EXPECT_GT(spells.total(job.look.time_ns), 0);

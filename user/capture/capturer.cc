@@ -188,7 +188,7 @@ std::vector<SeenThread> Capturer::ExplainThreads() {
       if (!entry.wait || thread.helper || !thread.ran) continue;
       const bool retries = entry.wait->must_end && entry.wait->timed && entry.wait->needs_tracing;
       if (retries || entry.wait->short_sleep)
-        doubts_.push_back({tid, thread.in_place_since, thread.record.switches, retries});
+        doubts_.push_back({tid, thread.in_place_since, thread.record.switches, retries, thread.place});
     }
   }
   return seen;

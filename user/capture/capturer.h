@@ -24,6 +24,7 @@ struct Doubt {
   Nanos in_place_since = 0;
   uint64_t switches = 0;
   bool retries = false;  // It is a wait with a timeout, which is seen to go on only while they are attached.
+  uint64_t place = 0;
 };
 
 class Capturer {

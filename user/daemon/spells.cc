@@ -9,6 +9,7 @@ constexpr uint64_t kRoundsToTell = 3;
 constexpr Nanos kLongestQuestion = 16 * kSecond;  // Three of the longest sleeps that count as a poll.
 constexpr Nanos kLongestRest = 600 * kSecond;
 constexpr int kRestPerSpell = 120;
+constexpr size_t kMaxPlaces = 4096;
 
 }  // namespace
 
@@ -29,7 +30,12 @@ void Spells::Update(const Look& look, const std::vector<Doubt>& doubts) {
     // A thread that has slept since the last look is no doubt in this one, and has not answered either.
     std::erase_if(open_, [&](int tid) {
       const auto doubt = std::ranges::find(doubts, tid, &Doubt::tid);
-      if (doubt != doubts.end()) return Settled(look, *doubt);
+      if (doubt != doubts.end()) {
+        const bool settled = Settled(look, *doubt);
+        if (settled && !doubt->retries && doubt->in_place_since == asked_.at(tid).in_place_since)
+          plain_sleeps_.insert(doubt->place);
+        return settled;
+      }
       const auto thread = std::ranges::find(look.threads, tid, &Thread::tid);
       return thread == look.threads.end() || thread->in_place_ns < now - *started_ ||
              (thread->wait && thread->wait->must_end && !asked_.at(tid).retries) ||
@@ -43,9 +49,11 @@ void Spells::Update(const Look& look, const std::vector<Doubt>& doubts) {
   }
   std::erase_if(asked_,
                 [&](const auto& entry) { return std::ranges::count(look.threads, entry.first, &Thread::tid) == 0; });
+  if (plain_sleeps_.size() > kMaxPlaces) plain_sleeps_.clear();
   for (const Doubt& doubt : doubts) {
     const auto asked = asked_.find(doubt.tid);
-    const bool answered = asked != asked_.end() && asked->second.in_place_since == doubt.in_place_since;
+    const bool answered = (asked != asked_.end() && asked->second.in_place_since == doubt.in_place_since) ||
+                          (!doubt.retries && plain_sleeps_.contains(doubt.place));
     if (now < rest_until_ || answered || now - doubt.in_place_since < threshold_ / 4) continue;
     asked_[doubt.tid] = doubt;
     open_.insert(doubt.tid);

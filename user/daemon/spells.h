@@ -30,6 +30,7 @@ class Spells {
   Nanos spent_ = 0;
   std::map<int, Doubt> asked_;  // By tid, as each stood when its spell began.
   std::set<int> open_;
+  std::set<uint64_t> plain_sleeps_;  // Places that a spell has shown to poll for nothing.
 };
 
 }  // namespace torchbpf
