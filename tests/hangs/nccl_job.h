@@ -33,7 +33,7 @@ inline int Launch(int size, void (*main)(Rank&)) {
     for (int step = 0; step < 20; ++step) {
       rank.AllReduce(rank.data.size(), step % 2);
       cudaStreamSynchronize(rank.stream);
-      usleep(100'000);
+      usleep(200'000);  // Long enough, on a crowded host, for a tracer to arm its probes.
     }
     main(rank);
     _exit(0);
