@@ -5,14 +5,15 @@ file(GLOB UBUNTU_TOOLS /usr/lib/linux-tools/*)
 find_program(BPFTOOL bpftool HINTS ${UBUNTU_TOOLS} PATHS /usr/sbin REQUIRED)
 
 file(GLOB SOURCES CONFIGURE_DEPENDS *.bpf.c)
-file(GLOB HEADERS CONFIGURE_DEPENDS *.h ../vmlinux/*.h ../include/torchbpf/records.h)
-list(TRANSFORM libbpf_INCLUDE_DIRS PREPEND -idirafter)
+file(GLOB HEADERS CONFIGURE_DEPENDS *.h ../vmlinux/*.h ../include/torchbpf/records.h ../include/torchbpf/arch.h
+     ../include/torchbpf/x86_64.h)
+list(TRANSFORM tracing_INCLUDE_DIRS PREPEND -idirafter)
 foreach(source ${SOURCES})
   get_filename_component(name ${source} NAME_WLE)
   add_custom_command(
     OUTPUT ${name}.o
     COMMAND ${CLANG} -target bpf -D__TARGET_ARCH_x86 -O2 -g -fdebug-prefix-map=${PROJECT_SOURCE_DIR}=. ${WARNINGS}
-            -I${PROJECT_SOURCE_DIR}/vmlinux -I${PROJECT_SOURCE_DIR}/include ${libbpf_INCLUDE_DIRS}
+            -I${PROJECT_SOURCE_DIR}/vmlinux -I${PROJECT_SOURCE_DIR}/include ${tracing_INCLUDE_DIRS}
             -c ${source} -o ${name}.o
     DEPENDS ${source} ${HEADERS}
     COMMAND_EXPAND_LISTS VERBATIM)

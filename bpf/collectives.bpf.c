@@ -36,11 +36,11 @@ int on_enqueue(struct pt_regs* ctx) {
     count(COUNTER_LOST_COLLECTIVES);
     return 0;
   }
-  struct task_struct* task = (struct task_struct*)bpf_get_current_task();
-  const __u64 work = follow(ctx->si);
+  struct task_struct* task = current_task();
+  const __u64 work = follow(ctx->CALL_ARGUMENT_2);
   record->pid = visible_id(BPF_CORE_READ(task, group_leader));
   record->tid = visible_id(task);
-  record->group = ctx->di;
+  record->group = ctx->CALL_ARGUMENT_1;
   record->work_vtable = follow(work);
   bpf_probe_read_user(record->group_words, sizeof record->group_words, (void*)record->group);
   bpf_probe_read_user(record->tensor_words, sizeof record->tensor_words, (void*)first_tensor(work));

@@ -13,6 +13,14 @@
 // The kernel offers the helpers that read its memory only to programs with a GPL-compatible licence.
 char program_license[] SEC("license") __weak = "Dual BSD/GPL";
 
+// User space sets these before it loads the programs, and the verifier then skips what the kernel lacks.
+const volatile bool has_task_pt_regs __weak = 1;
+const volatile bool has_attach_cookie __weak = 1;
+const volatile bool has_task_storage __weak = 1;
+
+// Without bpf_task_pt_regs: where they lie in a kernel stack. The iterator sets it.
+__u64 saved_registers_offset __weak = 0;
+
 // The depth of the tracer's PID namespace. The iterator, which runs as the tracer, sets it.
 __u32 namespace_level __weak = 0;
 
@@ -30,6 +38,16 @@ struct {
   __type(key, int);
   __type(value, struct thread_history);
 } histories SEC(".maps") __weak;
+
+// Stands in for that where there is no task storage. The key is thread_key.
+struct {
+  __uint(type, BPF_MAP_TYPE_LRU_HASH);
+  __uint(max_entries, 8192);
+  __type(key, __u64);
+  __type(value, struct thread_history);
+} hashed_histories SEC(".maps") __weak;
+
+const struct thread_history no_history __weak = {};
 
 struct futex_key {
   __u64 image;  // Tells apart the processes, and the programs that one process runs in turn.
@@ -66,8 +84,39 @@ static __always_inline bool current_is_watched(void) {
   return bpf_map_lookup_elem(&watched, &tgid) != NULL;
 }
 
+static __always_inline struct task_struct* current_task(void) { return (struct task_struct*)bpf_get_current_task(); }
+
+static __always_inline __u64 thread_key(struct task_struct* task) {
+  return BPF_CORE_READ(task, start_time) + ((__u64)BPF_CORE_READ(task, pid) << 40) + BPF_CORE_READ(task, self_exec_id);
+}
+
 static __always_inline struct thread_history* current_history(void) {
-  return bpf_task_storage_get(&histories, bpf_get_current_task_btf(), NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+  if (has_task_storage) {
+    return bpf_task_storage_get(&histories, bpf_get_current_task_btf(), NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+  }
+  const __u64 key = thread_key(current_task());
+  struct thread_history* history = bpf_map_lookup_elem(&hashed_histories, &key);
+  if (history) return history;
+  bpf_map_update_elem(&hashed_histories, &key, &no_history, BPF_NOEXIST);
+  return bpf_map_lookup_elem(&hashed_histories, &key);
+}
+
+// To be read with BPF_CORE_READ. `task` must be a pointer whose type the verifier knows.
+static __always_inline struct pt_regs* saved_registers(struct task_struct* task) {
+  if (has_task_pt_regs) return (struct pt_regs*)bpf_task_pt_regs(task);
+  return BPF_CORE_READ(task, stack) + saved_registers_offset;
+}
+
+static __always_inline struct pt_regs* current_saved_registers(void) {
+  if (has_task_pt_regs) return (struct pt_regs*)bpf_task_pt_regs(bpf_get_current_task_btf());
+  struct task_struct* task = current_task();
+  return BPF_CORE_READ(task, stack) + saved_registers_offset;
+}
+
+// Likewise.
+static __always_inline __u32 state_of(struct task_struct* task) {
+  if (bpf_core_field_exists(task->__state)) return task->__state;
+  return BPF_CORE_READ((struct task_struct___old*)task, state);
 }
 
 static __always_inline void start_watching(struct task_struct* leader) {
@@ -99,24 +148,4 @@ static __always_inline __u32 visible_id(struct task_struct* task) {
   if (!pid || BPF_CORE_READ(pid, level) < namespace_level) return 0;
   struct upid* upid = upid_at(pid, namespace_level);
   return BPF_CORE_READ(upid, nr);
-}
-
-static __always_inline void read_registers(struct pt_regs* from, struct user_registers* to) {
-  to->value[REG_AX] = BPF_CORE_READ(from, ax);
-  to->value[REG_DX] = BPF_CORE_READ(from, dx);
-  to->value[REG_CX] = BPF_CORE_READ(from, cx);
-  to->value[REG_BX] = BPF_CORE_READ(from, bx);
-  to->value[REG_SI] = BPF_CORE_READ(from, si);
-  to->value[REG_DI] = BPF_CORE_READ(from, di);
-  to->value[REG_BP] = BPF_CORE_READ(from, bp);
-  to->value[REG_SP] = BPF_CORE_READ(from, sp);
-  to->value[REG_8] = BPF_CORE_READ(from, r8);
-  to->value[REG_9] = BPF_CORE_READ(from, r9);
-  to->value[REG_10] = BPF_CORE_READ(from, r10);
-  to->value[REG_11] = BPF_CORE_READ(from, r11);
-  to->value[REG_12] = BPF_CORE_READ(from, r12);
-  to->value[REG_13] = BPF_CORE_READ(from, r13);
-  to->value[REG_14] = BPF_CORE_READ(from, r14);
-  to->value[REG_15] = BPF_CORE_READ(from, r15);
-  to->value[REG_IP] = BPF_CORE_READ(from, ip);
 }

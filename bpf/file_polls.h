@@ -4,26 +4,6 @@
 
 #include "common.h"
 
-enum {
-  NR_OPEN = 2,
-  NR_STAT = 4,
-  NR_LSTAT = 6,
-  NR_ACCESS = 21,
-  NR_FCNTL = 72,
-  NR_FLOCK = 73,
-  NR_MKDIR = 83,
-  NR_LINK = 86,
-  NR_SYMLINK = 88,
-  NR_OPENAT = 257,
-  NR_MKDIRAT = 258,
-  NR_NEWFSTATAT = 262,
-  NR_LINKAT = 265,
-  NR_SYMLINKAT = 266,
-  NR_FACCESSAT = 269,
-  NR_UTIMENSAT = 280,
-  NR_STATX = 332,
-  NR_FACCESSAT2 = 439,
-};
 enum { EINTR = 4, EAGAIN = 11, EACCES = 13, EEXIST = 17, ETIMEDOUT = 110, ERESTARTSYS = 512 };
 enum { BUSY_LOOP_NS = 100000000 };
 enum { O_EXCL = 0200, LOCK_NB = 4, F_SETLK = 6, F_OFD_SETLK = 37 };
@@ -50,9 +30,9 @@ static __always_inline struct file_event lock_event(__u64 fd, long result) {
 
 static __always_inline struct file_event file_event_of(long nr, struct pt_regs* regs, long result) {
   const struct file_event none = {FILE_CHECK_NONE, 0, 0, 0};
-  const __u64 first = regs->di;
-  const __u64 second = regs->si;
-  const __u64 third = regs->dx;
+  const __u64 first = regs->SYSCALL_ARGUMENT_1;
+  const __u64 second = regs->SYSCALL_ARGUMENT_2;
+  const __u64 third = regs->SYSCALL_ARGUMENT_3;
   switch (nr) {
     case NR_STAT:
     case NR_LSTAT:
@@ -77,7 +57,7 @@ static __always_inline struct file_event file_event_of(long nr, struct pt_regs* 
     case NR_SYMLINKAT:
       return create_event(FILE_CHECK_CREATE_FAILED, third, result);
     case NR_LINKAT:
-      return create_event(FILE_CHECK_CREATE_FAILED, regs->r10, result);
+      return create_event(FILE_CHECK_CREATE_FAILED, regs->SYSCALL_ARGUMENT_4, result);
     case NR_UTIMENSAT:  // A thread that keeps a lock file fresh is its holder.
       return (struct file_event){FILE_CHECK_EXISTS, 0, result == 0, 0};
     case NR_FLOCK:
@@ -90,7 +70,7 @@ static __always_inline struct file_event file_event_of(long nr, struct pt_regs* 
 }
 
 static __always_inline struct file* current_file(__u32 fd) {
-  struct task_struct* task = (struct task_struct*)bpf_get_current_task();
+  struct task_struct* task = current_task();
   struct fdtable* table = BPF_CORE_READ(task, files, fdt);
   void* file = NULL;
   if (fd < BPF_CORE_READ(table, max_fds)) bpf_probe_read_kernel(&file, sizeof file, BPF_CORE_READ(table, fd) + fd);

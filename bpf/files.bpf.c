@@ -42,8 +42,14 @@ static __always_inline void read_socket(struct socket* socket, struct file_recor
   record->remote_port = __builtin_bswap16(BPF_CORE_READ(sock, __sk_common.skc_dport));
   struct tcp_sock* tcp = (struct tcp_sock*)sock;
   record->drained = BPF_CORE_READ(tcp, snd_una);
-  if (record->remote_port && BPF_CORE_READ(tcp, write_seq) != BPF_CORE_READ(tcp, snd_una)) {
-    record->flags |= FILE_UNDELIVERED;
+  const __u32 undelivered = BPF_CORE_READ(tcp, write_seq) - record->drained;
+  record->sent = BPF_CORE_READ(tcp, bytes_acked) + undelivered;
+  record->received = BPF_CORE_READ(tcp, bytes_received);
+  if (record->remote_port && undelivered) record->flags |= FILE_UNDELIVERED;
+  // A packet that a firewall of this host drops counts as a probe. A peer that is only slow to read answers those.
+  struct inet_connection_sock* connection = (struct inet_connection_sock*)sock;
+  if (BPF_CORE_READ(connection, icsk_retransmits) + BPF_CORE_READ(connection, icsk_probes_out) >= 2) {
+    record->flags |= FILE_UNANSWERED;
   }
   if (record->family == AF_INET) {
     map_ipv4(record->local_address, BPF_CORE_READ(sock, __sk_common.skc_rcv_saddr));

@@ -22,7 +22,7 @@ int on_fork(__u64* ctx) {
 SEC("tp_btf/sched_process_exec")
 int on_exec(__u64* ctx) {
   (void)ctx;
-  if (current_is_watched()) bpf_task_storage_delete(&histories, bpf_get_current_task_btf());
+  if (has_task_storage && current_is_watched()) bpf_task_storage_delete(&histories, bpf_get_current_task_btf());
   return 0;
 }
 
@@ -39,7 +39,7 @@ int on_thread_exit(__u64* ctx) {
       .pid_namespace = BPF_CORE_READ(local, ns, ns.inum),
       .exit_code = BPF_CORE_READ(task, exit_code),
       .last_thread = BPF_CORE_READ(task, signal, live.counter) == 0,
-      .tls_base = BPF_CORE_READ(task, thread.fsbase),
+      .tls_base = tls_base_of(task),
   };
   bpf_get_current_comm(exit.comm, sizeof exit.comm);
   if (bpf_ringbuf_output(&exits, &exit, sizeof exit, 0) != 0) count(COUNTER_LOST_EXITS);

@@ -6,6 +6,13 @@ struct {
   __uint(max_entries, 1024 * 1024);
 } nccl_calls SEC(".maps");
 
+struct {
+  __uint(type, BPF_MAP_TYPE_LRU_HASH);
+  __uint(max_entries, 8192);
+  __type(key, struct probe_key);
+  __type(value, __u64);
+} cookies SEC(".maps");
+
 static __always_inline void read_launches(union nccl_cookie cookie, struct nccl_record* record) {
   __u64 communicator = 0;
 #pragma unroll
@@ -28,16 +35,18 @@ SEC("uprobe")
 int on_nccl_call(struct pt_regs* ctx) {
   if (!current_is_watched()) return 0;
   count(PROBE_NCCL);
-  struct task_struct* task = (struct task_struct*)bpf_get_current_task();
-  const union nccl_cookie cookie = {.value = bpf_get_attach_cookie(ctx)};
-  struct nccl_record record = {
-      .pid = visible_id(BPF_CORE_READ(task, group_leader)),
-      .tid = visible_id(task),
-      .function = cookie.fields.function,
-      .arguments = {ctx->di, ctx->si, ctx->dx, ctx->cx, ctx->r8, ctx->r9},
-  };
-  // The seventh and the eighth follow the return address.
-  bpf_probe_read_user(&record.arguments[6], 2 * sizeof(__u64), (void*)(ctx->sp + sizeof(__u64)));
+  struct task_struct* task = current_task();
+  const struct probe_key key = {visible_id(BPF_CORE_READ(task, group_leader)), ctx->PROGRAM_COUNTER};
+  union nccl_cookie cookie = {};
+  if (has_attach_cookie) {
+    cookie.value = bpf_get_attach_cookie(ctx);
+  } else {
+    const __u64* stored = bpf_map_lookup_elem(&cookies, &key);
+    if (!stored) return 0;
+    cookie.value = *stored;
+  }
+  struct nccl_record record = {.pid = key.pid, .tid = visible_id(task), .function = cookie.fields.function};
+  read_call_arguments(ctx, record.arguments);
   read_launches(cookie, &record);
   if (bpf_ringbuf_output(&nccl_calls, &record, sizeof record, BPF_RB_NO_WAKEUP) != 0) count(COUNTER_LOST_COLLECTIVES);
   return 0;

@@ -63,13 +63,13 @@ static __always_inline void read_python(struct moment_record* moment) {
 static __always_inline void send_pages(struct task_struct* task, __u64 key, __u64 size, const __u64 room) {
   struct moment_record* moment = bpf_ringbuf_reserve(&profile_events, sizeof *moment + room, 0);
   if (!moment) return;
-  struct pt_regs* registers = (struct pt_regs*)bpf_task_pt_regs(task);
-  moment->pid = visible_id(task->group_leader);
+  struct pt_regs* registers = current_saved_registers();
+  moment->pid = visible_id(BPF_CORE_READ(task, group_leader));
   moment->tid = visible_id(task);
   moment->key = key;
-  moment->syscall = (__s64)registers->orig_ax;
-  read_registers(registers, &moment->registers);
-  moment->stack_address = registers->sp & ~(STACK_PAGE_SIZE - 1ULL);
+  moment->syscall = (__s64)BPF_CORE_READ(registers, SYSCALL_NUMBER);
+  read_registers(registers, moment->registers.value);
+  moment->stack_address = moment->registers.value[REG_SP] & ~(STACK_PAGE_SIZE - 1ULL);
   moment->stack_size = size < room ? size : room;
   // A page of a large frame may never have been touched, so one that fails is not the end.
 #pragma unroll
@@ -81,12 +81,15 @@ static __always_inline void send_pages(struct task_struct* task, __u64 key, __u6
   bpf_ringbuf_submit(moment, BPF_RB_NO_WAKEUP);
 }
 
-static __always_inline void send_moment(struct task_struct* task, __u64 key) {
+// Of the current thread, which in the scheduler is still the one that leaves.
+static __always_inline void send_moment(__u64 key) {
   if (bpf_ringbuf_query(&profile_events, BPF_RB_AVAIL_DATA) > ROOM_FOR_STACKS) return;
-  const __u64 bottom = ((struct pt_regs*)bpf_task_pt_regs(task))->sp & ~(STACK_PAGE_SIZE - 1ULL);
+  struct task_struct* task = current_task();
+  struct pt_regs* registers = current_saved_registers();
+  const __u64 bottom = BPF_CORE_READ(registers, STACK_POINTER) & ~(STACK_PAGE_SIZE - 1ULL);
   // A thread's own data lies at the top of its stack, except in the main thread.
-  __u64 size = task->thread.fsbase - bottom;
-  if (size > MAX_THREAD_STACK) size = task->mm->start_stack - bottom;
+  __u64 size = tls_base_of(task) - bottom;
+  if (size > MAX_THREAD_STACK) size = BPF_CORE_READ(task, mm, start_stack) - bottom;
   if (size <= 4 * STACK_PAGE_SIZE) {
     send_pages(task, key, size, 4ULL * STACK_PAGE_SIZE);
   } else {
@@ -100,7 +103,7 @@ static __always_inline bool take_ration(__u64* until, __u64 now, __u64 cost) {
   return 1;
 }
 
-static __always_inline struct off_cpu_state* state_of(struct task_struct* task, __u64 start_ns) {
+static __always_inline struct off_cpu_state* timing_of(struct task_struct* task, __u64 start_ns) {
   const __u32 id = task->pid;
   const __u32 tgid = task->tgid;
   struct off_cpu_state* state = bpf_map_lookup_elem(&off_cpu, &id);
@@ -112,21 +115,23 @@ static __always_inline struct off_cpu_state* state_of(struct task_struct* task, 
 }
 
 static __always_inline void leave_cpu(struct task_struct* task, bool preempted) {
-  struct off_cpu_state* state = state_of(task, 0);
+  struct off_cpu_state* state = timing_of(task, 0);
   if (!state) return;
-  if (task->__state & TASK_DEAD) {
+  if (state_of(task) & TASK_DEAD) {
     const __u32 id = task->pid;
     bpf_map_delete_elem(&off_cpu, &id);
     return;
   }
-  const struct pt_regs* registers = (struct pt_regs*)bpf_task_pt_regs(task);
-  const bool sleeps = !preempted && task->__state != 0;
+  struct pt_regs* registers = current_saved_registers();
+  const __u64 place =
+      BPF_CORE_READ(registers, STACK_POINTER) * GOLDEN_RATIO + BPF_CORE_READ(registers, PROGRAM_COUNTER);
+  const bool sleeps = !preempted && state_of(task) != 0;
   const __u64 now = bpf_ktime_get_ns();
   state->wait.start_ns = now;
-  state->wait.key = sleeps ? (registers->sp * GOLDEN_RATIO + registers->ip) | 1ULL << 63 : KEY_PREEMPTED;
+  state->wait.key = sleeps ? place | 1ULL << 63 : KEY_PREEMPTED;
   if (take_ration(sleeps ? &state->sleeps_sampled_until : &state->preemptions_sampled_until, now,
                   sleeps ? NS_PER_SLEEP_SAMPLE : NS_PER_PREEMPTION_SAMPLE)) {
-    send_moment(task, state->wait.key);
+    send_moment(state->wait.key);
   }
 }
 
@@ -134,7 +139,7 @@ SEC("tp_btf/sched_switch")
 int on_switch(__u64* ctx) {
   struct task_struct* next = (struct task_struct*)ctx[2];
   // One that we have not seen leave has been off since its start, or since before we began.
-  struct off_cpu_state* state = state_of(next, next->start_time);
+  struct off_cpu_state* state = timing_of(next, next->start_time);
   if (state && state->wait.start_ns != 0) {
     state->wait.end_ns = bpf_ktime_get_ns();
     if (bpf_ringbuf_output(&profile_events, &state->wait, sizeof state->wait, BPF_RB_NO_WAKEUP) != 0)
@@ -148,6 +153,6 @@ int on_switch(__u64* ctx) {
 SEC("perf_event")
 int on_timer(void* ctx) {
   (void)ctx;
-  if (current_is_watched()) send_moment(bpf_get_current_task_btf(), KEY_RUNNING);
+  if (current_is_watched()) send_moment(KEY_RUNNING);
   return 0;
 }

@@ -2,7 +2,7 @@
 // full iterator calls helpers.
 #include "common.h"
 
-enum { PF_KTHREAD = 0x200000, NR_FUTEX = 202, GOLDEN_RATIO = 0x61c88647 };
+enum { PF_KTHREAD = 0x200000, GOLDEN_RATIO = 0x61c88647 };
 
 SEC("iter/task")
 int list_pulses(struct bpf_iter__task* ctx) {
@@ -22,15 +22,17 @@ int list_pulses(struct bpf_iter__task* ctx) {
   }
   if (is_leader) pulse.code = task->start_time + (task->self_exec_id << 40) + task->mm->exec_vm;
   if (is_watched) {
-    pulse.flags = PULSE_WATCHED | (task->__state != 0 ? PULSE_ASLEEP : 0);
+    pulse.flags = PULSE_WATCHED | (state_of(task) != 0 ? PULSE_ASLEEP : 0);
     pulse.sleeps = task->nvcsw;
     pulse.cpu_ns = task->se.sum_exec_runtime;
-    struct pt_regs* registers = (struct pt_regs*)bpf_task_pt_regs(task);
-    pulse.syscall = (__s32)registers->orig_ax;
-    pulse.timeout = registers->r10;
+    // Only the helper gives a pointer that may be loaded from.
+    struct pt_regs* registers = saved_registers(task);
+#define SAVED(field) (has_task_pt_regs ? registers->field : BPF_CORE_READ(registers, field))
+    pulse.syscall = (__s32)SAVED(SYSCALL_NUMBER);
+    pulse.timeout = SAVED(SYSCALL_ARGUMENT_4);
     // A loop around a timeout often waits on a new object each time.
-    const __u64 object = pulse.syscall == NR_FUTEX && pulse.timeout != 0 ? 0 : registers->di;
-    pulse.place = (registers->sp * GOLDEN_RATIO + object) * GOLDEN_RATIO + registers->ip;
+    const __u64 object = pulse.syscall == NR_FUTEX && pulse.timeout != 0 ? 0 : SAVED(SYSCALL_ARGUMENT_1);
+    pulse.place = (SAVED(STACK_POINTER) * GOLDEN_RATIO + object) * GOLDEN_RATIO + SAVED(PROGRAM_COUNTER);
   }
   bpf_seq_write(ctx->meta->seq, &pulse, sizeof pulse);
   return 0;

@@ -11,10 +11,9 @@ int sample_stack(void* ctx) {
   (void)ctx;
   struct stack_sample* sample = bpf_ringbuf_reserve(&samples, sizeof *sample, 0);
   if (!sample) return 0;
-  struct task_struct* task = bpf_get_current_task_btf();
-  sample->tid = visible_id(task);
+  sample->tid = visible_id(current_task());
   // The task's saved user registers are right both when the timer interrupts user code and when it hits a syscall.
-  read_registers((struct pt_regs*)bpf_task_pt_regs(task), &sample->registers);
+  read_registers(current_saved_registers(), sample->registers.value);
   sample->address = sample->registers.value[REG_SP] & ~(STACK_PAGE_SIZE - 1ULL);
   sample->size = 0;
 #pragma unroll

@@ -4,7 +4,6 @@
 #include "common.h"
 #include "file_polls.h"
 
-enum { NR_SELECT = 23, NR_NANOSLEEP = 35, NR_FUTEX = 202, NR_CLOCK_NANOSLEEP = 230, NR_PSELECT6 = 270 };
 enum {
   FUTEX_WAIT = 0,
   FUTEX_WAKE = 1,
@@ -20,7 +19,7 @@ static __always_inline bool is_wait(__u32 command) {
 }
 
 static __always_inline struct futex_history* futex_history_of(__u64 address) {
-  const struct futex_key key = futex_key_of((struct task_struct*)bpf_get_current_task(), address);
+  const struct futex_key key = futex_key_of(current_task(), address);
   struct futex_history* history = bpf_map_lookup_elem(&futexes, &key);
   if (history) return history;
   const struct futex_history empty = {};
@@ -32,7 +31,7 @@ static __always_inline struct futex_history* futex_history_of(__u64 address) {
 static __always_inline void record_wake(__u64 address) {
   struct futex_history* history = futex_history_of(address);
   if (!history) return;
-  const __u32 tid = visible_id((struct task_struct*)bpf_get_current_task());
+  const __u32 tid = visible_id(current_task());
 #pragma unroll
   for (int i = 0; i < MAX_WAKERS; ++i) {
     if (history->waker_tid[i] == 0) history->waker_tid[i] = tid;
@@ -65,12 +64,12 @@ SEC("tp_btf/sys_enter")
 int on_syscall_enter(__u64* ctx) {
   struct pt_regs* regs = (struct pt_regs*)ctx[0];
   const long nr = (long)ctx[1];
-  const bool sleep =
-      nr == NR_NANOSLEEP || nr == NR_CLOCK_NANOSLEEP || ((nr == NR_SELECT || nr == NR_PSELECT6) && regs->di == 0);
+  const bool sleep = nr == NR_NANOSLEEP || nr == NR_CLOCK_NANOSLEEP ||
+                     ((nr == NR_SELECT || nr == NR_PSELECT6) && regs->SYSCALL_ARGUMENT_1 == 0);
   if ((nr != NR_FUTEX && !sleep) || !current_is_watched()) return 0;
   count(PROBE_SYSCALLS);
   if (nr == NR_FUTEX) {
-    enter_futex(regs->di, regs->si & FUTEX_COMMAND_MASK);
+    enter_futex(regs->SYSCALL_ARGUMENT_1, regs->SYSCALL_ARGUMENT_2 & FUTEX_COMMAND_MASK);
     return 0;
   }
   struct thread_history* history = current_history();
@@ -82,9 +81,10 @@ SEC("tp_btf/sys_exit")
 int on_syscall_exit(__u64* ctx) {
   struct pt_regs* regs = (struct pt_regs*)ctx[0];
   const long result = (long)ctx[1];
-  const long nr = (long)regs->orig_ax;
+  const long nr = (long)regs->SYSCALL_NUMBER;
   if (nr == NR_FUTEX) {
-    if (is_wait(regs->si & FUTEX_COMMAND_MASK) && current_is_watched()) leave_futex(regs->di, result);
+    if (is_wait(regs->SYSCALL_ARGUMENT_2 & FUTEX_COMMAND_MASK) && current_is_watched())
+      leave_futex(regs->SYSCALL_ARGUMENT_1, result);
     return 0;
   }
   const struct file_event event = file_event_of(nr, regs, result);

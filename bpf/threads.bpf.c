@@ -51,15 +51,16 @@ static __always_inline void read_identity(struct task_struct* task, struct task_
   record.start_ns = BPF_CORE_READ(task, start_time);
   record.process_start_ns = BPF_CORE_READ(leader, start_time);
   record.exec_count = BPF_CORE_READ(task, self_exec_id);
-  record.tls_base = BPF_CORE_READ(task, thread.fsbase);
+  record.tls_base = tls_base_of(task);
   record.clear_child_tid = (__u64)BPF_CORE_READ(task, clear_child_tid);
   BPF_CORE_READ_STR_INTO(&record.comm, task, comm);
 }
 
 static __always_inline void read_state(struct task_struct* task, struct task_struct* leader) {
   // The switch count comes first: whatever the thread does while we read the rest shows in the next pass.
-  record.switches = BPF_CORE_READ(task, nvcsw) + BPF_CORE_READ(task, nivcsw);
-  record.state = BPF_CORE_READ(task, __state);
+  record.sleeps = BPF_CORE_READ(task, nvcsw);
+  record.switches = record.sleeps + BPF_CORE_READ(task, nivcsw);
+  record.state = state_of(task);
   record.exit_state = BPF_CORE_READ(task, exit_state);
   record.exit_code = BPF_CORE_READ(task, exit_code);
   if (bpf_core_field_exists(task->on_cpu) && BPF_CORE_READ_BITFIELD_PROBED(task, on_cpu)) record.flags |= THREAD_ON_CPU;
@@ -77,9 +78,12 @@ SEC("iter/task")
 int list_threads(struct bpf_iter__task* ctx) {
   struct task_struct* task = ctx->task;
   if (!task || BPF_CORE_READ(task, flags) & PF_KTHREAD) return 0;
-  struct task_struct* tracer = (struct task_struct*)bpf_get_current_task();
+  struct task_struct* tracer = current_task();
   if (BPF_CORE_READ(task, tgid) == BPF_CORE_READ(tracer, tgid)) return 0;
   namespace_level = BPF_CORE_READ(tracer, thread_pid, level);
+  if (!has_task_pt_regs && !saved_registers_offset) {
+    saved_registers_offset = find_saved_registers(BPF_CORE_READ(tracer, stack));
+  }
 
   struct task_struct* leader = BPF_CORE_READ(task, group_leader);
   if (!is_watched(leader)) {
@@ -90,13 +94,15 @@ int list_threads(struct bpf_iter__task* ctx) {
   __builtin_memset(&record, 0, sizeof record);
   read_state(task, leader);
   read_identity(task, leader);
-  struct pt_regs* registers = (struct pt_regs*)bpf_task_pt_regs(task);
-  record.syscall = BPF_CORE_READ(registers, orig_ax);
-  read_registers(registers, &record.registers);
+  struct pt_regs* registers = saved_registers(task);
+  record.syscall = BPF_CORE_READ(registers, SYSCALL_NUMBER);
+  read_registers(registers, record.registers.value);
 
-  const struct thread_history* history = bpf_task_storage_get(&histories, task, NULL, 0);
+  const __u64 thread = has_task_storage ? 0 : thread_key(task);
+  const struct thread_history* history = has_task_storage ? bpf_task_storage_get(&histories, task, NULL, 0)
+                                                          : bpf_map_lookup_elem(&hashed_histories, &thread);
   if (history) record.history = *history;
-  const struct futex_key key = futex_key_of(task, record.registers.value[REG_DI]);
+  const struct futex_key key = futex_key_of(task, record.registers.value[REG_FIRST_ARGUMENT]);
   const struct futex_history* futex = bpf_map_lookup_elem(&futexes, &key);
   if (futex) record.futex = *futex;
 

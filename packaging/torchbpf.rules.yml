@@ -28,6 +28,49 @@ groups:
         annotations:
           summary: "Job {{ $labels.job_id }} of {{ $labels.user }} on {{ $labels.instance }} has waited half an hour for work that goes on"
 
+      # Across hosts: a rank that has issued fewer collectives than others of a group, and waits in no group itself.
+      # The value is how long they have waited. A rank that has not joined at all has no series; gather finds it.
+      - record: torchbpf:rank_lag_seconds
+        expr: >
+          max without (group) (
+            (torchbpf_collectives_total
+              < on (world, slurm_job, group) group_left max by (world, slurm_job, group) (torchbpf_collectives_total))
+            * 0 + on (world, slurm_job, group) group_left (max by (world, slurm_job, group) (torchbpf_group_wait_seconds) > 1)
+          )
+          unless on (world, slurm_job, rank) torchbpf_group_wait_seconds > 1
+
+      # A job of one host has a finding instead.
+      - alert: TorchRankLagging
+        expr: >
+          torchbpf:rank_lag_seconds > 120
+          and on (instance, job_id) torchbpf_blind_spots{code="rank_unseen"}
+          and on (instance, job_id, rank) max_over_time(torchbpf_rank_active[2m]) == 0
+        for: 3m
+        labels:
+          severity: page
+        annotations:
+          summary: "Rank {{ $labels.rank }} of {{ $labels.user }}'s job, on {{ $labels.instance }}, does nothing while the others wait for it"
+          description: "Find its line with torchbpf gather, or give torchbpf analyze the incidents of the job's nodes."
+
+      - alert: TorchRankHoldsUp
+        expr: torchbpf:rank_lag_seconds > 1800 and on (instance, job_id) torchbpf_blind_spots{code="rank_unseen"}
+        labels:
+          severity: page
+        annotations:
+          summary: "Rank {{ $labels.rank }} of {{ $labels.user }}'s job, on {{ $labels.instance }}, has held the others up for half an hour"
+
+      # A mismatch between hosts, or the network.
+      - alert: TorchRanksAllWait
+        expr: >
+          min by (world, slurm_job, user) (max without (group) (torchbpf_group_wait_seconds)
+            and on (instance, job_id) torchbpf_blind_spots{code="rank_unseen"}) > 120
+        for: 3m
+        labels:
+          severity: page
+        annotations:
+          summary: "Every rank that is scraped of {{ $labels.user }}'s job at {{ $labels.world }} waits for the others"
+          description: "Find out why with torchbpf gather, or give torchbpf analyze the incidents of the job's nodes."
+
       - alert: TorchbpfCannotSee
         expr: torchbpf_blind_spots{code!="rank_unseen"} > 0
         for: 15m

@@ -10,6 +10,8 @@ as_root() {
   if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
+is_installed() { dpkg-query -W -f '${Status}' "$1" 2>/dev/null | grep -q 'ok installed'; }
+
 install_packages() {
   if ! command -v apt-get >/dev/null; then
     echo "This script knows Debian and Ubuntu only. Install the equivalents of: $*" >&2
@@ -17,9 +19,19 @@ install_packages() {
   fi
   local missing=() package
   for package in "$@"; do
-    dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+    is_installed "$package" || missing+=("$package")
   done
   [ "${#missing[@]}" -gt 0 ] || return 0
   as_root apt-get update -qq
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# Each is PACKAGE or PACKAGE:UNIT,UNIT. The tests start their own, so one that is new here is not left running.
+install_servers() {
+  local server units=()
+  for server in "$@"; do
+    is_installed "${server%:*}" || mapfile -t -O "${#units[@]}" units < <(tr , '\n' <<<"${server#*:}")
+  done
+  install_packages "${@%:*}"
+  [ "${#units[@]}" = 0 ] || [ ! -d /run/systemd/system ] || as_root systemctl disable --now "${units[@]}"
 }

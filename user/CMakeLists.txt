@@ -8,35 +8,36 @@ foreach(asset ${ASSETS})
 endforeach()
 
 # Everything from the Snapshot on. It links neither libbpf nor elfutils, which keeps it pure.
-file(GLOB SOURCES CONFIGURE_DEPENDS base/*.cc snapshot/*.cc analysis/*.cc report/*.cc)
+file(GLOB SOURCES CONFIGURE_DEPENDS base/*.cc snapshot/*.cc analysis/*.cc cluster/*.cc report/*.cc)
 add_library(torchbpf_analysis STATIC ${SOURCES})
 target_include_directories(torchbpf_analysis PUBLIC . ../include)
-target_link_libraries(
-  torchbpf_analysis
-  PUBLIC absl::flat_hash_map absl::flat_hash_set absl::node_hash_map absl::statusor absl::str_format absl::strings absl::time
-  PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
-target_include_directories(torchbpf_analysis SYSTEM PRIVATE ${GENERATED} ${PROTOZERO})
+target_link_libraries(torchbpf_analysis PUBLIC abseil Threads::Threads PRIVATE nlohmann_json::nlohmann_json compression)
+target_include_directories(torchbpf_analysis SYSTEM PRIVATE ${GENERATED} ${PROTOZERO} ${RAPIDJSON})
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS kernel/*.cc process/*.cc runtimes/*.cc capture/*.cc)
 add_library(torchbpf_capture STATIC ${SOURCES})
 add_dependencies(torchbpf_capture skeleton)
 target_include_directories(torchbpf_capture SYSTEM PUBLIC ${GENERATED})
-target_link_libraries(torchbpf_capture PUBLIC torchbpf_analysis PkgConfig::libbpf PkgConfig::elfutils Threads::Threads
-                                              ${ZYDIS})
+target_link_libraries(torchbpf_capture PUBLIC torchbpf_analysis tracing)
 set_source_files_properties(kernel/tracer.cc kernel/profiler.cc PROPERTIES OBJECT_DEPENDS ${GENERATED}/tracer.skel.h)
 
 file(GLOB SOURCES CONFIGURE_DEPENDS daemon/*.cc)
 add_library(torchbpf_daemon STATIC ${SOURCES})
-target_link_libraries(torchbpf_daemon PUBLIC torchbpf_capture PRIVATE absl::cleanup PkgConfig::prometheus)
+target_link_libraries(torchbpf_daemon PUBLIC torchbpf_capture PRIVATE http)
 
 file(GLOB SOURCES CONFIGURE_DEPENDS cli/*.cc)
 add_executable(torchbpf ${SOURCES})
 set_source_files_properties(cli/main.cc PROPERTIES COMPILE_DEFINITIONS TORCHBPF_VERSION="${PROJECT_VERSION}")
-target_link_libraries(torchbpf PRIVATE torchbpf_daemon absl::cleanup CLI11::CLI11)
+target_link_libraries(torchbpf PRIVATE torchbpf_daemon CLI11::CLI11)
+if(TORCHBPF_STATIC)
+  target_link_options(torchbpf PRIVATE -static-pie -Wl,--gc-sections,-z,relro,-z,now)
+endif()
 set_target_properties(torchbpf PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-install(TARGETS torchbpf)
-install(FILES ../packaging/torchbpf.service DESTINATION lib/systemd/system)
-install(FILES ../packaging/torchbpf.rules.yml DESTINATION share/torchbpf)
+
+foreach(target torchbpf_analysis torchbpf_capture torchbpf_daemon torchbpf)
+  target_precompile_headers(${target} PRIVATE <algorithm> <functional> <map> <set> <absl/container/flat_hash_map.h>
+                            <absl/status/statusor.h> <absl/strings/str_cat.h> <absl/strings/str_split.h>)
+endforeach()
 
 if(TORCHBPF_CUPTI)
   add_subdirectory(cupti)

@@ -30,14 +30,6 @@ enum { BPF_LOCAL_STORAGE_GET_F_CREATE = 1 };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
-struct pt_regs {
-  unsigned long r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, sp;
-};
-
-struct thread_struct {
-  unsigned long fsbase;
-};
-
 struct ns_common {
   unsigned int inum;
 };
@@ -169,6 +161,13 @@ struct sock {
 struct tcp_sock {
   __u32 snd_una;
   __u32 write_seq;
+  __u64 bytes_acked;
+  __u64 bytes_received;
+};
+
+struct inet_connection_sock {
+  __u8 icsk_retransmits;
+  __u8 icsk_probes_out;
 };
 
 struct unix_sock {
@@ -214,7 +213,12 @@ struct task_struct {
   struct files_struct* files;
   struct signal_struct* signal;
   struct task_io_accounting ioac;
-  struct thread_struct thread;
+  void* stack;
+};
+
+// Before Linux 5.14.
+struct task_struct___old {
+  long state;
 };
 
 struct seq_file;

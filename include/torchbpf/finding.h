@@ -16,8 +16,11 @@ enum class Activity { kIdle, kIo, kComputing };
 
 // A thread as a report names it. Ids that cannot be known are 0.
 struct Entry {
-  int pid = 0;
+  int pid = 0;  // These two are the look's own, which no other entry has.
   int tid = 0;
+  int host_pid = 0;  // These two are for showing.
+  int host_tid = 0;
+  int local_pid = 0;  // In its own PID namespace.
   std::optional<int> rank;
   bool gone = false;
   std::string host;
@@ -32,7 +35,7 @@ struct Entry {
   std::string waits_for;
   std::string released_by;
   std::string basis;
-  std::vector<Party> needs;
+  SharedList<Party> needs;
   bool must_end = false;
   Nanos waited_ns = 0;
 };
@@ -41,6 +44,16 @@ struct Entry {
 struct RankHistory {
   std::vector<int> ranks;
   std::vector<Operation> operations;
+};
+
+// A connection of a rank on which nothing is acknowledged.
+struct BrokenLink {
+  std::string host;
+  std::string peer_host;  // Its address, if there is no snapshot of it.
+  std::string local;
+  std::string remote;
+  std::optional<int> rank;
+  std::optional<int> peer_rank;
 };
 
 struct Finding {
@@ -53,8 +66,10 @@ struct Finding {
   std::string cause;  // "network" or "device" where the program's calls agree, and there are no culprits.
   std::vector<int> unfinished_ranks;  // For "device": those on which an operation that all have issued does not end.
   std::vector<HostEvent> host_events;
-  std::optional<Nanos> timeout_in_ns;  // Until a group's timeout ends the job.
-  std::vector<RankHistory> histories;  // Mismatches only.
+  std::vector<BrokenLink> broken_links;
+  std::vector<std::string> suspect_hosts;  // Those at an end of every broken link.
+  std::optional<Nanos> timeout_in_ns;      // Until a group's timeout ends the job.
+  std::vector<RankHistory> histories;      // Mismatches only.
   std::string group;  // The one in which most of it plays out, if any, with its ranks' last collectives.
   std::vector<RankHistory> progress;
   std::vector<std::string> advice;
@@ -67,6 +82,7 @@ struct Report {
   int process_count = 0;
   int thread_count = 0;
   std::optional<JobLabels> job;
+  std::vector<std::string> hosts;  // If snapshots were merged.
   std::vector<Finding> findings;
   std::vector<Entry> blocked;  // Past the threshold, but part of no finding.
   std::vector<Entry> idle;     // Waiting for work, and part of no finding.

@@ -14,6 +14,7 @@ constexpr auto NamesOf(ThreadState /*unused*/) {
   return std::array{"running", "sleeping", "uninterruptible", "stopped", "traced"};
 }
 constexpr auto NamesOf(Rank::State /*unused*/) { return std::array{"live", "gone", "unseen"}; }
+constexpr auto NamesOf(Connection::Use /*unused*/) { return std::array{"other", "store", "ranks"}; }
 constexpr auto NamesOf(FindingKind /*unused*/) { return std::array{"deadlock", "abandoned", "mismatch", "stall"}; }
 constexpr auto NamesOf(Activity /*unused*/) { return std::array{"idle", "io", "computing"}; }
 

@@ -5,29 +5,9 @@
 #include <linux/types.h>
 #endif
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): also compiled as C.
+#include "torchbpf/arch.h"
 
-// Indices into user_registers, in the order of x86-64's DWARF register numbers.
-enum register_number {
-  REG_AX,
-  REG_DX,
-  REG_CX,
-  REG_BX,
-  REG_SI,
-  REG_DI,
-  REG_BP,
-  REG_SP,
-  REG_8,
-  REG_9,
-  REG_10,
-  REG_11,
-  REG_12,
-  REG_13,
-  REG_14,
-  REG_15,
-  REG_IP,
-  REGISTER_COUNT
-};
+// NOLINTBEGIN(modernize-avoid-c-arrays): also compiled as C.
 
 enum {
   MAX_WAKERS = 4,
@@ -117,6 +97,7 @@ struct thread_record {
   __u64 exec_count;
   __u64 code_pages;  // Changes when a library is loaded or unloaded.
   __u64 switches;
+  __u64 sleeps;  // The voluntary ones of those.
   __u64 cpu_ns;
   __u64 io_bytes;
   __u64 asleep_ns;  // A lower bound; 0 where the kernel cannot tell.
@@ -162,6 +143,7 @@ enum file_flag {
   FILE_WRITABLE = 2,
   FILE_UNDELIVERED = 4,  // A TCP connection with data that its peer has not acknowledged.
   FILE_OF_STRANGER = 8,  // Of a process that is not watched, but holds an end of one of the job's pipes or sockets.
+  FILE_UNANSWERED = 16,  // A TCP connection on which at least two tries in a row have had no answer.
 };
 
 // One open descriptor.
@@ -173,6 +155,8 @@ struct file_record {
   __u64 inode;
   __u64 peer_inode;  // Of the other end of a unix socket.
   __u64 drained;     // Changes when data is taken out of a pipe, or out of a socket's send buffer.
+  __u64 sent;        // These two count the bytes of a TCP connection.
+  __u64 received;
   __u32 device;
   __u32 net_namespace;  // The fields from here on are for stream sockets.
   __u16 family;
@@ -202,6 +186,12 @@ union nccl_cookie {
     __u8 function;
     __u8 communicator;  // Which argument it is. CALL_ARGUMENTS for none.
   } fields;
+};
+
+// Where the kernel cannot attach that cookie to a probe, a map has it under this.
+struct probe_key {
+  __u64 pid;
+  __u64 address;
 };
 
 // A call into NCCL. User space knows which argument is which.
@@ -282,10 +272,10 @@ struct moment_record {
 #else
 #define TORCHBPF_ASSERT_SIZE(type, size) _Static_assert(sizeof(struct type) == (size), #type)
 #endif
-TORCHBPF_ASSERT_SIZE(thread_record, 608);
+TORCHBPF_ASSERT_SIZE(thread_record, 616);
 TORCHBPF_ASSERT_SIZE(exit_record, 56);
 TORCHBPF_ASSERT_SIZE(pulse_record, 56);
-TORCHBPF_ASSERT_SIZE(file_record, 88);
+TORCHBPF_ASSERT_SIZE(file_record, 104);
 TORCHBPF_ASSERT_SIZE(collective_record, 600);
 TORCHBPF_ASSERT_SIZE(nccl_record, 88);
 TORCHBPF_ASSERT_SIZE(stack_sample, 32920);

@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "torchbpf/shared_list.h"
+
 namespace torchbpf {
 
 using Nanos = int64_t;
@@ -52,6 +54,7 @@ struct Party {
   int tid = 0;
   std::string note;  // For kGone, how it went; for kOutside, what it is; for a rank's thread, how far it has come.
   std::optional<int> rank;
+  std::string connection;  // For kOutside at the far end of a TCP connection: Connection::Ends of the near one.
 
   auto operator<=>(const Party&) const = default;
 };
@@ -95,13 +98,16 @@ struct Group {
   std::string job;
   std::string name;
   std::string backend;
-  std::vector<int> ranks;
+  SharedList<int> ranks;
   std::vector<Member> members;  // Those of them that were seen to have the group, or to be making it.
   bool exact = true;            // False where it had to be pieced together from stacks.
   bool on_device = false;       // Its calls return once they are queued on a GPU.
   bool uncounted = false;       // Some of its work is in no count, as that of a replayed CUDA graph is not.
+  int layer = 0;                // Tells apart the groups of one name: on the CPU, on the GPU, and in the making.
+  bool guessed = false;         // A bare communicator, some of whose `ranks` are elsewhere and so not known.
 };
 
+// A rank that has none of these is unseen too.
 struct Rank {
   enum class State { kLive, kGone, kUnseen };
   std::string job;  // Names the store that its ranks share.
@@ -181,6 +187,12 @@ struct Thread {
   std::optional<Task> task;
 };
 
+// What a launcher has told a process that is in no group yet.
+struct Claim {
+  int rank = 0;
+  std::string job;  // Empty if the store is not known.
+};
+
 struct Process {
   int pid = 0;
   int parent_pid = 0;
@@ -191,6 +203,23 @@ struct Process {
   std::string python_version;
   bool zombie = false;
   std::string host;
+  std::string slurm_job;  // Of a rank.
+  std::optional<Claim> claim;
+};
+
+// One end of a TCP connection whose other end is not on this host.
+struct Connection {
+  enum class Use { kOther, kStore, kRanks };  // By its ports.
+  int pid = 0;
+  std::string local;  // Such as "10.0.0.7:29500".
+  std::string remote;
+  Use use = Use::kOther;
+  uint64_t sent = 0;  // Bytes, the queued ones too. May be one too many.
+  uint64_t received = 0;
+  bool unanswered = false;  // The kernel has sent again, more than once, and heard nothing.
+  int peer_pid = 0;         // In a merged look. Not saved.
+
+  std::string Ends() const { return local + " " + remote; }
 };
 
 // An operation in the queue of a GPU.
@@ -256,6 +285,8 @@ struct Gap {
   std::string message;
   int pid = 0;
   bool could_hide_finding = false;
+  std::string command;  // That would close it.
+  std::string host;     // In a merged look, where it comes from one.
 
   auto operator<=>(const Gap&) const = default;
 };
@@ -265,6 +296,21 @@ struct ProbeStatus {
   std::string state;  // "on", "off_budget", "off" or "unavailable".
   uint64_t hits = 0;
   double hits_per_second = 0;  // When it was last on.
+};
+
+// The ids of a merged look are its own, as those of two hosts may be equal. This leads back from them.
+struct Origins {
+  struct Source {
+    std::string host;
+    Nanos elapsed_ns = 0;  // Between its two looks.
+  };
+  struct Id {
+    int source = 0;
+    int id = 0;
+  };
+  std::vector<Source> sources;
+  std::vector<Id> ids;
+  std::vector<std::string> hosts;  // Each once, in order.
 };
 
 // The job at one moment.
@@ -279,6 +325,14 @@ struct Look {
   std::vector<HostEvent> host_events;
   std::vector<Gap> gaps;
   std::vector<ProbeStatus> probes;
+  std::vector<Connection> connections;
+  std::shared_ptr<const Origins> origins;  // Null unless it is merged. Not saved.
+
+  // A pid or a tid as its own host shows it.
+  int HostId(int id) const { return origins && id != 0 ? origins->ids.at(id).id : id; }
+  const Origins::Source* SourceOf(int id) const {
+    return origins && id != 0 ? &origins->sources.at(origins->ids.at(id).source) : nullptr;
+  }
 };
 
 // Whose a job is. What is not known is empty.

@@ -23,3 +23,39 @@ tests:
         exp_samples:
           - {labels: '{alertname="TorchJobStalled", job_id="2"}', value: 1}
           - {labels: '{alertname="TorchJobHeldUp", job_id="3"}', value: 1}
+
+  # In world a, rank 1 waits for rank 2 in one group, and so keeps rank 0 waiting in another. World b has a checkpoint,
+  # and in world c all wait.
+  - interval: 1m
+    input_series:
+      - {series: 'torchbpf_blind_spots{code="rank_unseen", instance="n1", job_id="1"}', values: 1x40}
+      - {series: 'torchbpf_blind_spots{code="rank_unseen", instance="n2", job_id="1"}', values: 1x40}
+      - {series: 'torchbpf_collectives_total{world="a", group="dp", rank="0", instance="n1", job_id="1"}', values: 8x40}
+      - {series: 'torchbpf_group_wait_seconds{world="a", group="dp", rank="0", instance="n1", job_id="1"}', values: 0+60x40}
+      - {series: 'torchbpf_collectives_total{world="a", group="dp", rank="1", instance="n2", job_id="1"}', values: 7x40}
+      - {series: 'torchbpf_group_wait_seconds{world="a", group="dp", rank="1", instance="n2", job_id="1"}', values: 0x40}
+      - {series: 'torchbpf_collectives_total{world="a", group="tp", rank="1", instance="n2", job_id="1"}', values: 30x40}
+      - {series: 'torchbpf_group_wait_seconds{world="a", group="tp", rank="1", instance="n2", job_id="1"}', values: 0+60x40}
+      - {series: 'torchbpf_collectives_total{world="a", group="tp", rank="2", instance="n2", job_id="1"}', values: 29x40}
+      - {series: 'torchbpf_group_wait_seconds{world="a", group="tp", rank="2", instance="n2", job_id="1"}', values: 0x40}
+      - {series: 'torchbpf_collectives_total{world="b", group="0", rank="3", instance="n1", job_id="1"}', values: 5x40}
+      - {series: 'torchbpf_group_wait_seconds{world="b", group="0", rank="3", instance="n1", job_id="1"}', values: 0+60x40}
+      - {series: 'torchbpf_collectives_total{world="b", group="0", rank="4", instance="n2", job_id="1"}', values: 4x40}
+      - {series: 'torchbpf_group_wait_seconds{world="b", group="0", rank="4", instance="n2", job_id="1"}', values: 0x40}
+      - {series: 'torchbpf_collectives_total{world="c", group="0", rank="5", instance="n1", job_id="1"}', values: 5x40}
+      - {series: 'torchbpf_group_wait_seconds{world="c", group="0", rank="5", instance="n1", job_id="1"}', values: 0+60x40}
+      - {series: 'torchbpf_collectives_total{world="c", group="0", rank="6", instance="n2", job_id="1"}', values: 5x40}
+      - {series: 'torchbpf_group_wait_seconds{world="c", group="0", rank="6", instance="n2", job_id="1"}', values: 0+60x40}
+      - {series: 'torchbpf_rank_active{world="a", rank="1", instance="n2", job_id="1"}', values: 0x40}
+      - {series: 'torchbpf_rank_active{world="a", rank="2", instance="n2", job_id="1"}', values: 0x40}
+      - {series: 'torchbpf_rank_active{world="b", rank="4", instance="n2", job_id="1"}', values: 1x40}
+    promql_expr_test:
+      - expr: count by (alertname, world, rank, instance) (ALERTS{alertstate="firing"})
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{alertname="TorchRankLagging", world="a", rank="2", instance="n2"}', value: 1}
+          - {labels: '{alertname="TorchRanksAllWait", world="c"}', value: 1}
+      - expr: count by (alertname, rank) (ALERTS{alertstate="firing", world="b"})
+        eval_time: 32m
+        exp_samples:
+          - {labels: '{alertname="TorchRankHoldsUp", rank="4"}', value: 1}

@@ -1,4 +1,4 @@
-"""A host of the test's own: its own pids and loopback, so that a daemon on it sees only what the test starts."""
+"""A host of the test's own: its own name, pids and network, so that a daemon on it sees only what the test starts."""
 
 import contextlib
 import json
@@ -10,29 +10,41 @@ import urllib.request
 from pathlib import Path
 
 import runner
-from support import CASES, TORCHBPF, Lines, eventually
+from support import CASES, PATIENCE_S, TORCHBPF, Lines, eventually
+
+
+def become(user):
+    return [] if user is None else ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
 
 
 class Host:
-    def __init__(self, start, folder):
-        self.start, self.folder, self.jobs = start, Path(folder), 0
-        setup = "ip link set lo up && mount -t tmpfs none /run && echo ready && exec sleep 3600"
-        holder = start.command("unshare", "--pid", "--net", "--fork", "--mount-proc", "sh", "-c", setup)
+    def __init__(self, start, folder, name="node"):
+        self.start, self.folder, self.name, self.jobs = start, Path(folder), name, 0
+        setup = f"ip link set lo up && mount -t tmpfs none /run && hostname {name} && echo ready"
+        # The shell stays, to reap orphans as init does.
+        spaces = ["--pid", "--net", "--uts"]
+        holder = start.command("unshare", *spaces, "--fork", "--mount-proc", "sh", "-c", f"{setup} && sleep 3600; exit")
         holder.out.until("ready")
         self.init = runner.descendants(holder.pid)[0]
-        self.enter = ["nsenter", "--target", str(self.init), "--pid", "--net", "--mount", "env", f"--chdir={folder}"]
+        self.enter = ["nsenter", "--target", str(self.init), *spaces, "--mount", "env", f"--chdir={folder}"]
 
     def command(self, *command, user=None, **options):
         """Its `inner` is the pid on this host, and its `outer` the same process's pid for the test."""
-        become = [] if user is None else ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
-        process = self.start.command(*self.enter, "sh", "-c", 'echo $$; exec "$@"', "sh", *become, *command, **options)
+        process = self.start.command(
+            *self.enter, "sh", "-c", 'echo $$; exec "$@"', "sh", *become(user), *command, **options
+        )
         process.inner = int(process.out.next())
         process.outer = runner.descendants(process.pid)[0]
         return process
 
     def run(self, *command, user=None):
-        become = [] if user is None else ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
-        return subprocess.run([*self.enter, *become, *map(str, command)], capture_output=True, text=True, check=False)
+        words = [*self.enter, *become(user), *map(str, command)]
+        return subprocess.run(words, capture_output=True, text=True, check=False, timeout=PATIENCE_S)
+
+    def shell(self, script, user=None):
+        result = self.run("sh", "-ec", script, user=user)
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
 
     def case(self, name):
         """Returns when the hang has begun."""

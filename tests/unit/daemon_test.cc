@@ -7,6 +7,7 @@
 #include "daemon/spells.h"
 #include "daemon/vigil.h"
 #include "job_builder.h"
+#include "process/cgroups.h"
 #include "snapshot/snapshot_file.h"
 #include "snapshot/subset.h"
 

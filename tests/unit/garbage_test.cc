@@ -80,7 +80,7 @@ TEST(Garbage, ADamagedElfFileIsRefusedOrRead) {
       file->FunctionAt(address);
       file->call_frames().Step(address, {}, memory);
     }
-    DebugInfo(*file, "/bin/true", [](const std::string& /*path*/) { return UniqueFd(); }).PlacesAt(0x2000);
+    DebugInfo(*file, "/bin/true", [](const std::string& /*path*/) { return nullptr; }).PlacesAt(0x2000);
   }
   EXPECT_GT(opened, 100);
 }

@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <numeric>
+
 #include "analysis/profile.h"
 #include "job_builder.h"
 #include "report/flame_tree.h"
@@ -15,14 +17,15 @@ using testing::Not;
 
 // All but rank 617 wait in one collective.
 Snapshot ThousandRanks() {
-  Look look{.time_ns = kLong, .groups = {{.name = "0"}}};
+  std::vector<int> world(1000);
+  std::iota(world.begin(), world.end(), 0);
+  Look look{.time_ns = kLong, .groups = {{.name = "0", .ranks = world}}};
   for (int rank = 0; rank < 1000; ++rank) {
     const int pid = 1000 + rank;
     const bool late = rank == 617;
     const Operation operation{"all_reduce", 5};
     look.processes.push_back({.pid = pid});
     look.ranks.push_back({.rank = rank, .pid = pid});
-    look.groups[0].ranks.push_back(rank);
     look.groups[0].members.push_back({rank, late ? 4 : 5, 0, late ? std::vector<Operation>() : std::vector{operation}});
     const Frame frame{.function = late ? "load" : "step", .file = "train.py", .line = 7, .python = true, .user = true};
     look.threads.push_back({.pid = pid,

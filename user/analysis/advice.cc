@@ -71,11 +71,12 @@ std::string ForAbandoned(const Party& gone) {
 std::string ForCulprit(const Job& job, int index, Activity activity, bool explained) {
   const Thread& culprit = job.thread(index);
   if (culprit.state == ThreadState::kStopped) {
-    return absl::StrCat("The process is stopped. Let it go on with: kill -CONT ", culprit.pid);
+    return absl::StrCat("The process", job.OnHost(culprit.pid), " is stopped. Let it go on with: kill -CONT ",
+                        job.look().HostId(culprit.pid));
   }
   if (culprit.state == ThreadState::kTraced) {
-    return absl::StrCat("A debugger has stopped it. TracerPid in /proc/", culprit.tid,
-                        "/status says which; detach that.");
+    return absl::StrCat("A debugger has stopped it. TracerPid in /proc/", job.look().HostId(culprit.tid), "/status",
+                        job.OnHost(culprit.pid), " says which; detach that.");
   }
   if (job.Awaited(index) != nullptr && job.Awaited(index)->on_device) return "";
   if (activity == Activity::kComputing) {

@@ -7,10 +7,11 @@
 namespace torchbpf {
 
 // A finding has to hold in both looks. Passing the same look twice tells what a second one could confirm.
-Report Analyze(const Look& before, const Look& now, Nanos threshold);
+Report Analyze(Look before, Look now, Nanos threshold);
 
 // Judges its last two looks, of which it must have at least two.
 Report Analyze(const Snapshot& snapshot, Nanos threshold);
+Report Analyze(Snapshot&& snapshot, Nanos threshold);
 
 enum ExitStatus { kNoFinding = 0, kFinding = 1, kCouldNotRun = 2, kCouldNotSee = 3 };
 ExitStatus ExitStatusOf(const Report& report);

@@ -9,7 +9,7 @@ namespace torchbpf {
 
 Chains::Chains(const Job& job) : job_(job), waiters_(job.look().resources.size()), provides_(job.size()) {
   for (int index = 0; index < job.size(); ++index) {
-    if (job.SeenTwice(index)) waiters_[job.thread(index).wait->resource].push_back(index);
+    if (job.SeenTwice(index)) waiters_[job.ResourceOf(index)].push_back(index);
   }
   for (int resource = 0; resource < std::ssize(waiters_); ++resource) {
     for (const int provider : providers_.emplace_back(ProvidersOf(resource))) provides_[provider].push_back(resource);
@@ -66,7 +66,7 @@ void Chains::AddWaiters(Cause& cause) const {
     const Thread& thread = job_.thread(index);
     // Such as multiprocessing's resource tracker, which waits for every process of the job to end.
     const bool service = thread.stack && std::ranges::none_of(*thread.stack, &Frame::user) &&
-                         job_.Awaited(index) != nullptr && job_.Awaited(index)->parties.size() > 1 &&
+                         job_.Awaited(index) != nullptr && job_.PartiesOf(index).size() > 1 &&
                          job_.ThreadsOf(thread.pid).size() == 1 && !job_.HasChildren(thread.pid);
     return (thread.helper || service) && thread.wait && thread.wait->idle;
   });
@@ -85,7 +85,7 @@ bool Chains::WaitsForItsGroup(int index) const {
   if (resource == nullptr || !resource->in_group || 2 * job_.thread(index).wait->age_ns < job_.threshold()) {
     return false;
   }
-  return resource->needs_all || resource->parties.size() < 2;
+  return resource->needs_all || job_.PartiesOf(index).size() < 2;
 }
 
 // Threads, then resources. A holder that keeps making short waits of its own is itself the end of the chain.
@@ -93,7 +93,7 @@ Edges Chains::LastingLinks() const {
   Edges links(job_.size());
   for (int index = 0; index < job_.size(); ++index) {
     if (!job_.Confirmed(index) || 2 * job_.Waited(index) < job_.threshold()) continue;
-    const int resource = job_.thread(index).wait->resource;
+    const int resource = job_.ResourceOf(index);
     if (!providers_[resource].empty()) links[index] = {job_.size() + resource};
   }
   links.insert(links.end(), providers_.begin(), providers_.end());
@@ -116,18 +116,21 @@ std::vector<Cause> Chains::FindStalls(const std::vector<bool>& explained) const 
   std::vector<bool> open(links.size(), true);
   for (int index = 0; index < job_.size(); ++index) open[index] = !explained[index];
 
+  Edges both_ways = Reversed(links);
+  std::vector<int> working_ends;
+  for (int index = 0; index < job_.size(); ++index) {
+    const bool working = job_.thread(index).in_place_ns < job_.threshold();
+    if (open[index] && links[index].empty() && working) working_ends.push_back(index);
+  }
+  std::vector<bool> behind_work(links.size());
+  for (const int node : Reachable(both_ways, working_ends, open)) behind_work[node] = true;
+
   std::vector<int> starters;
   for (int index = 0; index < job_.size(); ++index) {
     if (!open[index] || !Starts(index)) continue;
     const Thread& thread = job_.thread(index);
     const bool own_wait = thread.wait && thread.wait->must_end && job_.Waited(index) >= job_.threshold();
-    const auto working_end = [&](int node) {
-      return node < job_.size() && links[node].empty() && job_.thread(node).in_place_ns < job_.threshold();
-    };
-    if (own_wait || !thread.task->excused_by_progress ||
-        std::ranges::none_of(Reachable(links, {index}, open), working_end)) {
-      starters.push_back(index);
-    }
+    if (own_wait || !thread.task->excused_by_progress || !behind_work[index]) starters.push_back(index);
   }
   std::vector<bool> involved(links.size());
   for (const int node : Reachable(links, starters, open)) involved[node] = true;
@@ -135,20 +138,25 @@ std::vector<Cause> Chains::FindStalls(const std::vector<bool>& explained) const 
   for (const std::vector<int>& sink : SinkComponents(links, involved)) is_end[WeakestLink(sink)] = true;
 
   // Chains that meet are one finding. So are threads that all wait for one thing with no one known behind it.
-  Edges both_ways = Reversed(links);
   std::map<int, int> first_of_group;
   for (int node = 0; node < std::ssize(links); ++node) {
     std::ranges::copy(links[node], std::back_inserter(both_ways[node]));
     if (node >= job_.size() || !involved[node] || !links[node].empty() || !Starts(node) || !job_.Confirmed(node)) {
       continue;
     }
-    int resource = job_.size() + job_.thread(node).wait->resource;
+    int resource = job_.size() + job_.ResourceOf(node);
     if (const std::optional<GroupWait>& wait = job_.Awaited(node)->in_group) {
       resource = first_of_group.try_emplace(wait->group, resource).first->second;
     }
     both_ways[node].push_back(resource);
     both_ways[resource].push_back(node);
     involved[resource] = true;
+  }
+  absl::flat_hash_map<int, std::vector<int>> late_in;  // By the node that stands for a group, all who wait in it.
+  for (int index = 0; index < job_.size(); ++index) {
+    if (!open[index] || !job_.SeenTwice(index) || !job_.Awaited(index)->in_group) continue;
+    const auto group = first_of_group.find(job_.Awaited(index)->in_group->group);
+    if (group != first_of_group.end()) late_in[group->second].push_back(index);
   }
   std::vector<Cause> causes;
   for (const int starter : starters) {
@@ -167,10 +175,8 @@ std::vector<Cause> Chains::FindStalls(const std::vector<bool>& explained) const 
     cause.by_network = cause.by_network && cause.culprits.empty();
     if (cause.culprits.empty() && !cause.by_network) continue;
     // The ranks came to a halt one after another, and the later ones are not past the threshold yet.
-    for (int index = 0; cause.by_network && index < job_.size(); ++index) {
-      if (!open[index] || !job_.SeenTwice(index) || !job_.Awaited(index)->in_group) continue;
-      const auto group = first_of_group.find(job_.Awaited(index)->in_group->group);
-      if (group != first_of_group.end() && std::ranges::count(nodes, group->second) > 0) cause.waiters.push_back(index);
+    for (size_t i = 0; cause.by_network && i < nodes.size(); ++i) {
+      if (late_in.contains(nodes[i])) std::ranges::copy(late_in[nodes[i]], std::back_inserter(cause.waiters));
     }
     // Nearest first, and then those that an any-of wait would leave out.
     AddWaiters(cause);

@@ -20,10 +20,10 @@ class JobGraph {
     free_ = graph_.Add(Kind::kAll);
     for (int index = 0; index < job.size(); ++index) {
       if (!Settled(index)) continue;
-      const int resource = job.size() + job.thread(index).wait->resource;
+      const int resource = job.size() + job.ResourceOf(index);
       graph_.needs[index] = {resource};
       if (!graph_.needs[resource].empty()) continue;
-      for (const Party& party : job.Awaited(index)->parties) {
+      for (const Party& party : job.PartiesOf(index)) {
         const int node = NodeOf(party);
         graph_.needs[resource].push_back(node);
       }
@@ -47,7 +47,7 @@ class JobGraph {
       return party.kind == Party::Kind::kProcess && job_.AgentsOf(party.pid).size() < job_.ThreadsOf(party.pid).size();
     };
     return resource.evidence <= Evidence::kStrong && !job_.thread(index).wait->timed &&
-           std::ranges::none_of(resource.parties, has_bystanders);
+           (resource.in_group || std::ranges::none_of(resource.parties, has_bystanders));
   }
 
   int NodeOf(const Party& party) {
@@ -64,7 +64,7 @@ class JobGraph {
     const Thread& thread = job_.thread(index);
     if (stuck_[index]) return false;
     if (!thread.helper || !thread.wait || thread.wait->timed) return true;
-    return std::ranges::count(job_.Awaited(index)->parties, Party::Kind::kOutside, &Party::kind) > 0;
+    return std::ranges::count(job_.PartiesOf(index), Party::Kind::kOutside, &Party::kind) > 0;
   }
 
   bool DropDoubtfulGuesses() {

@@ -8,6 +8,7 @@
 #include "analysis/advice.h"
 #include "analysis/hardware.h"
 #include "analysis/mismatches.h"
+#include "analysis/network.h"
 #include "base/rank_text.h"
 #include "base/text.h"
 #include "base/time.h"
@@ -18,16 +19,18 @@ namespace {
 
 constexpr size_t kMaxNamed = 3;
 
+std::string PidLabel(const Job& job, int pid) { return absl::StrCat("pid ", job.look().HostId(pid), job.OnHost(pid)); }
+
 std::string ProcessLabel(const Job& job, int pid) {
   if (const std::optional<int> rank = job.RankOf(pid)) return FormatRanks({*rank});
   const Process* process = job.FindProcess(pid);
-  return process != nullptr && !process->role.empty() ? absl::StrCat(process->role, " (pid ", pid, ")")
-                                                      : absl::StrCat("pid ", pid);
+  return process != nullptr && !process->role.empty() ? absl::StrCat(process->role, " (", PidLabel(job, pid), ")")
+                                                      : PidLabel(job, pid);
 }
 
 std::string Label(const Job& job, int pid, int tid) {
   if (tid == 0 || tid == pid) return pid != 0 ? ProcessLabel(job, pid) : "its holder";
-  std::string label = absl::StrCat("thread ", tid);
+  std::string label = absl::StrCat("thread ", job.look().HostId(tid));
   const int index = job.FindThread(tid);
   const Process* process = job.FindProcess(pid);
   if (index >= 0 && (process == nullptr || job.thread(index).name != process->name)) {
@@ -36,7 +39,7 @@ std::string Label(const Job& job, int pid, int tid) {
     absl::StrAppend(&label, " \"", absl::StartsWith(name, "Thread-") ? name.substr(0, name.find(' ')) : name, "\"");
   }
   if (job.look().processes.size() > 1 && pid != 0) {
-    absl::StrAppend(&label, " of ", job.RankOf(pid) ? ProcessLabel(job, pid) : absl::StrCat("pid ", pid));
+    absl::StrAppend(&label, " of ", job.RankOf(pid) ? ProcessLabel(job, pid) : PidLabel(job, pid));
   }
   return label;
 }
@@ -48,7 +51,7 @@ std::string GoneLabel(const Job& job, const Party& party) {
   const Process* process = job.FindProcess(party.pid);
   const bool process_lives = process != nullptr && !process->zombie;
   const bool one_thread = party.tid == 0 && (process_lives || absl::StrContains(party.note, "fork"));
-  return one_thread ? absl::StrCat("a thread of pid ", party.pid) : Label(job, party.pid, party.tid);
+  return one_thread ? "a thread of " + PidLabel(job, party.pid) : Label(job, party.pid, party.tid);
 }
 
 std::string Listed(std::vector<std::string> names, absl::string_view conjunction) {
@@ -61,7 +64,9 @@ std::string Listed(std::vector<std::string> names, absl::string_view conjunction
   return absl::StrCat(absl::StrJoin(names.begin(), names.end() - 1, ", "), " ", conjunction, " ", names.back());
 }
 
-std::string ReleasedBy(const Job& job, const Thread& waiter, const Resource& resource) {
+std::string ReleasedBy(const Job& job, int index) {
+  const Thread& waiter = job.thread(index);
+  const Resource& resource = job.look().resources[job.ResourceOf(index)];
   std::vector<std::string> names;
   std::map<std::string, std::vector<int>> ranks_by_note;
   for (const Party& party : resource.parties) {
@@ -132,13 +137,16 @@ std::string MismatchSummary(const Job& job, const Cause& cause) {
 std::string RankStallSummary(const Job& job, const Cause& cause) {
   std::set<int> waiting;
   std::set<int> awaited;
+  std::set<int> resources;
   Nanos waited = 0;
   size_t size = 0;
   for (const int index : cause.waiters) {
     const Resource* resource = job.Awaited(index);
     if (resource == nullptr || !resource->in_group) continue;
     waiting.insert(resource->in_group->rank);
-    for (const Party& party : resource->parties) awaited.insert(party.rank.value_or(resource->in_group->rank));
+    if (resources.insert(job.ResourceOf(index)).second) {
+      for (const Party& party : job.PartiesOf(index)) awaited.insert(party.rank.value_or(resource->in_group->rank));
+    }
     waited = std::max(waited, job.Waited(index));
     size = std::max(size, job.look().groups[resource->in_group->group].ranks.size());
   }
@@ -173,6 +181,13 @@ std::string StallSummary(const Job& job, const Cause& cause) {
   return absl::StrCat(have_waited(cause.waiters), longest(cause.evidence), " for ", Subject(job, cause.culprits));
 }
 
+void AddWhereabouts(const Job& job, Entry& entry) {
+  entry.host = job.HostOf(entry.pid);
+  entry.host_pid = job.look().HostId(entry.pid);
+  entry.host_tid = job.look().HostId(entry.tid);
+  if (const Process* process = job.FindProcess(entry.pid)) entry.local_pid = process->local_pid;
+}
+
 void AddProgress(const Job& job, const Cause& cause, Finding& finding) {
   for (const std::vector<int>* threads : {&cause.evidence, &cause.waiters}) {
     for (const int index : *threads) {
@@ -202,54 +217,57 @@ std::optional<Frame> LocationOf(const Stack& stack) {
   return found != stack->end() ? std::optional(*found) : std::nullopt;
 }
 
-Entry DescribeThread(const Job& job, int index) {
-  const Thread& thread = job.thread(index);
+Entry Describer::DescribeThread(int index) {
+  const Thread& thread = job_.thread(index);
   Entry entry{.pid = thread.pid,
               .tid = thread.tid,
-              .rank = job.RankOf(thread.pid),
+              .rank = job_.RankOf(thread.pid),
               .name = thread.name,
-              .label = Label(job, index),
+              .label = Label(job_, index),
               .location = LocationOf(thread.stack),
               .stack = thread.stack,
               .state = NameOf(thread.state),
               .task = thread.task ? thread.task->what : "",
               .waited_ns = thread.wait ? thread.wait->age_ns : thread.asleep_ns};
-  if (const Process* process = job.FindProcess(thread.pid)) entry.host = process->host;
-  if (const Device* device = job.FindDevice(thread.pid)) entry.gpu = device->gpu;
-  if (const Resource* resource = job.Awaited(index)) {
+  AddWhereabouts(job_, entry);
+  if (const Device* device = job_.FindDevice(thread.pid)) entry.gpu = device->gpu;
+  if (const Resource* resource = job_.Awaited(index)) {
     entry.wait_kind = resource->kind;
     entry.waits_for = resource->what;
-    entry.released_by = ReleasedBy(job, thread, *resource);
-    entry.needs = resource->parties;
+    const auto [slot, is_new] = needs_.try_emplace(job_.ResourceOf(index));
+    if (is_new) slot->second = {job_.PartiesOf(index), ReleasedBy(job_, index)};
+    entry.released_by = is_new || resource->in_group ? slot->second.text : ReleasedBy(job_, index);
+    entry.needs = slot->second.parties;
     entry.must_end = thread.wait->must_end;
     if (!entry.released_by.empty()) entry.basis = resource->basis;
   }
   return entry;
 }
 
-Finding DescribeCause(const Job& job, const Cause& cause) {
+Finding Describer::DescribeCause(const Cause& cause) {
   Finding finding{.kind = cause.kind};
   const auto proven = [&](int index) {
-    return job.Awaited(index) != nullptr && job.Awaited(index)->evidence == Evidence::kProven &&
-           !job.thread(index).wait->timed;
+    return job_.Awaited(index) != nullptr && job_.Awaited(index)->evidence == Evidence::kProven &&
+           !job_.thread(index).wait->timed;
   };
   finding.proven = !cause.evidence.empty() && std::ranges::all_of(cause.evidence, proven);
-  for (const int index : cause.culprits) finding.culprits.push_back(DescribeThread(job, index));
+  for (const int index : cause.culprits) finding.culprits.push_back(DescribeThread(index));
   for (const Party& party : cause.gone) {
     finding.culprits.push_back({.pid = party.pid,
                                 .tid = party.tid,
-                                .rank = party.rank ? party.rank : job.RankOf(party.pid),
+                                .rank = party.rank ? party.rank : job_.RankOf(party.pid),
                                 .gone = true,
-                                .label = GoneLabel(job, party),
+                                .label = GoneLabel(job_, party),
                                 .state = party.note});
+    AddWhereabouts(job_, finding.culprits.back());
   }
   for (auto index = cause.waiters.rbegin(); index != cause.waiters.rend(); ++index) {
-    finding.waiters.push_back(DescribeThread(job, *index));
+    finding.waiters.push_back(DescribeThread(*index));
   }
 
   for (const std::vector<int>* threads : {&cause.culprits, &cause.waiters}) {
     for (const int index : *threads) {
-      const Resource* resource = job.Awaited(index);
+      const Resource* resource = job_.Awaited(index);
       const std::optional<Nanos> left =
           resource != nullptr && resource->in_group ? resource->in_group->timeout_in_ns : std::nullopt;
       if (left) finding.timeout_in_ns = std::min(*left, finding.timeout_in_ns.value_or(*left));
@@ -257,30 +275,32 @@ Finding DescribeCause(const Job& job, const Cause& cause) {
   }
 
   if (cause.kind == FindingKind::kMismatch) {
-    finding.summary = MismatchSummary(job, cause);
-    finding.proven = job.StandingOf(cause.evidence[0])->certain;
-    const GroupWait& wait = *job.Awaited(cause.evidence[0])->in_group;
-    if (job.look().groups[wait.group].exact && job.StandingOf(cause.evidence[0])->detail.empty())
-      finding.histories = HistoriesAround(job, wait);
+    finding.summary = MismatchSummary(job_, cause);
+    finding.proven = job_.StandingOf(cause.evidence[0])->certain;
+    const GroupWait& wait = *job_.Awaited(cause.evidence[0])->in_group;
+    if (job_.look().groups[wait.group].exact && job_.StandingOf(cause.evidence[0])->detail.empty())
+      finding.histories = HistoriesAround(job_, wait);
   } else if (cause.kind == FindingKind::kStall) {
     if (cause.by_network) finding.cause = "network";
     finding.proven = finding.proven && !cause.by_network;
-    finding.summary = StallSummary(job, cause);
+    finding.summary = StallSummary(job_, cause);
     finding.activity = Activity::kIdle;
     for (const int index : cause.culprits) {
-      finding.activity = std::max(*finding.activity, job.ActivityOf(index));
-      const Thread& culprit = job.thread(index);
+      finding.activity = std::max(*finding.activity, job_.ActivityOf(index));
+      const Thread& culprit = job_.thread(index);
       const auto in_job = [](const Party& party) { return party.kind != Party::Kind::kOutside; };
-      const bool young_wait = culprit.wait && 2 * job.Waited(index) < job.threshold();
+      const bool young_wait = culprit.wait && 2 * job_.Waited(index) < job_.threshold();
       finding.provisional = finding.provisional || (young_wait && culprit.wait->must_end &&
-                                                    std::ranges::any_of(job.Awaited(index)->parties, in_job));
+                                                    std::ranges::any_of(job_.PartiesOf(index), in_job));
     }
   } else {
-    finding.summary = cause.kind == FindingKind::kDeadlock ? DeadlockSummary(job, cause) : AbandonedSummary(job, cause);
+    finding.summary =
+        cause.kind == FindingKind::kDeadlock ? DeadlockSummary(job_, cause) : AbandonedSummary(job_, cause);
   }
-  finding.advice = AdviceFor(job, cause, finding.activity.value_or(Activity::kIdle));
-  AddProgress(job, cause, finding);
-  AddHardware(job, cause, finding);
+  finding.advice = AdviceFor(job_, cause, finding.activity.value_or(Activity::kIdle));
+  AddProgress(job_, cause, finding);
+  AddHardware(job_, cause, finding);
+  if (cause.by_network) AddBrokenLinks(job_, finding);
   return finding;
 }
 

@@ -14,13 +14,16 @@ using Lane = std::deque<const Queued*>;
 
 Key KeyOf(const Queued& queued) { return {queued.group, queued.operation.sequence}; }
 
-std::vector<int64_t> IssuedByAll(const Look& look) {
-  std::vector<int64_t> least;
-  least.reserve(look.groups.size());
+// For each group, the count of the member that comes first by `order`.
+template <typename Order>
+std::vector<int64_t> Issued(const Look& look, Order order) {
+  std::vector<int64_t> counts;
+  counts.reserve(look.groups.size());
   for (const Group& group : look.groups) {
-    least.push_back(group.members.empty() ? 0 : std::ranges::min(group.members, {}, &Member::issued).issued);
+    const auto first = std::ranges::min_element(group.members, order, &Member::issued);
+    counts.push_back(first != group.members.end() ? first->issued : 0);
   }
-  return least;
+  return counts;
 }
 
 // Finishes each collective that all ranks have issued alike and that has come to the front of all its lanes.
@@ -89,9 +92,11 @@ DeviceQueues::DeviceQueues(Look& look) : look_(look) {
     if (state->second.waiter == 0) state->second.waiter = thread.tid;
     if (wait->entering) state->second.entering = thread.tid;
   }
+  issued_by_any_ = Issued(look, std::greater());
   for (auto& [pid, state] : states_) {
     if (state.entering != 0 && state.device->queue.empty()) CountEntering(state);
   }
+  issued_by_all_ = Issued(look, std::less());
   // Kernels on different streams may run side by side. Only if that would let all finish are they taken not to.
   if (!Replay(/*by_stream=*/true)) Replay(/*by_stream=*/false);
 }
@@ -100,9 +105,7 @@ DeviceQueues::DeviceQueues(Look& look) : look_(look) {
 void DeviceQueues::CountEntering(State& state) const {
   if (state.groups.empty()) return;
   const Membership likeliest = std::ranges::max(state.groups, {}, [&](const Membership& own) {
-    const Group& group = look_.groups[own.group];
-    return std::pair(std::ranges::max(group.members, {}, &Member::issued).issued > own.member->issued,
-                     group.ranks.size());
+    return std::pair(issued_by_any_[own.group] > own.member->issued, look_.groups[own.group].ranks.size());
   });
   if (!likeliest.member->launches.empty()) ++likeliest.member->issued;
 }
@@ -119,7 +122,7 @@ bool DeviceQueues::Replay(bool by_stream) {
       lanes[slot->second].push_back(&queued);
     }
   }
-  Drain(lanes, IssuedByAll(look_));
+  Drain(lanes, issued_by_all_);
   bool stuck = false;
   for (const auto& [lane, number] : numbers) {
     std::vector<const Queued*>& left = states_[lane.first].left;
@@ -155,7 +158,7 @@ std::vector<GroupWait> DeviceQueues::Candidates(const DeviceWait& wait) const {
   for (const auto& [group, member] : state.groups) {
     if (!member->completion_unknown || (head != nullptr && (head->unfinished || head->group != group))) continue;
     // The rank may have run further ahead of the slowest than its history goes back.
-    const int64_t first_owed = std::ranges::min(look_.groups[group].members, {}, &Member::issued).issued + 1;
+    const int64_t first_owed = issued_by_all_[group] + 1;
     const int64_t sequence = std::min(first_owed, head != nullptr ? head->operation.sequence : member->issued);
     if (sequence > 0) add(group, Numbered(*member, sequence));
   }

@@ -46,6 +46,8 @@ class DeviceQueues {
   static std::optional<int> RankIn(const State& state, int group);
 
   const Look& look_;
+  std::vector<int64_t> issued_by_all_;  // By group.
+  std::vector<int64_t> issued_by_any_;
   absl::flat_hash_map<int, State> states_;  // By pid.
 };
 

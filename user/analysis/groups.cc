@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "analysis/device_queues.h"
+#include "analysis/network.h"
 #include "analysis/operations.h"
 #include "base/rank_text.h"
 
@@ -24,7 +25,14 @@ struct Verdict {
 class Linker {
  public:
   Linker(const Look& look, const DeviceQueues& devices) : look_(look), devices_(devices) {
-    for (const Rank& rank : look.ranks) ranks_[{rank.job, rank.rank}] = &rank;
+    absl::flat_hash_set<int> unanswered;
+    for (const Connection& connection : look.connections) {
+      if (IsBroken(connection)) unanswered.insert({connection.pid, connection.peer_pid});
+    }
+    for (const Rank& rank : look.ranks) {
+      ranks_[{rank.job, rank.rank}] = &rank;
+      if (rank.pid != 0 && unanswered.contains(rank.pid)) cut_off_.emplace(rank.job, rank.rank);
+    }
     for (const Thread& thread : look.threads) {
       threads_[thread.tid] = &thread;
       if (!thread.helper) ++own_threads_[thread.pid];
@@ -161,10 +169,11 @@ class Linker {
   // Two ranks that each wait to receive may both have data on the way, so this is never certain at once.
   Verdict JudgeTransfer(const GroupWait& wait) const {
     Verdict verdict{.evidence = Evidence::kWeak};
-    for (const int number : look_.groups[wait.group].ranks) {
-      if (number == wait.rank || wait.operation.peer.value_or(number) != number) continue;
+    for (const int number : wait.operation.peer ? SharedList{*wait.operation.peer} : look_.groups[wait.group].ranks) {
+      if (number == wait.rank) continue;
       const Rank rank = RankOf(wait.group, number);
-      if (rank.state == Rank::State::kUnseen) return Unseen({number});
+      if (rank.state == Rank::State::kUnseen)
+        return IsCutOff(wait, wait.rank) ? Verdict{{Kind::kAgreed}} : Unseen({number});
       if (rank.state == Rank::State::kLive &&
           (IsCutOff(wait, number) || IsCutOff(wait, wait.rank) || Answers(wait, rank))) {
         return {{Kind::kAgreed}};
@@ -215,8 +224,8 @@ class Linker {
     if (!differs && !missing.parties.empty()) return missing;
     held.all_issued = held.all_issued && unseen.empty();
     if (!differs && !held.parties.empty()) return held;
-    if (!differs && !unseen.empty()) return Unseen(unseen);
     const bool cut_off = std::ranges::any_of(group.ranks, [&](int rank) { return IsCutOff(wait, rank); });
+    if (!differs && !unseen.empty() && !cut_off) return Unseen(unseen);
     if (!differs && (ahead.empty() || cut_off)) return {{Kind::kAgreed}};
     if (!ahead.empty()) camps.push_back(ahead);
     const bool certain = differs && group.exact && missing.parties.empty() && unseen.empty();
@@ -226,18 +235,19 @@ class Linker {
   const Look& look_;
   const DeviceQueues& devices_;
   std::map<std::tuple<int, int64_t, bool, int, std::optional<int>>, Verdict> verdicts_;
-  absl::flat_hash_map<std::pair<std::string, int>, const Rank*> ranks_;
+  absl::flat_hash_map<std::pair<absl::string_view, int>, const Rank*> ranks_;
   absl::flat_hash_map<std::pair<int, int>, const Member*> members_;
   absl::flat_hash_map<int, const Thread*> threads_;
   absl::flat_hash_map<int, int> own_threads_;
-  absl::flat_hash_set<std::pair<std::string, int>> cut_off_;
+  absl::flat_hash_set<std::pair<absl::string_view, int>> cut_off_;
 };
 
 }  // namespace
 
-LinkedLook::LinkedLook(Look captured) : look(std::move(captured)) {
+LinkedLook::LinkedLook(Look captured) : look(std::move(captured)), shared(look.resources.size()) {
   const DeviceQueues devices(look);
   Linker linker(look, devices);
+  absl::flat_hash_map<const Verdict*, int> first_with;
   for (int index = 0; index < std::ssize(look.resources); ++index) {
     Resource& resource = look.resources[index];
     if (resource.on_device && (resource.in_group = linker.Place(*resource.on_device))) {
@@ -247,14 +257,16 @@ LinkedLook::LinkedLook(Look captured) : look(std::move(captured)) {
                                    OperationDetails(operation), ", in ", resource.on_device->call);
       resource.advice = "";
     }
+    shared[index] = index;
     if (!resource.in_group) continue;
     const bool transfer = IsTransfer(resource.in_group->operation);
     const Verdict& verdict = linker.Judge(*resource.in_group);
-    resource.parties = verdict.parties;
+    shared[index] = first_with.try_emplace(&verdict, index).first->second;
+    resource.parties = shared[index] == index ? verdict.parties : std::vector<Party>();
     resource.needs_all = !transfer;
     resource.evidence = std::max(resource.evidence, verdict.evidence);
     resource.basis = transfer ? "the transport's pending transfers" : "how far each rank has come in the group";
-    standings[index] = verdict.standing;
+    standings.try_emplace(shared[index], verdict.standing);
   }
 }
 

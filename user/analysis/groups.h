@@ -26,12 +26,14 @@ struct Standing {
   bool operator==(const Standing&) const = default;
 };
 
-// A look in which the resources that are in a group have their parties.
+// A look in which the waits in groups have their parties.
 struct LinkedLook {
   explicit LinkedLook(Look captured);
 
   Look look;
-  std::map<int, Standing> standings;  // By resource.
+  // For each resource, the one that has its parties and its standing. All who wait in one collective share them.
+  std::vector<int> shared;
+  std::map<int, Standing> standings;
 };
 
 }  // namespace torchbpf

@@ -14,12 +14,16 @@ constexpr double kIoBytesPerSecond = 100'000;  // Well above what logging writes
 
 Job::Job(const LinkedLook& linked_before, const LinkedLook& linked_now, Nanos threshold)
     : now_(linked_now.look),
+      shared_(linked_now.shared),
       threshold_(threshold),
       elapsed_(now_.time_ns - linked_before.look.time_ns),
       facts_(now_.threads.size()) {
   const Look& before = linked_before.look;
   const Look& now = now_;
-  for (const Rank& rank : now.ranks) rank_of_pid_[rank.pid] = rank.rank;
+  for (const Rank& rank : now.ranks) {
+    rank_of_pid_[rank.pid] = rank.rank;
+    pid_of_rank_[{rank.job, rank.rank}] = rank.pid;
+  }
   rank_of_pid_.erase(0);
   for (const Device& device : now.devices) devices_[device.pid] = &device;
   for (const Process& process : now.processes) {
@@ -30,7 +34,7 @@ Job::Job(const LinkedLook& linked_before, const LinkedLook& linked_now, Nanos th
     by_tid_[thread(index).tid] = index;
     by_pid_[thread(index).pid].push_back(index);
   }
-  absl::flat_hash_map<std::pair<int, int>, bool> same_parties;
+  absl::flat_hash_map<std::pair<int, int>, bool> unchanged;
   for (const Thread& earlier : before.threads) {
     const int index = FindThread(earlier.tid);
     if (index < 0 || thread(index).start_ns != earlier.start_ns) continue;
@@ -40,16 +44,28 @@ Job::Job(const LinkedLook& linked_before, const LinkedLook& linked_now, Nanos th
     if (!wait || !earlier.wait) continue;
     const Resource& was = before.resources[earlier.wait->resource];
     const Resource& is = now.resources[wait->resource];
-    const auto [slot, is_new] = same_parties.try_emplace({earlier.wait->resource, wait->resource});
-    if (is_new) slot->second = was.parties == is.parties;
+    const int shared_before = linked_before.shared[earlier.wait->resource];
+    const int shared_now = ResourceOf(index);
+    const auto [slot, is_new] = unchanged.try_emplace({shared_before, shared_now});
+    if (is_new) {
+      slot->second = before.resources[shared_before].parties == PartiesOf(index) &&
+                     was.in_group.has_value() == is.in_group.has_value() &&
+                     (!is.in_group || linked_before.standings.at(shared_before) == linked_now.standings.at(shared_now));
+    }
     facts.seen_twice = was.key == is.key;
     facts.confirmed = facts.seen_twice && slot->second && earlier.wait->first_seen_ns == wait->first_seen_ns;
-    facts.confirmed = facts.confirmed && was.in_group.has_value() == is.in_group.has_value();
-    if (!facts.confirmed || !is.in_group) continue;
-    const Standing& standing = linked_now.standings.at(wait->resource);
-    facts.confirmed = linked_before.standings.at(earlier.wait->resource) == standing;
-    if (facts.confirmed) facts.standing = &standing;
+    if (facts.confirmed && is.in_group) facts.standing = &linked_now.standings.at(shared_now);
   }
+}
+
+std::string Job::HostOf(int pid) const {
+  if (const Origins::Source* source = now_.SourceOf(pid)) return source->host;
+  const Process* process = FindProcess(pid);
+  return process != nullptr ? process->host : "";
+}
+
+std::string Job::OnHost(int pid) const {
+  return pid != 0 && now_.origins && now_.origins->hosts.size() > 1 ? " on " + HostOf(pid) : "";
 }
 
 std::optional<int> Job::RankOf(int pid) const {
@@ -58,9 +74,8 @@ std::optional<int> Job::RankOf(int pid) const {
 }
 
 int Job::PidOfRank(const std::string& job, int rank) const {
-  const auto found =
-      std::ranges::find_if(now_.ranks, [&](const Rank& other) { return other.rank == rank && other.job == job; });
-  return found != now_.ranks.end() ? found->pid : 0;
+  const auto found = pid_of_rank_.find({job, rank});
+  return found != pid_of_rank_.end() ? found->second : 0;
 }
 
 const Process* Job::FindProcess(int pid) const {
@@ -141,7 +156,8 @@ Activity Job::ActivityOf(int index) const {
     bytes += static_cast<double>(is.io_bytes) - static_cast<double>(was != nullptr ? was->io_bytes : 0);
     in_io = in_io || is.state == ThreadState::kUninterruptible;
   }
-  const auto elapsed = static_cast<double>(std::max<Nanos>(elapsed_, 1));
+  const Origins::Source* source = now_.SourceOf(thread(index).tid);
+  const auto elapsed = static_cast<double>(std::max<Nanos>(source != nullptr ? source->elapsed_ns : elapsed_, 1));
   if (in_io || bytes * kSecond / elapsed >= kIoBytesPerSecond) return Activity::kIo;
   return cpu / elapsed >= kComputingCores ? Activity::kComputing : Activity::kIdle;
 }

@@ -26,6 +26,13 @@ class Job {
 
   // Null unless the thread waits.
   const Resource* Awaited(int index) const;
+  // For a thread that waits: the resource that it shares with all who wait for the same, and that one's parties.
+  int ResourceOf(int index) const { return shared_[thread(index).wait->resource]; }
+  const std::vector<Party>& PartiesOf(int index) const { return now_.resources[ResourceOf(index)].parties; }
+
+  // " on node2" where there are several hosts, and otherwise nothing.
+  std::string OnHost(int pid) const;
+  std::string HostOf(int pid) const;
 
   // Both looks found the thread waiting for the same resource.
   bool SeenTwice(int index) const { return facts_[index].seen_twice; }
@@ -60,6 +67,7 @@ class Job {
   };
 
   const Look& now_;
+  const std::vector<int>& shared_;
   Nanos threshold_;
   Nanos elapsed_;
   std::vector<Facts> facts_;
@@ -69,6 +77,7 @@ class Job {
   absl::flat_hash_map<int, const Device*> devices_;
   absl::flat_hash_map<int, std::vector<int>> children_;
   absl::flat_hash_map<int, int> rank_of_pid_;
+  absl::flat_hash_map<std::pair<absl::string_view, int>, int> pid_of_rank_;
 };
 
 }  // namespace torchbpf

@@ -31,7 +31,7 @@ std::vector<Sample> SamplesOf(const Look& look) {
   std::vector<Sample> samples;
   for (const Thread& thread : look.threads) {
     Sample& sample = samples.emplace_back(processes[thread.pid]);
-    sample.pid = thread.pid;
+    sample.pid = look.HostId(thread.pid);
     sample.thread = thread.name;
     sample.stack = thread.stack;
     const bool running = thread.state == ThreadState::kRunning;

@@ -2,10 +2,13 @@
 
 #include <ctime>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/time.h"
+#include "base/files.h"
 
 namespace torchbpf {
 namespace {
@@ -16,9 +19,22 @@ Nanos Read(clockid_t clock) {
   return now.tv_sec * kSecond + now.tv_nsec;
 }
 
+// BPF reads the kernel's own clock, whatever our time namespace adds to it.
+Nanos NamespaceOffset() {
+  const std::string table = ReadFile("/proc/self/timens_offsets", 256).value_or("");
+  const std::vector<absl::string_view> words = absl::StrSplit(table, absl::ByAnyChar(" \n"), absl::SkipEmpty());
+  Nanos seconds = 0;
+  Nanos rest = 0;
+  const bool known = words.size() > 2 && absl::SimpleAtoi(words[1], &seconds) && absl::SimpleAtoi(words[2], &rest);
+  return known ? seconds * kSecond + rest : 0;
+}
+
 }  // namespace
 
-Nanos MonotonicNow() { return Read(CLOCK_MONOTONIC); }
+Nanos MonotonicNow() {
+  static const Nanos kOffset = NamespaceOffset();
+  return Read(CLOCK_MONOTONIC) - kOffset;
+}
 
 Nanos ThreadCpuTime() { return Read(CLOCK_THREAD_CPUTIME_ID); }
 

@@ -8,7 +8,9 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "capture/census.h"
+#include "capture/connections.h"
 #include "capture/stacks.h"
+#include "cluster/unseen.h"
 
 namespace torchbpf {
 namespace {
@@ -29,7 +31,7 @@ struct CachedSites {
   std::vector<ProbeSite> sites;
 };
 
-Process Describe(const ProcessView& process) {
+Process Describe(const ProcessView& process, const std::string& host) {
   return {.pid = process.pid(),
           .parent_pid = process.parent_pid(),
           .local_pid = static_cast<int>(process.leader.local_pid),
@@ -38,7 +40,9 @@ Process Describe(const ProcessView& process) {
           .role = process.role,
           .python_version = process.python_version,
           .zombie = process.zombie(),
-          .host = HostName()};
+          .host = host,
+          .slurm_job = process.slurm_job.value_or(""),
+          .claim = process.claim};
 }
 
 // A thread that has slept through a whole look and still cannot be unwound past the C library is a blind spot.
@@ -224,6 +228,7 @@ void Capturer::PlanProbes(const Look& look) {
 }
 
 void Capturer::ListGaps(Look& look) {
+  NoteTimeouts(scene_);
   for (const auto& [pid, process] : scene_.processes) {
     if (std::ranges::none_of(process.threads, [](const auto& thread) { return IsOpaque(thread.second); })) continue;
     scene_.gaps.insert({"stack_unreadable",
@@ -241,6 +246,7 @@ void Capturer::ListGaps(Look& look) {
         {"too_many_processes", "the job has more processes than can be followed; watch fewer at a time", 0, true});
   }
   look.gaps.assign(scene_.gaps.begin(), scene_.gaps.end());
+  std::ranges::move(UnseenRankGaps(look), std::back_inserter(look.gaps));
   if (syscalls_armed_) std::ranges::move(probes_.Gaps(), std::back_inserter(look.gaps));
 }
 
@@ -272,8 +278,9 @@ absl::StatusOr<Look> Capturer::TakeLook() {
   look.ranks = std::exchange(scene_.ranks, {});
   look.groups = std::exchange(scene_.groups, {});
   look.devices = std::exchange(scene_.devices, {});
-  for (auto& [pid, process] : scene_.processes) {
-    look.processes.push_back(Describe(process));
+  if (all_connections_ || !UnseenRanks(look).empty()) look.connections = ListConnections(scene_, look.ranks);
+  for (const std::string host = HostName(); auto& [pid, process] : scene_.processes) {
+    look.processes.push_back(Describe(process, host));
     if (process.memory) process.memory->Refresh();  // Frees the cached pages.
   }
   AddHostEvents(look);

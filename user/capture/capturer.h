@@ -37,6 +37,9 @@ class Capturer {
   void ArmSyscalls();
   void ArmEverything();
 
+  // Looks have the connections to other hosts only where some rank is unseen, unless this is on.
+  void ListAllConnections(bool on) { all_connections_ = on; }
+
   // The look has no threads once the job has ended.
   absl::StatusOr<Look> TakeLook();
 
@@ -78,6 +81,7 @@ class Capturer {
   bool syscalls_armed_ = false;
   bool uprobes_armed_ = false;
   bool undecided_ = false;
+  bool all_connections_ = false;
   std::vector<Doubt> doubts_;
   std::vector<ProbeSite> sites_;
   std::vector<bool> stalled_ = std::vector<bool>(PROBE_COUNT);

@@ -7,11 +7,20 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "base/time.h"
+#include "process/patient_reads.h"
 
 namespace torchbpf {
 namespace {
 
 constexpr Nanos kLastingWait = 20 * kMillisecond;
+constexpr Nanos kRetryAfterTimeout = 5 * 60 * kSecond;
+
+// What could not be read in time stays missing from what we know of a process.
+struct Timeouts {
+  std::map<bool, Gap> first;      // By whether it could hide a finding.
+  std::optional<Nanos> retry_at;  // When the process is to be read afresh.
+};
 
 struct MappingHistory {
   uint64_t code_pages = 0;
@@ -41,7 +50,8 @@ void UpdateProcess(const std::vector<const thread_record*>& records, Nanos elaps
   };
   const auto first_alive = std::ranges::find_if(records, alive);
   const thread_record& leader = first_alive != records.end() ? **first_alive : *records.front();
-  if (!SameProgram(process.leader, leader)) process = {};
+  const std::optional<Nanos> retry_at = process.State<Timeouts>().retry_at;
+  if (!SameProgram(process.leader, leader) || (retry_at && MonotonicNow() > *retry_at)) process = {};
   process.leader = leader;
 
   std::map<int, ThreadView> threads;
@@ -79,16 +89,30 @@ bool HasNewSharedWait(ProcessView& process) {
   return found;
 }
 
+// Any read of its memory would then block. Only a thread in an uninterruptible sleep can hold that lock for long.
+bool HasLockedMappings(const ProcessView& process) {
+  const auto stuck = [](const auto& thread) { return thread.second.state() == ThreadState::kUninterruptible; };
+  return std::ranges::any_of(process.threads, stuck) &&
+         absl::IsDeadlineExceeded(ReadMemoryFile(ProcPath(process.live_tid(), "cmdline"), 0).status());
+}
+
 void OpenProcess(bool reread_mappings, BinaryCache& binaries, Scene& scene, ProcessView& process) {
   const int tid = process.live_tid();
   auto& history = process.State<MappingHistory>();
-  process.memory = std::make_unique<ProcessMemory>(tid);
+  process.memory = std::make_unique<ProcessMemory>(tid, [&process](Address address) {
+    return process.space ? process.space->BackingOf(address) : ProcessMemory::Backing::kUnknown;
+  });
   const bool new_code = history.code_pages != process.leader.code_pages || !process.space;
-  if (!new_code && !reread_mappings && history.tid == tid) return;
+  if (!new_code && !reread_mappings && history.tid == tid && !HasLockedMappings(process)) return;
 
   absl::StatusOr<std::vector<Mapping>> mappings = ReadMappings(tid);
-  process.memory->Read<char>(process.leader.registers.value[REG_SP]);
-  if (process.memory->denied() || absl::IsPermissionDenied(mappings.status())) {
+  if (mappings.ok()) process.memory->Read<char>(process.leader.registers.value[REG_SP]);
+  if (absl::IsDeadlineExceeded(mappings.status())) {
+    scene.gaps.insert(
+        {"read_timed_out",
+         absl::StrCat("the mappings of pid ", process.pid(), " cannot be read: ", mappings.status().message()),
+         process.pid(), true});
+  } else if (process.memory->denied() || absl::IsPermissionDenied(mappings.status())) {
     scene.gaps.insert(
         {"process_unreadable",
          absl::StrCat("the memory of pid ", process.pid(), " may not be read: torchbpf needs CAP_SYS_PTRACE"),
@@ -129,6 +153,21 @@ void UpdateCensus(const std::vector<thread_record>& records, Nanos elapsed, Bina
     } else {
       OpenProcess(reread_mappings, binaries, scene, process);
     }
+  }
+}
+
+void NoteTimeouts(Scene& scene) {
+  const std::vector<Errand> errands = TakeTimeouts();
+  for (auto& [pid, process] : scene.processes) {
+    auto& timeouts = process.State<Timeouts>();
+    for (const Errand& errand : errands) {
+      if (!process.threads.contains(errand.tid)) continue;
+      const std::string message =
+          absl::StrCat("a read of ", errand.what, " for pid ", pid, " timed out. Check its mount");
+      timeouts.first.try_emplace(errand.essential, Gap{"read_timed_out", message, pid, errand.essential});
+      if (errand.essential && !timeouts.retry_at) timeouts.retry_at = scene.now + kRetryAfterTimeout;
+    }
+    for (const auto& [essential, gap] : timeouts.first) scene.gaps.insert(gap);
   }
 }
 

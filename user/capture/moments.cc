@@ -19,32 +19,6 @@ using python::kAbsent;
 constexpr size_t kMaxNativeStacks = 4096;
 constexpr size_t kMaxSites = 20'000;
 
-// The process's memory, with what the kernel copied at that moment laid over it.
-class MemoryThen : public Memory {
- public:
-  MemoryThen(Memory& now, Address stack_address, std::span<const char> stack)
-      : now_(now), stack_address_(stack_address), stack_(stack) {}
-
-  void Set(Address address, uint64_t word) { words_[address] = word; }
-
-  bool ReadBytes(Address address, void* into, size_t size) override {
-    if (const auto word = words_.find(address); word != words_.end() && size <= sizeof(uint64_t)) {
-      std::memcpy(into, &word->second, size);
-    } else if (size <= stack_.size() && address - stack_address_ <= stack_.size() - size) {
-      std::memcpy(into, stack_.data() + (address - stack_address_), size);
-    } else {
-      return now_.ReadBytes(address, into, size);
-    }
-    return true;
-  }
-
- private:
-  Memory& now_;
-  Address stack_address_;
-  std::span<const char> stack_;
-  absl::flat_hash_map<Address, uint64_t> words_;
-};
-
 struct KnownStack {
   uint64_t number = 0;
   NativeStack native;
@@ -110,7 +84,8 @@ std::vector<ScriptFrame> ScriptOf(Interpreter& python, const moment_record& mome
 bool AwaitsGil(Interpreter* python, const moment_record& moment) {
   // Its two conditions and their mutexes lie together.
   const auto near = [&](Address gil) {
-    return moment.registers.value[REG_DI] - (gil + python->layout().gil_condition) < 4 * sizeof(pthread_cond_t);
+    return moment.registers.value[REG_FIRST_ARGUMENT] - (gil + python->layout().gil_condition) <
+           4 * sizeof(pthread_cond_t);
   };
   return python != nullptr && moment.syscall == SYS_futex && std::ranges::any_of(python->gils(), near);
 }
@@ -140,7 +115,7 @@ const char* AwaitedInSyscall(int64_t number) {
   if (is({SYS_nanosleep, SYS_clock_nanosleep})) return "sleep";
   if (is({SYS_read, SYS_readv, SYS_pread64, SYS_recvfrom, SYS_recvmsg})) return "read";
   if (is({SYS_write, SYS_writev, SYS_pwrite64, SYS_sendto, SYS_sendmsg, SYS_fsync, SYS_fdatasync})) return "write";
-  if (is({SYS_poll, SYS_ppoll, SYS_select, SYS_pselect6, SYS_epoll_wait, SYS_epoll_pwait})) return "poll";
+  if (is({NR_POLL, SYS_ppoll, NR_SELECT, SYS_pselect6, NR_EPOLL_WAIT, SYS_epoll_pwait})) return "poll";
   return is({SYS_wait4, SYS_waitid}) ? "child" : "kernel";
 }
 

@@ -1,7 +1,6 @@
 #include "cli/child.h"
 
 #include <grp.h>
-#include <pwd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -12,6 +11,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "cli/console.h"
+#include "process/accounts.h"
 
 namespace torchbpf {
 namespace {
@@ -21,14 +21,14 @@ constexpr int kNotFound = 127;
 constexpr int kSignalled = 128;
 
 bool Become(const User& user) {
-  const passwd* account = getpwuid(user.uid);
-  if (account != nullptr) {
-    setenv("HOME", account->pw_dir, 1);
-    setenv("USER", account->pw_name, 1);
-    setenv("LOGNAME", account->pw_name, 1);
+  const std::optional<Account> account = FindAccount(user.uid);
+  if (account) {
+    setenv("HOME", account->home.c_str(), 1);
+    setenv("USER", account->name.c_str(), 1);
+    setenv("LOGNAME", account->name.c_str(), 1);
   }
-  const int groups = account != nullptr ? initgroups(account->pw_name, user.gid) : setgroups(0, nullptr);
-  return groups == 0 && setgid(user.gid) == 0 && setuid(user.uid) == 0;
+  const std::vector<gid_t> groups = account ? GroupsOf(*account) : std::vector<gid_t>();
+  return setgroups(groups.size(), groups.data()) == 0 && setgid(user.gid) == 0 && setuid(user.uid) == 0;
 }
 
 [[noreturn]] void RunChild(std::vector<std::string> command, int gate, int output) {

@@ -27,15 +27,33 @@ struct CaptureOptions {
   double budget = kDefaultBudget;       // A share of the job's CPU time.
   std::string socket = kDefaultSocket;  // Where to ask, if we may not look ourselves.
   std::string flamegraph;               // Where to write one at the end, if anywhere.
+  bool for_merging = false;
 };
 
 struct FlamegraphOptions {
-  std::string snapshot;  // To draw in place of a recording.
+  std::vector<std::string> snapshots;  // To draw in place of a recording.
   std::string output;
   Nanos duration = 10 * kSecond;
   bool wall = false;
   bool merge_ranks = false;
   bool all_threads = false;
+};
+
+struct DumpOptions {
+  bool all = false;
+  std::string slurm_job;
+  std::string output;
+};
+
+struct GatherOptions {
+  std::string slurm_job;
+  std::string hosts;
+  std::string shell;
+  std::string program;
+  std::string folder;
+  Nanos threshold = kDefaultThreshold;
+  Nanos timeout = 0;  // For the usual one.
+  size_t parallel = 128;
 };
 
 struct DaemonOptions {
@@ -54,10 +72,10 @@ absl::StatusOr<int> Watch(const CaptureOptions& capture, const ReportOptions& re
 absl::StatusOr<int> WatchOnce(const CaptureOptions& capture, const ReportOptions& report);
 absl::StatusOr<int> Run(const std::vector<std::string>& command, bool cupti, CaptureOptions capture,
                         const ReportOptions& report);
-absl::StatusOr<int> Dump(CaptureOptions capture, bool all, const std::string& path);
-// A threshold of 0 stands for the one that the snapshot was taken with.
-absl::StatusOr<int> AnalyzeFile(const std::string& path, Nanos threshold, const ReportOptions& report);
-absl::StatusOr<Snapshot> LoadSnapshot(const std::string& path);
+absl::StatusOr<int> Dump(CaptureOptions capture, const DumpOptions& options);
+absl::StatusOr<int> Gather(const GatherOptions& options, const ReportOptions& report);
+// A threshold of 0 stands for the one that the snapshots were taken with.
+absl::StatusOr<int> AnalyzeFiles(const std::vector<std::string>& paths, Nanos threshold, const ReportOptions& report);
 absl::StatusOr<int> Doctor(const std::vector<int>& pids);
 absl::StatusOr<int> Demo(const std::string& python, const ReportOptions& report);
 

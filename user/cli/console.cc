@@ -37,16 +37,17 @@ absl::Status PrintReport(const Report& report, const ReportOptions& options) {
                    : RenderText(report, {WantsColour(STDOUT_FILENO), options.all_threads, options.stacks}));
 }
 
-absl::StatusOr<int> PrintVerdict(const Snapshot& snapshot, Nanos threshold, const ReportOptions& options) {
-  const Report report = Analyze(snapshot, threshold);
+absl::StatusOr<int> PrintVerdict(Snapshot snapshot, const ReportOptions& options) {
   const std::string seen = absl::StrCat(
-      report.job ? JobName(*report.job) + ", seen" : "Seen", " on ", snapshot.host, " at ",
+      snapshot.job ? JobName(*snapshot.job) + ", seen" : "Seen", " on ", snapshot.host, " at ",
       absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", absl::FromUnixSeconds(snapshot.unix_time), absl::UTCTimeZone()));
-  const absl::Status status =
-      options.format == Format::kDot ? Print(RenderDot(report))
-      : options.format == Format::kHtml
-          ? Print(RenderHtml(report, ProfileOf(snapshot, /*wall=*/true), seen, options.all_threads))
-          : PrintReport(report, options);
+  const Profile profile = options.format == Format::kHtml ? ProfileOf(snapshot, /*wall=*/true) : Profile();
+  const Nanos threshold = snapshot.threshold_ns;
+  const Report report = Analyze(std::move(snapshot), threshold);
+  const absl::Status status = options.format == Format::kDot ? Print(RenderDot(report))
+                              : options.format == Format::kHtml
+                                  ? Print(RenderHtml(report, profile, seen, options.all_threads))
+                                  : PrintReport(report, options);
   return status.ok() ? absl::StatusOr<int>(ExitStatusOf(report)) : status;
 }
 

@@ -11,8 +11,8 @@ namespace torchbpf {
 absl::Status Print(absl::string_view text);
 absl::Status PrintReport(const Report& report, const ReportOptions& options);
 
-// In any format. Returns the exit status.
-absl::StatusOr<int> PrintVerdict(const Snapshot& snapshot, Nanos threshold, const ReportOptions& options);
+// In any format, at the snapshot's threshold. Returns the exit status.
+absl::StatusOr<int> PrintVerdict(Snapshot snapshot, const ReportOptions& options);
 
 // One line for the user, after the program's name.
 void Say(absl::string_view message);

@@ -14,6 +14,7 @@
 #include "daemon/metrics.h"
 #include "daemon/owners_socket.h"
 #include "daemon/spells.h"
+#include "daemon/standstills.h"
 #include "daemon/vigil.h"
 #include "report/json.h"
 #include "report/text.h"
@@ -93,7 +94,8 @@ class Watchman {
                        hang.finding.summary));
     }
     for (Hang& hang : hangs_.standing()) Record(hang);
-    metrics_.Publish(look, jobs_, hangs_.standing());
+    for (const int pid : standstills_.Update(look)) SaveShare(pid);
+    metrics_.Publish(looks.size() > 1 ? looks.end()[-2] : look, look, jobs_, hangs_.standing());
     metrics_.Publish(totals_);
 
     const bool was_on = spells_.on();
@@ -102,6 +104,7 @@ class Watchman {
     malloc_trim(0);  // The pages that were read from the jobs.
     vigil_.OnLook(look, ThreadCpuTime() - cpu_before);
     if (spells_.on()) vigil_.LookBy(look.time_ns + kDuringSpell);
+    if (const std::optional<Nanos> next = standstills_.next()) vigil_.LookBy(std::max(*next, look.time_ns + kSecond));
     // One quick look settles a suspicion. A job that always looks suspicious for an instant must not get more.
     const bool unsettled = hangs_.HasNew(suspected) || std::ranges::any_of(hangs_.standing(), &Hang::missed);
     hurried_ = unsettled && !hurried_;
@@ -123,11 +126,11 @@ class Watchman {
     }
   }
 
-  // The jobs that the hang touches, and no others.
-  Snapshot IncidentOf(const Hang& hang) const {
+  // The jobs of these processes, and no others.
+  Snapshot IncidentOf(const std::set<int>& involved) const {
     std::set<int> pids;
     std::optional<JobLabels> labels;
-    for (const int pid : hang.pids) {
+    for (const int pid : involved) {
       const WatchedJob* job = jobs_.Of(pid);
       if (job == nullptr || pids.contains(pid)) continue;
       pids.insert(job->pids.begin(), job->pids.end());
@@ -141,7 +144,7 @@ class Watchman {
   // A save that fails is tried again at each look, for as long as the hang stands.
   void Record(Hang& hang) {
     if (hang.saved || hang.missed) return;
-    const Snapshot incident = IncidentOf(hang);
+    const Snapshot incident = IncidentOf(hang.pids);
     if (incident.looks.size() < 2 || !incident.job) return;
     hang.job = incident.job->id;
     const char* kind = NameOf(hang.finding.kind);
@@ -165,6 +168,17 @@ class Watchman {
     if (!started.ok()) Say(absl::StrCat("cannot run the --on-finding command: ", started.message()));
   }
 
+  void SaveShare(int pid) {
+    const Snapshot share = IncidentOf({pid});
+    if (share.looks.size() < 2 || !share.job) return;
+    const absl::StatusOr<std::string> path =
+        store_.Save(absl::StrCat("job", share.job->id, "-standstill"), SerializeSnapshot(share));
+    ++(path.ok() ? totals_.incidents : totals_.failed_saves);
+    Say(absl::StrCat(JobName(*share.job), " stands still, and has ranks on other hosts. ",
+                     path.ok() ? "Give torchbpf analyze their incidents together with " + *path
+                               : absl::StrCat("It could not be saved: ", path.status().message())));
+  }
+
   std::set<int> ProcessesOf(uid_t uid) const {
     std::set<int> pids;
     for (const Process& process : history_.looks.back().processes) {
@@ -179,10 +193,12 @@ class Watchman {
     if (status.ok()) status = TakeLook();
     std::map<uid_t, std::set<int>> owned;
     for (const OwnersSocket::Client& client : socket_.clients()) owned.emplace(client.uid, ProcessesOf(client.uid));
+    capturer_.ListAllConnections(true);
     for (int look = 0; look < 2 && status.ok(); ++look) {
       SleepFor(kSecondLook);
       status = TakeLook();
     }
+    capturer_.ListAllConnections(false);
     if (!status.ok()) return status;
     for (OwnersSocket::Client& client : socket_.clients()) {
       if (client.answer) continue;
@@ -209,6 +225,7 @@ class Watchman {
   Hook hook_{options_.on_finding};
   Vigil vigil_{options_.threshold};
   Spells spells_{options_.threshold};
+  Standstills standstills_{options_.threshold};
   Discovery discovery_;
   Jobs jobs_;
   Hangs hangs_;

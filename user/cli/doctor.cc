@@ -1,10 +1,12 @@
 // Tries each thing that torchbpf needs for real, on a child of its own.
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
 
 #include "absl/strings/str_format.h"
 #include "analysis/analysis.h"
@@ -27,9 +29,13 @@ class Checklist {
   // Without an `essential` one nothing works; without any other, something can go unseen.
   bool Add(absl::string_view name, const absl::Status& status, bool essential, absl::string_view detail = "") {
     const char* mark = status.ok() ? "ok" : essential ? "FAILED" : "limited";
-    absl::StrAppendFormat(&text_, "%-8s %-20s %s\n", mark, name, Printable(status.ok() ? detail : status.message()));
+    Line(mark, name, status.ok() ? detail : status.message());
     if (!status.ok() && status_ != kCouldNotRun) status_ = essential ? kCouldNotRun : kCouldNotSee;
     return status.ok();
+  }
+
+  void Line(const char* mark, absl::string_view name, absl::string_view detail) {
+    absl::StrAppendFormat(&text_, "%-8s %-20s %s\n", mark, name, Printable(detail));
   }
 
   absl::StatusOr<int> Finish() const {
@@ -99,6 +105,12 @@ bool UprobeFires(const Tracer& tracer, int pid) {
   return false;
 }
 
+bool CanOpenMappedFiles(int pid) {
+  std::error_code error;
+  const std::filesystem::directory_iterator first(ProcPath(pid, "map_files"), error);
+  return first != std::filesystem::directory_iterator() && UniqueFd(open(first->path().c_str(), O_PATH | O_CLOEXEC));
+}
+
 bool TripwireWorks(int pid) {
   const std::optional<Tripwire> wire = Tripwire::Set(pid, reinterpret_cast<Address>(&ProbeMe));
   const Nanos deadline = MonotonicNow() + kPatience;
@@ -106,11 +118,19 @@ bool TripwireWorks(int pid) {
   return wire && wire->Tripped();
 }
 
+void ListFallbacks(const Tracer& tracer, Checklist& list) {
+  for (const auto& [helper, instead] : {std::pair(Feature::kTaskPtRegs, "registers are read off the kernel's stack"),
+                                        {Feature::kAttachCookie, "probes are told apart by their address"},
+                                        {Feature::kTaskStorage, "a hash map keeps the history of 8,192 threads"}}) {
+    if (!tracer.Has(helper)) list.Line("fallback", NameOfFeature(helper), absl::StrCat("is missing, so ", instead));
+  }
+}
+
 void CheckKernel(Tracer& tracer, Patient& patient, Checklist& list) {
   const int pid = patient.pid();
   tracer.Watch(pid);
   const bool listed = tracer.ListThreads().value_or(std::vector<thread_record>()).size() == 1;
-  if (!list.Add("task iterator", Require(listed, "it lists no threads. torchbpf needs Linux 5.15 or later."), true,
+  if (!list.Add("task iterator", Require(listed, "it lists no threads. torchbpf needs Linux 5.10 or later."), true,
                 "sees threads that hung before we attached")) {
     return;
   }
@@ -119,6 +139,10 @@ void CheckKernel(Tracer& tracer, Patient& patient, Checklist& list) {
       "reading memory",
       Require(readable, "process_vm_readv is refused. Grant CAP_SYS_PTRACE, and set kernel.yama.ptrace_scope below 3."),
       true, "stacks and lock owners");
+  list.Add("mapped files",
+           Require(CanOpenMappedFiles(pid),
+                   "libraries that were deleted or replaced cannot be read. Grant CAP_CHECKPOINT_RESTORE."),
+           false, "deleted libraries, and those of containers");
   const auto syscalls = tracer.AttachSyscalls();
   list.Add("syscall programs",
            Require(syscalls.ok() && Fires(tracer, PROBE_SYSCALLS),
@@ -175,6 +199,7 @@ absl::StatusOr<int> Doctor(const std::vector<int>& pids) {
       !list.Add("BPF programs", tracer.status(), true, "accepted by the verifier")) {
     return list.Finish();
   }
+  ListFallbacks(**tracer, list);
   CheckKernel(**tracer, patient, list);
   if (!pids.empty()) CheckJob(pids, list);
   return list.Finish();

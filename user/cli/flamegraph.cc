@@ -7,6 +7,7 @@
 #include "cli/console.h"
 #include "cli/flame_file.h"
 #include "cli/observe.h"
+#include "cli/snapshot_files.h"
 
 namespace torchbpf {
 namespace {
@@ -59,17 +60,20 @@ absl::StatusOr<Profile> Record(const CaptureOptions& capture, const FlamegraphOp
 }  // namespace
 
 absl::StatusOr<int> Flamegraph(CaptureOptions capture, const FlamegraphOptions& options) {
-  if (capture.pids.empty() == options.snapshot.empty())
+  if (capture.pids.empty() == options.snapshots.empty())
     return absl::InvalidArgumentError("give either --pid N to record a job, or a snapshot to draw.");
   CatchStopSignals();
   FlameFile file(options.output);
   if (const absl::Status status = file.Create(); !status.ok()) return status;
   absl::StatusOr<Profile> profile;
-  if (options.snapshot.empty()) {
+  if (options.snapshots.empty()) {
     capture.flamegraph = options.output;
     profile = Record(capture, options);
   } else {
-    const absl::StatusOr<Snapshot> snapshot = LoadSnapshot(options.snapshot);
+    const absl::StatusOr<Snapshot> snapshot = LoadSnapshots(options.snapshots);
+    for (const Gap& gap : snapshot.ok() ? snapshot->looks.back().gaps : std::vector<Gap>()) {
+      if (absl::StartsWith(gap.code, "snapshot_")) Say(gap.message);
+    }
     profile = snapshot.ok() ? absl::StatusOr<Profile>(ProfileOf(*snapshot, options.wall)) : snapshot.status();
   }
   const absl::Status status =

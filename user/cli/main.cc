@@ -5,11 +5,14 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "analysis/analysis.h"
+#include "base/text.h"
 #include "base/time.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/manual.h"
 #include "kernel/tracer.h"
 
 namespace torchbpf {
@@ -20,9 +23,28 @@ constexpr const char* kOverview = R"(Examples:
   sudo torchbpf watch --pid 4120           Tell me when it hangs.
   sudo torchbpf run -- python train.py     Start a job and watch it.
   sudo torchbpf dump --pid 4120 -o hang.json && torchbpf analyze hang.json
+  torchbpf gather --slurm-job 7731         Why is this job of many hosts hung?
 
 Exit status: 0 no finding, 1 a finding, 2 could not run, 3 no finding but a blind spot.
 'torchbpf COMMAND --help' has each command's options.)";
+
+CommandHelp HelpOf(const CLI::App& command) {
+  CommandHelp help{command.get_name(), command.get_description(), command.get_footer()};
+  for (const CLI::Option* option : command.get_options()) {
+    if (option == command.get_help_ptr()) continue;
+    const std::string type = option->get_type_name();  // Such as "TEXT:{text,json}".
+    const size_t brace = std::min(type.find('{'), type.size());
+    const std::string usual = option->get_default_str();
+    help.options.push_back({option->get_lnames().empty() ? "" : option->get_lnames()[0],
+                            option->get_snames().empty() ? "" : option->get_snames()[0],
+                            option->get_positional()         ? option->get_name()
+                            : option->get_expected_max() > 0 ? type.substr(0, type.find(':'))
+                                                             : "",
+                            absl::StrSplit(type.substr(brace), absl::ByAnyChar("{,}"), absl::SkipEmpty()),
+                            option->get_description() + (usual.empty() ? "" : " (default: " + usual + ")")});
+  }
+  return help;
+}
 
 class CommandLine {
  public:
@@ -33,6 +55,7 @@ class CommandLine {
     AddRun();
     AddDump();
     AddAnalyze();
+    AddGather();
     AddFlamegraph();
     AddDaemon();
     CLI::App& doctor =
@@ -43,6 +66,7 @@ class CommandLine {
                          "  sudo torchbpf demo --python .venv/bin/python", [this] { return Demo(python_, report_); });
     demo.add_option("--python", python_, "An interpreter that has PyTorch")->type_name("PATH");
     AddReportOptions(demo);
+    AddManual();
     app_.footer(kOverview);
   }
 
@@ -68,7 +92,7 @@ class CommandLine {
     CLI::App* command = app_.add_subcommand(name, purpose);
     command->footer("Examples:\n" + examples);
     command->callback([this, action] { action_ = action; });
-    if (name != "analyze") {
+    if (!IsOneOf(name, {"analyze", "gather", "manual"})) {
       command->add_flag_callback("--verbose", ShowBpfLog, "Show libbpf's and the verifier's messages");
     }
     return *command;
@@ -162,26 +186,67 @@ class CommandLine {
     CLI::App& dump =
         Add("dump", "Save a snapshot of a job, to be judged later or elsewhere",
             "  sudo torchbpf dump --pid 4120 -o hang.json\n  sudo torchbpf dump --all -o - | gzip > hang.json.gz",
-            [this]() -> absl::StatusOr<int> {
-              if (!all_ && capture_.pids.empty()) {
-                return absl::InvalidArgumentError("say what to save with --pid N or --all.");
-              }
-              return Dump(capture_, all_, path_);
-            });
+            [this] { return Dump(capture_, dump_); });
     AddPids(dump);
-    dump.add_flag("--all", all_, "Every process that has loaded PyTorch");
-    dump.add_option("-o,--output", path_, "Where to write it; - is standard output")->required()->type_name("FILE");
+    dump.add_flag("--all", dump_.all, "Every process that has loaded PyTorch, or was started as a rank");
+    dump.add_option("--slurm-job", dump_.slurm_job, "Of those, the ones of this Slurm job")->type_name("ID");
+    dump.add_option("-o,--output", dump_.output, "Where to write it; - is standard output")
+        ->required()
+        ->type_name("FILE");
     AddCaptureOptions(dump);
     AddSocket(dump);
   }
 
   void AddAnalyze() {
-    CLI::App& analyze = Add("analyze", "Judge a saved snapshot; needs no privileges",
-                            "  torchbpf analyze hang.json\n  zcat hang.json.gz | torchbpf analyze - --stacks",
-                            [this] { return AnalyzeFile(path_, analysis_threshold_, report_); });
-    analyze.add_option("FILE", path_, "What 'torchbpf dump' wrote; - is standard input")->required();
+    CLI::App& analyze = Add("analyze", "Judge saved snapshots, of one host or many; needs no privileges",
+                            "  torchbpf analyze hang.json --stacks\n  torchbpf analyze node1.json.gz node2.json.gz\n"
+                            "  torchbpf analyze incidents/",
+                            [this] { return AnalyzeFiles(paths_, analysis_threshold_, report_); });
+    analyze.add_option("FILE", paths_, "What 'torchbpf dump' wrote, or a folder of those; - is standard input")
+        ->required();
     AddThreshold(analyze, analysis_threshold_, "the dump's");
     AddReportOptions(analyze, /*with_pictures=*/true);
+  }
+
+  void AddGather() {
+    CLI::App& gather = Add("gather", "Collect snapshots from all hosts of a job, and give one verdict",
+                           "  torchbpf gather --slurm-job 7731\n  torchbpf gather --hosts 'gpu[01-08]'\n"
+                           "  torchbpf gather --hosts 'trainer-[0-3]' --shell 'kubectl exec {} --'",
+                           [this] { return Gather(gather_, report_); });
+    gather.add_option("--slurm-job", gather_.slurm_job, "Reach its nodes with srun, inside its allocation")
+        ->type_name("ID");
+    gather.add_option("--hosts", gather_.hosts, "Reach these with ssh; Slurm's syntax, such as gpu[01-08]")
+        ->type_name("LIST")
+        ->join(',')
+        ->allow_extra_args(false);
+    gather.add_option("--shell", gather_.shell, "Reach them with this command; {} stands for the host")
+        ->type_name("COMMAND");
+    gather
+        .add_option("--program", gather_.program, "torchbpf on the hosts (default: the same path as here, then PATH)")
+        ->type_name("PATH");
+    gather.add_option("-o,--output", gather_.folder, "Where to keep the snapshots (default: torchbpf-DATE-TIME)")
+        ->type_name("DIR");
+    gather.add_option("--parallel", gather_.parallel, "How many hosts to ask at a time")
+        ->check(CLI::Range(1, 1024).description(""))
+        ->type_name("N")
+        ->capture_default_str();
+    AddDuration(gather, "--timeout", gather_.timeout,
+                "How long to wait for each host (default: the threshold and 30s)");
+    AddThreshold(gather, gather_.threshold, FormatDuration(kDefaultThreshold));
+    AddReportOptions(gather, /*with_pictures=*/true);
+  }
+
+  void AddManual() {
+    const auto print = [this]() -> absl::StatusOr<int> {
+      std::vector<CommandHelp> commands;
+      for (const CLI::App* command : app_.get_subcommands(nullptr)) commands.push_back(HelpOf(*command));
+      const absl::Status status = Print(RenderHelp(manual_, commands));
+      return status.ok() ? absl::StatusOr<int>(0) : status;
+    };
+    Add("manual", "Print the man page, or a shell's completions",
+        "  torchbpf manual | man -l -\n  source <(torchbpf manual bash)", print)
+        .add_option("KIND", manual_, "Which of them (default: man)")
+        ->check(CLI::IsMember({"man", "bash", "zsh", "fish"}));
   }
 
   void AddSocket(CLI::App& command) {
@@ -198,7 +263,7 @@ class CommandLine {
                           [this] { return Flamegraph(capture_, flame_); });
     AddPids(flame);
     CLI::Option* snapshot =
-        flame.add_option("SNAPSHOT", flame_.snapshot, "A snapshot or an incident to draw, in place of --pid");
+        flame.add_option("SNAPSHOT", flame_.snapshots, "Snapshots or incidents to draw, in place of --pid");
     flame
         .add_option("-o,--output", flame_.output,
                     "Ends in .svg, .folded or .pb.gz; - is folded stacks on standard output")
@@ -249,13 +314,15 @@ class CommandLine {
   CaptureOptions capture_;
   ReportOptions report_;
   DaemonOptions daemon_;
+  DumpOptions dump_;
+  GatherOptions gather_;
   FlamegraphOptions flame_;
   Nanos analysis_threshold_ = 0;
   bool once_ = false;
   bool cupti_ = false;
-  bool all_ = false;
-  std::string path_;
+  std::vector<std::string> paths_;
   std::string python_;
+  std::string manual_;
   std::vector<std::string> command_;
 };
 

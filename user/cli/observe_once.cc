@@ -1,5 +1,3 @@
-
-
 #include <algorithm>
 #include <ctime>
 
@@ -8,6 +6,7 @@
 #include "base/time.h"
 #include "cli/console.h"
 #include "cli/observe.h"
+#include "cluster/unseen.h"
 #include "kernel/requirements.h"
 
 namespace torchbpf {
@@ -24,6 +23,15 @@ absl::Status LookAgain(Capturer& capturer, Nanos interval, Snapshot& snapshot) {
   if (snapshot.looks.size() == 2) snapshot.looks.erase(snapshot.looks.begin());
   snapshot.looks.push_back(*std::move(look));
   return absl::OkStatus();
+}
+
+// Such a wait can become a finding only beside the snapshots of other hosts, so it has to be seen to grow old here.
+bool WaitsForOtherHosts(const Look& look, Nanos at_least, Nanos threshold) {
+  const auto ripening = [&](const Thread& thread) {
+    const std::optional<Nanos> waited = WaitForRanks(look, thread);
+    return waited >= at_least && waited < threshold;
+  };
+  return std::ranges::any_of(look.threads, ripening) && !UnseenRanks(look).empty();
 }
 
 }  // namespace
@@ -46,6 +54,7 @@ absl::StatusOr<Snapshot> ObserveOnce(const CaptureOptions& options) {
   const absl::StatusOr<std::unique_ptr<Capturer>> attached = AttachTo(options);
   if (!attached.ok()) return attached.status();
   Capturer& capturer = **attached;
+  capturer.ListAllConnections(options.for_merging);
   Snapshot snapshot{.host = HostName(), .unix_time = std::time(nullptr), .threshold_ns = options.threshold};
   if (const absl::Status status = LookAgain(capturer, 0, snapshot); !status.ok()) return status;
 
@@ -75,7 +84,7 @@ absl::StatusOr<Snapshot> ObserveOnce(const CaptureOptions& options) {
       deadline = std::max(deadline, MonotonicNow() + options.threshold + kLongestInterval);
     } else if (!baseline || (capturer.undecided() && findings.empty())) {
       baseline = look.time_ns;
-    } else if (findings.empty() &&
+    } else if (findings.empty() && !WaitsForOtherHosts(look, look.time_ns - *baseline, options.threshold) &&
                Analyze(look, look, std::min(look.time_ns - *baseline, options.threshold)).findings.empty()) {
       break;
     }

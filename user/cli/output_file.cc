@@ -46,4 +46,10 @@ absl::Status OutputFile::Failure(const absl::Status& cause) const {
       absl::StrCat("cannot write ", path_, ": ", cause.message(), ". Give -o another file, or - for standard output."));
 }
 
+void GiveToInvokingUser(const std::string& folder) {
+  const std::optional<User> user = InvokingUser();
+  const UniqueFd handle(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  if (user && fchown(handle.get(), user->uid, user->gid) != 0) Say(folder + " stays root's");
+}
+
 }  // namespace torchbpf

@@ -28,4 +28,7 @@ class OutputFile {
   UniqueFd fd_;
 };
 
+// For a folder that we have just made.
+void GiveToInvokingUser(const std::string& folder);
+
 }  // namespace torchbpf

@@ -5,7 +5,6 @@
 #include <set>
 #include <string>
 
-#include "absl/strings/string_view.h"
 #include "torchbpf/snapshot.h"
 
 namespace torchbpf {
@@ -14,9 +13,6 @@ struct WatchedJob {
   JobLabels labels;
   std::set<int> pids;
 };
-
-// Fills in the cgroup, the Slurm job and the pod from the text of /proc/PID/cgroup.
-void AddCgroupLabels(absl::string_view table, JobLabels& labels);
 
 class Jobs {
  public:

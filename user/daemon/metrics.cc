@@ -1,16 +1,17 @@
 #include "daemon/metrics.h"
 
-#include <prometheus/collectable.h>
-#include <prometheus/exposer.h>
-#include <prometheus/metric_family.h>
-
 #include <algorithm>
 #include <ctime>
 #include <mutex>
 
-#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "analysis/job.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "cluster/unseen.h"
+#include "daemon/http_server.h"
 #include "process/procfs.h"
 #include "report/terminal.h"
 #include "torchbpf/names.h"
@@ -18,7 +19,7 @@
 namespace torchbpf {
 namespace {
 
-using Labels = std::vector<prometheus::ClientMetric::Label>;
+using Labels = std::vector<std::pair<std::string, std::string>>;
 
 constexpr size_t kMaxJobs = 128;
 constexpr size_t kMaxRanksOfJob = 64;
@@ -29,36 +30,57 @@ double Seconds(Nanos time) { return static_cast<double>(time) / kSecond; }
 
 Labels With(Labels labels, const Labels& more) {
   for (const auto& [name, value] : more) {
-    if (!value.empty()) labels.push_back({name, Printable(value.substr(0, kMaxLabelSize))});
+    if (!value.empty()) labels.emplace_back(name, Printable(value.substr(0, kMaxLabelSize)));
   }
   return labels;
 }
 
 class Page {
  public:
-  void Add(const std::string& name, const char* help, double value, Labels labels = {}) {
-    prometheus::MetricFamily& family = families_[name];
-    family.name = "torchbpf_" + name;
-    family.help = help;
-    family.type = absl::EndsWith(name, "_total") ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge;
-    prometheus::ClientMetric& metric = family.metric.emplace_back();
-    metric.label = std::move(labels);
-    metric.counter.value = metric.gauge.value = value;
+  void Add(const std::string& name, const char* help, double value, const Labels& labels = {}) {
+    std::string& family = families_[name];
+    if (family.empty()) {
+      absl::StrAppend(&family, "# HELP torchbpf_", name, " ", help, "\n# TYPE torchbpf_", name,
+                      absl::EndsWith(name, "_total") ? " counter\n" : " gauge\n");
+    }
+    const std::string listed = absl::StrJoin(labels, ",", [](std::string* text, const auto& label) {
+      absl::StrAppend(text, label.first, "=\"", absl::StrReplaceAll(label.second, {{"\\", "\\\\"}, {"\"", "\\\""}}),
+                      "\"");
+    });
+    absl::StrAppendFormat(&family, "torchbpf_%s%s %.15g\n", name, labels.empty() ? "" : "{" + listed + "}", value);
   }
 
-  void AppendTo(std::vector<prometheus::MetricFamily>& families) const {
-    for (const auto& [name, family] : families_) families.push_back(family);
+  std::string Text() const {
+    return absl::StrJoin(families_, "", [](std::string* text, const auto& family) { *text += family.second; });
   }
 
  private:
-  std::map<std::string, prometheus::MetricFamily> families_;
+  std::map<std::string, std::string> families_;
 };
 
 struct ProcessFacts {
   Nanos longest_wait = 0;
-
   std::optional<Nanos> in_place;
+  std::map<std::string, Nanos> group_waits;
+  bool active = false;
 };
+
+// A wait for a GPU has a group only once the look is linked.
+void AddRankFacts(const Look& before, const Look& look, std::map<int, ProcessFacts>& facts) {
+  const LinkedLook linked_before(before);
+  const LinkedLook linked(look);
+  const Job job(linked_before, linked, 0);
+  for (int index = 0; index < job.size(); ++index) {
+    const Thread& thread = job.thread(index);
+    if (!job.RankOf(thread.pid)) continue;
+    ProcessFacts& rank = facts[thread.pid];
+    if (thread.tid == thread.pid) rank.active = job.ActivityOf(index) != Activity::kIdle;
+    const std::optional<Nanos> waited = WaitForRanks(linked.look, thread);
+    if (!waited || !job.Awaited(index)->in_group) continue;
+    Nanos& longest = rank.group_waits[look.groups[job.Awaited(index)->in_group->group].name];
+    longest = std::max(longest, *waited);
+  }
+}
 
 void AddFindings(const WatchedJob& job, const Labels& labels, const std::list<Hang>& hangs, Page& page) {
   std::map<std::pair<FindingKind, std::string>, int> counts;
@@ -87,6 +109,7 @@ void AddRanks(const Look& look, const WatchedJob& job, const Labels& labels, std
              Seconds(facts[rank.pid].longest_wait), own);
     page.Add("rank_progress_age_seconds", "For how long the rank's main thread has not been seen to move.",
              Seconds(facts[rank.pid].in_place.value_or(0)), own);
+    page.Add("rank_active", "1 if the rank computes or does I/O.", facts[rank.pid].active ? 1 : 0, own);
     std::set<std::string> names;
     for (const Group& group : look.groups) {
       const auto member = std::ranges::find(group.members, rank.rank, &Member::rank);
@@ -95,12 +118,15 @@ void AddRanks(const Look& look, const WatchedJob& job, const Labels& labels, std
         continue;
       page.Add("collectives_total", "Collectives that the rank has issued in the group.",
                static_cast<double>(member->issued), With(own, {{"group", group.name}}));
+      page.Add("group_wait_seconds", "For how long the rank has waited for others of the group.",
+               Seconds(facts[rank.pid].group_waits[group.name]), With(own, {{"group", group.name}}));
     }
   }
 }
 
-Page JobsPage(const Look& look, const Jobs& jobs, const std::list<Hang>& hangs) {
+Page JobsPage(const Look& before, const Look& look, const Jobs& jobs, const std::list<Hang>& hangs) {
   std::map<int, ProcessFacts> facts;
+  if (!look.ranks.empty()) AddRankFacts(before, look, facts);
   for (const Thread& thread : look.threads) {
     ProcessFacts& process = facts[thread.pid];
     if (thread.wait && thread.wait->must_end)
@@ -147,20 +173,31 @@ Page JobsPage(const Look& look, const Jobs& jobs, const std::list<Hang>& hangs) 
   return page;
 }
 
-class Board : public prometheus::Collectable {
+class Board : public Metrics {
  public:
-  void Set(Page jobs) {
+  absl::Status Start(const std::string& address) {
+    absl::StatusOr<std::unique_ptr<HttpServer>> server =
+        HttpServer::Start(address, "/metrics", [this] { return Text(); });
+    if (server.ok()) server_ = *std::move(server);
+    return server_ ? absl::OkStatus() : server.status();
+  }
+
+  int port() const override { return server_->port(); }
+
+  void Publish(const Look& before, const Look& look, const Jobs& watched, const std::list<Hang>& hangs) override {
+    std::string jobs = JobsPage(before, look, watched, hangs).Text();
     const std::lock_guard lock(mutex_);
     jobs_ = std::move(jobs);
   }
 
-  void Set(const Totals& totals) {
+  void Publish(const Totals& totals) override {
     const std::lock_guard lock(mutex_);
     totals_ = totals;
     alive_at_ = MonotonicNow();
   }
 
-  std::vector<prometheus::MetricFamily> Collect() const override {
+ private:
+  std::string Text() const {
     const std::vector<int64_t> kilobytes =
         NumbersOnLine(ReadFile("/proc/self/status", 1 << 16).value_or(""), "RssAnon:");
     const std::lock_guard lock(mutex_);
@@ -175,57 +212,22 @@ class Board : public prometheus::Collectable {
     own.Add("incident_failures_total", "Attempts to save an incident that failed.",
             static_cast<double>(totals_.failed_saves));
     own.Add("lost_events_total", "Events that came too fast to be recorded.", static_cast<double>(totals_.lost_events));
-    std::vector<prometheus::MetricFamily> families;
-    jobs_.AppendTo(families);
-    own.AppendTo(families);
-    return families;
+    return jobs_ + own.Text();
   }
 
- private:
   mutable std::mutex mutex_;
-  Page jobs_;
+  std::string jobs_;
   Totals totals_;
   Nanos alive_at_ = MonotonicNow();
-};
-
-class Server : public Metrics {
- public:
-  explicit Server(const std::string& address)
-      : exposer_(
-            std::vector<std::string>{"listening_ports", address, "num_threads", "2", "request_timeout_ms", "3000"}) {
-    exposer_.RegisterCollectable(board_);
-  }
-
-  int port() const override { return exposer_.GetListeningPorts().at(0); }
-  void Publish(const Look& look, const Jobs& jobs, const std::list<Hang>& hangs) override {
-    board_->Set(JobsPage(look, jobs, hangs));
-  }
-  void Publish(const Totals& totals) override { board_->Set(totals); }
-
- private:
-  std::shared_ptr<Board> board_ = std::make_shared<Board>();
-  prometheus::Exposer exposer_;
+  std::unique_ptr<HttpServer> server_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Metrics>> Metrics::Serve(const std::string& address) {
-  // The server takes a bare port to mean every interface, and a letter after it as an option.
-  const size_t colon = address.rfind(':');
-  uint32_t port = 0;
-  if (colon == std::string::npos || colon == 0 || !absl::SimpleAtoi(address.substr(colon + 1), &port) ||
-      port > UINT16_MAX || absl::StrContains(address, ',')) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--listen: '", address,
-                     "' is not ADDRESS:PORT. Write it like 127.0.0.1:9877, or 0.0.0.0:9877 for every interface."));
-  }
-  try {
-    return std::make_unique<Server>(address);
-  } catch (const std::exception&) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot listen on ", address,
-                     ". Check that the address is this host's and the port is free, or give another --listen."));
-  }
+  auto board = std::make_unique<Board>();
+  if (const absl::Status status = board->Start(address); !status.ok()) return status;
+  return board;
 }
 
 }  // namespace torchbpf

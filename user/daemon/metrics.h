@@ -25,7 +25,7 @@ class Metrics {
   virtual ~Metrics() = default;
 
   virtual int port() const = 0;
-  virtual void Publish(const Look& look, const Jobs& jobs, const std::list<Hang>& hangs) = 0;
+  virtual void Publish(const Look& before, const Look& look, const Jobs& jobs, const std::list<Hang>& hangs) = 0;
   virtual void Publish(const Totals& totals) = 0;
 };
 

@@ -102,8 +102,8 @@ void Probes::Settle() {
 
 absl::StatusOr<std::vector<Link>> Probes::Attach(const ProbeSite& site) const {
   if (site.probe == PROBE_SYSCALLS) return tracer_.AttachSyscalls();
-  absl::StatusOr<Link> link =
-      tracer_.AttachUprobe(site.probe, site.pid, PathOfFd(site.file->get()), site.offset, site.cookie);
+  absl::StatusOr<Link> link = tracer_.AttachUprobe(site.probe, site.pid, PathOfFd(site.file->get()), site.offset,
+                                                   site.cookie, {site.place.first, site.place.second});
   std::vector<Link> links;
   if (absl::IsNotFound(link.status())) return links;  // A process that has just ended is no failure.
   if (!link.ok()) return link.status();

@@ -25,6 +25,7 @@ struct ProbeSite {
   Nanos process_start_ns = 0;
   std::shared_ptr<const UniqueFd> file;
   uint64_t offset = 0;
+  std::pair<uint64_t, uint64_t> place;  // The process, and the address in it.
   uint64_t cookie = 0;
 
   auto operator<=>(const ProbeSite&) const = default;

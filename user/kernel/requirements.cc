@@ -46,7 +46,7 @@ absl::Status ExplainRefusal(const absl::Status& refusal) {
       "Linux ", host.release, " refused to load the BPF task iterator (", refusal.message(), "). ",
       absl::IsPermissionDenied(refusal)
           ? "Run torchbpf as the host's root, outside any user namespace, seccomp filter or kernel lockdown."
-          : "torchbpf needs Linux 5.15 or later.",
+          : "torchbpf needs Linux 5.10 or later.",
       " Add --verbose for the kernel's own words."));
 }
 

@@ -41,8 +41,9 @@ std::vector<bpf_program*> ProgramsOf(const tracer_bpf& skeleton, Feature feature
       return {programs.on_thread_main, programs.on_queue_pop, programs.on_enqueue, programs.on_nccl_call};
     case Feature::kSampler:
       return {programs.sample_stack};
+    default:
+      return {};
   }
-  return {};
 }
 
 absl::StatusOr<std::vector<Link>> AttachAll(const std::vector<bpf_program*>& programs) {
@@ -98,14 +99,18 @@ absl::StatusOr<std::unique_ptr<Tracer>> Tracer::Load(bool with_profiler) {
   if (absl::Status status = CheckBtf(); !status.ok()) return status;
   RaiseLimits();
 
+  const absl::StatusOr<FeatureSet> allowed = FeatureSet::Allowed();
+  if (!allowed.ok()) return allowed.status();
   std::unique_ptr<Tracer> tracer(new Tracer);
   tracer->with_profiler_ = with_profiler;
+  FeatureSet& features = tracer->features_ = *allowed;
+  for (const Feature helper : kHelperFeatures) features.Set(helper, allowed->Has(helper) && KernelHas(helper));
   absl::Status status = tracer->LoadPrograms();
   if (!status.ok()) {  // Find out which parts this kernel takes.
-    tracer->refused_.fill(true);
-    for (bool& refused : tracer->refused_) {
-      refused = false;
-      refused = !tracer->LoadPrograms().ok();
+    for (const Feature part : kProgramFeatures) features.Set(part, false);
+    for (const Feature part : kProgramFeatures) {
+      features.Set(part, allowed->Has(part));
+      if (!tracer->LoadPrograms().ok()) features.Set(part, false);
     }
     status = tracer->LoadPrograms();
   }
@@ -117,13 +122,21 @@ absl::StatusOr<std::unique_ptr<Tracer>> Tracer::Load(bool with_profiler) {
 absl::Status Tracer::LoadPrograms() {
   skeleton_.reset(tracer_bpf__open());
   if (!skeleton_) return ErrnoStatus(errno);
-  for (const Feature feature : kFeatures) {
+  for (const Feature feature : kProgramFeatures) {
     for (bpf_program* program : ProgramsOf(*skeleton_, feature)) bpf_program__set_autoload(program, Has(feature));
   }
-  for (bpf_program* program : {skeleton_->progs.on_switch, skeleton_->progs.on_timer})
+  for (bpf_program* program : {skeleton_->progs.on_switch, skeleton_->progs.on_timer}) {
     bpf_program__set_autoload(program, with_profiler_);
-  for (bpf_map* map : {skeleton_->maps.profile_events, skeleton_->maps.off_cpu, skeleton_->maps.python_walks})
+  }
+  const auto& maps = skeleton_->maps;
+  for (bpf_map* map : {maps.profile_events, maps.off_cpu, maps.python_walks})
     bpf_map__set_autocreate(map, with_profiler_);
+  skeleton_->rodata->has_task_pt_regs = Has(Feature::kTaskPtRegs);
+  skeleton_->rodata->has_attach_cookie = Has(Feature::kAttachCookie);
+  skeleton_->rodata->has_task_storage = Has(Feature::kTaskStorage);
+  bpf_map__set_autocreate(maps.cookies, !Has(Feature::kAttachCookie));
+  bpf_map__set_autocreate(maps.histories, Has(Feature::kTaskStorage));
+  bpf_map__set_autocreate(maps.hashed_histories, !Has(Feature::kTaskStorage));
   const int error = tracer_bpf__load(skeleton_.get());
   return error == 0 ? absl::OkStatus() : ErrnoStatus(-error);
 }
@@ -160,6 +173,11 @@ absl::StatusOr<std::vector<thread_record>> Tracer::ListThreads() {
   for (const uint32_t pid : new_roots_) bpf_map_update_elem(roots, &pid, &pid, BPF_ANY);
   auto threads = Iterate<thread_record>(thread_iterator_, "threads");
   for (const uint32_t pid : std::exchange(new_roots_, {})) bpf_map_delete_elem(roots, &pid);
+  if (threads.ok() && !threads->empty() && !Has(Feature::kTaskPtRegs) && skeleton_->bss->saved_registers_offset == 0) {
+    return absl::UnimplementedError(
+        "this kernel lacks bpf_task_pt_regs, and saves registers where torchbpf does not look. Use Linux 5.15 or "
+        "later.");
+  }
   return threads;
 }
 
@@ -202,10 +220,12 @@ absl::StatusOr<std::vector<Link>> Tracer::AttachSyscalls() const {
 }
 
 absl::StatusOr<Link> Tracer::AttachUprobe(probe_id probe, int pid, const std::string& path, uint64_t offset,
-                                          uint64_t cookie) const {
+                                          uint64_t cookie, const probe_key& key) const {
   if (!Has(Feature::kUprobes)) return absl::UnavailableError("the kernel has no uprobes");
   const bpf_program* program = ProgramsOf(*skeleton_, Feature::kUprobes).at(probe - PROBE_THREAD_MAIN);
-  const bpf_uprobe_opts options{.sz = sizeof options, .bpf_cookie = cookie};
+  const bool attachable = Has(Feature::kAttachCookie);
+  if (!attachable) bpf_map_update_elem(bpf_map__fd(skeleton_->maps.cookies), &key, &cookie, BPF_ANY);
+  const bpf_uprobe_opts options{.sz = sizeof options, .bpf_cookie = attachable ? cookie : 0};
   Link link(bpf_program__attach_uprobe_opts(program, pid, path.c_str(), offset, &options));
   if (!link) return ErrnoStatus(errno);
   return link;

@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "kernel/features.h"
 #include "torchbpf/records.h"
 #include "torchbpf/snapshot.h"
 
@@ -24,10 +25,6 @@ struct BpfDeleter {
 };
 using Link = std::unique_ptr<bpf_link, BpfDeleter>;
 
-// The parts that a kernel may refuse without making the rest useless.
-enum class Feature { kLifecycle, kSyscalls, kUprobes, kSampler };
-inline constexpr std::array kFeatures = {Feature::kLifecycle, Feature::kSyscalls, Feature::kUprobes, Feature::kSampler};
-
 // Passes libbpf's log, the verifier's included, to standard error.
 void ShowBpfLog();
 
@@ -36,7 +33,7 @@ class Tracer {
   // Errors say what is missing and how to get it.
   static absl::StatusOr<std::unique_ptr<Tracer>> Load(bool with_profiler = false);
 
-  bool Has(Feature feature) const { return !refused_[static_cast<size_t>(feature)]; }
+  bool Has(Feature feature) const { return features_.Has(feature); }
 
   // Adds a process and its descendants, from the next ListThreads on.
   void Watch(int pid);
@@ -54,7 +51,7 @@ class Tracer {
   // These may be called from any thread.
   absl::StatusOr<std::vector<Link>> AttachSyscalls() const;
   absl::StatusOr<Link> AttachUprobe(probe_id probe, int pid, const std::string& path, uint64_t offset,
-                                    uint64_t cookie = 0) const;
+                                    uint64_t cookie = 0, const probe_key& key = {}) const;
 
   // Waits up to `patience` for one sample of each thread. A thread that does not run in that time has none.
   absl::flat_hash_map<int, std::unique_ptr<stack_sample>> Sample(const std::vector<int>& tids, Nanos patience);
@@ -69,7 +66,7 @@ class Tracer {
   absl::Status LoadPrograms();
   absl::Status Connect();
 
-  std::array<bool, kFeatures.size()> refused_{};
+  FeatureSet features_;
   bool with_profiler_ = false;
   std::unique_ptr<tracer_bpf, BpfDeleter> skeleton_;
   Link thread_iterator_;

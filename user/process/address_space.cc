@@ -1,12 +1,12 @@
 #include "process/address_space.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "process/mounts.h"
+#include "process/target_files.h"
 #include "process/user_code.h"
 
 namespace torchbpf {
@@ -22,12 +22,7 @@ std::unique_ptr<ElfFile> OpenMapped(int tid, const Mapping& mapping) {
     if (!ProcessMemory(tid).ReadBytes(mapping.start, image.data(), image.size())) return nullptr;
     return ElfFile::FromImage(std::move(image));
   }
-  if (mapping.inode == 0) return nullptr;
-  // map_files gives the very file that is mapped, even if it was deleted or lies in another mount namespace.
-  const std::string link =
-      ProcPath(tid, absl::StrCat("map_files/", absl::Hex(mapping.start), "-", absl::Hex(mapping.end)));
-  const UniqueFd handle(open(link.c_str(), O_PATH | O_CLOEXEC));
-  return ElfFile::Open(handle ? ReopenRegular(handle) : OpenAsProcess(tid, mapping.path));
+  return mapping.inode != 0 ? OpenMappedElf(tid, mapping) : nullptr;
 }
 
 std::optional<Address> Relocate(const std::optional<Symbol>& symbol, Address bias) {
@@ -60,7 +55,7 @@ const std::string& Binary::VariableAt(uint64_t address) {
 DebugInfo& Binary::debug_info(int tid) {
   if (!debug_info_) {
     debug_info_ =
-        std::make_unique<DebugInfo>(*file_, path_, [tid](const auto& path) { return OpenAsProcess(tid, path); });
+        std::make_unique<DebugInfo>(*file_, path_, [tid](const auto& path) { return OpenElfAsProcess(tid, path); });
   }
   return *debug_info_;
 }
@@ -108,6 +103,19 @@ void AddressSpace::Update(int tid, std::vector<Mapping> mappings) {
   });
   tid_ = tid;
   mappings_ = std::move(mappings);
+  remote_files_.clear();
+  for (const Mapping& mapping : mappings_) {
+    if (mapping.inode == 0 || IsLocalDevice(tid, mapping.device)) continue;
+    remote_files_[{mapping.device, mapping.inode}] |= mapping.executable;
+  }
+}
+
+ProcessMemory::Backing AddressSpace::BackingOf(Address address) const {
+  using Backing = ProcessMemory::Backing;
+  const Mapping* mapping = MappingAt(address);
+  if (mapping == nullptr) return Backing::kUnknown;
+  const auto remote = remote_files_.find({mapping->device, mapping->inode});
+  return remote == remote_files_.end() ? Backing::kLocal : remote->second ? Backing::kRemoteCode : Backing::kUnknown;
 }
 
 const Mapping* AddressSpace::MappingAt(Address address) const {

@@ -57,7 +57,7 @@ class Binary {
 
 class BinaryCache {
  public:
-  // Null if the mapping is no x86-64 ELF file, or cannot be opened.
+  // Null if the mapping is no ELF file for this processor, or cannot be opened.
   std::shared_ptr<Binary> Get(int tid, const Mapping& mapping);
 
  private:
@@ -83,8 +83,9 @@ class AddressSpace {
 
   const std::vector<Mapping>& mappings() const { return mappings_; }
   const Mapping* MappingAt(Address address) const;
+  ProcessMemory::Backing BackingOf(Address address) const;
 
-  // Likewise, but for an address in zero-initialised data it gives the mapping of the file that precedes it.
+  // As MappingAt, but for an address in zero-initialised data it gives the mapping of the file that precedes it.
   const Mapping* FileMappingAt(Address address) const;
 
   // The global variable that `address` lies in, such as "cache+0x28". Empty if there is none.
@@ -100,6 +101,7 @@ class AddressSpace {
   std::vector<Mapping> mappings_;
   BinaryCache& binaries_;
   absl::node_hash_map<Address, Module> modules_;
+  absl::flat_hash_map<std::pair<uint64_t, uint64_t>, bool> remote_files_;  // By device and inode: whether it has code.
 };
 
 }  // namespace torchbpf

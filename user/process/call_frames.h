@@ -15,7 +15,7 @@
 
 namespace torchbpf {
 
-inline constexpr std::array kCalleeSaved = {REG_BX, REG_BP, REG_12, REG_13, REG_14, REG_15};
+inline constexpr std::array kCalleeSaved = {CALLEE_SAVED_REGISTERS};
 
 class CallFrames {
  public:

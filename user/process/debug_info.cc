@@ -37,7 +37,7 @@ std::unique_ptr<ElfFile> OpenSeparate(ElfFile& file, absl::string_view path, con
     candidates.push_back(absl::StrCat("/usr/lib/debug", Dirname(path), "/", link));
   }
   for (const std::string& candidate : candidates) {
-    std::unique_ptr<ElfFile> separate = ElfFile::Open(open(candidate));
+    std::unique_ptr<ElfFile> separate = open(candidate);
     if (separate && BuildId(separate->elf()) == id) return separate;
   }
   return nullptr;

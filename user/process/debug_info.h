@@ -21,7 +21,7 @@ struct SourcePlace {
 
 class DebugInfo {
  public:
-  using Opener = std::function<UniqueFd(const std::string& path)>;
+  using Opener = std::function<std::unique_ptr<ElfFile>(const std::string& path)>;
 
   // Looks in `file`, then for a separate debug file by build id and by debug link. It never asks the network.
   DebugInfo(ElfFile& file, absl::string_view path, const Opener& open);

@@ -1,14 +1,19 @@
 #include "process/elf_file.h"
 
 #include <cxxabi.h>
+#include <fcntl.h>
 #include <gelf.h>
+#include <sys/mman.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "process/patient_reads.h"
 
 namespace torchbpf {
 namespace {
@@ -17,7 +22,7 @@ constexpr size_t kMaxSymbols = 20'000'000;
 constexpr size_t kMaxSegments = 256;
 constexpr size_t kMaxNameSize = 4096;
 constexpr size_t kMaxMangledSize = 1024;  // The demangler's output can grow exponentially with its input.
-constexpr uint64_t kPageMask = 4095;
+constexpr uint64_t kPageMask = MEMORY_PAGE_SIZE - 1;
 
 // Cuts the parameter list, and a template function's return type.
 std::string WithoutSignature(absl::string_view name) {
@@ -39,6 +44,21 @@ std::string WithoutSignature(absl::string_view name) {
   return std::string(name.substr(start));
 }
 
+// Its owner can cut a file short while we have it mapped. What is gone then reads as zeros.
+bool SurviveTruncation() {
+  struct sigaction action {};
+  action.sa_flags = SA_SIGINFO;
+  action.sa_sigaction = [](int number, siginfo_t* info, void* /*context*/) {
+    char* page = static_cast<char*>(info->si_addr) - (reinterpret_cast<uintptr_t>(info->si_addr) & kPageMask);
+    if (info->si_code != BUS_ADRERR ||
+        mmap(page, kPageMask + 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED) {
+      std::signal(number, SIG_DFL);
+      std::raise(number);
+    }
+  };
+  return sigaction(SIGBUS, &action, nullptr) == 0;
+}
+
 }  // namespace
 
 std::string Demangle(absl::string_view symbol) {
@@ -51,12 +71,14 @@ std::string Demangle(absl::string_view symbol) {
   return WithoutSignature(absl::StrReplaceAll(plain.get(), {{"[abi:cxx11]", ""}})).substr(0, kMaxNameSize);
 }
 
-std::unique_ptr<ElfFile> ElfFile::Open(UniqueFd fd) {
-  if (!fd) return nullptr;
+std::unique_ptr<ElfFile> ElfFile::Open(UniqueFd fd, UniqueFd original) {
+  static const bool kGuarded = SurviveTruncation();
+  if (!fd || !kGuarded) return nullptr;
   elf_version(EV_CURRENT);
   std::unique_ptr<ElfFile> file(new ElfFile);
   file->elf_.reset(elf_begin(fd.get(), ELF_C_READ_MMAP, nullptr));
   file->fd_ = std::make_shared<UniqueFd>(std::move(fd));
+  if (original) file->original_ = std::make_shared<UniqueFd>(std::move(original));
   return file->ReadHeaders() ? std::move(file) : nullptr;
 }
 
@@ -70,7 +92,7 @@ std::unique_ptr<ElfFile> ElfFile::FromImage(std::string image) {
 
 bool ElfFile::ReadHeaders() {
   const Elf64_Ehdr* header = elf_ ? elf64_getehdr(elf()) : nullptr;
-  if (header == nullptr || header->e_machine != EM_X86_64) return false;
+  if (header == nullptr || header->e_machine != ELF_MACHINE) return false;
   for (size_t i = 0; i < std::min<size_t>(header->e_phnum, kMaxSegments); ++i) {
     GElf_Phdr segment;
     if (gelf_getphdr(elf(), static_cast<int>(i), &segment) != nullptr && segment.p_type == PT_LOAD) {
@@ -175,6 +197,21 @@ std::optional<uint64_t> ElfFile::FileOffsetOf(uint64_t address) const {
     if (address - segment.p_vaddr < segment.p_filesz) return address - segment.p_vaddr + segment.p_offset;
   }
   return std::nullopt;
+}
+
+std::string ElfFile::CodeAt(uint64_t address, size_t size) const {
+  size_t whole = 0;
+  const char* image = elf_rawfile(elf(), &whole);
+  const std::optional<uint64_t> offset = FileOffsetOf(address);
+  if (image == nullptr || !offset || *offset > whole) return "";
+  if (!original_) return std::string(absl::string_view(image, whole).substr(*offset, size));
+  const std::string link = absl::StrCat("/proc/", getpid(), "/fd/", original_->get());
+  const UniqueFd part = Courier::Send({.what = "a library's code", .place = link}, [&](Courier& courier) {
+    return courier.Copy(UniqueFd(open(link.c_str(), O_RDONLY | O_CLOEXEC)).get(), *offset, size);
+  });
+  std::string code(size, '\0');
+  code.resize(std::max<ssize_t>(pread(part.get(), code.data(), size, static_cast<off_t>(*offset)), 0));
+  return code;
 }
 
 CallFrames& ElfFile::call_frames() {

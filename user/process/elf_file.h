@@ -24,8 +24,8 @@ struct Symbol {
 
 class ElfFile {
  public:
-  // Null unless the file is 64-bit x86 ELF.
-  static std::unique_ptr<ElfFile> Open(UniqueFd fd);
+  // Null unless the file is 64-bit ELF for this processor. If `fd` is a copy without code, `original` names the whole.
+  static std::unique_ptr<ElfFile> Open(UniqueFd fd, UniqueFd original = {});
   static std::unique_ptr<ElfFile> FromImage(std::string image);
 
   // The function that contains `address`. The first call builds the index: libdw's own look-up scans every symbol.
@@ -42,9 +42,13 @@ class ElfFile {
   std::optional<uint64_t> AddressOfCodeMapping(uint64_t file_offset) const;
   std::optional<uint64_t> FileOffsetOf(uint64_t address) const;
 
+  // Up to `size` bytes.
+  std::string CodeAt(uint64_t address, size_t size) const;
+
   CallFrames& call_frames();
   Elf* elf() const { return elf_.get(); }
-  const std::shared_ptr<const UniqueFd>& fd() const { return fd_; }
+  // Names the file to the kernel.
+  const std::shared_ptr<const UniqueFd>& fd() const { return original_ ? original_ : fd_; }
 
  private:
   struct Table {
@@ -66,6 +70,7 @@ class ElfFile {
   static std::optional<Symbol> Search(const Table& table, absl::string_view name, SymbolCache& cache);
 
   std::shared_ptr<const UniqueFd> fd_;
+  std::shared_ptr<const UniqueFd> original_;
   std::string image_;
   std::unique_ptr<Elf, int (*)(Elf*)> elf_{nullptr, elf_end};
   std::vector<Elf64_Phdr> segments_;

@@ -1,10 +1,15 @@
 #include "process/memory.h"
 
+#include <fcntl.h>
 #include <sys/uio.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+
+#include "absl/strings/str_cat.h"
+#include "process/patient_reads.h"
+#include "process/procfs.h"
 
 namespace torchbpf {
 namespace {
@@ -12,6 +17,12 @@ namespace {
 constexpr size_t kMaxCachedPages = 2048;
 
 size_t LeftInPage(Address address) { return ProcessMemory::kPageSize - address % ProcessMemory::kPageSize; }
+
+ssize_t ReadRemote(int tid, Address address, void* into, size_t size) {
+  const iovec local{into, size};
+  const iovec remote{reinterpret_cast<void*>(address), size};  // NOLINT(performance-no-int-to-ptr)
+  return process_vm_readv(tid, &local, 1, &remote, 1, 0);
+}
 
 }  // namespace
 
@@ -41,10 +52,42 @@ std::optional<std::string> Memory::CString(Address address, size_t limit) {
   return std::nullopt;
 }
 
+bool MemoryThen::ReadBytes(Address address, void* into, size_t size) {
+  if (const auto word = words_.find(address); word != words_.end() && size <= sizeof(uint64_t)) {
+    std::memcpy(into, &word->second, size);
+  } else if (size > 0 && size <= stack_.size() && address - stack_address_ <= stack_.size() - size) {
+    std::memcpy(into, stack_.data() + (address - stack_address_), size);
+  } else {
+    return now_.ReadBytes(address, into, size);
+  }
+  return true;
+}
+
+// False if reading the page could block.
+bool ProcessMemory::BringIn(Address page) {
+  constexpr uint64_t kPresentOrSwapped = uint64_t{3} << 62;
+  const Backing backing = backing_(page);
+  if (backing == Backing::kLocal) return true;
+  if (!page_map_) page_map_ = UniqueFd(open(ProcPath(tid_, "pagemap").c_str(), O_RDONLY | O_CLOEXEC));
+  if (!page_map_) return true;
+  uint64_t entry = 0;
+  if (pread(page_map_.get(), &entry, sizeof entry, static_cast<off_t>(page / kPageSize * sizeof entry)) > 0 &&
+      (entry & kPresentOrSwapped) != 0) {
+    return true;
+  }
+  const auto touch = [&](Courier& /*courier*/) {
+    char byte = 0;
+    return ReadRemote(tid_, page, &byte, 1) == 1;
+  };
+  return backing == Backing::kRemoteCode &&
+         Courier::Send({tid_, "a page of a library", absl::StrCat("memory of ", tid_), /*essential=*/true}, touch);
+}
+
 bool ProcessMemory::ReadDirectly(Address address, void* into, size_t size) {
-  const iovec local{into, size};
-  const iovec remote{reinterpret_cast<void*>(address), size};  // NOLINT(performance-no-int-to-ptr)
-  const ssize_t read = process_vm_readv(tid_, &local, 1, &remote, 1, 0);
+  for (Address page = address - address % kPageSize; backing_ && page < address + size; page += kPageSize) {
+    if (!BringIn(page)) return false;
+  }
+  const ssize_t read = ReadRemote(tid_, address, into, size);
   if (read < 0 && errno == EPERM) denied_ = true;
   return read == static_cast<ssize_t>(size);
 }

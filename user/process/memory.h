@@ -3,18 +3,24 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/files.h"
+#include "torchbpf/arch.h"
 
 namespace torchbpf {
 
 using Address = uint64_t;  // In the target's address space.
 
-inline bool LooksLikePointer(uint64_t value) { return value >= 0x10000 && value < (1ULL << 47) && value % 8 == 0; }
+inline bool LooksLikePointer(uint64_t value) {
+  return value >= 0x10000 && value < (1ULL << USER_ADDRESS_BITS) && value % 8 == 0;
+}
 
 class Memory {
  public:
@@ -44,15 +50,42 @@ class Memory {
   std::optional<std::string> CString(Address address, size_t limit);
 };
 
+// The process's memory, with what the kernel copied at one moment laid over it: a stack, and single words.
+class MemoryThen : public Memory {
+ public:
+  MemoryThen(Memory& now, Address stack_address, std::span<const char> stack)
+      : now_(now), stack_address_(stack_address), stack_(stack) {}
+
+  void Set(Address address, uint64_t word) { words_[address] = word; }
+  bool ReadBytes(Address address, void* into, size_t size) override;
+
+ private:
+  Memory& now_;
+  Address stack_address_;
+  std::span<const char> stack_;
+  absl::flat_hash_map<Address, uint64_t> words_;
+};
+
 // Uses process_vm_readv, which neither stops the target nor reaches into device memory. Small reads share pages.
 class ProcessMemory : public Memory {
  public:
-  static constexpr size_t kPageSize = 4096;
+  static constexpr size_t kPageSize = MEMORY_PAGE_SIZE;
 
-  explicit ProcessMemory(int tid) : tid_(tid) {}
+  // What it would take to bring in a page that the process does not have at hand.
+  enum class Backing {
+    kLocal,
+    kRemoteCode,  // A library on a file system that may never answer. It is read by a courier.
+    kUnknown,     // Any other file there, or a mapping that we do not know of. It is not read.
+  };
+
+  explicit ProcessMemory(int tid, std::function<Backing(Address)> backing = nullptr)
+      : tid_(tid), backing_(std::move(backing)) {}
 
   bool ReadBytes(Address address, void* into, size_t size) override;
-  void Refresh() override { pages_.clear(); }
+  void Refresh() override {
+    pages_.clear();
+    page_map_ = {};
+  }
 
   // Whether the kernel refuses us this process altogether.
   bool denied() const { return denied_; }
@@ -60,8 +93,11 @@ class ProcessMemory : public Memory {
  private:
   using Page = std::array<char, kPageSize>;
   bool ReadDirectly(Address address, void* into, size_t size);
+  bool BringIn(Address page);
 
   int tid_;
+  std::function<Backing(Address)> backing_;
+  UniqueFd page_map_;
   bool denied_ = false;
   absl::flat_hash_map<Address, std::unique_ptr<Page>> pages_;  // Null where unreadable.
 };

@@ -1,13 +1,8 @@
 #include "process/procfs.h"
 
-#include <fcntl.h>
-#include <linux/openat2.h>
-#include <sys/fsuid.h>
-#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 
 #include "absl/strings/ascii.h"
@@ -16,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/text.h"
+#include "process/patient_reads.h"
 
 namespace torchbpf {
 namespace {
@@ -30,31 +26,6 @@ uint64_t TakeNumber(absl::string_view& text, int base) {
   text.remove_prefix(std::min<size_t>(end - text.data() + 1, text.size()));
   return value;
 }
-
-// File access as another user, for the calling thread only. The raw setgroups leaves the other threads alone.
-class ActAs {
- public:
-  ActAs(uid_t uid, gid_t gid) : group_count_(getgroups(static_cast<int>(groups_.size()), groups_.data())) {
-    if (group_count_ > 0) syscall(SYS_setgroups, 0, nullptr);
-    setfsgid(gid);
-    setfsuid(uid);
-    succeeded_ = static_cast<uid_t>(setfsuid(-1)) == uid;
-  }
-  ~ActAs() {
-    setfsuid(geteuid());
-    setfsgid(getegid());
-    if (group_count_ > 0) syscall(SYS_setgroups, group_count_, groups_.data());
-  }
-  ActAs(const ActAs&) = delete;
-  ActAs& operator=(const ActAs&) = delete;
-
-  bool succeeded() const { return succeeded_; }
-
- private:
-  std::array<gid_t, 256> groups_{};
-  int group_count_;
-  bool succeeded_ = false;
-};
 
 }  // namespace
 
@@ -77,6 +48,7 @@ std::vector<Mapping> ParseMappings(absl::string_view text) {
     const uint64_t major = TakeNumber(line, 16);
     mapping.device = makedev(major, TakeNumber(line, 16));
     mapping.inode = TakeNumber(line, 10);
+    mapping.deleted = absl::EndsWith(line, " (deleted)");
     mapping.path = std::string(absl::StripSuffix(absl::StripLeadingAsciiWhitespace(line), " (deleted)"));
     mappings.push_back(std::move(mapping));
   }
@@ -84,7 +56,7 @@ std::vector<Mapping> ParseMappings(absl::string_view text) {
 }
 
 absl::StatusOr<std::vector<Mapping>> ReadMappings(int tid) {
-  const absl::StatusOr<std::string> text = ReadFile(ProcPath(tid, "maps"), kMaxMapsSize);
+  const absl::StatusOr<std::string> text = ReadMemoryFile(ProcPath(tid, "maps"), kMaxMapsSize);
   if (!text.ok()) return text.status();
   return ParseMappings(*text);
 }
@@ -115,25 +87,15 @@ std::optional<TaskStatus> ReadStatus(int tid) {
     return numbers.empty() ? -1 : numbers.back();
   };
   if (last("Uid:") < 0 || last("Gid:") < 0) return std::nullopt;
+  const std::vector<int64_t> groups = NumbersOnLine(*text, "Groups:");
   return TaskStatus{.pid = static_cast<int>(last("Tgid:")),
                     .parent_pid = static_cast<int>(last("PPid:")),
                     .tracer_pid = static_cast<int>(last("TracerPid:")),
                     .uid = static_cast<uid_t>(last("Uid:")),
                     .gid = static_cast<gid_t>(last("Gid:")),
                     .zombie = absl::StrContains(*text, "\nState:\tZ") && last("Threads:") <= 1,
-                    .kernel_thread = last("Kthread:") == 1};
-}
-
-UniqueFd OpenAsProcess(int tid, const std::string& path) {
-  const std::optional<TaskStatus> status = ReadStatus(tid);
-  const UniqueFd root(open(ProcPath(tid, "root").c_str(), O_PATH | O_CLOEXEC));
-  if (!status || !root) return {};
-  const std::string absolute = absl::StartsWith(path, "/") ? path : ReadLink(ProcPath(tid, "cwd")) + "/" + path;
-  const ActAs user(status->uid, status->gid);
-  if (!user.succeeded()) return {};
-  open_how how{.flags = O_PATH | O_CLOEXEC, .mode = 0, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-  return ReopenRegular(
-      UniqueFd(static_cast<int>(syscall(SYS_openat2, root.get(), absolute.c_str(), &how, sizeof how))));
+                    .kernel_thread = last("Kthread:") == 1,
+                    .groups = {groups.begin(), groups.end()}};
 }
 
 }  // namespace torchbpf

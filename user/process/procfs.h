@@ -25,6 +25,7 @@ struct Mapping {
   bool writable = false;
   bool executable = false;
   bool shared = false;
+  bool deleted = false;
   std::string path;
 };
 
@@ -43,11 +44,8 @@ struct TaskStatus {
   gid_t gid = 0;
   bool zombie = false;
   bool kernel_thread = false;
+  std::vector<gid_t> groups;
 };
 std::optional<TaskStatus> ReadStatus(int tid);
-
-// Opens a regular file as the process would see it: inside its root, and with its user's rights. A process chooses
-// the paths that we follow, and must not be able to make root read out a file for it.
-UniqueFd OpenAsProcess(int tid, const std::string& path);
 
 }  // namespace torchbpf

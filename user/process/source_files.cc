@@ -2,7 +2,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
-#include "process/procfs.h"
+#include "base/secrets.h"
+#include "process/target_files.h"
 
 namespace torchbpf {
 namespace {
@@ -17,11 +18,10 @@ const std::string& SourceFiles::Line(int tid, const std::string& path, int line)
   if (lines_.size() > kMaxCachedLines) lines_.clear();
   const auto [slot, is_new] = lines_.try_emplace({path, line});
   if (!is_new) return slot->second;
-  const UniqueFd file = OpenAsProcess(tid, path);
-  const std::string text = file ? ReadAll(file.get(), kMaxFileSize).value_or("") : "";
+  const std::string text = ReadAsProcess(tid, path, kMaxFileSize);
   for (const absl::string_view candidate : absl::StrSplit(text, '\n')) {
     if (--line != 0) continue;
-    slot->second = std::string(absl::StripAsciiWhitespace(candidate).substr(0, kMaxLineSize));
+    slot->second = MaskSecrets(absl::StripAsciiWhitespace(candidate).substr(0, kMaxLineSize));
     break;
   }
   return slot->second;

@@ -1,7 +1,6 @@
 #include "process/unwinder.h"
 
 #include <algorithm>
-#include <cstring>
 
 namespace torchbpf {
 namespace {
@@ -9,31 +8,14 @@ namespace {
 constexpr size_t kMaxFrames = 8192;  // Sixty nested backward() calls take about two thousand.
 constexpr size_t kMaxFrameWords = 2048;
 
-class SampledMemory : public Memory {
- public:
-  SampledMemory(const stack_sample* sample, Memory& rest) : sample_(sample), rest_(rest) {}
-
-  bool ReadBytes(Address address, void* into, size_t size) override {
-    if (sample_ == nullptr || size > sample_->size || address - sample_->address > sample_->size - size) {
-      return rest_.ReadBytes(address, into, size);
-    }
-    std::memcpy(into, &sample_->data[address - sample_->address], size);
-    return true;
-  }
-
- private:
-  const stack_sample* sample_;
-  Memory& rest_;
-};
-
 // For code without unwind rules, such as a JIT's. Accepted only if it leads back into a known file.
 std::optional<CallFrames::Caller> StepByFramePointer(const user_registers& registers, AddressSpace& space,
                                                      Memory& memory) {
-  const Address frame = registers.value[REG_BP];
+  const Address frame = registers.value[REG_FRAME];
   const auto saved = memory.Read<std::array<uint64_t, 2>>(frame);
   if (frame < registers.value[REG_SP] || !saved || space.ModuleAt((*saved)[1]) == nullptr) return std::nullopt;
   CallFrames::Caller caller;
-  caller.registers.value[REG_BP] = (*saved)[0];
+  caller.registers.value[REG_FRAME] = (*saved)[0];
   caller.registers.value[REG_IP] = (*saved)[1];
   caller.registers.value[REG_SP] = frame + sizeof *saved;
   return caller;
@@ -49,7 +31,9 @@ std::vector<uint64_t> NativeFrame::Values(Memory& memory) const {
 }
 
 NativeStack Unwind(const user_registers& registers, const stack_sample* sample, AddressSpace& space, Memory& memory) {
-  SampledMemory stack_memory(sample, memory);
+  MemoryThen stack_memory = sample == nullptr ? MemoryThen(memory, 0, {})
+                                              : MemoryThen(memory, sample->address,
+                                                           {reinterpret_cast<const char*>(sample->data), sample->size});
   NativeStack stack;
   CallFrames::Caller next{registers, /*interrupted=*/true};
   while (stack.frames.size() < kMaxFrames) {

@@ -19,9 +19,10 @@ std::vector<std::string> LinesOf(const Row& row) {
     const Frame& frame = Telling(entry);
     lines.push_back(absl::StrCat(Where(frame), "  ", Printable(frame.source.empty() ? frame.function : frame.source)));
   }
-  lines.push_back(Printable(!entry.waits_for.empty() ? "waits for " + entry.waits_for
-                            : !entry.task.empty()    ? "is in " + entry.task
-                                                     : entry.state));
+  lines.push_back(Printable(!entry.waits_for.empty()
+                                ? "waits for " + entry.waits_for + (row.varied ? ", or the like" : "")
+                            : !entry.task.empty() ? "is in " + entry.task
+                                                  : entry.state));
   return lines;
 }
 
@@ -29,9 +30,8 @@ std::vector<std::string> LinesOf(const Row& row) {
 
 Graph::Graph(const Finding& finding) {
   std::vector<Row> culprits;
-  std::vector<Row> waiters;
+  std::vector<Row> waiters = WaiterRows(finding.waiters);
   AppendFolded(finding.culprits, true, culprits);
-  AppendFolded(finding.waiters, false, waiters);
   std::ranges::reverse(waiters);
   if (!finding.cause.empty())
     nodes.push_back({{.culprit = true}, {finding.cause == "device" ? "the GPU, the network or NCCL" : "the network"}});
@@ -58,7 +58,9 @@ Graph::Graph(const Finding& finding) {
   for (int from = 0; from < std::ssize(nodes); ++from) {
     const Row& row = nodes[from].row;
     std::set<int> targets;
+    std::set<const Party*> lists;
     for (const Entry* entry : row.entries) {
+      if (!lists.insert(entry->needs.begin()).second) continue;
       for (const Party& party : entry->needs) {
         const std::map<int, int>& index = party.kind == Party::Kind::kThread ? by_tid : by_pid;
         const auto found = index.find(party.kind == Party::Kind::kThread ? party.tid : party.pid);

@@ -40,8 +40,9 @@ std::string Details(const Entry& entry) {
   if (!entry.waits_for.empty()) absl::StrAppend(&facts, "; waits for ", Escaped(entry.waits_for));
   if (entry.waited_ns >= kSecond) absl::StrAppend(&facts, ", for at least ", FormatDuration(entry.waited_ns));
   if (!entry.released_by.empty()) absl::StrAppend(&facts, "; needs ", Escaped(entry.released_by));
-  if (!entry.host.empty())
-    absl::StrAppend(&facts, ". On ", Escaped(entry.host), entry.gpu.empty() ? "" : ", ", Escaped(entry.gpu));
+  if (!entry.host.empty()) {
+    absl::StrAppend(&facts, ". On ", Escaped(Whereabouts(entry)), entry.gpu.empty() ? "" : ", ", Escaped(entry.gpu));
+  }
   std::string text = Tag("p", facts + ".");
   if (entry.location && !entry.location->source.empty()) {
     text += Tag("pre", Escaped(absl::StrCat(entry.location->file, ":", entry.location->line)) + "\n" +
@@ -156,9 +157,10 @@ std::string RenderHtml(const Report& report, const Profile& profile, const std::
   body += List("Blocked, but part of no finding", report.blocked);
   if (all_threads) body += List("Idle", report.idle) + List("Other threads", report.active);
   std::set<std::string> gaps;
-  for (const Gap& gap : report.gaps)
+  for (const Gap& gap : report.gaps) {
     gaps.insert(
-        Tag("li", Escaped(absl::StrCat(gap.could_hide_finding ? "Could not see: " : "Note: ", gap.message, "."))));
+        Tag("li", Escaped(GapText(report, gap) + ".") + (gap.command.empty() ? "" : Tag("pre", Escaped(gap.command)))));
+  }
   std::string items;
   for (const std::string& gap : gaps) items += gap;
   body += Tag("section", Tag("h2", "Gaps in the evidence") + (items.empty() ? Tag("p", "None.") : Tag("ul", items)));

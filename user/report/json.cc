@@ -29,10 +29,9 @@ Json Render(const Frame& frame) {
 }
 
 Json Render(const Gap& gap) {
-  return {{"code", gap.code},
-          {"message", gap.message},
-          {"pid", OrNull(gap.pid)},
-          {"could_hide_finding", gap.could_hide_finding}};
+  return {{"code", gap.code},         {"message", gap.message},
+          {"pid", OrNull(gap.pid)},   {"could_hide_finding", gap.could_hide_finding},
+          {"host", OrNull(gap.host)}, {"command", OrNull(gap.command)}};
 }
 
 Json Render(const ProbeStatus& probe) {
@@ -52,6 +51,11 @@ Json Render(const Operation& operation) {
 
 Json Render(const HostEvent& event) {
   return {{"kind", event.kind}, {"text", event.text}, {"host", OrNull(event.host)}};
+}
+
+Json Render(const BrokenLink& link) {
+  return {{"host", link.host},     {"peer_host", link.peer_host}, {"local", link.local},
+          {"remote", link.remote}, {"rank", OrNull(link.rank)},   {"peer_rank", OrNull(link.peer_rank)}};
 }
 
 Json Render(const Kernel& kernel) {
@@ -116,8 +120,9 @@ Json Render(const Entry& entry) {
             {"evidence", OrNull(entry.basis)},
             {"seconds", Seconds(entry.waited_ns)}};
   }
-  return {{"pid", OrNull(entry.pid)},
-          {"tid", OrNull(entry.tid)},
+  return {{"pid", OrNull(entry.host_pid)},
+          {"tid", OrNull(entry.host_tid)},
+          {"container_pid", OrNull(entry.local_pid != entry.host_pid ? entry.local_pid : 0)},
           {"rank", OrNull(entry.rank)},
           {"gone", entry.gone},
           {"host", OrNull(entry.host)},
@@ -138,6 +143,9 @@ Json Render(const Finding& finding) {
   if (!finding.cause.empty()) json["cause"] = finding.cause;
   if (!finding.unfinished_ranks.empty()) json["unfinished_ranks"] = finding.unfinished_ranks;
   if (!finding.host_events.empty()) json["host_events"] = Render(finding.host_events);
+  if (!finding.broken_links.empty()) {
+    json.update({{"broken_links", Render(finding.broken_links)}, {"suspect_hosts", finding.suspect_hosts}});
+  }
   if (finding.timeout_in_ns) json["timeout_in_seconds"] = Seconds(*finding.timeout_in_ns);
   if (!finding.histories.empty()) json["collectives"] = Render(finding.histories);
   json.update(
@@ -157,6 +165,7 @@ std::string RenderJson(const Report& report, bool all_threads) {
                {"threads", report.thread_count},
                {"idle_threads", report.idle.size()},
                {"probes", Render(report.probes)}};
+  if (!report.hosts.empty()) json["hosts"] = report.hosts;
   if (const std::optional<JobLabels>& job = report.job) {
     json["job"] = {{"id", job->id},
                    {"user", OrNull(job->user)},

@@ -13,15 +13,18 @@ namespace torchbpf {
 
 std::string Row::Label() const {
   constexpr size_t kMaxIdsListed = 3;
+  constexpr size_t kLongestList = 40;
   if (entries.size() == 1) return Printable(first().label);
   if (first().rank && first().tid == first().pid) {
     std::vector<int> ranks(entries.size());
     std::ranges::transform(entries, ranks.begin(), [](const Entry* entry) { return entry->rank.value_or(0); });
-    return FormatRanks(ranks);
+    const std::string listed = FormatRanks(ranks);
+    return listed.size() <= kLongestList ? listed : Count(ranks.size(), "rank");
   }
-  if (entries.size() > kMaxIdsListed) return Count(entries.size(), "thread");
+  const auto elsewhere = [&](const Entry* entry) { return entry->host != first().host; };
+  if (entries.size() > kMaxIdsListed || std::ranges::any_of(entries, elsewhere)) return Count(entries.size(), "thread");
   std::vector<int> tids;
-  for (const Entry* entry : entries) tids.push_back(entry->tid);
+  for (const Entry* entry : entries) tids.push_back(entry->host_tid);
   std::ranges::sort(tids);
   return absl::StrCat(first().tid == first().pid ? "pids " : "threads ", absl::StrJoin(tids, ","));
 }
@@ -50,6 +53,40 @@ void AppendFolded(const std::vector<Entry>& entries, bool culprits, std::vector<
     if (index == rows.size()) rows.push_back({.culprit = culprits});
     rows[index].entries.push_back(&entry);
   }
+}
+
+std::vector<Row> WaiterRows(const std::vector<Entry>& waiters) {
+  constexpr size_t kMaxExactRows = 8;
+  constexpr ptrdiff_t kNearest = 2;
+  std::vector<Row> exact;
+  AppendFolded(waiters, false, exact);
+  if (exact.size() <= kMaxExactRows) return exact;
+  std::ranges::sort(exact, {}, [](const Row& row) { return row.entries.back(); });
+  std::vector<Row> rows;
+  std::map<std::tuple<std::optional<Frame>, std::string, bool, bool>, size_t> seen;
+  for (auto row = exact.begin(); row != exact.end() - kNearest; ++row) {
+    const Entry& entry = row->first();
+    const auto [slot, is_new] = seen.try_emplace({entry.location ? std::optional(Telling(entry)) : std::nullopt,
+                                                  entry.wait_kind, entry.tid == entry.pid, entry.rank.has_value()},
+                                                 rows.size());
+    if (is_new) rows.emplace_back();
+    rows[slot->second].varied = !is_new;
+    std::ranges::copy(row->entries, std::back_inserter(rows[slot->second].entries));
+  }
+  rows.insert(rows.end(), exact.end() - kNearest, exact.end());
+  return rows;
+}
+
+std::string Whereabouts(const Entry& entry) {
+  const bool contained = entry.local_pid != 0 && entry.local_pid != entry.host_pid;
+  return Printable(absl::StrCat(entry.host, entry.host.empty() ? "" : ", ", "pid ", entry.host_pid,
+                                contained ? absl::StrCat(" (", entry.local_pid, " in its container)") : ""));
+}
+
+std::string GapText(const Report& report, const Gap& gap) {
+  return Printable(absl::StrCat(gap.could_hide_finding ? "Could not see" : "Note",
+                                report.hosts.size() > 1 && !gap.host.empty() ? " on " + gap.host : "", ": ",
+                                gap.message));
 }
 
 std::string Where(const Frame& frame) {

@@ -12,12 +12,23 @@ namespace torchbpf {
 struct Row {
   std::vector<const Entry*> entries;
   bool culprit = false;
+  bool varied = false;  // They wait for different things of one kind.
 
   const Entry& first() const { return *entries[0]; }
   std::string Label() const;  // Printable.
 };
 
 void AppendFolded(const std::vector<Entry>& entries, bool culprits, std::vector<Row>& rows);
+
+// The same for a finding's waiters, furthest first. Where that makes many rows, as a job of many groups does, all but
+// the nearest are folded by their place alone.
+std::vector<Row> WaiterRows(const std::vector<Entry>& waiters);
+
+// "node2, pid 4120 (7 in its container)". Printable.
+std::string Whereabouts(const Entry& entry);
+
+// With its host, where there are several. Printable.
+std::string GapText(const Report& report, const Gap& gap);
 
 // The frame to show for an entry that has a location.
 const Frame& Telling(const Entry& entry);

@@ -22,8 +22,11 @@ constexpr size_t kLeastLabelWidth = 13;
 constexpr size_t kMostLabelWidth = 40;
 constexpr size_t kMaxRows = 12;
 constexpr size_t kMaxCallers = 3;
-
 constexpr size_t kMaxHardwareRows = 8;
+constexpr size_t kHardwareRowsOfMany = 3;
+constexpr size_t kMaxLinkRows = 3;
+constexpr size_t kMaxFindings = 8;
+constexpr size_t kMaxLikeGaps = 4;
 
 enum class Style { kBold = 1, kDim = 2, kRed = 31, kYellow = 33, kCyan = 36 };
 
@@ -33,7 +36,7 @@ std::string Pad(const std::string& text, size_t width) {
 
 class Page {
  public:
-  explicit Page(const TextOptions& options) : options_(options) {}
+  Page(const TextOptions& options, bool many_hosts) : options_(options), many_hosts_(many_hosts) {}
 
   std::string text() && { return std::move(text_); }
 
@@ -49,11 +52,11 @@ class Page {
     Line(absl::StrCat(Paint(Style::kBold, Paint(style, absl::AsciiStrToUpper(NameOf(finding.kind)))), "  ",
                       Paint(Style::kBold, Printable(finding.summary)), "  ",
                       Paint(Style::kDim, finding.proven ? "(proven)" : "(inferred)"), "\n"));
-    std::vector<Row> rows;
-    AppendFolded(finding.waiters, false, rows);
+    std::vector<Row> rows = RowsOf(finding.waiters);
     AppendFolded(finding.culprits, true, rows);
     AddRows(rows, finding.activity);
     AddHistories(finding.histories);
+    AddLinks(finding.broken_links);
     AddHardware(finding);
     Line("");
     for (const std::string& advice : finding.advice) Paragraph(advice);
@@ -66,13 +69,46 @@ class Page {
   void AddList(absl::string_view title, const std::vector<Entry>& entries) {
     if (entries.empty()) return;
     Line(Paint(Style::kBold, title));
-    std::vector<Row> rows;
-    AppendFolded(entries, false, rows);
-    AddRows(rows, std::nullopt);
+    AddRows(RowsOf(entries), std::nullopt);
     Line("");
   }
 
+  // Each host of a large job has much the same to say.
+  void AddGaps(const Report& report) {
+    std::set<std::string> said;
+    std::map<std::string, size_t> by_code;
+    for (const Gap& gap : report.gaps) {
+      if (!said.insert(gap.could_hide_finding ? gap.host + gap.message : gap.message).second) continue;
+      if (++by_code[gap.code] > kMaxLikeGaps && !options_.all_threads) continue;
+      Paragraph(GapText(report, gap) + (gap.command.empty() ? "." : ":"));
+      if (!gap.command.empty()) Line("    " + Printable(gap.command));
+    }
+    for (const auto& [code, count] : by_code) {
+      if (count <= kMaxLikeGaps || options_.all_threads) continue;
+      Paragraph(absl::StrCat("And ", count - kMaxLikeGaps, " more of the kind ", code, " (--all-threads)."));
+    }
+  }
+
  private:
+  std::vector<Row> RowsOf(const std::vector<Entry>& waiters) const {
+    if (!options_.all_threads) return WaiterRows(waiters);
+    std::vector<Row> rows;
+    AppendFolded(waiters, false, rows);
+    return rows;
+  }
+
+  void AddLinks(const std::vector<BrokenLink>& links) {
+    if (links.empty()) return;
+    Line("\n  Sent, and never acknowledged:");
+    for (size_t i = 0; i < std::min(links.size(), kMaxLinkRows); ++i) {
+      const BrokenLink& link = links[i];
+      Detail(link.rank ? FormatRanks({*link.rank}) : "",
+             Printable(absl::StrCat(link.host, " (", link.local, ") to ", link.peer_host, " (", link.remote, ")")));
+    }
+    if (links.size() > kMaxLinkRows)
+      Detail("", absl::StrCat("and ", links.size() - kMaxLinkRows, " more (--format json)"));
+  }
+
   void AddRows(const std::vector<Row>& rows, std::optional<Activity> activity) {
     label_width_ = kLeastLabelWidth;
     for (const Row& row : rows) label_width_ = std::max(label_width_, std::min(Width(row.Label()), kMostLabelWidth));
@@ -118,13 +154,13 @@ class Page {
     });
     if (users.empty() && finding.host_events.empty()) return;
     Line("\n  Hardware:");
-    for (size_t i = 0; i < std::min(users.size(), kMaxHardwareRows); ++i) {
+    const size_t shown = users.size() <= kMaxHardwareRows ? users.size() : kHardwareRowsOfMany;
+    for (size_t i = 0; i < shown; ++i) {
       const Entry& user = *users[i];
-      Detail(user.rank ? FormatRanks({*user.rank}) : absl::StrCat("pid ", user.pid),
+      Detail(user.rank ? FormatRanks({*user.rank}) : absl::StrCat("pid ", user.host_pid),
              Printable(absl::StrCat(user.host, ", ", user.gpu)));
     }
-    if (users.size() > kMaxHardwareRows)
-      Detail("", absl::StrCat("and ", users.size() - kMaxHardwareRows, " more (--format json)"));
+    if (users.size() > shown) Detail("", absl::StrCat("and ", users.size() - shown, " more (--format json)"));
     for (size_t i = 0; i < std::min(finding.host_events.size(), kMaxHardwareRows); ++i) {
       Detail(Printable(finding.host_events[i].host), Printable(finding.host_events[i].text));
     }
@@ -148,10 +184,14 @@ class Page {
                                                : "(no stack)";
     Line(absl::StrCat("  ", Pad(row.Label(), label_width_), "  ", place,
                       row.culprit ? Paint(Style::kRed, "    <- start here") : ""));
-    if (entry.gone) return;
     if (row.culprit && !options_.stacks) AddCallers(entry);
-
     const bool many = row.entries.size() > 1;
+    const bool contained = entry.local_pid != 0 && entry.local_pid != entry.host_pid;
+    if (row.culprit && entry.pid != 0 && (many_hosts_ || contained)) {
+      const bool one_process = std::ranges::count(row.entries, entry.pid, &Entry::pid) == std::ssize(row.entries);
+      Detail("on", Whereabouts(entry) + (one_process ? "" : ", and others (--format json)"));
+    }
+    if (entry.gone) return;
     const Nanos waited = std::ranges::min(row.entries, {}, &Entry::waited_ns)->waited_ns;
     const std::string age =
         waited >= kSecond ? Paint(Style::kDim, absl::StrCat(", for at least ", FormatDuration(waited))) : "";
@@ -161,8 +201,8 @@ class Page {
     if (entry.wait_kind.empty()) {
       Detail(many ? "are" : "is", entry.state + age);
     } else {
-      Detail(many ? "wait for" : "waits for", Printable(entry.waits_for) + age);
-      if (!entry.released_by.empty()) Detail(many ? "need" : "needs", Printable(entry.released_by));
+      Detail(many ? "wait for" : "waits for", Printable(entry.waits_for) + (row.varied ? ", or the like" : age));
+      if (!entry.released_by.empty() && !row.varied) Detail(many ? "need" : "needs", Printable(entry.released_by));
     }
     if (activity.value_or(Activity::kIdle) != Activity::kIdle) {
       Detail("activity", activity == Activity::kIo ? "doing I/O" : "computing");
@@ -190,20 +230,26 @@ class Page {
   }
 
   const TextOptions& options_;
+  bool many_hosts_;
   std::string text_;
   size_t label_width_ = kLeastLabelWidth;
 };
 
 std::string JobSize(const Report& report) {
-  return absl::StrCat(Count(report.thread_count, "thread"), " in ", Count(report.process_count, "process"));
+  return absl::StrCat(Count(report.thread_count, "thread"), " in ", Count(report.process_count, "process"),
+                      report.hosts.size() > 1 ? " on " + Count(report.hosts.size(), "host") : "");
 }
 
 }  // namespace
 
 std::string RenderText(const Report& report, const TextOptions& options) {
-  Page page(options);
+  Page page(options, report.hosts.size() > 1);
   if (report.job) page.Line(Printable(absl::StrCat("In ", JobName(*report.job), ":")) + "\n");
-  for (const Finding& finding : report.findings) page.AddFinding(finding);
+  const size_t shown = options.all_threads ? report.findings.size() : std::min(report.findings.size(), kMaxFindings);
+  for (size_t i = 0; i < shown; ++i) page.AddFinding(report.findings[i]);
+  if (shown < report.findings.size()) {
+    page.Line(absl::StrCat("And ", Count(report.findings.size() - shown, "more finding"), " (--all-threads).\n"));
+  }
   const std::string threshold = FormatDuration(report.threshold_ns);
   if (report.findings.empty()) {
     const bool blind = std::ranges::any_of(report.gaps, &Gap::could_hide_finding);
@@ -218,10 +264,7 @@ std::string RenderText(const Report& report, const TextOptions& options) {
     page.Line(page.Paint(Style::kDim,
                          absl::StrCat("  ", Count(report.idle.size(), "idle thread"), " hidden (--all-threads).")));
   }
-  for (std::set<std::string> said; const Gap& gap : report.gaps) {
-    if (!said.insert(gap.message).second) continue;
-    page.Paragraph(absl::StrCat(gap.could_hide_finding ? "Could not see: " : "Note: ", gap.message, "."));
-  }
+  page.AddGaps(report);
   return absl::StrCat(absl::StripTrailingAsciiWhitespace(std::move(page).text()), "\n");
 }
 

@@ -18,7 +18,12 @@ std::optional<ProbeSite> SiteOf(const ProcessView& process, const Module& librar
   const std::optional<Symbol> function = file.Find(symbol);
   const std::optional<uint64_t> offset = function ? file.FileOffsetOf(function->address) : std::nullopt;
   if (!offset) return std::nullopt;
-  return ProbeSite{probe, process.live_tid(), static_cast<Nanos>(process.leader.process_start_ns), file.fd(), *offset};
+  return ProbeSite{probe,
+                   process.live_tid(),
+                   static_cast<Nanos>(process.leader.process_start_ns),
+                   file.fd(),
+                   *offset,
+                   {process.pid(), function->address + library.bias}};
 }
 
 std::vector<std::unique_ptr<Runtime>> MakeRuntimes() {

@@ -27,7 +27,7 @@ ThreadState ThreadView::state() const {
 }
 
 uint64_t ThreadView::argument(int index) const {
-  static constexpr std::array kSyscallArguments = {REG_DI, REG_SI, REG_DX, REG_10, REG_8, REG_9};
+  static constexpr std::array kSyscallArguments = {SYSCALL_ARGUMENT_REGISTERS};
   return record.registers.value[kSyscallArguments.at(index)];
 }
 

@@ -63,6 +63,8 @@ struct ProcessView {
   std::string python_version;
   std::string role;
   bool is_rank = false;
+  std::optional<std::string> slurm_job;  // Read once it is a rank.
+  std::optional<Claim> claim;
   std::deque<collective_record> collectives;  // Those issued since the last look.
   std::deque<nccl_record> nccl_calls;         // Likewise.
   bool nccl_calls_missed = false;             // Some have been, since its probes were first armed.

@@ -2,11 +2,20 @@
 // Released names keep their meaning. A field that is missing from a file keeps its default.
 #pragma once
 
+#include <type_traits>
 #include <utility>
 
 #include "torchbpf/snapshot.h"
 
 namespace torchbpf {
+
+inline constexpr const char* kSnapshotFormat = "torchbpf-snapshot";
+inline constexpr int kSnapshotVersion = 1;
+
+template <typename T>
+concept Optional = std::is_same_v<T, std::optional<typename T::value_type>>;
+template <typename T>
+concept Vector = std::is_same_v<T, std::vector<typename T::value_type>>;
 
 #define TORCHBPF_FIELD(name) std::pair(#name, &Type::name)
 
@@ -18,7 +27,8 @@ void ForEachField(Visitor visit) {
     fields(TORCHBPF_FIELD(function), TORCHBPF_FIELD(file), TORCHBPF_FIELD(line), TORCHBPF_FIELD(module),
            TORCHBPF_FIELD(offset), TORCHBPF_FIELD(python), TORCHBPF_FIELD(user), TORCHBPF_FIELD(source));
   } else if constexpr (std::is_same_v<Type, Party>) {
-    fields(TORCHBPF_FIELD(kind), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(tid), TORCHBPF_FIELD(note), TORCHBPF_FIELD(rank));
+    fields(TORCHBPF_FIELD(kind), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(tid), TORCHBPF_FIELD(note), TORCHBPF_FIELD(rank),
+           TORCHBPF_FIELD(connection));
   } else if constexpr (std::is_same_v<Type, Operation>) {
     fields(TORCHBPF_FIELD(name), TORCHBPF_FIELD(sequence), TORCHBPF_FIELD(count), TORCHBPF_FIELD(dtype),
            TORCHBPF_FIELD(root), TORCHBPF_FIELD(peer));
@@ -47,7 +57,8 @@ void ForEachField(Visitor visit) {
     fields(TORCHBPF_FIELD(kind), TORCHBPF_FIELD(text), TORCHBPF_FIELD(host));
   } else if constexpr (std::is_same_v<Type, Group>) {
     fields(TORCHBPF_FIELD(job), TORCHBPF_FIELD(name), TORCHBPF_FIELD(backend), TORCHBPF_FIELD(ranks),
-           TORCHBPF_FIELD(members), TORCHBPF_FIELD(exact), TORCHBPF_FIELD(on_device), TORCHBPF_FIELD(uncounted));
+           TORCHBPF_FIELD(members), TORCHBPF_FIELD(exact), TORCHBPF_FIELD(on_device), TORCHBPF_FIELD(uncounted),
+           TORCHBPF_FIELD(layer), TORCHBPF_FIELD(guessed));
   } else if constexpr (std::is_same_v<Type, Rank>) {
     fields(TORCHBPF_FIELD(job), TORCHBPF_FIELD(rank), TORCHBPF_FIELD(state), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(note));
   } else if constexpr (std::is_same_v<Type, GroupWait>) {
@@ -71,9 +82,15 @@ void ForEachField(Visitor visit) {
   } else if constexpr (std::is_same_v<Type, Process>) {
     fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(parent_pid), TORCHBPF_FIELD(local_pid), TORCHBPF_FIELD(start_ns),
            TORCHBPF_FIELD(name), TORCHBPF_FIELD(role), TORCHBPF_FIELD(python_version), TORCHBPF_FIELD(zombie),
-           TORCHBPF_FIELD(host));
+           TORCHBPF_FIELD(host), TORCHBPF_FIELD(slurm_job), TORCHBPF_FIELD(claim));
+  } else if constexpr (std::is_same_v<Type, Claim>) {
+    fields(TORCHBPF_FIELD(rank), TORCHBPF_FIELD(job));
+  } else if constexpr (std::is_same_v<Type, Connection>) {
+    fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(local), TORCHBPF_FIELD(remote), TORCHBPF_FIELD(use),
+           TORCHBPF_FIELD(sent), TORCHBPF_FIELD(received), TORCHBPF_FIELD(unanswered));
   } else if constexpr (std::is_same_v<Type, Gap>) {
-    fields(TORCHBPF_FIELD(code), TORCHBPF_FIELD(message), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(could_hide_finding));
+    fields(TORCHBPF_FIELD(code), TORCHBPF_FIELD(message), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(could_hide_finding),
+           TORCHBPF_FIELD(command));
   } else if constexpr (std::is_same_v<Type, ProbeStatus>) {
     fields(TORCHBPF_FIELD(name), TORCHBPF_FIELD(state), TORCHBPF_FIELD(hits), TORCHBPF_FIELD(hits_per_second));
   } else if constexpr (std::is_same_v<Type, JobLabels>) {
@@ -82,7 +99,7 @@ void ForEachField(Visitor visit) {
   } else if constexpr (std::is_same_v<Type, Look>) {
     fields(TORCHBPF_FIELD(time_ns), TORCHBPF_FIELD(processes), TORCHBPF_FIELD(threads), TORCHBPF_FIELD(resources),
            TORCHBPF_FIELD(ranks), TORCHBPF_FIELD(groups), TORCHBPF_FIELD(devices), TORCHBPF_FIELD(host_events),
-           TORCHBPF_FIELD(gaps), TORCHBPF_FIELD(probes));
+           TORCHBPF_FIELD(gaps), TORCHBPF_FIELD(probes), TORCHBPF_FIELD(connections));
   } else {
     static_assert(std::is_same_v<Type, Snapshot>);
     fields(TORCHBPF_FIELD(host), TORCHBPF_FIELD(unix_time), TORCHBPF_FIELD(threshold_ns), TORCHBPF_FIELD(looks),

@@ -13,7 +13,7 @@ inline constexpr size_t kMaxSnapshotSize = 256 << 20;
 
 std::string SerializeSnapshot(const Snapshot& snapshot);
 
-// The result is safe to analyse, whatever the text was.
-absl::StatusOr<Snapshot> ParseSnapshot(absl::string_view text);
+// Takes it compressed too. The result is safe to analyse, whatever the bytes were.
+absl::StatusOr<Snapshot> ParseSnapshot(absl::string_view bytes);
 
 }  // namespace torchbpf

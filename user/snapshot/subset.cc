@@ -44,7 +44,8 @@ Look Subset(const Look& look, const std::set<int>& pids) {
             .threads = Of(look.threads, pids),
             .devices = Of(look.devices, pids),
             .host_events = look.host_events,
-            .probes = look.probes};
+            .probes = look.probes,
+            .connections = Of(look.connections, pids)};
   std::set<int> others;
   for (const Process& process : look.processes) {
     if (!pids.contains(process.pid)) others.insert(process.pid);

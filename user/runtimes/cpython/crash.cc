@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_split.h"
+#include "base/secrets.h"
+#include "process/target_files.h"
 
 namespace torchbpf::python {
 namespace {
@@ -33,8 +35,7 @@ std::string SavedBySpawn(Interpreter& python, const PyThread& main) {
   const std::vector<Address> arguments = objects.Elements(objects.Attribute(process, "_args"));
   const std::string path = arguments.empty() ? "" : objects.String(arguments.back());
   if (!absl::StartsWith(Basename(path), "pytorch-errorfile")) return "";
-  const UniqueFd file = OpenAsProcess(main.view->tid(), path);
-  const std::string text = file ? ReadAll(file.get(), kMaxTracebackSize).value_or("") : "";
+  const std::string text = ReadAsProcess(main.view->tid(), path, kMaxTracebackSize);
   const size_t last_frame = text.rfind("\n  File \"");
   if (last_frame == std::string::npos) return "";
   for (const absl::string_view line : absl::StrSplit(absl::string_view(text).substr(last_frame + 1), '\n')) {
@@ -49,7 +50,7 @@ std::string FatalException(Interpreter& python) {
   const PyThread* main = python.MainThread();
   std::string error = InMemory(python, main);
   if (error.empty() && main != nullptr) error = SavedBySpawn(python, *main);
-  return error.substr(0, std::min(error.find('\n'), kMaxMessageSize));
+  return MaskSecrets(error.substr(0, std::min(error.find('\n'), kMaxMessageSize)));
 }
 
 }  // namespace torchbpf::python

@@ -3,6 +3,7 @@
 #include <linux/futex.h>
 
 #include "base/text.h"
+#include "kernel/tripwire.h"
 #include "process/user_code.h"
 #include "runtimes/futex.h"
 #include "runtimes/glibc/initializers.h"
@@ -226,13 +227,34 @@ class Classifier {
   absl::string_view entry_;
 };
 
+// For each thread that spins, what tells whether it has come out of pthread_spin_lock since the last look.
+struct Spins {
+  struct Spin {
+    std::optional<Tripwire> exit;
+    Address returns_to = 0;
+    uint64_t number = 0;
+  };
+  std::map<int, Spin> by_tid;
+  uint64_t count = 0;
+
+  uint64_t NumberOf(const ThreadView& thread) {
+    const Address returns_to = thread.native.frames.size() > 1 ? thread.native.frames[1].registers.value[REG_IP] : 0;
+    Spin& spin = by_tid[thread.tid()];
+    if (spin.number == 0 || spin.returns_to != returns_to || (spin.exit && spin.exit->Tripped())) {
+      spin.exit.reset();  // A thread has only four debug registers.
+      spin = {returns_to != 0 ? Tripwire::Set(thread.tid(), returns_to) : std::nullopt, returns_to, ++count};
+    }
+    return spin.number;
+  }
+};
+
 // A spin lock has no owner field, and its waiter makes no syscall.
 std::optional<SeenWait> SpinLockWait(ThreadView& thread) {
   if (thread.native.frames.empty() || thread.native.frames[0].function() != "pthread_spin_lock") return std::nullopt;
   ProcessView& process = *thread.process;
-  const Address lock = thread.native.frames[0].registers.value[REG_DI];
+  const Address lock = thread.native.frames[0].registers.value[REG_FIRST_ARGUMENT];
   const uint32_t word = process.memory->Read<uint32_t>(lock).value_or(0);
-  // The caller's variables move on if the thread got the lock between two looks and is back for it.
+  // Without a tripwire, only a sleep or the caller's variables show that it got the lock and is back for it.
   const NativeFrame* caller = LibcCallerOf(thread);
   const std::vector<uint64_t> variables = caller != nullptr ? caller->Values(*process.memory) : std::vector<uint64_t>();
   return SeenWait{
@@ -241,13 +263,15 @@ std::optional<SeenWait> SpinLockWait(ThreadView& thread) {
                    .what = "spin lock" + NameOf(process, lock),
                    .advice = "A spin lock records no owner. Look for a path that returns without unlocking."},
       .must_end = true,
-      .until_changed = Fingerprint(word, variables),
+      .until_changed = Fingerprint(word, variables, thread.record.sleeps, process.State<Spins>().NumberOf(thread)),
       .turn = word};
 }
 
 class Glibc : public Runtime {
  public:
   void Prepare(Scene& scene, ProcessView& process) override {
+    std::erase_if(process.State<Spins>().by_tid,
+                  [&](const auto& spin) { return !process.threads.contains(spin.first); });
     if (process.space->ModuleNamed("ld-musl") == nullptr) return;
     scene.gaps.insert({"unknown_libc", absl::StrCat("pid ", process.pid(), " uses musl, whose locks cannot be read"),
                        process.pid(), true});

@@ -7,33 +7,31 @@
 #include <algorithm>
 #include <cstring>
 
-#include "absl/strings/str_split.h"
 #include "base/text.h"
+#include "process/mounts.h"
 #include "runtimes/owners.h"
 
 namespace torchbpf {
 namespace {
 
-constexpr size_t kMaxMountTableSize = 8 << 20;
-
-in6_addr RemoteAddress(const file_record& file) {
+in6_addr AddressAt(const uint8_t* bytes) {
   in6_addr address{};
-  std::memcpy(&address, file.remote_address, sizeof address);
+  std::memcpy(&address, bytes, sizeof address);
   return address;
 }
 
 bool IsLoopback(const file_record& file) {
-  const in6_addr address = RemoteAddress(file);
+  const in6_addr address = AddressAt(file.remote_address);
   return IN6_IS_ADDR_LOOPBACK(&address) || (IN6_IS_ADDR_V4MAPPED(&address) && address.s6_addr[12] == IN_LOOPBACKNET);
 }
 
-std::string RemoteName(const file_record& file) {
-  const in6_addr address = RemoteAddress(file);
+std::string NameOfEnd(const uint8_t* bytes, uint16_t port) {
+  const in6_addr address = AddressAt(bytes);
   std::array<char, INET6_ADDRSTRLEN> text{};
   if (IN6_IS_ADDR_V4MAPPED(&address)) {
-    return absl::StrCat(inet_ntop(AF_INET, &address.s6_addr[12], text.data(), text.size()), ":", file.remote_port);
+    return absl::StrCat(inet_ntop(AF_INET, &address.s6_addr[12], text.data(), text.size()), ":", port);
   }
-  return absl::StrCat("[", inet_ntop(AF_INET6, &address, text.data(), text.size()), "]:", file.remote_port);
+  return absl::StrCat("[", inet_ntop(AF_INET6, &address, text.data(), text.size()), "]:", port);
 }
 
 bool AreTcpPeers(const file_record& near, const file_record& far) {
@@ -56,6 +54,17 @@ std::vector<const file_record*> Descriptors::ConnectionsOf(int pid) const {
   std::vector<const file_record*> connections;
   for (auto file = files_.lower_bound({pid, 0}); file != files_.end() && file->first.first == pid; ++file) {
     if (file->second.remote_port != 0 && file->second.state == TCP_ESTABLISHED) connections.push_back(&file->second);
+  }
+  return connections;
+}
+
+std::vector<const file_record*> Descriptors::Outbound() const {
+  std::vector<const file_record*> connections;
+  for (const auto& [id, file] : files_) {
+    const bool open = file.remote_port != 0 && (file.state == TCP_ESTABLISHED || file.state == TCP_SYN_SENT);
+    if (!open || (file.flags & FILE_OF_STRANGER) != 0 || IsLoopback(file)) continue;
+    const auto watched = [](const file_record* peer) { return (peer->flags & FILE_OF_STRANGER) == 0; };
+    if (std::ranges::none_of(PeersOf(file, Direction::kWrite), watched)) connections.push_back(&file);
   }
   return connections;
 }
@@ -113,16 +122,26 @@ std::vector<Party> Descriptors::OtherEnd(const file_record& file, Direction dire
   // A process that reads from itself is how event loops wait for signals, and anyone may yet open a named pipe.
   const bool named = S_ISFIFO(file.mode) && absl::StartsWith(LinkOf(static_cast<int>(file.pid), file), "/");
   if (parties.empty() || (direction == Direction::kRead && (only_itself || named))) {
-    parties.insert({Party::Kind::kOutside, 0, 0, ""});
+    parties.insert({.kind = Party::Kind::kOutside,
+                    .connection = parties.empty() && file.remote_port != 0 ? DescribeConnection(file).Ends() : ""});
   }
   return {parties.begin(), parties.end()};
+}
+
+Connection DescribeConnection(const file_record& file) {
+  return {.pid = static_cast<int>(file.pid),
+          .local = NameOfEnd(file.local_address, file.local_port),
+          .remote = NameOfEnd(file.remote_address, file.remote_port),
+          .sent = file.sent,
+          .received = file.received,
+          .unanswered = (file.flags & FILE_UNANSWERED) != 0};
 }
 
 std::string DescribeFile(int tid, const file_record& file) {
   if (S_ISSOCK(file.mode)) {
     if (file.family == AF_UNIX) return "a unix socket";
     if (file.state == TCP_LISTEN) return absl::StrCat("port ", file.local_port);
-    return file.remote_port != 0 ? "the connection to " + RemoteName(file) : "a socket";
+    return file.remote_port != 0 ? "the connection to " + NameOfEnd(file.remote_address, file.remote_port) : "a socket";
   }
   std::string link = LinkOf(tid, file);
   if (!absl::StartsWith(link, "pipe:")) return link;
@@ -132,16 +151,9 @@ std::string DescribeFile(int tid, const file_record& file) {
 
 std::string DescribePath(int tid, const std::string& path, std::string& mount) {
   std::string absolute = absl::StartsWith(path, "/") ? path : ReadLink(ProcPath(tid, "cwd")) + "/" + path;
-  std::string type;
-  const std::string table = ReadFile(ProcPath(tid, "mounts"), kMaxMountTableSize).value_or("");
-  for (const absl::string_view line : absl::StrSplit(table, '\n')) {
-    const std::vector<absl::string_view> fields = absl::StrSplit(line, ' ');
-    if (fields.size() < 3 || fields[1].size() < mount.size()) continue;
-    if (fields[1] != "/" && !absl::StartsWith(absolute + "/", absl::StrCat(fields[1], "/"))) continue;
-    mount = std::string(fields[1]);
-    type = std::string(fields[2]);
-  }
-  return mount.empty() ? absolute : absl::StrCat(absolute, " (", type, " mount ", mount, ")");
+  const Mount holder = MountOfPath(tid, absolute);
+  mount = holder.point;
+  return mount.empty() ? absolute : absl::StrCat(absolute, " (", holder.type, " mount ", mount, ")");
 }
 
 }  // namespace torchbpf

@@ -18,6 +18,9 @@ class Descriptors {
 
   std::vector<const file_record*> ConnectionsOf(int pid) const;
 
+  // The job's TCP connections, those being made too, whose other ends are not on this host.
+  std::vector<const file_record*> Outbound() const;
+
   const file_record* Find(int pid, int fd) const;
   std::vector<const file_record*> WithInode(uint32_t device, uint64_t inode) const;
 
@@ -33,6 +36,9 @@ class Descriptors {
   std::multimap<uint64_t, const file_record*> by_inode_;
   std::multimap<uint16_t, const file_record*> by_local_port_;
 };
+
+// Without its use.
+Connection DescribeConnection(const file_record& file);
 
 // "a pipe", "/data/shard-17.tar", "the connection to 10.0.0.7:29500".
 std::string DescribeFile(int tid, const file_record& file);

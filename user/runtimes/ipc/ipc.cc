@@ -96,15 +96,14 @@ std::optional<SeenWait> PathWait(const ThreadView& thread) {
   const bool uninterruptible = thread.state() == ThreadState::kUninterruptible;
   const bool second =
       Is(thread, {SYS_openat, SYS_openat2, SYS_newfstatat, SYS_statx, SYS_faccessat, SYS_mkdirat, SYS_unlinkat});
-  if (second ||
-      Is(thread, {SYS_open, SYS_stat, SYS_lstat, SYS_access, SYS_mkdir, SYS_unlink, SYS_rename, SYS_statfs})) {
+  if (second || Is(thread, {NR_OPEN, NR_STAT, NR_LSTAT, NR_ACCESS, NR_MKDIR, NR_UNLINK, NR_RENAME, SYS_statfs})) {
     const std::string path =
         thread.process->memory->CString(thread.argument(second ? 1 : 0), kMaxPathSize).value_or("");
-    const bool opens = Is(thread, {SYS_open, SYS_openat, SYS_openat2});
+    const bool opens = Is(thread, {NR_OPEN, SYS_openat, SYS_openat2});
     return StorageWait(thread, opens ? "the opening of" : "access to", path, uninterruptible);
   }
   if (!uninterruptible) return std::nullopt;
-  if (Is(thread, {SYS_vfork, SYS_clone, SYS_clone3})) return OutsideWait(thread, "vfork", "a new process to start");
+  if (Is(thread, {NR_VFORK, SYS_clone, SYS_clone3})) return OutsideWait(thread, "vfork", "a new process to start");
   return StorageWait(thread, thread.record.syscall < 0 ? "a page of memory to be read in" : "uninterruptible I/O", "",
                      true);
 }
@@ -191,10 +190,10 @@ class Ipc : public Runtime {
     if (auto wait = LockFilePoll(scene, thread)) return wait;
     if (!thread.blocked()) return std::nullopt;
     if (Is(thread, {SYS_nanosleep, SYS_clock_nanosleep, SYS_restart_syscall}) ||
-        (Is(thread, {SYS_select, SYS_pselect6}) && thread.argument(0) == 0)) {
+        (Is(thread, {NR_SELECT, SYS_pselect6}) && thread.argument(0) == 0)) {
       return Sleep(scene, thread);
     }
-    if (Is(thread, {SYS_pause, SYS_rt_sigsuspend, SYS_rt_sigtimedwait})) {
+    if (Is(thread, {NR_PAUSE, SYS_rt_sigsuspend, SYS_rt_sigtimedwait})) {
       return OutsideWait(thread, "signal", "a signal");
     }
     if (Is(thread, {SYS_accept, SYS_accept4})) return OutsideWait(thread, "accept", "a connection");
@@ -255,9 +254,9 @@ class Ipc : public Runtime {
   }
 
   static std::optional<SeenWait> PollWait(Scene& scene, const ThreadView& thread) {
-    const bool array = Is(thread, {SYS_poll, SYS_ppoll});
-    const bool set = Is(thread, {SYS_select, SYS_pselect6});
-    if (!array && !set && !Is(thread, {SYS_epoll_wait, SYS_epoll_pwait})) return std::nullopt;
+    const bool array = Is(thread, {NR_POLL, SYS_ppoll});
+    const bool set = Is(thread, {NR_SELECT, SYS_pselect6});
+    if (!array && !set && !Is(thread, {NR_EPOLL_WAIT, SYS_epoll_pwait})) return std::nullopt;
     const uint64_t timeout = thread.argument(array ? 2 : set ? 4 : 3);
     const bool timed = set || Is(thread, {SYS_ppoll}) ? timeout != 0 : static_cast<int>(timeout) >= 0;
     SeenWait wait = OutsideWait(thread, "poll", "input", timed);

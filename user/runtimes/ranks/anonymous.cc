@@ -100,7 +100,8 @@ void NumberAnonymousGroups(Scene& scene, const std::map<int, ProcessView*>& pres
     }
     for (LocalGroup* group : groups) {
       group->ranks = ranks;
-      group->exact = group->exact && (vacant == 0 || others.empty());
+      group->guessed = vacant > 0 && !others.empty();
+      group->exact = group->exact && !group->guessed;
     }
   }
 }

@@ -4,6 +4,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "process/cgroups.h"
+#include "process/patient_reads.h"
 #include "process/user_code.h"
 #include "runtimes/cpython/interpreter.h"
 #include "runtimes/ranks/stores.h"
@@ -22,7 +24,7 @@ using Environment = std::map<std::string, std::string>;
 void Keep(absl::string_view variable, Environment& environment) {
   const std::pair<std::string, std::string> parts = absl::StrSplit(variable, absl::MaxSplits('=', 1));
   if (IsOneOf(parts.first, {"RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "WORLD_SIZE",
-                            "MASTER_ADDR", "MASTER_PORT"})) {
+                            "MASTER_ADDR", "MASTER_PORT", "LOCAL_WORLD_SIZE", "GROUP_RANK", "SLURM_JOB_ID"})) {
     environment.insert(parts);
   }
 }
@@ -45,7 +47,7 @@ Environment PresentEnvironment(ProcessView& process) {
 
 Environment FirstEnvironment(int pid) {
   Environment environment;
-  const std::string text = ReadFile(ProcPath(pid, "environ"), kMaxEnvironmentSize).value_or("");
+  const std::string text = ReadMemoryFile(ProcPath(pid, "environ"), kMaxEnvironmentSize).value_or("");
   for (const absl::string_view variable : absl::StrSplit(text, '\0')) Keep(variable, environment);
   return environment;
 }
@@ -90,9 +92,28 @@ Launch LaunchOf(ProcessView& process) {
   if (const std::optional<int> port = Number(environment, "MASTER_PORT")) {
     launch.store = TcpStoreKey(process, environment["MASTER_ADDR"], *port);
   }
+  const std::optional<int> local_rank = Number(environment, "LOCAL_RANK");
+  if (launch.rank && local_rank && environment.contains("GROUP_RANK")) {
+    launch.first_here = *launch.rank - *local_rank;
+    launch.count_here = Number(environment, "LOCAL_WORLD_SIZE").value_or(0);
+  }
   python::Interpreter* python = python::Interpreter::Of(process);
   if (python != nullptr && python->MainThread() != nullptr) AddFromFrames(*python, *python->MainThread(), launch);
   return launch;
+}
+
+bool WasLaunchedAsRank(int pid) {
+  if (!absl::StartsWith(Basename(ReadLink(ProcPath(pid, "exe"))), "python")) return false;
+  const Environment environment = FirstEnvironment(pid);
+  return RankIn(environment) && environment.contains("MASTER_PORT");
+}
+
+std::string SlurmJobOf(int pid) {
+  JobLabels labels;
+  AddCgroupLabels(pid, labels);
+  if (!labels.slurm_job.empty()) return labels.slurm_job;
+  uint32_t number = 0;
+  return absl::SimpleAtoi(FirstEnvironment(pid)["SLURM_JOB_ID"], &number) ? absl::StrCat(number) : "";
 }
 
 std::vector<int> PeersByLaunch(Scene& scene, ProcessView& rank) {

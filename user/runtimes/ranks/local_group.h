@@ -23,6 +23,7 @@ struct LocalGroup {
   bool connected = true;   // False until its first operation, where the backend connects only then.
   bool one_host = false;   // The backend says that all its ranks are on this host.
   bool anonymous = false;  // A bare communicator. Its name is the same on all its ranks, and tells no more.
+  bool guessed = false;    // Those of its `ranks` that are not here.
   Member member;
   std::vector<int> ranks;  // Global, by rank in the group. Filled in later where the backend does not know.
   int index = -1;          // In Scene::groups, once it has been matched with the other ranks' views.

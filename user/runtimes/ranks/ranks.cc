@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/store_names.h"
 #include "base/text.h"
 #include "runtimes/ranks/anonymous.h"
 #include "runtimes/ranks/joining.h"
@@ -68,11 +69,28 @@ std::map<std::string, std::map<int, ProcessView*>> SortIntoJobs(
     const bool distinct =
         std::ranges::all_of(members, [&](const RankProcess& member) { return ranks.insert(member.rank).second; });
     for (const auto& [process, rank] : members) {
-      jobs[distinct && !store.empty() ? store : absl::StrCat(store, " under pid ", process->parent_pid())].emplace(
+      jobs[distinct && !store.empty() ? store : absl::StrCat(store, kUnderLauncher, process->parent_pid())].emplace(
           rank, process);
     }
   }
   return jobs;
+}
+
+// The ranks that such a process is to join may all be on other hosts. What a rank starts only inherits its settings.
+void NoteClaims(Scene& scene) {
+  std::set<int> ranks;
+  for (const Rank& rank : scene.ranks) ranks.insert(rank.pid);
+  for (auto& [pid, process] : scene.processes) {
+    const ProcessView* parent = scene.FindProcess(process.parent_pid());
+    const auto main = process.threads.find(pid);
+    if (ranks.contains(pid) || main == process.threads.end() || !process.role.empty() ||
+        process.python_version.empty() || (parent != nullptr && (ranks.contains(parent->pid()) || parent->claim))) {
+      process.claim.reset();
+    } else if (main->second.ran) {
+      const Launch launch = LaunchOf(process);
+      process.claim = launch.rank ? std::optional(Claim{*launch.rank, launch.store}) : std::nullopt;
+    }
+  }
 }
 
 class Ranks : public Runtime {
@@ -101,7 +119,9 @@ class Ranks : public Runtime {
         }
       }
       process.is_rank = largest != nullptr;
-      if (process.is_rank) by_store[largest->store].push_back({&process, largest->member.rank});
+      if (!process.is_rank) continue;
+      by_store[largest->store].push_back({&process, largest->member.rank});
+      if (!process.slurm_job) process.slurm_job = SlurmJobOf(process.live_tid());
     }
     std::map<std::string, RollCall> roll_calls;
     for (const auto& [job, present] : SortIntoJobs(by_store)) {
@@ -109,6 +129,7 @@ class Ranks : public Runtime {
       AddJob(scene, job, present, roll_calls[job]);
     }
     roll_calls_ = std::move(roll_calls);
+    NoteClaims(scene);
   }
 
   std::optional<SeenWait> WaitOf(Scene& scene, ThreadView& thread) override {
@@ -145,8 +166,15 @@ class Ranks : public Runtime {
         if (std::ssize(local.ranks) <= local.rank || local.size == 0) continue;
         const auto [slot, is_new] =
             indices.try_emplace({local.name, local.ranks, LayerOf(local, locals)}, scene.groups.size());
-        if (is_new) scene.groups.push_back({job, local.name, local.backend, local.ranks});
-        if (is_new) wanted.insert(local.ranks.begin(), local.ranks.end());
+        if (is_new) {
+          scene.groups.push_back({.job = job,
+                                  .name = local.name,
+                                  .backend = local.backend,
+                                  .ranks = local.ranks,
+                                  .layer = LayerOf(local, locals),
+                                  .guessed = local.guessed});
+          wanted.insert(local.ranks.begin(), local.ranks.end());
+        }
         local.index = slot->second;
         Group& group = scene.groups[local.index];
         group.exact = group.exact && local.exact;

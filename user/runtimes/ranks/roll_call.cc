@@ -1,9 +1,8 @@
 #include "runtimes/ranks/roll_call.h"
 
 #include <algorithm>
+#include <limits>
 
-#include "base/rank_text.h"
-#include "base/text.h"
 #include "runtimes/ipc/descriptors.h"
 #include "runtimes/owners.h"
 #include "runtimes/ranks/launch.h"
@@ -41,12 +40,16 @@ struct Latecomers {
 Latecomers FindLatecomers(Scene& scene, const std::string& job, const Present& present, std::set<int> absent) {
   std::map<int, std::vector<ProcessView*>> claims;
   std::vector<ProcessView*> unnumbered;
+  // mp.spawn numbers its children from 0 on every host.
+  const Launch first = LaunchOf(*present.begin()->second);
+  const int shift = first.by_spawn && first.rank ? present.begin()->first - *first.rank : 0;
   for (auto& [pid, process] : scene.processes) {
     if (process.is_rank || !process.readable() || !process.role.empty()) continue;
     const Launch launch = LaunchOf(process);
     const bool other_store = !launch.store.empty() && launch.store != job && !absl::StartsWith(job, "file:");
     if (launch.store != job && (other_store || !IsSibling(process, present))) continue;
-    if (launch.rank && absent.contains(*launch.rank)) claims[*launch.rank].push_back(&process);
+    const int rank = launch.rank ? *launch.rank + (launch.by_spawn ? shift : 0) : -1;
+    if (absent.contains(rank)) claims[rank].push_back(&process);
     if (!launch.rank && IsSibling(process, present) && RunsTheScript(process)) unnumbered.push_back(&process);
   }
   Latecomers latecomers;
@@ -98,12 +101,14 @@ void RollCall::Search(Scene& scene, const std::string& job, const Present& prese
   std::set<int> strangers;
   size_t inside = 0;
   size_t outside = 0;
-  bool hidden = false;  // Someone on this host whom we cannot see, as from inside a container.
+  bool reached = false;  // A store that is named by a loopback address still listens on all.
+  bool hidden = false;   // Someone on this host whom we cannot see, as from inside a container.
   const Descriptors& descriptors = Descriptors::Of(scene);
   for (const auto& [rank, process] : present) {
     for (const file_record* connection : descriptors.ConnectionsOf(process->pid())) {
       const std::vector<Party> ends = descriptors.OtherEnd(*connection, Direction::kWrite);
       ++(std::ranges::count(ends, Party::Kind::kProcess, &Party::kind) > 0 ? inside : outside);
+      reached = reached || (ends[0].pid == 0 && connection->local_port == PortOfStore(job));
       hidden =
           hidden || (ends[0].pid == 0 && std::ranges::equal(connection->local_address, connection->remote_address));
       for (const Party& end : ends) {
@@ -120,9 +125,16 @@ void RollCall::Search(Scene& scene, const std::string& job, const Present& prese
   for (const int pid : strangers) scene.also_watch(pid);
   searches_ = strangers.empty() ? searches_ + 1 : 0;
   searched_at_ = scene.now;
-  all_here_ = strangers.empty() && !hidden &&
-              ((links.connected && inside > 0 && outside == 0) ||
-               ((links.one_host || IsLoopbackStore(job)) && !HasUnwatchedTwin(scene, first)));
+  const Launch launch = LaunchOf(first);
+  const bool spread = reached || (launch.first_here && launch.count_here < launch.world_size);
+  const bool one_host = links.one_host || (IsLoopbackStore(job) && !spread);
+  here_ = {};
+  if (!strangers.empty() || hidden) return;
+  if ((links.connected && inside > 0 && outside == 0 && !spread) || (one_host && !HasUnwatchedTwin(scene, first))) {
+    here_ = {0, std::numeric_limits<int>::max()};
+  } else if (launch.first_here && !HasUnwatchedTwin(scene, first)) {
+    here_ = {*launch.first_here, *launch.first_here + launch.count_here};
+  }
 }
 
 std::vector<Rank> RollCall::Take(Scene& scene, const std::string& job, const Present& present,
@@ -157,20 +169,14 @@ std::vector<Rank> RollCall::Take(Scene& scene, const std::string& job, const Pre
     if (process.zombie()) zombies.push_back(pid);
     latecomers.in_doubt = latecomers.in_doubt || (!process.zombie() && !process.readable());
   }
-  std::vector<int> unseen;
   for (const int rank : absent) {
-    const bool the_zombie = absent.size() == 1 && zombies.size() == 1 && (all_here_ || !links.connected);
+    const bool belongs_here = rank >= here_.first && rank < here_.second;
+    const bool could_be_here = belongs_here || (!links.connected && here_.second == 0);
+    const bool the_zombie = absent.size() == 1 && zombies.size() == 1 && could_be_here;
     const int pid = last_seen_.contains(rank) ? last_seen_[rank].first : the_zombie ? zombies[0] : 0;
-    const bool gone = pid != 0 || (all_here_ && !latecomers.in_doubt);
-    ranks.push_back({job, rank, gone ? Rank::State::kGone : Rank::State::kUnseen, pid,
-                     gone ? EndOfProcess(scene, pid).value_or("is not running") : ""});
-    if (!gone) unseen.push_back(rank);
-  }
-  if (!unseen.empty()) {
-    scene.gaps.insert({"rank_unseen",
-                       absl::StrCat(FormatRanks(unseen), " could not be found on this host. Run torchbpf where ",
-                                    unseen.size() == 1 ? "it is" : "they are", " too, or add --pid"),
-                       present.begin()->second->pid(), true});
+    if (pid != 0 || (belongs_here && !latecomers.in_doubt)) {
+      ranks.push_back({job, rank, Rank::State::kGone, pid, EndOfProcess(scene, pid).value_or("is not running")});
+    }
   }
   return ranks;
 }

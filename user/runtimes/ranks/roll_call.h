@@ -18,7 +18,8 @@ class RollCall {
     bool one_host = false;   // A backend says that they are all on this host.
   };
 
-  // Gives a Rank for each of `wanted` and of `present`, and has the scene watch peers that it finds outside.
+  // Gives a Rank for each of `present`, and for those of `wanted` that can be accounted for. It has the scene watch
+  // peers that it finds outside.
   std::vector<Rank> Take(Scene& scene, const std::string& job, const std::map<int, ProcessView*>& present,
                          const std::set<int>& wanted, Links links);
 
@@ -28,7 +29,7 @@ class RollCall {
   std::map<int, std::pair<int, uint64_t>> last_seen_;  // Rank to pid and start time.
   int searches_ = 0;
   Nanos searched_at_ = 0;
-  bool all_here_ = false;  // No process of the job can be anywhere that we do not look.
+  std::pair<int, int> here_;  // No rank from the first to before the second can be anywhere that we do not look.
 };
 
 }  // namespace torchbpf

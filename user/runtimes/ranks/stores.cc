@@ -9,7 +9,6 @@ namespace {
 
 constexpr int kMaxNesting = 16;
 constexpr Address kFirstFieldWithin = 64;
-constexpr absl::string_view kLoopback = "loopback:";
 
 // Each kind of store starts with a string: its prefix, its file, or its host, which the port follows.
 std::optional<StdString> FirstString(Memory& memory, Address store) {
@@ -32,12 +31,10 @@ std::string Store::GroupName() const {
 
 std::string TcpStoreKey(const ProcessView& process, absl::string_view host, uint64_t port) {
   if (!IsOneOf(host, {"localhost", "::1", "0.0.0.0"}) && !absl::StartsWith(host, "127.")) {
-    return absl::StrCat("tcp:", host, ":", port);
+    return absl::StrCat(kTcpStore, host, ":", port);
   }
-  return absl::StrCat(kLoopback, port, " in ", ReadLink(ProcPath(process.live_tid(), "ns/net")));
+  return absl::StrCat(kLoopbackStore, port, " in ", ReadLink(ProcPath(process.live_tid(), "ns/net")));
 }
-
-bool IsLoopbackStore(absl::string_view key) { return absl::StartsWith(key, kLoopback); }
 
 Store ReadStore(const ProcessView& process, Rtti& rtti, Address store) {
   Memory& memory = *process.memory;

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/store_names.h"
 #include "process/rtti.h"
 #include "runtimes/scene.h"
 
@@ -19,8 +20,5 @@ struct Store {
 Store ReadStore(const ProcessView& process, Rtti& rtti, Address store);
 
 std::string TcpStoreKey(const ProcessView& process, absl::string_view host, uint64_t port);
-
-// Whether only ranks on this host can reach the store.
-bool IsLoopbackStore(absl::string_view key);
 
 }  // namespace torchbpf

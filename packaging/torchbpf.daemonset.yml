@@ -1,0 +1,33 @@
+# The daemon on every node of a Kubernetes cluster. Put your own image in: packaging/Dockerfile makes it.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: torchbpf
+spec:
+  selector:
+    matchLabels: {app: torchbpf}
+  template:
+    metadata:
+      labels: {app: torchbpf}
+    spec:
+      hostPID: true
+      hostNetwork: true # So that reports have the node's name.
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: torchbpf
+          image: IMAGE
+          args: [daemon, --listen, "0.0.0.0:9877"]
+          ports:
+            - {name: metrics, containerPort: 9877}
+          securityContext: {privileged: true}
+          resources:
+            limits: {memory: 1Gi}
+          volumeMounts:
+            - {name: incidents, mountPath: /var/lib/torchbpf}
+            - {name: run, mountPath: /run}
+      volumes:
+        - name: incidents
+          hostPath: {path: /var/lib/torchbpf, type: DirectoryOrCreate}
+        - name: run
+          emptyDir: {}

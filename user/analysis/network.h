@@ -1,0 +1,20 @@
+// What a finding says of connections between hosts.
+#pragma once
+
+#include <string>
+
+#include "analysis/job.h"
+
+namespace torchbpf {
+
+inline bool IsBroken(const Connection& connection) {
+  return connection.unanswered && connection.use != Connection::Use::kOther;
+}
+
+// "10.0.0.7" of "10.0.0.7:29500", and "fd00::7" of "[fd00::7]:29500".
+std::string AddressOf(const std::string& end);
+
+// For a finding in which the ranks' calls agree: the connections of its ranks that are not answered, if there are any.
+void AddBrokenLinks(const Job& job, Finding& finding);
+
+}  // namespace torchbpf

@@ -1,0 +1,118 @@
+#include "base/subprocess.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "base/files.h"
+#include "base/time.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr size_t kErrorsKept = 600;
+constexpr size_t kErrorLinesKept = 2;
+constexpr int kPollMs = 50;
+
+struct Stream {
+  UniqueFd end;
+  std::string text;
+
+  // Takes what there is now. False if that is nothing.
+  bool Read() {
+    std::array<char, 32768> buffer;
+    const ssize_t size = end ? read(end.get(), buffer.data(), buffer.size()) : -1;
+    if (size == 0) end = {};
+    if (size > 0) text.append(buffer.data(), size);
+    return size > 0;
+  }
+};
+
+absl::StatusOr<int> Spawn(std::vector<std::string>& command, Stream& output, Stream& errors) {
+  std::vector<UniqueFd> theirs;
+  for (Stream* stream : {&output, &errors}) {
+    std::array<int, 2> ends{};
+    if (pipe2(ends.data(), O_CLOEXEC) != 0) return ErrnoStatus(errno);
+    stream->end = UniqueFd(ends[0]);
+    theirs.emplace_back(ends[1]);
+    fcntl(ends[0], F_SETFL, O_NONBLOCK);
+  }
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, theirs[0].get(), STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, theirs[1].get(), STDERR_FILENO);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t all;
+  sigfillset(&all);
+  posix_spawnattr_setsigdefault(&attributes, &all);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF);
+  std::vector<char*> arguments(command.size() + 1);
+  for (size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
+  pid_t pid = 0;
+  const int error = posix_spawnp(&pid, arguments[0], &actions, &attributes, arguments.data(), environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) return ErrnoStatus(error);
+  return pid;
+}
+
+// SIGTERM comes first, so that srun can take its step along.
+void End(int pid) {
+  for (const int signal : {SIGTERM, SIGKILL}) {
+    kill(-pid, signal);
+    for (const Nanos deadline = MonotonicNow() + kSecond; MonotonicNow() < deadline; SleepFor(10 * kMillisecond)) {
+      if (waitpid(pid, nullptr, WNOHANG) != 0) return;
+    }
+  }
+}
+
+std::string LastLines(const std::string& text) {
+  std::vector<absl::string_view> lines = absl::StrSplit(text, absl::ByAnyChar("\r\n"), absl::SkipWhitespace());
+  if (lines.size() > kErrorLinesKept) lines.erase(lines.begin(), lines.end() - kErrorLinesKept);
+  return absl::StrJoin(lines, " ");
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> OutputOf(std::vector<std::string> command, const Limits& limits) {
+  Stream output;
+  Stream errors;
+  const absl::StatusOr<int> pid = Spawn(command, output, errors);
+  if (!pid.ok()) return absl::NotFoundError(absl::StrCat("cannot run ", command[0], ": ", pid.status().message()));
+  const Nanos deadline = MonotonicNow() + limits.time;
+  int status = 0;
+  // What it has left running may keep the pipes open, as ssh's connection sharing does.
+  for (bool ended = false;;) {
+    const bool more_output = output.Read();
+    const bool more = errors.Read() || more_output;
+    if (errors.text.size() > kErrorsKept) errors.text.erase(0, errors.text.size() - kErrorsKept);
+    if (ended && !more) break;
+    const absl::Status excess =
+        limits.cancelled()                   ? absl::CancelledError("interrupted")
+        : output.text.size() > limits.output ? absl::ResourceExhaustedError("its answer is too large")
+        : MonotonicNow() > deadline ? absl::DeadlineExceededError("no answer within " + FormatDuration(limits.time))
+                                    : absl::OkStatus();
+    if (!excess.ok()) {
+      if (!ended) End(*pid);
+      return excess;
+    }
+    ended = ended || waitpid(*pid, &status, WNOHANG) != 0;
+    std::array<pollfd, 2> polled = {{{output.end.get(), POLLIN, 0}, {errors.end.get(), POLLIN, 0}}};
+    if (!more && !ended) poll(polled.data(), polled.size(), output.end || errors.end ? kPollMs : 1);
+  }
+  if (status == 0) return std::move(output.text);
+  const std::string said = LastLines(errors.text);
+  return absl::UnknownError(!said.empty() ? said : absl::StrCat(command[0], " failed, and gave no reason"));
+}
+
+}  // namespace torchbpf

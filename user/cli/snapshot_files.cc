@@ -1,0 +1,112 @@
+#include "cli/snapshot_files.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
+#include "base/files.h"
+#include "base/parallel.h"
+#include "base/text.h"
+#include "cli/console.h"
+#include "cluster/merge.h"
+#include "snapshot/snapshot_file.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr size_t kMaxFiles = 1 << 17;
+constexpr int kMaxFolderDepth = 6;
+constexpr unsigned kMaxReaders = 8;
+constexpr size_t kMaxReasonSize = 4096;
+constexpr size_t kMaxProblemsSaid = 10;
+
+struct Input {
+  std::string path;
+  bool expected = true;  // A folder may hold other files too.
+  absl::StatusOr<Snapshot> snapshot = absl::UnknownError("not read yet");
+};
+
+absl::Status AddFolder(const std::string& folder, std::vector<Input>& inputs) {
+  std::set<std::string> paths;
+  std::error_code error;
+  size_t entries = 0;
+  for (std::filesystem::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (++entries > kMaxFiles) return absl::InvalidArgumentError(absl::StrCat("it has over ", kMaxFiles, " files"));
+    const bool hidden = absl::StartsWith(entry->path().filename().string(), ".");
+    if (hidden || entry.depth() >= kMaxFolderDepth) entry.disable_recursion_pending();
+    if (std::error_code gone; !hidden && (entry->is_regular_file(gone) || !entry->exists(gone))) {
+      paths.insert(entry->path());
+    }
+  }
+  for (const std::string& path : paths)
+    inputs.push_back({path, ContainsAny(Basename(path), {".json", kMissingSuffix})});
+  if (error) return absl::InvalidArgumentError(error.message());
+  return paths.empty() ? absl::NotFoundError("it has no files") : absl::OkStatus();
+}
+
+absl::StatusOr<Snapshot> Load(const std::string& path) {
+  if (absl::string_view host = Basename(path); absl::ConsumeSuffix(&host, kMissingSuffix)) {
+    const std::string reason = ReadFile(path, kMaxReasonSize).value_or("");
+    return absl::NotFoundError(
+        absl::StrCat("there is no snapshot of ", host, ": ", absl::StripAsciiWhitespace(reason)));
+  }
+  const absl::StatusOr<std::string> bytes =
+      path == "-" ? ReadAll(STDIN_FILENO, kMaxSnapshotSize) : ReadFile(path, kMaxSnapshotSize);
+  const std::string refusal = absl::StrCat("cannot read ", path == "-" ? "standard input" : path, ": ");
+  if (!bytes.ok()) {
+    return absl::Status(bytes.status().code(),
+                        absl::StrCat(refusal, bytes.status().message(), ". Give a file that 'torchbpf dump' wrote."));
+  }
+  absl::StatusOr<Snapshot> snapshot = ParseSnapshot(*bytes);
+  if (!snapshot.ok()) return absl::InvalidArgumentError(absl::StrCat(refusal, snapshot.status().message()));
+  return snapshot;
+}
+
+}  // namespace
+
+absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Nanos threshold) {
+  std::vector<Input> inputs;
+  std::vector<Gap> gaps;
+  for (const std::string& path : paths) {
+    if (std::error_code error; !std::filesystem::is_directory(path, error)) {
+      inputs.push_back({path});
+    } else if (const absl::Status status = AddFolder(path, inputs); !status.ok()) {
+      gaps.push_back({"snapshot_missing",
+                      absl::StrCat("cannot read the folder ", path, ": ", status.message(),
+                                   ". Give one with files that 'torchbpf dump' wrote"),
+                      0, true});
+    }
+  }
+  InParallel(inputs.size(), std::min(std::thread::hardware_concurrency(), kMaxReaders),
+             [&](size_t index) { inputs[index].snapshot = Load(inputs[index].path); });
+
+  std::vector<Snapshot> snapshots;
+  for (Input& input : inputs) {
+    const absl::Status& status = input.snapshot.status();
+    if (status.ok()) {
+      snapshots.push_back(*std::move(input.snapshot));
+    } else if (input.expected) {
+      gaps.push_back({absl::IsNotFound(status) ? "snapshot_missing" : "snapshot_damaged",
+                      std::string(absl::StripSuffix(status.message(), ".")), 0, true});
+    } else {
+      gaps.push_back({"file_skipped", absl::StrCat(input.path, " could not be read as a snapshot, and was left out")});
+    }
+  }
+  if (snapshots.empty()) {
+    if (gaps.size() == 1) return absl::InvalidArgumentError(gaps[0].message + ".");
+    for (size_t i = 0; i < std::min(gaps.size(), kMaxProblemsSaid); ++i) Say(gaps[i].message + ".");
+    return absl::InvalidArgumentError(absl::StrCat("none of the ", gaps.size(), " snapshots could be read."));
+  }
+  if (threshold == 0) threshold = std::ranges::min_element(snapshots, {}, &Snapshot::threshold_ns)->threshold_ns;
+  Snapshot merged = snapshots.size() == 1 ? std::move(snapshots[0]) : Merge(std::move(snapshots), threshold);
+  merged.threshold_ns = threshold;
+  std::ranges::sort(gaps);
+  std::vector<Gap>& all = merged.looks.back().gaps;
+  all.insert(all.begin(), gaps.begin(), gaps.end());
+  return merged;
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,156 @@
+#include "cluster/job_names.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "base/store_names.h"
+
+namespace torchbpf {
+namespace {
+
+// A job as one snapshot shows it. The first of those that have been joined speaks for them all.
+struct Part {
+  int snapshot = 0;
+  std::string store;
+  std::set<int> ranks;  // Those that are in some group.
+  size_t world_size = 0;
+  std::string slurm_job;
+  bool meshed = false;  // Each of its ranks is connected to every other rank of the job.
+  size_t first = 0;
+};
+
+class Parts {
+ public:
+  explicit Parts(const std::vector<Snapshot>& snapshots) {
+    for (int index = 0; index < std::ssize(snapshots); ++index) Add(index, snapshots[index].looks.back());
+  }
+
+  void JoinByConnections(const std::vector<Snapshot>& snapshots, const FarEnds& far_ends) {
+    for (int index = 0; index < std::ssize(snapshots); ++index) {
+      for (const Connection& near : snapshots[index].looks.back().connections) {
+        const auto own = by_pid_.find({index, near.pid});
+        if (own == by_pid_.end()) continue;
+        for (const FarEnds::End& far : far_ends.Of(near)) {
+          const auto other = by_pid_.find({far.snapshot, far.connection->pid});
+          if (other != by_pid_.end() && MayBeOneStore(parts_[own->second].store, parts_[other->second].store)) {
+            Join(own->second, other->second);
+          }
+        }
+      }
+    }
+  }
+
+  void JoinByCommunicators(const std::vector<Snapshot>& snapshots) {
+    absl::flat_hash_map<absl::string_view, size_t> holders;
+    for (int index = 0; index < std::ssize(snapshots); ++index) {
+      for (const Device& device : snapshots[index].looks.back().devices) {
+        const auto own = by_pid_.find({index, device.pid});
+        for (const Communicator& communicator : device.communicators) {
+          if (own == by_pid_.end() || communicator.id.empty()) continue;
+          const size_t other = holders.try_emplace(communicator.id, own->second).first->second;
+          if (MayBeOneStore(parts_[own->second].store, parts_[other].store)) Join(own->second, other);
+        }
+      }
+    }
+  }
+
+  // The weakest tie: a restarted job, or one in another network, can give its store the same name.
+  void JoinByStores() {
+    std::map<std::string, std::vector<size_t>> jobs;
+    for (size_t index = 0; index < parts_.size(); ++index) {
+      if (!IsSharedStore(parts_[index].store)) continue;
+      std::vector<size_t>& others = jobs[parts_[index].store];
+      const auto joins = [&](size_t other) {
+        const Part& left = parts_[First(index)];
+        const Part& right = parts_[First(other)];
+        const bool same_slurm_job =
+            left.slurm_job.empty() || right.slurm_job.empty() || left.slurm_job == right.slurm_job;
+        return &left == &right || (same_slurm_job && !(left.meshed && right.meshed) && Join(index, other));
+      };
+      if (std::none_of(others.rbegin(), others.rend(), joins)) others.push_back(index);
+    }
+  }
+
+  JobNames Names(size_t snapshots) {
+    JobNames names(snapshots);
+    for (size_t index = 0; index < parts_.size(); ++index) {
+      names[parts_[index].snapshot][parts_[index].store] = absl::StrCat("job ", First(index));
+    }
+    return names;
+  }
+
+ private:
+  void Add(int snapshot, const Look& look) {
+    std::map<std::string, size_t> by_store;
+    const auto part_of = [&](const std::string& store) {
+      const auto [slot, is_new] = by_store.try_emplace(store, parts_.size());
+      if (is_new) parts_.push_back({.snapshot = snapshot, .store = store, .first = parts_.size()});
+      return slot->second;
+    };
+    for (const Rank& rank : look.ranks) by_pid_[{snapshot, rank.pid}] = part_of(rank.job);
+    by_pid_.erase({snapshot, 0});
+    std::set<size_t> connected;
+    for (const Connection& connection : look.connections) {
+      const auto part = by_pid_.find({snapshot, connection.pid});
+      if (part != by_pid_.end() && connection.use == Connection::Use::kRanks) connected.insert(part->second);
+    }
+    for (const Group& group : look.groups) {
+      Part& part = parts_[part_of(group.job)];
+      for (const Member& member : group.members) part.ranks.insert(member.rank);
+      if (group.name != "0" || !group.exact) continue;
+      part.world_size = group.ranks.size();
+      part.meshed = part.meshed || (group.backend == "gloo" && connected.contains(part.first));
+    }
+    for (const Process& process : look.processes) {
+      const auto part = by_pid_.find({snapshot, process.pid});
+      if (part != by_pid_.end()) parts_[part->second].slurm_job = process.slurm_job;
+    }
+  }
+
+  size_t First(size_t index) {
+    while (parts_[index].first != index) index = parts_[index].first = parts_[parts_[index].first].first;
+    return index;
+  }
+
+  // False if they cannot be one job.
+  bool Join(size_t left, size_t right) {
+    Part* larger = &parts_[First(left)];
+    Part* smaller = &parts_[First(right)];
+    if (larger == smaller) return true;
+    if (larger->ranks.size() < smaller->ranks.size()) std::swap(larger, smaller);
+    const bool sized = larger->world_size != 0 && smaller->world_size != 0;
+    if ((sized && larger->world_size != smaller->world_size) ||
+        std::ranges::any_of(smaller->ranks, [&](int rank) { return larger->ranks.contains(rank); })) {
+      return false;
+    }
+    larger->ranks.merge(smaller->ranks);
+    larger->world_size = std::max(larger->world_size, smaller->world_size);
+    larger->meshed = larger->meshed || smaller->meshed;
+    if (larger->slurm_job.empty()) larger->slurm_job = smaller->slurm_job;
+    smaller->first = larger->first;
+    return true;
+  }
+
+  std::vector<Part> parts_;
+  absl::flat_hash_map<std::pair<int, int>, size_t> by_pid_;  // With the snapshot.
+};
+
+}  // namespace
+
+bool MayBeOneStore(absl::string_view left, absl::string_view right) {
+  const std::optional<int> port = PortOfStore(left);
+  if (port || PortOfStore(right)) return port == PortOfStore(right);
+  return WithoutLauncher(left) == WithoutLauncher(right);
+}
+
+JobNames NameJobs(const std::vector<Snapshot>& snapshots, const FarEnds& far_ends) {
+  Parts parts(snapshots);
+  parts.JoinByConnections(snapshots, far_ends);
+  parts.JoinByCommunicators(snapshots);
+  parts.JoinByStores();
+  return parts.Names(snapshots.size());
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,248 @@
+#include "cluster/merge.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "cluster/job_names.h"
+#include "cluster/latecomers.h"
+#include "cluster/outdated.h"
+#include "cluster/overlap.h"
+#include "cluster/unseen.h"
+
+namespace torchbpf {
+namespace {
+
+// Gives each pid and tid of each snapshot a number of its own. 0 stays 0.
+class Ids {
+ public:
+  explicit Ids(const std::vector<Snapshot>& snapshots) : by_snapshot_(snapshots.size()) {
+    std::set<std::string> hosts;
+    for (const Snapshot& snapshot : snapshots) {
+      origins_.sources.push_back({snapshot.host, snapshot.looks[1].time_ns - snapshot.looks[0].time_ns});
+      hosts.insert(snapshot.host);
+    }
+    origins_.hosts.assign(hosts.begin(), hosts.end());
+    origins_.ids.emplace_back();
+  }
+
+  int Of(int snapshot, int id) {
+    if (id == 0) return 0;
+    const auto [slot, is_new] = by_snapshot_[snapshot].try_emplace(id, origins_.ids.size());
+    if (is_new) origins_.ids.push_back({snapshot, id});
+    return slot->second;
+  }
+
+  Origins origins() && { return std::move(origins_); }
+
+ private:
+  std::vector<absl::flat_hash_map<int, int>> by_snapshot_;
+  Origins origins_;
+};
+
+// Builds one merged look.
+class Joiner {
+ public:
+  Joiner(Ids& ids, const JobNames& names, const FarEnds& far_ends) : ids_(ids), names_(names), far_ends_(far_ends) {}
+
+  void Reserve(size_t threads, size_t resources) {
+    look_.threads.reserve(threads);
+    look_.resources.reserve(resources);
+  }
+
+  // Takes all but the connections out of `part`. `connections` are those of the snapshot's last look.
+  void Add(int snapshot, const std::string& host, Look& part, const std::vector<Connection>& connections) {
+    snapshot_ = snapshot;
+    for (Process& process : std::exchange(part.processes, {})) {
+      Renumber(process.pid, process.parent_pid);
+      look_.processes.push_back(std::move(process));
+    }
+    const std::vector<int> groups = AddGroups(std::exchange(part.groups, {}));
+    for (Rank& rank : std::exchange(part.ranks, {})) AddRank(std::move(rank));
+    for (Thread& thread : std::exchange(part.threads, {})) {
+      Renumber(thread.pid, thread.tid);
+      if (thread.wait) thread.wait->resource += static_cast<int>(look_.resources.size());
+      look_.threads.push_back(std::move(thread));
+    }
+    for (Resource& resource : std::exchange(part.resources, {})) {
+      if (resource.in_group) resource.in_group->group = groups[resource.in_group->group];
+      if (resource.on_device) Renumber(resource.on_device->pid);
+      FollowConnections(resource, connections);
+      look_.resources.push_back(std::move(resource));
+    }
+    for (Device& device : std::exchange(part.devices, {})) {
+      Renumber(device.pid);
+      for (Queued& queued : device.queue) queued.group = groups[queued.group];
+      look_.devices.push_back(std::move(device));
+    }
+    for (Connection connection : connections) {
+      const std::vector<FarEnds::End>& ends = far_ends_.Of(connection);
+      if (!connection.unanswered && (!ends.empty() || connection.use != Connection::Use::kRanks)) continue;
+      if (!ends.empty()) connection.peer_pid = ids_.Of(ends[0].snapshot, ends[0].connection->pid);
+      Renumber(connection.pid);
+      look_.connections.push_back(std::move(connection));
+    }
+    std::ranges::move(part.host_events, std::back_inserter(look_.host_events));
+    for (Gap& gap : part.gaps) {
+      gap.host = host;
+      if (gap.code != "rank_unseen") look_.gaps.push_back(std::move(gap));
+    }
+  }
+
+  Look Finish() && {
+    for (Group& group : look_.groups) {
+      std::ranges::stable_sort(group.members, {}, &Member::rank);
+      if (group.guessed) SettleGuess(group);
+    }
+    return std::move(look_);
+  }
+
+ private:
+  template <typename... Numbers>
+  void Renumber(Numbers&... ids) {
+    ((ids = ids_.Of(snapshot_, ids)), ...);
+  }
+
+  std::string NameOfJob(const std::string& store) const {
+    const auto found = names_[snapshot_].find(store);
+    return found != names_[snapshot_].end() ? found->second : absl::StrCat(snapshot_, " ", store);
+  }
+
+  // The same number for equal lists. Most are copies of one, which spares comparing them.
+  size_t NumberOf(const SharedList<int>& ranks) {
+    const auto [slot, is_new] = known_lists_.try_emplace(ranks.begin(), ranks, 0);
+    if (is_new) slot->second.second = lists_.try_emplace({ranks.begin(), ranks.end()}, lists_.size() + 1).first->second;
+    return slot->second.second;
+  }
+
+  // Returns each one's new index.
+  std::vector<int> AddGroups(std::vector<Group> groups) {
+    std::vector<int> indices;
+    for (Group& group : groups) {
+      group.job = NameOfJob(group.job);
+      for (Member& member : group.members) {
+        Renumber(member.issuer_tid);
+        holders_[{group.job, member.rank}] = snapshot_;
+      }
+      const auto [slot, is_new] = groups_.try_emplace(
+          {group.job, group.name, group.layer, group.guessed ? 0 : NumberOf(group.ranks)}, look_.groups.size());
+      indices.push_back(slot->second);
+      if (is_new) {
+        look_.groups.push_back(std::move(group));
+        continue;
+      }
+      Group& whole = look_.groups[slot->second];
+      whole.exact = whole.exact && group.exact;
+      whole.on_device = whole.on_device || group.on_device;
+      whole.uncounted = whole.uncounted || group.uncounted;
+      std::ranges::move(group.members, std::back_inserter(whole.members));
+    }
+    return indices;
+  }
+
+  // A rank that is in a group is surely there. Any other record is one host's inference.
+  void AddRank(Rank rank) {
+    if (rank.state == Rank::State::kUnseen) return;
+    rank.job = NameOfJob(rank.job);
+    Renumber(rank.pid);
+    const auto holder = holders_.find({rank.job, rank.rank});
+    const std::pair weight(holder != holders_.end() && holder->second == snapshot_, rank.state == Rank::State::kLive);
+    const auto [slot, is_new] = ranks_.try_emplace({rank.job, rank.rank}, look_.ranks.size(), weight);
+    if (is_new) {
+      look_.ranks.push_back(std::move(rank));
+    } else if (weight > slot->second.second) {
+      slot->second.second = weight;
+      look_.ranks[slot->second.first] = std::move(rank);
+    }
+  }
+
+  // The far end stands as a party only if nothing has passed between the two snapshots, or is on its way here.
+  void FollowConnections(Resource& resource, const std::vector<Connection>& connections) {
+    for (Party& party : std::exchange(resource.parties, {})) {
+      Renumber(party.pid, party.tid);
+      const auto near = party.connection.empty() ? connections.end()
+                                                 : std::ranges::find(connections, party.connection, &Connection::Ends);
+      const size_t before = resource.parties.size();
+      for (size_t i = 0; near != connections.end() && i < far_ends_.Of(*near).size(); ++i) {
+        const auto& [snapshot, far] = far_ends_.Of(*near)[i];
+        if (near->unanswered || far->unanswered || IsOutdated(*near, *far) || far->sent - near->received > 1) continue;
+        resource.parties.push_back({Party::Kind::kProcess, ids_.Of(snapshot, far->pid)});
+        resource.evidence = std::max(resource.evidence, Evidence::kWeak);
+      }
+      if (resource.parties.size() == before) resource.parties.push_back(std::move(party));
+    }
+  }
+
+  // Each host has filled the places that it could not see with ranks of its own choosing, and numbered roots by them.
+  void SettleGuess(Group& group) const {
+    std::vector<int> ranks;
+    for (Member& member : group.members) {
+      ranks.push_back(member.rank);
+      for (std::vector<Operation>* operations : {&member.pending, &member.recent}) {
+        for (Operation& operation : *operations) operation.root.reset();
+      }
+    }
+    for (const int rank : group.ranks) {
+      if (ranks.size() < group.ranks.size() && !ranks_.contains({group.job, rank})) ranks.push_back(rank);
+    }
+    group.ranks = std::move(ranks);
+  }
+
+  Ids& ids_;
+  const JobNames& names_;
+  const FarEnds& far_ends_;
+  int snapshot_ = 0;
+  Look look_;
+  absl::flat_hash_map<const int*, std::pair<SharedList<int>, size_t>> known_lists_;
+  absl::flat_hash_map<std::vector<int>, size_t> lists_;
+  absl::flat_hash_map<std::tuple<std::string, std::string, int, size_t>, int> groups_;
+  absl::flat_hash_map<std::pair<std::string, int>, int> holders_;  // The snapshot in whose groups a rank is.
+  absl::flat_hash_map<std::pair<std::string, int>, std::pair<size_t, std::pair<bool, bool>>> ranks_;
+};
+
+}  // namespace
+
+Snapshot Merge(std::vector<Snapshot> snapshots, Nanos threshold) {
+  for (Snapshot& snapshot : snapshots) snapshot.looks.erase(snapshot.looks.begin(), snapshot.looks.end() - 2);
+  std::ranges::sort(snapshots, {}, [](const Snapshot& snapshot) {
+    return std::tie(snapshot.unix_time, snapshot.host, snapshot.looks[1].time_ns);
+  });
+  DropOverlaps(snapshots);
+  if (snapshots.size() == 1) return std::move(snapshots[0]);
+
+  const FarEnds far_ends(snapshots);
+  JobNames names = NameJobs(snapshots, far_ends);
+  AddLatecomers(snapshots, names);
+  const std::vector<std::pair<int, int>> outdated = OutdatedRanks(snapshots, names, far_ends);
+
+  Ids ids(snapshots);
+  Snapshot merged{.unix_time = snapshots.back().unix_time, .threshold_ns = threshold};
+  for (const size_t which : {0, 1}) {
+    Joiner joiner(ids, names, far_ends);
+    size_t threads = 0;
+    size_t resources = 0;
+    for (const Snapshot& snapshot : snapshots) {
+      threads += snapshot.looks[which].threads.size();
+      resources += snapshot.looks[which].resources.size();
+    }
+    joiner.Reserve(threads, resources);
+    for (int index = 0; index < std::ssize(snapshots); ++index) {
+      Snapshot& snapshot = snapshots[index];
+      joiner.Add(index, snapshot.host, snapshot.looks[which], snapshot.looks[1].connections);
+    }
+    merged.looks.push_back(std::move(joiner).Finish());
+  }
+  std::set<int> moved_on;
+  for (const auto& [snapshot, pid] : outdated) moved_on.insert(ids.Of(snapshot, pid));
+  const auto origins = std::make_shared<const Origins>(std::move(ids).origins());
+  merged.host = origins->hosts.size() == 1 ? origins->hosts[0] : Count(origins->hosts.size(), "host");
+  for (Look& look : merged.looks) {
+    look.origins = origins;
+    SetAside(moved_on, threshold, look);
+  }
+  std::ranges::move(UnseenRankGaps(merged.looks[1]), std::back_inserter(merged.looks[1].gaps));
+  return merged;
+}
+
+}  // namespace torchbpf

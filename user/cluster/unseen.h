@@ -1,0 +1,21 @@
+// A partial view is called partial.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "torchbpf/snapshot.h"
+
+namespace torchbpf {
+
+// By job, the ranks of its groups of which the look has no record.
+std::map<std::string, std::vector<int>> UnseenRanks(const Look& look);
+
+// One for each such job, with the command that collects the rest.
+std::vector<Gap> UnseenRankGaps(const Look& look);
+
+// For how long the thread has waited for other ranks or for its GPU without progress. Nothing if it does not.
+std::optional<Nanos> WaitForRanks(const Look& look, const Thread& thread);
+
+}  // namespace torchbpf

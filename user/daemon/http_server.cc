@@ -1,0 +1,101 @@
+#include "daemon/http_server.h"
+
+#include <arpa/inet.h>
+#include <event2/buffer.h>
+#include <event2/event.h>
+#include <event2/http.h>
+#include <event2/listener.h>
+#include <sys/eventfd.h>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "base/time.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr int kRequestSeconds = 3;
+constexpr int kMaxRequestSize = 16384;
+constexpr int kBacklog = 64;
+
+union SocketAddress {
+  sockaddr any;
+  sockaddr_in v4;
+  sockaddr_in6 v6;
+};
+
+std::optional<SocketAddress> ParseAddress(const std::string& text) {
+  const size_t colon = text.rfind(':');
+  uint32_t port = 0;
+  if (colon == std::string::npos || !absl::SimpleAtoi(text.substr(colon + 1), &port) || port > UINT16_MAX) {
+    return std::nullopt;
+  }
+  const std::string host = text.substr(0, colon) == "localhost" ? "127.0.0.1" : text.substr(0, colon);
+  const bool bracketed = host.size() > 2 && host.front() == '[' && host.back() == ']';
+  SocketAddress address{.v6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)}};
+  if (!bracketed) address.v4 = {.sin_family = AF_INET, .sin_port = htons(port)};
+  const int parsed = bracketed ? inet_pton(AF_INET6, host.substr(1, host.size() - 2).c_str(), &address.v6.sin6_addr)
+                               : inet_pton(AF_INET, host.c_str(), &address.v4.sin_addr);
+  return parsed == 1 ? std::optional(address) : std::nullopt;
+}
+
+void Answer(evhttp_request* request, void* page) {
+  const std::string text = (*static_cast<HttpServer::Page*>(page))();
+  evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
+                    "text/plain; version=0.0.4; charset=utf-8");
+  evbuffer_add(evhttp_request_get_output_buffer(request), text.data(), text.size());
+  evhttp_send_reply(request, HTTP_OK, "OK", nullptr);
+}
+
+}  // namespace
+
+HttpServer::HttpServer()
+    : stop_(eventfd(0, EFD_CLOEXEC)),
+      events_(event_base_new(), event_base_free),
+      http_(evhttp_new(events_.get()), evhttp_free) {}
+
+HttpServer::~HttpServer() {
+  eventfd_write(stop_.get(), 1);
+  if (thread_.joinable()) thread_.join();
+}
+
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& address, const char* path, Page page) {
+  std::optional<SocketAddress> bound = ParseAddress(address);
+  if (!bound) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--listen: '", address,
+                     "' is not ADDRESS:PORT. Write it like 127.0.0.1:9877, or 0.0.0.0:9877 for every interface."));
+  }
+  std::unique_ptr<HttpServer> server(new HttpServer);
+  socklen_t size = sizeof *bound;
+  evconnlistener* listener = evconnlistener_new_bind(server->events_.get(), nullptr, nullptr,
+                                                     LEV_OPT_REUSEABLE | LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC,
+                                                     kBacklog, &bound->any, static_cast<int>(size));
+  if (listener == nullptr) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot listen on ", address,
+                     ". Check that the address is this host's and the port is free, or give another --listen."));
+  }
+  getsockname(evconnlistener_get_fd(listener), &bound->any, &size);
+  server->port_ = ntohs(bound->any.sa_family == AF_INET ? bound->v4.sin_port : bound->v6.sin6_port);
+  server->page_ = std::move(page);
+  evhttp* http = server->http_.get();
+  evhttp_bind_listener(http, listener);
+  // Out of descriptors, accept would be tried again without a pause.
+  evconnlistener_set_error_cb(listener,
+                              [](evconnlistener* /*listener*/, void* /*http*/) { SleepFor(100 * kMillisecond); });
+  evhttp_set_timeout(http, kRequestSeconds);
+  evhttp_set_max_headers_size(http, kMaxRequestSize);
+  evhttp_set_max_body_size(http, kMaxRequestSize);
+  evhttp_set_allowed_methods(http, EVHTTP_REQ_GET);
+  evhttp_set_cb(http, path, Answer, &server->page_);
+  event_base* events = server->events_.get();
+  const auto stop = [](int /*fd*/, int16_t /*what*/, void* base) {
+    event_base_loopbreak(static_cast<event_base*>(base));
+  };
+  event_base_once(events, server->stop_.get(), EV_READ, stop, events, nullptr);
+  server->thread_ = std::thread(event_base_dispatch, events);
+  return server;
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,242 @@
+#include <rapidjson/document.h>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <stdexcept>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "snapshot/fields.h"
+#include "snapshot/pool.h"
+#include "snapshot/snapshot_file.h"
+#include "snapshot/unpack.h"
+#include "torchbpf/names.h"
+
+namespace torchbpf {
+namespace {
+
+using Json = rapidjson::Value;
+
+constexpr int kMaxNesting = 16;
+constexpr size_t kMaxValues = 16'000'000;
+constexpr int kMaxRanks = 1 << 20;
+constexpr size_t kMaxMemory = 512 << 20;  // A short file can name one large frame, or a run of ranks, without end.
+constexpr absl::string_view kRemedy = "Copy it again, or make a new one with: sudo torchbpf dump --pid N -o FILE";
+
+void Require(bool condition, absl::string_view problem) {
+  if (!condition) throw std::runtime_error(std::string(problem));
+}
+
+const Json* FieldOf(const Json& object, const char* name) {
+  if (!object.IsObject()) return nullptr;
+  const auto field = object.FindMember(name);
+  return field != object.MemberEnd() && !field->value.IsNull() ? &field->value : nullptr;
+}
+
+std::string KeyOf(const Frame& frame) {
+  std::string key = absl::StrCat(frame.line, " ", frame.offset, " ", frame.python, frame.user);
+  for (const std::string* text : {&frame.function, &frame.file, &frame.module, &frame.source}) {
+    absl::StrAppend(&key, " ", text->size(), ":", *text);
+  }
+  return key + ";";
+}
+
+// Throws std::runtime_error.
+class Reader {
+ public:
+  explicit Reader(const Json& file) {
+    static Pool<std::vector<Frame>> pool;
+    std::vector<Frame> frames;
+    std::vector<std::vector<uint64_t>> stacks;
+    ReadField(file, "frames", frames);
+    ReadField(file, "stacks", stacks);
+    std::vector<std::string> keys(frames.size());
+    std::ranges::transform(frames, keys.begin(), KeyOf);
+    for (const std::vector<uint64_t>& numbers : stacks) {
+      std::string key;
+      for (const uint64_t number : numbers) {
+        Require(number < frames.size(), "a stack names a frame that is not there");
+        Spend(sizeof(Frame) + 2 * keys[number].size());
+        key += keys[number];
+      }
+      stacks_.push_back(pool.Get(key, [&] {
+        std::vector<Frame> stack(numbers.size());
+        std::ranges::transform(numbers, stack.begin(), [&](uint64_t number) { return frames[number]; });
+        return stack;
+      }));
+    }
+  }
+
+  template <typename T>
+  void Read(const Json& json, T& value) {
+    if constexpr (std::is_same_v<T, bool>) {
+      Require(json.IsBool(), "not true or false");
+      value = json.GetBool();
+    } else if constexpr (std::is_same_v<T, double>) {
+      Require(json.IsNumber(), "not a number");
+      value = json.GetDouble();
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      Require(json.IsString(), "not a string");
+      value.assign(json.GetString(), json.GetStringLength());
+    } else if constexpr (std::is_integral_v<T>) {
+      // Signed values stay far enough from the limit that sums and differences of them cannot overflow.
+      constexpr uint64_t kLimit = std::is_same_v<T, Nanos> ? uint64_t{1} << 61 : std::numeric_limits<T>::max();
+      Require(json.IsUint64() && json.GetUint64() <= kLimit, "not a whole number in range");
+      value = static_cast<T>(json.GetUint64());
+    } else if constexpr (std::is_enum_v<T>) {
+      const auto names = NamesOf(value);
+      const auto found = std::ranges::find_if(names, [&](const char* name) { return json == name; });
+      Require(found != names.end(), "not one of the known values");
+      value = static_cast<T>(found - names.begin());
+    } else if constexpr (std::is_same_v<T, Stack>) {
+      Require(json.IsUint64() && json.GetUint64() < stacks_.size(), "there is no such stack");
+      value = stacks_[json.GetUint64()];
+    } else if constexpr (std::is_same_v<T, SharedList<int>>) {
+      value = ReadRanks(json);
+    } else if constexpr (Optional<T>) {
+      Read(json, value.emplace());
+    } else if constexpr (Vector<T>) {
+      Require(json.IsArray(), "not a list");
+      Spend(json.Size() * sizeof(typename T::value_type));
+      value.reserve(json.Size());
+      for (const Json& element : json.GetArray()) Read(element, value.emplace_back());
+    } else {
+      Require(json.IsObject(), "not an object");
+      ForEachField<T>([&](const char* name, auto member) { ReadField(json, name, value.*member); });
+    }
+  }
+
+ private:
+  void Spend(size_t bytes) { Require((spent_ += bytes) <= kMaxMemory, "it would take over 512 MB of memory"); }
+
+  template <typename T>
+  void ReadField(const Json& object, const char* name, T& value) {
+    try {
+      if (const Json* field = FieldOf(object, name)) Read(*field, value);
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error(absl::StrCat(name, ": ", error.what()));
+    }
+  }
+
+  // Each element is a rank, or [first, count, step].
+  SharedList<int> ReadRanks(const Json& json) {
+    static Pool<std::vector<int>> pool;
+    Require(json.IsArray(), "not a list");
+    std::vector<std::array<int, 3>> runs;
+    std::string key;
+    size_t size = 0;
+    for (const Json& element : json.GetArray()) {
+      auto& [first, count, step] = runs.emplace_back(std::array{0, 1, 1});
+      const bool is_run = element.IsArray() && element.Size() == runs.back().size();
+      for (unsigned i = 0; i < (is_run ? element.Size() : 1); ++i) Read(is_run ? element[i] : element, runs.back()[i]);
+      Require(count > 0 && step > 0 && first + int64_t{count - 1} * step < kMaxRanks && (size += count) <= kMaxRanks,
+              "a rank is out of range");
+      absl::StrAppend(&key, first, " ", count, " ", step, ";");
+    }
+    Spend(size * sizeof(int));
+    return SharedList<int>(pool.Get(key, [&] {
+      std::vector<int> ranks;
+      for (const auto& [first, count, step] : runs) {
+        for (int i = 0; i < count; ++i) ranks.push_back(first + i * step);
+      }
+      return ranks;
+    }));
+  }
+
+  std::vector<Stack> stacks_;
+  size_t spent_ = 0;
+};
+
+void Validate(const Snapshot& snapshot) {
+  Require(snapshot.looks.size() >= 2, "it has fewer than two looks");
+  Require(snapshot.threshold_ns > 0, "it has no threshold");
+  Require(std::ranges::is_sorted(snapshot.looks, {}, &Look::time_ns), "its looks are out of order");
+  for (const Look& look : snapshot.looks) {
+    Require(!look.threads.empty(), "a look has no threads");
+    for (const Resource& resource : look.resources) {
+      Require(!resource.in_group || resource.in_group->group < std::ssize(look.groups),
+              "a wait names a group that is not there");
+    }
+    for (const Device& device : look.devices) {
+      for (const Queued& queued : device.queue) {
+        Require(queued.group < std::ssize(look.groups), "a GPU's queue names a group that is not there");
+      }
+    }
+    for (const Rank& rank : look.ranks) Require(rank.rank < kMaxRanks, "a rank is out of range");
+    absl::flat_hash_set<int> tids;
+    for (const Thread& thread : look.threads) {
+      Require(thread.tid > 0 && tids.insert(thread.tid).second, "a thread's id is missing, or comes twice");
+      Require(!thread.wait || thread.wait->resource < std::ssize(look.resources),
+              "a thread waits for a resource that is not there");
+    }
+  }
+}
+
+// Checked before parsing, as a tree takes stack and memory. Null if it is within the limits.
+const char* Excess(absl::string_view text) {
+  int depth = 0;
+  size_t values = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    if (letter == '"') {
+      while (++i < text.size() && text[i] != '"') i += static_cast<size_t>(text[i] == '\\');
+    } else if (letter == ']' || letter == '}') {
+      --depth;
+    } else if (letter == '[' || letter == '{' || letter == ',') {
+      if (letter != ',' && ++depth > kMaxNesting) return "it nests too deeply";
+      if (++values > kMaxValues) return "it has over 16 million values";
+    }
+  }
+  return nullptr;
+}
+
+absl::Status Refusal(absl::string_view problem, absl::string_view remedy = kRemedy) {
+  return absl::InvalidArgumentError(absl::StrCat(problem, ". ", remedy));
+}
+
+absl::StatusOr<Snapshot> Interpret(const Json& file) {
+  if (FieldOf(file, "findings") != nullptr) {
+    return Refusal("it is a report, not a snapshot", "Make a snapshot with: sudo torchbpf dump --pid N -o FILE");
+  }
+  const Json* format = FieldOf(file, "format");
+  if (format == nullptr || *format != kSnapshotFormat) return Refusal("it is not a torchbpf snapshot");
+  try {
+    const Json* version = FieldOf(file, "version");
+    Require(version != nullptr && version->IsUint64() && version->GetUint64() != 0, "it has no version");
+    if (version->GetUint64() > kSnapshotVersion) {
+      return Refusal(absl::StrCat("it has format version ", version->GetUint64(), ", and this torchbpf reads up to ",
+                                  kSnapshotVersion),
+                     "Upgrade torchbpf.");
+    }
+    Snapshot snapshot;
+    Reader(file).Read(file, snapshot);
+    Validate(snapshot);
+    return snapshot;
+  } catch (const std::runtime_error& error) {
+    return Refusal(absl::StrCat("it is damaged (", error.what(), ")"));
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Snapshot> ParseSnapshot(absl::string_view bytes) {
+  absl::StatusOr<std::string> text = Unpack(bytes, kMaxSnapshotSize);
+  if (!text.ok()) return Refusal(text.status().message());
+  const size_t size = absl::StripTrailingAsciiWhitespace(*text).size();
+  if (size == 0) return Refusal("it is empty");
+  if (const char* excess = Excess(*text)) return Refusal(absl::StrCat("it is not a torchbpf snapshot: ", excess));
+  // The parser takes a zero byte for the end.
+  size_t broken_at = text->find('\0');
+  rapidjson::Document file;
+  if (broken_at == std::string::npos) {
+    if (!file.ParseInsitu(text->data()).HasParseError()) return Interpret(file);
+    broken_at = file.GetErrorOffset();
+    const bool in_last_string = file.GetParseError() == rapidjson::kParseErrorStringMissQuotationMark;
+    if (broken_at >= size || in_last_string) return Refusal("it is cut short");
+  }
+  return Refusal(absl::StrCat("it is damaged, or no snapshot: the JSON breaks at byte ", broken_at + 1));
+}
+
+}  // namespace torchbpf
