@@ -34,8 +34,8 @@ groups:
         expr: >
           max without (group) (
             (torchbpf_collectives_total
-              < on (world, slurm_job, group) group_left max by (world, slurm_job, group) (torchbpf_collectives_total))
-            * 0 + on (world, slurm_job, group) group_left (max by (world, slurm_job, group) (torchbpf_group_wait_seconds) > 1)
+              < on (world, slurm_job, group) group_left () max by (world, slurm_job, group) (torchbpf_collectives_total))
+            * 0 + on (world, slurm_job, group) group_left () (max by (world, slurm_job, group) (torchbpf_group_wait_seconds) > 1)
           )
           unless on (world, slurm_job, rank) torchbpf_group_wait_seconds > 1
 

@@ -43,6 +43,6 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     for argument in sys.argv[1:]:
         save(Path(argument).resolve())
-    for saved in sorted(ROOT.glob("tests/data/*/*.json")):
+    for saved in [*ROOT.glob("tests/data/v*/*.json"), *filter(Path.is_dir, ROOT.glob("tests/data/hosts/*"))]:
         report = subprocess.run([TORCHBPF, "analyze", saved], stdout=subprocess.PIPE, check=False).stdout
         saved.with_suffix(".txt").write_bytes(report)

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 from support import DEADLOCK, IDLE, NOBODY, PYTHON, TORCHBPF, eventually, once, torchbpf
 
-COMMANDS = ["watch", "run", "dump", "analyze", "doctor", "demo"]
+COMMANDS = ["watch", "run", "dump", "analyze", "gather", "flamegraph", "daemon", "doctor", "demo", "manual"]
 AS_SUDO = os.environ | {"SUDO_UID": str(NOBODY), "SUDO_GID": str(NOBODY)}
 
 

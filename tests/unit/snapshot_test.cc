@@ -9,6 +9,7 @@
 #include "analysis/analysis.h"
 #include "analysis/profile.h"
 #include "base/files.h"
+#include "cluster/merge.h"
 #include "report/graph.h"
 #include "report/html.h"
 #include "report/json.h"
@@ -28,7 +29,8 @@ std::string Verdict(const Snapshot& snapshot) { return RenderText(Analyze(snapsh
 std::vector<Path> SavedSnapshots() {
   std::vector<Path> paths;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(TEST_DATA)) {
-    if (entry.path().extension() == ".json") paths.push_back(entry.path());
+    if (entry.path().extension() == ".json" && entry.path().parent_path().parent_path() == TEST_DATA)
+      paths.push_back(entry.path());
   }
   std::ranges::sort(paths);
   return paths;
@@ -78,6 +80,20 @@ TEST_P(Saved, IsRefusedOrJudgedWhenItsValuesAreChanged) {
 INSTANTIATE_TEST_SUITE_P(Files, Saved, testing::ValuesIn(SavedSnapshots()), [](const auto& info) {
   return info.param.parent_path().filename().string() + "_" + info.param.stem().string();
 });
+
+TEST(SavedOnSeveralHosts, GiveTheirExpectedReport) {
+  int jobs = 0;
+  for (const auto& folder : std::filesystem::directory_iterator(TEST_DATA "/hosts")) {
+    if (!folder.is_directory()) continue;
+    std::vector<Snapshot> snapshots;
+    for (const auto& file : std::filesystem::directory_iterator(folder)) {
+      snapshots.push_back(ParseSnapshot(Read(file)).value());
+    }
+    EXPECT_EQ(Verdict(Merge(snapshots, snapshots.at(0).threshold_ns)), Read(Path(folder).replace_extension(".txt")));
+    ++jobs;
+  }
+  EXPECT_GT(jobs, 0);
+}
 
 std::string Problem(const std::string& text) { return std::string(ParseSnapshot(text).status().message()); }
 

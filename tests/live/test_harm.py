@@ -1,0 +1,115 @@
+"""Whatever we do, and however we end, the job does not notice."""
+
+import contextlib
+import os
+import random
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from cluster import report_of
+from hosts import Host
+from support import DEADLOCK, PATIENCE_S, ROOT, TORCHBPF, eventually, once, stop, torchbpf
+
+
+def bpf_objects(pid):
+    details = ""
+    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with contextlib.suppress(OSError):
+            details += path.read_text()
+    return set(re.findall(r"^(prog|map|link)_id:\s*(\d+)", details, re.MULTILINE))
+
+
+def loaded():
+    bpftool = shutil.which("bpftool", path="/usr/sbin:/usr/bin")
+    listings = {
+        kind: subprocess.run([bpftool, kind], capture_output=True, text=True, check=False).stdout
+        for kind in ("prog", "map", "link")
+    }
+    return {(kind, number) for kind, text in listings.items() for number in re.findall(r"^(\d+):", text, re.MULTILINE)}
+
+
+@pytest.mark.shipped
+def test_200_attaches_half_of_them_killed_change_no_loss(start):
+    program = [sys.executable, ROOT / "tests/workloads/eventful.py"]
+    job = start.command(*program)
+    losses = [job.out.next()]
+
+    def cycle(number):
+        """Three tracers are at work at a time. A quarter are killed at any point of their start."""
+        if number % 4 == 3:
+            tracer = start.command(TORCHBPF, "watch", "--pid", job.pid, stderr=subprocess.DEVNULL)
+            time.sleep(random.Random(number).uniform(0, 0.5))
+        else:
+            tracer = start.watch(job.pid, "--overhead-budget", "100", "--threshold", "1m")
+            assert {probe["name"]: probe["state"] for probe in tracer.first["probes"]}["ReadyQueue::pop"] == "on"
+        objects = bpf_objects(tracer.pid)
+        tracer.send_signal(signal.SIGKILL if number % 2 else signal.SIGINT)
+        assert tracer.wait(PATIENCE_S) == (-signal.SIGKILL if number % 2 else 0)
+        return objects
+
+    with ThreadPoolExecutor(3) as pool:
+        objects = set().union(*pool.map(cycle, range(200)))
+    assert len(objects) > 2000
+    eventually(lambda: not objects & loaded())
+    assert os.waitid(os.P_PID, job.pid, os.WSTOPPED | os.WCONTINUED | os.WNOHANG) is None
+    job.stdin.close()
+    losses += iter(job.out.next, "")
+    assert job.wait() == 0 and len(losses) > 50
+    assert subprocess.check_output([*program, str(len(losses))], text=True) == "".join(losses)
+
+
+def test_two_tracers_at_once_each_give_the_verdict(start):
+    job = start.python("\n    print('ready', flush=True); input()" + DEADLOCK)
+    tracers = [start.watch(job.pid) for _ in range(2)]
+    job.stdin.write("\n")
+    assert [tracer.report()["findings"][0]["kind"] for tracer in tracers] == ["deadlock"] * 2
+    assert stop(tracers[0], signal.SIGKILL)[0] == -signal.SIGKILL
+    assert (once(job.pid)["status"], stop(tracers[1])[0]) == (1, 1)
+
+
+def test_a_target_that_ends_in_mid_capture(start):
+    for attempt in range(30):
+        job = start.python(f"""
+            import os, threading, time
+            def work(lock=threading.Lock()):
+                while True:
+                    with lock: time.sleep(0.001)
+            for _ in range(20): threading.Thread(target=work).start()
+            print("ready", flush=True)
+            time.sleep({attempt * 0.012})
+            os._exit(0)
+        """)
+        result = torchbpf("watch", "--once", "--pid", job.pid, "--format", "json")
+        assert result.returncode in (0, 2) and "internal error" not in result.stderr, (result.stderr, result.stdout)
+
+
+def test_a_reused_pid_is_not_taken_for_the_job(start, tmp_path):
+    host = Host(start, tmp_path)
+    job = host.python("""
+        import subprocess, time
+        child = subprocess.Popen(["cat"])
+        print("ready", flush=True)
+        print(child.pid, flush=True)
+        child.wait()
+        print("reaped", flush=True)
+        time.sleep(600)
+    """)
+    pid = int(job.out.next())
+    tracer = host.command(TORCHBPF, "watch", "--pid", job.inner, "--threshold", "200ms", "--format", "json")
+    assert '"processes":2' in tracer.out.next()
+    job.stdin.close()
+    job.out.until("reaped")
+    script = start.script(DEADLOCK)
+    heir = host.command("sh", "-c", f"echo {pid - 1} > /proc/sys/kernel/ns_last_pid; {sys.executable} {script} & wait")
+    heir.out.until("ready")
+    assert report_of(host.run(TORCHBPF, "watch", "--once", "--pid", pid, "--format", "json"))["status"] == 1
+    time.sleep(1)
+    os.kill(tracer.outer, signal.SIGINT)
+    assert (tracer.wait(PATIENCE_S), tracer.out.next()) == (0, "")

@@ -1,0 +1,149 @@
+"""Generated snapshots of a large job with tensor-, pipeline- and data-parallel groups, and the cost of judging them."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from bench_support import ROOT, TORCHBPF, row
+
+Json = dict[str, Any]
+TENSOR, PIPELINE, HISTORY, HELPERS, STEP, SECOND = 8, 4, 64, 11, 7699, 10**9
+# Its stacks stand for those of a launcher, of a rank that waits for its GPU, and of two kinds of library thread.
+SAMPLE = json.loads((ROOT / "tests/data/v1/gpu_groups_in_opposite_order.json").read_text())
+
+
+def operation(sequence: int) -> Json:
+    return {"name": "all_reduce", "sequence": sequence, "count": 1024 * (1 + sequence % 5), "dtype": "bfloat16"}
+
+
+class Layout:
+    """A host is one tensor-parallel group. A step is a collective in each of a rank's groups in turn."""
+
+    def __init__(self, hosts: int) -> None:
+        self.world = hosts * TENSOR
+        self.late = self.world // 3
+
+    def groups(self, rank: int) -> list[tuple[str, list[int]]]:
+        """With their ranks as [first, count, step]."""
+        stage = self.world // PIPELINE
+        tensor, pipeline, data = rank - rank % TENSOR, rank % stage, rank - rank % stage + rank % TENSOR
+        return [
+            (f"tp{tensor}", [tensor, TENSOR, 1]),
+            (f"pp{pipeline}", [pipeline, PIPELINE, stage]),
+            (f"dp{data}", [data, stage // TENSOR, TENSOR]),
+            ("0", [0, self.world, 1]),
+        ]
+
+    def waits_in(self, rank: int) -> int:
+        """The first of its groups that has a rank which cannot come. -1 for the rank that is to blame."""
+        stage = self.world // PIPELINE
+        if rank // TENSOR == self.late // TENSOR:
+            return 0 if rank != self.late else -1
+        return 1 if rank % stage // TENSOR == self.late % stage // TENSOR else 2
+
+
+def add_threads(look: Json, pid: int, waits: bool) -> None:
+    for tid in range(pid, pid + HELPERS + 1):
+        thread: Json = {"pid": pid, "tid": tid, "start_ns": tid, "state": "sleeping", "asleep_ns": 60 * SECOND}
+        thread |= {
+            "name": "python",
+            "in_place_ns": 60 * SECOND,
+            "helper": tid > pid,
+            "stack": 2 + tid % 2 if tid > pid else int(waits),
+        }
+        look["threads"].append(thread)
+        if tid == pid and not waits:
+            continue
+        thread["wait"] = {
+            "resource": len(look["resources"]),
+            "must_end": tid == pid,
+            "idle": tid > pid,
+            "age_ns": 60 * SECOND,
+        }
+        resource: Json = {"key": f"futex:{tid}", "kind": "condition", "what": "condition variable 0x55d0c3a41e28"}
+        if tid == pid:
+            resource = {"key": f"gpu:{pid}", "kind": "gpu", "on_device": {"pid": pid, "call": "cudaStreamSynchronize"}}
+        look["resources"].append(resource)
+
+
+def look_at(layout: Layout, host: int) -> Json:
+    look: Json = {key: [] for key in ("processes", "threads", "resources", "ranks", "devices")}
+    groups: dict[str, Json] = {}
+    for rank in range(host * TENSOR, (host + 1) * TENSOR):
+        pid, waits_in = 1000 + 100 * (rank % TENSOR), layout.waits_in(rank)
+        look["processes"].append(
+            {"pid": pid, "local_pid": pid, "start_ns": pid, "name": "python", "host": f"gpu{host:04}"}
+        )
+        look["ranks"].append({"job": "tcp:gpu0000:29500", "rank": rank, "pid": pid})
+        add_threads(look, pid, waits_in >= 0)
+        device: Json = {"pid": pid, "gpu": f"GPU {rank % TENSOR}, 0000:18:00.0", "queue": [], "communicators": []}
+        look["devices"].append(device)
+        for number, (name, ranks) in enumerate(layout.groups(rank)):
+            empty = {
+                "job": "tcp:gpu0000:29500",
+                "name": name,
+                "backend": "nccl",
+                "on_device": True,
+                "ranks": [ranks],
+                "members": [],
+            }
+            issued = STEP + (number <= waits_in)
+            member = {
+                "rank": rank,
+                "issued": issued,
+                "recent": [operation(issued - back) for back in range(HISTORY)[::-1]],
+            }
+            groups.setdefault(name, empty)["members"].append(member)
+            device["communicators"].append({"id": name, "rank": (rank - ranks[0]) // ranks[2], "size": ranks[1]})
+            if number == waits_in:
+                member["pending"] = [operation(issued)]
+                device["queue"].append(
+                    {"group": list(groups).index(name), "operation": operation(issued), "unfinished": True}
+                )
+    return look | {"groups": list(groups.values())}
+
+
+def generate(folder: Path, hosts: int) -> Layout:
+    layout = Layout(hosts)
+    for host in range(hosts):
+        look = json.dumps(look_at(layout, host), separators=(",", ":"))[1:]
+        looks = ",".join(f'{{"time_ns":{(100 + host + number) * SECOND},{look}' for number in (0, 1))
+        rest = {key: SAMPLE[key] for key in ("format", "version", "frames", "stacks", "threshold_ns", "unix_time")}
+        text = json.dumps(rest | {"host": f"gpu{host:04}"}, separators=(",", ":"))
+        (folder / f"gpu{host:04}.json").write_text(f'{text[:-1]},"looks":[{looks}]}}')
+    return layout
+
+
+def judge(hosts: int) -> tuple[float, float, str]:
+    """The best of three times, the most memory in GB, and the verdict."""
+    with tempfile.TemporaryDirectory() as folder:
+        layout = generate(Path(folder), hosts)
+        times, memory, text = [], 0, ""
+        for _ in range(3):
+            start = time.monotonic()
+            process = subprocess.Popen([TORCHBPF, "analyze", folder], stdout=subprocess.PIPE, text=True)
+            text = process.stdout.read() if process.stdout else ""
+            memory = max(memory, os.wait4(process.pid, 0)[2].ru_maxrss)
+            times.append(time.monotonic() - start)
+        blamed = [line.split()[:2] for line in text.splitlines() if "start here" in line]
+        if blamed != [["rank", str(layout.late)]]:
+            raise RuntimeError(f"rank {layout.late} should be blamed:\n{text}")
+        return min(times), memory / 2**20, text
+
+
+def cluster() -> None:
+    tenth_time, tenth_memory, _ = judge(204)
+    seconds, memory, text = judge(2048)
+    print(text)
+    row("Judging 16,384 ranks on 2,048 hosts", f"{seconds:.1f} s", "<= 10 s", seconds <= 10)
+    row("  its memory", f"{memory:.2f} GB", "<= 2 GB", memory <= 2)
+    ratios = seconds / tenth_time, memory / tenth_memory
+    row("  against 204 hosts, in time and memory", f"{ratios[0]:.1f}x, {ratios[1]:.1f}x", "<= 12x", max(ratios) <= 12)
+    lines = text.splitlines()
+    row("  its text", f"{len(lines)} lines of at most {max(map(len, lines))}", "<= 40 lines", len(lines) <= 40)
