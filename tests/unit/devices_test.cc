@@ -30,7 +30,9 @@ class Devices : public testing::Test, public JobBuilder {
     Member& member = look.groups[group].members[rank];
     if (!operation.peer) {
       operation.sequence = ++member.issued;
-      member.recent.push_back(operation);
+      std::vector<Operation> recent(member.recent.begin(), member.recent.end());
+      recent.push_back(operation);
+      member.recent = recent;
     }
     look.devices[rank].queue.push_back({group, operation, stream});
   }

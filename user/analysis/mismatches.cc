@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 
 namespace torchbpf {
 namespace {
@@ -57,13 +58,13 @@ std::vector<RankHistory> HistoriesAround(const Job& job, const GroupWait& wait) 
   int64_t from = wait.operation.sequence - kOperationsBefore;
   for (const Member& member : members) {
     from = std::max(from, member.recent.empty() ? wait.operation.sequence
-                                                : std::min(member.recent[0].sequence, wait.operation.sequence));
+                                                : std::min(member.recent.begin()->sequence, wait.operation.sequence));
   }
   std::map<std::vector<Operation>, std::vector<int>> ranks_by_history;
   for (const Member& member : members) {
     std::map<int64_t, Operation> by_sequence;
-    for (const std::vector<Operation>* operations : {&member.recent, &member.pending}) {
-      for (const Operation& operation : *operations) {
+    for (const std::span<const Operation> operations : {std::span(member.recent), std::span(member.pending)}) {
+      for (const Operation& operation : operations) {
         if (operation.sequence >= from && operation.sequence <= wait.operation.sequence + 1) {
           by_sequence[operation.sequence] = operation;
         }

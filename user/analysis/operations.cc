@@ -38,8 +38,8 @@ bool Match(const Operation& left, const Operation& right) {
 const Operation* FindOperation(const Member& member, int64_t sequence, bool also_recent) {
   const auto pending = std::ranges::find(member.pending, sequence, &Operation::sequence);
   if (pending != member.pending.end()) return &*pending;
-  const auto recent = std::ranges::find(member.recent, sequence, &Operation::sequence);
-  return also_recent && recent != member.recent.end() ? &*recent : nullptr;
+  const Operation* recent = std::ranges::find(member.recent, sequence, &Operation::sequence);
+  return also_recent && recent != member.recent.end() ? recent : nullptr;
 }
 
 std::vector<int> OutsideMajority(std::vector<std::vector<int>> camps) {

@@ -179,9 +179,11 @@ class Joiner {
     std::vector<int> ranks;
     for (Member& member : group.members) {
       ranks.push_back(member.rank);
-      for (std::vector<Operation>* operations : {&member.pending, &member.recent}) {
+      std::vector<Operation> recent(member.recent.begin(), member.recent.end());
+      for (std::vector<Operation>* operations : {&member.pending, &recent}) {
         for (Operation& operation : *operations) operation.root.reset();
       }
+      member.recent = std::move(recent);
     }
     for (const int rank : group.ranks) {
       if (ranks.size() < group.ranks.size() && !ranks_.contains({group.job, rank})) ranks.push_back(rank);

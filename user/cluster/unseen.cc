@@ -65,7 +65,7 @@ std::vector<Gap> UnseenRankGaps(const Look& look) {
     gaps.push_back({.code = "rank_unseen",
                     .message = absl::StrCat("this is a partial view: ", FormatRanks(ranks), verb,
                                             look.origins ? " in none of the snapshots" : " elsewhere, or out of sight",
-                                            ". gather collects the whole job"),
+                                            ". To collect the whole job, run"),
                     .pid = pids.empty() || look.origins ? 0 : *pids.begin(),
                     .could_hide_finding = true,
                     .command = CollectingCommand(look, pids, !on_device)});

@@ -31,7 +31,7 @@ std::string RenderDot(const Report& report) {
   std::vector<std::string> notes;
   if (report.findings.empty()) notes.emplace_back("No hang found.");
   for (const Gap& gap : report.gaps) {
-    if (gap.could_hide_finding) notes.push_back(GapText(report, gap));
+    if (gap.could_hide_finding) notes.push_back(GapText(report, gap) + (gap.command.empty() ? "" : ": " + gap.command));
   }
   std::string text = absl::StrCat("digraph torchbpf {\n  label=", Quoted(notes),
                                   ";\n  fontname=sans; node [shape=box, fontname=monospace, fontsize=10];\n");

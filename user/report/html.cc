@@ -159,7 +159,7 @@ std::string RenderHtml(const Report& report, const Profile& profile, const std::
   std::set<std::string> gaps;
   for (const Gap& gap : report.gaps) {
     gaps.insert(
-        Tag("li", Escaped(GapText(report, gap) + ".") + (gap.command.empty() ? "" : Tag("pre", Escaped(gap.command)))));
+        Tag("li", Escaped(GapText(report, gap) + (gap.command.empty() ? "." : ":")) + (gap.command.empty() ? "" : Tag("pre", Escaped(gap.command)))));
   }
   std::string items;
   for (const std::string& gap : gaps) items += gap;

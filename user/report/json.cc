@@ -29,7 +29,7 @@ Json Render(const Frame& frame) {
 }
 
 Json Render(const Gap& gap) {
-  return {{"code", gap.code},         {"message", gap.message},
+  return {{"code", gap.code},         {"message", gap.command.empty() ? gap.message : gap.message + ": " + gap.command},
           {"pid", OrNull(gap.pid)},   {"could_hide_finding", gap.could_hide_finding},
           {"host", OrNull(gap.host)}, {"command", OrNull(gap.command)}};
 }

@@ -22,6 +22,7 @@ using Json = rapidjson::Value;
 constexpr int kMaxNesting = 16;
 constexpr size_t kMaxValues = 16'000'000;
 constexpr int kMaxRanks = 1 << 20;
+constexpr size_t kHistoriesCompared = 128;
 constexpr size_t kMaxMemory = 512 << 20;  // A short file can name one large frame, or a run of ranks, without end.
 constexpr absl::string_view kRemedy = "Copy it again, or make a new one with: sudo torchbpf dump --pid N -o FILE";
 
@@ -95,6 +96,8 @@ class Reader {
       value = stacks_[json.GetUint64()];
     } else if constexpr (std::is_same_v<T, SharedList<int>>) {
       value = ReadRanks(json);
+    } else if constexpr (std::is_same_v<T, SharedList<Operation>>) {
+      value = ReadHistory(json);
     } else if constexpr (Optional<T>) {
       Read(json, value.emplace());
     } else if constexpr (Vector<T>) {
@@ -118,6 +121,17 @@ class Reader {
     } catch (const std::runtime_error& error) {
       throw std::runtime_error(absl::StrCat(name, ": ", error.what()));
     }
+  }
+
+  // The ranks of a host mostly have the same, and have it in both looks.
+  SharedList<Operation> ReadHistory(const Json& json) {
+    std::vector<Operation> history;
+    Read(json, history);
+    for (const SharedList<Operation>& known : histories_) {
+      if (std::ranges::equal(known, history)) return known;
+    }
+    if (histories_.size() == kHistoriesCompared) histories_.clear();
+    return histories_.emplace_back(std::move(history));
   }
 
   // Each element is a rank, or [first, count, step].
@@ -146,6 +160,7 @@ class Reader {
   }
 
   std::vector<Stack> stacks_;
+  std::vector<SharedList<Operation>> histories_;
   size_t spent_ = 0;
 };
 

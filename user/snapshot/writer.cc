@@ -31,7 +31,7 @@ bool GoesWithoutSaying(const T& value, const T& usual) {
     return value == usual;
   } else if constexpr (Optional<T> || std::is_same_v<T, Stack>) {
     return !value;
-  } else if constexpr (Vector<T> || std::is_same_v<T, std::string>) {
+  } else if constexpr (std::ranges::range<T>) {
     return value.empty();
   } else {
     return false;
@@ -53,7 +53,7 @@ class Writer {
       return WriteRanks(value);
     } else if constexpr (Optional<T>) {
       return Write(*value);
-    } else if constexpr (Vector<T>) {
+    } else if constexpr (Vector<T> || std::is_same_v<T, SharedList<Operation>>) {
       Json list = Json::array();
       for (const auto& element : value) list.push_back(Write(element));
       return list;

@@ -19,7 +19,7 @@ void KeepLatest(std::vector<Operation>& operations) {
 
 // The group's own part of the queue is `added`.
 void Finish(std::vector<Ordered> added, bool trusted, LocalGroup& group, std::vector<Ordered>& queue) {
-  Member& member = group.member;
+  LocalMember& member = group.member;
   member.completion_unknown = !trusted;
   KeepLatest(member.recent);
   if (trusted) added.resize(std::min(added.size(), kMaxHistory));
@@ -55,7 +55,7 @@ std::vector<std::pair<int64_t, const NcclCall*>> CallsOn(Address communicator, c
 void FromRecorder(const ProcessView& process, const std::vector<Recorded>& entries, bool trusted, LocalGroup& group,
                   std::vector<Ordered>& queue) {
   const Nanos now = absl::GetCurrentTimeNanos();
-  Member& member = group.member;
+  LocalMember& member = group.member;
   std::vector<Ordered> added;
   for (int64_t order = 0; const Recorded& entry : entries) {
     ++order;
@@ -90,7 +90,7 @@ void FromWorkList(const WorkList& works, Nanos now, bool trusted, LocalGroup& gr
 
 void FromCommunicator(const LiveCommunicator& communicator, const CallLog& log, bool entering, LocalGroup& group,
                       std::vector<Ordered>& queue) {
-  Member& member = group.member;
+  LocalMember& member = group.member;
   const std::optional<int64_t> launched =
       communicator.launched ? communicator.launched : log.Counted(communicator.facts.address);
   member.issued = launched.value_or(0);

@@ -9,6 +9,17 @@
 
 namespace torchbpf {
 
+// A Member in the making.
+struct LocalMember {
+  int rank = 0;
+  int64_t issued = 0;
+  int issuer_tid = 0;
+  std::vector<Operation> pending;
+  std::vector<Operation> recent;
+  std::vector<Tally> launches;
+  bool completion_unknown = false;
+};
+
 struct LocalGroup {
   std::string name;
   std::string backend;
@@ -24,7 +35,7 @@ struct LocalGroup {
   bool one_host = false;   // The backend says that all its ranks are on this host.
   bool anonymous = false;  // A bare communicator. Its name is the same on all its ranks, and tells no more.
   bool guessed = false;    // Those of its `ranks` that are not here.
-  Member member;
+  LocalMember member;
   std::vector<int> ranks;  // Global, by rank in the group. Filled in later where the backend does not know.
   int index = -1;          // In Scene::groups, once it has been matched with the other ranks' views.
 };

@@ -183,10 +183,12 @@ class Ranks : public Runtime {
         connected = connected || (!local.joining && local.connected);
         if (local.one_host) most_on_this_host = std::max(most_on_this_host, local.ranks.size());
         if (!group.members.empty() && group.members.back().rank == local.member.rank) continue;
-        Member& member = group.members.emplace_back(local.member);
+        LocalMember member = local.member;
         for (std::vector<Operation>* operations : {&member.pending, &member.recent}) {
           for (Operation& operation : *operations) operation = WithGlobalRanks(operation, local);
         }
+        group.members.push_back({member.rank, member.issued, member.issuer_tid, std::move(member.pending),
+                                 std::move(member.recent), std::move(member.launches), member.completion_unknown});
       }
     }
     std::ranges::move(roll_call.Take(scene, job, present, wanted, {connected, most_on_this_host == wanted.size()}),
