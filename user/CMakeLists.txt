@@ -14,6 +14,12 @@ target_include_directories(torchbpf_analysis PUBLIC . ../include)
 target_link_libraries(torchbpf_analysis PUBLIC abseil Threads::Threads PRIVATE nlohmann_json::nlohmann_json compression)
 target_include_directories(torchbpf_analysis SYSTEM PRIVATE ${GENERATED} ${PROTOZERO} ${RAPIDJSON})
 
+if(TORCHBPF_SANITIZE)
+  # RapidJSON adds to a null pointer to see whether its stack has room.
+  set_source_files_properties(snapshot/reader.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=pointer-overflow
+                                                            SKIP_PRECOMPILE_HEADERS ON)
+endif()
+
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS kernel/*.cc process/*.cc runtimes/*.cc capture/*.cc)
 add_library(torchbpf_capture STATIC ${SOURCES})
 add_dependencies(torchbpf_capture skeleton)

@@ -88,7 +88,7 @@ struct Member {
   int64_t issued = 0;
   int issuer_tid = 0;  // The thread that issued its last collective, if the probes saw that.
   std::vector<Operation> pending;
-  SharedList<Operation> recent;    // Oldest first, from the probes or the Flight Recorder.
+  SharedList<Operation> recent;     // Oldest first, from the probes or the Flight Recorder.
   std::vector<Tally> launches;      // Where the backend counts by kind.
   bool completion_unknown = false;  // `pending` is empty only because no one keeps track of what has finished.
 };

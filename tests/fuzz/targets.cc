@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "analysis/analysis.h"
 #include "analysis/profile.h"
@@ -67,6 +68,29 @@ void FuzzSnapshots(absl::string_view input) {
   RenderJson(report, false);
   RenderDot(report);
   RenderHtml(report, ProfileOf(snapshot, /*wall=*/true), "", false);
+}
+
+// Changed bytes seldom get past the parser. Here each three change one number in the real snapshots of a job.
+void FuzzNumbers(absl::string_view input) {
+  static constexpr std::array kJobs = {"link_cut", "mismatch", "never_joins", "straggler"};
+  static constexpr std::array kLarge = {"1048575", "2147483647", "2305843009213693952", "18446744073709551615"};
+  std::string text;
+  for (const char* host : {"node1", "node2", "node3"}) {
+    text +=
+        ReadFile(absl::StrCat(TEST_DATA "/hosts/", kJobs.at(input.size() % kJobs.size()), "/", host, ".json"), 1 << 20)
+            .value();
+  }
+  std::map<size_t, std::string> edits;
+  for (; input.size() >= 3; input.remove_prefix(3)) {
+    const auto byte = [&](size_t index) -> size_t { return static_cast<uint8_t>(input[index]); };
+    size_t at = (byte(0) << 8 | byte(1)) * text.size() >> 16;
+    while (at + 1 < text.size() && !(absl::StrContains(":[,", text[at]) && absl::ascii_isdigit(text[at + 1]))) ++at;
+    edits[at + 1] = byte(2) < 224 ? absl::StrCat(byte(2) % 32) : kLarge.at(byte(2) % kLarge.size());
+  }
+  for (auto edit = edits.rbegin(); edit != edits.rend(); ++edit) {
+    text.replace(edit->first, text.find_first_not_of("0123456789", edit->first) - edit->first, edit->second);
+  }
+  FuzzSnapshots(text);
 }
 
 void FuzzUnpack(absl::string_view input) { Unpack(input, 1 << 20).IgnoreError(); }
@@ -138,8 +162,10 @@ void FuzzHostList(absl::string_view input) { ExpandHostList(input).IgnoreError()
 
 const std::map<std::string, FuzzTarget>& FuzzTargets() {
   static const std::map<std::string, FuzzTarget> kTargets = {
-      {"snapshots", FuzzSnapshots},    {"unpack", FuzzUnpack}, {"elf", FuzzElf},           {"objects", FuzzObjects},
-      {"code_tables", FuzzCodeTables}, {"text", FuzzText},     {"host_list", FuzzHostList}};
+      {"snapshots", FuzzSnapshots}, {"numbers", FuzzNumbers},
+      {"unpack", FuzzUnpack},       {"elf", FuzzElf},
+      {"objects", FuzzObjects},     {"code_tables", FuzzCodeTables},
+      {"text", FuzzText},           {"host_list", FuzzHostList}};
   return kTargets;
 }
 

@@ -57,7 +57,8 @@ class Cluster:
                     subprocess.run(link.split(), check=True)
             host.shell(f"""
                 ip address add 10.77.0.{number + 1}/24 dev eth0; ip link set eth0 up
-                mount --bind hosts /etc/hosts; mount --bind passwd /etc/passwd; mount -t tmpfs -o mode=755 none /etc/sudoers.d
+                mount --bind hosts /etc/hosts; mount --bind passwd /etc/passwd
+                mount -t tmpfs -o mode=755 none /etc/sudoers.d
                 chmod 755 /run; mkdir /run/venv /run/sshd; mount --bind {sys.prefix} /run/venv
             """)
         self.login.shell("mkdir home; touch marks", USER)
@@ -70,7 +71,7 @@ class Cluster:
         self.settings += [f"HOME={folder}/home", "PYTHONDONTWRITEBYTECODE=1", f"SLURM_CONF={folder}/slurm.conf"]
 
     def allow_sudo(self, name):
-        self.nodes[name].shell(f"echo 'trainer ALL=NOPASSWD: {self.torchbpf} dump *' > /etc/sudoers.d/torchbpf")
+        self.nodes[name].shell(f"echo 'trainer ALL=NOPASSWD: {self.torchbpf} dump -o - *' > /etc/sudoers.d/torchbpf")
 
     def daemon(self, name, *options):
         return self.nodes[name].daemon("--listen", "0.0.0.0:9877", *options, state=f"incidents/{name}")
@@ -112,6 +113,15 @@ class Cluster:
             for rank in ranks:
                 settings = [*self.settings, f"RANK={rank}", "WORLD_SIZE=4"]
                 self.nodes[name].command("env", *settings, self.python, "many_hosts.py", trouble, user=USER)
+        return self.marks()
+
+    def torchrun(self, trouble):
+        for number, (name, ranks) in enumerate(RANKS.items()):
+            launch = f"-m torch.distributed.run --nnodes 3 --node-rank {number} --master-addr node1"
+            launch += f" --nproc-per-node {len(ranks)}"
+            self.nodes[name].command(
+                "env", *self.settings, self.python, *launch.split(), "many_hosts.py", trouble, user=USER
+            )
         return self.marks()
 
     def marks(self):

@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+import zlib
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "hangs"))
 import support  # noqa: E402
 
 
+def pytest_collection_modifyitems(items):
+    """Mixes the tests that import PyTorch with those that mostly sleep, and starts the longest first."""
+    items.sort(key=lambda item: (not item.get_closest_marker("long"), zlib.crc32(item.nodeid.encode())))
+
+
 @pytest.fixture(autouse=True, scope="session")
 def requirements():
     assert os.geteuid() == 0, "the live tests load BPF programs: run them with tools/test, which uses sudo"
@@ -19,8 +25,8 @@ def requirements():
 
 
 @pytest.fixture
-def start(tmp_path):
-    """Starts processes, and ends them with all their descendants after the test."""
+def start(tmp_path, public_folder):
+    """Starts processes, and ends them with all their descendants after the test, before the folders go."""
     with support.Processes(tmp_path) as processes:
         yield processes
 

@@ -67,7 +67,7 @@ def test_ssh_finds_a_mismatch_and_analyze_any_part_of_it(cluster):
     cluster.start_sshd()
     for name in cluster.nodes:
         cluster.allow_sudo(name)
-    marks = cluster.start_job("mismatch")
+    marks = cluster.torchrun("mismatch")
     time.sleep(1)
     report = cluster.gather("--hosts", "node[1-3]", "-o", "kept")
     check(report, "mismatch", marks)

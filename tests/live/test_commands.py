@@ -50,10 +50,10 @@ def test_help_has_examples(command):
         ("watch --pid 4194305 --threshold inf", "10s"),
         ("watch --pid 4194305 --overhead-budget nan", "0.5%"),
         ("watch --pid 4194305 --format yaml", "json"),
-        ("dump -o x", "--pid N or --all"),
+        ("dump -o x", "--pid N, --slurm-job ID or --all"),
         ("dump --pid 4194305 -o /no/such/folder/x", "another file"),
         ("analyze /no/such/file", "torchbpf dump"),
-        ("analyze /", "torchbpf dump"),
+        ("analyze /proc/sys/kernel", "torchbpf dump"),
         ("analyze /dev/null", "empty"),
         ("analyze /dev/zero", "over 256 MB"),
         ("explain", "torchbpf --help"),
@@ -67,6 +67,10 @@ def test_a_thread_id_stands_for_its_process(start):
     job = start.python(DEADLOCK)
     tid = max(set(map(int, os.listdir(f"/proc/{job.pid}/task"))) - {job.pid})
     assert once(tid)["findings"][0]["culprits"][0]["pid"] == job.pid
+
+
+def test_a_second_output_cannot_get_round_a_rule_of_sudoers():
+    assert_refused(torchbpf("dump", "-o", "-", "--all", "--output", "/proc/other"), "--output")
 
 
 def test_a_zombie(start):

@@ -11,7 +11,7 @@ from support import CASES, PYTHON, TORCHBPF
 def each_run():
     for case in sorted(path for path in CASES.iterdir() if path.suffix in (".py", ".cc")):
         marks = [pytest.mark.torch] if "torch" in runner.header(case) else []
-        marks += [pytest.mark.python] if case.suffix == ".py" else []
+        marks += [pytest.mark.python] if case.suffix == ".py" else [pytest.mark.long] if marks else []
         runs = runner.runs(case)
         for variant in dict(runs):
             modes = " ".join(mode for other, mode in runs if other == variant)

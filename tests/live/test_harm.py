@@ -35,6 +35,7 @@ def loaded():
     return {(kind, number) for kind, text in listings.items() for number in re.findall(r"^(\d+):", text, re.MULTILINE)}
 
 
+@pytest.mark.long
 @pytest.mark.shipped
 def test_200_attaches_half_of_them_killed_change_no_loss(start):
     program = [sys.executable, ROOT / "tests/workloads/eventful.py"]

@@ -9,6 +9,7 @@ from hosts import Host
 from support import DEADLOCK, ROOT, TORCHBPF
 
 pytestmark = pytest.mark.shipped
+DPKG = "PATH=$PATH:/usr/sbin:/sbin dpkg --admindir /run/dpkg --log /dev/null"
 
 
 def test_the_deb_installs_explains_a_hang_and_goes_again(start, tmp_path):
@@ -20,7 +21,7 @@ def test_the_deb_installs_explains_a_hang_and_goes_again(start, tmp_path):
     host.shell(f"""
         cp {package} torchbpf.deb; mkdir /run/dpkg /run/changes /run/work; touch /run/dpkg/status
         mount -t overlay none -o lowerdir=/usr,upperdir=/run/changes,workdir=/run/work /usr; mount -t tmpfs none {ROOT}
-        PATH=$PATH:/usr/sbin:/sbin dpkg --admindir /run/dpkg --log /dev/null --path-include '*' --install torchbpf.deb
+        {DPKG} --path-include '*' --install torchbpf.deb
     """)
     result = host.run("env", "-i", "/usr/bin/torchbpf", "watch", "--once", "--pid", job.inner)
     assert result.returncode == 1 and "with theirs: pass    <- start here" in result.stdout
@@ -28,7 +29,10 @@ def test_the_deb_installs_explains_a_hang_and_goes_again(start, tmp_path):
 
     manual = host.run("man", "--warnings", "torchbpf")
     assert manual.stderr == "" and re.search(r"--slurm-job ID\s+Reach its nodes", manual.stdout)
-    complete = '. /usr/share/bash-completion/completions/torchbpf; COMP_WORDS=(torchbpf "$1"); COMP_CWORD=$2; _torchbpf x "$3" "$4"; echo "${COMPREPLY[*]}"'
+    complete = """
+        . /usr/share/bash-completion/completions/torchbpf
+        COMP_WORDS=(torchbpf "$1"); COMP_CWORD=$2; _torchbpf x "$3" "$4"; echo "${COMPREPLY[*]}"
+    """
     for words, offered in (
         (("ga", 1, "ga", ""), "gather"),
         (("gather", 2, "--sl", ""), "--slurm-job"),
@@ -36,9 +40,7 @@ def test_the_deb_installs_explains_a_hang_and_goes_again(start, tmp_path):
     ):
         assert host.run("bash", "-c", complete, "bash", *words).stdout.strip() == offered
     host.shell("zsh -n /usr/share/zsh/vendor-completions/_torchbpf")
-    host.shell(
-        "PATH=$PATH:/usr/sbin:/sbin dpkg --admindir /run/dpkg --log /dev/null --purge torchbpf; [ ! -e /usr/bin/torchbpf ]"
-    )
+    host.shell(f"{DPKG} --purge torchbpf; [ ! -e /usr/bin/torchbpf ]")
 
 
 def test_cmake_installs_a_program_that_needs_no_library(tmp_path):

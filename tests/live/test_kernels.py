@@ -45,7 +45,8 @@ def test_the_shipped_program_explains_a_deadlock_on_debians_kernel(tmp_path):
     (root / "init").write_text(INIT)
     (root / "init").chmod(0o755)
     subprocess.run("find . | cpio --quiet -o -H newc > ../initrd", shell=True, cwd=root, check=True)
-    machine = "qemu-system-x86_64 -accel tcg -m 512 -nodefaults -display none -no-reboot -serial file:console -serial file:said"
+    machine = "qemu-system-x86_64 -accel tcg -m 512 -nodefaults -display none -no-reboot"
+    machine += " -serial file:console -serial file:said"
     boot = ["-kernel", ROOT / "build-kernels" / release, "-initrd", "initrd", "-append", "console=ttyS0 quiet panic=-1"]
     subprocess.run([*machine.split(), *boot], cwd=tmp_path, check=True, timeout=400)
 

@@ -166,3 +166,18 @@ def test_gather_does_not_write_through_a_planted_link(tmp_path):
     shell = f"[ {{}} = a ] && cat {CASES}/../../data/v1/native_two_mutexes.json #"
     assert torchbpf("gather", "--hosts", "a,b", "--shell", shell, "-o", tmp_path / "kept").returncode == 1
     assert (tmp_path / "precious").read_text() == "as it was"
+
+
+def test_root_follows_no_other_users_link_to_a_folder(host):
+    job = host.python(DEADLOCK)
+    host.shell(f"mkdir precious; ln -s precious ours; ln -s ours planted; mkfifo pipe; chown -h {NOBODY} planted pipe")
+    for command in (
+        ["dump", "--pid", job.inner, "-o", "planted/hang.json"],
+        ["dump", "--pid", job.inner, "-o", "pipe"],
+        ["daemon", "--state-dir", "planted/incidents"],
+        ["gather", "--hosts", "a", "--shell", "false", "-o", "planted"],
+    ):
+        result = host.run(TORCHBPF, *command)
+        assert result.returncode == 2 and " user" in result.stderr, result.stderr
+    assert host.shell("ls -A precious") == ""
+    assert host.shell(f"{TORCHBPF} dump --pid {job.inner} -o ours/hang.json; ls -A precious") == "hang.json"

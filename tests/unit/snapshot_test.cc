@@ -6,6 +6,8 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "analysis/analysis.h"
 #include "analysis/profile.h"
 #include "base/files.h"
@@ -15,6 +17,8 @@
 #include "report/json.h"
 #include "report/text.h"
 #include "snapshot/snapshot_file.h"
+#include "snapshot/subset.h"
+#include "torchbpf/names.h"
 
 namespace torchbpf {
 namespace {
@@ -44,6 +48,39 @@ TEST_P(Saved, GivesItsExpectedReport) {
   const std::string expected = Read(Path(GetParam()).replace_extension(".txt"));
   EXPECT_EQ(Verdict(*snapshot), expected) << "If the change is meant, run tools/snapshots.py and review the diff.";
   EXPECT_EQ(Verdict(ParseSnapshot(SerializeSnapshot(*snapshot)).value()), expected);
+}
+
+// The kind of each finding, with the ranks that it blames.
+std::string Blame(const Snapshot& snapshot) {
+  std::string blame;
+  for (const Finding& finding : Analyze(snapshot, snapshot.threshold_ns).findings) {
+    std::multiset<int> ranks;
+    for (const Entry& culprit : finding.culprits) ranks.insert(culprit.rank.value_or(-1));
+    absl::StrAppend(&blame, NameOf(finding.kind), " ", finding.cause, " ", absl::StrJoin(ranks, ","), ";");
+  }
+  return blame;
+}
+
+TEST_P(Saved, BlamesTheSameWithEachRankOnAHostOfItsOwn) {
+  const Snapshot whole = ParseSnapshot(Read(GetParam())).value();
+  std::vector<Snapshot> parts;
+  for (const Rank& rank : whole.looks.back().ranks) {
+    if (rank.state != Rank::State::kLive) continue;
+    std::set<int> pids = {rank.pid};
+    for (const Process& process : whole.looks.back().processes) {
+      if (process.parent_pid == rank.pid || (process.zombie && parts.empty())) pids.insert(process.pid);
+    }
+    parts.push_back(Subset(whole, pids));
+    parts.back().host = absl::StrCat("host", rank.rank);
+    // A real one would have no record of the others.
+    for (Look& look : parts.back().looks) {
+      std::erase_if(look.ranks, [](const Rank& other) { return other.state == Rank::State::kUnseen; });
+      for (Rank& other : look.ranks) other.job = "tcp:host0:29500";
+      for (Group& group : look.groups) group.job = "tcp:host0:29500";
+    }
+  }
+  if (parts.empty()) parts = {whole, whole};
+  EXPECT_EQ(Blame(Merge(parts, whole.threshold_ns)), Blame(whole));
 }
 
 // Changes values and not bytes, so that most rounds get past the parser and into the analysis.

@@ -1,11 +1,10 @@
 // Runs dump on each host of a job through what the cluster already has, and judges the snapshots together.
-#include <sys/stat.h>
-
 #include <mutex>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "base/parallel.h"
 #include "base/subprocess.h"
@@ -68,17 +67,18 @@ absl::StatusOr<Targets> TargetsOf(const GatherOptions& options) {
 
 absl::StatusOr<std::string> MakeFolder(const std::string& wanted) {
   const std::string dated = absl::FormatTime("torchbpf-%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone());
-  std::string folder = wanted.empty() ? dated : wanted;
-  for (int attempt = 2; mkdir(folder.c_str(), S_IRWXU) != 0; ++attempt) {
-    if (errno == EEXIST && !wanted.empty()) return folder;
-    if (errno != EEXIST || attempt > kMaxFoldersASecond) {
+  for (int attempt = 1;; ++attempt) {
+    const std::string folder = !wanted.empty() ? wanted : attempt == 1 ? dated : absl::StrCat(dated, "-", attempt);
+    const absl::Status status = MakeOutputFolder(folder);
+    if (absl::IsAlreadyExists(status) && wanted.empty() && attempt < kMaxFoldersASecond) continue;
+    if (!status.ok() && (wanted.empty() || !absl::IsAlreadyExists(status))) {
       return absl::UnavailableError(
-          absl::StrCat("cannot make the folder ", folder, ": ", ErrnoStatus(errno).message(), ". Give -o another."));
+          absl::StrCat("cannot make the folder ", folder, ": ", status.message(), ". Give -o another."));
     }
-    folder = absl::StrCat(dated, "-", attempt);
+    // Fails before the long part, if it is going to.
+    const absl::Status writable = OutputFile(folder + "/snapshots").Create();
+    return writable.ok() ? absl::StatusOr<std::string>(folder) : writable;
   }
-  GiveToInvokingUser(folder);
-  return folder;
 }
 
 class Gatherer {
@@ -141,7 +141,7 @@ class Gatherer {
       const std::string said = absl::AsciiStrToLower(answer.status().message());
       return absl::IsUnknown(answer.status()) && absl::StrContains(answer.status().message(), program) &&
              ContainsAny(said, {"not found", "no such file", "permission denied"}) &&
-             !absl::StrContains(said, "daemon");
+             !absl::StrContains(said, "torchbpf daemon");
     };
     if (try_own && lacks(own)) answer = OutputOf(Command(host, named), limits);
     if (lacks(named)) {
@@ -157,7 +157,7 @@ class Gatherer {
     const std::string& host = targets_.hosts[index];
     const std::string stem = absl::StrCat(folder_, "/", absl::StrReplaceAll(host, {{"/", "%"}}));
     const std::string missing = absl::StrCat(stem, kMissingSuffix);
-    const std::string reason = absl::StrReplaceAll(answer.status().message(), {{"torchbpf: ", ""}});
+    const std::string reason(absl::StripPrefix(answer.status().message(), "torchbpf: "));
     paths_[index] = answer.ok() ? stem + ".json" : missing;
     OutputFile file(paths_[index]);
     absl::Status status = file.Create();

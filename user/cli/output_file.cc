@@ -7,20 +7,32 @@
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
+#include "base/folders.h"
 #include "cli/child.h"
 #include "cli/console.h"
 
 namespace torchbpf {
+namespace {
+
+FolderRules Rules() { return {.trusted = InvokingUser().value_or(User{}).uid}; }
+
+}  // namespace
 
 absl::Status OutputFile::Create() {
-  struct stat info {};
-  const bool exists = lstat(path_.c_str(), &info) == 0;
   if (path_ == "-" || path_ == "/dev/stdout") {
     fd_ = UniqueFd(dup(STDOUT_FILENO));
-  } else if (exists && !S_ISREG(info.st_mode) && !S_ISLNK(info.st_mode)) {
-    fd_ = UniqueFd(open(path_.c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NOCTTY));
+    return fd_ ? absl::OkStatus() : Failure(ErrnoStatus(errno));
+  }
+  absl::StatusOr<UniqueFd> folder = OpenFolderOf(path_, Rules());
+  if (!folder.ok()) return Failure(folder.status());
+  folder_ = *std::move(folder);
+  name_ = absl::StrCat(PathOfFd(folder_.get()), "/", Basename(path_));
+  const UniqueFd present(open(name_.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
+  if (struct stat info{}; fstat(present.get(), &info) == 0 && !S_ISREG(info.st_mode) && !S_ISLNK(info.st_mode)) {
+    if (!Rules().Trusts(info.st_uid)) return Failure(absl::PermissionDeniedError("it is another user's, and no file"));
+    fd_ = UniqueFd(open(PathOfFd(present.get()).c_str(), O_WRONLY | O_CLOEXEC | O_NOCTTY));
   } else {
-    std::string name = path_ + ".XXXXXX";
+    std::string name = name_ + ".XXXXXX";
     fd_ = UniqueFd(mkostemp(name.data(), O_CLOEXEC));
     if (fd_) temporary_ = name;
   }
@@ -34,7 +46,7 @@ absl::Status OutputFile::Commit(absl::string_view data) {
   if (const std::optional<User> user = InvokingUser(); user && fchown(fd_.get(), user->uid, user->gid) != 0) {
     Say(absl::StrCat(path_, " stays root's: ", ErrnoStatus(errno).message()));
   }
-  if (fsync(fd_.get()) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) {
+  if (fsync(fd_.get()) != 0 || std::rename(temporary_.c_str(), name_.c_str()) != 0) {
     return Failure(ErrnoStatus(errno));
   }
   temporary_.clear();
@@ -46,10 +58,18 @@ absl::Status OutputFile::Failure(const absl::Status& cause) const {
       absl::StrCat("cannot write ", path_, ": ", cause.message(), ". Give -o another file, or - for standard output."));
 }
 
-void GiveToInvokingUser(const std::string& folder) {
+absl::Status MakeOutputFolder(const std::string& path) {
+  const std::string trimmed = path.substr(0, path.find_last_not_of('/') + 1);
+  const absl::StatusOr<UniqueFd> parent = OpenFolderOf(trimmed, Rules());
+  if (!parent.ok()) return parent.status();
+  const std::string name(Basename(trimmed));
+  if (mkdirat(parent->get(), name.c_str(), S_IRWXU) != 0) {
+    return errno == EEXIST ? absl::AlreadyExistsError("it exists") : ErrnoStatus(errno);
+  }
+  const UniqueFd made(openat(parent->get(), name.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
   const std::optional<User> user = InvokingUser();
-  const UniqueFd handle(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-  if (user && fchown(handle.get(), user->uid, user->gid) != 0) Say(folder + " stays root's");
+  if (user && fchown(made.get(), user->uid, user->gid) != 0) Say(path + " stays root's");
+  return absl::OkStatus();
 }
 
 }  // namespace torchbpf

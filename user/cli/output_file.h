@@ -25,10 +25,12 @@ class OutputFile {
 
   std::string path_;
   std::string temporary_;
+  UniqueFd folder_;
+  std::string name_;  // By way of that, so that no link can be put into the path meanwhile.
   UniqueFd fd_;
 };
 
-// For a folder that we have just made.
-void GiveToInvokingUser(const std::string& folder);
+// A private one, for the user who ran sudo. Fails with kAlreadyExists if something has that name.
+absl::Status MakeOutputFolder(const std::string& path);
 
 }  // namespace torchbpf

@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <set>
+#include <map>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 #include "base/files.h"
 #include "base/parallel.h"
 #include "base/text.h"
-#include "cli/console.h"
 #include "cluster/merge.h"
 #include "snapshot/snapshot_file.h"
 
@@ -20,7 +19,6 @@ constexpr size_t kMaxFiles = 1 << 17;
 constexpr int kMaxFolderDepth = 6;
 constexpr unsigned kMaxReaders = 8;
 constexpr size_t kMaxReasonSize = 4096;
-constexpr size_t kMaxProblemsSaid = 10;
 
 struct Input {
   std::string path;
@@ -28,23 +26,27 @@ struct Input {
   absl::StatusOr<Snapshot> snapshot = absl::UnknownError("not read yet");
 };
 
+// Further down, only files that are named like snapshots count.
 absl::Status AddFolder(const std::string& folder, std::vector<Input>& inputs) {
-  std::set<std::string> paths;
+  std::map<std::string, bool> paths;
   std::error_code error;
   size_t entries = 0;
   for (std::filesystem::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
     if (++entries > kMaxFiles) return absl::InvalidArgumentError(absl::StrCat("it has over ", kMaxFiles, " files"));
-    const bool hidden = absl::StartsWith(entry->path().filename().string(), ".");
+    const std::string name = entry->path().filename();
+    const bool hidden = absl::StartsWith(name, ".");
     if (hidden || entry.depth() >= kMaxFolderDepth) entry.disable_recursion_pending();
-    if (std::error_code gone; !hidden && (entry->is_regular_file(gone) || !entry->exists(gone))) {
-      paths.insert(entry->path());
-    }
+    const bool expected = ContainsAny(name, {".json", kMissingSuffix});
+    if (hidden || (!expected && entry.depth() > 0)) continue;
+    std::error_code gone;
+    const uintmax_t size = entry->file_size(gone);
+    const bool wanted = expected ? !gone || !entry->exists(gone) : !gone && size > 0 && size <= kMaxSnapshotSize;
+    if (wanted) paths.emplace(entry->path(), expected);
   }
-  for (const std::string& path : paths)
-    inputs.push_back({path, ContainsAny(Basename(path), {".json", kMissingSuffix})});
+  for (const auto& [path, expected] : paths) inputs.push_back({path, expected});
   if (error) return absl::InvalidArgumentError(error.message());
-  return paths.empty() ? absl::NotFoundError("it has no files") : absl::OkStatus();
+  return paths.empty() ? absl::NotFoundError("it has no snapshots") : absl::OkStatus();
 }
 
 absl::StatusOr<Snapshot> Load(const std::string& path) {
@@ -96,9 +98,10 @@ absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Na
     }
   }
   if (snapshots.empty()) {
-    if (gaps.size() == 1) return absl::InvalidArgumentError(gaps[0].message + ".");
-    for (size_t i = 0; i < std::min(gaps.size(), kMaxProblemsSaid); ++i) Say(gaps[i].message + ".");
-    return absl::InvalidArgumentError(absl::StrCat("none of the ", gaps.size(), " snapshots could be read."));
+    const Gap& worst = *std::ranges::max_element(gaps, {}, &Gap::could_hide_finding);
+    return absl::InvalidArgumentError(
+        absl::StrCat(gaps.size() > 1 ? absl::StrCat("none of ", gaps.size(), " files could be read. For one, ") : "",
+                     worst.message, ".", worst.could_hide_finding ? "" : " Give a file that 'torchbpf dump' wrote."));
   }
   if (threshold == 0) threshold = std::ranges::min_element(snapshots, {}, &Snapshot::threshold_ns)->threshold_ns;
   Snapshot merged = snapshots.size() == 1 ? std::move(snapshots[0]) : Merge(std::move(snapshots), threshold);

@@ -9,6 +9,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
+#include "base/folders.h"
 #include "base/text.h"
 
 namespace torchbpf {
@@ -22,11 +23,11 @@ constexpr const char* kUnfinished = ".unfinished";
 
 absl::StatusOr<IncidentStore> IncidentStore::Open(const std::string& folder, uint64_t limit) {
   std::error_code ignored;
-  if (std::filesystem::create_directories(folder, ignored)) chmod(folder.c_str(), S_IRWXU);
-  UniqueFd handle(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const absl::StatusOr<UniqueFd> found = OpenFolder(folder, {.create = S_IRWXU});
+  UniqueFd handle(found.ok() ? openat(found->get(), ".", O_RDONLY | O_CLOEXEC) : -1);
   if (!handle || faccessat(handle.get(), ".", W_OK, 0) != 0) {
     return absl::InvalidArgumentError(absl::StrCat("cannot keep incidents in ", folder, ": ",
-                                                   ErrnoStatus(errno).message(),
+                                                   (found.ok() ? ErrnoStatus(errno) : found.status()).message(),
                                                    ". Give --state-dir a folder that can be written."));
   }
   if (flock(handle.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "base/folders.h"
 #include "base/time.h"
 #include "process/procfs.h"
 #include "snapshot/snapshot_file.h"
@@ -44,7 +45,7 @@ bool Owns(uid_t uid, const Process& process) {
 
 absl::StatusOr<OwnersSocket> OwnersSocket::Listen(const std::string& path) {
   if (Reach(path, SOCK_NONBLOCK, connect).ok()) return absl::AlreadyExistsError("another daemon listens there");
-  mkdir(std::string(Dirname(path)).c_str(), 0755);
+  if (const auto folder = OpenFolderOf(path, {.create = 0755}); !folder.ok()) return folder.status();
   if (struct stat info{}; lstat(path.c_str(), &info) == 0 && S_ISSOCK(info.st_mode)) unlink(path.c_str());
   const mode_t mask = umask(~kEveryone & ACCESSPERMS);
   absl::StatusOr<UniqueFd> listener = Reach(path, SOCK_NONBLOCK, bind);

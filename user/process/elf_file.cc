@@ -100,12 +100,13 @@ bool ElfFile::ReadHeaders() {
     }
   }
   for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf(), section)) != nullptr;) {
-    const Elf64_Shdr* info = elf64_getshdr(section);
+    GElf_Shdr copy;  // What libelf points to in the file need not be aligned.
+    const GElf_Shdr* info = gelf_getshdr(section, &copy);
     if (info == nullptr || (info->sh_type != SHT_DYNSYM && info->sh_type != SHT_SYMTAB)) continue;
     const Elf_Data* symbols = elf_getdata(section, nullptr);
     const Elf_Data* names = elf_getdata(elf_getscn(elf(), info->sh_link), nullptr);
     if (symbols == nullptr || names == nullptr || symbols->d_buf == nullptr || names->d_buf == nullptr) continue;
-    if (symbols->d_type != ELF_T_SYM) continue;
+    if (symbols->d_type != ELF_T_SYM || reinterpret_cast<uintptr_t>(symbols->d_buf) % alignof(Elf64_Sym) != 0) continue;
     Table& table = info->sh_type == SHT_DYNSYM ? dynamic_ : full_;
     table.symbols = static_cast<const Elf64_Sym*>(symbols->d_buf);
     table.count = std::min(symbols->d_size / sizeof(Elf64_Sym), kMaxSymbols);

@@ -158,8 +158,8 @@ std::string RenderHtml(const Report& report, const Profile& profile, const std::
   if (all_threads) body += List("Idle", report.idle) + List("Other threads", report.active);
   std::set<std::string> gaps;
   for (const Gap& gap : report.gaps) {
-    gaps.insert(
-        Tag("li", Escaped(GapText(report, gap) + (gap.command.empty() ? "." : ":")) + (gap.command.empty() ? "" : Tag("pre", Escaped(gap.command)))));
+    gaps.insert(Tag("li", Escaped(GapText(report, gap) + (gap.command.empty() ? "." : ":")) +
+                              (gap.command.empty() ? "" : Tag("pre", Escaped(gap.command)))));
   }
   std::string items;
   for (const std::string& gap : gaps) items += gap;

@@ -88,7 +88,8 @@ void NoteClaims(Scene& scene) {
       process.claim.reset();
     } else if (main->second.ran) {
       const Launch launch = LaunchOf(process);
-      process.claim = launch.rank ? std::optional(Claim{*launch.rank, launch.store}) : std::nullopt;
+      process.claim =
+          launch.rank && launch.world_size != 1 ? std::optional(Claim{*launch.rank, launch.store}) : std::nullopt;
     }
   }
 }

@@ -174,7 +174,13 @@ std::vector<Rank> RollCall::Take(Scene& scene, const std::string& job, const Pre
     const bool could_be_here = belongs_here || (!links.connected && here_.second == 0);
     const bool the_zombie = absent.size() == 1 && zombies.size() == 1 && could_be_here;
     const int pid = last_seen_.contains(rank) ? last_seen_[rank].first : the_zombie ? zombies[0] : 0;
-    if (pid != 0 || (belongs_here && !latecomers.in_doubt)) {
+    // That torchrun has put it here does not make it gone while torchrun still has a child with its number.
+    const auto lingers = [&](const auto& other) {
+      return other.second.claim && other.second.claim->rank == rank && IsSibling(other.second, present);
+    };
+    const bool whole_job_here = here_.second == std::numeric_limits<int>::max();
+    if (pid != 0 ||
+        (belongs_here && !latecomers.in_doubt && (whole_job_here || std::ranges::none_of(scene.processes, lingers)))) {
       ranks.push_back({job, rank, Rank::State::kGone, pid, EndOfProcess(scene, pid).value_or("is not running")});
     }
   }
