@@ -142,8 +142,9 @@ int on_switch(__u64* ctx) {
   struct off_cpu_state* state = timing_of(next, next->start_time);
   if (state && state->wait.start_ns != 0) {
     state->wait.end_ns = bpf_ktime_get_ns();
-    if (bpf_ringbuf_output(&profile_events, &state->wait, sizeof state->wait, BPF_RB_NO_WAKEUP) != 0)
+    if (bpf_ringbuf_output(&profile_events, &state->wait, sizeof state->wait, BPF_RB_NO_WAKEUP) != 0) {
       count(COUNTER_LOST_WAITS);
+    }
     state->wait.start_ns = 0;
   }
   leave_cpu((struct task_struct*)ctx[1], (ctx[0] & 1) != 0);

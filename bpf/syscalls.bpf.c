@@ -83,8 +83,9 @@ int on_syscall_exit(__u64* ctx) {
   const long result = (long)ctx[1];
   const long nr = (long)regs->SYSCALL_NUMBER;
   if (nr == NR_FUTEX) {
-    if (is_wait(regs->SYSCALL_ARGUMENT_2 & FUTEX_COMMAND_MASK) && current_is_watched())
+    if (is_wait(regs->SYSCALL_ARGUMENT_2 & FUTEX_COMMAND_MASK) && current_is_watched()) {
       leave_futex(regs->SYSCALL_ARGUMENT_1, result);
+    }
     return 0;
   }
   const struct file_event event = file_event_of(nr, regs, result);

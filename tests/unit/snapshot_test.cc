@@ -33,8 +33,9 @@ std::string Verdict(const Snapshot& snapshot) { return RenderText(Analyze(snapsh
 std::vector<Path> SavedSnapshots() {
   std::vector<Path> paths;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(TEST_DATA)) {
-    if (entry.path().extension() == ".json" && entry.path().parent_path().parent_path() == TEST_DATA)
+    if (entry.path().extension() == ".json" && entry.path().parent_path().parent_path() == TEST_DATA) {
       paths.push_back(entry.path());
+    }
   }
   std::ranges::sort(paths);
   return paths;

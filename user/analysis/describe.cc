@@ -278,8 +278,9 @@ Finding Describer::DescribeCause(const Cause& cause) {
     finding.summary = MismatchSummary(job_, cause);
     finding.proven = job_.StandingOf(cause.evidence[0])->certain;
     const GroupWait& wait = *job_.Awaited(cause.evidence[0])->in_group;
-    if (job_.look().groups[wait.group].exact && job_.StandingOf(cause.evidence[0])->detail.empty())
+    if (job_.look().groups[wait.group].exact && job_.StandingOf(cause.evidence[0])->detail.empty()) {
       finding.histories = HistoriesAround(job_, wait);
+    }
   } else if (cause.kind == FindingKind::kStall) {
     if (cause.by_network) finding.cause = "network";
     finding.proven = finding.proven && !cause.by_network;

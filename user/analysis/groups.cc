@@ -172,8 +172,9 @@ class Linker {
     for (const int number : wait.operation.peer ? SharedList{*wait.operation.peer} : look_.groups[wait.group].ranks) {
       if (number == wait.rank) continue;
       const Rank rank = RankOf(wait.group, number);
-      if (rank.state == Rank::State::kUnseen)
+      if (rank.state == Rank::State::kUnseen) {
         return IsCutOff(wait, wait.rank) ? Verdict{{Kind::kAgreed}} : Unseen({number});
+      }
       if (rank.state == Rank::State::kLive &&
           (IsCutOff(wait, number) || IsCutOff(wait, wait.rank) || Answers(wait, rank))) {
         return {{Kind::kAgreed}};

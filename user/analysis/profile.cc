@@ -25,8 +25,9 @@ std::vector<Sample> SamplesOf(const Look& look) {
   const std::optional<LinkedLook> linked = look.devices.empty() ? std::nullopt : std::optional<LinkedLook>(look);
   const std::vector<Resource>& resources = linked ? linked->look.resources : look.resources;
   std::map<int, Sample> processes;
-  for (const Process& process : look.processes)
+  for (const Process& process : look.processes) {
     processes[process.pid].process = process.role.empty() ? process.name : process.role;
+  }
   for (const Rank& rank : look.ranks) processes[rank.pid].rank = rank.rank;
   std::vector<Sample> samples;
   for (const Thread& thread : look.threads) {

@@ -191,8 +191,9 @@ std::vector<SeenThread> Capturer::ExplainThreads() {
       undecided_ = undecided_ || (entry.wait && entry.wait->undecided);
       if (!entry.wait || thread.helper || !thread.ran) continue;
       const bool retries = entry.wait->must_end && entry.wait->timed && entry.wait->needs_tracing;
-      if (retries || entry.wait->short_sleep)
+      if (retries || entry.wait->short_sleep) {
         doubts_.push_back({tid, thread.in_place_since, thread.record.switches, retries, thread.place});
+      }
     }
   }
   return seen;

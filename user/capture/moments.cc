@@ -94,8 +94,9 @@ bool AwaitsGil(Interpreter* python, const moment_record& moment) {
 std::optional<std::string> AwaitedInFrames(const std::vector<Frame>& frames) {
   for (const Frame& frame : frames) {
     if (frame.user) break;
-    if (frame.python && absl::EndsWith(frame.file, "/dataloader.py") && absl::EndsWith(frame.function, "get_data"))
+    if (frame.python && absl::EndsWith(frame.file, "/dataloader.py") && absl::EndsWith(frame.function, "get_data")) {
       return "DataLoader";
+    }
     if (frame.python && absl::EndsWith(frame.file, "/distributed_c10d.py")) return frame.function;
     if (absl::StartsWith(frame.function, "c10d::Reducer::finalize")) return "all_reduce";
     if (absl::StartsWith(Basename(frame.module), "libcuda.so")) return "GPU";
@@ -161,9 +162,10 @@ std::shared_ptr<Site> SiteOfMoment(ProcessView& process, const moment_record& mo
                                                : moment.key == KEY_PREEMPTED ? kAwaitsCpu
                                                                              : "");
   const auto [slot, is_new] = known.sites.try_emplace({std::move(frames), awaited});
-  if (is_new)
+  if (is_new) {
     slot->second = std::make_shared<Site>(
         Site{std::make_shared<const std::vector<Frame>>(slot->first.first), awaited, telling || !sleeps});
+  }
   return site = slot->second;
 }
 

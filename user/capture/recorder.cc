@@ -98,8 +98,9 @@ void Recorder::Learn(const Look& look) {
     if (fresh && track.asleep) track.present = nullptr;
     alive.insert(thread.tid);
     const ThreadView& view = capturer_.scene().processes.at(thread.pid).threads.at(thread.tid);
-    if (const std::optional<python_walk> walk = view.ran ? PythonWalkOf(view) : std::nullopt)
+    if (const std::optional<python_walk> walk = view.ran ? PythonWalkOf(view) : std::nullopt) {
       profiler_.SetPythonWalk(thread.tid, *walk);
+    }
     // A thread that spins for its GPU is waiting, and never leaves the CPU.
     const bool spins = !track.asleep && thread.wait && look.resources[thread.wait->resource].on_device;
     if (spins && !wall_ && start_ > 0) track.totals[SeenSite(track)] += look.time_ns - std::max(last_look_, start_);
@@ -125,8 +126,9 @@ absl::StatusOr<Look> Recorder::TakeLook() {
     const auto track = tracks_.find(thread.tid);
     const std::shared_ptr<Site>& site = before[thread.tid];
     if (!site || !thread.wait || !track->second.asleep || track->second.present != site ||
-        site->awaited == kAwaitsCpu || site->must_end)
+        site->awaited == kAwaitsCpu || site->must_end) {
       continue;
+    }
     site->awaited = track->second.seen.awaited;
     site->must_end = thread.wait->must_end;
   }

@@ -15,8 +15,9 @@ constexpr int kMaxAncestors = 64;
 
 // A launcher that has not loaded PyTorch is not watched, but its ranks are.
 bool DescendsFrom(int pid, int ancestor) {
-  for (int depth = 0; pid > 0 && pid != ancestor && depth < kMaxAncestors; ++depth)
+  for (int depth = 0; pid > 0 && pid != ancestor && depth < kMaxAncestors; ++depth) {
     pid = ReadStatus(pid).value_or(TaskStatus{}).parent_pid;
+  }
   return pid == ancestor;
 }
 
@@ -31,8 +32,9 @@ absl::StatusOr<Snapshot> ObserveThroughDaemon(const CaptureOptions& options) {
                    ". For any other process, run the same command with sudo."));
   if (absl::StripAsciiWhitespace(*answer).empty()) return none;
   absl::StatusOr<Snapshot> snapshot = ParseSnapshot(*answer);
-  if (!snapshot.ok())
+  if (!snapshot.ok()) {
     return absl::DataLossError(absl::StrCat("cannot read the daemon's answer: ", snapshot.status().message()));
+  }
   snapshot->threshold_ns = options.threshold;
 
   std::set<int> pids;

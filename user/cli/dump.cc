@@ -61,8 +61,9 @@ absl::StatusOr<Snapshot> Observe(CaptureOptions capture, const DumpOptions& opti
   const bool by_search = !options.slurm_job.empty() || (options.all && privileged);
   const absl::Status found = by_search ? AddPyTorchProcesses(options.slurm_job, capture.pids) : absl::OkStatus();
   if (found.ok()) snapshot = ObserveOnce(capture);
-  if (privileged || geteuid() == 0 || !absl::IsPermissionDenied(snapshot.status()))
+  if (privileged || geteuid() == 0 || !absl::IsPermissionDenied(snapshot.status())) {
     return found.ok() ? snapshot : found;
+  }
   snapshot = ObserveThroughSudo(asked, options);
   return snapshot.ok() || found.ok() ? snapshot : found;
 }

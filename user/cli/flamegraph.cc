@@ -60,8 +60,9 @@ absl::StatusOr<Profile> Record(const CaptureOptions& capture, const FlamegraphOp
 }  // namespace
 
 absl::StatusOr<int> Flamegraph(CaptureOptions capture, const FlamegraphOptions& options) {
-  if (capture.pids.empty() == options.snapshots.empty())
+  if (capture.pids.empty() == options.snapshots.empty()) {
     return absl::InvalidArgumentError("give either --pid N to record a job, or a snapshot to draw.");
+  }
   CatchStopSignals();
   FlameFile file(options.output);
   if (const absl::Status status = file.Create(); !status.ok()) return status;

@@ -20,8 +20,9 @@ absl::StatusOr<int> WatchOnce(const CaptureOptions& capture, const ReportOptions
   if (!snapshot.ok()) return snapshot.status();
   if (snapshot->looks.back().threads.empty()) Say("the job has ended");
   absl::StatusOr<int> verdict = PrintVerdict(*snapshot, report);
-  if (!capture.flamegraph.empty())
+  if (!capture.flamegraph.empty()) {
     status = flame.Write(ProfileOf(*snapshot, /*wall=*/false), {.all_threads = report.all_threads});
+  }
   return status.ok() ? verdict : status;
 }
 

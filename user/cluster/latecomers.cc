@@ -80,8 +80,9 @@ void AddLatecomers(std::vector<Snapshot>& snapshots, JobNames& names) {
     if (processes.size() != 1) continue;
     const auto [index, pid] = processes[0];
     names[index][place.first] = place.first;
-    for (Look& look : snapshots[index].looks)
+    for (Look& look : snapshots[index].looks) {
       look.ranks.push_back({place.first, place.second, Rank::State::kLive, pid});
+    }
   }
 }
 

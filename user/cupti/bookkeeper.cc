@@ -45,8 +45,9 @@ void Bookkeeper::StrikeOut(uint32_t correlation, bool with_earlier) {
       slots, [&](const Launch& slot) { return slot.number != 0 && slot.correlation == correlation; });
   if (found == slots.end()) return;
   for (Launch& slot : slots) {
-    if (with_earlier && slot.number < found->number && slot.stream == found->stream && slot.context == found->context)
+    if (with_earlier && slot.number < found->number && slot.stream == found->stream && slot.context == found->context) {
       slot.number = 0;
+    }
   }
   found->number = 0;
   while (used_ > 0 && slots[used_ - 1].number == 0) --used_;

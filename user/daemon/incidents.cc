@@ -39,15 +39,17 @@ absl::StatusOr<IncidentStore> IncidentStore::Open(const std::string& folder, uin
 }
 
 absl::StatusOr<std::string> IncidentStore::Save(absl::string_view label, absl::string_view data) {
-  if (data.size() > limit_)
+  if (data.size() > limit_) {
     return absl::ResourceExhaustedError(absl::StrCat("at ", data.size(), " bytes it is larger than --max-disk"));
+  }
   const std::string name =
       absl::StrCat(kPrefix, absl::FormatTime("%Y%m%dT%H%M%E6SZ-", absl::Now(), absl::UTCTimeZone()), label, kSuffix);
   // A file with no name leaves nothing behind if we are killed. Not every file system has them.
   UniqueFd file(openat(folder_.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, S_IRUSR | S_IWUSR));
   const bool nameless = static_cast<bool>(file);
-  if (!nameless)
+  if (!nameless) {
     file = UniqueFd(openat(folder_.get(), kUnfinished, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, S_IRUSR | S_IWUSR));
+  }
   if (!file) return ErrnoStatus(errno);
   const absl::Cleanup tidy = [this] { unlinkat(folder_.get(), kUnfinished, 0); };
   if (const absl::Status status = WriteAll(file.get(), data); !status.ok()) return status;

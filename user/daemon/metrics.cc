@@ -84,8 +84,9 @@ void AddRankFacts(const Look& before, const Look& look, std::map<int, ProcessFac
 
 void AddFindings(const WatchedJob& job, const Labels& labels, const std::list<Hang>& hangs, Page& page) {
   std::map<std::pair<FindingKind, std::string>, int> counts;
-  for (const FindingKind kind : {FindingKind::kDeadlock, FindingKind::kAbandoned, FindingKind::kMismatch})
+  for (const FindingKind kind : {FindingKind::kDeadlock, FindingKind::kAbandoned, FindingKind::kMismatch}) {
     counts[{kind, ""}] = 0;
+  }
   for (const char* activity : NamesOf(Activity::kIdle)) counts[{FindingKind::kStall, activity}] = 0;
   for (const Hang& hang : hangs) {
     if (std::ranges::none_of(hang.pids, [&](int pid) { return job.pids.contains(pid); })) continue;
@@ -102,8 +103,9 @@ void AddRanks(const Look& look, const WatchedJob& job, const Labels& labels, std
   std::set<int> numbers;
   for (const Rank& rank : look.ranks) {
     if (rank.state != Rank::State::kLive || !job.pids.contains(rank.pid) || numbers.size() == kMaxRanksOfJob ||
-        !numbers.insert(rank.rank).second)
+        !numbers.insert(rank.rank).second) {
       continue;
+    }
     const Labels own = With(labels, {{"rank", absl::StrCat(rank.rank)}, {"world", rank.job}});
     page.Add("rank_longest_wait_seconds", "The rank's longest wait that has to end.",
              Seconds(facts[rank.pid].longest_wait), own);
@@ -114,8 +116,9 @@ void AddRanks(const Look& look, const WatchedJob& job, const Labels& labels, std
     for (const Group& group : look.groups) {
       const auto member = std::ranges::find(group.members, rank.rank, &Member::rank);
       if (group.job != rank.job || member == group.members.end() || !group.exact || names.size() == kMaxGroupsOfRank ||
-          !names.insert(group.name).second)
+          !names.insert(group.name).second) {
         continue;
+      }
       page.Add("collectives_total", "Collectives that the rank has issued in the group.",
                static_cast<double>(member->issued), With(own, {{"group", group.name}}));
       page.Add("group_wait_seconds", "For how long the rank has waited for others of the group.",
@@ -129,8 +132,9 @@ Page JobsPage(const Look& before, const Look& look, const Jobs& jobs, const std:
   if (!look.ranks.empty()) AddRankFacts(before, look, facts);
   for (const Thread& thread : look.threads) {
     ProcessFacts& process = facts[thread.pid];
-    if (thread.wait && thread.wait->must_end)
+    if (thread.wait && thread.wait->must_end) {
       process.longest_wait = std::max(process.longest_wait, thread.wait->age_ns);
+    }
     // A thread can come back to the same line, and then its wait is a new one.
     const Nanos still = thread.wait ? std::min(thread.in_place_ns, thread.wait->age_ns) : thread.in_place_ns;
     if (thread.tid == thread.pid) process.in_place = still;
@@ -167,8 +171,9 @@ Page JobsPage(const Look& before, const Look& look, const Jobs& jobs, const std:
     for (const Gap& gap : look.gaps) {
       if (gap.could_hide_finding && (gap.pid == 0 || job->pids.contains(gap.pid))) codes.insert(gap.code);
     }
-    for (const std::string& code : codes)
+    for (const std::string& code : codes) {
       page.Add("blind_spots", "Gaps that could hide a finding.", 1, With(labels, {{"code", code}}));
+    }
   }
   return page;
 }
@@ -178,8 +183,9 @@ class Board : public Metrics {
   absl::Status Start(const std::string& address) {
     absl::StatusOr<std::unique_ptr<HttpServer>> server =
         HttpServer::Start(address, "/metrics", [this] { return Text(); });
-    if (server.ok()) server_ = *std::move(server);
-    return server_ ? absl::OkStatus() : server.status();
+    if (!server.ok()) return server.status();
+    server_ = *std::move(server);
+    return absl::OkStatus();
   }
 
   int port() const override { return server_->port(); }

@@ -32,8 +32,9 @@ void Spells::Update(const Look& look, const std::vector<Doubt>& doubts) {
       const auto doubt = std::ranges::find(doubts, tid, &Doubt::tid);
       if (doubt != doubts.end()) {
         const bool settled = Settled(look, *doubt);
-        if (settled && !doubt->retries && doubt->in_place_since == asked_.at(tid).in_place_since)
+        if (settled && !doubt->retries && doubt->in_place_since == asked_.at(tid).in_place_since) {
           plain_sleeps_.insert(doubt->place);
+        }
         return settled;
       }
       const auto thread = std::ranges::find(look.threads, tid, &Thread::tid);

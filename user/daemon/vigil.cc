@@ -65,8 +65,9 @@ void Vigil::OnLook(const Look& look, Nanos cost) {
   const Nanos affordable = std::min(kCostsBetweenRegularLooks * cost_.usual(), threshold_ / 2);
   next_look_ = look.time_ns + (look.threads.empty() ? kLongestInterval : std::max(interval, affordable));
   const auto by_threshold = [&](Nanos age) {
-    if (age < threshold_)
+    if (age < threshold_) {
       LookBy(look.time_ns + std::max(threshold_ - age + kPastThreshold, std::min(kSecond, interval)));
+    }
   };
   for (const Thread& thread : look.threads) {
     if (thread.task) by_threshold(thread.task->age_ns);

@@ -42,8 +42,9 @@ absl::Status Profiler::Start(bool with_timer) {
     attributes.sample_period = kTimerPeriod;
     UniqueFd timer(static_cast<int>(syscall(SYS_perf_event_open, &attributes, -1, cpu, -1, PERF_FLAG_FD_CLOEXEC)));
     if (!timer && errno == ENODEV) continue;  // It is offline.
-    if (!timer || ioctl(timer.get(), PERF_EVENT_IOC_SET_BPF, bpf_program__fd(skeleton.progs.on_timer)) != 0)
+    if (!timer || ioctl(timer.get(), PERF_EVENT_IOC_SET_BPF, bpf_program__fd(skeleton.progs.on_timer)) != 0) {
       return Refusal("a timer");
+    }
     timers_.push_back(std::move(timer));
   }
   return absl::OkStatus();

@@ -129,8 +129,9 @@ absl::Status Tracer::LoadPrograms() {
     bpf_program__set_autoload(program, with_profiler_);
   }
   const auto& maps = skeleton_->maps;
-  for (bpf_map* map : {maps.profile_events, maps.off_cpu, maps.python_walks})
+  for (bpf_map* map : {maps.profile_events, maps.off_cpu, maps.python_walks}) {
     bpf_map__set_autocreate(map, with_profiler_);
+  }
   skeleton_->rodata->has_task_pt_regs = Has(Feature::kTaskPtRegs);
   skeleton_->rodata->has_attach_cookie = Has(Feature::kAttachCookie);
   skeleton_->rodata->has_task_storage = Has(Feature::kTaskStorage);

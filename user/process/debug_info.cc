@@ -127,11 +127,13 @@ std::map<std::string, uint64_t> DebugInfo::MembersOf(absl::string_view type, uin
   do {
     Dwarf_Die member;
     if (dwarf_tag(&entry) != DW_TAG_structure_type || Text(&entry, DW_AT_name) != type ||
-        dwarf_child(&entry, &member) != 0)
+        dwarf_child(&entry, &member) != 0) {
       continue;
+    }
     do {
-      if (dwarf_tag(&member) == DW_TAG_member)
+      if (dwarf_tag(&member) == DW_TAG_member) {
         members[Text(&member, DW_AT_name)] = Number(&member, DW_AT_data_member_location);
+      }
     } while (members.size() < kMaxMembers && --budget > 0 && dwarf_siblingof(&member, &member) == 0);
   } while (members.empty() && --budget > 0 && dwarf_siblingof(&entry, &entry) == 0);
   return members;

@@ -79,8 +79,9 @@ std::string FlameTree::RanksNote(const FlameNode& node) const {
 
 std::string FlameTree::Label(const FlameNode& node) const {
   const std::string note = RanksNote(node);
-  if (note.empty())
+  if (note.empty()) {
     return node.depth == 1 && !node.ranks.empty() ? FormatRanks({node.ranks.begin(), node.ranks.end()}) : node.name;
+  }
   return absl::StrCat(node.name, " {", note, "}");
 }
 

@@ -33,8 +33,9 @@ Graph::Graph(const Finding& finding) {
   std::vector<Row> waiters = WaiterRows(finding.waiters);
   AppendFolded(finding.culprits, true, culprits);
   std::ranges::reverse(waiters);
-  if (!finding.cause.empty())
+  if (!finding.cause.empty()) {
     nodes.push_back({{.culprit = true}, {finding.cause == "device" ? "the GPU, the network or NCCL" : "the network"}});
+  }
   for (const auto& [rows, limit] : {std::pair(&culprits, kMaxCulpritRows), {&waiters, kMaxRows}}) {
     for (const Row& row : *rows) {
       if (nodes.size() < limit) {

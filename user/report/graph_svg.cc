@@ -52,8 +52,9 @@ std::string PathBetween(Point from, Point to) {
     return absl::StrFormat("M%d %dC%d %d %d %d %d %d", from.x + kMiddle + shift, y, from.x + kMiddle + shift, bend,
                            to.x + kMiddle - shift, bend, to.x + kMiddle - shift, y);
   }
-  if (to.y - from.y == kBoxHeight + kGap)
+  if (to.y - from.y == kBoxHeight + kGap) {
     return absl::StrFormat("M%d %dL%d %d", from.x + kMiddle, from.y + kBoxHeight, to.x + kMiddle, to.y);
+  }
   // Past the rows between: down on the left, and up on the right.
   const bool up = to.y < from.y;
   if (up) {

@@ -100,8 +100,9 @@ std::string Section(const Finding& finding, int number) {
   std::string text = Tag("h1", absl::StrCat(Tag("span", kind, absl::StrCat("kind ", kind)), Escaped(finding.summary),
                                             " ", Tag("small", finding.proven ? "proven" : "inferred")));
   for (const std::string& advice : finding.advice) text += Tag("p", Escaped(advice));
-  if (finding.timeout_in_ns)
+  if (finding.timeout_in_ns) {
     text += Tag("p", absl::StrCat("The group's timeout ends the job in ", FormatDuration(*finding.timeout_in_ns), "."));
+  }
   const Graph graph(finding);
   const std::string prefix = absl::StrCat("f", number, "n");
   std::string panels;
@@ -121,8 +122,9 @@ std::string Section(const Finding& finding, int number) {
   text += Tag("div", Tag("div", RenderGraphSvg(graph, prefix) + more, "wide") + panels, "pair");
   text += Collectives(finding);
   std::string events;
-  for (const HostEvent& event : finding.host_events)
+  for (const HostEvent& event : finding.host_events) {
     events += Tag("li", Escaped(absl::StrCat(event.host, ": ", event.text)));
+  }
   return Tag("section", events.empty() ? text : text + Tag("h3", "What the host shows") + Tag("ul", events));
 }
 

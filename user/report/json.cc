@@ -173,9 +173,10 @@ std::string RenderJson(const Report& report, bool all_threads) {
                    {"slurm_job", OrNull(job->slurm_job)},
                    {"pod", OrNull(job->pod)}};
   }
-  if (all_threads)
+  if (all_threads) {
     json.update(
         {{"idle", Render(report.idle)}, {"active", Render(report.active)}, {"devices", Render(report.devices)}});
+  }
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

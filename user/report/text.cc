@@ -105,8 +105,9 @@ class Page {
       Detail(link.rank ? FormatRanks({*link.rank}) : "",
              Printable(absl::StrCat(link.host, " (", link.local, ") to ", link.peer_host, " (", link.remote, ")")));
     }
-    if (links.size() > kMaxLinkRows)
+    if (links.size() > kMaxLinkRows) {
       Detail("", absl::StrCat("and ", links.size() - kMaxLinkRows, " more (--format json)"));
+    }
   }
 
   void AddRows(const std::vector<Row>& rows, std::optional<Activity> activity) {

@@ -64,12 +64,14 @@ Look Subset(const Look& look, const std::set<int>& pids) {
     thread.wait->resource = slot->second;
     if (!is_new) continue;
     Resource& resource = part.resources.emplace_back(look.resources[slot->first]);
-    if (resource.in_group && (resource.in_group->group = groups[resource.in_group->group]) < 0)
+    if (resource.in_group && (resource.in_group->group = groups[resource.in_group->group]) < 0) {
       resource.in_group.reset();
+    }
     for (Party& party : resource.parties) {
       const bool stranger = party.kind == Party::Kind::kOutside && party.pid != 0;
-      if (others.contains(party.pid) || stranger)
+      if (others.contains(party.pid) || stranger) {
         party = {Party::Kind::kOutside, party.pid, 0, "pid " + std::to_string(party.pid)};
+      }
     }
   }
   return part;

@@ -48,8 +48,9 @@ class Ledger : public testing::Test {
   std::vector<std::string> Unfinished() const {
     std::map<uint64_t, std::string> ordered;
     for (const KernelLedger::Launch& launch : ledger_->unfinished) {
-      if (launch.number != 0)
+      if (launch.number != 0) {
         ordered[launch.number].assign(launch.name.data(), strnlen(launch.name.data(), launch.name.size()));
+      }
     }
     std::vector<std::string> names;
     names.reserve(ordered.size());

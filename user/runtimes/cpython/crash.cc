@@ -18,8 +18,9 @@ std::string InMemory(Interpreter& python, const PyThread* main) {
   Memory& memory = python.memory();
   const Layout& layout = python.layout();
   Address error = python.ModuleGlobal("sys", "last_value");
-  if (error == 0 && main != nullptr)
+  if (error == 0 && main != nullptr) {
     error = memory.Follow(memory.Follow(main->state, layout.thread_handling), layout.handling_value);
+  }
   if (objects.TypeName(error) == "SystemExit") error = memory.Follow(error, layout.exception_context);
   if (IsOneOf(objects.TypeName(error), {"", "NoneType"})) return "";
   const std::vector<Address> arguments = objects.Elements(memory.Follow(error, layout.exception_arguments));

@@ -50,8 +50,9 @@ std::optional<Visit> FollowCall(const ThreadView& thread, std::optional<Visit> p
 }
 
 std::string Advice(const GpuCall& call, const Device& device) {
-  if (call.kind == GpuCall::Kind::kConnecting)
+  if (call.kind == GpuCall::Kind::kConnecting) {
     return "Every rank of a communicator has to join it. NCCL_DEBUG=INFO shows how far each has come.";
+  }
   if (call.kind == GpuCall::Kind::kEntering) {
     return absl::StrCat("It has not come back from NCCL", device.nccl_version.empty() ? "" : " ", device.nccl_version,
                         ", so its operation has not reached the GPU. See its stack (--stacks), and NCCL_DEBUG=INFO.");
@@ -114,8 +115,9 @@ class Cuda : public Runtime {
     }
     const std::list<LocalGroup>& groups = LocalGroups::Of(scene, process);
     if (use.calls.empty() && device.communicators.empty() && device.calls.empty() &&
-        std::ranges::none_of(groups, &LocalGroup::on_device))
+        std::ranges::none_of(groups, &LocalGroup::on_device)) {
       return;
+    }
     const std::optional<int> number =
         device.communicators.empty() ? std::nullopt : std::optional(device.communicators[0].device);
     device.gpu = DescribeGpu(scene, process, number, use.bus_id);

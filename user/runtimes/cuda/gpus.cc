@@ -35,8 +35,9 @@ std::string DescribeGpu(Scene& scene, const ProcessView& process, std::optional<
   if (!device) {
     std::set<absl::string_view> files;
     for (const Mapping& mapping : process.space->mappings()) {
-      if (absl::StartsWith(mapping.path, "/dev/nvidia") && absl::ascii_isdigit(mapping.path.back()))
+      if (absl::StartsWith(mapping.path, "/dev/nvidia") && absl::ascii_isdigit(mapping.path.back())) {
         files.insert(mapping.path);
+      }
     }
     return absl::StrJoin(files, ", ");
   }

@@ -17,8 +17,9 @@ constexpr size_t kMaxDepth = 96;
 // The function's name without CUDA's prefixes, or empty.
 absl::string_view CudaName(absl::string_view function) {
   for (const char* prefix : {"__cuda", "cuda", "cu"}) {
-    if (absl::ConsumePrefix(&function, prefix))
+    if (absl::ConsumePrefix(&function, prefix)) {
       return !function.empty() && absl::ascii_isupper(function[0]) ? function : "";
+    }
   }
   return "";
 }
@@ -35,8 +36,9 @@ std::optional<Kind> NcclKind(absl::string_view function) {
   absl::ConsumePrefix(&function, "p");
   if (!absl::ConsumePrefix(&function, "nccl")) return std::nullopt;
   if (StartsWithAny(function, {"CommInitRank", "CommSplit"})) return Kind::kConnecting;
-  if (StartsWithAny(function, {"CommDestroy", "CommAbort", "CommFinalize", "CommShrink", "CommInitAll"}))
+  if (StartsWithAny(function, {"CommDestroy", "CommAbort", "CommFinalize", "CommShrink", "CommInitAll"})) {
     return Kind::kWaiting;
+  }
   const bool launches = IsOneOf(absl::StripSuffix(function, "Config"),
                                 {"GroupEnd", "GroupEndInternal", "EnqueueCheck", "AllReduce", "Reduce", "ReduceScatter",
                                  "AllGather", "Broadcast", "Bcast", "Send", "Recv", "AlltoAll", "Gather", "Scatter"});
@@ -76,8 +78,9 @@ std::optional<GpuCall> GpuCallOf(const ThreadView& thread) {
     if (!kind && CanBlock(cuda_name)) kind = Kind::kWaiting;
     if (!kind && !InDriver(frame)) continue;
     if (!kind &&
-        StartsWithAny(cuda_name, {"Init", "Module", "Library", "Link", "DevicePrimaryCtx", "GetDevice", "SetDevice"}))
+        StartsWithAny(cuda_name, {"Init", "Module", "Library", "Link", "DevicePrimaryCtx", "GetDevice", "SetDevice"})) {
       return std::nullopt;
+    }
     // The driver's inner functions have no names.
     if (!call) call = {.name = "a CUDA call"};
     if (kind) {

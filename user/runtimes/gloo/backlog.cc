@@ -167,8 +167,9 @@ void Groups::AddGroup(Scene& scene, ProcessView& process, Rtti& rtti, Known& kno
     return static_cast<Nanos>(process.ThreadByPthread(worker)->record.asleep_ns) >= kAtRest;
   };
   if (known.recent.empty() && std::ranges::all_of(object.workers, at_rest)) {
-    if (std::exchange(known.recorded_at, backlog->issued) != backlog->issued)
+    if (std::exchange(known.recorded_at, backlog->issued) != backlog->issued) {
       known.recorded = RecordedHistory(process, group);
+    }
     group.member.recent = known.recorded;
   }
 }

@@ -134,8 +134,9 @@ void CallLog::Number(const nccl_record& record, NcclCall& call) {
     count = {.launched = record.launched % (uint64_t{1} << 48)};
   }
   ++count.since;
-  if (record.counted != 0 || (count.from_birth && !missed_))
+  if (record.counted != 0 || (count.from_birth && !missed_)) {
     call.operation.sequence = static_cast<int64_t>(count.launched) + count.since;
+  }
 }
 
 void CallLog::Add(const nccl_record& record) {

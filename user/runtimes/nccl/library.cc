@@ -58,8 +58,9 @@ std::optional<Layout> FromDwarf(std::map<std::string, uint64_t> members, int ver
 // The three fields have always been neighbours, after the hash. That they still are is the check on the decoding.
 std::optional<Layout> FromAccessors(ElfFile& file, int version) {
   const uint64_t rank = FieldOf(file, kAccessor);
-  if (rank < 8 || FieldOf(file, "ncclCommCount") != rank + 4 || FieldOf(file, "ncclCommCuDevice") != rank + 8)
+  if (rank < 8 || FieldOf(file, "ncclCommCount") != rank + 4 || FieldOf(file, "ncclCommCuDevice") != rank + 8) {
     return std::nullopt;
+  }
   return Layout{.version = version,
                 .source = "accessors",
                 .has_magic = version >= kFirstWithMagic,

@@ -104,8 +104,9 @@ void FromCommunicator(const LiveCommunicator& communicator, const CallLog& log, 
     last_is_uncounted = operation.sequence == 0 && !IsTransfer(operation);
     // A call in a group that has not ended, or one that failed, is not launched.
     if (last_is_uncounted || (operation.sequence > member.issued && !entering) ||
-        (operation.sequence > 0 && operation.sequence <= latest))
+        (operation.sequence > 0 && operation.sequence <= latest)) {
       continue;
+    }
     if (operation.sequence > 0) member.recent.push_back(operation);
     latest = std::max(latest, operation.sequence);
     added.push_back({order, {.queued = {.operation = operation, .stream = call->stream}}});

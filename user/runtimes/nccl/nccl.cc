@@ -47,8 +47,9 @@ class Reading {
     FindCommunicators();
     if (!known_.by_watchdog.empty()) recorded_ = process_.State<FlightRecorder>().Read(process_, "nccl", thorough_);
     // A group that was destroyed can live on beside a new one of the same name. The first view of a name counts.
-    for (auto entry = known_.by_watchdog.rbegin(); entry != known_.by_watchdog.rend(); ++entry)
+    for (auto entry = known_.by_watchdog.rbegin(); entry != known_.by_watchdog.rend(); ++entry) {
       AddProcessGroup(entry->first, entry->second);
+    }
     AddBareCommunicators();
     for (const auto& [tid, call] : use_.calls) {
       if (call.kind == GpuCall::Kind::kConnecting) AddJoining(process_.threads.at(tid), call);
@@ -68,8 +69,9 @@ class Reading {
       use_.watchdogs.insert(tid);
       if (!watched.communicators.empty() && !thorough_) continue;
       watched.communicators.clear();
-      for (const LiveCommunicator& live : CommunicatorsOf(process_, watched.group))
+      for (const LiveCommunicator& live : CommunicatorsOf(process_, watched.group)) {
         watched.communicators.push_back(live.facts.address);
+      }
       known_.addresses.insert(watched.communicators.begin(), watched.communicators.end());
     }
   }
@@ -274,8 +276,9 @@ class Nccl : public Runtime {
     std::vector<ProbeSite> sites;
     const bool worker = !process.is_rank && (process.State<Relevance>().forked_by_rank || !process.role.empty());
     if (worker || !MayUseNccl(process)) return sites;
-    for (const Module* library : Libraries(process))
+    for (const Module* library : Libraries(process)) {
       std::ranges::move(ProbeSitesOf(process, *library), std::back_inserter(sites));
+    }
     return sites;
   }
 

@@ -88,8 +88,9 @@ Work ReadWork(const ProcessView& process, Address address, const WorkLayout& lay
   const bool old = layout.sequence == 0;
   while (old && sequence < address + 8 * kWrapperWords && !(timed() && field(0) <= issued)) sequence += 8;
   // A batch of sends and receives is one coalesced work, and says that it is one after its number.
-  if (!old && work.operation.name == kSomeCollective && memory.Read<uint8_t>(sequence + 8) == 1)
+  if (!old && work.operation.name == kSomeCollective && memory.Read<uint8_t>(sequence + 8) == 1) {
     work.operation.name = "recv";
+  }
   if (!IsTransfer(work.operation)) work.operation.sequence = old && !timed() ? issued : field(0);
   if (!timed()) return work;
   work.started_ns = std::min(field(kStartTime), now);
@@ -136,8 +137,9 @@ std::vector<LiveCommunicator> CommunicatorsOf(ProcessView& process, const Proces
     std::optional<LiveCommunicator> live =
         LooksLikePointer(address) && tried.insert(address).second ? ReadCommunicator(process, address) : std::nullopt;
     const bool own = live && live->facts.rank == group.rank && live->facts.size == group.size;
-    if (own || (live && live->layout->has_magic && live->facts.size == 2))
+    if (own || (live && live->layout->has_magic && live->facts.size == 2)) {
       found.insert(own ? found.begin() : found.end(), *std::move(live));
+    }
   };
   const std::vector<uint64_t> fields = memory.Words(group.address, kGroupWords);
   std::ranges::for_each(fields, consider);
@@ -174,8 +176,9 @@ std::optional<WorkList> ReadWorkList(ProcessView& process, const ProcessGroup& g
   };
   Address head = group.address;
   while (head < group.address + 8 * kGroupWords &&
-         !(memory.Follow(memory.Follow(head), 8) == head && is_work(memory.Follow(head))))
+         !(memory.Follow(memory.Follow(head), 8) == head && is_work(memory.Follow(head)))) {
     head += 8;
+  }
   for (Address node = memory.Follow(head); node != head && list.unfinished.size() < kMaxWorks && is_work(node);
        node = memory.Follow(node)) {
     list.unfinished.push_back(ReadWork(process, node + kListPayload, layout, list.issued, now));

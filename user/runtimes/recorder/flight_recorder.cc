@@ -137,8 +137,9 @@ void FlightRecorder::FindRings(ProcessView& process) {
   for (const char* name : {"libtorch_cpu", "libtorch_cuda.so"}) {
     const Module* library = process.space->ModuleNamed(name);
     for (const char* root : kRoots) {
-      if (const std::optional<Address> address = library != nullptr ? library->Find(root) : std::nullopt)
+      if (const std::optional<Address> address = library != nullptr ? library->Find(root) : std::nullopt) {
         nodes.push_back(*address);
+      }
     }
   }
   std::set<Address> seen;
