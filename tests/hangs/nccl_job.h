@@ -30,7 +30,7 @@ inline int Launch(int size, void (*main)(Rank&)) {
     cudaSetDevice(rank.number);
     cudaStreamCreate(&rank.stream);
     for (size_t i = 0; i < ids.size(); ++i) ncclCommInitRank(&rank.communicators.at(i), size, ids.at(i), rank.number);
-    for (int step = 0; step < 20; ++step) {
+    for (int step = 0; step < 30; ++step) {
       rank.AllReduce(rank.data.size(), step % 2);
       cudaStreamSynchronize(rank.stream);
       usleep(200'000);  // Long enough, on a crowded host, for a tracer to arm its probes.

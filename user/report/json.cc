@@ -86,9 +86,7 @@ Json Render(const NcclCall& call) {
 }
 
 Json Render(const RankHistory& history);
-Json Render(const Entry& entry);
 Json Render(const Device& device);
-Json Render(const Finding& finding);
 
 template <typename T>
 Json Render(const std::vector<T>& elements) {
@@ -135,7 +133,23 @@ Json Render(const Entry& entry) {
           {"stack", entry.stack ? Render(*entry.stack) : Json::array()}};
 }
 
-Json Render(const Finding& finding) {
+std::string Dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+// Adds a list to the object that `text` ends in, one element at a time: a tree of 16,000 stacks would take gigabytes.
+template <typename T, typename Append>
+void AddList(std::string& text, const char* name, const std::vector<T>& elements, Append append) {
+  text.back() = ',';
+  absl::StrAppend(&text, "\"", name, "\":[");
+  for (const T& element : elements) {
+    if (&element != elements.data()) text += ',';
+    append(text, element);
+  }
+  text += "]}";
+}
+
+void AppendEntry(std::string& text, const Entry& entry) { text += Dump(Render(entry)); }
+
+void AppendFinding(std::string& text, const Finding& finding) {
   Json json = {{"kind", NameOf(finding.kind)},
                {"certainty", finding.proven ? "proven" : "inferred"},
                {"summary", finding.summary}};
@@ -148,18 +162,17 @@ Json Render(const Finding& finding) {
   }
   if (finding.timeout_in_ns) json["timeout_in_seconds"] = Seconds(*finding.timeout_in_ns);
   if (!finding.histories.empty()) json["collectives"] = Render(finding.histories);
-  json.update(
-      {{"advice", finding.advice}, {"culprits", Render(finding.culprits)}, {"waiters", Render(finding.waiters)}});
-  return json;
+  json["advice"] = finding.advice;
+  text += Dump(json);
+  AddList(text, "culprits", finding.culprits, AppendEntry);
+  AddList(text, "waiters", finding.waiters, AppendEntry);
 }
 
 }  // namespace
 
 std::string RenderJson(const Report& report, bool all_threads) {
   Json json = {{"schema", kSchema},
-               {"findings", Render(report.findings)},
                {"gaps", Render(report.gaps)},
-               {"blocked", Render(report.blocked)},
                {"threshold_seconds", Seconds(report.threshold_ns)},
                {"processes", report.process_count},
                {"threads", report.thread_count},
@@ -173,11 +186,15 @@ std::string RenderJson(const Report& report, bool all_threads) {
                    {"slurm_job", OrNull(job->slurm_job)},
                    {"pod", OrNull(job->pod)}};
   }
+  if (all_threads) json["devices"] = Render(report.devices);
+  std::string text = Dump(json);
+  AddList(text, "findings", report.findings, AppendFinding);
+  AddList(text, "blocked", report.blocked, AppendEntry);
   if (all_threads) {
-    json.update(
-        {{"idle", Render(report.idle)}, {"active", Render(report.active)}, {"devices", Render(report.devices)}});
+    AddList(text, "idle", report.idle, AppendEntry);
+    AddList(text, "active", report.active, AppendEntry);
   }
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  return text += '\n';
 }
 
 }  // namespace torchbpf
