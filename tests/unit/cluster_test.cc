@@ -106,6 +106,16 @@ TEST(Merging, TellsALaterSnapshotOfAGpuJobByItsCounts) {
   EXPECT_EQ(Judge(nodes), "snapshots_apart");
 }
 
+TEST(Merging, GivesOneFindingForALinkThatHoldsUpTwoGroups) {
+  std::vector<Node> nodes = {Node("a", 0), Node("b", 1), Node("c", 2), Node("d", 3)};
+  for (Node& node : nodes) {
+    node.WaitsIn(5).ConnectsTo(nodes[node.rank ^ 1].host).look.connections[0].unanswered = true;
+    node.look.groups[0].name = absl::StrCat("pair ", node.rank / 2);
+    node.look.groups[0].ranks = {node.rank & 2, node.rank | 1};
+  }
+  EXPECT_THAT(Judge(nodes), testing::MatchesRegex("stall  <- .,.,.,."));
+}
+
 TEST(Merging, BlamesALatecomerOnlyIfThereIsJustOne) {
   Node joining = Node("a", 0).WaitsIn(0);
   joining.look.resources[0].in_group->joining = true;

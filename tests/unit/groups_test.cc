@@ -99,6 +99,13 @@ TEST_F(Groups, ARankThatIsGoneAbandonsTheRestAndOneUnseenBlamesNoOne) {
   EXPECT_EQ(Verdict(), "");
 }
 
+TEST_F(Groups, ARankThatCameLaterAlsoWaitsForOneThatIsGone) {
+  WaitsIn(0, AllReduce(5));
+  WaitsIn(1, AllReduce(5), kShort);
+  Loses(2, Rank::State::kGone);
+  EXPECT_EQ(Verdict(), "abandoned 300 <- 100,200");
+}
+
 TEST_F(Groups, TwoGroupsInOppositeOrderDeadlock) {
   look.groups.push_back({.name = "1", .ranks = {0, 1}});
   WaitsIn(0, AllReduce(5), 0);

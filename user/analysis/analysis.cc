@@ -6,6 +6,7 @@
 #include "analysis/dead_ends.h"
 #include "analysis/describe.h"
 #include "analysis/mismatches.h"
+#include "analysis/network.h"
 
 namespace torchbpf {
 
@@ -37,7 +38,7 @@ Report Analyze(Look before, Look now, Nanos threshold) {
       record(cause);
     }
   }
-  for (const Cause& cause : chains.FindStalls(explained)) record(cause);
+  for (const Cause& cause : JoinBrokenLinks(job, chains.FindStalls(explained))) record(cause);
   std::ranges::stable_sort(report.findings, {}, [](const Finding& finding) {
     return std::tuple(finding.kind, finding.activity, -std::ssize(finding.waiters));
   });

@@ -93,6 +93,18 @@ class JobGraph {
 
 bool OnlyRelays(const Thread& thread) { return thread.helper && !thread.task && !thread.wait->must_end; }
 
+// Ranks come to a halt one after another. Those whose waits are not certain yet need the rank that is gone all the
+// same.
+void AddLaterRanks(const Job& job, Cause& cause) {
+  std::set<int> collectives;
+  for (const int index : cause.evidence) {
+    if (job.Awaited(index)->in_group) collectives.insert(job.ResourceOf(index));
+  }
+  for (int index = 0; !collectives.empty() && index < job.size(); ++index) {
+    if (job.Awaited(index) != nullptr && collectives.contains(job.ResourceOf(index))) cause.waiters.push_back(index);
+  }
+}
+
 }  // namespace
 
 std::vector<Cause> FindDeadEnds(const Job& job) {
@@ -130,6 +142,9 @@ std::vector<Cause> FindDeadEnds(const Job& job) {
     causes[target].gone.push_back(*gone);
     std::ranges::copy(cause.evidence, std::back_inserter(causes[target].evidence));
     std::ranges::copy(cause.waiters, std::back_inserter(causes[target].waiters));
+  }
+  for (Cause& cause : causes) {
+    if (cause.kind == FindingKind::kAbandoned) AddLaterRanks(job, cause);
   }
   return causes;
 }

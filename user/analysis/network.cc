@@ -14,6 +14,35 @@ std::string AddressOf(const std::string& end) {
   return std::string(absl::StripSuffix(absl::StripPrefix(absl::string_view(end).substr(0, end.rfind(':')), "["), "]"));
 }
 
+std::vector<Cause> JoinBrokenLinks(const Job& job, std::vector<Cause> stalls) {
+  std::set<int> cut_off;
+  for (const Connection& connection : job.look().connections) {
+    if (IsBroken(connection)) cut_off.insert({connection.pid, connection.peer_pid});
+  }
+  const auto is_cut_off = [&](int index) {
+    return job.Awaited(index) != nullptr && job.Awaited(index)->in_group && cut_off.contains(job.thread(index).pid);
+  };
+  std::vector<Cause> joined;
+  std::map<std::string, size_t> by_job;
+  for (Cause& stall : stalls) {
+    const auto waiter = std::ranges::find_if(stall.waiters, is_cut_off);
+    size_t place = joined.size();
+    if (stall.by_network && waiter != stall.waiters.end()) {
+      place = by_job.try_emplace(job.look().groups[job.Awaited(*waiter)->in_group->group].job, place).first->second;
+    }
+    if (place == joined.size()) {
+      joined.push_back(std::move(stall));
+      continue;
+    }
+    Cause& whole = joined[place];
+    const std::set<int> known(whole.waiters.begin(), whole.waiters.end());
+    std::ranges::copy(stall.evidence, std::back_inserter(whole.evidence));
+    std::ranges::copy_if(stall.waiters, std::back_inserter(whole.waiters),
+                         [&](int index) { return !known.contains(index); });
+  }
+  return joined;
+}
+
 void AddBrokenLinks(const Job& job, Finding& finding) {
   std::set<int> pids;
   for (const Entry& waiter : finding.waiters) pids.insert(waiter.pid);

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "analysis/cause.h"
 #include "analysis/job.h"
 
 namespace torchbpf {
@@ -13,6 +14,9 @@ inline bool IsBroken(const Connection& connection) {
 
 // "10.0.0.7" of "10.0.0.7:29500", and "fd00::7" of "[fd00::7]:29500".
 std::string AddressOf(const std::string& end);
+
+// A broken link can hold up several groups of a job that have no rank in common. That is one cause.
+std::vector<Cause> JoinBrokenLinks(const Job& job, std::vector<Cause> stalls);
 
 // For a finding in which the ranks' calls agree: the connections of its ranks that are not answered, if there are any.
 void AddBrokenLinks(const Job& job, Finding& finding);
