@@ -121,11 +121,12 @@ def generate(folder: Path, hosts: int) -> Layout:
 
 
 def judge(hosts: int) -> tuple[float, float, str]:
-    """The best of three times, the most memory in GB, and the verdict."""
+    """The best of five times, the most memory in GB, and the verdict."""
     with tempfile.TemporaryDirectory() as folder:
         layout = generate(Path(folder), hosts)
+        os.sync()  # Or writing them back competes with the larger run alone.
         times, memory, text = [], 0, ""
-        for _ in range(3):
+        for _ in range(5):
             start = time.monotonic()
             process = subprocess.Popen([TORCHBPF, "analyze", folder], stdout=subprocess.PIPE, text=True)
             text = process.stdout.read() if process.stdout else ""
