@@ -8,7 +8,6 @@
 #include <array>
 #include <csignal>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -36,7 +35,7 @@ struct Stream {
   }
 };
 
-absl::StatusOr<int> Spawn(std::vector<std::string>& command, Stream& output, Stream& errors) {
+absl::StatusOr<int> SpawnPiped(const std::vector<std::string>& command, Stream& output, Stream& errors) {
   std::vector<UniqueFd> theirs;
   for (Stream* stream : {&output, &errors}) {
     std::array<int, 2> ends{};
@@ -45,25 +44,9 @@ absl::StatusOr<int> Spawn(std::vector<std::string>& command, Stream& output, Str
     theirs.emplace_back(ends[1]);
     fcntl(ends[0], F_SETFL, O_NONBLOCK);
   }
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, theirs[0].get(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, theirs[1].get(), STDERR_FILENO);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t all;
-  sigfillset(&all);
-  posix_spawnattr_setsigdefault(&attributes, &all);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF);
-  std::vector<char*> arguments(command.size() + 1);
-  for (size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
-  pid_t pid = 0;
-  const int error = posix_spawnp(&pid, arguments[0], &actions, &attributes, arguments.data(), environ);
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) return ErrnoStatus(error);
-  return pid;
+  const UniqueFd nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  if (!nothing) return ErrnoStatus(errno);
+  return Spawn(command, {.streams = {nothing.get(), theirs[0].get(), theirs[1].get()}, .own_session = true});
 }
 
 // SIGTERM comes first, so that srun can take its step along.
@@ -84,10 +67,39 @@ std::string LastLines(const std::string& text) {
 
 }  // namespace
 
-absl::StatusOr<std::string> OutputOf(std::vector<std::string> command, const Limits& limits) {
+absl::StatusOr<int> Spawn(std::vector<std::string> command, SpawnOptions options) {
+  std::vector<char*> arguments(command.size() + 1);
+  for (size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
+  std::vector<char*> environment;
+  environment.reserve(options.variables.size());
+  for (std::string& variable : options.variables) environment.push_back(variable.data());
+  for (char** variable = environ; *variable != nullptr; ++variable) environment.push_back(*variable);
+  environment.push_back(nullptr);
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (const int fd : {STDOUT_FILENO, STDERR_FILENO, STDIN_FILENO}) {
+    if (options.streams.at(fd) >= 0) posix_spawn_file_actions_adddup2(&actions, options.streams.at(fd), fd);
+  }
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t all;
+  sigfillset(&all);
+  posix_spawnattr_setsigdefault(&attributes, &all);
+  posix_spawnattr_setflags(&attributes,
+                           (options.own_session ? POSIX_SPAWN_SETSID : POSIX_SPAWN_SETPGROUP) | POSIX_SPAWN_SETSIGDEF);
+  pid_t pid = 0;
+  const int error = posix_spawnp(&pid, arguments[0], &actions, &attributes, arguments.data(), environment.data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) return ErrnoStatus(error);
+  return pid;
+}
+
+absl::StatusOr<std::string> OutputOf(const std::vector<std::string>& command, const Limits& limits) {
   Stream output;
   Stream errors;
-  const absl::StatusOr<int> pid = Spawn(command, output, errors);
+  const absl::StatusOr<int> pid = SpawnPiped(command, output, errors);
   if (!pid.ok()) return absl::NotFoundError(absl::StrCat("cannot run ", command[0], ": ", pid.status().message()));
   const Nanos deadline = MonotonicNow() + limits.time;
   int status = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <string>
 #include <vector>
@@ -9,6 +10,15 @@
 
 namespace torchbpf {
 
+struct SpawnOptions {
+  std::array<int, 3> streams = {-1, -1, -1};  // Its standard input, output and error. -1 leaves it ours.
+  std::vector<std::string> variables;         // They come before our own.
+  bool own_session = false;
+};
+
+// Starts a program from PATH in a process group of its own, with every signal at its default. Returns its pid.
+absl::StatusOr<int> Spawn(std::vector<std::string> command, SpawnOptions options);
+
 struct Limits {
   Nanos time = 10 * kSecond;
   size_t output = 1 << 20;
@@ -17,6 +27,6 @@ struct Limits {
 
 // Runs a program from PATH, with no input and no terminal, and returns its standard output. If it fails, the message is
 // the end of its standard error. Past a limit, it is ended with all that it started. Any thread may call this.
-absl::StatusOr<std::string> OutputOf(std::vector<std::string> command, const Limits& limits = {});
+absl::StatusOr<std::string> OutputOf(const std::vector<std::string>& command, const Limits& limits = {});
 
 }  // namespace torchbpf
