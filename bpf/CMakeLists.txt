@@ -4,16 +4,16 @@ find_program(CLANG clang REQUIRED)
 file(GLOB UBUNTU_TOOLS /usr/lib/linux-tools/*)
 find_program(BPFTOOL bpftool HINTS ${UBUNTU_TOOLS} PATHS /usr/sbin REQUIRED)
 
-file(GLOB SOURCES CONFIGURE_DEPENDS *.bpf.c)
+file(GLOB SOURCES CONFIGURE_DEPENDS *.bpf.c ../user/runtimes/*/*.bpf.c)
 file(GLOB HEADERS CONFIGURE_DEPENDS *.h ../vmlinux/*.h ../include/torchbpf/records.h ../include/torchbpf/arch.h
-     ../include/torchbpf/x86_64.h)
+     ../include/torchbpf/x86_64.h ../include/torchbpf/aarch64.h ../user/runtimes/*/probe_record.h)
 list(TRANSFORM tracing_INCLUDE_DIRS PREPEND -idirafter)
 foreach(source ${SOURCES})
   get_filename_component(name ${source} NAME_WLE)
   add_custom_command(
     OUTPUT ${name}.o
-    COMMAND ${CLANG} -target bpf -D__TARGET_ARCH_x86 -O2 -g -fdebug-prefix-map=${PROJECT_SOURCE_DIR}=. ${WARNINGS}
-            -I${PROJECT_SOURCE_DIR}/vmlinux -I${PROJECT_SOURCE_DIR}/include ${tracing_INCLUDE_DIRS}
+    COMMAND ${CLANG} -target bpf -D__TARGET_ARCH_${BPF_ARCH} -O2 -g -fdebug-prefix-map=${PROJECT_SOURCE_DIR}=. ${WARNINGS}
+            -I${CMAKE_CURRENT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/vmlinux -I${PROJECT_SOURCE_DIR}/include ${tracing_INCLUDE_DIRS}
             -c ${source} -o ${name}.o
     DEPENDS ${source} ${HEADERS}
     COMMAND_EXPAND_LISTS VERBATIM)

@@ -86,8 +86,14 @@ static __always_inline bool current_is_watched(void) {
 
 static __always_inline struct task_struct* current_task(void) { return (struct task_struct*)bpf_get_current_task(); }
 
+// Changes with each exec. RHEL 8 has moved the counter out of the task, but each exec also picks a new random stack.
+static __always_inline __u64 exec_mark_of(struct task_struct* task) {
+  if (bpf_core_field_exists(task->self_exec_id)) return BPF_CORE_READ(task, self_exec_id);
+  return BPF_CORE_READ(task, mm, start_stack);
+}
+
 static __always_inline __u64 thread_key(struct task_struct* task) {
-  return BPF_CORE_READ(task, start_time) + ((__u64)BPF_CORE_READ(task, pid) << 40) + BPF_CORE_READ(task, self_exec_id);
+  return BPF_CORE_READ(task, start_time) + ((__u64)BPF_CORE_READ(task, pid) << 40) + exec_mark_of(task);
 }
 
 static __always_inline struct thread_history* current_history(void) {
@@ -113,7 +119,10 @@ static __always_inline struct pt_regs* current_saved_registers(void) {
   return BPF_CORE_READ(task, stack) + saved_registers_offset;
 }
 
-// Likewise.
+// Of what either of those two gives. Only the helper's pointer may be loaded from, which is far cheaper.
+#define SAVED_REGISTER(registers, field) (has_task_pt_regs ? (registers)->field : BPF_CORE_READ(registers, field))
+
+// `task` must be a pointer whose type the verifier knows.
 static __always_inline __u32 state_of(struct task_struct* task) {
   if (bpf_core_field_exists(task->__state)) return task->__state;
   return BPF_CORE_READ((struct task_struct___old*)task, state);
@@ -129,8 +138,7 @@ static __always_inline void start_watching(struct task_struct* leader) {
 static __always_inline struct futex_key futex_key_of(struct task_struct* task, __u64 address) {
   const __u64 start = BPF_CORE_READ(task, group_leader, start_time);
   const __u64 tgid = BPF_CORE_READ(task, tgid);
-  return (struct futex_key){.image = start + (tgid << 40) + BPF_CORE_READ(task, self_exec_id),
-                            .address = address & ~7ULL};
+  return (struct futex_key){.image = start + (tgid << 40) + exec_mark_of(task), .address = address & ~7ULL};
 }
 
 static __always_inline struct upid* upid_at(struct pid* pid, __u32 level) {

@@ -1,12 +1,12 @@
-// Recognises a thread that keeps finding the same file taken. Such a loop never blocks for long, so no look at the
-// thread's state can show it.
+// Recognises a thread that keeps finding the same file taken, or missing. Such a loop never blocks for long, so no look
+// at the thread's state can show it.
 #pragma once
 
 #include "common.h"
 
-enum { EINTR = 4, EAGAIN = 11, EACCES = 13, EEXIST = 17, ETIMEDOUT = 110, ERESTARTSYS = 512 };
+enum { ENOENT = 2, EAGAIN = 11, EACCES = 13, EEXIST = 17 };
 enum { BUSY_LOOP_NS = 100000000 };
-enum { O_EXCL = 0200, LOCK_NB = 4, F_SETLK = 6, F_OFD_SETLK = 37 };
+enum { O_EXCL = 0200, LOCK_NB = 4, F_SETLK = 6, F_OFD_SETLK = 37, AT_FDCWD = -100 };
 
 // A syscall's bearing on a file poll. `check` is FILE_CHECK_NONE for most.
 struct file_event {
@@ -17,6 +17,7 @@ struct file_event {
 };
 
 static __always_inline struct file_event exists_event(__u64 path, long result) {
+  if (result == -ENOENT) return (struct file_event){FILE_CHECK_MISSING, 1, 0, path};
   return (struct file_event){FILE_CHECK_EXISTS, result == 0, 0, path};
 }
 
@@ -69,6 +70,24 @@ static __always_inline struct file_event file_event_of(long nr, struct pt_regs* 
   }
 }
 
+static __always_inline __s32 folder_of(long nr, struct pt_regs* regs) {
+  switch (nr) {
+    case NR_NEWFSTATAT:
+    case NR_FACCESSAT:
+    case NR_FACCESSAT2:
+    case NR_STATX:
+    case NR_MKDIRAT:
+    case NR_OPENAT:
+      return (__s32)regs->SYSCALL_ARGUMENT_1;
+    case NR_SYMLINKAT:
+      return (__s32)regs->SYSCALL_ARGUMENT_2;
+    case NR_LINKAT:
+      return (__s32)regs->SYSCALL_ARGUMENT_3;
+    default:
+      return AT_FDCWD;
+  }
+}
+
 static __always_inline struct file* current_file(__u32 fd) {
   struct task_struct* task = current_task();
   struct fdtable* table = BPF_CORE_READ(task, files, fdt);
@@ -91,7 +110,8 @@ static __always_inline __u32 mentions_lock(const char* path) {
   return found >> 63;
 }
 
-static __always_inline void record_file_event(struct thread_history* history, const struct file_event* event) {
+static __always_inline void record_file_event(struct thread_history* history, const struct file_event* event,
+                                              __s32 folder) {
   struct file_poll* poll = &history->poll;
   if (event->acquired) {
     poll->check = FILE_CHECK_NONE;
@@ -103,7 +123,7 @@ static __always_inline void record_file_event(struct thread_history* history, co
     __u64 words[POLLED_PATH_SIZE / 8];
   } path = {};
   __u64 inode = 0;
-  __u32 device = 0;
+  __u32 device = folder;
   if (event->check == FILE_CHECK_LOCK_FAILED) {
     struct file* file = current_file(event->subject);
     inode = BPF_CORE_READ(file, f_inode, i_ino);
@@ -118,7 +138,7 @@ static __always_inline void record_file_event(struct thread_history* history, co
   for (__u32 i = 0; i < POLLED_PATH_SIZE / 8; ++i) hash = (hash ^ path.words[i] ^ (hash >> 29)) * 0x100000001b3ULL;
 
   const bool same = poll->check != FILE_CHECK_NONE && poll->hash == hash;
-  if (!event->taken) {
+  if (!event->taken || (same && (poll->check == FILE_CHECK_MISSING) != (event->check == FILE_CHECK_MISSING))) {
     if (same) poll->check = FILE_CHECK_NONE;
     return;
   }

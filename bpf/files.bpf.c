@@ -62,8 +62,14 @@ static __always_inline void read_socket(struct socket* socket, struct file_recor
 
 // Which of the pipe's pages is being read, and how much of it is left.
 static __always_inline __u64 read_position(struct pipe_inode_info* pipe) {
-  const __u64 tail = BPF_CORE_READ_BITFIELD_PROBED(pipe, tail);
-  const __u64 index = tail & (BPF_CORE_READ(pipe, ring_size) - 1);
+  __u64 tail = 0;
+  __u64 index = 0;
+  if (bpf_core_field_exists(pipe->ring_size)) {
+    tail = BPF_CORE_READ_BITFIELD_PROBED(pipe, tail);
+    index = tail & (BPF_CORE_READ(pipe, ring_size) - 1);
+  } else {
+    tail = index = BPF_CORE_READ((struct pipe_inode_info___old*)pipe, curbuf);
+  }
   struct pipe_buffer* page = (void*)BPF_CORE_READ(pipe, bufs) + index * bpf_core_type_size(struct pipe_buffer);
   return tail << 32 | BPF_CORE_READ(page, len);
 }
@@ -93,7 +99,7 @@ int list_files(struct bpf_iter__task_file* ctx) {
   } else {
     const __u64 key = record.remote_port ? connection_key(record.local_port, record.remote_port) : record.inode;
     if (!bpf_map_lookup_elem(&other_ends, &key)) return 0;
-    record.flags |= FILE_OF_STRANGER;
+    record.flags |= FILE_OF_UNWATCHED;
   }
   record.pid = visible_id(leader);
   record.flags |= BPF_CORE_READ(file, f_mode) & (FILE_READABLE | FILE_WRITABLE);

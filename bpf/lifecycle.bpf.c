@@ -14,7 +14,7 @@ int on_fork(__u64* ctx) {
   if (current_is_watched()) {
     start_watching(child);
   } else if (bpf_map_lookup_elem(&watched, &tgid)) {
-    bpf_map_delete_elem(&watched, &tgid);  // A stranger has been given the id of a process whose end we missed.
+    bpf_map_delete_elem(&watched, &tgid);  // Another process has been given the id of a process whose end we missed.
   }
   return 0;
 }
@@ -39,6 +39,8 @@ int on_thread_exit(__u64* ctx) {
       .pid_namespace = BPF_CORE_READ(local, ns, ns.inum),
       .exit_code = BPF_CORE_READ(task, exit_code),
       .last_thread = BPF_CORE_READ(task, signal, live.counter) == 0,
+      .out_of_memory = BPF_CORE_READ(task, signal, oom_mm) != NULL,
+      .time_ns = bpf_ktime_get_ns(),
       .tls_base = tls_base_of(task),
   };
   bpf_get_current_comm(exit.comm, sizeof exit.comm);

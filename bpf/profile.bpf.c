@@ -1,10 +1,9 @@
-// For flame graphs. Every spell off the CPU is timed exactly. Stacks are copied as the thread leaves the CPU, with
-// its Python frames, which would have changed by the time user space came to them.
-#include "common.h"
+// For flame graphs and `slow`. Every interval off the CPU is timed exactly. Stacks are copied as the thread leaves the
+// CPU, with its Python frames, which would have changed by the time user space came to them.
+#include "profile_events.h"
 
 enum {
   TASK_DEAD = 0x80,
-  BUFFER_SIZE = 16 << 20,
   ROOM_FOR_STACKS = 12 << 20,  // The rest is kept for the times, which matter more.
   MAX_THREAD_STACK = 1 << 28,
   NS_PER_SLEEP_SAMPLE = 500 * 1000,
@@ -12,11 +11,6 @@ enum {
   BURST_NS = 100 * 1000 * 1000,
   GOLDEN_RATIO = 0x61c88647,
 };
-
-struct {
-  __uint(type, BPF_MAP_TYPE_RINGBUF);
-  __uint(max_entries, BUFFER_SIZE);
-} profile_events SEC(".maps");
 
 // Preallocated, as the scheduler's lock is held.
 struct {
@@ -33,18 +27,31 @@ struct {
   __type(value, struct python_walk);
 } python_walks SEC(".maps");
 
+// For `slow`, which needs lines and not whole stacks. User space sets it.
+bool follows_wakers = 0;
+
+// The places at which threads without Python frames have had their stacks copied, each with its thread.
+struct {
+  __uint(type, BPF_MAP_TYPE_LRU_HASH);
+  __uint(max_entries, 32768);
+  __type(key, __u64);
+  __type(value, bool);
+} places_sent SEC(".maps");
+
 static __always_inline __u64 word_at(__u64 address) {
   __u64 value = 0;
   bpf_probe_read_user(&value, sizeof value, (void*)address);
   return value;
 }
 
-static __always_inline void read_python(struct moment_record* moment) {
+static __always_inline void read_python(struct profile_sample* moment) {
   const __u32 tid = moment->tid;
   const struct python_walk* walk = bpf_map_lookup_elem(&python_walks, &tid);
   moment->python_depth = 0;
   moment->innermost_frame = 0;
+  moment->collecting = 0;
   if (!walk) return;
+  moment->collecting = (__u32)word_at(walk->collecting_field) == 1;
   __u64 frame = word_at(walk->state_field);
   if (walk->in_holder >= 0) frame = word_at(frame + walk->in_holder);
   moment->cframe = word_at(walk->cframe_field);
@@ -61,12 +68,13 @@ static __always_inline void read_python(struct moment_record* moment) {
 }
 
 static __always_inline void send_pages(struct task_struct* task, __u64 key, __u64 size, const __u64 room) {
-  struct moment_record* moment = bpf_ringbuf_reserve(&profile_events, sizeof *moment + room, 0);
+  struct profile_sample* moment = bpf_ringbuf_reserve(&profile_events, sizeof *moment + room, 0);
   if (!moment) return;
   struct pt_regs* registers = current_saved_registers();
   moment->pid = visible_id(BPF_CORE_READ(task, group_leader));
   moment->tid = visible_id(task);
   moment->key = key;
+  moment->time_ns = bpf_ktime_get_ns();
   moment->syscall = (__s64)BPF_CORE_READ(registers, SYSCALL_NUMBER);
   read_registers(registers, moment->registers.value);
   moment->stack_address = moment->registers.value[REG_SP] & ~(STACK_PAGE_SIZE - 1ULL);
@@ -95,6 +103,29 @@ static __always_inline void send_moment(__u64 key) {
   } else {
     send_pages(task, key, size, 12ULL * STACK_PAGE_SIZE);
   }
+}
+
+static __always_inline bool only_computes(struct task_struct* task) {
+  const __u32 tid = visible_id(task);
+  const struct python_walk* walk = bpf_map_lookup_elem(&python_walks, &tid);
+  if (!walk) return 0;
+  struct pt_regs* registers = current_saved_registers();
+  const __u64 address = SAVED_REGISTER(registers, PROGRAM_COUNTER);
+#pragma unroll
+  for (int i = 0; i < MAX_COMPUTING_RANGES; ++i) {
+    if (walk->computing[i].start <= address && address < walk->computing[i].end) return 1;
+  }
+  return 0;
+}
+
+// Python sleeps at one place on behalf of many lines. Native code has one stack for each, near enough.
+static __always_inline bool is_worth_a_copy(const struct off_cpu_record* wait) {
+  if (!follows_wakers) return 1;
+  if (wait->key == KEY_PREEMPTED) return 0;
+  const __u64 place = wait->key + wait->tid;
+  const bool sent = 1;
+  if (bpf_map_lookup_elem(&python_walks, &wait->tid)) return 1;
+  return !bpf_map_lookup_elem(&places_sent, &place) && bpf_map_update_elem(&places_sent, &place, &sent, BPF_ANY) == 0;
 }
 
 static __always_inline bool take_ration(__u64* until, __u64 now, __u64 cost) {
@@ -128,11 +159,38 @@ static __always_inline void leave_cpu(struct task_struct* task, bool preempted) 
   const bool sleeps = !preempted && state_of(task) != 0;
   const __u64 now = bpf_ktime_get_ns();
   state->wait.start_ns = now;
+  state->wait.woken_ns = 0;
+  state->wait.waker = 0;
   state->wait.key = sleeps ? place | 1ULL << 63 : KEY_PREEMPTED;
   if (take_ration(sleeps ? &state->sleeps_sampled_until : &state->preemptions_sampled_until, now,
-                  sleeps ? NS_PER_SLEEP_SAMPLE : NS_PER_PREEMPTION_SAMPLE)) {
+                  sleeps ? NS_PER_SLEEP_SAMPLE : NS_PER_PREEMPTION_SAMPLE) &&
+      is_worth_a_copy(&state->wait)) {
     send_moment(state->wait.key);
   }
+}
+
+static __always_inline void note_rival(struct off_cpu_record* wait, struct task_struct* previous) {
+  wait->rival = previous->pid == 0 ? RIVAL_NONE : current_is_watched() ? RIVAL_IN_JOB : RIVAL_OUTSIDE;
+  if (wait->rival != RIVAL_OUTSIDE) return;
+  wait->rival_pid = visible_id(previous->group_leader);
+  BPF_CORE_READ_STR_INTO(&wait->rival_name, previous, group_leader, comm);
+}
+
+SEC("tp_btf/sched_waking")
+int on_profiled_waking(__u64* ctx) {
+  struct task_struct* sleeper = (struct task_struct*)ctx[0];
+  struct off_cpu_state* state = timing_of(sleeper, sleeper->start_time);
+  if (!state) return 0;
+  state->wait.woken_ns = bpf_ktime_get_ns();
+  const __u32 id = bpf_get_current_pid_tgid();
+  const struct off_cpu_state* waker = bpf_map_lookup_elem(&off_cpu, &id);
+  if (!waker) return 0;
+  struct pt_regs* its_own = saved_registers(sleeper);
+  struct pt_regs* ours = current_saved_registers();
+  state->wait.waker = waker->wait.tid;
+  state->wait.syscall = (__s32)SAVED_REGISTER(its_own, SYSCALL_NUMBER);
+  state->wait.waker_syscall = (__s32)SAVED_REGISTER(ours, SYSCALL_NUMBER);
+  return 0;
 }
 
 SEC("tp_btf/sched_switch")
@@ -142,6 +200,7 @@ int on_switch(__u64* ctx) {
   struct off_cpu_state* state = timing_of(next, next->start_time);
   if (state && state->wait.start_ns != 0) {
     state->wait.end_ns = bpf_ktime_get_ns();
+    note_rival(&state->wait, (struct task_struct*)ctx[1]);
     if (bpf_ringbuf_output(&profile_events, &state->wait, sizeof state->wait, BPF_RB_NO_WAKEUP) != 0) {
       count(COUNTER_LOST_WAITS);
     }
@@ -154,6 +213,11 @@ int on_switch(__u64* ctx) {
 SEC("perf_event")
 int on_timer(void* ctx) {
   (void)ctx;
-  if (current_is_watched()) send_moment(KEY_RUNNING);
+  if (!current_is_watched()) return 0;
+  if (follows_wakers && only_computes(current_task())) {
+    send_pages(current_task(), KEY_RUNNING, 0, 0);
+  } else {
+    send_moment(KEY_RUNNING);
+  }
   return 0;
 }

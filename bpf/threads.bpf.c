@@ -50,7 +50,7 @@ static __always_inline void read_identity(struct task_struct* task, struct task_
   record.pid_namespace = BPF_CORE_READ(local, ns, ns.inum);
   record.start_ns = BPF_CORE_READ(task, start_time);
   record.process_start_ns = BPF_CORE_READ(leader, start_time);
-  record.exec_count = BPF_CORE_READ(task, self_exec_id);
+  record.exec_count = exec_mark_of(task);
   record.tls_base = tls_base_of(task);
   record.clear_child_tid = (__u64)BPF_CORE_READ(task, clear_child_tid);
   BPF_CORE_READ_STR_INTO(&record.comm, task, comm);
@@ -66,6 +66,8 @@ static __always_inline void read_state(struct task_struct* task, struct task_str
   if (bpf_core_field_exists(task->on_cpu) && BPF_CORE_READ_BITFIELD_PROBED(task, on_cpu)) record.flags |= THREAD_ON_CPU;
   if (BPF_CORE_READ(leader, flags) & PF_FORKNOEXEC) record.flags |= THREAD_FORKED;
   if (BPF_CORE_READ(task, flags) & PF_EXITING) record.flags |= THREAD_EXITING;
+  // cgroup v2 freezes a thread in what looks like an ordinary sleep.
+  if (bpf_core_field_exists(task->frozen) && BPF_CORE_READ_BITFIELD_PROBED(task, frozen)) record.flags |= THREAD_FROZEN;
   record.code_pages = BPF_CORE_READ(task, mm, exec_vm);
   record.cpu_ns = BPF_CORE_READ(task, se.sum_exec_runtime);
   if (bpf_core_field_exists(task->ioac.rchar)) {

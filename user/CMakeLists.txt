@@ -8,28 +8,37 @@ foreach(asset ${ASSETS})
 endforeach()
 
 # Everything from the Snapshot on. It links neither libbpf nor elfutils, which keeps it pure.
-file(GLOB SOURCES CONFIGURE_DEPENDS base/*.cc snapshot/*.cc analysis/*.cc cluster/*.cc report/*.cc)
+file(GLOB SOURCES CONFIGURE_DEPENDS base/*.cc snapshot/*.cc analysis/*.cc slow/*.cc cluster/*.cc report/*.cc monitor/*.cc)
 add_library(torchbpf_analysis STATIC ${SOURCES})
 target_include_directories(torchbpf_analysis PUBLIC . ../include)
-target_link_libraries(torchbpf_analysis PUBLIC abseil Threads::Threads PRIVATE nlohmann_json::nlohmann_json compression)
-target_include_directories(torchbpf_analysis SYSTEM PRIVATE ${GENERATED} ${PROTOZERO} ${RAPIDJSON})
+target_link_libraries(torchbpf_analysis PUBLIC abseil unicode Threads::Threads PRIVATE compression)
+target_include_directories(torchbpf_analysis SYSTEM PUBLIC ${RAPIDJSON} PRIVATE ${GENERATED} ${PROTOZERO})
 
-if(TORCHBPF_SANITIZE)
-  # RapidJSON adds to a null pointer to see whether its stack has room.
-  set_source_files_properties(snapshot/reader.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=pointer-overflow
-                                                            SKIP_PRECOMPILE_HEADERS ON)
-endif()
+# From a Target to a Look. It has no other way to the machine, and the build fails if it gets one.
+file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS target/*.cc runtimes/*.cc capture/*.cc)
+add_library(torchbpf_readers STATIC ${SOURCES})
+target_link_libraries(torchbpf_readers PUBLIC torchbpf_analysis PRIVATE demangler disassembler)
+add_custom_command(
+  TARGET torchbpf_readers POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLINKER=${CMAKE_LINKER} -DREADERS=$<TARGET_FILE:torchbpf_readers>
+          -DANALYSIS=$<TARGET_FILE:torchbpf_analysis> -P ${CMAKE_CURRENT_SOURCE_DIR}/check_readers.cmake
+  VERBATIM)
+add_dependencies(torchbpf_readers torchbpf_analysis)
+# That check goes by object files, so what the readers use must not share one with what reads files.
+file(GLOB SOURCES base/*.cc snapshot/subset.cc)
+set_source_files_properties(${SOURCES} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS kernel/*.cc process/*.cc runtimes/*.cc capture/*.cc)
-add_library(torchbpf_capture STATIC ${SOURCES})
-add_dependencies(torchbpf_capture skeleton)
-target_include_directories(torchbpf_capture SYSTEM PUBLIC ${GENERATED})
-target_link_libraries(torchbpf_capture PUBLIC torchbpf_analysis tracing)
+# The Target that is this machine.
+file(GLOB SOURCES CONFIGURE_DEPENDS kernel/*.cc host/*.cc profile/*.cc)
+add_library(torchbpf_host STATIC ${SOURCES})
+add_dependencies(torchbpf_host skeleton)
+target_include_directories(torchbpf_host SYSTEM PUBLIC ${GENERATED})
+target_link_libraries(torchbpf_host PUBLIC torchbpf_readers tracing)
 set_source_files_properties(kernel/tracer.cc kernel/profiler.cc PROPERTIES OBJECT_DEPENDS ${GENERATED}/tracer.skel.h)
 
 file(GLOB SOURCES CONFIGURE_DEPENDS daemon/*.cc)
 add_library(torchbpf_daemon STATIC ${SOURCES})
-target_link_libraries(torchbpf_daemon PUBLIC torchbpf_capture PRIVATE http)
+target_link_libraries(torchbpf_daemon PUBLIC torchbpf_host PRIVATE http)
 
 file(GLOB SOURCES CONFIGURE_DEPENDS cli/*.cc)
 add_executable(torchbpf ${SOURCES})
@@ -40,10 +49,20 @@ if(TORCHBPF_STATIC)
 endif()
 set_target_properties(torchbpf PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-foreach(target torchbpf_analysis torchbpf_capture torchbpf_daemon torchbpf)
+foreach(target torchbpf_analysis torchbpf_readers torchbpf_host torchbpf_daemon torchbpf)
   target_precompile_headers(${target} PRIVATE <algorithm> <functional> <map> <set> <absl/container/flat_hash_map.h>
                             <absl/status/statusor.h> <absl/strings/str_cat.h> <absl/strings/str_split.h>)
+  unite_by_folder(${target})
 endforeach()
+
+# This halves the time of a build, but would hide a missing #include from the usual one.
+if(CMAKE_BUILD_TYPE STREQUAL Quick)
+  target_precompile_headers(torchbpf_analysis PRIVATE analysis/look_index.h base/text.h)
+  target_precompile_headers(torchbpf_readers PRIVATE runtimes/readings.h runtimes/futex.h runtimes/owners.h)
+  foreach(target torchbpf_host torchbpf_daemon torchbpf)
+    target_precompile_headers(${target} PRIVATE target/target.h analysis/analysis.h)
+  endforeach()
+endif()
 
 if(TORCHBPF_CUPTI)
   add_subdirectory(cupti)

@@ -87,6 +87,7 @@ typedef struct refcount_struct {
 
 struct signal_struct {
   atomic_t live;
+  struct mm_struct* oom_mm;
 };
 
 struct super_block {
@@ -126,6 +127,11 @@ struct pipe_inode_info {
   unsigned int tail;
   unsigned int ring_size;
   struct pipe_buffer* bufs;
+};
+
+// Before Linux 5.5, and so in RHEL 8.
+struct pipe_inode_info___old {
+  unsigned int curbuf;
 };
 
 struct net {
@@ -193,6 +199,7 @@ struct task_struct {
   unsigned int __state;
   unsigned int flags;
   unsigned int ptrace;
+  unsigned int frozen : 1;
   int on_cpu;
   int exit_state;
   int exit_code;

@@ -1,6 +1,7 @@
 // The verdict on a Snapshot. The renderers print it and decide nothing.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,11 +11,13 @@
 namespace torchbpf {
 
 // Most serious first.
-enum class FindingKind { kDeadlock, kAbandoned, kMismatch, kStall };
+enum class FindingKind { kDeadlock, kAbandoned, kMismatch, kStall, kSlow };
 
 enum class Activity { kIdle, kIo, kComputing };
 
-// A thread as a report names it. Ids that cannot be known are 0.
+enum class ProgressState { kMoving, kIdle, kStill };
+
+// A thread or an asyncio task, as a report names it. Ids that cannot be known are 0.
 struct Entry {
   int pid = 0;  // These two are the look's own, which no other entry has.
   int tid = 0;
@@ -29,15 +32,20 @@ struct Entry {
   std::string label;  // Such as `thread 4131 "loader"`.
   std::optional<Frame> location;
   Stack stack;
-  std::string state;      // Such as "sleeping"; for one that is gone, how it went.
-  std::string task;       // What it is in the middle of, if anything.
-  std::string wait_kind;  // The fields from here on are empty unless it waits.
+  std::string state;             // Such as "sleeping"; for one that is gone, how it went.
+  std::string task;              // What it is in the middle of, if anything.
+  OpenEnum<WaitKind> wait_kind;  // The fields from here on are empty unless it waits.
   std::string waits_for;
   std::string released_by;
   std::string basis;
   SharedList<Party> needs;
   bool must_end = false;
   Nanos waited_ns = 0;
+  bool coroutine = false;       // Its `host_tid` is then that of its event loop's thread.
+  std::string title;            // Of its process.
+  std::optional<Frame> inside;  // The library's frame that tells what the call at `location` is doing.
+  Nanos quiet_ns = 0;           // For how long it has shown no sign of progress, at least.
+  std::optional<double> share;  // In a finding of slowness: of its rank's time that goes to what `state` says.
 };
 
 // The last operations of ranks that agree on them.
@@ -56,6 +64,15 @@ struct BrokenLink {
   std::optional<int> peer_rank;
 };
 
+// What some processes take their job to be.
+struct BeliefRow {
+  std::string label;
+  int pid = 0;  // As its host has it.
+  std::string host;
+  Belief belief;
+  std::string address;  // Of the store.
+};
+
 struct Finding {
   FindingKind kind = FindingKind::kStall;
   bool proven = false;
@@ -63,8 +80,11 @@ struct Finding {
   std::vector<Entry> culprits;
   std::vector<Entry> waiters;        // Furthest from the culprits first.
   std::optional<Activity> activity;  // Stalls only.
-  std::string cause;  // "network" or "device" where the program's calls agree, and there are no culprits.
+  // Of a hang, "network" or "device" where the program's calls agree, and there are no culprits. Of slowness, a
+  // TimeUseRow::cause.
+  std::string cause;
   std::vector<int> unfinished_ranks;  // For "device": those on which an operation that all have issued does not end.
+  std::vector<std::string> not_compared;  // For "device": what else could keep it from ending, such as "sizes".
   std::vector<HostEvent> host_events;
   std::vector<BrokenLink> broken_links;
   std::vector<std::string> suspect_hosts;  // Those at an end of every broken link.
@@ -75,6 +95,40 @@ struct Finding {
   std::vector<std::string> advice;
   // The culprit has itself begun to wait for someone, so a longer look may move the blame along.
   bool provisional = false;
+  std::vector<Entry> related;        // Threads that those above need, but that are neither to blame nor held up.
+  std::vector<BeliefRow> beliefs;    // Where ranks disagree on how to meet.
+  std::optional<double> lost_share;  // Slowness only: of the job's time, what it would gain without this cause.
+};
+
+// Whether the job gets anywhere, whether or not its waits are understood.
+struct Progress {
+  ProgressState state = ProgressState::kStill;
+  Nanos quiet_ns = 0;          // For how long nothing has been seen to move.
+  std::vector<Entry> threads;  // Each main thread, each that runs the user's code, and those that they need.
+  std::vector<std::string> advice;
+};
+
+struct Stretch {
+  TimeUse use = TimeUse::kCompute;
+  Nanos start_ns = 0;  // From the start of its own host's recording.
+  Nanos duration_ns = 0;
+  std::string place;  // Such as "data.py:17".
+};
+
+struct RankPace {
+  Entry entry;
+  std::optional<double> steps_per_second;
+  std::array<double, kTimeColumns> shares{};
+  std::optional<double> last_to_arrive;  // A share of its waits.
+  std::vector<Stretch> stretches;
+
+  double ShareOf(TimeColumn column) const { return shares.at(static_cast<size_t>(column)); }
+};
+
+// Where the time of a moving job goes.
+struct Pace {
+  Nanos duration_ns = 0;
+  std::vector<RankPace> ranks;
 };
 
 struct Report {
@@ -84,12 +138,17 @@ struct Report {
   std::optional<JobLabels> job;
   std::vector<std::string> hosts;  // If snapshots were merged.
   std::vector<Finding> findings;
+  Progress progress;
   std::vector<Entry> blocked;  // Past the threshold, but part of no finding.
   std::vector<Entry> idle;     // Waiting for work, and part of no finding.
   std::vector<Entry> active;   // All other threads.
   std::vector<Gap> gaps;
   std::vector<Device> devices;
   std::vector<ProbeStatus> probes;
+  std::vector<Exit> exits;
+  int64_t unix_time = 0;     // Of the last look, where there are exits.
+  bool job_ended = false;    // Any findings stood until then: it died hung.
+  std::optional<Pace> pace;  // From `slow`.
 };
 
 }  // namespace torchbpf

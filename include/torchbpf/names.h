@@ -15,8 +15,15 @@ constexpr auto NamesOf(ThreadState /*unused*/) {
 }
 constexpr auto NamesOf(Rank::State /*unused*/) { return std::array{"live", "gone", "unseen"}; }
 constexpr auto NamesOf(Connection::Use /*unused*/) { return std::array{"other", "store", "ranks"}; }
-constexpr auto NamesOf(FindingKind /*unused*/) { return std::array{"deadlock", "abandoned", "mismatch", "stall"}; }
+constexpr auto NamesOf(FindingKind /*unused*/) {
+  return std::array{"deadlock", "abandoned", "mismatch", "stall", "slow"};
+}
 constexpr auto NamesOf(Activity /*unused*/) { return std::array{"idle", "io", "computing"}; }
+
+constexpr auto NamesOf(TimeColumn /*unused*/) {
+  return std::array{"working", "gpu", "collectives", "input", "gc", "other_waits", "no_cpu"};
+}
+constexpr auto NamesOf(ProgressState /*unused*/) { return std::array{"moving", "idle", "still"}; }
 
 template <typename Enum>
 constexpr const char* NameOf(Enum value) {

@@ -9,6 +9,17 @@
 
 namespace torchbpf {
 
+// A stack with what it does or waits for.
+struct Site {
+  Stack stack;
+  std::string awaited;
+  bool must_end = false;
+  TimeUse use = TimeUse::kCompute;
+  bool sleeps = false;
+  bool gets_input = false;
+  std::string operation;  // Such as "all_reduce", if it waits for other ranks and its stack tells.
+};
+
 struct Sample {
   std::optional<int> rank;
   std::string process;  // Its role or its name, where it is no rank.
@@ -16,8 +27,9 @@ struct Sample {
   std::string thread;
   Stack stack;
   std::string awaited;  // Such as "GIL". Empty for time spent running.
-  bool idle = false;    // A library's thread that waits for work.
+  bool idle = false;    // It merely waits for work.
   Nanos time_ns = 0;
+  bool launcher = false;  // Its process is no rank, and has started one.
 };
 
 struct Profile {

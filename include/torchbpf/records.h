@@ -14,23 +14,19 @@ enum {
   POLLED_PATH_SIZE = 192,
   STACK_PAGE_SIZE = 4096,
   STACK_SAMPLE_PAGES = 8,
-  GROUP_WORDS = 48,
-  TENSOR_WORDS = 24,
-  // The part of a Gloo work object in which the vector of its output tensors lies, in words.
-  FIRST_OUTPUTS_WORD = 18,
-  OUTPUTS_WORDS = 16,
   CALL_ARGUMENTS = 8,
-  MAX_LAUNCH_COUNTERS = 5,
   MAX_PYTHON_FRAMES = 128,
+  MAX_COMPUTING_RANGES = 4,
 };
 
-// The groups of programs that are attached, counted and budgeted as one.
-enum probe_id { PROBE_SYSCALLS, PROBE_THREAD_MAIN, PROBE_QUEUE_POP, PROBE_ENQUEUE, PROBE_NCCL, PROBE_COUNT };
+// A probe is attached, counted and budgeted as one. Those of the runtimes are numbered on from these when they are
+// loaded, and each finds its number in the top byte of its cookie.
+enum { PROBE_SYSCALLS = 0, PROBE_WAKEUPS = 1, MAX_PROBES = 32, PROBE_NUMBER_SHIFT = 56 };
 
 enum counter_id {
-  COUNTER_LOST_PROCESSES = PROBE_COUNT,
+  COUNTER_LOST_PROCESSES = MAX_PROBES,
   COUNTER_LOST_EXITS,
-  COUNTER_LOST_COLLECTIVES,
+  COUNTER_LOST_RECORDS,
   COUNTER_LOST_WAITS,
   COUNTER_COUNT
 };
@@ -39,10 +35,17 @@ enum thread_flag {
   THREAD_ON_CPU = 1,
   THREAD_FORKED = 2,  // Its process has not called exec since the fork that made it.
   THREAD_EXITING = 4,
+  THREAD_FROZEN = 8,
 };
 
-// How a thread found a file taken. A higher value is better evidence that the file is a lock.
-enum file_check { FILE_CHECK_NONE, FILE_CHECK_EXISTS, FILE_CHECK_CREATE_FAILED, FILE_CHECK_LOCK_FAILED };
+// How a thread found a file missing or taken. A higher value is better evidence that the file is a lock.
+enum file_check {
+  FILE_CHECK_NONE,
+  FILE_CHECK_MISSING,
+  FILE_CHECK_EXISTS,
+  FILE_CHECK_CREATE_FAILED,
+  FILE_CHECK_LOCK_FAILED
+};
 
 struct user_registers {
   __u64 value[REGISTER_COUNT];
@@ -54,18 +57,19 @@ struct file_poll {
   __u64 first_ns;
   __u64 last_ns;
   __u64 sleeps_at_last;
-  __u64 inode;   // FILE_CHECK_LOCK_FAILED only.
-  __u32 device;  // Likewise, in the kernel's encoding.
-  __u16 check;   // enum file_check
-  __u16 rank;    // How likely it is to be a lock.
+  __u64 inode;  // FILE_CHECK_LOCK_FAILED only.
+  union {
+    __u32 device;  // Likewise, in the kernel's encoding.
+    __s32 folder;  // For the other checks: the descriptor that `path` is relative to, or AT_FDCWD.
+  };
+  __u16 check;  // enum file_check
+  __u16 rank;   // How likely it is to be a lock.
   __u64 count;
   char path[POLLED_PATH_SIZE];
 };
 
 // What the probes have seen of one thread.
 struct thread_history {
-  __u64 futex_address;  // Of the wait that has not been satisfied yet, or 0.
-  __u64 futex_since_ns;
   __u64 autograd_steps;  // Hits on either autograd probe.
   __u64 sleeps;
   struct file_poll poll;
@@ -73,7 +77,7 @@ struct thread_history {
 
 // What the probes have seen of one futex.
 struct futex_history {
-  __u64 satisfied;  // Waits that ended other than by a timeout or a signal.
+  __u64 satisfied;  // Sleeps that another thread has ended, and not a timeout or a signal.
   __u32 waker_tid[MAX_WAKERS];
   __u32 waker_count[MAX_WAKERS];
   __u64 other_wakes;  // By threads for which there was no slot.
@@ -101,7 +105,7 @@ struct thread_record {
   __u64 cpu_ns;
   __u64 io_bytes;
   __u64 asleep_ns;  // A lower bound; 0 where the kernel cannot tell.
-  __u64 tls_base;
+  __u64 tls_base;   // Its pthread_t, next to which its static TLS lies.
   __u64 clear_child_tid;
   struct user_registers registers;
   struct thread_history history;
@@ -109,14 +113,14 @@ struct thread_record {
   char comm[16];
 };
 
-enum pulse_flag { PULSE_WATCHED = 1, PULSE_ASLEEP = 2 };
+enum scan_flag { SCAN_WATCHED = 1, SCAN_ASLEEP = 2 };
 
 // The little of a thread that shows whether it moves. For a process that is not watched there is one, with no more
 // than tells whether it has loaded code.
-struct pulse_record {
+struct scan_record {
   __u32 pid;
   __u32 tid;
-  __u32 flags;  // enum pulse_flag
+  __u32 flags;  // enum scan_flag
   __s32 syscall;
   __u64 code;    // Changes with an exec, and when a library is loaded.
   __u64 sleeps;  // Voluntary context switches.
@@ -133,7 +137,8 @@ struct exit_record {
   __u32 pid_namespace;
   __s32 exit_code;
   __u32 last_thread;
-  __u32 padding;
+  __u32 out_of_memory;  // The kernel has killed its process for that.
+  __u64 time_ns;
   __u64 tls_base;
   char comm[16];
 };
@@ -141,9 +146,9 @@ struct exit_record {
 enum file_flag {
   FILE_READABLE = 1,
   FILE_WRITABLE = 2,
-  FILE_UNDELIVERED = 4,  // A TCP connection with data that its peer has not acknowledged.
-  FILE_OF_STRANGER = 8,  // Of a process that is not watched, but holds an end of one of the job's pipes or sockets.
-  FILE_UNANSWERED = 16,  // A TCP connection on which at least two tries in a row have had no answer.
+  FILE_UNDELIVERED = 4,   // A TCP connection with data that its peer has not acknowledged.
+  FILE_OF_UNWATCHED = 8,  // Of a process that is not watched, but holds an end of one of the job's pipes or sockets.
+  FILE_UNANSWERED = 16,   // A TCP connection on which at least two tries in a row have had no answer.
 };
 
 // One open descriptor.
@@ -167,41 +172,18 @@ struct file_record {
   __u8 remote_address[16];
 };
 
-// A collective as it is issued. Layouts differ by build, so the objects are copied for user space to decode.
-struct collective_record {
+// Begins each record in the ring buffer that all probes share.
+struct probe_header {
+  __u32 probe;
   __u32 pid;
   __u32 tid;
-  __u64 group;
-  __u64 work_vtable;
-  __u64 group_words[GROUP_WORDS];
-  __u64 tensor_words[TENSOR_WORDS];  // The header of its first tensor, and none of the data.
+  __u32 padding;
 };
 
-// What user space tells the NCCL probe about the function that it is attached to.
-union nccl_cookie {
-  __u64 value;
-  struct {
-    __u32 counters_offset;  // Of the launch counters in a communicator.
-    __u8 counters;
-    __u8 function;
-    __u8 communicator;  // Which argument it is. CALL_ARGUMENTS for none.
-  } fields;
-};
-
-// Where the kernel cannot attach that cookie to a probe, a map has it under this.
+// Where the kernel cannot attach a cookie to a probe, a map has it under this.
 struct probe_key {
   __u64 pid;
   __u64 address;
-};
-
-// A call into NCCL. User space knows which argument is which.
-struct nccl_record {
-  __u32 pid;
-  __u32 tid;
-  __u32 function;
-  __u32 counted;   // Whether `launched` could be read.
-  __u64 launched;  // The communicator's collectives before this call.
-  __u64 arguments[CALL_ARGUMENTS];
 };
 
 // The registers and the top of the stack of a running thread, taken at one instant.
@@ -216,6 +198,8 @@ struct stack_sample {
 // Where a thread was when it left the CPU. Any other value is a hash of its stack pointer and its instruction.
 enum off_cpu_key { KEY_BEFORE_RECORDING, KEY_PREEMPTED, KEY_RUNNING };
 
+enum rival_kind { RIVAL_NONE, RIVAL_IN_JOB, RIVAL_OUTSIDE };
+
 // A thread's time off the CPU. It has no end yet in the map of threads.
 struct off_cpu_record {
   __u32 pid;
@@ -223,12 +207,31 @@ struct off_cpu_record {
   __u64 key;
   __u64 start_ns;
   __u64 end_ns;
+  __u64 woken_ns;  // This and the next three are known only while wake-ups are followed.
+  __s32 syscall;
+  __u32 waker;  // 0 unless it is a thread of the job.
+  __s32 waker_syscall;
+  __u32 rival;  // enum rival_kind: who had the CPU just before it got it.
+  __u32 rival_pid;
+  __u32 padding;
+  char rival_name[16];
+};
+
+struct nccl_call_time {
+  __u32 pid;
+  __u32 padding;
+  __u64 time_ns;
 };
 
 struct off_cpu_state {
   struct off_cpu_record wait;  // Its start is 0 while the thread runs.
   __u64 sleeps_sampled_until;  // These two ration the copies of its stack.
   __u64 preemptions_sampled_until;
+};
+
+struct address_range {
+  __u64 start;
+  __u64 end;
 };
 
 // How to follow one thread's Python frames.
@@ -241,6 +244,9 @@ struct python_walk {
   __s32 kind;
   __s32 padding;
   __u64 cframe_field;  // 0 in versions that have none.
+  __u64 collecting_field;
+  // Code that never waits. A timer that finds the thread there copies only its Python frames.
+  struct address_range computing[MAX_COMPUTING_RANGES];
 };
 
 struct python_frame {
@@ -251,14 +257,16 @@ struct python_frame {
 };
 
 // A thread as it leaves the CPU, or as a timer finds it running. The pages of its stack follow.
-struct moment_record {
+struct profile_sample {
   __u32 pid;
   __u32 tid;
   __u64 key;
+  __u64 time_ns;
   __s64 syscall;
   __u64 stack_address;
   __u32 stack_size;
-  __u32 python_depth;
+  __u16 python_depth;
+  __u16 collecting;  // Python's garbage collector is at work.
   __u64 cframe;
   __u64 innermost_frame;
   struct user_registers registers;
@@ -272,12 +280,12 @@ struct moment_record {
 #else
 #define TORCHBPF_ASSERT_SIZE(type, size) _Static_assert(sizeof(struct type) == (size), #type)
 #endif
-TORCHBPF_ASSERT_SIZE(thread_record, 616);
-TORCHBPF_ASSERT_SIZE(exit_record, 56);
-TORCHBPF_ASSERT_SIZE(pulse_record, 56);
+TORCHBPF_ASSERT_SIZE(thread_record, 464 + 8 * REGISTER_COUNT);
+TORCHBPF_ASSERT_SIZE(exit_record, 64);
+TORCHBPF_ASSERT_SIZE(scan_record, 56);
 TORCHBPF_ASSERT_SIZE(file_record, 104);
-TORCHBPF_ASSERT_SIZE(collective_record, 600);
-TORCHBPF_ASSERT_SIZE(nccl_record, 88);
-TORCHBPF_ASSERT_SIZE(stack_sample, 32920);
-TORCHBPF_ASSERT_SIZE(off_cpu_record, 32);
-TORCHBPF_ASSERT_SIZE(moment_record, 4288);
+TORCHBPF_ASSERT_SIZE(probe_header, 16);
+TORCHBPF_ASSERT_SIZE(stack_sample, 32784 + 8 * REGISTER_COUNT);
+TORCHBPF_ASSERT_SIZE(off_cpu_record, 80);
+TORCHBPF_ASSERT_SIZE(nccl_call_time, 16);
+TORCHBPF_ASSERT_SIZE(profile_sample, 4160 + 8 * REGISTER_COUNT);

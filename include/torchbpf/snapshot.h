@@ -9,7 +9,14 @@
 #include <string>
 #include <vector>
 
+#include "torchbpf/collective_kind.h"
+#include "torchbpf/gap_code.h"
+#include "torchbpf/gone_reason.h"
+#include "torchbpf/process_role.h"
 #include "torchbpf/shared_list.h"
+#include "torchbpf/store_id.h"
+#include "torchbpf/time_use.h"
+#include "torchbpf/wait_kind.h"
 
 namespace torchbpf {
 
@@ -52,19 +59,19 @@ struct Party {
   Kind kind = Kind::kThread;
   int pid = 0;
   int tid = 0;
-  std::string note;  // For kGone, how it went; for kOutside, what it is; for a rank's thread, how far it has come.
+  // To be shown. For kGone, how it went; for kOutside, what it is; for a rank's thread, how far it has come.
+  std::string note;
   std::optional<int> rank;
   std::string connection;  // For kOutside at the far end of a TCP connection: Connection::Ends of the near one.
+  Ending ending;           // For kGone.
+  std::string name;        // For a thread that is kGone, if it is known.
 
   auto operator<=>(const Party&) const = default;
 };
 
-// The name of an operation of which only the number is known. It matches any other.
-inline constexpr const char* kSomeCollective = "collective";
-
 // A collective, a send or a receive, or the making of a group. Ranks are global ones.
 struct Operation {
-  std::string name;
+  OpenEnum<CollectiveKind> kind;
   int64_t sequence = 0;          // Its place among the group's collectives, from 1. 0 for anything else.
   std::optional<int64_t> count;  // Only where all ranks have to give the same.
   std::string dtype;
@@ -76,7 +83,7 @@ struct Operation {
 
 // How many collectives of one kind a rank has launched.
 struct Tally {
-  std::string name;
+  OpenEnum<CollectiveKind> kind;
   int64_t count = 0;
 
   auto operator<=>(const Tally&) const = default;
@@ -91,11 +98,12 @@ struct Member {
   SharedList<Operation> recent;     // Oldest first, from the probes or the Flight Recorder.
   std::vector<Tally> launches;      // Where the backend counts by kind.
   bool completion_unknown = false;  // `pending` is empty only because no one keeps track of what has finished.
+  bool counts_transfers = false;    // Its numbers may also count batches of sends and receives, and so be too high.
 };
 
 // A process group, whatever its backend.
 struct Group {
-  std::string job;
+  StoreId job;
   std::string name;
   std::string backend;
   SharedList<int> ranks;
@@ -105,16 +113,19 @@ struct Group {
   bool uncounted = false;       // Some of its work is in no count, as that of a replayed CUDA graph is not.
   int layer = 0;                // Tells apart the groups of one name: on the CPU, on the GPU, and in the making.
   bool guessed = false;         // A bare communicator, some of whose `ranks` are elsewhere and so not known.
+  bool meshed = false;          // Each of its ranks keeps a TCP connection to every other.
 };
 
 // A rank that has none of these is unseen too.
 struct Rank {
   enum class State { kLive, kGone, kUnseen };
-  std::string job;  // Names the store that its ranks share.
+  StoreId job;
   int rank = 0;
   State state = State::kLive;
   int pid = 0;
-  std::string note;  // For kGone, how it went.
+  std::string note;  // For kGone, how it went: in words, and as a fact.
+  Ending ending;
+  bool secondary = false;  // Its process is known by its rank in another job. These come first in a look.
 };
 
 // What a thread waits for in a group. The analysis works out the parties, as they may be in another snapshot.
@@ -133,11 +144,25 @@ struct DeviceWait {
   std::string call;       // Such as "cudaStreamSynchronize".
   bool entering = false;  // It is inside NCCL, so its latest operation has not reached the GPU.
   bool relays = false;    // A watchdog's, on behalf of a rank none of whose own threads waits.
+  std::string group;      // The name of the one that the call is destroying, if that is known.
+  bool loads = false;     // It loads a kernel, which waits for all of the GPU's streams.
+};
+
+// What a process that waits to join a job takes that job to be.
+struct Belief {
+  std::optional<int> rank;
+  int size = 0;
+  StoreId store;
+  std::string id;                    // Of torchrun's rendezvous.
+  bool agent = false;                // It is torchrun's agent, whose `rank` and `size` count hosts.
+  bool unconnected = false;          // It has no connection to its TCP store.
+  bool local_file = false;           // Its store is a file that no other host can open.
+  std::optional<int> size_launched;  // How many ranks torchrun has started.
 };
 
 struct Resource {
-  std::string key;   // Equal for the same thing, also across processes and looks.
-  std::string kind;  // A stable name, such as "mutex".
+  std::string key;  // Equal for the same thing, also across processes and looks.
+  OpenEnum<WaitKind> kind;
   std::string what;  // Completes "waits for ...".
   bool needs_all = true;
   std::vector<Party> parties;  // Empty where no one is known.
@@ -148,16 +173,31 @@ struct Resource {
   std::optional<Nanos> unchanged_ns;
   std::optional<GroupWait> in_group;
   std::optional<DeviceWait> on_device;
+  // The code of every Python thread and task was searched, and `parties` has all that could release it.
+  bool searched = false;
+  bool listens = false;  // One of the descriptors is a listening socket.
+  std::optional<Belief> belief;
 };
 
 struct Wait {
   int resource = 0;         // An index into Look::resources.
-  bool must_end = false;    // Only such a wait can start a stall.
+  bool must_end = false;    // It starts a stall, whoever waits and whatever its provider does.
   bool timed = false;       // It may give up, so no cycle through it is final before the threshold.
   bool idle = false;        // Waiting for work to arrive.
   Nanos first_seen_ns = 0;  // The time of the first look that showed this very wait.
   Nanos age_ns = 0;         // At least.
+  // A wait for an answer that may rightly take long. It starts a stall only if a main thread depends on it, and no work
+  // goes on behind it.
+  bool request = false;
+  bool polls = false;  // It is a loop around a timeout, which may also be watching something that we do not see.
 };
+
+// Sets what follows from the kind of wait alone.
+inline void ApplyOutlook(Outlook outlook, Wait& wait) {
+  if (outlook == Outlook::kVaries || wait.request) return;
+  wait.must_end = outlook == Outlook::kMustEnd;
+  if (outlook != Outlook::kIdleInLibrary) wait.idle = outlook == Outlook::kIdle;
+}
 
 // Something that a thread is in the middle of and has to finish, whether it is blocked or not.
 struct Task {
@@ -181,16 +221,27 @@ struct Thread {
   Nanos in_place_ns = 0;  // For how long every look has found it on the same line of the user's code.
   Nanos cpu_ns = 0;
   uint64_t io_bytes = 0;
-  bool helper = false;  // Started by a library, and running none of the user's code.
+  bool library_thread = false;  // Started by a library, and running none of the user's code.
   Stack stack;
   std::optional<Wait> wait;
   std::optional<Task> task;
+  bool whole_stack = false;  // It was unwound to the start of the thread.
+  std::string short_name;    // Where part of `name` says no more than the stack does.
+  int runs_on = 0;           // For an asyncio task, whose `tid` is made up: the thread of its event loop.
+  // For how long it has shown no sign of progress, at least. Empty in snapshots of the first release.
+  std::optional<Nanos> quiet_ns;
+  bool moved = false;  // That time began with a sign, and not just with our watching.
+  bool loops = false;  // It has woken several times in that time.
+  bool busy = false;   // Since the last look it has used a CPU, or wanted one, for a good part of the time.
+  // These two are read only while it waits for other ranks.
+  std::string rank_test;   // The line of the user's code that has sent it this way by its rank: "if rank == 0:".
+  bool unreduced = false;  // DDP has some gradients of its last backward pass, and still expects the rest.
 };
 
 // What a launcher has told a process that is in no group yet.
 struct Claim {
   int rank = 0;
-  std::string job;  // Empty if the store is not known.
+  StoreId job;  // Empty if the store is not known.
 };
 
 struct Process {
@@ -199,12 +250,19 @@ struct Process {
   int local_pid = 0;  // In its own PID namespace.
   Nanos start_ns = 0;
   std::string name;
-  std::string role;  // Such as "DataLoader worker 1".
+  std::string role;  // To be shown, such as "DataLoader worker 1".
   std::string python_version;
   bool zombie = false;
   std::string host;
   std::string slurm_job;  // Of a rank.
   std::optional<Claim> claim;
+  OpenEnum<ProcessRole> role_kind;
+  std::string title;                    // What it runs, such as "train.py", "ffmpeg" or "ForkPoolWorker-2".
+  std::vector<std::string> user_paths;  // The installed package that it was started from, and those of --user-code.
+  bool listening = false;               // It has a listening socket. Looked up only while its main thread rests.
+  std::vector<std::string> ignored;     // The patterns of --ignore.
+  std::optional<uint32_t> owner;        // The user who could attach a debugger to it. Only the daemon notes it.
+  std::optional<int64_t> steps;         // A rank's backward passes so far. Likewise.
 };
 
 // One end of a TCP connection whose other end is not on this host.
@@ -236,8 +294,9 @@ struct Communicator {
   std::string id;  // NCCL's commHash, which all its ranks share.
   int rank = 0;
   int size = 0;
-  int device = 0;
+  int device = 0;  // As the process numbers them, after CUDA_VISIBLE_DEVICES.
   std::vector<Tally> launches;
+  std::string error;  // Its asynchronous one, such as "ncclRemoteError".
 };
 
 // A call into NCCL, as a probe saw it. Ranks are those of the communicator.
@@ -281,10 +340,10 @@ struct HostEvent {
 
 // Something that could not be seen.
 struct Gap {
-  std::string code;
+  OpenEnum<GapCode> code;
   std::string message;
   int pid = 0;
-  bool could_hide_finding = false;
+  bool could_hide_finding = code.row().could_hide_finding;
   std::string command;  // That would close it.
   std::string host;     // In a merged look, where it comes from one.
 
@@ -296,6 +355,33 @@ struct ProbeStatus {
   std::string state;  // "on", "off_budget", "off" or "unavailable".
   uint64_t hits = 0;
   double hits_per_second = 0;  // When it was last on.
+};
+
+// One thing that a training thread spends time on.
+struct Occupation {
+  OpenEnum<TimeUse> use;
+  Stack stack;
+  std::string operation;  // Such as "all_reduce", if it waits for other ranks and its stack tells.
+  // The thread at the end of its chain of waits, which is itself if it waits for no other. It may have ended since.
+  int end_pid = 0;
+  int end_tid = 0;
+  std::string end_label;
+  OpenEnum<TimeUse> end_use;
+  Stack end_stack;
+  std::string rival;  // What keeps that thread from a CPU, in words.
+};
+
+// What the thread that trains in one process did while `slow` recorded. Times count from the start of that.
+struct Timeline {
+  int pid = 0;
+  int tid = 0;
+  std::vector<Occupation> occupations;
+  std::vector<int> order;  // Indices into those, each with its duration.
+  std::vector<Nanos> durations_ns;
+  std::vector<Nanos> nccl_calls_ns;  // Empty unless all were seen.
+  std::optional<int64_t> steps;      // Backward passes.
+  Nanos library_cpu_ns = 0;          // For how long the process's library threads ran, or wanted to.
+  Nanos sample_period_ns = 0;        // Between the copies of a running thread's stack.
 };
 
 // The ids of a merged look are its own, as those of two hosts may be equal. This leads back from them.
@@ -327,6 +413,7 @@ struct Look {
   std::vector<ProbeStatus> probes;
   std::vector<Connection> connections;
   std::shared_ptr<const Origins> origins;  // Null unless it is merged. Not saved.
+  std::vector<Timeline> timelines;         // In the last look that `slow` takes.
 
   // A pid or a tid as its own host shows it.
   int HostId(int id) const { return origins && id != 0 ? origins->ids.at(id).id : id; }
@@ -344,12 +431,24 @@ struct JobLabels {
   std::string pod;
 };
 
+// The end of a process, after the looks or among them.
+struct Exit {
+  int pid = 0;
+  std::string host;
+  std::optional<int> rank;
+  std::string name;     // Its role or its title.
+  int64_t unix_ms = 0;  // By its own host's clock.
+  Ending ending;
+  bool out_of_memory = false;  // The kernel killed it for that.
+};
+
 struct Snapshot {
   std::string host;
   int64_t unix_time = 0;
   Nanos threshold_ns = 0;        // What the capture was told to look for.
   std::vector<Look> looks;       // Oldest first. A finding has to hold in the last two.
   std::optional<JobLabels> job;  // In an incident.
+  std::vector<Exit> exits;       // In that of a job which died: from the first death on, in order.
 };
 
 }  // namespace torchbpf

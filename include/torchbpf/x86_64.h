@@ -24,11 +24,16 @@ enum register_number {
 };
 
 // The rest of torchbpf uses only these, REG_SP, REG_IP and the two lists.
-enum { REG_FRAME = REG_BP, REG_FIRST_ARGUMENT = REG_DI };
+enum { REG_FRAME = REG_BP, REG_FIRST_ARGUMENT = REG_DI, REG_RETURN_ADDRESS = REG_IP };
 #define SYSCALL_ARGUMENT_REGISTERS REG_DI, REG_SI, REG_DX, REG_10, REG_8, REG_9
 #define CALLEE_SAVED_REGISTERS REG_BX, REG_BP, REG_12, REG_13, REG_14, REG_15
 
 enum { ELF_MACHINE = 62, USER_ADDRESS_BITS = 47, MEMORY_PAGE_SIZE = 4096 };
+
+// The word at the first of these offsets in glibc's struct pthread points to the second.
+enum { PTHREAD_ROBUST_LIST = 736, PTHREAD_SELF_FIELD = 16, PTHREAD_SELF_VALUE = 0 };
+// Whether a thread's static TLS lies above or below that struct, and how a struct of over 16 bytes is passed.
+enum { STATIC_TLS_DIRECTION = -1, LARGE_STRUCTS_BY_REFERENCE = 0 };
 
 // Those that BPF needs, and those that newer processors lack. User space takes the others from the C library.
 enum syscall_number {
@@ -90,6 +95,7 @@ struct task_struct___x86 {
 #define STACK_POINTER sp
 #define PROGRAM_COUNTER ip
 
+// The thread's pthread_t.
 static __always_inline __u64 tls_base_of(struct task_struct* task) {
   return BPF_CORE_READ((struct task_struct___x86*)task, thread.fsbase);
 }

@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "analysis/cause.h"
-#include "analysis/job.h"
+#include "analysis/look_index.h"
 
 namespace torchbpf {
 
-std::vector<std::string> AdviceFor(const Job& job, const Cause& cause, Activity activity);
+std::vector<std::string> AdviceFor(const LookIndex& job, const Cause& cause, Activity activity);
 
 }  // namespace torchbpf

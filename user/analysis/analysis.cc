@@ -2,23 +2,67 @@
 
 #include <algorithm>
 
-#include "analysis/chains.h"
-#include "analysis/dead_ends.h"
+#include "analysis/deadlocks.h"
 #include "analysis/describe.h"
+#include "analysis/disagreements.h"
+#include "analysis/ignored.h"
 #include "analysis/mismatches.h"
 #include "analysis/network.h"
+#include "analysis/progress.h"
+#include "analysis/stalls.h"
+#include "analysis/wait_chains.h"
 
 namespace torchbpf {
 
-Report Analyze(Look before, Look now, Nanos threshold) {
+namespace {
+
+// A framework's own process, such as Ray's dashboard, whose event loop waits for tasks that never end.
+bool IsServiceAtRest(const LookIndex& job, int index) {
+  const auto runs_user_code = [&](int other) {
+    return job.thread(other).stack && std::ranges::any_of(*job.thread(other).stack, &Frame::user);
+  };
+  return job.Awaited(index)->kind == WaitKind::kJoin &&
+         std::ranges::none_of(job.ThreadsOf(job.thread(index).pid), runs_user_code);
+}
+
+// More than that it moves: a loop that only polls seems to, the first time that it is caught between two sleeps.
+bool IsAtWork(const Look& before, const LookIndex& job) {
+  constexpr int kWorksAtOneIn = 20;
+  absl::flat_hash_map<int, Nanos> cpu_before;
+  for (const Thread& thread : before.threads) cpu_before[thread.tid] = thread.cpu_ns;
+  for (int index = 0; index < job.size(); ++index) {
+    const Nanos used = job.thread(index).cpu_ns - cpu_before[job.thread(index).tid];
+    if (job.Moves(index) && used > (job.look().time_ns - before.time_ns) / kWorksAtOneIn) return true;
+  }
+  return job.RanksMove();
+}
+
+void AddIncident(const Snapshot& snapshot, Report& report) {
+  report.job = snapshot.job;
+  if (snapshot.exits.empty()) return;
+  report.exits = snapshot.exits;
+  report.unix_time = snapshot.unix_time;
+  report.job_ended = true;
+  report.progress.advice.clear();
+}
+
+}  // namespace
+
+Report Analyze(Look before, Look now, Nanos threshold, const UserCode& user_code) {
+  Classifier classifier(UserCodeOf(now, user_code));
+  classifier.Classify(before);
+  classifier.Classify(now);
+  IgnoreWaits(user_code.ignored, before);
+  IgnoreWaits(user_code.ignored, now);
   const LinkedLook linked_before(std::move(before));
   const LinkedLook linked_now(std::move(now));
   const Look& look = linked_now.look;
-  const Job job(linked_before, linked_now, threshold);
-  const Chains chains(job);
+  const LookIndex job(linked_before, linked_now, threshold);
+  const WaitChains chains(job);
+  const Dependencies dependencies(job);
   Report report{.threshold_ns = threshold,
                 .process_count = static_cast<int>(std::ranges::count(look.processes, false, &Process::zombie)),
-                .thread_count = job.size(),
+                .thread_count = static_cast<int>(std::ranges::count(look.threads, 0, &Thread::runs_on)),
                 .gaps = look.gaps,
                 .devices = look.devices,
                 .probes = look.probes};
@@ -32,37 +76,55 @@ Report Analyze(Look before, Look now, Nanos threshold) {
     for (const int index : cause.waiters) explained[index] = true;
     report.findings.push_back(describer.DescribeCause(cause));
   };
-  for (const auto find : {FindDeadEnds, FindMismatches}) {
+  std::vector<bool> misconfigured(job.size());
+  for (const auto find : {FindDisagreements, FindDeadlocks, FindMismatches}) {
     for (Cause& cause : find(job)) {
+      // Ranks that look for each other in different places also seem to have lost one another.
+      if (std::ranges::any_of(cause.evidence, [&](int index) { return misconfigured[index]; })) continue;
+      for (const int index : cause.evidence) misconfigured[index] = cause.disagreement != Disagreement::kNone;
       chains.AddWaiters(cause);
       record(cause);
     }
   }
-  for (const Cause& cause : JoinBrokenLinks(job, chains.FindStalls(explained))) record(cause);
+  // They are not elsewhere, so collecting from other hosts would not help.
+  std::erase_if(report.gaps, [&](const Gap& gap) {
+    return gap.code == GapCode::kRankUnseen &&
+           std::ranges::any_of(job.ThreadsOf(gap.pid), [&](int index) { return misconfigured[index]; });
+  });
+  for (const Cause& cause : JoinBrokenLinks(job, FindStalls(job, chains, dependencies, explained))) record(cause);
   std::ranges::stable_sort(report.findings, {}, [](const Finding& finding) {
     return std::tuple(finding.kind, finding.activity, -std::ssize(finding.waiters));
   });
 
+  report.progress = JudgeProgress(job, dependencies, !report.findings.empty(), describer);
+  // These are doubts about threads that loop. They matter only if the job gets nowhere for no known reason.
+  const auto is_doubt = [](const Gap& gap) { return gap.code == GapCode::kWithoutBpf && gap.could_hide_finding; };
+  const bool moving = report.progress.state == ProgressState::kMoving;
+  if (std::ranges::any_of(report.gaps, is_doubt) &&
+      (!report.findings.empty() || (moving && IsAtWork(linked_before.look, job)))) {
+    std::erase_if(report.gaps, is_doubt);
+  }
+
   for (int index = 0; index < job.size(); ++index) {
     if (explained[index]) continue;
     const Thread& thread = job.thread(index);
-    const bool idle = thread.wait && thread.wait->idle;
+    const bool idle = thread.wait && (thread.wait->idle || IsServiceAtRest(job, index));
     const bool blocked = (thread.wait ? thread.wait->age_ns : thread.asleep_ns) >= threshold;
     (idle ? report.idle : blocked ? report.blocked : report.active).push_back(describer.DescribeThread(index));
   }
   return report;
 }
 
-Report Analyze(const Snapshot& snapshot, Nanos threshold) {
-  Report report = Analyze(snapshot.looks.at(snapshot.looks.size() - 2), snapshot.looks.back(), threshold);
-  report.job = snapshot.job;
+Report Analyze(const Snapshot& snapshot, Nanos threshold, const UserCode& user_code) {
+  Report report = Analyze(snapshot.looks.at(snapshot.looks.size() - 2), snapshot.looks.back(), threshold, user_code);
+  AddIncident(snapshot, report);
   return report;
 }
 
-Report Analyze(Snapshot&& snapshot, Nanos threshold) {
+Report Analyze(Snapshot&& snapshot, Nanos threshold, const UserCode& user_code) {
   std::vector<Look>& looks = snapshot.looks;
-  Report report = Analyze(std::move(looks.at(looks.size() - 2)), std::move(looks.back()), threshold);
-  report.job = snapshot.job;
+  Report report = Analyze(std::move(looks.at(looks.size() - 2)), std::move(looks.back()), threshold, user_code);
+  AddIncident(snapshot, report);
   return report;
 }
 

@@ -1,17 +1,18 @@
 // The verdict on what was captured. Pure: it reads nothing but its arguments.
 #pragma once
 
+#include "analysis/user_code.h"
 #include "torchbpf/finding.h"
 #include "torchbpf/snapshot.h"
 
 namespace torchbpf {
 
 // A finding has to hold in both looks. Passing the same look twice tells what a second one could confirm.
-Report Analyze(Look before, Look now, Nanos threshold);
+Report Analyze(Look before, Look now, Nanos threshold, const UserCode& user_code = {});
 
 // Judges its last two looks, of which it must have at least two.
-Report Analyze(const Snapshot& snapshot, Nanos threshold);
-Report Analyze(Snapshot&& snapshot, Nanos threshold);
+Report Analyze(const Snapshot& snapshot, Nanos threshold, const UserCode& user_code = {});
+Report Analyze(Snapshot&& snapshot, Nanos threshold, const UserCode& user_code = {});
 
 enum ExitStatus { kNoFinding = 0, kFinding = 1, kCouldNotRun = 2, kCouldNotSee = 3 };
 ExitStatus ExitStatusOf(const Report& report);

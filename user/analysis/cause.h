@@ -6,7 +6,10 @@
 
 namespace torchbpf {
 
-// A finding before it is put into words. Threads are indices into the Job.
+// What ranks that wait to join a job disagree on.
+enum class Disagreement { kNone, kRank, kSize, kSizeLaunched, kStore, kId };
+
+// A finding before it is put into words. Threads are indices into the LookIndex.
 struct Cause {
   FindingKind kind = FindingKind::kStall;
   std::vector<int> culprits;
@@ -14,6 +17,7 @@ struct Cause {
   std::vector<int> evidence;  // The threads whose waits make the case.
   bool by_network = false;    // The ranks' calls agree, which leaves the network or a GPU, and no culprits.
   std::vector<int> waiters;   // Nearest to the culprits first.
+  Disagreement disagreement = Disagreement::kNone;
 };
 
 }  // namespace torchbpf

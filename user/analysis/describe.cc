@@ -4,11 +4,15 @@
 #include <map>
 #include <set>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_join.h"
 #include "analysis/advice.h"
+#include "analysis/disagreements.h"
 #include "analysis/hardware.h"
+#include "analysis/location.h"
 #include "analysis/mismatches.h"
 #include "analysis/network.h"
+#include "base/paths.h"
 #include "base/rank_text.h"
 #include "base/text.h"
 #include "base/time.h"
@@ -19,24 +23,38 @@ namespace {
 
 constexpr size_t kMaxNamed = 3;
 
-std::string PidLabel(const Job& job, int pid) { return absl::StrCat("pid ", job.look().HostId(pid), job.OnHost(pid)); }
-
-std::string ProcessLabel(const Job& job, int pid) {
-  if (const std::optional<int> rank = job.RankOf(pid)) return FormatRanks({*rank});
-  const Process* process = job.FindProcess(pid);
-  return process != nullptr && !process->role.empty() ? absl::StrCat(process->role, " (", PidLabel(job, pid), ")")
-                                                      : PidLabel(job, pid);
+std::string PidLabel(const LookIndex& job, int pid) {
+  return absl::StrCat("pid ", job.look().HostId(pid), job.OnHost(pid));
 }
 
-std::string Label(const Job& job, int pid, int tid) {
-  if (tid == 0 || tid == pid) return pid != 0 ? ProcessLabel(job, pid) : "its holder";
-  std::string label = absl::StrCat("thread ", job.look().HostId(tid));
+// A script's name is in the row of its main thread already.
+bool TitleIsNews(const LookIndex& job, const Process& process) {
+  const int main = job.FindThread(process.pid);
+  const std::optional<Frame> location = main >= 0 ? LocationOf(job.thread(main).stack) : std::nullopt;
+  return !process.title.empty() && (!location || Basename(location->file) != process.title);
+}
+
+std::string ProcessLabel(const LookIndex& job, int pid) {
+  if (const std::optional<int> rank = job.RankOf(pid)) {
+    return FormatRanks({*rank}) + (job.RankIsShared(*rank) ? absl::StrCat(" (", PidLabel(job, pid), ")") : "");
+  }
+  const Process* process = job.FindProcess(pid);
+  if (process != nullptr && !process->role.empty()) return absl::StrCat(process->role, " (", PidLabel(job, pid), ")");
+  const bool titled = process != nullptr && job.look().processes.size() > 1 && TitleIsNews(job, *process);
+  return titled ? absl::StrCat(PidLabel(job, pid), " (", process->title, ")") : PidLabel(job, pid);
+}
+
+// `name` is for one that is gone.
+std::string Label(const LookIndex& job, int pid, int tid, const std::string& name = "") {
+  if (name.empty() && (tid == 0 || tid == pid)) return pid != 0 ? ProcessLabel(job, pid) : "a process";
+  const bool coroutine = job.FindThread(tid) >= 0 && job.thread(job.FindThread(tid)).runs_on != 0;
+  std::string label = coroutine ? "task" : tid != 0 ? absl::StrCat("thread ", job.look().HostId(tid)) : "thread";
+  if (!name.empty()) absl::StrAppend(&label, " \"", name, "\"");
   const int index = job.FindThread(tid);
   const Process* process = job.FindProcess(pid);
-  if (index >= 0 && (process == nullptr || job.thread(index).name != process->name)) {
-    // Python adds the target to a default name, and the location shows that anyway.
-    const std::string& name = job.thread(index).name;
-    absl::StrAppend(&label, " \"", absl::StartsWith(name, "Thread-") ? name.substr(0, name.find(' ')) : name, "\"");
+  if (index >= 0 && name.empty() && (process == nullptr || job.thread(index).name != process->name)) {
+    const Thread& thread = job.thread(index);
+    absl::StrAppend(&label, " \"", thread.short_name.empty() ? thread.name : thread.short_name, "\"");
   }
   if (job.look().processes.size() > 1 && pid != 0) {
     absl::StrAppend(&label, " of ", job.RankOf(pid) ? ProcessLabel(job, pid) : PidLabel(job, pid));
@@ -44,33 +62,33 @@ std::string Label(const Job& job, int pid, int tid) {
   return label;
 }
 
-std::string Label(const Job& job, int index) { return Label(job, job.thread(index).pid, job.thread(index).tid); }
+std::string Label(const LookIndex& job, int index) { return Label(job, job.thread(index).pid, job.thread(index).tid); }
 
-std::string GoneLabel(const Job& job, const Party& party) {
+std::string GoneLabel(const LookIndex& job, const Party& party) {
   if (party.rank) return FormatRanks({*party.rank});
   const Process* process = job.FindProcess(party.pid);
   const bool process_lives = process != nullptr && !process->zombie;
-  const bool one_thread = party.tid == 0 && (process_lives || absl::StrContains(party.note, "fork"));
-  return one_thread ? "a thread of " + PidLabel(job, party.pid) : Label(job, party.pid, party.tid);
+  const bool one_thread =
+      party.tid == 0 && party.name.empty() && (process_lives || party.ending.reason.row().one_thread);
+  return one_thread ? "a thread of " + PidLabel(job, party.pid) : Label(job, party.pid, party.tid, party.name);
 }
 
-std::string Listed(std::vector<std::string> names, absl::string_view conjunction) {
+std::string FirstFew(std::vector<std::string> names, absl::string_view conjunction) {
   if (names.size() > kMaxNamed) {
     const size_t others = names.size() - kMaxNamed + 1;
     names.resize(kMaxNamed - 1);
     names.push_back(Count(others, "other"));
   }
-  if (names.size() < 2) return names.empty() ? "" : names[0];
-  return absl::StrCat(absl::StrJoin(names.begin(), names.end() - 1, ", "), " ", conjunction, " ", names.back());
+  return InWords(names, conjunction);
 }
 
-std::string ReleasedBy(const Job& job, int index) {
+std::string ReleasedBy(const LookIndex& job, int index) {
   const Thread& waiter = job.thread(index);
   const Resource& resource = job.look().resources[job.ResourceOf(index)];
   std::vector<std::string> names;
   std::map<std::string, std::vector<int>> ranks_by_note;
   for (const Party& party : resource.parties) {
-    if (party.rank && party.kind == Party::Kind::kThread) {
+    if (party.rank && party.kind == Party::Kind::kThread && !job.RankIsShared(*party.rank)) {
       ranks_by_note[party.note].push_back(*party.rank);
     } else if (party.kind == Party::Kind::kOutside) {
       if (!party.note.empty()) names.push_back(party.note);
@@ -83,58 +101,71 @@ std::string ReleasedBy(const Job& job, int index) {
   for (const auto& [note, ranks] : ranks_by_note) {
     names.push_back(FormatRanks(ranks) + (note.empty() ? "" : " (" + note + ")"));
   }
-  const std::string listed = Listed(std::move(names), resource.needs_all ? "and" : "or");
+  const std::string listed = FirstFew(std::move(names), resource.needs_all ? "and" : "or");
   return resource.evidence == Evidence::kGuess && !listed.empty() ? "perhaps " + listed : listed;
 }
 
-std::string Subject(const Job& job, const std::vector<int>& threads) {
+// Nothing unless each is the main thread of a rank.
+std::optional<std::vector<int>> AsRanks(const LookIndex& job, const std::vector<int>& threads) {
   std::vector<int> ranks;
   for (const int index : threads) {
     const Thread& thread = job.thread(index);
-    if (const std::optional<int> rank = job.RankOf(thread.pid); rank && thread.tid == thread.pid) {
+    if (const std::optional<int> rank = job.RankOf(thread.pid);
+        rank && thread.tid == thread.pid && !job.RankIsShared(*rank)) {
       ranks.push_back(*rank);
     }
   }
-  if (ranks.size() == threads.size()) return FormatRanks(ranks);
-  return threads.size() == 1 ? Label(job, threads[0]) : Count(threads.size(), "thread");
+  return ranks.size() == threads.size() ? std::optional(ranks) : std::nullopt;
 }
 
-std::string DeadlockSummary(const Job& job, const Cause& cause) {
-  if (cause.culprits.size() == 1 && job.Awaited(cause.culprits[0]) != nullptr) {
+std::string Subject(const LookIndex& job, const std::vector<int>& threads) {
+  if (const std::optional<std::vector<int>> ranks = AsRanks(job, threads)) return FormatRanks(*ranks);
+  const bool tasks = std::ranges::all_of(threads, [&](int index) { return job.thread(index).runs_on != 0; });
+  return threads.size() == 1 ? Label(job, threads[0]) : Count(threads.size(), tasks ? "task" : "thread");
+}
+
+std::string DeadlockSummary(const LookIndex& job, const Cause& cause) {
+  // Ranks that are on the cycle but not to blame.
+  std::vector<int> cycle = cause.culprits;
+  std::ranges::copy_if(cause.evidence, std::back_inserter(cycle), [&](int index) {
+    return job.Awaited(index)->in_group && job.OnBehalfOf(index) == index &&
+           std::ranges::count(cause.culprits, index) == 0;
+  });
+  if (cycle.size() == 1 && job.Awaited(cause.culprits[0]) != nullptr) {
     return absl::StrCat(Label(job, cause.culprits[0]), " waits for ", job.Awaited(cause.culprits[0])->what,
                         ", and only it could end that wait");
   }
-  const std::string subject = Subject(job, cause.culprits);
+  const std::string subject = Subject(job, cycle);
   std::set<int> pids;
-  for (const int index : cause.culprits) pids.insert(job.thread(index).pid);
+  for (const int index : cycle) pids.insert(job.thread(index).pid);
   const std::string where = pids.size() == 1 ? ProcessLabel(job, *pids.begin()) : Count(pids.size(), "process");
-  return absl::StrCat(subject, absl::StartsWith(subject, "rank") ? "" : " of " + where, " wait for ",
-                      cause.culprits.size() == 2 ? "each other" : "one another");
+  return absl::StrCat(subject, AsRanks(job, cycle) ? "" : " of " + where, " wait for ",
+                      cycle.size() == 2 ? "each other" : "one another");
 }
 
-std::string AbandonedSummary(const Job& job, const Cause& cause) {
+std::string AbandonedSummary(const LookIndex& job, const Cause& cause) {
   const std::set<int> unique(cause.evidence.begin(), cause.evidence.end());
   return absl::StrCat(Subject(job, {unique.begin(), unique.end()}), unique.size() == 1 ? " waits for " : " wait for ",
                       job.Awaited(cause.evidence[0])->what, ", but ", GoneLabel(job, cause.gone[0]), " ",
                       cause.gone[0].note);
 }
 
-std::string MismatchSummary(const Job& job, const Cause& cause) {
+std::string MismatchSummary(const LookIndex& job, const Cause& cause) {
   const GroupWait& wait = *job.Awaited(cause.evidence[0])->in_group;
-  const Standing& standing = *job.StandingOf(cause.evidence[0]);
+  const OperationStatus& status = *job.StatusOf(cause.evidence[0]);
   const Group& group = job.look().groups[wait.group];
-  const std::string where = !standing.detail.empty() ? absl::StrCat("in group ", group.name, ": ", standing.detail)
+  const std::string where = !status.detail.empty() ? absl::StrCat("in group ", group.name, ": ", status.detail)
                             : group.exact
                                 ? absl::StrCat("at collective #", wait.operation.sequence, " of group ", group.name)
                                 : "at a collective";
-  const bool all = standing.odd_ranks.size() == group.members.size();
-  return absl::StrCat(FormatRanks(standing.odd_ranks), standing.odd_ranks.size() == 1 ? " is" : " are",
-                      standing.kind == Standing::Kind::kAhead ? " out of step with " : " at odds with ",
+  const bool all = status.odd_ranks.size() == group.members.size();
+  return absl::StrCat(FormatRanks(status.odd_ranks), status.odd_ranks.size() == 1 ? " is" : " are",
+                      status.kind == OperationStatus::Kind::kAhead ? " out of step with " : " at odds with ",
                       all ? "each other" : "the others", " ", where);
 }
 
 // Empty unless ranks wait for other ranks.
-std::string RankStallSummary(const Job& job, const Cause& cause) {
+std::string RankStallSummary(const LookIndex& job, const Cause& cause) {
   std::set<int> waiting;
   std::set<int> awaited;
   std::set<int> resources;
@@ -143,6 +174,9 @@ std::string RankStallSummary(const Job& job, const Cause& cause) {
   for (const int index : cause.waiters) {
     const Resource* resource = job.Awaited(index);
     if (resource == nullptr || !resource->in_group) continue;
+    if (job.RankOf(job.thread(index).pid) != resource->in_group->rank || job.RankIsShared(resource->in_group->rank)) {
+      return "";
+    }
     waiting.insert(resource->in_group->rank);
     if (resources.insert(job.ResourceOf(index)).second) {
       for (const Party& party : job.PartiesOf(index)) awaited.insert(party.rank.value_or(resource->in_group->rank));
@@ -152,14 +186,15 @@ std::string RankStallSummary(const Job& job, const Cause& cause) {
   }
   std::erase_if(awaited, [&](int rank) { return waiting.contains(rank); });
   if (awaited.empty() && !cause.by_network) return "";
-  return absl::StrCat(
-      waiting.size(), " of ", Count(std::max(size, waiting.size() + awaited.size()), "rank"),
-      waiting.size() == 1 ? " has" : " have", " waited ", FormatDuration(waited),
-      cause.by_network ? ", although their calls agree" : " for " + FormatRanks({awaited.begin(), awaited.end()}));
+  return absl::StrCat(waiting.size(), " of ", Count(std::max(size, waiting.size() + awaited.size()), "rank"),
+                      waiting.size() == 1 ? " has" : " have", " waited ", FormatDuration(waited),
+                      cause.by_network ? ", although " + WhatAgrees(job, cause)
+                                       : " for " + FormatRanks({awaited.begin(), awaited.end()}));
 }
 
-std::string StallSummary(const Job& job, const Cause& cause) {
+std::string StallSummary(const LookIndex& job, const Cause& cause) {
   if (std::string summary = RankStallSummary(job, cause); !summary.empty()) return summary;
+  if (cause.culprits.empty()) return "ranks have waited past the threshold, although " + WhatAgrees(job, cause);
   const int culprit = cause.culprits[0];
   if (job.InTask(culprit) >= job.threshold()) {
     return absl::StrCat(Label(job, culprit), " has been in ", job.thread(culprit).task->what, " for ",
@@ -173,7 +208,10 @@ std::string StallSummary(const Job& job, const Cause& cause) {
   const auto have_waited = [&](const std::vector<int>& threads) {
     return absl::StrCat(Subject(job, threads), threads.size() == 1 ? " has waited " : " have waited ");
   };
-  if (cause.evidence.empty() || cause.waiters.empty()) {
+  // Where the chain ends in a wait that nothing in the job can end, that wait is the news.
+  const bool dead_end = job.Awaited(culprit) != nullptr && job.Waited(culprit) >= job.threshold() &&
+                        (job.thread(culprit).wait->request || job.Awaited(culprit)->searched);
+  if (cause.evidence.empty() || cause.waiters.empty() || dead_end) {
     const Resource* resource = job.Awaited(culprit);
     return absl::StrCat(have_waited(cause.culprits), longest(cause.culprits), " for ",
                         resource != nullptr ? resource->what : "something");
@@ -181,14 +219,34 @@ std::string StallSummary(const Job& job, const Cause& cause) {
   return absl::StrCat(have_waited(cause.waiters), longest(cause.evidence), " for ", Subject(job, cause.culprits));
 }
 
-void AddWhereabouts(const Job& job, Entry& entry) {
+// A stall's culprit whose own wait cannot be followed until it, or its provider, has been watched for longer.
+bool MayLeadFurther(const LookIndex& job, const Cause& cause, int index) {
+  if (!job.thread(index).wait) return false;
+  const auto barely_watched = [&](const Party& party) {
+    const int candidate = party.kind == Party::Kind::kThread ? job.FindThread(party.tid) : -1;
+    return candidate >= 0 && !job.Moves(candidate) && 2 * job.Quiet(candidate) < job.threshold();
+  };
+  if (job.Awaited(index)->searched && std::ranges::any_of(job.PartiesOf(index), barely_watched)) return true;
+  if (job.Waited(index) >= job.threshold()) return false;
+  const bool no_link_yet = job.thread(index).wait->must_end && 2 * job.Waited(index) < job.threshold();
+  return std::ranges::any_of(job.PartiesOf(index), [&](const Party& party) {
+    const bool closes_cycle =
+        std::ranges::count(cause.waiters, job.FindThread(party.tid != 0 ? party.tid : party.pid)) > 0;
+    return party.kind == Party::Kind::kGone || (closes_cycle && !job.thread(index).wait->idle) ||
+           (no_link_yet && party.kind != Party::Kind::kOutside);
+  });
+}
+
+void AddWhereabouts(const LookIndex& job, Entry& entry) {
   entry.host = job.HostOf(entry.pid);
   entry.host_pid = job.look().HostId(entry.pid);
   entry.host_tid = job.look().HostId(entry.tid);
-  if (const Process* process = job.FindProcess(entry.pid)) entry.local_pid = process->local_pid;
+  if (const Process* process = job.FindProcess(entry.pid)) {
+    std::tie(entry.local_pid, entry.title) = std::tie(process->local_pid, process->title);
+  }
 }
 
-void AddProgress(const Job& job, const Cause& cause, Finding& finding) {
+void AddProgress(const LookIndex& job, const Cause& cause, Finding& finding) {
   for (const std::vector<int>* threads : {&cause.evidence, &cause.waiters}) {
     for (const int index : *threads) {
       const Resource* resource = job.Awaited(index);
@@ -204,17 +262,30 @@ void AddProgress(const Job& job, const Cause& cause, Finding& finding) {
 
 }  // namespace
 
-std::optional<Frame> LocationOf(const Stack& stack) {
-  if (!stack) return std::nullopt;
-  // A frame of the user's that has no line is less use than the one that called it and has.
-  auto found = std::ranges::find_if(*stack, [](const Frame& frame) { return frame.user && frame.line > 0; });
-  if (found == stack->end()) {
-    found = std::ranges::find_if(*stack, [](const Frame& frame) { return frame.user && !frame.function.empty(); });
+std::string InWords(const std::vector<std::string>& items, absl::string_view conjunction) {
+  if (items.size() < 2) return items.empty() ? "" : items[0];
+  return absl::StrCat(absl::StrJoin(items.begin(), items.end() - 1, ", "), " ", conjunction, " ", items.back());
+}
+
+std::vector<int> Describer::NeededBy(std::vector<int> shown) const {
+  const auto given = static_cast<ptrdiff_t>(shown.size());
+  absl::flat_hash_set<int> seen(shown.begin(), shown.end());
+  absl::flat_hash_set<int> resources;
+  for (size_t i = 0; i < shown.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows.
+    const int index = shown[i];
+    if (job_.Awaited(index) == nullptr || job_.Awaited(index)->in_group ||
+        !resources.insert(job_.ResourceOf(index)).second) {
+      continue;
+    }
+    const std::vector<Party>& parties = job_.PartiesOf(index);
+    for (size_t j = 0; j < std::min(parties.size(), kMaxNamed); ++j) {
+      const bool live = parties[j].kind == Party::Kind::kThread ||
+                        (parties[j].kind == Party::Kind::kProcess && parties[j].pid != job_.thread(index).pid);
+      const int needed = live ? job_.FindThread(parties[j].tid != 0 ? parties[j].tid : parties[j].pid) : -1;
+      if (needed >= 0 && seen.insert(needed).second) shown.push_back(needed);
+    }
   }
-  if (found == stack->end()) {
-    found = std::ranges::find_if(*stack, [](const Frame& frame) { return !frame.function.empty(); });
-  }
-  return found != stack->end() ? std::optional(*found) : std::nullopt;
+  return {shown.begin() + given, shown.end()};
 }
 
 Entry Describer::DescribeThread(int index) {
@@ -230,6 +301,10 @@ Entry Describer::DescribeThread(int index) {
               .task = thread.task ? thread.task->what : "",
               .waited_ns = thread.wait ? thread.wait->age_ns : thread.asleep_ns};
   AddWhereabouts(job_, entry);
+  entry.coroutine = thread.runs_on != 0;
+  if (entry.coroutine) entry.host_tid = job_.look().HostId(thread.runs_on);
+  entry.inside = FrameworkFrameOf(thread.stack, thread.wait.has_value());
+  entry.quiet_ns = job_.Quiet(index);
   if (const Device* device = job_.FindDevice(thread.pid)) entry.gpu = device->gpu;
   if (const Resource* resource = job_.Awaited(index)) {
     entry.wait_kind = resource->kind;
@@ -238,7 +313,7 @@ Entry Describer::DescribeThread(int index) {
     if (is_new) slot->second = {job_.PartiesOf(index), ReleasedBy(job_, index)};
     entry.released_by = is_new || resource->in_group ? slot->second.text : ReleasedBy(job_, index);
     entry.needs = slot->second.parties;
-    entry.must_end = thread.wait->must_end;
+    entry.must_end = thread.wait->must_end || thread.wait->request;
     if (!entry.released_by.empty()) entry.basis = resource->basis;
   }
   return entry;
@@ -257,6 +332,7 @@ Finding Describer::DescribeCause(const Cause& cause) {
                                 .tid = party.tid,
                                 .rank = party.rank ? party.rank : job_.RankOf(party.pid),
                                 .gone = true,
+                                .name = party.name,
                                 .label = GoneLabel(job_, party),
                                 .state = party.note});
     AddWhereabouts(job_, finding.culprits.back());
@@ -274,11 +350,20 @@ Finding Describer::DescribeCause(const Cause& cause) {
     }
   }
 
-  if (cause.kind == FindingKind::kMismatch) {
+  if (cause.disagreement != Disagreement::kNone) {
+    finding.summary = DisagreementSummary(job_, cause);
+    finding.proven = false;
+    for (const int index : cause.evidence) {
+      const int pid = job_.thread(index).pid;
+      const Belief& belief = *job_.Awaited(index)->belief;
+      finding.beliefs.push_back(
+          {PidLabel(job_, pid), job_.look().HostId(pid), job_.HostOf(pid), belief, AddressOfStore(belief.store)});
+    }
+  } else if (cause.kind == FindingKind::kMismatch) {
     finding.summary = MismatchSummary(job_, cause);
-    finding.proven = job_.StandingOf(cause.evidence[0])->certain;
+    finding.proven = job_.StatusOf(cause.evidence[0])->certain;
     const GroupWait& wait = *job_.Awaited(cause.evidence[0])->in_group;
-    if (job_.look().groups[wait.group].exact && job_.StandingOf(cause.evidence[0])->detail.empty()) {
+    if (job_.look().groups[wait.group].exact && job_.StatusOf(cause.evidence[0])->detail.empty()) {
       finding.histories = HistoriesAround(job_, wait);
     }
   } else if (cause.kind == FindingKind::kStall) {
@@ -288,16 +373,15 @@ Finding Describer::DescribeCause(const Cause& cause) {
     finding.activity = Activity::kIdle;
     for (const int index : cause.culprits) {
       finding.activity = std::max(*finding.activity, job_.ActivityOf(index));
-      const Thread& culprit = job_.thread(index);
-      const auto in_job = [](const Party& party) { return party.kind != Party::Kind::kOutside; };
-      const bool young_wait = culprit.wait && 2 * job_.Waited(index) < job_.threshold();
-      finding.provisional = finding.provisional || (young_wait && culprit.wait->must_end &&
-                                                    std::ranges::any_of(job_.PartiesOf(index), in_job));
+      finding.provisional = finding.provisional || MayLeadFurther(job_, cause, index);
     }
   } else {
     finding.summary =
         cause.kind == FindingKind::kDeadlock ? DeadlockSummary(job_, cause) : AbandonedSummary(job_, cause);
   }
+  std::vector<int> named = cause.culprits;
+  std::ranges::copy(cause.waiters, std::back_inserter(named));
+  for (const int index : NeededBy(std::move(named))) finding.related.push_back(DescribeThread(index));
   finding.advice = AdviceFor(job_, cause, finding.activity.value_or(Activity::kIdle));
   AddProgress(job_, cause, finding);
   AddHardware(job_, cause, finding);

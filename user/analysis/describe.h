@@ -2,16 +2,22 @@
 #pragma once
 
 #include "analysis/cause.h"
-#include "analysis/job.h"
+#include "analysis/look_index.h"
 
 namespace torchbpf {
 
+// "a, b and c".
+std::string InWords(const std::vector<std::string>& items, absl::string_view conjunction);
+
 class Describer {
  public:
-  explicit Describer(const Job& job) : job_(job) {}
+  explicit Describer(const LookIndex& job) : job_(job) {}
 
   Entry DescribeThread(int index);
   Finding DescribeCause(const Cause& cause);
+
+  // The threads that the rows of `shown` name, and those that theirs do, less `shown` itself.
+  std::vector<int> NeededBy(std::vector<int> shown) const;
 
  private:
   struct Needs {
@@ -19,11 +25,8 @@ class Describer {
     std::string text;
   };
 
-  const Job& job_;
+  const LookIndex& job_;
   absl::flat_hash_map<int, Needs> needs_;  // By resource, as thousands of ranks may wait for thousands of others.
 };
-
-// The innermost frame in the user's own code, or else the innermost that has a name.
-std::optional<Frame> LocationOf(const Stack& stack);
 
 }  // namespace torchbpf

@@ -61,7 +61,7 @@ void Drain(std::vector<Lane>& lanes, const std::vector<int64_t>& issued_by_all) 
 
 Operation Numbered(const Member& member, int64_t sequence) {
   const Operation* known = FindOperation(member, sequence, /*also_recent=*/true);
-  return known != nullptr ? *known : Operation{.name = kSomeCollective, .sequence = sequence};
+  return known != nullptr ? *known : Operation{.kind = CollectiveKind::kAny, .sequence = sequence};
 }
 
 }  // namespace
@@ -76,19 +76,24 @@ DeviceQueues::DeviceQueues(Look& look) : look_(look) {
     }
   }
   absl::flat_hash_map<std::pair<absl::string_view, int>, int> pids;
-  for (const Rank& rank : look.ranks) pids[{rank.job, rank.rank}] = rank.pid;
+  for (const Rank& rank : look.ranks) pids[{rank.job.name(), rank.rank}] = rank.pid;
   for (int index = 0; index < std::ssize(look.groups); ++index) {
     Group& group = look.groups[index];
     for (Member& member : group.members) {
-      const auto state = group.on_device ? states_.find(pids[{group.job, member.rank}]) : states_.end();
+      const auto state = group.on_device ? states_.find(pids[{group.job.name(), member.rank}]) : states_.end();
       if (state != states_.end()) state->second.groups.push_back({index, &member});
     }
   }
   for (const Thread& thread : look.threads) {
     if (!thread.wait) continue;
-    const std::optional<DeviceWait>& wait = look.resources[thread.wait->resource].on_device;
-    const auto state = wait ? states_.find(thread.pid) : states_.end();
+    const Resource& resource = look.resources[thread.wait->resource];
+    const std::optional<DeviceWait>& wait = resource.on_device;
+    const auto state = wait && resource.kind != WaitKind::kGpuDriver ? states_.find(thread.pid) : states_.end();
     if (state == states_.end()) continue;
+    if (resource.kind == WaitKind::kNcclDestroy) {
+      state->second.closing = true;
+      continue;
+    }
     if (state->second.waiter == 0) state->second.waiter = thread.tid;
     if (wait->entering) state->second.entering = thread.tid;
   }
@@ -169,9 +174,22 @@ std::vector<GroupWait> DeviceQueues::Candidates(const DeviceWait& wait) const {
     for (const Operation& transfer : LeadingTransfers(wait.pid)) add(last.group, transfer);
   }
   for (const auto& [group, member] : state.groups) {
-    if (look_.groups[group].uncounted && !wait.entering) add(group, {.name = kSomeCollective});
+    if (look_.groups[group].uncounted && !wait.entering) add(group, {.kind = CollectiveKind::kAny});
   }
   return candidates;
+}
+
+std::optional<GroupWait> DeviceQueues::Unrecorded(const DeviceWait& wait, CollectiveKind kind) const {
+  const auto found = states_.find(wait.pid);
+  if (found == states_.end() || !found->second.left.empty() || found->second.groups.empty()) return std::nullopt;
+  const Membership own = std::ranges::max(found->second.groups, {}, [&](const Membership& one) {
+    return std::pair(look_.groups[one.group].name == wait.group, look_.groups[one.group].ranks.size());
+  });
+  return GroupWait{.group = own.group, .rank = own.member->rank, .operation = {.kind = kind}};
+}
+
+bool DeviceQueues::WaitsUnexplained(int pid) const {
+  return WaiterOf(pid) != 0 && EnteringThreadOf(pid) == 0 && states_.at(pid).left.empty();
 }
 
 bool DeviceQueues::QueuedBehind(int pid, int group, int64_t sequence) const {

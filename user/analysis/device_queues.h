@@ -18,6 +18,13 @@ class DeviceQueues {
   // What may be the oldest unfinished operation of the waiter's rank, the likeliest first.
   std::vector<GroupWait> Candidates(const DeviceWait& wait) const;
 
+  // A wait in the group of that name or else in the process's largest, unless its GPU is at some known operation.
+  std::optional<GroupWait> Unrecorded(const DeviceWait& wait, CollectiveKind kind) const;
+
+  // Whether the process waits for its GPU although none of its operations is unfinished.
+  bool WaitsUnexplained(int pid) const;
+  bool IsClosing(int pid) const { return states_.contains(pid) && states_.at(pid).closing; }
+
   // Whether the process's GPU has something else to finish before it can begin this collective.
   bool QueuedBehind(int pid, int group, int64_t sequence) const;
 
@@ -39,6 +46,7 @@ class DeviceQueues {
     std::vector<const Queued*> left;  // What is unfinished, or could not have finished. Oldest first.
     int waiter = 0;
     int entering = 0;
+    bool closing = false;
   };
 
   void CountEntering(State& state) const;

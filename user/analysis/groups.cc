@@ -1,6 +1,8 @@
 #include "analysis/groups.h"
 
 #include <algorithm>
+#include <deque>
+#include <functional>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
@@ -13,10 +15,10 @@
 namespace torchbpf {
 namespace {
 
-using Kind = Standing::Kind;
+using Kind = OperationStatus::Kind;
 
 struct Verdict {
-  Standing standing;
+  OperationStatus status;
   std::vector<Party> parties;
   Evidence evidence = Evidence::kProven;
   bool all_issued = false;  // It is owed only by ranks that have yet to come back from issuing it.
@@ -30,31 +32,39 @@ class Linker {
       if (IsBroken(connection)) unanswered.insert({connection.pid, connection.peer_pid});
     }
     for (const Rank& rank : look.ranks) {
-      ranks_[{rank.job, rank.rank}] = &rank;
-      if (rank.pid != 0 && unanswered.contains(rank.pid)) cut_off_.emplace(rank.job, rank.rank);
+      ranks_[{rank.job.name(), rank.rank}] = &rank;
+      if (rank.pid != 0 && unanswered.contains(rank.pid)) cut_off_.emplace(rank.job.name(), rank.rank);
     }
     for (const Thread& thread : look.threads) {
       threads_[thread.tid] = &thread;
-      if (!thread.helper) ++own_threads_[thread.pid];
+      if (!thread.library_thread && thread.runs_on == 0) own_threads_[thread.pid].push_back(&thread);
+      const Resource* resource = thread.wait ? &look.resources[thread.wait->resource] : nullptr;
+      if (resource != nullptr && resource->in_group && !thread.library_thread) {
+        waiter_in_.try_emplace(resource->in_group->group, &thread);
+      }
     }
     for (const Resource& resource : look.resources) {
       if (resource.in_group && resource.in_group->undelivered) {
-        cut_off_.emplace(look.groups[resource.in_group->group].job, resource.in_group->rank);
+        cut_off_.emplace(look.groups[resource.in_group->group].job.name(), resource.in_group->rank);
       }
     }
     for (size_t group = 0; group < look.groups.size(); ++group) {
       for (const Member& member : look.groups[group].members) members_[{group, member.rank}] = &member;
     }
+    FindHeldStages();
   }
 
   // All ranks that wait in one collective get the same answer.
   const Verdict& Judge(const GroupWait& wait) {
     const bool transfer = IsTransfer(wait.operation);
-    const auto [slot, is_new] = verdicts_.try_emplace(
-        {wait.group, wait.operation.sequence, wait.joining, transfer ? wait.rank : -1, wait.operation.peer});
+    const bool closing = wait.operation.kind == CollectiveKind::kDestroy;
+    const auto [slot, is_new] =
+        verdicts_.try_emplace({wait.group, wait.operation.sequence, wait.joining, transfer ? wait.rank : -1,
+                               wait.operation.peer, closing ? HostOf(RankOf(wait.group, wait.rank)) : -1});
     Verdict& verdict = slot->second;
     if (!is_new) return verdict;
     verdict = transfer                                      ? JudgeTransfer(wait)
+              : closing                                     ? JudgeClosing(wait)
               : wait.operation.sequence > 0 || wait.joining ? JudgeCollective(wait)
                                                             : JudgeUncounted(wait);
     if (!look_.groups[wait.group].exact) verdict.evidence = std::max(verdict.evidence, Evidence::kWeak);
@@ -62,14 +72,24 @@ class Linker {
   }
 
   // The candidate that explains the most. A thread inside NCCL is the end of the chain unless others hold it up.
-  std::optional<GroupWait> Place(const DeviceWait& wait) {
+  std::optional<GroupWait> Place(const Resource& resource) {
+    const DeviceWait& wait = *resource.on_device;
+    if (resource.kind == WaitKind::kGpuDriver) return std::nullopt;
+    if (resource.kind == WaitKind::kNcclDestroy) {
+      if (std::optional<GroupWait> closing = devices_.Unrecorded(wait, CollectiveKind::kDestroy)) return closing;
+    }
     const std::vector<GroupWait> candidates = devices_.Candidates(wait);
     const auto doubt = [&](const GroupWait& candidate) {
       const Verdict& verdict = Judge(candidate);
-      const Kind kind = wait.entering && verdict.all_issued ? Kind::kAgreed : verdict.standing.kind;
+      const Kind kind = wait.entering && verdict.all_issued ? Kind::kAgreed : verdict.status.kind;
       return kind == Kind::kDiffers ? 0 : kind == Kind::kOwed ? 1 : kind == Kind::kUnseen ? 2 : kNothingWrong;
     };
     const auto best = std::ranges::min_element(candidates, {}, doubt);
+    const bool inside_nccl = resource.kind == WaitKind::kNcclCall;
+    if (!wait.entering && (best == candidates.end() || (inside_nccl && doubt(*best) == kNothingWrong))) {
+      std::optional<GroupWait> unrecorded = devices_.Unrecorded(wait, CollectiveKind::kAny);
+      if (unrecorded && IsOwedByFew(*unrecorded, inside_nccl)) return unrecorded;
+    }
     if (best == candidates.end() || (wait.entering && doubt(*best) == kNothingWrong)) return std::nullopt;
     return *best;
   }
@@ -83,33 +103,62 @@ class Linker {
   }
 
   Rank RankOf(int group, int rank) const {
-    const auto found = ranks_.find({look_.groups[group].job, rank});
+    const auto found = ranks_.find({look_.groups[group].job.name(), rank});
     return found != ranks_.end() ? *found->second : Rank{.rank = rank, .state = Rank::State::kUnseen};
   }
 
+  int HostOf(const Rank& rank) const {
+    return look_.origins && rank.pid != 0 ? look_.origins->ids.at(rank.pid).source : 0;
+  }
+
   bool IsCutOff(const GroupWait& wait, int rank) const {
-    return cut_off_.contains({look_.groups[wait.group].job, rank});
+    return cut_off_.contains({look_.groups[wait.group].job.name(), rank});
   }
 
   const Thread* FindThread(int tid) const { return threads_.contains(tid) ? threads_.at(tid) : nullptr; }
 
-  // Adds the thread that issues the rank's collectives: the one that last did, or else its main thread.
+  // The outermost function of the user's that the thread runs, or null.
+  static const Frame* RootOf(const Thread& thread) {
+    if (!thread.stack) return nullptr;
+    const auto root = std::find_if(thread.stack->rbegin(), thread.stack->rend(), std::mem_fn(&Frame::user));
+    return root != thread.stack->rend() ? &*root : nullptr;
+  }
+
+  // With no history: the like of the thread that waits in another rank, the only one in the user's code, or the main
+  // one.
+  int LikelyIssuer(int group, int pid) const {
+    const Thread* waiter = waiter_in_.contains(group) ? waiter_in_.at(group) : nullptr;
+    const Frame* wanted = waiter != nullptr ? RootOf(*waiter) : nullptr;
+    std::vector<const Thread*> own = own_threads_.contains(pid) ? own_threads_.at(pid) : std::vector<const Thread*>();
+    std::erase_if(own, [](const Thread* thread) { return RootOf(*thread) == nullptr; });
+    const auto alike = std::ranges::find_if(
+        own, [&](const Thread* thread) { return wanted != nullptr && RootOf(*thread)->function == wanted->function; });
+    // A main thread that is shutting down has left the user's code, but is still the one that should have come.
+    const bool main_fits =
+        std::ranges::count(own, pid, &Thread::tid) > 0 || (FindThread(pid) != nullptr && FindThread(pid)->task);
+    if (waiter != nullptr && waiter->tid == waiter->pid && main_fits) return pid;
+    return alike != own.end() ? (*alike)->tid : own.size() == 1 ? own[0]->tid : pid;
+  }
+
+  // Adds the thread that issues the rank's collectives.
   void Owe(const GroupWait& wait, const Rank& rank, Verdict& verdict) const {
     const Member* member = MemberOf(wait.group, rank.rank);
+    const std::optional<int> number = rank.secondary && rank.pid != 0 ? std::nullopt : std::optional(rank.rank);
     if (rank.state == Rank::State::kGone) {
-      verdict.parties.push_back({Party::Kind::kGone, rank.pid, 0, rank.note, rank.rank});
+      verdict.parties.push_back({Party::Kind::kGone, rank.pid, 0, rank.note, number, "", rank.ending});
       verdict.evidence = Evidence::kWeak;  // It may have done its part just before it left.
       return;
     }
     const int entering = devices_.EnteringThreadOf(rank.pid);
     const Thread* issuer = FindThread(entering != 0 ? entering : member != nullptr ? member->issuer_tid : 0);
-    const bool known = issuer != nullptr && (!issuer->helper || entering != 0);
+    const bool known = issuer != nullptr && (!issuer->library_thread || entering != 0);
     const std::string note = member == nullptr ? "not in the group yet"
                              : wait.operation.sequence > 0 && look_.groups[wait.group].exact
                                  ? absl::StrCat(member->issued, " issued so far")
                                  : "";
-    verdict.parties.push_back({Party::Kind::kThread, rank.pid, known ? issuer->tid : rank.pid, note, rank.rank});
-    const bool only_thread = own_threads_.contains(rank.pid) && own_threads_.at(rank.pid) == 1;
+    verdict.parties.push_back(
+        {Party::Kind::kThread, rank.pid, known ? issuer->tid : LikelyIssuer(wait.group, rank.pid), note, number});
+    const bool only_thread = own_threads_.contains(rank.pid) && own_threads_.at(rank.pid).size() == 1;
     if (!known && !only_thread) verdict.evidence = Evidence::kWeak;
     if (member == nullptr) verdict.evidence = std::max(verdict.evidence, Evidence::kStrong);
   }
@@ -119,12 +168,42 @@ class Linker {
   }
 
   // Whether the peer's GPU is at the other half of a send or a receive.
-  bool Answers(const GroupWait& wait, const Rank& peer) const {
+  bool Answers(const Operation& transfer, const Rank& own, const Rank& peer) const {
     const auto answers = [&](const Operation& other) {
-      return IsTransfer(other) && other.name != wait.operation.name && other.peer == wait.rank;
+      return IsTransfer(other) && other.kind != transfer.kind && other.peer == own.rank;
     };
-    return devices_.WaiterOf(peer.pid) != 0 && devices_.EnteringThreadOf(peer.pid) == 0 &&
+    // Two that are both inside NCCL are connecting to each other.
+    const bool launched = devices_.EnteringThreadOf(peer.pid) == 0 || devices_.EnteringThreadOf(own.pid) != 0;
+    return devices_.WaiterOf(peer.pid) != 0 && launched &&
            std::ranges::any_of(devices_.LeadingTransfers(peer.pid), answers);
+  }
+
+  // A stage of a pipeline queues its receives behind its sends, so one unanswered transfer holds up every stage before.
+  void FindHeldStages() {
+    absl::flat_hash_map<int, std::vector<int>> answered;  // By pid: whose transfers it answers.
+    std::deque<int> held;
+    for (const Rank& rank : look_.ranks) {
+      if (devices_.WaiterOf(rank.pid) == 0) continue;
+      for (const Operation& transfer : devices_.LeadingTransfers(rank.pid)) {
+        const auto peer = transfer.peer ? ranks_.find({rank.job.name(), *transfer.peer}) : ranks_.end();
+        if (peer == ranks_.end()) continue;
+        if (Answers(transfer, rank, *peer->second)) {
+          answered[peer->second->pid].push_back(rank.pid);
+        } else if (hops_.try_emplace(rank.pid, 0).second) {
+          held.push_back(rank.pid);
+        }
+      }
+    }
+    for (; !held.empty(); held.pop_front()) {
+      const int hops = hops_.at(held.front()) + 1;
+      for (const int pid : answered[held.front()]) {
+        if (hops_.try_emplace(pid, hops).second) held.push_back(pid);
+      }
+    }
+  }
+
+  bool IsHeldBefore(const Rank& peer, const Rank& own) const {
+    return hops_.contains(peer.pid) && hops_.contains(own.pid) && hops_.at(peer.pid) < hops_.at(own.pid);
   }
 
   // With no counts to go by, the late ranks are those that do not wait for their GPU.
@@ -136,6 +215,36 @@ class Linker {
       if (rank.state == Rank::State::kUnseen) {
         unseen.push_back(number);
       } else if (devices_.WaiterOf(rank.pid) == 0 || devices_.EnteringThreadOf(rank.pid) != 0) {
+        Owe(wait, rank, verdict);
+      }
+    }
+    return !verdict.parties.empty() ? verdict : !unseen.empty() ? Unseen(unseen) : Verdict{{Kind::kAgreed}};
+  }
+
+  // Kernels can wait for other GPUs with no record of it, as those of symmetric memory and custom all-reduces do. One
+  // rank alone may just as well run a long kernel, but hardly most of them. A call into NCCL leaves no such doubt.
+  bool IsOwedByFew(const GroupWait& wait, bool inside_nccl) {
+    const Verdict& verdict = Judge(wait);
+    if (verdict.status.kind != Kind::kOwed) return false;
+    const auto [waiting, is_new] = unexplained_.try_emplace(wait.group);
+    if (is_new) {
+      waiting->second = std::ranges::count_if(look_.groups[wait.group].ranks, [&](int rank) {
+        return devices_.WaitsUnexplained(RankOf(wait.group, rank).pid);
+      });
+    }
+    return inside_nccl || waiting->second >= std::max<size_t>(2, verdict.parties.size());
+  }
+
+  // NCCL's proxy thread lives until the other ranks of its host have disconnected, or have ended.
+  Verdict JudgeClosing(const GroupWait& wait) const {
+    Verdict verdict{.evidence = Evidence::kWeak};
+    std::vector<int> unseen;
+    const int host = HostOf(RankOf(wait.group, wait.rank));
+    for (const int number : look_.groups[wait.group].ranks) {
+      const Rank rank = RankOf(wait.group, number);
+      if (rank.state == Rank::State::kUnseen) unseen.push_back(number);
+      if (rank.state == Rank::State::kLive && HostOf(rank) == host && MemberOf(wait.group, number) != nullptr &&
+          !devices_.IsClosing(rank.pid)) {
         Owe(wait, rank, verdict);
       }
     }
@@ -175,11 +284,15 @@ class Linker {
       if (rank.state == Rank::State::kUnseen) {
         return IsCutOff(wait, wait.rank) ? Verdict{{Kind::kAgreed}} : Unseen({number});
       }
-      if (rank.state == Rank::State::kLive &&
-          (IsCutOff(wait, number) || IsCutOff(wait, wait.rank) || Answers(wait, rank))) {
-        return {{Kind::kAgreed}};
-      }
+      const Rank own = RankOf(wait.group, wait.rank);
+      const bool answers = rank.state == Rank::State::kLive && Answers(wait.operation, own, rank);
+      const bool cut_off = rank.state == Rank::State::kLive && (IsCutOff(wait, number) || IsCutOff(wait, wait.rank));
+      if (cut_off || (answers && !IsHeldBefore(rank, own))) return {{Kind::kAgreed}};
       Owe(wait, rank, verdict);
+      if (answers) {
+        verdict.parties.back().tid = devices_.WaiterOf(rank.pid);
+        verdict.parties.back().note = "its GPU has other work to finish first";
+      }
     }
     return verdict;
   }
@@ -203,10 +316,16 @@ class Linker {
         Owe(wait, rank, missing);
         continue;
       }
+      if (member->counts_transfers && member->pending.empty() && devices_.WaiterOf(rank.pid) == 0) {
+        Owe(wait, rank, missing);
+        missing.parties.back().note = "";
+        missing.evidence = Evidence::kWeak;
+        continue;
+      }
       AddObstacle(wait, rank, *member, held);
       if (wait.joining) continue;
       const Operation* operation = FindOperation(*member, wait.operation.sequence, group.on_device);
-      if (group.on_device && (operation == nullptr || operation->name == kSomeCollective)) continue;
+      if (group.on_device && (operation == nullptr || operation->kind == CollectiveKind::kAny)) continue;
       if (operation == nullptr) {
         ahead.push_back(number);
         continue;
@@ -222,7 +341,8 @@ class Linker {
     if (std::optional<Discrepancy> counts = differs ? std::nullopt : DiscrepancyIn(wait.group)) {
       return {{Kind::kDiffers, std::move(counts->odd_ranks), false, std::move(counts->detail)}};
     }
-    if (!differs && !missing.parties.empty()) return missing;
+    // Where nothing is counted, ranks in different calls may just be at different points behind the late one.
+    if ((!differs || (group.uncounted && !group.on_device)) && !missing.parties.empty()) return missing;
     held.all_issued = held.all_issued && unseen.empty();
     if (!differs && !held.parties.empty()) return held;
     const bool cut_off = std::ranges::any_of(group.ranks, [&](int rank) { return IsCutOff(wait, rank); });
@@ -235,12 +355,15 @@ class Linker {
 
   const Look& look_;
   const DeviceQueues& devices_;
-  std::map<std::tuple<int, int64_t, bool, int, std::optional<int>>, Verdict> verdicts_;
+  std::map<std::tuple<int, int64_t, bool, int, std::optional<int>, int>, Verdict> verdicts_;
   absl::flat_hash_map<std::pair<absl::string_view, int>, const Rank*> ranks_;
   absl::flat_hash_map<std::pair<int, int>, const Member*> members_;
   absl::flat_hash_map<int, const Thread*> threads_;
-  absl::flat_hash_map<int, int> own_threads_;
+  absl::flat_hash_map<int, std::vector<const Thread*>> own_threads_;  // By pid.
+  absl::flat_hash_map<int, const Thread*> waiter_in_;                 // By group.
   absl::flat_hash_set<std::pair<absl::string_view, int>> cut_off_;
+  absl::flat_hash_map<int, int> hops_;            // By pid: how many ranks lie between it and an unanswered transfer.
+  absl::flat_hash_map<int, size_t> unexplained_;  // By group: how many of its ranks wait for no known operation.
 };
 
 }  // namespace
@@ -251,11 +374,16 @@ LinkedLook::LinkedLook(Look captured) : look(std::move(captured)), shared(look.r
   absl::flat_hash_map<const Verdict*, int> first_with;
   for (int index = 0; index < std::ssize(look.resources); ++index) {
     Resource& resource = look.resources[index];
-    if (resource.on_device && (resource.in_group = linker.Place(*resource.on_device))) {
+    if (resource.on_device && (resource.in_group = linker.Place(resource))) {
       const Operation& operation = resource.in_group->operation;
-      resource.kind = IsTransfer(operation) ? operation.name : "collective";
-      resource.what = absl::StrCat(OperationName(operation), " on group ", look.groups[resource.in_group->group].name,
-                                   OperationDetails(operation), ", in ", resource.on_device->call);
+      const std::string& group = look.groups[resource.in_group->group].name;
+      if (operation.kind == CollectiveKind::kDestroy) {
+        resource.what = absl::StrCat("the other ranks of its host to destroy group ", group);
+      } else {
+        resource.kind = operation.kind.row().wait;
+        resource.what = absl::StrCat(OperationName(operation), " on group ", group, OperationDetails(operation),
+                                     ", in ", resource.on_device->call);
+      }
       resource.advice = "";
     }
     shared[index] = index;
@@ -267,7 +395,7 @@ LinkedLook::LinkedLook(Look captured) : look(std::move(captured)), shared(look.r
     resource.needs_all = !transfer;
     resource.evidence = std::max(resource.evidence, verdict.evidence);
     resource.basis = transfer ? "the transport's pending transfers" : "how far each rank has come in the group";
-    standings.try_emplace(shared[index], verdict.standing);
+    statuses.try_emplace(shared[index], verdict.status);
   }
 }
 

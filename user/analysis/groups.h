@@ -10,7 +10,7 @@
 namespace torchbpf {
 
 // How things stand with one operation of a group.
-struct Standing {
+struct OperationStatus {
   enum class Kind {
     kOwed,     // Its resource names the ranks that it waits for.
     kDiffers,  // The ranks that have issued it did not issue the same.
@@ -23,7 +23,7 @@ struct Standing {
   bool certain = false;        // All ranks were read, and exactly.
   std::string detail;          // For kDiffers, where only counts show it.
 
-  bool operator==(const Standing&) const = default;
+  bool operator==(const OperationStatus&) const = default;
 };
 
 // A look in which the waits in groups have their parties.
@@ -31,9 +31,9 @@ struct LinkedLook {
   explicit LinkedLook(Look captured);
 
   Look look;
-  // For each resource, the one that has its parties and its standing. All who wait in one collective share them.
+  // For each resource, the one that has its parties and its status. All who wait in one collective share them.
   std::vector<int> shared;
-  std::map<int, Standing> standings;
+  std::map<int, OperationStatus> statuses;
 };
 
 }  // namespace torchbpf

@@ -13,7 +13,7 @@ constexpr int64_t kOperationsBefore = 3;
 
 }  // namespace
 
-std::vector<Cause> FindMismatches(const Job& job) {
+std::vector<Cause> FindMismatches(const LookIndex& job) {
   std::map<int, std::vector<int>> waiters_by_group;
   for (int index = 0; index < job.size(); ++index) {
     const Resource* resource = job.Awaited(index);
@@ -28,9 +28,9 @@ std::vector<Cause> FindMismatches(const Job& job) {
     // What comes after the first difference follows from it.
     std::ranges::stable_sort(waiters, {}, [&](int index) { return wait_of(index).operation.sequence; });
     const auto first = std::ranges::find_if(waiters, [&](int index) {
-      const Standing* standing = job.StandingOf(index);
-      return standing != nullptr && !standing->odd_ranks.empty() &&
-             job.Waited(index) >= (standing->certain ? kAtRest : job.threshold());
+      const OperationStatus* status = job.StatusOf(index);
+      return status != nullptr && !status->odd_ranks.empty() &&
+             job.Waited(index) >= (status->certain ? kAtRest : job.threshold());
     });
     if (first == waiters.end()) continue;
     Cause cause{.kind = FindingKind::kMismatch, .evidence = {*first}};
@@ -40,9 +40,9 @@ std::vector<Cause> FindMismatches(const Job& job) {
         continue;
       }
       cause.waiters.push_back(index);
-      thread_of_rank.try_emplace(wait_of(index).rank, job.Principal(index));
+      thread_of_rank.try_emplace(wait_of(index).rank, job.OnBehalfOf(index));
     }
-    for (const int rank : job.StandingOf(*first)->odd_ranks) {
+    for (const int rank : job.StatusOf(*first)->odd_ranks) {
       const int thread = thread_of_rank.contains(rank)
                              ? thread_of_rank[rank]
                              : job.FindThread(job.PidOfRank(job.look().groups[group].job, rank));
@@ -53,7 +53,7 @@ std::vector<Cause> FindMismatches(const Job& job) {
   return causes;
 }
 
-std::vector<RankHistory> HistoriesAround(const Job& job, const GroupWait& wait) {
+std::vector<RankHistory> HistoriesAround(const LookIndex& job, const GroupWait& wait) {
   const std::vector<Member>& members = job.look().groups[wait.group].members;
   // Only as far back as every rank's record goes, or ranks would differ by when we began to watch them.
   int64_t from = wait.operation.sequence - kOperationsBefore;

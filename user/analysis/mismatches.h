@@ -4,13 +4,13 @@
 #include <vector>
 
 #include "analysis/cause.h"
-#include "analysis/job.h"
+#include "analysis/look_index.h"
 
 namespace torchbpf {
 
-std::vector<Cause> FindMismatches(const Job& job);
+std::vector<Cause> FindMismatches(const LookIndex& job);
 
 // The ranks' last operations up to the one that `wait` is for and a little beyond, with like ranks folded.
-std::vector<RankHistory> HistoriesAround(const Job& job, const GroupWait& wait);
+std::vector<RankHistory> HistoriesAround(const LookIndex& job, const GroupWait& wait);
 
 }  // namespace torchbpf

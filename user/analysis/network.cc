@@ -14,7 +14,7 @@ std::string AddressOf(const std::string& end) {
   return std::string(absl::StripSuffix(absl::StripPrefix(absl::string_view(end).substr(0, end.rfind(':')), "["), "]"));
 }
 
-std::vector<Cause> JoinBrokenLinks(const Job& job, std::vector<Cause> stalls) {
+std::vector<Cause> JoinBrokenLinks(const LookIndex& job, std::vector<Cause> stalls) {
   std::set<int> cut_off;
   for (const Connection& connection : job.look().connections) {
     if (IsBroken(connection)) cut_off.insert({connection.pid, connection.peer_pid});
@@ -23,7 +23,7 @@ std::vector<Cause> JoinBrokenLinks(const Job& job, std::vector<Cause> stalls) {
     return job.Awaited(index) != nullptr && job.Awaited(index)->in_group && cut_off.contains(job.thread(index).pid);
   };
   std::vector<Cause> joined;
-  std::map<std::string, size_t> by_job;
+  std::map<StoreId, size_t> by_job;
   for (Cause& stall : stalls) {
     const auto waiter = std::ranges::find_if(stall.waiters, is_cut_off);
     size_t place = joined.size();
@@ -43,7 +43,7 @@ std::vector<Cause> JoinBrokenLinks(const Job& job, std::vector<Cause> stalls) {
   return joined;
 }
 
-void AddBrokenLinks(const Job& job, Finding& finding) {
+void AddBrokenLinks(const LookIndex& job, Finding& finding) {
   std::set<int> pids;
   for (const Entry& waiter : finding.waiters) pids.insert(waiter.pid);
   absl::flat_hash_map<std::string, int> pid_at;

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "analysis/cause.h"
-#include "analysis/job.h"
+#include "analysis/look_index.h"
 
 namespace torchbpf {
 
@@ -16,9 +16,9 @@ inline bool IsBroken(const Connection& connection) {
 std::string AddressOf(const std::string& end);
 
 // A broken link can hold up several groups of a job that have no rank in common. That is one cause.
-std::vector<Cause> JoinBrokenLinks(const Job& job, std::vector<Cause> stalls);
+std::vector<Cause> JoinBrokenLinks(const LookIndex& job, std::vector<Cause> stalls);
 
 // For a finding in which the ranks' calls agree: the connections of its ranks that are not answered, if there are any.
-void AddBrokenLinks(const Job& job, Finding& finding);
+void AddBrokenLinks(const LookIndex& job, Finding& finding);
 
 }  // namespace torchbpf

@@ -30,8 +30,8 @@ std::optional<size_t> Excess(const Launches& left, const Launches& right, bool o
 bool Match(const Operation& left, const Operation& right) {
   const bool sized = left.count && right.count;
   const bool typed = !left.dtype.empty() && !right.dtype.empty();
-  return left.name == kSomeCollective || right.name == kSomeCollective ||
-         (left.name == right.name && (!sized || left.count == right.count) && (!typed || left.dtype == right.dtype) &&
+  return left.kind == CollectiveKind::kAny || right.kind == CollectiveKind::kAny ||
+         (left.kind == right.kind && (!sized || left.count == right.count) && (!typed || left.dtype == right.dtype) &&
           (!left.root || !right.root || left.root == right.root));
 }
 
@@ -61,7 +61,7 @@ std::optional<Discrepancy> CompareLaunches(const Group& group, bool all_blocked)
   std::vector<Camp> camps(by_launches.begin(), by_launches.end());
   std::ranges::stable_sort(camps, {}, [](const Camp& camp) { return Total(camp.first); });
   const auto describe = [](const Camp& more, const Camp& fewer, size_t kind) {
-    return absl::StrCat("launches of ", more.first[kind].name, " are ", more.first[kind].count, " on ",
+    return absl::StrCat("launches of ", more.first[kind].kind.name(), " are ", more.first[kind].count, " on ",
                         FormatRanks(more.second), " and ", fewer.first[kind].count, " on ", FormatRanks(fewer.second));
   };
   for (size_t i = 0; i + 1 < camps.size(); ++i) {

@@ -3,22 +3,31 @@
 #include <algorithm>
 #include <map>
 
-#include "absl/strings/str_replace.h"
 #include "analysis/groups.h"
+#include "base/paths.h"
+#include "base/text.h"
 #include "torchbpf/names.h"
 
 namespace torchbpf {
 namespace {
 
 std::string NameOfAwaited(const Resource& resource) {
-  if (resource.in_group && !resource.in_group->joining) return resource.in_group->operation.name;
-  if (resource.kind == "gil") return "GIL";
-  if (resource.kind == "gpu") return "GPU";
-  if (resource.kind == "loader_batch") return "DataLoader";
-  return absl::StrReplaceAll(resource.kind, {{"_", " "}});
+  if (resource.in_group && !resource.in_group->joining) return resource.in_group->operation.kind.name();
+  return LabelOf(resource.kind);
 }
 
 }  // namespace
+
+bool ServesOthers(const Sample& sample) {
+  if (sample.launcher) return true;
+  if (sample.rank || !sample.stack || std::ranges::any_of(*sample.stack, &Frame::user)) return false;
+  return std::any_of(sample.stack->begin(), std::ranges::find_if(*sample.stack, StartsProcess), [](const Frame& frame) {
+    return frame.python &&
+           (frame.function == "get"
+                ? absl::EndsWith(frame.file, "/queues.py")
+                : IsOneOf(Basename(frame.file), {"resource_tracker.py", "forkserver.py", "subproc_pool.py"}));
+  });
+}
 
 std::vector<Sample> SamplesOf(const Look& look) {
   // A wait for a GPU gets its operation only from the other ranks.
@@ -29,6 +38,10 @@ std::vector<Sample> SamplesOf(const Look& look) {
     processes[process.pid].process = process.role.empty() ? process.name : process.role;
   }
   for (const Rank& rank : look.ranks) processes[rank.pid].rank = rank.rank;
+  for (const Process& process : look.processes) {
+    const auto parent = processes.find(process.parent_pid);
+    if (processes[process.pid].rank && parent != processes.end()) parent->second.launcher = !parent->second.rank;
+  }
   std::vector<Sample> samples;
   for (const Thread& thread : look.threads) {
     Sample& sample = samples.emplace_back(processes[thread.pid]);
@@ -39,13 +52,15 @@ std::vector<Sample> SamplesOf(const Look& look) {
     sample.awaited = thread.wait ? NameOfAwaited(resources[thread.wait->resource])
                      : running   ? ""
                                  : NameOf(thread.state);
-    sample.idle = thread.helper && !thread.task && (thread.wait ? !thread.wait->must_end : !running);
+    sample.idle = (thread.library_thread || ServesOthers(sample)) && !thread.task &&
+                  (thread.wait ? !thread.wait->must_end : !running);
   }
   return samples;
 }
 
-Profile ProfileOf(const Snapshot& snapshot, bool wall) {
-  const Look& look = snapshot.looks.back();
+Profile ProfileOf(const Snapshot& snapshot, bool wall, const UserCode& user_code) {
+  Look look = snapshot.looks.back();
+  Classifier(UserCodeOf(look, user_code)).Classify(look);
   const Nanos between = std::max(look.time_ns - snapshot.looks.at(snapshot.looks.size() - 2).time_ns, kMillisecond);
   Profile profile{.title = "What each thread waits in, as wide as its wait is old", .samples = SamplesOf(look)};
   for (size_t i = 0; i < look.threads.size(); ++i) {

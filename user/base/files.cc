@@ -15,12 +15,7 @@
 
 namespace torchbpf {
 
-absl::Status ErrnoStatus(int error) {
-  absl::StatusCode code = absl::StatusCode::kUnknown;
-  if (error == ENOENT || error == ESRCH) code = absl::StatusCode::kNotFound;
-  if (error == EACCES || error == EPERM) code = absl::StatusCode::kPermissionDenied;
-  return {code, std::generic_category().message(error)};
-}
+absl::Status ErrnoStatus(int error) { return {absl::ErrnoToStatusCode(error), std::generic_category().message(error)}; }
 
 absl::StatusOr<std::string> ReadAll(int fd, size_t limit) {
   std::string data;
@@ -74,13 +69,6 @@ UniqueFd ReopenRegular(const UniqueFd& handle) {
   struct stat info {};
   if (!handle || fstat(handle.get(), &info) != 0 || !S_ISREG(info.st_mode) || info.st_size == 0) return {};
   return UniqueFd(open(PathOfFd(handle.get()).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-}
-
-absl::string_view Basename(absl::string_view path) { return path.substr(path.rfind('/') + 1); }
-
-absl::string_view Dirname(absl::string_view path) {
-  const size_t slash = path.rfind('/');
-  return slash == absl::string_view::npos ? absl::string_view() : path.substr(0, slash);
 }
 
 }  // namespace torchbpf

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "base/paths.h"
 
 namespace torchbpf {
 
@@ -49,9 +50,6 @@ std::string PathOfFd(int fd);
 // Opens for reading what an O_PATH descriptor names, if that is a regular file. Opening a FIFO would block, and
 // opening a device can act on it.
 UniqueFd ReopenRegular(const UniqueFd& handle);
-
-absl::string_view Basename(absl::string_view path);
-absl::string_view Dirname(absl::string_view path);
 
 absl::Status ErrnoStatus(int error);
 

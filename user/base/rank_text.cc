@@ -26,9 +26,10 @@ std::string FormatRanks(std::vector<int> ranks) {
 
 std::string OperationName(const Operation& operation) {
   if (operation.peer) {
-    return absl::StrCat(operation.name, operation.name == "send" ? " to rank " : " from rank ", *operation.peer);
+    return absl::StrCat(operation.kind.name(), operation.kind == CollectiveKind::kSend ? " to rank " : " from rank ",
+                        *operation.peer);
   }
-  return operation.sequence > 0 ? absl::StrCat(operation.name, " #", operation.sequence) : operation.name;
+  return operation.sequence > 0 ? absl::StrCat(operation.kind.name(), " #", operation.sequence) : operation.kind.name();
 }
 
 std::string OperationDetails(const Operation& operation) {

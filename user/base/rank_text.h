@@ -17,6 +17,8 @@ std::string OperationName(const Operation& operation);
 // " (float32 x 6553600, root 0)", or nothing.
 std::string OperationDetails(const Operation& operation);
 
-inline bool IsTransfer(const Operation& operation) { return operation.name == "send" || operation.name == "recv"; }
+inline bool IsTransfer(const Operation& operation) {
+  return operation.kind.IsOneOf({CollectiveKind::kSend, CollectiveKind::kRecv});
+}
 
 }  // namespace torchbpf

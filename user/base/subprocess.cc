@@ -81,6 +81,7 @@ absl::StatusOr<int> Spawn(std::vector<std::string> command, SpawnOptions options
   for (const int fd : {STDOUT_FILENO, STDERR_FILENO, STDIN_FILENO}) {
     if (options.streams.at(fd) >= 0) posix_spawn_file_actions_adddup2(&actions, options.streams.at(fd), fd);
   }
+  if (options.fourth_stream >= 0) posix_spawn_file_actions_adddup2(&actions, options.fourth_stream, STDERR_FILENO + 1);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   sigset_t all;

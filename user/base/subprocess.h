@@ -14,6 +14,7 @@ struct SpawnOptions {
   std::array<int, 3> streams = {-1, -1, -1};  // Its standard input, output and error. -1 leaves it ours.
   std::vector<std::string> variables;         // They come before our own.
   bool own_session = false;
+  int fourth_stream = -1;  // Its descriptor 3, if any.
 };
 
 // Starts a program from PATH in a process group of its own, with every signal at its default. Returns its pid.

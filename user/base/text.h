@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <initializer_list>
 #include <string>
@@ -30,6 +31,14 @@ inline std::string Hex(uint64_t value) { return absl::StrCat("0x", absl::Hex(val
 // "1 thread", "2 threads".
 inline std::string Count(size_t count, absl::string_view noun) {
   return absl::StrCat(count, " ", noun, count == 1 ? "" : absl::EndsWith(noun, "s") ? "es" : "s");
+}
+
+inline std::string Percent(double share) { return absl::StrCat(std::round(100 * share) + 0.0, "%"); }
+
+// "0.25", "8.1", "28".
+inline std::string Rounded(double value) {
+  const double scale = value < 1 ? 100 : value < 10 ? 10 : 1;
+  return absl::StrCat(std::round(value * scale) / scale);
 }
 
 // Equal for equal values within one run of the program.

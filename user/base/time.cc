@@ -3,11 +3,7 @@
 #include <ctime>
 
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "absl/time/time.h"
 #include "base/files.h"
 
 namespace torchbpf {
@@ -42,28 +38,6 @@ void SleepFor(Nanos duration) {
   if (duration <= 0) return;
   const timespec time{duration / kSecond, duration % kSecond};
   nanosleep(&time, nullptr);
-}
-
-absl::StatusOr<Nanos> ParseDuration(absl::string_view text) {
-  const std::string compact = absl::StrReplaceAll(text, {{" ", ""}, {"min", "m"}, {"sec", "s"}});
-  const bool bare_number = compact.find_first_not_of("0123456789.") == std::string::npos;
-  absl::Duration duration;
-  if (!absl::ParseDuration(bare_number ? compact + "s" : compact, &duration) || duration < absl::Milliseconds(1) ||
-      duration > absl::Hours(24 * 365)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("'", text, "' is not a duration between 1ms and a year. Write it like 500ms, 10s or 1m30s."));
-  }
-  return absl::ToInt64Nanoseconds(duration);
-}
-
-std::string FormatDuration(Nanos duration) {
-  const int64_t seconds = duration / kSecond;
-  if (seconds >= 3600) return absl::StrFormat("%dh %dm", seconds / 3600, seconds / 60 % 60);
-  if (seconds >= 60) return absl::StrFormat("%dm %ds", seconds / 60, seconds % 60);
-  if (seconds >= 10) return absl::StrCat(seconds, "s");
-  if (seconds == 0) return absl::StrCat(duration / kMillisecond, "ms");
-  const int64_t tenths = duration % kSecond / (100 * kMillisecond);
-  return tenths == 0 ? absl::StrCat(seconds, "s") : absl::StrCat(seconds, ".", tenths, "s");
 }
 
 }  // namespace torchbpf

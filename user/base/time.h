@@ -30,9 +30,6 @@ class LookCost {
 // Returns early on a signal.
 void SleepFor(Nanos duration);
 
-// Takes "10s", "1m30s" or "500ms", and a bare number as seconds.
-absl::StatusOr<Nanos> ParseDuration(absl::string_view text);
-
 // Rounds down, as ages are lower bounds: "9m 41s".
 std::string FormatDuration(Nanos duration);
 

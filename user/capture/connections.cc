@@ -2,26 +2,24 @@
 
 #include <algorithm>
 
-#include "base/store_names.h"
 #include "runtimes/ipc/descriptors.h"
 
 namespace torchbpf {
 namespace {
 
 constexpr size_t kMaxConnections = 8192;
-constexpr int64_t kUsualFirstFreePort = 32768;
 
 // Gloo and NCCL let the kernel choose the ports at both ends, which a server for logs or data does not.
-int64_t FirstFreePort() {
+int64_t FirstFreePort(Target& target) {
   const std::vector<int64_t> range =
-      NumbersOnLine(ReadFile("/proc/sys/net/ipv4/ip_local_port_range", 256).value_or(""), "");
+      NumbersOnLine(target.ReadKernelFile("/proc/sys/net/ipv4/ip_local_port_range", 256), "");
   return range.empty() ? kUsualFirstFreePort : std::min(range[0], kUsualFirstFreePort);
 }
 
 }  // namespace
 
-std::vector<Connection> ListConnections(Scene& scene, const std::vector<Rank>& ranks) {
-  std::vector<const file_record*> files = Descriptors::Of(scene).Outbound();
+std::vector<Connection> ListConnections(const JobView& job, const std::vector<Rank>& ranks) {
+  std::vector<const file_record*> files = Descriptors::Of(job).Outbound();
   if (files.empty()) return {};
   // Both hosts rank a connection alike, so that they keep the same ones.
   std::ranges::stable_sort(files, {}, [](const file_record* file) {
@@ -29,8 +27,8 @@ std::vector<Connection> ListConnections(Scene& scene, const std::vector<Rank>& r
   });
   files.resize(std::min(files.size(), kMaxConnections));
   std::map<int, std::optional<int>> store_ports;
-  for (const Rank& rank : ranks) store_ports[rank.pid] = PortOfStore(rank.job);
-  const int64_t first_free = FirstFreePort();
+  for (const Rank& rank : ranks) store_ports[rank.pid] = rank.job.port();
+  const int64_t first_free = FirstFreePort(job.target);
   std::vector<Connection> connections;
   for (const file_record* file : files) {
     Connection& connection = connections.emplace_back(DescribeConnection(*file));

@@ -3,10 +3,10 @@
 
 #include <vector>
 
-#include "runtimes/scene.h"
+#include "target/job_view.h"
 
 namespace torchbpf {
 
-std::vector<Connection> ListConnections(Scene& scene, const std::vector<Rank>& ranks);
+std::vector<Connection> ListConnections(const JobView& job, const std::vector<Rank>& ranks);
 
 }  // namespace torchbpf

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "process/source_files.h"
-#include "process/user_code.h"
+#include "runtimes/cpython/entry_point.h"
+#include "runtimes/cpython/work_signs.h"
+#include "target/source_files.h"
 
 namespace torchbpf {
 namespace {
 
-constexpr Nanos kSamplerPatience = 15 * kMillisecond;
 constexpr size_t kMaxSampled = 192;
 constexpr size_t kSourceLinesShown = 4;
 constexpr absl::string_view kEvaluator = "_PyEval_EvalFrameDefault";
@@ -31,26 +31,24 @@ void AppendNative(const NativeFrame& native, int tid, std::vector<Frame>& frames
     return;
   }
   for (const SourcePlace& place : native.binary->PlacesAt(native.address, tid)) {
-    const bool own = place.file.empty()
-                         ? !StartsWithAny(place.function, {"_start", "std::", "__", "pthread_", "start_thread"})
-                         : IsUserSource(place.file);
     frames.push_back({.function = place.function,
                       .file = place.file,
                       .line = place.line,
                       .module = native.binary->path(),
-                      .offset = native.address,
-                      .user = own && native.binary->is_user()});
+                      .offset = native.address});
   }
 }
 
-std::vector<Frame> Merge(ThreadView& thread) {
-  std::vector<Frame> frames = MergeFrames(*thread.process, thread.native, thread.script);
+void AddSourceLines(python::Interpreter* python, const ProcessView& process, std::vector<Frame>& frames) {
   size_t shown = 0;
   for (Frame& frame : frames) {
     if (!frame.user || frame.line == 0 || ++shown > kSourceLinesShown) continue;
-    frame.source = thread.process->State<SourceFiles>().Line(thread.tid(), frame.file, frame.line);
+    frame.source = process.State<SourceFiles>().Line(*process.target, process.live_tid(), frame.file, frame.line);
+    // A notebook's cell is in no file.
+    if (frame.source.empty() && frame.python && python != nullptr) {
+      frame.source = TidyLine(python->CachedLine(frame.file, frame.line));
+    }
   }
-  return frames;
 }
 
 // The user's lines on the stack; in a thread that has none, those of Python libraries.
@@ -65,9 +63,35 @@ uint64_t PlaceOf(const ThreadView& thread) {
   return place;
 }
 
+void TakeOver(python::Interpreter* python, const Engine& engine, ThreadView& thread) {
+  if (const python::PyThread* own = python != nullptr ? python->ThreadOf(thread) : nullptr) {
+    // Where a running thread's frames could not be read, those of the last look are the better guess.
+    if (own->fresh) thread.script = python::ScriptOf(own->stack);
+    if (own->fresh && thread.ran) thread.signs = python::WorkSignsOf(*python, *own);
+    if (own->work_item) thread.progress = *own->work_item;
+    if (!own->name.empty()) std::tie(thread.name, thread.short_name) = std::tie(own->name, own->short_name);
+  }
+  if (const auto stack = engine.threads.find(thread.tid()); stack != engine.threads.end()) {
+    thread.progress = stack->second.step;
+  }
+}
+
+void BuildStack(python::Interpreter* python, const Engine& engine, Nanos now, ThreadView& thread) {
+  TakeOver(python, engine, thread);
+  if (!thread.ran && thread.stack) return;
+  thread.stack =
+      std::make_shared<const std::vector<Frame>>(MergeFrames(python, *thread.process, thread.native, thread.script));
+  thread.library_thread = IsLibraryThread(thread.tid() == thread.facts.pid, thread.native.complete, *thread.stack);
+  const uint64_t place = PlaceOf(thread);
+  if (std::exchange(thread.place, place) != place || thread.in_place_since == 0) {
+    thread.in_place_since = now - thread.facts.asleep_ns;
+  }
+}
+
 }  // namespace
 
-std::vector<Frame> MergeFrames(ProcessView& process, const NativeStack& stack, std::vector<ScriptFrame>& scripts) {
+std::vector<Frame> MergeFrames(python::Interpreter* python, const ProcessView& process, const NativeStack& stack,
+                               std::vector<ScriptFrame>& scripts) {
   AnchorByEvaluator(stack, scripts);
   std::vector<Frame> frames;
   auto script = scripts.begin();
@@ -81,25 +105,27 @@ std::vector<Frame> MergeFrames(ProcessView& process, const NativeStack& stack, s
     if (!plumbing) AppendNative(native, process.live_tid(), frames);
   }
   for (; script != scripts.end(); ++script) frames.push_back(script->frame);
+  process.classifier->MarkUserFrames(frames);
+  AddSourceLines(python, process, frames);
   return frames;
 }
 
-void UnwindThreads(Tracer& tracer, Scene& scene) {
+void UnwindThreads(JobView& job) {
   std::vector<int> running;
-  for (auto& [pid, process] : scene.processes) {
+  for (auto& [pid, process] : job.processes) {
     for (auto& [tid, thread] : process.threads) {
       if (process.readable() && thread.state() == ThreadState::kRunning && running.size() < kMaxSampled) {
         running.push_back(tid);
       }
     }
   }
-  const auto samples = tracer.Sample(running, kSamplerPatience);
-  for (auto& [pid, process] : scene.processes) {
+  const auto samples = job.target.CopyStacks(running);
+  for (auto& [pid, process] : job.processes) {
     for (auto& [tid, thread] : process.threads) {
       if (!thread.ran || !process.readable()) continue;
       const auto found = samples.find(tid);
-      const stack_sample* sample = found != samples.end() ? found->second.get() : nullptr;
-      const user_registers& registers = sample != nullptr ? sample->registers : thread.record.registers;
+      const StackCopy* sample = found != samples.end() ? &found->second : nullptr;
+      const user_registers& registers = sample != nullptr ? sample->registers : thread.facts.registers;
       NativeStack stack = Unwind(registers, sample, *process.space, *process.memory);
       // A running thread's stack can change under us. One that breaks off is then worth less than the last whole one.
       const bool torn = thread.state() == ThreadState::kRunning && !stack.complete && thread.native.complete;
@@ -112,16 +138,23 @@ void UnwindThreads(Tracer& tracer, Scene& scene) {
   }
 }
 
-void MergeStacks(Scene& scene) {
-  for (auto& [pid, process] : scene.processes) {
-    for (auto& [tid, thread] : process.threads) {
-      if (!thread.ran && thread.stack) continue;
-      thread.stack = std::make_shared<const std::vector<Frame>>(Merge(thread));
-      thread.helper = tid != pid && thread.native.complete && std::ranges::none_of(*thread.stack, &Frame::user);
-      const uint64_t place = PlaceOf(thread);
-      if (std::exchange(thread.place, place) != place || thread.in_place_since == 0) {
-        thread.in_place_since = scene.now - static_cast<Nanos>(thread.record.asleep_ns);
-      }
+void UpdateUserCode(const python::Interpreters& pythons, JobView& job) {
+  std::set<std::string> paths(job.user_code.paths.begin(), job.user_code.paths.end());
+  for (const auto& [pid, process] : job.processes) {
+    python::Interpreter* python = pythons.Of(process);
+    if (python != nullptr && !EntryPointOf(*python).package.empty()) paths.insert(EntryPointOf(*python).package);
+  }
+  if (std::ranges::equal(paths, job.classifier.user_code().paths)) return;
+  job.classifier = Classifier({{paths.begin(), paths.end()}});
+  for (auto& [pid, process] : job.processes) {
+    for (auto& [tid, thread] : process.threads) thread.stack = nullptr;
+  }
+}
+
+void BuildStacks(const python::Interpreters& pythons, const Engines& engines, JobView& job) {
+  for (auto& [pid, process] : job.processes) {
+    for (auto* views : {&process.threads, &process.coroutines}) {
+      for (auto& [tid, thread] : *views) BuildStack(pythons.Of(process), engines.Of(process), job.now, thread);
     }
   }
 }

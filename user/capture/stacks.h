@@ -1,18 +1,22 @@
 // One stack for each thread: native and script frames in call order, with names and lines.
 #pragma once
 
-#include "kernel/tracer.h"
-#include "runtimes/scene.h"
+#include "runtimes/autograd/engine_stack.h"
+#include "runtimes/cpython/interpreter.h"
 
 namespace torchbpf {
 
 // Unwinds the threads that have run since the last look, sampling those that are running now.
-void UnwindThreads(Tracer& tracer, Scene& scene);
+void UnwindThreads(JobView& job);
 
 // One thread's frames in call order. It may anchor the script frames.
-std::vector<Frame> MergeFrames(ProcessView& process, const NativeStack& stack, std::vector<ScriptFrame>& scripts);
+std::vector<Frame> MergeFrames(python::Interpreter* python, const ProcessView& process, const NativeStack& stack,
+                               std::vector<ScriptFrame>& scripts);
 
-// Builds their Stacks, once the runtimes have added the script frames.
-void MergeStacks(Scene& scene);
+// Sets each thread's Stack, name and place.
+void BuildStacks(const python::Interpreters& pythons, const Engines& engines, JobView& job);
+
+// Makes the packages that the job's processes were started from the user's code. It comes before BuildStacks.
+void UpdateUserCode(const python::Interpreters& pythons, JobView& job);
 
 }  // namespace torchbpf

@@ -16,7 +16,7 @@ class Stillness {
   explicit Stillness(const Look& look) : look_(look) {
     for (const Thread& thread : look.threads) {
       by_tid_[thread.tid] = &thread;
-      if (!(thread.helper && thread.wait && thread.wait->idle)) by_pid_[thread.pid].push_back(&thread);
+      if (!(thread.library_thread && thread.wait && thread.wait->idle)) by_pid_[thread.pid].push_back(&thread);
       if (thread.wait) waiter_pids_[thread.wait->resource].insert(thread.pid);
     }
   }
@@ -50,18 +50,24 @@ class Stillness {
 
 void WaitTracker::TrackWait(SeenThread& seen, const ThreadPast& past, Nanos now, ThreadPast& present) {
   const ThreadView& view = *seen.view;
-  const auto asleep = static_cast<Nanos>(view.record.asleep_ns);
+  const Nanos asleep = view.facts.asleep_ns;
   const Nanos elapsed = now - last_look_ns_;
   const auto same_resource = [&] {
     return seen.wait && past.wait && seen.wait->resource.key == past.wait->resource.key;
   };
   // A wait in a group points into the look that it was seen in, so it cannot be carried into another.
-  const bool can_carry = past.wait && !past.wait->resource.in_group;
+  const auto has_ended = [&](const Party& party) {
+    return party.kind == Party::Kind::kThread && !live_.contains(party.tid);
+  };
+  const bool can_carry =
+      past.wait && !past.wait->resource.in_group && std::ranges::none_of(past.wait->resource.parties, has_ended);
   const bool can_resume = past.wait && past.wait->until_changed && (past.wait->moves || past.place == view.place);
 
-  // A thread that wakes often is now and then caught between two sleeps of the same wait.
-  const bool between_sleeps = (view.state() == ThreadState::kRunning || (view.blocked() && asleep < kInstant)) &&
-                              (present.cpu_ns - past.cpu_ns) * 10 < elapsed;
+  // A thread that wakes often is now and then caught between two sleeps of the same wait, where it needs the GIL.
+  const bool at_gil = seen.wait && seen.wait->resource.kind == WaitKind::kGil;
+  const bool between_sleeps =
+      (view.state() == ThreadState::kRunning || at_gil || (view.blocked() && asleep < kInstant)) &&
+      (present.cpu_ns - past.cpu_ns) * 10 < elapsed;
   // One look alone may have read a holder that was changing, so only a wait that two have shown is carried over.
   const bool established = past.episode.first_seen_ns < last_look_ns_;
   if (!same_resource() && can_carry && can_resume && between_sleeps && established &&
@@ -76,12 +82,27 @@ void WaitTracker::TrackWait(SeenThread& seen, const ThreadPast& past, Nanos now,
   if (past.wait && !goes_on && (!past.wait->timed || (same_resource() && can_resume))) {
     served_.insert(past.wait->resource.key);
   }
+  // The GIL comes to any thread that wakes, and a sleep ends by itself.
+  if (past.wait && !goes_on &&
+      !past.wait->resource.kind.IsOneOf({WaitKind::kGil, WaitKind::kSleep, WaitKind::kEventLoop})) {
+    const bool counted = same_resource() && can_resume && past.wait->polls && !past.wait->moves;
+    // A poll for a lock file ends when it gets the lock.
+    const bool answered = past.wait->must_end || past.wait->request || past.wait->ages_only_when_traced;
+    present.served = counted || (!past.wait->polls && (!past.wait->timed || answered));
+    present.served =
+        view.ran && (view.runs_on != 0 || (present.served && !(past.wait->timed && past.wait->needs_tracing)));
+  }
   if (!seen.wait) return;
+  if (goes_on && seen.wait->flows) present.served = seen.wait->handover_token != past.wait->handover_token;
+  const Nanos aged = seen.wait->ages_only_when_traced ? 0 : elapsed;
   present.episode = {.must_end = seen.wait->must_end,
                      .timed = seen.wait->timed,
                      .idle = seen.wait->idle,
                      .first_seen_ns = goes_on ? past.episode.first_seen_ns : now,
-                     .age_ns = std::max({asleep, seen.wait->age_ns, goes_on ? past.episode.age_ns + elapsed : 0})};
+                     .age_ns = std::max({asleep, seen.wait->age_ns, goes_on ? past.episode.age_ns + aged : 0}),
+                     .request = seen.wait->request,
+                     .polls = seen.wait->polls};
+  ApplyOutlook(seen.wait->resource.kind.row().outlook, present.episode);
   present.wait = seen.wait;
 }
 
@@ -91,21 +112,20 @@ void WaitTracker::TrackTask(SeenThread& seen, const ThreadPast& past, Nanos now,
   const bool goes_on = past.task && past.task->task.kind == task.kind &&
                        (!seen.view->ran || past.task->until_changed == seen.task->until_changed);
   task.first_seen_ns = goes_on ? past.task->task.first_seen_ns : now;
-  task.age_ns = std::max(static_cast<Nanos>(seen.view->record.asleep_ns),
-                         goes_on ? past.task->task.age_ns + now - last_look_ns_ : 0);
+  task.age_ns = std::max(seen.view->facts.asleep_ns, goes_on ? past.task->task.age_ns + now - last_look_ns_ : 0);
   present.task = seen.task;
 }
 
 // Releasing a lock wakes one waiter, and the others sleep on. So a waiter's age says nothing about the lock's.
-void WaitTracker::TrackResources(const std::map<int, uint64_t>& turns, Look& look) {
+void WaitTracker::TrackResources(const std::map<int, uint64_t>& tokens, Look& look) {
   absl::flat_hash_map<std::string, ResourcePast> resources;
   Stillness stillness(look);
-  for (const auto& [index, turn] : turns) {
+  for (const auto& [index, token] : tokens) {
     Resource& resource = look.resources[index];
-    ResourcePast present{.turn = turn};
+    ResourcePast present{.token = token};
     Nanos unchanged = 0;
     const auto found = resources_.find(resource.key);
-    if (found != resources_.end() && found->second.turn == turn && !served_.contains(resource.key)) {
+    if (found != resources_.end() && found->second.token == token && !served_.contains(resource.key)) {
       const ResourcePast& past = found->second;
       // The frames of a running holder cannot always be read.
       if (resource.parties.empty() && past.holder_seen_twice && past.looks_without_holder < kMaxLooksMissed) {
@@ -129,12 +149,14 @@ void WaitTracker::TrackResources(const std::map<int, uint64_t>& turns, Look& loo
 void WaitTracker::Track(std::vector<SeenThread> seen, Look& look) {
   absl::flat_hash_map<int, ThreadPast> threads;
   absl::flat_hash_map<std::string, int> indices;
-  std::map<int, uint64_t> turns;
+  std::map<int, uint64_t> tokens;
   served_.clear();
+  live_.clear();
+  for (const SeenThread& entry : seen) live_.insert(entry.view->tid());
   for (SeenThread& entry : seen) {
     const ThreadView& view = *entry.view;
-    const thread_record& record = view.record;
-    ThreadPast present{static_cast<Nanos>(record.start_ns), static_cast<Nanos>(record.cpu_ns), view.place};
+    const ThreadFacts& facts = view.facts;
+    ThreadPast present{facts.start_ns, facts.cpu_ns, view.place};
     ThreadPast past;
     if (auto node = threads_.extract(view.tid()); node && node.mapped().start_ns == present.start_ns) {
       past = std::move(node.mapped());
@@ -147,12 +169,15 @@ void WaitTracker::Track(std::vector<SeenThread> seen, Look& look) {
                                                       .start_ns = present.start_ns,
                                                       .name = view.name,
                                                       .state = view.state(),
-                                                      .asleep_ns = static_cast<Nanos>(record.asleep_ns),
+                                                      .asleep_ns = facts.asleep_ns,
                                                       .in_place_ns = look.time_ns - view.in_place_since,
                                                       .cpu_ns = present.cpu_ns,
-                                                      .io_bytes = record.io_bytes,
-                                                      .helper = view.helper,
-                                                      .stack = view.stack});
+                                                      .io_bytes = facts.io_bytes,
+                                                      .library_thread = view.library_thread,
+                                                      .stack = view.stack,
+                                                      .whole_stack = view.native.complete,
+                                                      .short_name = view.short_name,
+                                                      .runs_on = view.runs_on});
     if (entry.task) thread.task = entry.task->task;
     if (entry.wait) {
       const auto [slot, is_new] = indices.try_emplace(entry.wait->resource.key, look.resources.size());
@@ -160,18 +185,24 @@ void WaitTracker::Track(std::vector<SeenThread> seen, Look& look) {
       // What this look has read comes before what was carried over from the last.
       if (is_new || (present.looks_missed == 0 && !entry.wait->resource.parties.empty())) {
         look.resources[slot->second] = std::move(entry.wait->resource);
-        if (entry.wait->turn) turns[slot->second] = *entry.wait->turn;
+        if (entry.wait->handover_token) tokens[slot->second] = *entry.wait->handover_token;
       }
       thread.wait = present.episode;
       thread.wait->resource = slot->second;
     }
+    present.progress = std::move(past.progress);
+    present.progress.Update(view, look.time_ns, present.served, thread);
     threads[view.tid()] = std::move(present);
   }
   for (const auto& [tid, ended] : threads_) {
     if (ended.wait) served_.insert(ended.wait->resource.key);
   }
   threads_ = std::move(threads);
-  TrackResources(turns, look);
+  TrackResources(tokens, look);
+  // An older release that opens the snapshot has no table to take it from.
+  for (Resource& resource : look.resources) {
+    if (resource.advice.empty()) resource.advice = resource.kind.row().advice;
+  }
   last_look_ns_ = look.time_ns;
 }
 

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "capture/thread_progress.h"
 #include "runtimes/runtime.h"
 
 namespace torchbpf {
@@ -31,22 +33,26 @@ class WaitTracker {
     Wait episode;
     int looks_missed = 0;
     std::optional<SeenTask> task;
+    bool served = false;  // What it was waiting for at the look before has come.
+    ThreadProgress progress;
   };
+
   struct ResourcePast {
     Resource resource;
-    uint64_t turn = 0;
+    uint64_t token = 0;
     bool holder_seen_twice = false;
     int looks_without_holder = 0;
   };
 
   void TrackWait(SeenThread& seen, const ThreadPast& past, Nanos now, ThreadPast& present);
   void TrackTask(SeenThread& seen, const ThreadPast& past, Nanos now, ThreadPast& present) const;
-  void TrackResources(const std::map<int, uint64_t>& turns, Look& look);
+  void TrackResources(const std::map<int, uint64_t>& tokens, Look& look);
 
   Nanos last_look_ns_ = 0;
   absl::flat_hash_map<int, ThreadPast> threads_;
   absl::flat_hash_map<std::string, ResourcePast> resources_;
-  std::set<std::string> served_;  // The resources that have let a waiter through since the last look.
+  absl::flat_hash_set<int> live_;  // The threads of the look that is being tracked.
+  std::set<std::string> served_;   // The resources that have let a waiter through since the last look.
 };
 
 }  // namespace torchbpf

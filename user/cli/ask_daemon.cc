@@ -4,7 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "cli/console.h"
 #include "cli/observe.h"
-#include "kernel/requirements.h"
+#include "host/procfs.h"
 #include "snapshot/snapshot_file.h"
 #include "snapshot/subset.h"
 
@@ -25,11 +25,8 @@ bool DescendsFrom(int pid, int ancestor) {
 
 absl::StatusOr<Snapshot> ObserveThroughDaemon(const CaptureOptions& options) {
   const absl::StatusOr<std::string> answer = AskDaemon(options.socket);
-  if (absl::IsNotFound(answer.status())) return CheckPrivileges();
   if (!answer.ok()) return answer.status();
-  const absl::Status none = absl::NotFoundError(
-      absl::StrCat("the daemon watches no PyTorch job of yours", options.pids.empty() ? "" : " with that pid",
-                   ". For any other process, run the same command with sudo."));
+  const absl::Status none = absl::NotFoundError("the daemon watches no such job of yours");
   if (absl::StripAsciiWhitespace(*answer).empty()) return none;
   absl::StatusOr<Snapshot> snapshot = ParseSnapshot(*answer);
   if (!snapshot.ok()) {

@@ -1,6 +1,7 @@
 #include "cli/child.h"
 
 #include <grp.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -11,7 +12,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "cli/console.h"
-#include "process/accounts.h"
+#include "host/accounts.h"
 
 namespace torchbpf {
 namespace {
@@ -78,10 +79,12 @@ void Child::Release() {
   gate_ = {};
 }
 
+void Child::AdoptOrphans() { adopts_ = prctl(PR_SET_CHILD_SUBREAPER, 1) == 0; }
+
 std::optional<int> Child::ExitStatus(bool block) {
   int status = 0;
-  if (!status_ && waitpid(pid_, &status, block ? 0 : WNOHANG) == pid_) {
-    status_ = WIFSIGNALED(status) ? kSignalled + WTERMSIG(status) : WEXITSTATUS(status);
+  for (int ended = 0; !status_ && (ended = waitpid(adopts_ ? -1 : pid_, &status, block ? 0 : WNOHANG)) > 0;) {
+    if (ended == pid_) status_ = WIFSIGNALED(status) ? kSignalled + WTERMSIG(status) : WEXITSTATUS(status);
   }
   return status_;
 }

@@ -28,6 +28,8 @@ class Child {
 
   int pid() const { return pid_; }
   void Release();
+  // Yama lets an ordinary user read only our descendants. This keeps the job's orphans among them.
+  void AdoptOrphans();
 
   // As a shell gives it. Nothing while it runs, unless `block`.
   std::optional<int> ExitStatus(bool block = false);
@@ -35,6 +37,7 @@ class Child {
  private:
   int pid_ = 0;
   UniqueFd gate_;
+  bool adopts_ = false;
   std::optional<int> status_;
 };
 

@@ -1,5 +1,6 @@
 #include "cli/console.h"
 
+#include <fcntl.h>
 #include <sys/ioctl.h>
 
 #include <atomic>
@@ -15,6 +16,7 @@
 #include "report/json.h"
 #include "report/terminal.h"
 #include "report/text.h"
+#include "slow/verdict.h"
 
 namespace torchbpf {
 namespace {
@@ -41,9 +43,9 @@ absl::StatusOr<int> PrintVerdict(Snapshot snapshot, const ReportOptions& options
   const std::string seen = absl::StrCat(
       snapshot.job ? JobName(*snapshot.job) + ", seen" : "Seen", " on ", snapshot.host, " at ",
       absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", absl::FromUnixSeconds(snapshot.unix_time), absl::UTCTimeZone()));
-  const Profile profile = options.format == Format::kHtml ? ProfileOf(snapshot, /*wall=*/true) : Profile();
-  const Nanos threshold = snapshot.threshold_ns;
-  const Report report = Analyze(std::move(snapshot), threshold);
+  const Profile profile =
+      options.format == Format::kHtml ? ProfileOf(snapshot, /*wall=*/true, options.user_code) : Profile();
+  const Report report = Judge(std::move(snapshot), options.user_code);
   const absl::Status status = options.format == Format::kDot ? Print(RenderDot(report))
                               : options.format == Format::kHtml
                                   ? Print(RenderHtml(report, profile, seen, options.all_threads))
@@ -65,6 +67,13 @@ void ShowStatus(absl::string_view status) {
   const size_t columns = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 1 ? size.ws_col : 80;
   WriteAll(STDERR_FILENO, absl::StrCat("\r\x1b[K", status.substr(0, columns - 1))).IgnoreError();
   status_shown = !status.empty();
+}
+
+// Opened the wrong way round, so that using one still fails. Closed on exec, so that a job finds it as it was.
+void ReserveStandardStreams() {
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(fd, F_GETFD) < 0) open("/dev/null", (fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) | O_CLOEXEC);
+  }
 }
 
 void CatchStopSignals() {

@@ -24,4 +24,7 @@ void ShowStatus(absl::string_view status);
 void CatchStopSignals();
 bool StopRequested();
 
+// Takes the numbers of those that are closed. A file that got one would receive our messages.
+void ReserveStandardStreams();
+
 }  // namespace torchbpf

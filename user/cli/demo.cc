@@ -12,7 +12,6 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/observe.h"
-#include "kernel/requirements.h"
 
 namespace torchbpf {
 namespace {
@@ -30,13 +29,14 @@ bool HasTorch(const std::string& python) {
   return check.ok() && check->ExitStatus(/*block=*/true) == 0;
 }
 
-// An active environment, then the one that tools/setup makes beside the build folder.
+// An active environment, the one that we are installed in, or the one that tools/setup makes beside the build folder.
 std::string FindPython() {
   std::vector<std::string> prefixes;
   for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
     if (const char* prefix = std::getenv(variable)) prefixes.emplace_back(prefix);
   }
-  prefixes.push_back(absl::StrCat(Dirname(Dirname(ReadLink("/proc/self/exe"))), "/.venv"));
+  const std::string own(Dirname(Dirname(ReadLink("/proc/self/exe"))));
+  prefixes.insert(prefixes.end(), {own, own + "/.venv"});
   for (const std::string& prefix : prefixes) {
     std::string python = prefix + "/bin/python";
     if (access(python.c_str(), X_OK) == 0 && HasTorch(python)) return python;
@@ -62,11 +62,11 @@ absl::StatusOr<int> Explain(const std::string& python, const std::string& script
     return absl::FailedPreconditionError("the demo's job did not start. Name a working Python with --python.");
   }
 
-  Say(absl::StrCat("the job has hung. This is what 'sudo torchbpf watch --once --pid ", job->pid(), "' says:"));
+  Say(absl::StrCat("the job has hung. This is what 'torchbpf watch --once --pid ", job->pid(), "' says:"));
   absl::StatusOr<int> verdict = WatchOnce({.pids = {job->pid()}}, report);
   if (!verdict.ok()) return verdict;
   if (*verdict != kFinding) {
-    return absl::InternalError("the demo's hang was not found. Run 'sudo torchbpf doctor' to see why.");
+    return absl::InternalError("the demo's hang was not found. Run 'torchbpf doctor' to see why.");
   }
   return 0;
 }
@@ -74,8 +74,6 @@ absl::StatusOr<int> Explain(const std::string& python, const std::string& script
 }  // namespace
 
 absl::StatusOr<int> Demo(const std::string& python, const ReportOptions& report) {
-  if (const absl::Status status = CheckPrivileges(); !status.ok()) return status;
-  if (const absl::Status status = CheckBtf(); !status.ok()) return status;
   const std::string interpreter = python.empty() ? FindPython() : python;
   Say(HasTorch(interpreter)
           ? "starting a PyTorch job that hangs in backward()"

@@ -15,8 +15,12 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/observe.h"
+#include "host/access.h"
+#include "host/hardware_breakpoint.h"
+#include "host/perf_stacks.h"
+#include "host/process_memory.h"
+#include "host/procfs.h"
 #include "kernel/requirements.h"
-#include "kernel/tripwire.h"
 #include "report/terminal.h"
 
 namespace torchbpf {
@@ -39,12 +43,12 @@ class Checklist {
   }
 
   absl::StatusOr<int> Finish() const {
-    const absl::Status printed = Print(absl::StrCat(
-        text_, "\n",
-        status_ == kNoFinding     ? "Everything works here. Try: sudo torchbpf demo"
-        : status_ == kCouldNotSee ? "torchbpf works here, within the limits above."
-                                  : "Only 'torchbpf analyze' works here until the failure above is mended.",
-        "\n"));
+    const absl::Status printed = Print(
+        absl::StrCat(text_, "\n",
+                     status_ == kNoFinding     ? absl::StrCat("Everything works here. Try: ", SudoCommand(), " demo")
+                     : status_ == kCouldNotSee ? "torchbpf works here, within the limits above."
+                                               : "Only 'torchbpf analyze' works here until the failure above is fixed.",
+                     "\n"));
     return printed.ok() ? absl::StatusOr<int>(status_) : printed;
   }
 
@@ -88,19 +92,21 @@ absl::Status Require(bool works, absl::string_view otherwise) {
   return works ? absl::OkStatus() : absl::UnavailableError(otherwise);
 }
 
-bool Fires(const Tracer& tracer, probe_id probe) {
+bool Fires(const Tracer& tracer, uint32_t probe) {
   const Nanos deadline = MonotonicNow() + kPatience;
   while (tracer.Counter(probe) == 0 && MonotonicNow() < deadline) SleepFor(kMillisecond);
   return tracer.Counter(probe) > 0;
 }
 
 bool UprobeFires(const Tracer& tracer, int pid) {
+  constexpr uint64_t kProbe = PROBE_WAKEUPS + 1;
   const auto address = reinterpret_cast<Address>(&ProbeMe);
   for (const Mapping& mapping : ReadMappings(getpid()).value_or(std::vector<Mapping>())) {
     if (address < mapping.start || address >= mapping.end) continue;
-    const absl::StatusOr<Link> link =
-        tracer.AttachUprobe(PROBE_THREAD_MAIN, pid, mapping.path, address - mapping.start + mapping.offset);
-    return link.ok() && Fires(tracer, PROBE_THREAD_MAIN);
+    const absl::StatusOr<Link> link = tracer.AttachUprobe(
+        ProbesOf(AllRuntimes())[0].program, pid, mapping.path, address - mapping.start + mapping.offset,
+        kProbe << PROBE_NUMBER_SHIFT, {static_cast<uint64_t>(pid), address});
+    return link.ok() && Fires(tracer, kProbe);
   }
   return false;
 }
@@ -111,11 +117,11 @@ bool CanOpenMappedFiles(int pid) {
   return first != std::filesystem::directory_iterator() && UniqueFd(open(first->path().c_str(), O_PATH | O_CLOEXEC));
 }
 
-bool TripwireWorks(int pid) {
-  const std::optional<Tripwire> wire = Tripwire::Set(pid, reinterpret_cast<Address>(&ProbeMe));
+bool BreakpointWorks(int pid) {
+  const std::unique_ptr<Breakpoint> breakpoint = SetHardwareBreakpoint(pid, reinterpret_cast<Address>(&ProbeMe));
   const Nanos deadline = MonotonicNow() + kPatience;
-  while (wire && !wire->Tripped() && MonotonicNow() < deadline) SleepFor(kMillisecond);
-  return wire && wire->Tripped();
+  while (breakpoint && !breakpoint->WasHit() && MonotonicNow() < deadline) SleepFor(kMillisecond);
+  return breakpoint && breakpoint->WasHit();
 }
 
 void ListFallbacks(const Tracer& tracer, Checklist& list) {
@@ -143,11 +149,16 @@ void CheckKernel(Tracer& tracer, Patient& patient, Checklist& list) {
            Require(CanOpenMappedFiles(pid),
                    "libraries that were deleted or replaced cannot be read. Grant CAP_CHECKPOINT_RESTORE."),
            false, "deleted libraries, and those of containers");
+  list.Add("file iterator", tracer.ListFiles().status(), false, "pipes, sockets and file locks");
   const auto syscalls = tracer.AttachSyscalls();
   list.Add("syscall programs",
            Require(syscalls.ok() && Fires(tracer, PROBE_SYSCALLS),
-                   "no usual wakers or lock file polls. Use a kernel with CONFIG_FTRACE_SYSCALLS=y."),
-           false, "usual wakers, lock file polls");
+                   "no lock file polls. Use a kernel with CONFIG_FTRACE_SYSCALLS=y."),
+           false, "lock file polls");
+  list.Add(
+      "wake-ups",
+      Require(tracer.AttachWakeups().ok(), "who wakes a thread is not known. Use a kernel with CONFIG_BPF_EVENTS=y."),
+      false, "who wakes a thread, locks that are retried with a timeout");
   list.Add("uprobes",
            Require(UprobeFires(tracer, pid), "no autograd probes. Use a kernel with CONFIG_UPROBE_EVENTS=y."), false,
            "autograd progress");
@@ -156,7 +167,7 @@ void CheckKernel(Tracer& tracer, Patient& patient, Checklist& list) {
                    "running threads get rough stacks. Allow perf_event_open (kernel.perf_event_paranoid, seccomp)."),
            false, "stacks of running threads");
   list.Add("breakpoints",
-           Require(TripwireWorks(pid),
+           Require(BreakpointWorks(pid),
                    "a long wait for a GPU is told from many short ones only by collectives. Use a kernel with "
                    "CONFIG_HAVE_HW_BREAKPOINT=y, and allow perf_event_open."),
            false, "progress of threads that spin for a GPU");
@@ -166,6 +177,24 @@ void CheckKernel(Tracer& tracer, Patient& patient, Checklist& list) {
            Require(followed && !tracer.TakeExits().empty(),
                    "orphaned children may be missed. Use a kernel with CONFIG_BPF_EVENTS=y."),
            false, "descendants are followed");
+}
+
+void CheckWithoutBpf(int pid, Checklist& list) {
+  const bool readable = CheckAccess(pid).ok() && ProcessMemory(pid).Read<char>(reinterpret_cast<Address>(&kPatience));
+  const absl::Status refusal =
+      CheckAccess(pid).ok() ? absl::UnavailableError("process_vm_readv is refused. Allow it in the seccomp profile.")
+                            : CheckAccess(pid);
+  if (!list.Add("reading memory", readable ? absl::OkStatus() : refusal, true, "stacks and lock owners")) return;
+  list.Add("late attach",
+           Require(PtraceScope() == 0 || CheckAccess(getppid()).ok(),
+                   "kernel.yama.ptrace_scope lets torchbpf read only what it has started. Start your job with "
+                   "'torchbpf run -- COMMAND'."),
+           false, "your own jobs can be read after they have hung");
+  list.Add("sampler",
+           Require(!CopyStacksByPerf({pid}, kPatience).empty(),
+                   "running threads show only their Python frames, so one that spins for a GPU is not understood. "
+                   "That takes perf_event_open (kernel.perf_event_paranoid of 2 or less, seccomp)."),
+           false, "stacks of running threads");
 }
 
 void CheckJob(const std::vector<int>& pids, Checklist& list) {
@@ -179,7 +208,7 @@ void CheckJob(const std::vector<int>& pids, Checklist& list) {
              process.python_version.empty() ? process.name : "Python " + process.python_version);
   }
   for (const Gap& gap : look.gaps) {
-    list.Add(gap.code, Require(!gap.could_hide_finding, gap.message), false, gap.message);
+    list.Add(gap.code.name(), Require(!gap.could_hide_finding, gap.message), false, gap.message);
   }
 }
 
@@ -189,18 +218,19 @@ absl::StatusOr<int> Doctor(const std::vector<int>& pids) {
   Checklist list;
   utsname host{};
   uname(&host);
-  const bool privileged = list.Add("privileges", CheckPrivileges(), true, "may load BPF programs");
-  if (!list.Add("kernel types (BTF)", CheckBtf(), true, absl::StrCat("Linux ", host.release)) || !privileged) {
-    return list.Finish();
-  }
   Patient patient;
-  const absl::StatusOr<std::unique_ptr<Tracer>> tracer = Tracer::Load();
   if (!list.Add("/proc", ResolvePid(patient.pid()).status(), true, "matches our PID namespace") ||
-      !list.Add("BPF programs", tracer.status(), true, "accepted by the verifier")) {
+      !list.Add("kernel", FeatureSet::Allowed().status(), true, absl::StrCat("Linux ", host.release))) {
     return list.Finish();
   }
-  ListFallbacks(**tracer, list);
-  CheckKernel(**tracer, patient, list);
+  const absl::StatusOr<std::unique_ptr<Tracer>> tracer = Tracer::Load();
+  if (list.Add("BPF programs", tracer.status(), false, "accepted by the verifier")) {
+    ListFallbacks(**tracer, list);
+    CheckKernel(**tracer, patient, list);
+  } else {
+    list.Line("fallback", "without BPF", "all commands but daemon work from /proc, and say what they cannot see");
+    CheckWithoutBpf(patient.pid(), list);
+  }
   if (!pids.empty()) CheckJob(pids, list);
   return list.Finish();
 }

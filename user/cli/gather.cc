@@ -1,4 +1,8 @@
-// Runs dump on each host of a job through what the cluster already has, and judges the snapshots together.
+// Runs dump or slow on each host of a job through what the cluster already has, and judges the snapshots together.
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <map>
 #include <mutex>
 
 #include "absl/strings/ascii.h"
@@ -12,6 +16,7 @@
 #include "base/time.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/observe.h"
 #include "cli/output_file.h"
 #include "cli/snapshot_files.h"
 #include "cluster/host_list.h"
@@ -25,44 +30,128 @@ constexpr Nanos kTimeToConnect = 30 * kSecond;
 constexpr size_t kMaxFailuresSaid = 10;
 constexpr int kMaxFoldersASecond = 100;
 
-struct Targets {
-  std::vector<std::string> hosts;
-  std::string slurm_job;  // Its plain number, also for a task of an array.
+struct Node {
+  std::string host;
+  std::string slurm_job;  // A plain number. Each task of an array and each part of a heterogeneous job has its own.
+  std::string het_group;  // The index of that part.
 };
 
+struct Targets {
+  std::vector<Node> nodes;
+  std::string first_part;  // Of a heterogeneous job. Its number stands for the whole.
+  bool allocated = false;  // It runs, so srun can reach its nodes.
+  bool incidents = false;  // What the daemons have saved is wanted, and no new look.
+};
+
+// Slurm's commands take options from variables, which a shell inside an allocation has plenty of. Some would refuse
+// our step, and SLURM_LABELIO would corrupt its snapshot. Those that say how to reach the cluster stay.
+void ForgetSlurmOptions() {
+  std::vector<std::string> names;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string name(*entry, std::strcspn(*entry, "="));
+    if (StartsWithAny(name, {"SLURM_", "SRUN_", "SQUEUE_"}) &&
+        !StartsWithAny(name, {"SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_SACK_"})) {
+      names.push_back(name);
+    }
+  }
+  for (const std::string& name : names) unsetenv(name.c_str());
+}
+
+// squeue forgets a job a few minutes after its end. sacct knows it for longer, where there is accounting.
+absl::StatusOr<std::string> DescribeSlurmJob(const std::string& job) {
+  const Limits limits{kTimeToConnect, 1 << 24, StopRequested};
+  absl::StatusOr<std::string> queued =
+      OutputOf({"squeue", "--noheader", "--states=all", "--jobs=" + job, "--format=%i|%A|%T|%N"}, limits);
+  if (queued.ok() ? !queued->empty() : !absl::IsUnknown(queued.status())) return queued;
+  absl::StatusOr<std::string> ended = OutputOf({"sacct", "--noheader", "--allocations", "--parsable2", "--jobs=" + job,
+                                                "--format=JobID,JobIDRaw,State,NodeList"},
+                                               limits);
+  return ended.ok() && !ended->empty() ? ended : queued;
+}
+
+// The parts of heterogeneous job 7 are listed as 7+0, 7+1 and so on. The second half is empty for any other job.
+std::pair<std::string, std::string> SplitPartName(absl::string_view listing) {
+  return absl::StrSplit(listing.substr(0, listing.find('|')), '+');
+}
+
 absl::StatusOr<Targets> AskSlurm(const std::string& job) {
-  const absl::StatusOr<std::string> answer = OutputOf({"squeue", "--noheader", "--jobs=" + job, "--format=%A %T %N"},
-                                                      {kTimeToConnect, 1 << 24, StopRequested});
+  absl::StatusOr<std::string> answer = DescribeSlurmJob(job);
+  // The plain number of a later part lists only that part.
+  const auto [whole, first_listed] = SplitPartName(answer.value_or(""));
+  if (!first_listed.empty() && whole != job) answer = DescribeSlurmJob(whole);
   if (!answer.ok()) {
     return absl::UnavailableError(
         absl::StrCat("cannot find the nodes of Slurm job ", job, " (", answer.status().message(), "). ",
-                     absl::IsNotFound(answer.status()) ? "Run this on a login node, or use --hosts."
-                                                       : "List your jobs with: squeue --me"));
+                     absl::IsNotFound(answer.status())
+                         ? "Run this on a login node, or use --hosts."
+                         : "List your jobs with: squeue --me. For one that has ended, add --incidents and --hosts."));
   }
   const std::vector<std::string> lines = absl::StrSplit(*answer, '\n', absl::SkipWhitespace());
-  if (lines.size() > 1) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("Slurm job ", job, " has ", lines.size(), " parts. Name one of those that squeue lists."));
+  const absl::Status not_running = absl::FailedPreconditionError(
+      absl::StrCat("Slurm job ", job, " is not running. List your jobs with: squeue --me"));
+  Targets targets{.first_part = first_listed.empty() ? "" : whole};
+  for (const std::string& line : lines) {
+    const std::vector<std::string> fields = absl::StrSplit(line, '|', absl::SkipWhitespace());
+    const std::string het_group = SplitPartName(line).second;
+    if (het_group.empty() && lines.size() > 1) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("Slurm job ", job, " has ", lines.size(), " parts. Name one of those that squeue lists."));
+    }
+    if (fields.size() != 4 || absl::StrContains(fields[3], ' ') ||
+        IsOneOf(fields[2], {"PENDING", "CONFIGURING", "SUSPENDED"})) {
+      return not_running;
+    }
+    const absl::StatusOr<std::vector<std::string>> hosts = ExpandHostList(fields[3]);
+    if (!hosts.ok()) return hosts.status();
+    for (const std::string& host : *hosts) targets.nodes.push_back({host, fields[1], het_group});
+    targets.allocated = targets.allocated || fields[2] == "RUNNING";
   }
-  const std::vector<std::string> fields = absl::StrSplit(*answer, absl::ByAnyChar(" \n"), absl::SkipEmpty());
-  if (fields.size() != 3 || fields[1] != "RUNNING") {
-    return absl::FailedPreconditionError(
-        absl::StrCat("Slurm job ", job, " is not running. List your jobs with: squeue --me"));
+  if (targets.nodes.empty()) return not_running;
+  return targets;
+}
+
+// A host that Slurm does not list is asked all the same, and srun then says what is wrong with it.
+std::vector<Node> NodesOn(const std::vector<std::string>& hosts, const std::vector<Node>& listed,
+                          const std::string& slurm_job) {
+  std::multimap<std::string, const Node*> by_host;
+  for (const Node& node : listed) by_host.emplace(node.host, &node);
+  std::vector<Node> nodes;
+  for (const std::string& host : hosts) {
+    const auto [first, end] = by_host.equal_range(host);
+    for (auto node = first; node != end; ++node) nodes.push_back(*node->second);
+    if (first == end) nodes.emplace_back(listed.empty() ? Node{.slurm_job = slurm_job} : listed[0]).host = host;
   }
-  absl::StatusOr<std::vector<std::string>> hosts = ExpandHostList(fields[2]);
-  if (!hosts.ok()) return hosts.status();
-  return Targets{*std::move(hosts), fields[0]};
+  return nodes;
+}
+
+// Ranks of different Slurm jobs are not taken for one job's, so the parts of a heterogeneous job need one number.
+absl::StatusOr<std::string> Renumbered(absl::string_view bytes, const std::string& part, const std::string& whole) {
+  absl::StatusOr<Snapshot> snapshot = ParseSnapshot(bytes);
+  if (!snapshot.ok()) return snapshot.status();
+  for (Look& look : snapshot->looks) {
+    for (Process& process : look.processes) {
+      if (process.slurm_job == part) process.slurm_job = whole;
+    }
+  }
+  return SerializeSnapshot(*snapshot);
 }
 
 absl::StatusOr<Targets> TargetsOf(const GatherOptions& options) {
   if (options.hosts.empty() && options.slurm_job.empty()) {
     return absl::InvalidArgumentError("say where the job runs with --slurm-job ID or --hosts LIST.");
   }
-  absl::StatusOr<Targets> targets = options.slurm_job.empty() ? Targets() : AskSlurm(options.slurm_job);
-  if (!targets.ok() || options.hosts.empty()) return targets;
-  absl::StatusOr<std::vector<std::string>> hosts = ExpandHostList(options.hosts);
+  const bool needs_slurm = !options.slurm_job.empty() && !(options.incidents && !options.hosts.empty());
+  if (!needs_slurm && !std::ranges::all_of(options.slurm_job, absl::ascii_isdigit)) {
+    return absl::InvalidArgumentError("with --incidents and --hosts, give --slurm-job the job's plain number.");
+  }
+  absl::StatusOr<Targets> targets = needs_slurm ? AskSlurm(options.slurm_job) : Targets();
+  if (!targets.ok()) return targets;
+  targets->incidents = options.incidents || (needs_slurm && !targets->allocated);
+  if (options.hosts.empty()) return targets;
+  const absl::StatusOr<std::vector<std::string>> hosts = ExpandHostList(options.hosts);
   if (!hosts.ok()) return hosts.status();
-  return Targets{*std::move(hosts), targets->slurm_job};
+  targets->nodes = NodesOn(*hosts, targets->nodes, options.slurm_job);
+  return targets;
 }
 
 absl::StatusOr<std::string> MakeFolder(const std::string& wanted) {
@@ -84,13 +173,14 @@ absl::StatusOr<std::string> MakeFolder(const std::string& wanted) {
 class Gatherer {
  public:
   Gatherer(const GatherOptions& options, Targets targets, std::string folder)
-      : options_(options), targets_(std::move(targets)), folder_(std::move(folder)), paths_(targets_.hosts.size()) {}
+      : options_(options), targets_(std::move(targets)), folder_(std::move(folder)), paths_(targets_.nodes.size()) {}
 
   // The file of each host: its snapshot, or the reason why there is none.
   absl::StatusOr<std::vector<std::string>> Run() && {
-    Say(absl::StrCat("collecting from ", Count(paths_.size(), "host"), " into ", folder_));
+    Say(absl::StrCat("collecting ", targets_.incidents ? "incidents " : "", "from ", Count(paths_.size(), "host"),
+                     " into ", folder_));
     ShowProgress();
-    InParallel(paths_.size(), options_.parallel, [this](size_t index) { Keep(index, Fetch(targets_.hosts[index])); });
+    InParallel(paths_.size(), options_.parallel, [this](size_t index) { Keep(index, Fetch(targets_.nodes[index])); });
     if (!trouble_.ok()) return trouble_;
     Say(absl::StrCat(done_ - failed_, " of ", Count(done_, "host"), " answered",
                      failed_ < done_ ? ". Read the snapshots again with: torchbpf analyze " + folder_ : ""));
@@ -99,8 +189,11 @@ class Gatherer {
   }
 
  private:
+  Nanos TimeOnHost() const { return options_.slow ? options_.duration : options_.threshold; }
+
   // No word of dump's command needs quoting, so it is the same to a remote shell and to one that takes a list.
-  std::vector<std::string> Command(const std::string& host, const std::string& program) const {
+  std::vector<std::string> Command(const Node& node, const std::string& program, const std::string& slurm_job) const {
+    const std::string& host = node.host;
     std::vector<std::string> command;
     if (!options_.shell.empty()) {
       std::string shell = absl::StrContains(options_.shell, "{}") ? options_.shell : options_.shell + " {}";
@@ -108,10 +201,11 @@ class Gatherer {
         shell += " --";
       }
       command = {"/bin/sh", "-c", absl::StrReplaceAll(shell, {{"{}", host}}) + " \"$@\"", "sh"};
-    } else if (!targets_.slurm_job.empty()) {
+    } else if (targets_.allocated) {
       command = {"srun",
-                 "--jobid=" + targets_.slurm_job,
+                 "--jobid=" + (node.het_group.empty() ? node.slurm_job : targets_.first_part),
                  "--overlap",
+                 "--gres=none",  // Or the step would ask one node for all the GPUs of the job.
                  "--nodes=1",
                  "--ntasks=1",
                  "--nodelist=" + host,
@@ -119,42 +213,62 @@ class Gatherer {
                  "--input=none",
                  "--chdir=/",
                  "--quiet"};
+      if (!node.het_group.empty()) command.push_back("--het-group=" + node.het_group);
     } else {
       command = {"ssh", "-T", "-o", "BatchMode=yes", host};
     }
-    command.insert(command.end(), {program, "dump", "--threshold",
-                                   absl::StrCat(options_.threshold / kMillisecond, "ms"), "-o", "-", "--all"});
-    if (!targets_.slurm_job.empty()) command.insert(command.end(), {"--slurm-job", targets_.slurm_job});
+    if (targets_.incidents) {
+      command.insert(command.end(), {program, "incidents", "-o", "-"});
+    } else {
+      std::ranges::move(SavingCommand(program, options_.slow, TimeOnHost()), std::back_inserter(command));
+      command.emplace_back("--all");
+    }
+    if (!slurm_job.empty()) command.insert(command.end(), {"--slurm-job", slurm_job});
     return command;
   }
 
+  bool IsLaterPart(const Node& node) const {
+    return !targets_.first_part.empty() && node.slurm_job != targets_.first_part;
+  }
+
+  absl::StatusOr<std::string> Fetch(const Node& node) const {
+    absl::StatusOr<std::string> answer = Ask(node, node.slurm_job);
+    if (!IsLaterPart(node)) return answer;
+    if (answer.ok()) return Renumbered(*answer, node.slurm_job, targets_.first_part);
+    // Where only the environment tells a process's job, it has the first part's number.
+    const bool none_found = absl::StrContains(answer.status().message(), "of Slurm job " + node.slurm_job);
+    return none_found ? Ask(node, targets_.first_part) : answer;
+  }
+
   // Our own path holds where a file system is shared, and the bare name where a package is installed.
-  absl::StatusOr<std::string> Fetch(const std::string& host) const {
+  absl::StatusOr<std::string> Ask(const Node& node, const std::string& slurm_job) const {
     if (StopRequested()) return absl::CancelledError("interrupted");
-    const Limits limits{options_.timeout > 0 ? options_.timeout : options_.threshold + kTimeToConnect, kMaxSnapshotSize,
+    const Limits limits{options_.timeout > 0 ? options_.timeout : TimeOnHost() + kTimeToConnect, kMaxSnapshotSize,
                         StopRequested};
     const std::string own = ReadLink("/proc/self/exe");
     const bool try_own = options_.program.empty() && IsHostName(own);  // And so needs no quoting.
     const std::string named = options_.program.empty() ? "torchbpf" : options_.program;
-    absl::StatusOr<std::string> answer = OutputOf(Command(host, try_own ? own : named), limits);
+    absl::StatusOr<std::string> answer = OutputOf(Command(node, try_own ? own : named, slurm_job), limits);
     const auto lacks = [&](const std::string& program) {
       const std::string said = absl::AsciiStrToLower(answer.status().message());
       return absl::IsUnknown(answer.status()) && absl::StrContains(answer.status().message(), program) &&
              ContainsAny(said, {"not found", "no such file", "permission denied"}) &&
              !absl::StrContains(said, "torchbpf daemon");
     };
-    if (try_own && lacks(own)) answer = OutputOf(Command(host, named), limits);
+    if (try_own && lacks(own)) answer = OutputOf(Command(node, named, slurm_job), limits);
     if (lacks(named)) {
       return absl::NotFoundError(absl::StrCat(answer.status().message(), ". Install it there, or give --program"));
     }
-    // A login script may have printed first.
-    const size_t start = answer.ok() ? answer->find("{\"format\":") : 0;
-    if (start == std::string::npos) return absl::DataLossError("its answer is no snapshot");
-    return answer.ok() ? answer->substr(start) : answer;
+    if (!answer.ok()) return answer;
+    const absl::string_view snapshot = FindSnapshot(*answer);
+    if (snapshot.empty()) return absl::DataLossError("its answer is no snapshot");
+    return std::string(snapshot);
   }
 
   void Keep(size_t index, const absl::StatusOr<std::string>& answer) {
-    const std::string& host = targets_.hosts[index];
+    const Node& node = targets_.nodes[index];
+    // Two parts of a job can share a node.
+    const std::string host = IsLaterPart(node) ? absl::StrCat(node.host, "+", node.slurm_job) : node.host;
     const std::string stem = absl::StrCat(folder_, "/", absl::StrReplaceAll(host, {{"/", "%"}}));
     const std::string missing = absl::StrCat(stem, kMissingSuffix);
     const std::string reason(absl::StripPrefix(answer.status().message(), "torchbpf: "));
@@ -192,13 +306,19 @@ class Gatherer {
 absl::StatusOr<int> Gather(const GatherOptions& options, const ReportOptions& report) {
   CatchStopSignals();
   RaiseLimits();
+  if (!options.slurm_job.empty() && options.shell.empty()) ForgetSlurmOptions();
   absl::StatusOr<Targets> targets = TargetsOf(options);
   if (!targets.ok()) return targets.status();
+  if (options.slow && targets->incidents) {
+    return absl::FailedPreconditionError(
+        "the job has ended, so it has no pace. Leave out --slow to see its incidents.");
+  }
   const absl::StatusOr<std::string> folder = MakeFolder(options.folder);
   if (!folder.ok()) return folder.status();
+  const Nanos threshold = targets->incidents ? 0 : options.threshold;
   const absl::StatusOr<std::vector<std::string>> paths = Gatherer(options, *std::move(targets), *folder).Run();
   if (!paths.ok()) return paths.status();
-  return AnalyzeFiles(*paths, options.threshold, report);
+  return AnalyzeFiles(*paths, threshold, report);
 }
 
 }  // namespace torchbpf

@@ -1,17 +1,21 @@
 // The command line.
 #include <CLI/CLI.hpp>
+#include <filesystem>
 #include <functional>
 #include <iostream>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "analysis/analysis.h"
+#include "base/duration_text.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/find_jobs.h"
 #include "cli/manual.h"
 #include "kernel/tracer.h"
 
@@ -19,12 +23,16 @@ namespace torchbpf {
 namespace {
 
 constexpr const char* kOverview = R"(Examples:
-  sudo torchbpf watch --pid 4120 --once    Why is this job hung?
-  sudo torchbpf watch --pid 4120           Tell me when it hangs.
-  sudo torchbpf run -- python train.py     Start a job and watch it.
-  sudo torchbpf dump --pid 4120 -o hang.json && torchbpf analyze hang.json
-  torchbpf gather --slurm-job 7731         Why is this job of many hosts hung?
+  torchbpf watch --once               Why is my job hung?
+  torchbpf ps                         Which jobs are there, and do they move?
+  torchbpf watch --pid 4120           Tell me when this one hangs.
+  torchbpf slow                       Who holds my job back?
+  torchbpf run -- python train.py     Start a job and watch it.
+  torchbpf dump -o hang.json && torchbpf analyze hang.json
+  torchbpf gather --slurm-job 7731    Why is this job of many hosts hung?
+  torchbpf incidents                  Why did my job die?
 
+With sudo it uses BPF, and sees more.
 Exit status: 0 no finding, 1 a finding, 2 could not run, 3 no finding but a blind spot.
 'torchbpf COMMAND --help' has each command's options.)";
 
@@ -52,18 +60,21 @@ class CommandLine {
     app_.set_version_flag("--version", "torchbpf " TORCHBPF_VERSION);
     app_.require_subcommand(0, 1);
     AddWatch();
+    AddPs();
     AddRun();
+    AddSlow();
     AddDump();
     AddAnalyze();
     AddGather();
     AddFlamegraph();
     AddDaemon();
+    AddIncidents();
     CLI::App& doctor =
-        Add("doctor", "Say what works on this host, and how to mend the rest",
-            "  sudo torchbpf doctor\n  sudo torchbpf doctor --pid 4120", [this] { return Doctor(capture_.pids); });
+        Add("doctor", "Say what works on this host, and how to fix the rest",
+            "  torchbpf doctor\n  sudo torchbpf doctor --pid 4120", [this] { return Doctor(capture_.pids); });
     AddPids(doctor);
     CLI::App& demo = Add("demo", "Start a small PyTorch job that hangs, and explain it",
-                         "  sudo torchbpf demo --python .venv/bin/python", [this] { return Demo(python_, report_); });
+                         "  torchbpf demo --python .venv/bin/python", [this] { return Demo(python_, report_); });
     demo.add_option("--python", python_, "An interpreter that has PyTorch")->type_name("PATH");
     AddReportOptions(demo);
     AddManual();
@@ -92,10 +103,23 @@ class CommandLine {
     CLI::App* command = app_.add_subcommand(name, purpose);
     command->footer("Examples:\n" + examples);
     command->callback([this, action] { action_ = action; });
-    if (!IsOneOf(name, {"analyze", "gather", "manual"})) {
+    if (IsOneOf(name, {"watch", "run", "slow", "dump", "analyze", "gather", "daemon", "incidents"})) {
+      AddUserCode(*command);
+      AddIgnore(*command);
+    }
+    if (!IsOneOf(name, {"analyze", "gather", "incidents", "manual"})) {
       command->add_flag_callback("--verbose", ShowBpfLog, "Show libbpf's and the verifier's messages");
     }
     return *command;
+  }
+
+  absl::StatusOr<int> OnAJob(bool named_otherwise, const Action& action) {
+    if (!capture_.pids.empty() || named_otherwise) return action();
+    const absl::StatusOr<std::vector<int>> roots = TheOnlyJob(capture_.socket);
+    if (!roots.ok()) return roots.status();
+    capture_.pids = *roots;
+    Say(absl::StrCat("found one job, pid ", absl::StrJoin(*roots, ",")));
+    return action();
   }
 
   CLI::Option* AddPids(CLI::App& command) {
@@ -103,7 +127,7 @@ class CommandLine {
       for (const std::string& text : texts) {
         if (!absl::SimpleAtoi(text, &capture_.pids.emplace_back()) || capture_.pids.back() <= 0) {
           throw CLI::ValidationError(
-              "--pid", absl::StrCat("'", text, "' is not a process id. Find the job's with: pgrep -af python"));
+              "--pid", absl::StrCat("'", text, "' is not a process id. Find the job's with: torchbpf ps"));
         }
       }
     };
@@ -128,8 +152,42 @@ class CommandLine {
                 "How long a wait may last before it is a stall (default: " + usual + ")");
   }
 
+  void AddIgnore(CLI::App& command) {
+    const auto parse = [this](const std::vector<std::string>& patterns) {
+      if (std::ranges::count(patterns, "") > 0) {
+        throw CLI::ValidationError("--ignore", "it is empty. Give a function, a FILE:LINE or a thread's name");
+      }
+      daemon_.user_code.ignored = patterns;
+      capture_.user_code = report_.user_code = daemon_.user_code;
+    };
+    command
+        .add_option_function<std::vector<std::string>>(
+            "--ignore", parse, "A function, FILE:LINE or thread's name whose waits are meant to last; may repeat")
+        ->allow_extra_args(false)
+        ->type_name("PATTERN");
+  }
+
+  void AddUserCode(CLI::App& command) {
+    const auto parse = [this](const std::vector<std::string>& paths) {
+      for (const std::string& path : paths) {
+        if (path.empty()) throw CLI::ValidationError("--user-code", "it is empty. Give a file or a folder");
+        daemon_.user_code.paths.push_back(std::filesystem::absolute(path).lexically_normal());
+      }
+      capture_.user_code = report_.user_code = daemon_.user_code;
+    };
+    command
+        .add_option_function<std::vector<std::string>>(
+            "--user-code", parse, "A file or folder that is your own code, wherever it is installed; may repeat")
+        ->allow_extra_args(false)
+        ->type_name("PATH");
+  }
+
   void AddCaptureOptions(CLI::App& command) {
     AddThreshold(command, capture_.threshold, FormatDuration(kDefaultThreshold));
+    AddBudget(command);
+  }
+
+  void AddBudget(CLI::App& command) {
     const auto parse = [this](const std::string& text) {
       double percent = 0;
       if (!absl::SimpleAtod(absl::StripSuffix(text, "%"), &percent) || !(percent >= 0 && percent <= 100)) {
@@ -145,7 +203,7 @@ class CommandLine {
         ->type_name("PERCENT");
   }
 
-  void AddReportOptions(CLI::App& command, bool with_pictures = false) {
+  void AddFormat(CLI::App& command, bool with_pictures) {
     std::vector<std::string> names = {"text", "json", "dot", "html"};  // In the order of Format.
     if (!with_pictures) names.resize(2);
     const auto parse = [this, names](const std::string& name) {
@@ -153,6 +211,10 @@ class CommandLine {
     };
     command.add_option_function<std::string>("--format", parse, "How to print reports (default: text)")
         ->check(CLI::IsMember(names));
+  }
+
+  void AddReportOptions(CLI::App& command, bool with_pictures = false) {
+    AddFormat(command, with_pictures);
     command.add_flag("--all-threads", report_.all_threads, "List idle and running threads too");
     command.add_flag("--stacks", report_.stacks, "Print each thread's whole stack");
   }
@@ -160,9 +222,10 @@ class CommandLine {
   void AddWatch() {
     CLI::App& watch =
         Add("watch", "Explain why a running job hangs, now or when it does",
-            "  sudo torchbpf watch --pid 4120 --once\n  sudo torchbpf watch --pid 4120 --threshold 2m --format json",
-            [this] { return once_ ? WatchOnce(capture_, report_) : Watch(capture_, report_); });
-    AddPids(watch)->required();
+            "  torchbpf watch --once\n  sudo torchbpf watch --pid 4120 --threshold 2m --format json", [this] {
+              return OnAJob(false, [this] { return once_ ? WatchOnce(capture_, report_) : Watch(capture_, report_); });
+            });
+    AddPids(watch)->description("A process, with its descendants; may repeat (default: the only PyTorch job)");
     watch.add_flag("--once", once_, "Give one verdict and exit");
     AddCaptureOptions(watch);
     AddSocket(watch);
@@ -171,9 +234,17 @@ class CommandLine {
         ->type_name("FILE");
   }
 
+  void AddPs() {
+    CLI::App& ps =
+        Add("ps", "List the PyTorch jobs of this host, and say whether each moves",
+            "  torchbpf ps\n  sudo torchbpf ps --format json", [this] { return Ps(capture_.socket, report_.format); });
+    AddFormat(ps, /*with_pictures=*/false);
+    AddSocket(ps);
+  }
+
   void AddRun() {
-    CLI::App& run = Add("run", "Start a job as the user who ran sudo, and watch it",
-                        "  sudo torchbpf run --threshold 1m -- .venv/bin/python train.py --epochs 3",
+    CLI::App& run = Add("run", "Start a job and watch it; under sudo, the job runs as you",
+                        "  torchbpf run --threshold 1m -- .venv/bin/python train.py --epochs 3",
                         [this] { return Run(command_, cupti_, capture_, report_); });
     run.add_option("COMMAND", command_, "The job, after --")->required();
     run.positionals_at_end();
@@ -182,14 +253,34 @@ class CommandLine {
     AddReportOptions(run);
   }
 
+  void AddJobChoice(CLI::App& command) {
+    AddPids(command);
+    command.add_flag("--all", dump_.all, "Every process that has loaded PyTorch, or was started as a rank");
+    command.add_option("--slurm-job", dump_.slurm_job, "Of those, the ones of this Slurm job")->type_name("ID");
+  }
+
+  void AddSlow() {
+    CLI::App& slow =
+        Add("slow", "Name the rank and the line that hold a moving job back",
+            "  torchbpf slow\n  sudo torchbpf slow --pid 4120 --duration 1m -o slow.json.gz", [this] {
+              dump_.slow = true;
+              return OnAJob(dump_.all || !dump_.slurm_job.empty(), [this] { return Slow(capture_, dump_, report_); });
+            });
+    AddJobChoice(slow);
+    AddDuration(slow, "--duration", dump_.duration, "How long to record (default: 10s)");
+    slow.add_option("-o,--output", dump_.output,
+                    "Save it for analyze; NAME.json.gz also opens in Perfetto, and - is standard output")
+        ->type_name("FILE");
+    AddBudget(slow);
+    AddReportOptions(slow, /*with_pictures=*/true);
+  }
+
   void AddDump() {
     CLI::App& dump =
         Add("dump", "Save a snapshot of a job, to be judged later or elsewhere",
-            "  sudo torchbpf dump --pid 4120 -o hang.json\n  sudo torchbpf dump --all -o - | gzip > hang.json.gz",
-            [this] { return Dump(capture_, dump_); });
-    AddPids(dump);
-    dump.add_flag("--all", dump_.all, "Every process that has loaded PyTorch, or was started as a rank");
-    dump.add_option("--slurm-job", dump_.slurm_job, "Of those, the ones of this Slurm job")->type_name("ID");
+            "  torchbpf dump -o hang.json\n  sudo torchbpf dump --all -o - | gzip > hang.json.gz",
+            [this] { return OnAJob(dump_.all || !dump_.slurm_job.empty(), [this] { return Dump(capture_, dump_); }); });
+    AddJobChoice(dump);
     dump.add_option("-o,--output", dump_.output, "Where to write it; - is standard output")
         ->required()
         ->type_name("FILE");
@@ -219,6 +310,11 @@ class CommandLine {
         ->type_name("LIST")
         ->join(',')
         ->allow_extra_args(false);
+    gather.add_flag("--incidents", gather_.incidents,
+                    "Collect the latest incident of each host, as for a Slurm job that has ended");
+    CLI::Option* slow = gather.add_flag("--slow", gather_.slow, "Ask who holds a moving job back, as slow does")
+                            ->excludes("--incidents");
+    AddDuration(gather, "--duration", gather_.duration, "With --slow, how long to record (default: 10s)")->needs(slow);
     gather.add_option("--shell", gather_.shell, "Reach them with this command; {} stands for the host")
         ->type_name("COMMAND");
     gather
@@ -231,7 +327,7 @@ class CommandLine {
         ->type_name("N")
         ->capture_default_str();
     AddDuration(gather, "--timeout", gather_.timeout,
-                "How long to wait for each host (default: the threshold and 30s)");
+                "How long to wait for each host (default: the threshold or the duration, and 30s)");
     AddThreshold(gather, gather_.threshold, FormatDuration(kDefaultThreshold));
     AddReportOptions(gather, /*with_pictures=*/true);
   }
@@ -257,10 +353,11 @@ class CommandLine {
   }
 
   void AddFlamegraph() {
-    CLI::App& flame = Add("flamegraph", "Draw where a job waits, the waits that never end included",
-                          "  sudo torchbpf flamegraph --pid 4120 --duration 30s -o waits.svg\n  torchbpf flamegraph "
-                          "hang.json --merge-ranks -o hang.svg",
-                          [this] { return Flamegraph(capture_, flame_); });
+    CLI::App& flame =
+        Add("flamegraph", "Draw where a job waits, the waits that never end included",
+            "  sudo torchbpf flamegraph --pid 4120 --duration 30s -o waits.svg\n  torchbpf flamegraph "
+            "hang.json --merge-ranks -o hang.svg",
+            [this] { return OnAJob(!flame_.snapshots.empty(), [this] { return Flamegraph(capture_, flame_); }); });
     AddPids(flame);
     CLI::Option* snapshot =
         flame.add_option("SNAPSHOT", flame_.snapshots, "Snapshots or incidents to draw, in place of --pid");
@@ -276,14 +373,19 @@ class CommandLine {
             "wall adds running time (default: off-cpu)")
         ->check(CLI::IsMember({"off-cpu", "wall"}));
     flame.add_flag("--merge-ranks", flame_.merge_ranks, "Overlay the ranks, and say which are in each frame");
-    flame.add_flag("--all-threads", flame_.all_threads, "Keep the idle threads of pools");
+    flame.add_flag("--all-threads", flame_.all_threads, "Keep launchers, and threads that wait for work");
+    flame.add_flag("--python-only", flame_.python_only, "Leave out native frames");
   }
 
   void AddDaemon() {
     CLI::App& daemon = Add("daemon", "Watch every PyTorch job of this host, cheaply, and save each hang",
                            "  sudo torchbpf daemon\n  sudo torchbpf daemon --listen 0.0.0.0:9877 --format text "
                            "--on-finding 'mail -s hang ops'",
-                           [this] { return Daemon(daemon_); });
+                           [this] {
+                             daemon_.pids = capture_.pids;
+                             return RunDaemon(daemon_);
+                           });
+    AddPids(daemon)->description("Watch only this process and its descendants; may repeat");
     daemon.add_option("--listen", daemon_.listen, "Where to serve /metrics")
         ->type_name("ADDRESS:PORT")
         ->capture_default_str();
@@ -309,11 +411,30 @@ class CommandLine {
     AddThreshold(daemon, daemon_.threshold, FormatDuration(daemon_.threshold));
   }
 
+  void AddIncidents() {
+    CLI::App& incidents =
+        Add("incidents", "List the hangs and deaths that the daemon has saved, or show one; needs no privileges",
+            "  torchbpf incidents\n  torchbpf incidents 4120\n  torchbpf incidents --slurm-job 7731 --last",
+            [this] { return Incidents(incidents_, capture_.socket, report_); });
+    incidents.add_option("JOB", incidents_.which,
+                         "Show the latest of the job that had this pid, or the one of this name");
+    incidents.add_option("--slurm-job", incidents_.slurm_job, "Only those of this Slurm job")->type_name("ID");
+    incidents.add_flag("--all", incidents_.all, "List all of them, and not just the latest");
+    incidents.add_flag("--last", incidents_.last, "Show the latest");
+    incidents.add_option("-o,--output", incidents_.output, "Save it as a snapshot; - is standard output")
+        ->type_name("FILE");
+    incidents.add_option("--state-dir", incidents_.state_dir, "Read this folder, and do not ask the daemon")
+        ->type_name("DIR");
+    AddSocket(incidents);
+    AddReportOptions(incidents, /*with_pictures=*/true);
+  }
+
   CLI::App app_{"Tells you why your PyTorch job hangs, without stopping it.", "torchbpf"};
   Action action_;
   CaptureOptions capture_;
   ReportOptions report_;
   DaemonOptions daemon_;
+  IncidentsOptions incidents_;
   DumpOptions dump_;
   GatherOptions gather_;
   FlamegraphOptions flame_;
@@ -330,6 +451,7 @@ class CommandLine {
 }  // namespace torchbpf
 
 int main(int argc, char** argv) {
+  torchbpf::ReserveStandardStreams();
   try {
     const absl::StatusOr<int> status = torchbpf::CommandLine().Execute(argc, argv);
     if (status.ok()) return *status;

@@ -4,6 +4,8 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/observe.h"
+#include "host/access.h"
+#include "kernel/requirements.h"
 #include "torchbpf/kernel_ledger.h"
 
 namespace torchbpf {
@@ -32,6 +34,7 @@ absl::StatusOr<int> Run(const std::vector<std::string>& command, bool cupti, Cap
   // A script that reads our JSON must find nothing else on standard output.
   absl::StatusOr<Child> job = Child::Start(command, report.format == Format::kJson ? STDERR_FILENO : STDOUT_FILENO);
   if (!job.ok()) return job.status();
+  if (PtraceScope() == 1 && !CheckPrivileges().ok()) job->AdoptOrphans();
   capture.pids = {job->pid()};
   bool started = false;
   absl::StatusOr<int> verdict = Follow(capture, report,

@@ -76,7 +76,7 @@ absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Na
     if (std::error_code error; !std::filesystem::is_directory(path, error)) {
       inputs.push_back({path});
     } else if (const absl::Status status = AddFolder(path, inputs); !status.ok()) {
-      gaps.push_back({"snapshot_missing",
+      gaps.push_back({GapCode::kSnapshotMissing,
                       absl::StrCat("cannot read the folder ", path, ": ", status.message(),
                                    ". Give one with files that 'torchbpf dump' wrote"),
                       0, true});
@@ -91,10 +91,11 @@ absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Na
     if (status.ok()) {
       snapshots.push_back(*std::move(input.snapshot));
     } else if (input.expected) {
-      gaps.push_back({absl::IsNotFound(status) ? "snapshot_missing" : "snapshot_damaged",
+      gaps.push_back({absl::IsNotFound(status) ? GapCode::kSnapshotMissing : GapCode::kSnapshotDamaged,
                       std::string(absl::StripSuffix(status.message(), ".")), 0, true});
     } else {
-      gaps.push_back({"file_skipped", absl::StrCat(input.path, " could not be read as a snapshot, and was left out")});
+      gaps.push_back(
+          {GapCode::kFileSkipped, absl::StrCat(input.path, " could not be read as a snapshot, and was left out")});
     }
   }
   if (snapshots.empty()) {

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "base/store_names.h"
 
 namespace torchbpf {
 namespace {
@@ -13,7 +11,7 @@ namespace {
 // A job as one snapshot shows it. The first of those that have been joined speaks for them all.
 struct Part {
   int snapshot = 0;
-  std::string store;
+  StoreId store;
   std::set<int> ranks;  // Those that are in some group.
   size_t world_size = 0;
   std::string slurm_job;
@@ -27,14 +25,14 @@ class Parts {
     for (int index = 0; index < std::ssize(snapshots); ++index) Add(index, snapshots[index].looks.back());
   }
 
-  void JoinByConnections(const std::vector<Snapshot>& snapshots, const FarEnds& far_ends) {
+  void JoinByConnections(const std::vector<Snapshot>& snapshots, const ConnectionEnds& all_ends) {
     for (int index = 0; index < std::ssize(snapshots); ++index) {
       for (const Connection& near : snapshots[index].looks.back().connections) {
         const auto own = by_pid_.find({index, near.pid});
         if (own == by_pid_.end()) continue;
-        for (const FarEnds::End& far : far_ends.Of(near)) {
+        for (const ConnectionEnds::End& far : all_ends.FarEndsOf(near)) {
           const auto other = by_pid_.find({far.snapshot, far.connection->pid});
-          if (other != by_pid_.end() && MayBeOneStore(parts_[own->second].store, parts_[other->second].store)) {
+          if (other != by_pid_.end() && parts_[own->second].store.MayBe(parts_[other->second].store)) {
             Join(own->second, other->second);
           }
         }
@@ -50,7 +48,7 @@ class Parts {
         for (const Communicator& communicator : device.communicators) {
           if (own == by_pid_.end() || communicator.id.empty()) continue;
           const size_t other = holders.try_emplace(communicator.id, own->second).first->second;
-          if (MayBeOneStore(parts_[own->second].store, parts_[other].store)) Join(own->second, other);
+          if (parts_[own->second].store.MayBe(parts_[other].store)) Join(own->second, other);
         }
       }
     }
@@ -58,9 +56,9 @@ class Parts {
 
   // The weakest tie: a restarted job, or one in another network, can give its store the same name.
   void JoinByStores() {
-    std::map<std::string, std::vector<size_t>> jobs;
+    std::map<StoreId, std::vector<size_t>> jobs;
     for (size_t index = 0; index < parts_.size(); ++index) {
-      if (!IsSharedStore(parts_[index].store)) continue;
+      if (!parts_[index].store.SameOnEveryHost()) continue;
       std::vector<size_t>& others = jobs[parts_[index].store];
       const auto joins = [&](size_t other) {
         const Part& left = parts_[First(index)];
@@ -76,15 +74,15 @@ class Parts {
   JobNames Names(size_t snapshots) {
     JobNames names(snapshots);
     for (size_t index = 0; index < parts_.size(); ++index) {
-      names[parts_[index].snapshot][parts_[index].store] = absl::StrCat("job ", First(index));
+      names[parts_[index].snapshot][parts_[index].store] = {StoreKind::kOther, absl::StrCat("job ", First(index))};
     }
     return names;
   }
 
  private:
   void Add(int snapshot, const Look& look) {
-    std::map<std::string, size_t> by_store;
-    const auto part_of = [&](const std::string& store) {
+    std::map<StoreId, size_t> by_store;
+    const auto part_of = [&](const StoreId& store) {
       const auto [slot, is_new] = by_store.try_emplace(store, parts_.size());
       if (is_new) parts_.push_back({.snapshot = snapshot, .store = store, .first = parts_.size()});
       return slot->second;
@@ -101,7 +99,7 @@ class Parts {
       for (const Member& member : group.members) part.ranks.insert(member.rank);
       if (group.name != "0" || !group.exact) continue;
       part.world_size = group.ranks.size();
-      part.meshed = part.meshed || (group.backend == "gloo" && connected.contains(part.first));
+      part.meshed = part.meshed || (group.meshed && connected.contains(part.first));
     }
     for (const Process& process : look.processes) {
       const auto part = by_pid_.find({snapshot, process.pid});
@@ -139,15 +137,9 @@ class Parts {
 
 }  // namespace
 
-bool MayBeOneStore(absl::string_view left, absl::string_view right) {
-  const std::optional<int> port = PortOfStore(left);
-  if (port || PortOfStore(right)) return port == PortOfStore(right);
-  return WithoutLauncher(left) == WithoutLauncher(right);
-}
-
-JobNames NameJobs(const std::vector<Snapshot>& snapshots, const FarEnds& far_ends) {
+JobNames NameJobs(const std::vector<Snapshot>& snapshots, const ConnectionEnds& all_ends) {
   Parts parts(snapshots);
-  parts.JoinByConnections(snapshots, far_ends);
+  parts.JoinByConnections(snapshots, all_ends);
   parts.JoinByCommunicators(snapshots);
   parts.JoinByStores();
   return parts.Names(snapshots.size());

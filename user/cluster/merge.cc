@@ -5,10 +5,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "cluster/duplicate_jobs.h"
 #include "cluster/job_names.h"
-#include "cluster/latecomers.h"
-#include "cluster/outdated.h"
-#include "cluster/overlap.h"
+#include "cluster/stale_ranks.h"
+#include "cluster/unjoined_ranks.h"
 #include "cluster/unseen.h"
 
 namespace torchbpf {
@@ -44,7 +44,8 @@ class Ids {
 // Builds one merged look.
 class Joiner {
  public:
-  Joiner(Ids& ids, const JobNames& names, const FarEnds& far_ends) : ids_(ids), names_(names), far_ends_(far_ends) {}
+  Joiner(Ids& ids, const JobNames& names, const ConnectionEnds& all_ends)
+      : ids_(ids), names_(names), all_ends_(all_ends) {}
 
   void Reserve(size_t threads, size_t resources) {
     look_.threads.reserve(threads);
@@ -61,7 +62,7 @@ class Joiner {
     const std::vector<int> groups = AddGroups(std::exchange(part.groups, {}));
     for (Rank& rank : std::exchange(part.ranks, {})) AddRank(std::move(rank));
     for (Thread& thread : std::exchange(part.threads, {})) {
-      Renumber(thread.pid, thread.tid);
+      Renumber(thread.pid, thread.tid, thread.runs_on);
       if (thread.wait) thread.wait->resource += static_cast<int>(look_.resources.size());
       look_.threads.push_back(std::move(thread));
     }
@@ -76,8 +77,13 @@ class Joiner {
       for (Queued& queued : device.queue) queued.group = groups[queued.group];
       look_.devices.push_back(std::move(device));
     }
+    for (Timeline& timeline : std::exchange(part.timelines, {})) {
+      Renumber(timeline.pid, timeline.tid);
+      for (Occupation& occupation : timeline.occupations) Renumber(occupation.end_pid, occupation.end_tid);
+      look_.timelines.push_back(std::move(timeline));
+    }
     for (Connection connection : connections) {
-      const std::vector<FarEnds::End>& ends = far_ends_.Of(connection);
+      const std::vector<ConnectionEnds::End>& ends = all_ends_.FarEndsOf(connection);
       if (!connection.unanswered && (!ends.empty() || connection.use != Connection::Use::kRanks)) continue;
       if (!ends.empty()) connection.peer_pid = ids_.Of(ends[0].snapshot, ends[0].connection->pid);
       Renumber(connection.pid);
@@ -86,7 +92,7 @@ class Joiner {
     std::ranges::move(part.host_events, std::back_inserter(look_.host_events));
     for (Gap& gap : part.gaps) {
       gap.host = host;
-      if (gap.code != "rank_unseen") look_.gaps.push_back(std::move(gap));
+      if (gap.code != GapCode::kRankUnseen) look_.gaps.push_back(std::move(gap));
     }
   }
 
@@ -104,9 +110,10 @@ class Joiner {
     ((ids = ids_.Of(snapshot_, ids)), ...);
   }
 
-  std::string NameOfJob(const std::string& store) const {
+  StoreId NameOfJob(const StoreId& store) const {
     const auto found = names_[snapshot_].find(store);
-    return found != names_[snapshot_].end() ? found->second : absl::StrCat(snapshot_, " ", store);
+    return found != names_[snapshot_].end() ? found->second
+                                            : StoreId(StoreKind::kOther, absl::StrCat(snapshot_, " ", store.name()));
   }
 
   // The same number for equal lists. Most are copies of one, which spares comparing them.
@@ -164,9 +171,9 @@ class Joiner {
       const auto near = party.connection.empty() ? connections.end()
                                                  : std::ranges::find(connections, party.connection, &Connection::Ends);
       const size_t before = resource.parties.size();
-      for (size_t i = 0; near != connections.end() && i < far_ends_.Of(*near).size(); ++i) {
-        const auto& [snapshot, far] = far_ends_.Of(*near)[i];
-        if (near->unanswered || far->unanswered || IsOutdated(*near, *far) || far->sent - near->received > 1) continue;
+      for (size_t i = 0; near != connections.end() && i < all_ends_.FarEndsOf(*near).size(); ++i) {
+        const auto& [snapshot, far] = all_ends_.FarEndsOf(*near)[i];
+        if (near->unanswered || far->unanswered || IsStale(*near, *far) || far->sent - near->received > 1) continue;
         resource.parties.push_back({Party::Kind::kProcess, ids_.Of(snapshot, far->pid)});
         resource.evidence = std::max(resource.evidence, Evidence::kWeak);
       }
@@ -193,14 +200,14 @@ class Joiner {
 
   Ids& ids_;
   const JobNames& names_;
-  const FarEnds& far_ends_;
+  const ConnectionEnds& all_ends_;
   int snapshot_ = 0;
   Look look_;
   absl::flat_hash_map<const int*, std::pair<SharedList<int>, size_t>> known_lists_;
   absl::flat_hash_map<std::vector<int>, size_t> lists_;
-  absl::flat_hash_map<std::tuple<std::string, std::string, int, size_t>, int> groups_;
-  absl::flat_hash_map<std::pair<std::string, int>, int> holders_;  // The snapshot in whose groups a rank is.
-  absl::flat_hash_map<std::pair<std::string, int>, std::pair<size_t, std::pair<bool, bool>>> ranks_;
+  absl::flat_hash_map<std::tuple<StoreId, std::string, int, size_t>, int> groups_;
+  absl::flat_hash_map<std::pair<StoreId, int>, int> holders_;  // The snapshot in whose groups a rank is.
+  absl::flat_hash_map<std::pair<StoreId, int>, std::pair<size_t, std::pair<bool, bool>>> ranks_;
 };
 
 }  // namespace
@@ -210,18 +217,20 @@ Snapshot Merge(std::vector<Snapshot> snapshots, Nanos threshold) {
   std::ranges::sort(snapshots, {}, [](const Snapshot& snapshot) {
     return std::tie(snapshot.unix_time, snapshot.host, snapshot.looks[1].time_ns);
   });
-  DropOverlaps(snapshots);
+  DropDuplicateJobs(snapshots);
   if (snapshots.size() == 1) return std::move(snapshots[0]);
 
-  const FarEnds far_ends(snapshots);
-  JobNames names = NameJobs(snapshots, far_ends);
-  AddLatecomers(snapshots, names);
-  const std::vector<std::pair<int, int>> outdated = OutdatedRanks(snapshots, names, far_ends);
+  const ConnectionEnds all_ends(snapshots);
+  JobNames names = NameJobs(snapshots, all_ends);
+  AddUnjoinedRanks(snapshots, names);
+  const std::vector<std::pair<int, int>> stale = FindStaleRanks(snapshots, names, all_ends, threshold);
 
   Ids ids(snapshots);
   Snapshot merged{.unix_time = snapshots.back().unix_time, .threshold_ns = threshold};
+  for (Snapshot& snapshot : snapshots) std::ranges::move(snapshot.exits, std::back_inserter(merged.exits));
+  std::ranges::stable_sort(merged.exits, {}, &Exit::unix_ms);
   for (const size_t which : {0, 1}) {
-    Joiner joiner(ids, names, far_ends);
+    Joiner joiner(ids, names, all_ends);
     size_t threads = 0;
     size_t resources = 0;
     for (const Snapshot& snapshot : snapshots) {
@@ -236,12 +245,12 @@ Snapshot Merge(std::vector<Snapshot> snapshots, Nanos threshold) {
     merged.looks.push_back(std::move(joiner).Finish());
   }
   std::set<int> moved_on;
-  for (const auto& [snapshot, pid] : outdated) moved_on.insert(ids.Of(snapshot, pid));
+  for (const auto& [snapshot, pid] : stale) moved_on.insert(ids.Of(snapshot, pid));
   const auto origins = std::make_shared<const Origins>(std::move(ids).origins());
   merged.host = origins->hosts.size() == 1 ? origins->hosts[0] : Count(origins->hosts.size(), "host");
   for (Look& look : merged.looks) {
     look.origins = origins;
-    SetAside(moved_on, threshold, look);
+    IgnoreStaleRanks(moved_on, threshold, look);
   }
   std::ranges::move(UnseenRankGaps(merged.looks[1]), std::back_inserter(merged.looks[1].gaps));
   return merged;

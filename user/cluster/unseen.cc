@@ -39,13 +39,13 @@ std::string CollectingCommand(const Look& look, const std::set<int>& pids, bool 
 
 }  // namespace
 
-std::map<std::string, std::vector<int>> UnseenRanks(const Look& look) {
+std::map<StoreId, std::vector<int>> UnseenRanks(const Look& look) {
   absl::flat_hash_set<std::pair<absl::string_view, int>> accounted;
-  for (const Rank& rank : look.ranks) accounted.emplace(rank.job, rank.rank);
-  std::map<std::string, std::vector<int>> unseen;
+  for (const Rank& rank : look.ranks) accounted.emplace(rank.job.name(), rank.rank);
+  std::map<StoreId, std::vector<int>> unseen;
   for (const Group& group : look.groups) {
     for (const int rank : group.ranks) {
-      if (accounted.emplace(group.job, rank).second) unseen[group.job].push_back(rank);
+      if (accounted.emplace(group.job.name(), rank).second) unseen[group.job].push_back(rank);
     }
   }
   return unseen;
@@ -62,12 +62,11 @@ std::vector<Gap> UnseenRankGaps(const Look& look) {
     const bool on_device = std::ranges::any_of(
         look.groups, [&](const Group& group) { return group.job == entry.first && group.on_device; });
     const char* verb = ranks.size() == 1 ? " is" : " are";
-    gaps.push_back({.code = "rank_unseen",
+    gaps.push_back({.code = GapCode::kRankUnseen,
                     .message = absl::StrCat("this is a partial view: ", FormatRanks(ranks), verb,
                                             look.origins ? " in none of the snapshots" : " elsewhere, or out of sight",
                                             ". To collect the whole job, run"),
                     .pid = pids.empty() || look.origins ? 0 : *pids.begin(),
-                    .could_hide_finding = true,
                     .command = CollectingCommand(look, pids, !on_device)});
   }
   return gaps;

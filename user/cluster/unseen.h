@@ -2,7 +2,6 @@
 #pragma once
 
 #include <map>
-#include <string>
 #include <vector>
 
 #include "torchbpf/snapshot.h"
@@ -10,7 +9,7 @@
 namespace torchbpf {
 
 // By job, the ranks of its groups of which the look has no record.
-std::map<std::string, std::vector<int>> UnseenRanks(const Look& look);
+std::map<StoreId, std::vector<int>> UnseenRanks(const Look& look);
 
 // One for each such job, with the command that collects the rest.
 std::vector<Gap> UnseenRankGaps(const Look& look);

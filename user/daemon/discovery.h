@@ -11,13 +11,13 @@ namespace torchbpf {
 class Discovery {
  public:
   // Those that are not watched yet. A process's mappings are read only when it has loaded code, and has then lived
-  // to a second pulse.
-  std::vector<int> Update(const std::vector<pulse_record>& pulses);
+  // to a second scan.
+  std::vector<int> Update(const std::vector<scan_record>& records);
 
  private:
   struct Seen {
     uint64_t code = 0;
-    int pulses = 0;
+    int scans = 0;
     int next_check = 0;
     int checks = 0;
   };

@@ -2,10 +2,12 @@
 
 #include <arpa/inet.h>
 #include <event2/buffer.h>
+#include <event2/bufferevent.h>
 #include <event2/event.h>
 #include <event2/http.h>
 #include <event2/listener.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -15,8 +17,9 @@ namespace torchbpf {
 namespace {
 
 constexpr int kRequestSeconds = 3;
-constexpr int kMaxRequestSize = 16384;
+constexpr int kMaxHttpRequestSize = 16384;
 constexpr int kBacklog = 64;
+constexpr size_t kMaxConnections = 16;
 
 union SocketAddress {
   sockaddr any;
@@ -59,6 +62,21 @@ HttpServer::~HttpServer() {
   if (thread_.joinable()) thread_.join();
 }
 
+// libevent 2.1 has no limit of its own, and its timeout starts again with each byte. So a new connection ends the
+// oldest. We hold a reference to each, which keeps its descriptor from being reused.
+bufferevent* HttpServer::NewConnection() {
+  if (connections_.size() == kMaxConnections) connections_.pop_front();
+  bufferevent* connection = bufferevent_socket_new(events_.get(), -1, BEV_OPT_CLOSE_ON_FREE);
+  if (connection == nullptr) return nullptr;
+  bufferevent_setwatermark(connection, EV_READ, 0, 2 * size_t{kMaxHttpRequestSize});
+  bufferevent_incref(connection);
+  connections_.emplace_back(connection, [](bufferevent* old) {
+    shutdown(bufferevent_getfd(old), SHUT_RDWR);
+    bufferevent_decref(old);
+  });
+  return connection;
+}
+
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& address, const char* path, Page page) {
   std::optional<SocketAddress> bound = ParseAddress(address);
   if (!bound) {
@@ -84,9 +102,12 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string&
   // Out of descriptors, accept would be tried again without a pause.
   evconnlistener_set_error_cb(listener,
                               [](evconnlistener* /*listener*/, void* /*http*/) { SleepFor(100 * kMillisecond); });
+  evhttp_set_bevcb(
+      http, [](event_base* /*events*/, void* self) { return static_cast<HttpServer*>(self)->NewConnection(); },
+      server.get());
   evhttp_set_timeout(http, kRequestSeconds);
-  evhttp_set_max_headers_size(http, kMaxRequestSize);
-  evhttp_set_max_body_size(http, kMaxRequestSize);
+  evhttp_set_max_headers_size(http, kMaxHttpRequestSize);
+  evhttp_set_max_body_size(http, kMaxHttpRequestSize);
   evhttp_set_allowed_methods(http, EVHTTP_REQ_GET);
   evhttp_set_cb(http, path, Answer, &server->page_);
   event_base* events = server->events_.get();

@@ -1,6 +1,7 @@
 // Serves one page, on a thread of its own.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <memory>
 #include <string>
@@ -9,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "base/files.h"
 
+struct bufferevent;
 struct event_base;
 struct evhttp;
 
@@ -26,12 +28,14 @@ class HttpServer {
 
  private:
   HttpServer();
+  bufferevent* NewConnection();
 
   Page page_;
   int port_ = 0;
   UniqueFd stop_;
   std::unique_ptr<event_base, void (*)(event_base*)> events_;
   std::unique_ptr<evhttp, void (*)(evhttp*)> http_;
+  std::deque<std::unique_ptr<bufferevent, void (*)(bufferevent*)>> connections_;  // The latest, oldest first.
   std::thread thread_;
 };
 

@@ -4,22 +4,35 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <filesystem>
-#include <map>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/time/clock.h"
 #include "base/folders.h"
 #include "base/text.h"
+#include "snapshot/snapshot_file.h"
 
 namespace torchbpf {
 namespace {
 
-constexpr absl::string_view kPrefix = "incident-";
-constexpr absl::string_view kSuffix = ".json";
+constexpr size_t kMaxFiles = 1 << 20;
 constexpr const char* kUnfinished = ".unfinished";
 
 }  // namespace
+
+absl::StatusOr<std::vector<IncidentName>> ListIncidents(const std::string& folder) {
+  std::vector<IncidentName> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end;
+       !error && entry != end && names.size() < kMaxFiles; entry.increment(error)) {
+    if (std::optional<IncidentName> name = IncidentName::Parse(entry->path().filename().string())) {
+      names.push_back(*std::move(name));
+    }
+  }
+  if (error) return ErrnoStatus(error.value());
+  std::ranges::sort(names, {}, &IncidentName::time);
+  return names;
+}
 
 absl::StatusOr<IncidentStore> IncidentStore::Open(const std::string& folder, uint64_t limit) {
   std::error_code ignored;
@@ -38,12 +51,10 @@ absl::StatusOr<IncidentStore> IncidentStore::Open(const std::string& folder, uin
   return IncidentStore(std::filesystem::absolute(folder, ignored), std::move(handle), limit);
 }
 
-absl::StatusOr<std::string> IncidentStore::Save(absl::string_view label, absl::string_view data) {
+absl::StatusOr<std::string> IncidentStore::Save(const IncidentName& name, absl::string_view data) {
   if (data.size() > limit_) {
     return absl::ResourceExhaustedError(absl::StrCat("at ", data.size(), " bytes it is larger than --max-disk"));
   }
-  const std::string name =
-      absl::StrCat(kPrefix, absl::FormatTime("%Y%m%dT%H%M%E6SZ-", absl::Now(), absl::UTCTimeZone()), label, kSuffix);
   // A file with no name leaves nothing behind if we are killed. Not every file system has them.
   UniqueFd file(openat(folder_.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, S_IRUSR | S_IWUSR));
   const bool nameless = static_cast<bool>(file);
@@ -54,32 +65,39 @@ absl::StatusOr<std::string> IncidentStore::Save(absl::string_view label, absl::s
   const absl::Cleanup tidy = [this] { unlinkat(folder_.get(), kUnfinished, 0); };
   if (const absl::Status status = WriteAll(file.get(), data); !status.ok()) return status;
   if (fsync(file.get()) != 0 ||
-      (nameless ? linkat(AT_FDCWD, PathOfFd(file.get()).c_str(), folder_.get(), name.c_str(), AT_SYMLINK_FOLLOW)
-                : renameat(folder_.get(), kUnfinished, folder_.get(), name.c_str())) != 0) {
+      (nameless &&
+       linkat(AT_FDCWD, PathOfFd(file.get()).c_str(), folder_.get(), kUnfinished, AT_SYMLINK_FOLLOW) != 0) ||
+      renameat(folder_.get(), kUnfinished, folder_.get(), name.File().c_str()) != 0) {
     return ErrnoStatus(errno);
   }
   fsync(folder_.get());
-  Trim();
-  return absl::StrCat(path_, "/", name);
+  Trim(name);
+  return absl::StrCat(path_, "/", name.File());
 }
 
-// Other files in the folder are neither counted nor touched.
-void IncidentStore::Trim() {
-  std::multimap<std::filesystem::file_time_type, std::pair<std::string, uint64_t>> files;
+absl::StatusOr<Snapshot> IncidentStore::Read(const IncidentName& name) const {
+  const absl::StatusOr<std::string> bytes =
+      ReadFile(absl::StrCat(PathOfFd(folder_.get()), "/", name.File()), kMaxSnapshotSize);
+  return bytes.ok() ? ParseSnapshot(*bytes) : bytes.status();
+}
+
+// Other files in the folder are neither counted nor touched. Jobs crash far more often than they hang, so those that
+// only died get at most half of the room.
+void IncidentStore::Trim(const IncidentName& newest) {
+  std::vector<IncidentName> names = List();
+  std::stable_partition(names.begin(), names.end(),
+                        [&](const IncidentName& name) { return name.File() != newest.File(); });
   uint64_t total = 0;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(PathOfFd(folder_.get()), error), end; !error && entry != end;
-       entry.increment(error)) {
-    std::error_code gone;
-    const std::string name = entry->path().filename();
-    const uint64_t size = entry->file_size(gone);
-    if (gone || !absl::StartsWith(name, kPrefix) || !absl::EndsWith(name, kSuffix)) continue;
-    files.emplace(entry->last_write_time(gone), std::pair(name, size));
-    total += size;
-  }
-  for (; total > limit_ && files.size() > 1; files.erase(files.begin())) {
-    unlinkat(folder_.get(), files.begin()->second.first.c_str(), 0);
-    total -= files.begin()->second.second;
+  uint64_t died = 0;
+  for (auto name = names.rbegin(); name != names.rend(); ++name) {
+    const std::string file = name->File();
+    struct stat info {};
+    fstatat(folder_.get(), file.c_str(), &info, 0);
+    if (name->kind == kDied) died += info.st_size;
+    const bool unwanted =
+        name != names.rbegin() && (name->time == newest.time || (name->kind == kDied && died > limit_ / 2));
+    if (!unwanted) total += info.st_size;
+    if (unwanted || total > limit_) unlinkat(folder_.get(), file.c_str(), 0);
   }
 }
 

@@ -3,22 +3,26 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "process/accounts.h"
-#include "process/cgroups.h"
-#include "process/procfs.h"
+#include "host/accounts.h"
+#include "host/host_target.h"
+#include "host/procfs.h"
 #include "snapshot/subset.h"
+#include "target/slurm_steps.h"
 
 namespace torchbpf {
 namespace {
 
 // They come from the kernel and not from the environment, which a job can set to anything.
-JobLabels LabelsOf(const std::string& id, int pid) {
-  JobLabels labels{id};
+WatchedJob NewJob(const std::string& id, int pid) {
+  WatchedJob job{{id}};
   if (const std::optional<TaskStatus> status = ReadStatus(pid)) {
-    labels.user = FindAccount(status->uid).value_or(Account{std::to_string(status->uid)}).name;
+    job.uid = status->uid;
+    job.labels.user = FindAccount(status->uid).value_or(Account{std::to_string(status->uid)}).name;
   }
-  AddCgroupLabels(pid, labels);
-  return labels;
+  AddCgroupLabels(pid, job.labels);
+  ProcTarget host;
+  job.labels.slurm_job = SlurmJobOfStep(host, pid);
+  return job;
 }
 
 }  // namespace
@@ -33,7 +37,10 @@ void Jobs::Update(const Look& look) {
     });
     const std::string id = known != processes.end() ? ids_.at((*known)->pid).second : absl::StrCat(processes[0]->pid);
     WatchedJob& job = jobs[id];
-    if (job.pids.empty()) job.labels = known != processes.end() ? jobs_.at(id).labels : LabelsOf(id, processes[0]->pid);
+    if (job.pids.empty()) {
+      job = known != processes.end() ? WatchedJob{jobs_.at(id).labels, {}, jobs_.at(id).uid}
+                                     : NewJob(id, processes[0]->pid);
+    }
     for (const Process* process : processes) {
       job.pids.insert(process->pid);
       ids[process->pid] = {process->start_ns, id};

@@ -1,6 +1,8 @@
 // Groups the watched processes into jobs, which keep their names for as long as any of their processes lives.
 #pragma once
 
+#include <sys/types.h>
+
 #include <map>
 #include <set>
 #include <string>
@@ -12,6 +14,7 @@ namespace torchbpf {
 struct WatchedJob {
   JobLabels labels;
   std::set<int> pids;
+  uid_t uid = 0;
 };
 
 class Jobs {

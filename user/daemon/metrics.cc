@@ -7,12 +7,13 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "analysis/job.h"
+#include "analysis/look_index.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "cluster/unseen.h"
 #include "daemon/http_server.h"
-#include "process/procfs.h"
+#include "daemon/rank_samples.h"
+#include "host/procfs.h"
 #include "report/terminal.h"
 #include "torchbpf/names.h"
 
@@ -63,13 +64,15 @@ struct ProcessFacts {
   std::optional<Nanos> in_place;
   std::map<std::string, Nanos> group_waits;
   bool active = false;
+  std::optional<int64_t> steps;
+  SampledTime sampled;
 };
 
 // A wait for a GPU has a group only once the look is linked.
 void AddRankFacts(const Look& before, const Look& look, std::map<int, ProcessFacts>& facts) {
   const LinkedLook linked_before(before);
   const LinkedLook linked(look);
-  const Job job(linked_before, linked, 0);
+  const LookIndex job(linked_before, linked, 0);
   for (int index = 0; index < job.size(); ++index) {
     const Thread& thread = job.thread(index);
     if (!job.RankOf(thread.pid)) continue;
@@ -82,6 +85,10 @@ void AddRankFacts(const Look& before, const Look& look, std::map<int, ProcessFac
   }
 }
 
+bool Involves(const Hang& hang, const WatchedJob& job) {
+  return std::ranges::any_of(hang.pids, [&](int pid) { return job.pids.contains(pid); });
+}
+
 void AddFindings(const WatchedJob& job, const Labels& labels, const std::list<Hang>& hangs, Page& page) {
   std::map<std::pair<FindingKind, std::string>, int> counts;
   for (const FindingKind kind : {FindingKind::kDeadlock, FindingKind::kAbandoned, FindingKind::kMismatch}) {
@@ -89,11 +96,11 @@ void AddFindings(const WatchedJob& job, const Labels& labels, const std::list<Ha
   }
   for (const char* activity : NamesOf(Activity::kIdle)) counts[{FindingKind::kStall, activity}] = 0;
   for (const Hang& hang : hangs) {
-    if (std::ranges::none_of(hang.pids, [&](int pid) { return job.pids.contains(pid); })) continue;
+    if (!Involves(hang, job)) continue;
     ++counts[{hang.finding.kind, hang.finding.kind == FindingKind::kStall ? NameOf(hang.activity) : ""}];
   }
   for (const auto& [what, count] : counts) {
-    page.Add("findings", "Findings that stand.", count,
+    page.Add("findings", "Current findings.", count,
              With(With({{"kind", NameOf(what.first)}}, labels), {{"activity", what.second}}));
   }
 }
@@ -106,12 +113,20 @@ void AddRanks(const Look& look, const WatchedJob& job, const Labels& labels, std
         !numbers.insert(rank.rank).second) {
       continue;
     }
-    const Labels own = With(labels, {{"rank", absl::StrCat(rank.rank)}, {"world", rank.job}});
+    const Labels own = With(labels, {{"rank", absl::StrCat(rank.rank)}, {"world", rank.job.name()}});
     page.Add("rank_longest_wait_seconds", "The rank's longest wait that has to end.",
              Seconds(facts[rank.pid].longest_wait), own);
     page.Add("rank_progress_age_seconds", "For how long the rank's main thread has not been seen to move.",
              Seconds(facts[rank.pid].in_place.value_or(0)), own);
     page.Add("rank_active", "1 if the rank computes or does I/O.", facts[rank.pid].active ? 1 : 0, own);
+    if (const std::optional<int64_t> steps = facts[rank.pid].steps) {
+      page.Add("rank_steps_total", "Backward passes that the rank has begun.", static_cast<double>(*steps), own);
+    }
+    const auto& [collectives, input, other] = facts[rank.pid].sampled;
+    for (const auto& [state, time] : {std::pair("collectives", collectives), {"input", input}, {"other", other}}) {
+      page.Add("rank_time_seconds_total", "The rank's time, by what each look has found it doing.", Seconds(time),
+               With(own, {{"state", state}}));
+    }
     std::set<std::string> names;
     for (const Group& group : look.groups) {
       const auto member = std::ranges::find(group.members, rank.rank, &Member::rank);
@@ -127,8 +142,11 @@ void AddRanks(const Look& look, const WatchedJob& job, const Labels& labels, std
   }
 }
 
-Page JobsPage(const Look& before, const Look& look, const Jobs& jobs, const std::list<Hang>& hangs) {
+Page JobsPage(const Look& before, const Look& look, const Jobs& jobs, const std::list<Hang>& hangs,
+              const std::map<std::string, Nanos>& still_jobs, const std::map<int, SampledTime>& sampled) {
   std::map<int, ProcessFacts> facts;
+  for (const auto& [pid, time] : sampled) facts[pid].sampled = time;
+  for (const Process& process : look.processes) facts[process.pid].steps = process.steps;
   if (!look.ranks.empty()) AddRankFacts(before, look, facts);
   for (const Thread& thread : look.threads) {
     ProcessFacts& process = facts[thread.pid];
@@ -143,13 +161,14 @@ Page JobsPage(const Look& before, const Look& look, const Jobs& jobs, const std:
   std::vector<const WatchedJob*> listed;
   for (const auto& [id, job] : jobs.by_id()) listed.push_back(&job);
   std::stable_partition(listed.begin(), listed.end(), [&](const WatchedJob* job) {
-    return std::ranges::count(hangs, job->labels.id, &Hang::job) > 0;
+    return std::ranges::any_of(hangs, [&](const Hang& hang) { return Involves(hang, *job); });
   });
   listed.resize(std::min(listed.size(), kMaxJobs));
 
   Page page;
   page.Add("jobs", "Jobs that are watched.", static_cast<double>(jobs.by_id().size()));
-  page.Add("threads", "Threads that are watched.", static_cast<double>(look.threads.size()));
+  page.Add("threads", "Threads that are watched.",
+           static_cast<double>(std::ranges::count(look.threads, 0, &Thread::runs_on)));
   for (const WatchedJob* job : listed) {
     const Labels labels = With({}, {{"job_id", job->labels.id},
                                     {"user", job->labels.user},
@@ -167,9 +186,11 @@ Page JobsPage(const Look& before, const Look& look, const Jobs& jobs, const std:
     page.Add("longest_wait_seconds", "The job's longest wait that has to end.", Seconds(longest), labels);
     page.Add("progress_age_seconds", "For how long none of the job's main threads has been seen to move.",
              Seconds(still.value_or(0)), labels);
+    page.Add("still_seconds", "For how long nothing has moved, if that is past the threshold and there is no finding.",
+             still_jobs.contains(job->labels.id) ? Seconds(still_jobs.at(job->labels.id)) : 0, labels);
     std::set<std::string> codes;
     for (const Gap& gap : look.gaps) {
-      if (gap.could_hide_finding && (gap.pid == 0 || job->pids.contains(gap.pid))) codes.insert(gap.code);
+      if (gap.could_hide_finding && (gap.pid == 0 || job->pids.contains(gap.pid))) codes.insert(gap.code.name());
     }
     for (const std::string& code : codes) {
       page.Add("blind_spots", "Gaps that could hide a finding.", 1, With(labels, {{"code", code}}));
@@ -190,8 +211,10 @@ class Board : public Metrics {
 
   int port() const override { return server_->port(); }
 
-  void Publish(const Look& before, const Look& look, const Jobs& watched, const std::list<Hang>& hangs) override {
-    std::string jobs = JobsPage(before, look, watched, hangs).Text();
+  void Publish(const Look& before, const Look& look, const Jobs& watched, const std::list<Hang>& hangs,
+               const std::map<std::string, Nanos>& still) override {
+    SampleRanks(before, look, sampled_);
+    std::string jobs = JobsPage(before, look, watched, hangs, still, sampled_).Text();
     const std::lock_guard lock(mutex_);
     jobs_ = std::move(jobs);
   }
@@ -209,8 +232,9 @@ class Board : public Metrics {
     const std::lock_guard lock(mutex_);
     Page own;
     own.Add("cpu_seconds_total", "The daemon's own CPU time.", static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
-    own.Add("anonymous_memory_bytes", "The daemon's own memory, without mapped files.",
-            kilobytes.empty() ? 0 : 1024 * static_cast<double>(kilobytes[0]));
+    own.Add("anonymous_memory_bytes", "The daemon's own memory: all but the pages of files that the kernel can drop.",
+            static_cast<double>(totals_.other_memory + (kilobytes.empty() ? 0 : 1024 * kilobytes[0])));
+    own.Add("look_failures_total", "Scans and looks that failed.", static_cast<double>(totals_.failed_looks));
     own.Add("pulse_age_seconds", "Since the daemon's loop last went round.", Seconds(MonotonicNow() - alive_at_));
     own.Add("looks_total", "Full looks, with stacks.", static_cast<double>(totals_.looks));
     own.Add("tracing_seconds_total", "Time for which the syscall programs were attached.", Seconds(totals_.tracing_ns));
@@ -221,6 +245,7 @@ class Board : public Metrics {
     return jobs_ + own.Text();
   }
 
+  std::map<int, SampledTime> sampled_;
   mutable std::mutex mutex_;
   std::string jobs_;
   Totals totals_;

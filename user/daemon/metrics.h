@@ -1,12 +1,13 @@
 // Prometheus's /metrics. The series are made afresh from each look, so a job's vanish with it.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "daemon/hangs.h"
 #include "daemon/jobs.h"
+#include "monitor/finding_tracker.h"
 
 namespace torchbpf {
 
@@ -15,7 +16,9 @@ struct Totals {
   uint64_t looks = 0;
   uint64_t incidents = 0;
   uint64_t failed_saves = 0;
+  uint64_t failed_looks = 0;
   uint64_t lost_events = 0;
+  uint64_t other_memory = 0;  // See HostSource::MemoryOutsideHeap.
   Nanos tracing_ns = 0;
 };
 
@@ -25,7 +28,8 @@ class Metrics {
   virtual ~Metrics() = default;
 
   virtual int port() const = 0;
-  virtual void Publish(const Look& before, const Look& look, const Jobs& jobs, const std::list<Hang>& hangs) = 0;
+  virtual void Publish(const Look& before, const Look& look, const Jobs& jobs, const std::list<Hang>& hangs,
+                       const std::map<std::string, Nanos>& still) = 0;
   virtual void Publish(const Totals& totals) = 0;
 };
 

@@ -1,72 +1,36 @@
 #include "daemon/standstills.h"
 
-#include <algorithm>
 #include <set>
 
-#include "base/store_names.h"
-#include "base/text.h"
+#include "analysis/analysis.h"
 #include "cluster/unseen.h"
+#include "monitor/timing.h"
+#include "snapshot/subset.h"
 
 namespace torchbpf {
-namespace {
 
-struct Share {
-  std::set<int> pids;
-  uint64_t progress = 0;
-};
-
-std::map<std::string, Share> SharesIn(const Look& look) {
-  std::map<std::string, Share> shares;
-  const std::map<std::string, std::vector<int>> unseen = UnseenRanks(look);
-  for (const Rank& rank : look.ranks) {
-    if (rank.state == Rank::State::kLive && unseen.contains(rank.job)) shares[rank.job].pids.insert(rank.pid);
+std::map<std::string, Nanos> StillJobs(const Snapshot& history, const Jobs& jobs) {
+  std::map<std::string, Nanos> still;
+  if (history.looks.size() < 2) return still;
+  const Nanos least = history.threshold_ns + timing::kStillPastThreshold;
+  // This spares a healthy job the analysis.
+  std::set<const WatchedJob*> moving;
+  std::set<const WatchedJob*> running;
+  for (const Thread& thread : history.looks.back().threads) {
+    if (thread.tid == thread.pid && thread.quiet_ns < history.threshold_ns) moving.insert(jobs.Of(thread.pid));
+    if (thread.state != ThreadState::kStopped && thread.runs_on == 0) running.insert(jobs.Of(thread.pid));
   }
-  for (const Group& group : look.groups) {
-    const auto share = shares.find(group.job);
-    for (size_t i = 0; share != shares.end() && i < group.members.size(); ++i) {
-      share->second.progress += Fingerprint(group.name, group.members[i].rank, group.members[i].issued);
+  for (const auto& [id, job] : jobs.by_id()) {
+    if (moving.contains(&job) || !running.contains(&job)) continue;
+    Look look = Subset(history.looks.back(), job.pids);
+    if (!UnseenRanks(look).empty()) continue;
+    const Report report = Analyze(Subset(history.looks.end()[-2], job.pids), std::move(look), history.threshold_ns);
+    if (report.findings.empty() && report.progress.state == ProgressState::kStill &&
+        report.progress.quiet_ns >= least) {
+      still[id] = report.progress.quiet_ns;
     }
   }
-  for (const Process& process : look.processes) {
-    if (process.claim && IsSharedStore(process.claim->job)) shares[process.claim->job].pids.insert(process.pid);
-  }
-  return shares;
-}
-
-}  // namespace
-
-std::vector<int> Standstills::Update(const Look& look) {
-  std::map<std::string, Past> jobs;
-  std::vector<int> found;
-  for (const auto& entry : SharesIn(look)) {
-    const auto& [job, share] = entry;
-    const auto known = jobs_.find(job);
-    const bool still = known != jobs_.end() && known->second.progress == share.progress;
-    Past& past = jobs[job] = still ? known->second : Past{share.progress, look.time_ns};
-    Nanos longest = 0;
-    for (const Thread& thread : look.threads) {
-      if (share.pids.contains(thread.pid)) longest = std::max(longest, WaitForRanks(look, thread).value_or(0));
-    }
-    // A wait that is about to pass the threshold makes the better evidence.
-    const bool waited = still && longest >= threshold_;
-    const bool idle = look.time_ns - past.since >= threshold_ && 2 * longest < threshold_;
-    if ((waited && !past.waited) || (idle && !past.saved)) {
-      found.push_back(*share.pids.begin());
-      past.saved = true;
-    }
-    past.waited = waited;
-    if (2 * longest >= threshold_) past.since = look.time_ns - longest;
-  }
-  jobs_ = std::move(jobs);
-  return found;
-}
-
-std::optional<Nanos> Standstills::next() const {
-  std::optional<Nanos> soonest;
-  for (const auto& [job, past] : jobs_) {
-    if (!past.saved) soonest = std::min(past.since + threshold_, soonest.value_or(past.since + threshold_));
-  }
-  return soonest;
+  return still;
 }
 
 }  // namespace torchbpf

@@ -12,8 +12,8 @@
 namespace torchbpf {
 namespace {
 
-constexpr std::array kFeatureNames = {"lifecycle",    "syscalls",      "uprobes",     "sampler",
-                                      "task_pt_regs", "attach_cookie", "task_storage"};
+constexpr std::array kFeatureNames = {"lifecycle", "syscalls",     "wakeups",       "uprobes",     "sampler",
+                                      "files",     "task_pt_regs", "attach_cookie", "task_storage"};
 
 }  // namespace
 

@@ -12,15 +12,17 @@ enum class Feature {
   // Programs without which the rest are still of use.
   kLifecycle,
   kSyscalls,
+  kWakeups,
   kUprobes,
   kSampler,
+  kFiles,
   // Helpers for which the programs have a fallback.
   kTaskPtRegs,
   kAttachCookie,
   kTaskStorage,
 };
-inline constexpr std::array kProgramFeatures = {Feature::kLifecycle, Feature::kSyscalls, Feature::kUprobes,
-                                                Feature::kSampler};
+inline constexpr std::array kProgramFeatures = {Feature::kLifecycle, Feature::kSyscalls, Feature::kWakeups,
+                                                Feature::kUprobes,   Feature::kSampler,  Feature::kFiles};
 inline constexpr std::array kHelperFeatures = {Feature::kTaskPtRegs, Feature::kAttachCookie, Feature::kTaskStorage};
 
 class FeatureSet {

@@ -5,28 +5,20 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/time.h"
+#include "host/mapped_file.h"
 
 namespace torchbpf {
 namespace {
 
-struct ProbeKind {
-  const char* name;
-  // What a hit costs inside a real job, cache misses included, which is several times its cost in a tight loop.
-  // docs/performance.md has the measurements.
-  Nanos cost_per_hit;
-};
+std::vector<Probe> WithTracepoints(std::vector<Probe> probes) {
+  probes.insert(probes.begin(), {kSyscallProbe, kWakeupProbe});
+  if (probes.size() > MAX_PROBES) std::abort();  // The runtimes are fixed at the build, so any test meets this.
+  return probes;
+}
 
-constexpr std::array<ProbeKind, PROBE_COUNT> kKinds = {{
-    {"syscalls", 500},
-    {"Engine::thread_main", 5000},
-    {"ReadyQueue::pop", 5000},
-    {"ProcessGroupGloo::enqueue", 5000},
-    {"nccl", 5000},
-}};
-
-std::vector<Nanos> Costs() {
-  std::vector<Nanos> costs(kKinds.size());
-  std::ranges::transform(kKinds, costs.begin(), &ProbeKind::cost_per_hit);
+std::vector<Nanos> Costs(const std::vector<Probe>& probes) {
+  std::vector<Nanos> costs(probes.size());
+  std::ranges::transform(probes, costs.begin(), &Probe::cost_per_hit);
   return costs;
 }
 
@@ -43,8 +35,12 @@ void Detach(std::vector<Link> links) {
 
 }  // namespace
 
-Probes::Probes(const Tracer& tracer, double budget_share)
-    : tracer_(tracer), budget_(budget_share, Costs()), worker_([this] { Work(); }) {}
+Probes::Probes(const Tracer& tracer, std::vector<Probe> probes, double budget_share)
+    : tracer_(tracer),
+      all_(WithTracepoints(std::move(probes))),
+      budget_(budget_share, Costs(all_)),
+      errors_(all_.size()),
+      worker_([this] { Work(); }) {}
 
 Probes::~Probes() {
   {
@@ -57,6 +53,19 @@ Probes::~Probes() {
   Detach(TakeStale());
 }
 
+size_t Probes::NumberOf(const ProbeSite& site) const {
+  return std::ranges::find(all_, site.probe, &Probe::name) - all_.begin();
+}
+
+std::vector<std::string> Probes::Incomplete() const {
+  const bool lost = tracer_.Counter(COUNTER_LOST_RECORDS) > 0;
+  std::vector<std::string> names;
+  for (size_t probe = 0; probe < all_.size(); ++probe) {
+    if (lost || !budget_.Allows(probe)) names.emplace_back(all_[probe].name);
+  }
+  return names;
+}
+
 std::vector<Link> Probes::TakeStale() {
   std::vector<Link> stale;
   for (auto site = attached_.begin(); site != attached_.end();) {
@@ -64,22 +73,21 @@ std::vector<Link> Probes::TakeStale() {
       ++site;
       continue;
     }
-    if (site->first.probe == PROBE_SYSCALLS && !syscall_spell_.end) syscall_spell_.end = MonotonicNow();
+    if (NumberOf(site->first) == PROBE_SYSCALLS && std::exchange(tracing_.on, false)) {
+      tracer_.MuteSyscalls();
+      tracing_.until = MonotonicNow();
+    }
+    if (NumberOf(site->first) == PROBE_WAKEUPS) tracing_.wakeups_since = 0;
     std::ranges::move(site->second, std::back_inserter(stale));
     site = attached_.erase(site);
   }
   return stale;
 }
 
-void Probes::Update(const std::vector<ProbeSite>& sites, Nanos job_cpu_ns, const std::vector<bool>& stalled) {
+void Probes::UpdateBudget(Nanos job_cpu_ns, const std::vector<bool>& stalled) {
   std::vector<uint64_t> hits;
-  for (uint32_t probe = 0; probe < PROBE_COUNT; ++probe) hits.push_back(tracer_.Counter(probe));
+  for (uint32_t probe = 0; probe < all_.size(); ++probe) hits.push_back(tracer_.Counter(probe));
   budget_.Update(MonotonicNow(), hits, job_cpu_ns, stalled);
-
-  std::set<ProbeSite> wanted(sites.begin(), sites.end());
-  wanted.insert({.probe = PROBE_SYSCALLS});
-  std::erase_if(wanted, [this](const ProbeSite& site) { return !budget_.Allows(site.probe); });
-  Set(std::move(wanted));
 }
 
 Nanos Probes::ArmedAt() const {
@@ -87,7 +95,11 @@ Nanos Probes::ArmedAt() const {
   return armed_at_;
 }
 
-void Probes::Set(std::set<ProbeSite> wanted) {
+void Probes::Set(const std::vector<ProbeSite>& sites, Traces traces) {
+  std::set<ProbeSite> wanted(sites.begin(), sites.end());
+  std::erase_if(wanted, [this](const ProbeSite& site) { return !budget_.Allows(NumberOf(site)); });
+  if (traces.syscalls && budget_.allows_any()) wanted.insert({.probe = kSyscallProbe.name});
+  if (traces.wakeups && budget_.allows_any()) wanted.insert({.probe = kWakeupProbe.name});
   const std::lock_guard lock(mutex_);
   if (wanted == wanted_) return;
   wanted_ = std::move(wanted);
@@ -101,9 +113,15 @@ void Probes::Settle() {
 }
 
 absl::StatusOr<std::vector<Link>> Probes::Attach(const ProbeSite& site) const {
-  if (site.probe == PROBE_SYSCALLS) return tracer_.AttachSyscalls();
-  absl::StatusOr<Link> link = tracer_.AttachUprobe(site.probe, site.pid, PathOfFd(site.file->get()), site.offset,
-                                                   site.cookie, {site.place.first, site.place.second});
+  if (NumberOf(site) == PROBE_SYSCALLS) return tracer_.AttachSyscalls();
+  if (NumberOf(site) == PROBE_WAKEUPS) return tracer_.AttachWakeups();
+  const auto* file = dynamic_cast<const MappedFile*>(site.file.get());
+  const std::optional<uint64_t> offset = file != nullptr ? file->elf().FileOffsetOf(site.address) : std::nullopt;
+  if (!offset) return std::vector<Link>();
+  const size_t number = NumberOf(site);
+  absl::StatusOr<Link> link = tracer_.AttachUprobe(all_[number].program, site.tid, PathOfFd(file->elf().fd()->get()),
+                                                   *offset, site.cookie | number << PROBE_NUMBER_SHIFT,
+                                                   {static_cast<uint64_t>(site.pid), site.address + site.bias});
   std::vector<Link> links;
   if (absl::IsNotFound(link.status())) return links;  // A process that has just ended is no failure.
   if (!link.ok()) return link.status();
@@ -127,9 +145,12 @@ void Probes::Work() {
       lock.unlock();
       absl::StatusOr<std::vector<Link>> links = Attach(site);
       lock.lock();
-      errors_.at(site.probe) = std::string(links.status().message());
+      errors_.at(NumberOf(site)) = std::string(links.status().message());
       armed_at_ = MonotonicNow();
-      if (links.ok() && site.probe == PROBE_SYSCALLS) syscall_spell_ = {MonotonicNow(), std::nullopt};
+      if (links.ok() && NumberOf(site) == PROBE_SYSCALLS) {
+        std::tie(tracing_.on, tracing_.since) = std::pair(true, armed_at_);
+      }
+      if (links.ok() && NumberOf(site) == PROBE_WAKEUPS) tracing_.wakeups_since = armed_at_;
       attached_[site] = links.ok() ? *std::move(links) : std::vector<Link>();
     } else {
       settled_ = true;
@@ -139,20 +160,24 @@ void Probes::Work() {
   }
 }
 
-Probes::Spell Probes::SyscallSpell() const {
+SyscallTracing Probes::Tracing() const {
   const std::lock_guard lock(mutex_);
-  return syscall_spell_;
+  return tracing_;
+}
+
+bool Probes::IsOn(size_t probe) const {
+  return std::ranges::any_of(attached_,
+                             [&](const auto& site) { return NumberOf(site.first) == probe && !site.second.empty(); });
 }
 
 std::vector<ProbeStatus> Probes::Statuses() const {
   const std::lock_guard lock(mutex_);
   std::vector<ProbeStatus> statuses;
-  for (uint32_t probe = 0; probe < PROBE_COUNT; ++probe) {
-    const bool on = std::ranges::any_of(
-        attached_, [probe](const auto& site) { return site.first.probe == probe && !site.second.empty(); });
-    const char* state = on ? "on" : errors_.at(probe).empty() ? "off" : "unavailable";
-    statuses.push_back({kKinds.at(probe).name, budget_.Allows(probe) ? state : "off_budget", tracer_.Counter(probe),
-                        budget_.HitsPerSecond(probe)});
+  for (uint32_t probe = 0; probe < all_.size(); ++probe) {
+    const bool over = !budget_.Allows(probe) && !wanted_.contains({.probe = all_.at(probe).name});
+    const char* state = IsOn(probe) ? "on" : errors_.at(probe).empty() ? "off" : "unavailable";
+    statuses.push_back(
+        {all_.at(probe).name, over ? "off_budget" : state, tracer_.Counter(probe), budget_.HitsPerSecond(probe)});
   }
   return statuses;
 }
@@ -160,20 +185,20 @@ std::vector<ProbeStatus> Probes::Statuses() const {
 std::vector<Gap> Probes::Gaps() const {
   const std::lock_guard lock(mutex_);
   std::vector<Gap> gaps;
-  for (uint32_t probe = 0; probe < PROBE_COUNT; ++probe) {
-    const char* name = kKinds.at(probe).name;
+  for (uint32_t probe = 0; probe < all_.size(); ++probe) {
+    const char* name = all_.at(probe).name;
     if (!budget_.allows_any()) {
       // Only the syscall programs show a loop that polls for a lock file.
-      gaps.push_back({"probe_over_budget", absl::StrCat("the ", name, " probe is off, as --overhead-budget is 0"), 0,
-                      probe == PROBE_SYSCALLS});
-    } else if (!budget_.Allows(probe)) {
-      gaps.push_back({"probe_over_budget",
+      gaps.push_back({GapCode::kProbeOverBudget, absl::StrCat("the ", name, " probe is off, as --overhead-budget is 0"),
+                      0, probe == PROBE_SYSCALLS});
+    } else if (!budget_.Allows(probe) && !wanted_.contains({.probe = name})) {
+      gaps.push_back({GapCode::kProbeOverBudget,
                       absl::StrFormat("the %s probe is off: at %.0f hits a second it does not fit --overhead-budget",
                                       name, budget_.HitsPerSecond(probe))});
     } else if (!errors_.at(probe).empty()) {
-      gaps.push_back({.code = "probe_unavailable",
+      gaps.push_back({.code = GapCode::kProbeUnavailable,
                       .message = absl::StrCat("the ", name, " probe could not be attached: ", errors_.at(probe)),
-                      .could_hide_finding = probe == PROBE_SYSCALLS});
+                      .could_hide_finding = probe <= PROBE_WAKEUPS});
     }
   }
   return gaps;

@@ -19,21 +19,25 @@ absl::Status Refusal(absl::string_view what) {
 
 }  // namespace
 
-absl::Status Profiler::Start(bool with_timer) {
+absl::Status BpfProfiler::Start(bool with_timer, bool with_wakers) {
   const auto on_event = [](void* context, void* data, size_t size) {
     const Handlers& handlers = *static_cast<const Handlers*>(context);
-    const auto* moment = static_cast<const moment_record*>(data);
+    const auto* sample = static_cast<const profile_sample*>(data);
     if (size == sizeof(off_cpu_record)) {
       handlers.on_wait(*static_cast<const off_cpu_record*>(data));
-    } else if (size >= sizeof *moment && moment->stack_size <= size - sizeof *moment) {
-      handlers.on_moment(*moment, {reinterpret_cast<const char*>(moment + 1), moment->stack_size});
+    } else if (size == sizeof(nccl_call_time)) {
+      handlers.on_nccl_call(*static_cast<const nccl_call_time*>(data));
+    } else if (size >= sizeof *sample && sample->stack_size <= size - sizeof *sample) {
+      handlers.on_sample(*sample, {reinterpret_cast<const char*>(sample + 1), sample->stack_size});
     }
     return 0;
   };
   const tracer_bpf& skeleton = tracer_.skeleton();
+  skeleton.bss->follows_wakers = with_wakers;
   buffer_.reset(ring_buffer__new(bpf_map__fd(skeleton.maps.profile_events), on_event, &handlers_, nullptr));
   if (buffer_) switches_.reset(bpf_program__attach(skeleton.progs.on_switch));
-  if (!switches_) return Refusal("the scheduler");
+  if (switches_ && with_wakers) wakeups_.reset(bpf_program__attach(skeleton.progs.on_profiled_waking));
+  if (!switches_ || (with_wakers && !wakeups_)) return Refusal("the scheduler");
   for (int cpu = 0; with_timer && cpu < libbpf_num_possible_cpus(); ++cpu) {
     perf_event_attr attributes{};
     attributes.size = sizeof attributes;
@@ -50,20 +54,19 @@ absl::Status Profiler::Start(bool with_timer) {
   return absl::OkStatus();
 }
 
-void Profiler::SetPythonWalk(int tid, const python_walk& walk) {
+void BpfProfiler::SetPythonWalk(int tid, const python_walk& walk) {
   bpf_map_update_elem(bpf_map__fd(tracer_.skeleton().maps.python_walks), &tid, &walk, BPF_ANY);
 }
 
-void Profiler::ForgetPythonWalk(int tid) {
+void BpfProfiler::ForgetPythonWalk(int tid) {
   bpf_map_delete_elem(bpf_map__fd(tracer_.skeleton().maps.python_walks), &tid);
 }
 
-void Profiler::Drain() {
-  if (buffer_) ring_buffer__consume(buffer_.get());
-}
+int BpfProfiler::Drain() { return buffer_ ? std::max(ring_buffer__consume(buffer_.get()), 0) : 0; }
 
-std::vector<off_cpu_record> Profiler::Stop() {
+std::vector<off_cpu_record> BpfProfiler::Stop() {
   switches_.reset();
+  wakeups_.reset();
   timers_.clear();
   Drain();
   std::vector<off_cpu_record> threads;

@@ -1,4 +1,4 @@
-// The programs that time each spell off the CPU, and that sample running threads on a timer.
+// The programs that time each interval off the CPU, and that sample running threads on a timer.
 #pragma once
 
 #include <functional>
@@ -16,28 +16,44 @@ class Profiler {
   static constexpr Nanos kTimerPeriod = kSecond / 99;  // Out of step with any loop that runs at a round rate.
 
   struct Handlers {
-    std::function<void(const moment_record&, std::span<const char> stack)> on_moment;
+    std::function<void(const profile_sample&, std::span<const char> stack)> on_sample;
     std::function<void(const off_cpu_record&)> on_wait;
+    std::function<void(const nccl_call_time&)> on_nccl_call;
   };
 
-  // The tracer must have been loaded with the profiler.
-  Profiler(Tracer& tracer, Handlers handlers) : tracer_(tracer), handlers_(std::move(handlers)) {}
+  virtual ~Profiler() = default;
 
-  absl::Status Start(bool with_timer);
-  void SetPythonWalk(int tid, const python_walk& walk);
-  void ForgetPythonWalk(int tid);
+  virtual absl::Status Start(bool with_timer, bool with_wakers) = 0;
+  virtual void SetPythonWalk(int tid, const python_walk& walk) = 0;
+  virtual void ForgetPythonWalk(int tid) = 0;
 
-  // Hands over the events so far, in order.
-  void Drain();
+  // Hands over the events so far, in order. Returns how many there were.
+  virtual int Drain() = 0;
+  // Until the next Drain.
+  virtual Nanos LongestRest() const = 0;
 
   // Detaches and drains. Returns each thread that has been switched; one that is running has no start.
-  std::vector<off_cpu_record> Stop();
+  virtual std::vector<off_cpu_record> Stop() = 0;
+};
+
+class BpfProfiler : public Profiler {
+ public:
+  // The tracer must have been loaded with the profiler.
+  BpfProfiler(Tracer& tracer, Handlers handlers) : tracer_(tracer), handlers_(std::move(handlers)) {}
+
+  absl::Status Start(bool with_timer, bool with_wakers) override;
+  void SetPythonWalk(int tid, const python_walk& walk) override;
+  void ForgetPythonWalk(int tid) override;
+  int Drain() override;
+  Nanos LongestRest() const override { return kSecond; }
+  std::vector<off_cpu_record> Stop() override;
 
  private:
   Tracer& tracer_;
   Handlers handlers_;
   std::unique_ptr<ring_buffer, BpfDeleter> buffer_;
   Link switches_;
+  Link wakeups_;
   std::vector<UniqueFd> timers_;
 };
 

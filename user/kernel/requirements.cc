@@ -9,6 +9,8 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
+#include "base/files.h"
+#include "base/text.h"
 
 namespace torchbpf {
 namespace {
@@ -22,13 +24,18 @@ bool HasCapability(int capability) {
 
 }  // namespace
 
+std::string SudoCommand() {
+  const std::string program = ReadLink("/proc/self/exe");
+  return "sudo " +
+         (program.empty() || IsOneOf(program, {"/usr/bin/torchbpf", "/usr/sbin/torchbpf"}) ? "torchbpf" : program);
+}
+
 absl::Status CheckPrivileges() {
   if (HasCapability(CAP_SYS_ADMIN) || (HasCapability(CAP_BPF) && HasCapability(CAP_PERFMON))) return absl::OkStatus();
-  return absl::PermissionDeniedError(
-      geteuid() == 0
-          ? "this root user may not load BPF programs. Run torchbpf on the host, or in a container started with "
-            "--privileged."
-          : "loading BPF programs needs root. Run the same command with sudo.");
+  return absl::PermissionDeniedError(geteuid() == 0
+                                         ? "this root user may not load BPF programs. In a container, add the "
+                                           "capabilities BPF, PERFMON and SYS_PTRACE."
+                                         : absl::StrCat("loading BPF programs needs root (", SudoCommand(), ")."));
 }
 
 absl::Status CheckBtf() {
@@ -40,13 +47,19 @@ absl::Status CheckBtf() {
 }
 
 absl::Status ExplainRefusal(const absl::Status& refusal) {
+  // That gives EINVAL, as a kernel does that is too old.
+  if (absl::StrContains(ReadFile("/sys/kernel/security/lockdown", 256).value_or(""), "[confidentiality]")) {
+    return absl::FailedPreconditionError(
+        "the kernel is locked down, and lets no BPF program read its memory. Boot it with lockdown=integrity in place "
+        "of lockdown=confidentiality.");
+  }
   utsname host{};
   uname(&host);
   return absl::FailedPreconditionError(absl::StrCat(
       "Linux ", host.release, " refused to load the BPF task iterator (", refusal.message(), "). ",
       absl::IsPermissionDenied(refusal)
           ? "Run torchbpf as the host's root, outside any user namespace, seccomp filter or kernel lockdown."
-          : "torchbpf needs Linux 5.10 or later.",
+          : "It needs Linux 5.10 or later.",
       " Add --verbose for the kernel's own words."));
 }
 

@@ -1,9 +1,14 @@
-// What loading BPF needs from the host. Each error names the remedy.
+// What loading BPF needs from the host. Each error completes "without BPF, as ...", and names the remedy.
 #pragma once
+
+#include <string>
 
 #include "absl/status/status.h"
 
 namespace torchbpf {
+
+// "sudo torchbpf", with the program's full path unless sudo is sure to find it.
+std::string SudoCommand();
 
 absl::Status CheckPrivileges();
 absl::Status CheckBtf();

@@ -15,6 +15,7 @@
 #include "base/files.h"
 #include "base/time.h"
 #include "kernel/requirements.h"
+#include "target/proc_text.h"
 #include "tracer.skel.h"
 
 namespace torchbpf {
@@ -30,6 +31,14 @@ int Log(libbpf_print_level level, const char* format, va_list arguments) {
   return show_log && level != LIBBPF_DEBUG ? std::vfprintf(stderr, format, arguments) : 0;
 }
 
+std::vector<bpf_program*> UprobePrograms(const tracer_bpf& skeleton) {
+  std::vector<bpf_program*> programs;
+  for (bpf_program* program = nullptr; (program = bpf_object__next_program(skeleton.obj, program)) != nullptr;) {
+    if (absl::string_view(bpf_program__section_name(program)) == "uprobe") programs.push_back(program);
+  }
+  return programs;
+}
+
 std::vector<bpf_program*> ProgramsOf(const tracer_bpf& skeleton, Feature feature) {
   const auto& programs = skeleton.progs;
   switch (feature) {
@@ -37,10 +46,14 @@ std::vector<bpf_program*> ProgramsOf(const tracer_bpf& skeleton, Feature feature
       return {programs.on_fork, programs.on_exec, programs.on_thread_exit};
     case Feature::kSyscalls:
       return {programs.on_syscall_exit, programs.on_syscall_enter};
+    case Feature::kWakeups:
+      return {programs.on_waking};
     case Feature::kUprobes:
-      return {programs.on_thread_main, programs.on_queue_pop, programs.on_enqueue, programs.on_nccl_call};
+      return UprobePrograms(skeleton);
     case Feature::kSampler:
       return {programs.sample_stack};
+    case Feature::kFiles:
+      return {programs.list_files};
     default:
       return {};
   }
@@ -70,6 +83,14 @@ absl::StatusOr<std::vector<Record>> Iterate(const Link& iterator, absl::string_v
 template <typename Record>
 int Append(void* records, void* data, size_t size) {
   if (size == sizeof(Record)) std::memcpy(&static_cast<std::vector<Record>*>(records)->emplace_back(), data, size);
+  return 0;
+}
+
+int AppendProbeRecord(void* records, void* data, size_t size) {
+  if (size < sizeof(probe_header)) return 0;
+  const auto* header = static_cast<const probe_header*>(data);
+  static_cast<std::vector<std::pair<probe_header, std::string>>*>(records)->emplace_back(
+      *header, std::string(reinterpret_cast<const char*>(header + 1), size - sizeof *header));
   return 0;
 }
 
@@ -125,13 +146,15 @@ absl::Status Tracer::LoadPrograms() {
   for (const Feature feature : kProgramFeatures) {
     for (bpf_program* program : ProgramsOf(*skeleton_, feature)) bpf_program__set_autoload(program, Has(feature));
   }
-  for (bpf_program* program : {skeleton_->progs.on_switch, skeleton_->progs.on_timer}) {
+  for (bpf_program* program :
+       {skeleton_->progs.on_switch, skeleton_->progs.on_profiled_waking, skeleton_->progs.on_timer}) {
     bpf_program__set_autoload(program, with_profiler_);
   }
   const auto& maps = skeleton_->maps;
-  for (bpf_map* map : {maps.profile_events, maps.off_cpu, maps.python_walks}) {
+  for (bpf_map* map : {maps.profile_events, maps.off_cpu, maps.python_walks, maps.places_sent}) {
     bpf_map__set_autocreate(map, with_profiler_);
   }
+  skeleton_->rodata->has_profiler = with_profiler_;
   skeleton_->rodata->has_task_pt_regs = Has(Feature::kTaskPtRegs);
   skeleton_->rodata->has_attach_cookie = Has(Feature::kAttachCookie);
   skeleton_->rodata->has_task_storage = Has(Feature::kTaskStorage);
@@ -151,16 +174,14 @@ absl::Status Tracer::Connect() {
     return 0;
   };
   thread_iterator_.reset(bpf_program__attach_iter(skeleton_->progs.list_threads, nullptr));
-  file_iterator_.reset(bpf_program__attach_iter(skeleton_->progs.list_files, nullptr));
-  pulse_iterator_.reset(bpf_program__attach_iter(skeleton_->progs.list_pulses, nullptr));
-  if (!thread_iterator_ || !file_iterator_ || !pulse_iterator_) return ErrnoStatus(errno);
+  scan_iterator_.reset(bpf_program__attach_iter(skeleton_->progs.scan_threads, nullptr));
+  if (!thread_iterator_ || !scan_iterator_) return ErrnoStatus(errno);
+  if (Has(Feature::kFiles)) file_iterator_.reset(bpf_program__attach_iter(skeleton_->progs.list_files, nullptr));
   exit_buffer_.reset(ring_buffer__new(bpf_map__fd(skeleton_->maps.exits), Append<exit_record>, &exits_, nullptr));
-  collective_buffer_.reset(
-      ring_buffer__new(bpf_map__fd(skeleton_->maps.collectives), Append<collective_record>, &collectives_, nullptr));
-  nccl_buffer_.reset(
-      ring_buffer__new(bpf_map__fd(skeleton_->maps.nccl_calls), Append<nccl_record>, &nccl_calls_, nullptr));
+  probe_buffer_.reset(
+      ring_buffer__new(bpf_map__fd(skeleton_->maps.probe_records), AppendProbeRecord, &probe_records_, nullptr));
   sample_buffer_.reset(ring_buffer__new(bpf_map__fd(skeleton_->maps.samples), on_sample, this, nullptr));
-  return exit_buffer_ && collective_buffer_ && nccl_buffer_ && sample_buffer_ ? absl::OkStatus() : ErrnoStatus(errno);
+  return exit_buffer_ && probe_buffer_ && sample_buffer_ ? absl::OkStatus() : ErrnoStatus(errno);
 }
 
 void Tracer::Watch(int pid) {
@@ -183,13 +204,18 @@ absl::StatusOr<std::vector<thread_record>> Tracer::ListThreads() {
 }
 
 absl::StatusOr<std::vector<file_record>> Tracer::ListFiles() {
-  // Strangers are recognised by the inodes that the pass before has noted.
+  if (!file_iterator_) {
+    return absl::UnavailableError(
+        "the kernel refused the BPF file iterator, so waits on pipes, sockets and file locks cannot be followed. Add "
+        "--verbose for the kernel's own words.");
+  }
+  // Processes that are not watched are recognised by the inodes that the pass before has noted.
   if (!std::exchange(listed_files_, true)) Iterate<file_record>(file_iterator_, "files").IgnoreError();
   return Iterate<file_record>(file_iterator_, "files");
 }
 
-absl::StatusOr<std::vector<pulse_record>> Tracer::ListPulses() {
-  return Iterate<pulse_record>(pulse_iterator_, "threads");
+absl::StatusOr<std::vector<scan_record>> Tracer::ScanThreads() {
+  return Iterate<scan_record>(scan_iterator_, "threads");
 }
 
 absl::Status Tracer::FollowLifecycle() {
@@ -205,25 +231,30 @@ std::vector<exit_record> Tracer::TakeExits() {
   return std::exchange(exits_, {});
 }
 
-std::vector<collective_record> Tracer::TakeCollectives() {
-  ring_buffer__consume(collective_buffer_.get());
-  return std::exchange(collectives_, {});
-}
-
-std::vector<nccl_record> Tracer::TakeNcclCalls() {
-  ring_buffer__consume(nccl_buffer_.get());
-  return std::exchange(nccl_calls_, {});
+std::vector<std::pair<probe_header, std::string>> Tracer::TakeProbeRecords() {
+  ring_buffer__consume(probe_buffer_.get());
+  return std::exchange(probe_records_, {});
 }
 
 absl::StatusOr<std::vector<Link>> Tracer::AttachSyscalls() const {
   if (!Has(Feature::kSyscalls)) return absl::UnavailableError("the kernel has no syscall tracepoints");
-  return AttachAll(ProgramsOf(*skeleton_, Feature::kSyscalls));
+  absl::StatusOr<std::vector<Link>> links = AttachAll(ProgramsOf(*skeleton_, Feature::kSyscalls));
+  skeleton_->bss->trace_syscalls = links.ok();
+  return links;
 }
 
-absl::StatusOr<Link> Tracer::AttachUprobe(probe_id probe, int pid, const std::string& path, uint64_t offset,
+void Tracer::MuteSyscalls() const { skeleton_->bss->trace_syscalls = false; }
+
+absl::StatusOr<std::vector<Link>> Tracer::AttachWakeups() const {
+  if (!Has(Feature::kWakeups)) return absl::UnavailableError("the kernel refused the program");
+  return AttachAll(ProgramsOf(*skeleton_, Feature::kWakeups));
+}
+
+absl::StatusOr<Link> Tracer::AttachUprobe(const char* name, int pid, const std::string& path, uint64_t offset,
                                           uint64_t cookie, const probe_key& key) const {
   if (!Has(Feature::kUprobes)) return absl::UnavailableError("the kernel has no uprobes");
-  const bpf_program* program = ProgramsOf(*skeleton_, Feature::kUprobes).at(probe - PROBE_THREAD_MAIN);
+  const bpf_program* program = bpf_object__find_program_by_name(skeleton_->obj, name);
+  if (program == nullptr) return absl::InternalError(absl::StrCat("there is no BPF program ", name));
   const bool attachable = Has(Feature::kAttachCookie);
   if (!attachable) bpf_map_update_elem(bpf_map__fd(skeleton_->maps.cookies), &key, &cookie, BPF_ANY);
   const bpf_uprobe_opts options{.sz = sizeof options, .bpf_cookie = attachable ? cookie : 0};
@@ -248,6 +279,15 @@ absl::flat_hash_map<int, std::unique_ptr<stack_sample>> Tracer::Sample(const std
     }
   }
   return std::exchange(samples_, {});
+}
+
+uint64_t Tracer::MapBytes() const {
+  uint64_t bytes = 0;
+  for (bpf_map* map = nullptr; (map = bpf_object__next_map(skeleton_->obj, map)) != nullptr;) {
+    const std::string info = ReadFile(absl::StrCat("/proc/self/fdinfo/", bpf_map__fd(map)), 4096).value_or("");
+    for (const int64_t size : NumbersOnLine(info, "memlock:")) bytes += size;
+  }
+  return bytes;
 }
 
 uint64_t Tracer::Counter(uint32_t id) const {

@@ -41,23 +41,26 @@ class Tracer {
   absl::StatusOr<std::vector<thread_record>> ListThreads();
   absl::StatusOr<std::vector<file_record>> ListFiles();
   // Of the whole host. Its ids are right only after a first ListThreads.
-  absl::StatusOr<std::vector<pulse_record>> ListPulses();
+  absl::StatusOr<std::vector<scan_record>> ScanThreads();
 
   absl::Status FollowLifecycle();
   std::vector<exit_record> TakeExits();
-  std::vector<collective_record> TakeCollectives();
-  std::vector<nccl_record> TakeNcclCalls();
+  std::vector<std::pair<probe_header, std::string>> TakeProbeRecords();
 
   // These may be called from any thread.
   absl::StatusOr<std::vector<Link>> AttachSyscalls() const;
-  absl::StatusOr<Link> AttachUprobe(probe_id probe, int pid, const std::string& path, uint64_t offset,
-                                    uint64_t cookie = 0, const probe_key& key = {}) const;
+  void MuteSyscalls() const;  // Before their links are dropped.
+  absl::StatusOr<std::vector<Link>> AttachWakeups() const;
+  absl::StatusOr<Link> AttachUprobe(const char* program, int pid, const std::string& path, uint64_t offset,
+                                    uint64_t cookie, const probe_key& key) const;
 
   // Waits up to `patience` for one sample of each thread. A thread that does not run in that time has none.
   absl::flat_hash_map<int, std::unique_ptr<stack_sample>> Sample(const std::vector<int>& tids, Nanos patience);
 
-  // `id` is a probe_id or a counter_id.
+  // `id` is a probe's number or a counter_id.
   uint64_t Counter(uint32_t id) const;
+  // The kernel memory that the maps take.
+  uint64_t MapBytes() const;
 
   tracer_bpf& skeleton() const { return *skeleton_; }
 
@@ -71,17 +74,15 @@ class Tracer {
   std::unique_ptr<tracer_bpf, BpfDeleter> skeleton_;
   Link thread_iterator_;
   Link file_iterator_;
-  Link pulse_iterator_;
+  Link scan_iterator_;
   bool listed_files_ = false;
   std::vector<Link> lifecycle_;
   std::unique_ptr<ring_buffer, BpfDeleter> exit_buffer_;
-  std::unique_ptr<ring_buffer, BpfDeleter> collective_buffer_;
-  std::unique_ptr<ring_buffer, BpfDeleter> nccl_buffer_;
+  std::unique_ptr<ring_buffer, BpfDeleter> probe_buffer_;
   std::unique_ptr<ring_buffer, BpfDeleter> sample_buffer_;
   std::vector<uint32_t> new_roots_;
   std::vector<exit_record> exits_;
-  std::vector<collective_record> collectives_;
-  std::vector<nccl_record> nccl_calls_;
+  std::vector<std::pair<probe_header, std::string>> probe_records_;
   absl::flat_hash_map<int, std::unique_ptr<stack_sample>> samples_;
 };
 

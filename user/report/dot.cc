@@ -29,7 +29,9 @@ std::string Quoted(const std::vector<std::string>& lines) {
 
 std::string RenderDot(const Report& report) {
   std::vector<std::string> notes;
-  if (report.findings.empty()) notes.emplace_back("No hang found.");
+  if (report.findings.empty()) {
+    notes.push_back(absl::StrCat(absl::AsciiStrToUpper(NameOf(report.progress.state)), ": ", Headline(report), "."));
+  }
   for (const Gap& gap : report.gaps) {
     if (gap.could_hide_finding) notes.push_back(GapText(report, gap) + (gap.command.empty() ? "" : ": " + gap.command));
   }

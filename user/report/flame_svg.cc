@@ -13,10 +13,10 @@ constexpr double kCharacterWidth = 6.7;
 constexpr double kLeastShare = 1e-4;
 constexpr std::array kClasses = {"root", "user", "python", "native", "awaited"};
 
-constexpr absl::string_view kStyle =
+constexpr absl::string_view kFlameStyle =
 #include "flame.css.inc"
     ;
-constexpr absl::string_view kScript =
+constexpr absl::string_view kFlameScript =
 #include "flame.js.inc"
     ;
 
@@ -63,8 +63,9 @@ std::string RenderFlameSvg(const FlameTree& tree) {
 %s<script>//<![CDATA[
 %s//]]></script></svg>
 )svg",
-      kWidth, height, kStyle, Escaped(tree.title),
-      frames.empty() ? "No thread waited." : "Click a frame to zoom, and the top one to go back.", frames, kScript);
+      kWidth, height, kFlameStyle, Escaped(tree.title),
+      frames.empty() ? "No thread waited." : "Click a frame to zoom, and the top one to go back.", frames,
+      kFlameScript);
 }
 
 }  // namespace torchbpf

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "analysis/user_code.h"
 #include "base/files.h"
 #include "base/rank_text.h"
+#include "base/text.h"
 #include "report/markup.h"
 #include "report/terminal.h"
 
@@ -30,16 +32,31 @@ FlameNode NodeOf(const Frame& frame) {
           .line = with_line ? frame.line : 0};
 }
 
+// Outermost first. Beside Python frames, the interpreter's own say nothing, and nor do those that have started it.
+std::vector<const Frame*> FramesShown(const std::vector<Frame>& stack, bool python_only) {
+  const auto own_end = std::ranges::find_if(stack, StartsProcess);
+  const bool has_python = std::any_of(stack.begin(), own_end, std::mem_fn(&Frame::python));
+  std::vector<const Frame*> frames;
+  for (auto frame = stack.begin(); frame != own_end && frames.size() < kMaxDepth; ++frame) {
+    const bool plumbing = has_python && StartsWithAny(Basename(frame->module), {"python", "libpython"});
+    if (frame->python || (!python_only && !plumbing)) frames.push_back(&*frame);
+  }
+  while (has_python && !frames.empty() && IsLibcPath(frames.back()->module)) frames.pop_back();
+  std::ranges::reverse(frames);
+  return frames;
+}
+
 // Outermost first.
-std::vector<FlameNode> PathOf(const Sample& sample, bool merge_ranks) {
+std::vector<FlameNode> PathOf(const Sample& sample, const FlameOptions& options) {
+  const bool merge_ranks = options.merge_ranks;
   std::vector<FlameNode> path = {{.name = sample.rank   ? merge_ranks ? "ranks" : FormatRanks({*sample.rank})
                                             : merge_ranks ? sample.process
                                                         : absl::StrCat(sample.process, " (pid ", sample.pid, ")")},
                                  {.name = sample.thread.empty() ? "thread" : sample.thread}};
-  for (size_t i = sample.stack ? std::min(sample.stack->size(), kMaxDepth) : 0; i > 0; --i) {
-    const Frame& frame = (*sample.stack)[i - 1];
-    FlameNode node = NodeOf(frame);
-    if (!frame.function.empty() || node.name != path.back().name) path.push_back(std::move(node));
+  for (const Frame* frame :
+       sample.stack ? FramesShown(*sample.stack, options.python_only) : std::vector<const Frame*>()) {
+    FlameNode node = NodeOf(*frame);
+    if (!frame->function.empty() || node.name != path.back().name) path.push_back(std::move(node));
   }
   if (!sample.awaited.empty()) path.push_back({.kind = Kind::kAwaited, .name = absl::StrCat("[", sample.awaited, "]")});
   return path;
@@ -55,7 +72,7 @@ FlameTree::FlameTree(const Profile& profile, const FlameOptions& options)
     if ((sample.idle && !options.all_threads) || sample.time_ns <= 0 || nodes[0].total_ns > Nanos{1} << 62) continue;
     int at = 0;
     nodes[0].total_ns += sample.time_ns;
-    for (FlameNode& step : PathOf(sample, options.merge_ranks)) {
+    for (FlameNode& step : PathOf(sample, options)) {
       step.name = Shortened(Printable(step.name), kMaxNameWidth);
       step.parent = at;
       step.depth = nodes[at].depth + 1;

@@ -13,6 +13,7 @@ namespace torchbpf {
 struct FlameOptions {
   bool merge_ranks = false;
   bool all_threads = false;
+  bool python_only = false;
 };
 
 struct FlameNode {

@@ -10,7 +10,7 @@ namespace torchbpf {
 namespace {
 
 constexpr size_t kMaxCulpritRows = 16;
-constexpr size_t kMaxRows = 40;
+constexpr size_t kMaxWaiterRows = 40;
 
 std::vector<std::string> LinesOf(const Row& row) {
   const Entry& entry = row.first();
@@ -36,7 +36,7 @@ Graph::Graph(const Finding& finding) {
   if (!finding.cause.empty()) {
     nodes.push_back({{.culprit = true}, {finding.cause == "device" ? "the GPU, the network or NCCL" : "the network"}});
   }
-  for (const auto& [rows, limit] : {std::pair(&culprits, kMaxCulpritRows), {&waiters, kMaxRows}}) {
+  for (const auto& [rows, limit] : {std::pair(&culprits, kMaxCulpritRows), {&waiters, kMaxWaiterRows}}) {
     for (const Row& row : *rows) {
       if (nodes.size() < limit) {
         nodes.push_back({row, LinesOf(row)});

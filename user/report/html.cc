@@ -4,13 +4,17 @@
 #include <map>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "base/rank_text.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "report/exits.h"
 #include "report/flame_tree.h"
 #include "report/graph_svg.h"
 #include "report/markup.h"
+#include "report/pace_rows.h"
 #include "report/terminal.h"
+#include "report/timeline_svg.h"
 #include "torchbpf/names.h"
 
 namespace torchbpf {
@@ -18,7 +22,7 @@ namespace {
 
 constexpr size_t kMaxTableRows = 24;
 constexpr size_t kMaxFrames = 400;
-constexpr size_t kMaxNameWidth = 64;
+constexpr size_t kMaxFunctionWidth = 64;
 constexpr size_t kMostRanksApart = 8;
 
 constexpr absl::string_view kStyle =
@@ -51,18 +55,20 @@ std::string Details(const Entry& entry) {
   std::string frames;
   for (size_t i = 0; entry.stack && i < std::min(entry.stack->size(), kMaxFrames); ++i) {
     const Frame& frame = (*entry.stack)[i];
-    frames +=
-        Tag("li",
-            absl::StrCat(Escaped(frame.function.empty() ? "?" : Shortened(Printable(frame.function), kMaxNameWidth)),
-                         " ", Tag("span", Escaped(Where(frame))), Escaped(frame.source)),
-            frame.user ? "own" : "");
+    frames += Tag(
+        "li",
+        absl::StrCat(Escaped(frame.function.empty() ? "?" : Shortened(Printable(frame.function), kMaxFunctionWidth)),
+                     " ", Tag("span", Escaped(Where(frame))), Escaped(frame.source)),
+        frame.user     ? "own"
+        : frame.python ? ""
+                       : "native");
   }
   return frames.empty() ? text : text + Tag("ol", frames, "stack");
 }
 
 std::string Cell(const RankHistory& history, int64_t sequence) {
   const auto found = std::ranges::find(history.operations, sequence, &Operation::sequence);
-  return found != history.operations.end() ? found->name + OperationDetails(*found) : "";
+  return found != history.operations.end() ? found->kind.name() + OperationDetails(*found) : "";
 }
 
 // A cell is marked where it differs from what most ranks have in that column.
@@ -142,14 +148,50 @@ std::string List(absl::string_view title, const std::vector<Entry>& entries) {
   return rows.empty() ? "" : Tag("section", Tag("h2", title) + text);
 }
 
-}  // namespace
+std::string SlownessSection(const Finding& finding) {
+  std::string text = Tag("h1", Tag("span", "slow", "kind stall") + Escaped(finding.summary));
+  const std::vector<ChainRow> chain = ChainOf(finding);
+  for (size_t i = chain.size() - std::min(chain.size(), kMaxTableRows); i < chain.size(); ++i) {
+    const Entry& entry = chain[i].row.first();
+    const std::string place = entry.location ? Where(Telling(entry)) + "  " + entry.location->source : "";
+    text +=
+        Tag("details", Tag("summary",
+                           absl::StrCat(Tag("b", Escaped(chain[i].label)), Escaped(chain[i].what), " ",
+                                        Tag("code", Escaped(place)), chain[i].row.culprit ? "&larr; start here" : ""),
+                           chain[i].row.culprit ? "culprit" : "") +
+                           Details(entry));
+  }
+  for (const std::string& advice : finding.advice) text += Tag("p", Escaped(advice));
+  return Tag("section", text);
+}
 
-std::string RenderHtml(const Report& report, const Profile& profile, const std::string& subtitle, bool all_threads) {
-  const bool blind = std::ranges::any_of(report.gaps, &Gap::could_hide_finding);
-  const std::string verdict = !report.findings.empty() ? report.findings[0].summary
-                              : blind                  ? "No hang found, but one could be hidden"
-                                                       : "No hang found";
-  std::string body = report.findings.empty() ? Tag("section", Tag("h1", verdict)) : "";
+std::string PaceSections(const Report& report, const Pace& pace, const std::string& verdict) {
+  std::string body = report.findings.empty() ? Tag("h1", Escaped(verdict)) : "";
+  for (const Finding& finding : report.findings) body += SlownessSection(finding);
+  std::string rows;
+  for (const std::vector<std::string>& cells : PaceTable(pace, kMaxTableRows)) {
+    std::string row;
+    for (const std::string& cell : cells) row += Tag(rows.empty() || row.empty() ? "th" : "td", Escaped(cell));
+    rows += Tag("tr", row);
+  }
+  const std::string caveat =
+      report.hosts.size() > 1 ? Tag("p", "Each host's bars start with its own recording.", "aside") : "";
+  return body + Tag("section", Tag("h2", "Where the time goes") + Tag("div", Tag("table", rows), "wide")) +
+         Tag("section", Tag("h2", "Timeline") + RenderTimelineSvg(pace) + caveat);
+}
+
+std::string HangSections(const Report& report, const Profile& profile, const std::string& verdict, bool all_threads) {
+  std::string body;
+  if (report.findings.empty()) {
+    for (const std::string& advice : report.progress.advice) body += Tag("p", Escaped(advice));
+    body = Tag("section", Tag("h1", verdict) + body) + List("Where its threads are", report.progress.threads);
+  }
+  if (!report.exits.empty()) {
+    std::string deaths = Tag("h1", Escaped(FirstDeath(report))) +
+                         Tag("pre", Escaped(absl::StrJoin(ExitLines(report, all_threads), "\n")));
+    for (const std::string& advice : ExitAdvice(report)) deaths += Tag("p", Escaped(advice));
+    body.insert(0, Tag("section", deaths + Tag("p", BeforeTheDeaths(report))));
+  }
   for (int number = 0; const Finding& finding : report.findings) body += Section(finding, ++number);
 
   std::set<int> ranks;
@@ -158,6 +200,20 @@ std::string RenderHtml(const Report& report, const Profile& profile, const std::
                              RenderFlameSvg(FlameTree(profile, {ranks.size() > kMostRanksApart, all_threads})));
   body += List("Blocked, but part of no finding", report.blocked);
   if (all_threads) body += List("Idle", report.idle) + List("Other threads", report.active);
+  return body;
+}
+
+}  // namespace
+
+std::string RenderHtml(const Report& report, const Profile& profile, const std::string& subtitle, bool all_threads) {
+  const std::string verdict = !report.findings.empty() ? report.findings[0].summary
+                              : report.pace            ? PaceHeadline(report)
+                                                       : Headline(report);
+  std::string body =
+      report.pace
+          ? PaceSections(report, *report.pace, verdict)
+          : R"(<label class="aside"><input type="checkbox" id="python-only"> Only Python and your own frames in stacks</label>)" +
+                HangSections(report, profile, verdict, all_threads);
   std::set<std::string> gaps;
   for (const Gap& gap : report.gaps) {
     gaps.insert(Tag("li", Escaped(GapText(report, gap) + (gap.command.empty() ? "." : ":")) +

@@ -1,200 +1,314 @@
 #include "report/json.h"
 
-#include <nlohmann/json.hpp>
+#include <cmath>
 
+#include "base/json_writer.h"
 #include "base/text.h"
 #include "torchbpf/names.h"
 
 namespace torchbpf {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr int kSchema = 1;
 
-Json OrNull(int id) { return id != 0 ? Json(id) : Json(); }
-Json OrNull(const std::string& text) { return !text.empty() ? Json(text) : Json(); }
-template <typename T>
-Json OrNull(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
+double Thousandths(double value) { return std::round(1000 * value) / 1000; }
+std::optional<double> Thousandths(std::optional<double> value) {
+  return value ? std::optional(Thousandths(*value)) : std::nullopt;
 }
+
+const int* OrNull(const int& id) { return id != 0 ? &id : nullptr; }
+const std::string* OrNull(const std::string& text) { return !text.empty() ? &text : nullptr; }
 double Seconds(Nanos time) { return static_cast<double>(time - time % kMillisecond) / kSecond; }
 
-Json Render(const Frame& frame) {
-  Json json = {{"file", frame.file}, {"line", frame.line}, {"function", frame.function}};
-  if (!frame.source.empty()) json["source"] = frame.source;
-  if (!frame.python) json.update({{"module", frame.module}, {"offset", frame.offset}});
-  json.update({{"python", frame.python}, {"user", frame.user}});
-  return json;
-}
-
-Json Render(const Gap& gap) {
-  return {{"code", gap.code},         {"message", gap.command.empty() ? gap.message : gap.message + ": " + gap.command},
-          {"pid", OrNull(gap.pid)},   {"could_hide_finding", gap.could_hide_finding},
-          {"host", OrNull(gap.host)}, {"command", OrNull(gap.command)}};
-}
-
-Json Render(const ProbeStatus& probe) {
-  return {{"name", probe.name},
-          {"state", probe.state},
-          {"hits", probe.hits},
-          {"hits_per_second", std::round(probe.hits_per_second)}};
-}
-
-Json Render(const Operation& operation) {
-  return {{"sequence", operation.sequence},
-          {"name", operation.name},
-          {"count", OrNull(operation.count)},
-          {"dtype", OrNull(operation.dtype)},
-          {"root", OrNull(operation.root)}};
-}
-
-Json Render(const HostEvent& event) {
-  return {{"kind", event.kind}, {"text", event.text}, {"host", OrNull(event.host)}};
-}
-
-Json Render(const BrokenLink& link) {
-  return {{"host", link.host},     {"peer_host", link.peer_host}, {"local", link.local},
-          {"remote", link.remote}, {"rank", OrNull(link.rank)},   {"peer_rank", OrNull(link.peer_rank)}};
-}
-
-Json Render(const Kernel& kernel) {
-  return {
-      {"name", kernel.name}, {"stream", kernel.stream}, {"behind", kernel.behind}, {"seconds", Seconds(kernel.age_ns)}};
-}
-
-Json Render(const Communicator& communicator) {
-  Json launches;
-  for (const Tally& tally : communicator.launches) launches[tally.name] = tally.count;
-  return {{"address", Hex(communicator.address)},
-          {"id", communicator.id},
-          {"rank", communicator.rank},
-          {"size", communicator.size},
-          {"device", communicator.device},
-          {"launches", launches}};
-}
-
-Json Render(const NcclCall& call) {
-  Json json = {{"function", call.function}, {"tid", call.tid}, {"communicator", Hex(call.communicator)}};
-  json.update(Render(call.operation));
-  json.update({{"peer", OrNull(call.operation.peer)},
-               {"stream", Hex(call.stream)},
-               {"size", OrNull(call.size)},
-               {"rank", OrNull(call.rank)},
-               {"color", OrNull(call.color)}});
-  return json;
-}
-
-Json Render(const RankHistory& history);
-Json Render(const Device& device);
-
-template <typename T>
-Json Render(const std::vector<T>& elements) {
-  Json list = Json::array();
-  for (const T& element : elements) list.push_back(Render(element));
-  return list;
-}
-
-Json Render(const RankHistory& history) {
-  return {{"ranks", history.ranks}, {"operations", Render(history.operations)}};
-}
-
-Json Render(const Device& device) {
-  return {{"pid", device.pid},
-          {"gpu", OrNull(device.gpu)},
-          {"nccl_version", OrNull(device.nccl_version)},
-          {"layout", OrNull(device.layout)},
-          {"communicators", Render(device.communicators)},
-          {"calls", Render(device.calls)},
-          {"kernels", Render(device.kernels)}};
-}
-
-Json Render(const Entry& entry) {
-  Json wait;
-  if (!entry.wait_kind.empty()) {
-    wait = {{"kind", entry.wait_kind},
-            {"what", entry.waits_for},
-            {"released_by", OrNull(entry.released_by)},
-            {"evidence", OrNull(entry.basis)},
-            {"seconds", Seconds(entry.waited_ns)}};
+class Renderer {
+ public:
+  std::string Render(const Report& report, bool all_threads) && {
+    json_.StartObject();
+    Fields(report, all_threads);
+    json_.EndObject();
+    return std::move(json_).Finish();
   }
-  return {{"pid", OrNull(entry.host_pid)},
-          {"tid", OrNull(entry.host_tid)},
-          {"container_pid", OrNull(entry.local_pid != entry.host_pid ? entry.local_pid : 0)},
-          {"rank", OrNull(entry.rank)},
-          {"gone", entry.gone},
-          {"host", OrNull(entry.host)},
-          {"gpu", OrNull(entry.gpu)},
-          {"name", OrNull(entry.name)},
-          {"state", entry.state},
-          {"location", entry.location ? Render(*entry.location) : Json()},
-          {"task", OrNull(entry.task)},
-          {"wait", wait},
-          {"stack", entry.stack ? Render(*entry.stack) : Json::array()}};
-}
 
-std::string Dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
-// Adds a list to the object that `text` ends in, one element at a time: a tree of 16,000 stacks would take gigabytes.
-template <typename T, typename Append>
-void AddList(std::string& text, const char* name, const std::vector<T>& elements, Append append) {
-  text.back() = ',';
-  absl::StrAppend(&text, "\"", name, "\":[");
-  for (const T& element : elements) {
-    if (&element != elements.data()) text += ',';
-    append(text, element);
+ private:
+  // A pointer or an optional that holds nothing is null. A struct is an object of its Fields.
+  template <typename T>
+  void Write(const T& value) {
+    if constexpr (std::is_arithmetic_v<T> || std::is_convertible_v<T, absl::string_view>) {
+      json_.Scalar(value);
+    } else if constexpr (std::is_enum_v<T>) {
+      json_.String(NameOf(value));
+    } else if constexpr (requires { *value; }) {
+      value ? Write(*value) : json_.Null();
+    } else if constexpr (std::ranges::range<T>) {
+      json_.StartList();
+      for (const auto& element : value) Write(element);
+      json_.EndList();
+    } else {
+      json_.StartObject();
+      Fields(value);
+      json_.EndObject();
+    }
   }
-  text += "]}";
-}
 
-void AppendEntry(std::string& text, const Entry& entry) { text += Dump(Render(entry)); }
-
-void AppendFinding(std::string& text, const Finding& finding) {
-  Json json = {{"kind", NameOf(finding.kind)},
-               {"certainty", finding.proven ? "proven" : "inferred"},
-               {"summary", finding.summary}};
-  if (finding.activity) json["activity"] = NameOf(*finding.activity);
-  if (!finding.cause.empty()) json["cause"] = finding.cause;
-  if (!finding.unfinished_ranks.empty()) json["unfinished_ranks"] = finding.unfinished_ranks;
-  if (!finding.host_events.empty()) json["host_events"] = Render(finding.host_events);
-  if (!finding.broken_links.empty()) {
-    json.update({{"broken_links", Render(finding.broken_links)}, {"suspect_hosts", finding.suspect_hosts}});
+  template <typename T>
+  void Field(absl::string_view name, const T& value) {
+    json_.String(name);
+    Write(value);
   }
-  if (finding.timeout_in_ns) json["timeout_in_seconds"] = Seconds(*finding.timeout_in_ns);
-  if (!finding.histories.empty()) json["collectives"] = Render(finding.histories);
-  json["advice"] = finding.advice;
-  text += Dump(json);
-  AddList(text, "culprits", finding.culprits, AppendEntry);
-  AddList(text, "waiters", finding.waiters, AppendEntry);
-}
+
+  // An object if it is `present`, and otherwise null.
+  template <typename Body>
+  void ObjectField(absl::string_view name, bool present, Body write_fields) {
+    json_.String(name);
+    if (!present) return json_.Null();
+    json_.StartObject();
+    write_fields();
+    json_.EndObject();
+  }
+
+  void Fields(const Frame& frame) {
+    Field("file", frame.file);
+    Field("line", frame.line);
+    Field("function", frame.function);
+    if (!frame.source.empty()) Field("source", frame.source);
+    if (!frame.python) {
+      Field("module", frame.module);
+      Field("offset", frame.offset);
+    }
+    Field("python", frame.python);
+    Field("user", frame.user);
+  }
+
+  void Fields(const Gap& gap) {
+    Field("code", gap.code.name());
+    Field("message", gap.command.empty() ? gap.message : gap.message + ": " + gap.command);
+    Field("pid", OrNull(gap.pid));
+    Field("could_hide_finding", gap.could_hide_finding);
+    Field("host", OrNull(gap.host));
+    Field("command", OrNull(gap.command));
+  }
+
+  void Fields(const ProbeStatus& probe) {
+    Field("name", probe.name);
+    Field("state", probe.state);
+    Field("hits", probe.hits);
+    Field("hits_per_second", std::round(probe.hits_per_second));
+  }
+
+  void Fields(const Operation& operation) {
+    Field("sequence", operation.sequence);
+    Field("name", operation.kind.name());
+    Field("count", operation.count);
+    Field("dtype", OrNull(operation.dtype));
+    Field("root", operation.root);
+  }
+
+  void Fields(const HostEvent& event) {
+    Field("kind", event.kind);
+    Field("text", event.text);
+    Field("host", OrNull(event.host));
+  }
+
+  void Fields(const BrokenLink& link) {
+    Field("host", link.host);
+    Field("peer_host", link.peer_host);
+    Field("local", link.local);
+    Field("remote", link.remote);
+    Field("rank", link.rank);
+    Field("peer_rank", link.peer_rank);
+  }
+
+  void Fields(const Kernel& kernel) {
+    Field("name", kernel.name);
+    Field("stream", kernel.stream);
+    Field("behind", kernel.behind);
+    Field("seconds", Seconds(kernel.age_ns));
+  }
+
+  void Fields(const Communicator& communicator) {
+    Field("address", Hex(communicator.address));
+    Field("id", communicator.id);
+    Field("rank", communicator.rank);
+    Field("size", communicator.size);
+    Field("device", communicator.device);
+    if (!communicator.error.empty()) Field("error", communicator.error);
+    ObjectField("launches", !communicator.launches.empty(), [&] {
+      for (const Tally& tally : communicator.launches) Field(tally.kind.name(), tally.count);
+    });
+  }
+
+  void Fields(const NcclCall& call) {
+    Field("function", call.function);
+    Field("tid", call.tid);
+    Field("communicator", Hex(call.communicator));
+    Fields(call.operation);
+    Field("peer", call.operation.peer);
+    Field("stream", Hex(call.stream));
+    Field("size", call.size);
+    Field("rank", call.rank);
+    Field("color", call.color);
+  }
+
+  void Fields(const RankHistory& history) {
+    Field("ranks", history.ranks);
+    Field("operations", history.operations);
+  }
+
+  void Fields(const BeliefRow& row) {
+    Field("pid", row.pid);
+    Field("host", OrNull(row.host));
+    Field("agent", row.belief.agent);
+    Field("rank", row.belief.rank);
+    Field("size", row.belief.size);
+    Field("store", row.address);
+    Field("connected", !row.belief.unconnected);
+    Field("id", OrNull(row.belief.id));
+  }
+
+  void Fields(const Device& device) {
+    Field("pid", device.pid);
+    Field("gpu", OrNull(device.gpu));
+    Field("nccl_version", OrNull(device.nccl_version));
+    Field("layout", OrNull(device.layout));
+    Field("communicators", device.communicators);
+    Field("calls", device.calls);
+    Field("kernels", device.kernels);
+  }
+
+  void Fields(const Exit& exit) {
+    const bool killed = exit.ending.reason == GoneReason::kKilled;
+    Field("pid", exit.pid);
+    Field("host", OrNull(exit.host));
+    Field("rank", exit.rank);
+    Field("name", OrNull(exit.name));
+    Field("unix_ms", exit.unix_ms);
+    Field("status", killed ? nullptr : &exit.ending.number);
+    Field("signal", killed ? &exit.ending.number : nullptr);
+    Field("out_of_memory", exit.out_of_memory);
+  }
+
+  void Fields(const JobLabels& job) {
+    Field("id", job.id);
+    Field("user", OrNull(job.user));
+    Field("cgroup", OrNull(job.cgroup));
+    Field("slurm_job", OrNull(job.slurm_job));
+    Field("pod", OrNull(job.pod));
+  }
+
+  void Fields(const Entry& entry) {
+    FieldsWithoutStack(entry);
+    entry.stack ? Field("stack", *entry.stack) : Field("stack", std::vector<Frame>());
+  }
+
+  void FieldsWithoutStack(const Entry& entry) {
+    Field("pid", OrNull(entry.host_pid));
+    Field("tid", OrNull(entry.host_tid));
+    Field("container_pid", entry.local_pid != entry.host_pid ? OrNull(entry.local_pid) : nullptr);
+    Field("rank", entry.rank);
+    Field("gone", entry.gone);
+    Field("host", OrNull(entry.host));
+    Field("gpu", OrNull(entry.gpu));
+    Field("name", OrNull(entry.name));
+    Field("title", OrNull(entry.title));
+    if (entry.coroutine) Field("coroutine", true);
+    Field("state", entry.state);
+    if (entry.share) Field("share", Thousandths(entry.share));
+    Field("location", entry.location);
+    if (entry.inside) Field("inside", entry.inside);
+    if (!entry.gone) Field("quiet_seconds", Seconds(entry.quiet_ns));
+    Field("task", OrNull(entry.task));
+    ObjectField("wait", !entry.wait_kind.empty(), [&] {
+      Field("kind", entry.wait_kind.name());
+      Field("what", entry.waits_for);
+      Field("released_by", OrNull(entry.released_by));
+      Field("evidence", OrNull(entry.basis));
+      Field("seconds", Seconds(entry.waited_ns));
+    });
+  }
+
+  // Beside a finding, the stacks would double the size of a large job's report.
+  void Fields(const Progress& progress, bool with_stacks) {
+    Field("state", progress.state);
+    Field("quiet_seconds", Seconds(progress.quiet_ns));
+    Field("advice", progress.advice);
+    json_.String("threads");
+    json_.StartList();
+    for (const Entry& entry : progress.threads) {
+      json_.StartObject();
+      with_stacks ? Fields(entry) : FieldsWithoutStack(entry);
+      json_.EndObject();
+    }
+    json_.EndList();
+  }
+
+  void Fields(const RankPace& rank) {
+    Field("rank", rank.entry.rank);
+    Field("pid", rank.entry.host_pid);
+    Field("tid", rank.entry.host_tid);
+    Field("host", OrNull(rank.entry.host));
+    Field("steps_per_second", Thousandths(rank.steps_per_second));
+    Field("last_to_arrive", Thousandths(rank.last_to_arrive));
+    ObjectField("shares", true, [&] {
+      for (size_t i = 0; i < kTimeColumns; ++i) {
+        Field(NameOf(static_cast<TimeColumn>(i)), Thousandths(rank.shares.at(i)));
+      }
+    });
+  }
+
+  void Fields(const Finding& finding) {
+    Field("kind", finding.kind);
+    Field("certainty", finding.proven ? "proven" : "inferred");
+    Field("summary", finding.summary);
+    if (finding.activity) Field("activity", finding.activity);
+    if (finding.lost_share) Field("lost_share", Thousandths(finding.lost_share));
+    if (!finding.cause.empty()) Field("cause", finding.cause);
+    if (!finding.unfinished_ranks.empty()) Field("unfinished_ranks", finding.unfinished_ranks);
+    if (!finding.not_compared.empty()) Field("not_compared", finding.not_compared);
+    if (!finding.host_events.empty()) Field("host_events", finding.host_events);
+    if (!finding.broken_links.empty()) {
+      Field("broken_links", finding.broken_links);
+      Field("suspect_hosts", finding.suspect_hosts);
+    }
+    if (finding.timeout_in_ns) Field("timeout_in_seconds", Seconds(*finding.timeout_in_ns));
+    if (!finding.histories.empty()) Field("collectives", finding.histories);
+    Field("advice", finding.advice);
+    Field("culprits", finding.culprits);
+    Field("waiters", finding.waiters);
+    if (!finding.beliefs.empty()) Field("beliefs", finding.beliefs);
+    if (!finding.related.empty()) Field("related", finding.related);
+  }
+
+  void Fields(const Report& report, bool all_threads) {
+    Field("schema", kSchema);
+    Field("gaps", report.gaps);
+    Field("threshold_seconds", Seconds(report.threshold_ns));
+    Field("processes", report.process_count);
+    Field("threads", report.thread_count);
+    Field("idle_threads", report.idle.size());
+    Field("probes", report.probes);
+    if (!report.hosts.empty()) Field("hosts", report.hosts);
+    if (report.job) Field("job", report.job);
+    if (report.job_ended) Field("job_ended", true);
+    if (!report.exits.empty()) Field("exits", report.exits);
+    if (all_threads) Field("devices", report.devices);
+    Field("findings", report.findings);
+    if (report.pace) {
+      Field("duration_seconds", Seconds(report.pace->duration_ns));
+      Field("ranks", report.pace->ranks);
+    }
+    ObjectField("progress", true, [&] { Fields(report.progress, all_threads || report.findings.empty()); });
+    Field("blocked", report.blocked);
+    if (all_threads) {
+      Field("idle", report.idle);
+      Field("active", report.active);
+    }
+  }
+
+  JsonWriter json_;
+};
 
 }  // namespace
 
-std::string RenderJson(const Report& report, bool all_threads) {
-  Json json = {{"schema", kSchema},
-               {"gaps", Render(report.gaps)},
-               {"threshold_seconds", Seconds(report.threshold_ns)},
-               {"processes", report.process_count},
-               {"threads", report.thread_count},
-               {"idle_threads", report.idle.size()},
-               {"probes", Render(report.probes)}};
-  if (!report.hosts.empty()) json["hosts"] = report.hosts;
-  if (const std::optional<JobLabels>& job = report.job) {
-    json["job"] = {{"id", job->id},
-                   {"user", OrNull(job->user)},
-                   {"cgroup", OrNull(job->cgroup)},
-                   {"slurm_job", OrNull(job->slurm_job)},
-                   {"pod", OrNull(job->pod)}};
-  }
-  if (all_threads) json["devices"] = Render(report.devices);
-  std::string text = Dump(json);
-  AddList(text, "findings", report.findings, AppendFinding);
-  AddList(text, "blocked", report.blocked, AppendEntry);
-  if (all_threads) {
-    AddList(text, "idle", report.idle, AppendEntry);
-    AddList(text, "active", report.active, AppendEntry);
-  }
-  return text += '\n';
-}
+std::string RenderJson(const Report& report, bool all_threads) { return Renderer().Render(report, all_threads); }
 
 }  // namespace torchbpf

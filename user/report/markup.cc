@@ -1,5 +1,7 @@
 #include "report/markup.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_replace.h"
 #include "report/terminal.h"
 
@@ -18,11 +20,7 @@ std::string Escaped(absl::string_view text) {
 
 std::string Shortened(absl::string_view printable, size_t width) {
   if (Width(printable) <= width) return std::string(printable);
-  size_t end = 0;
-  for (size_t characters = 0; end < printable.size(); ++end) {
-    if ((printable[end] & 0xc0) != 0x80 && ++characters >= width) break;
-  }
-  return std::string(printable.substr(0, end)) + "…";
+  return std::string(FirstColumns(printable, std::max<size_t>(width, 1) - 1)) + "…";
 }
 
 }  // namespace torchbpf

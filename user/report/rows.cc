@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/rank_text.h"
 #include "base/text.h"
+#include "base/time.h"
 #include "report/terminal.h"
 
 namespace torchbpf {
@@ -15,6 +16,7 @@ std::string Row::Label() const {
   constexpr size_t kMaxIdsListed = 3;
   constexpr size_t kLongestList = 40;
   if (entries.size() == 1) return Printable(first().label);
+  if (first().coroutine) return Count(entries.size(), "task");
   if (first().rank && first().tid == first().pid) {
     std::vector<int> ranks(entries.size());
     std::ranges::transform(entries, ranks.begin(), [](const Entry* entry) { return entry->rank.value_or(0); });
@@ -31,7 +33,7 @@ std::string Row::Label() const {
 
 // With no frame of the user's, the innermost one is the same futex call for every thread. Look a little further out.
 const Frame& Telling(const Entry& entry) {
-  if (entry.location->user || !entry.stack) return *entry.location;
+  if (entry.location->user || entry.location->python || !entry.stack) return *entry.location;
   auto found = std::ranges::find_if(*entry.stack, &Frame::python);
   if (found == entry.stack->end()) {
     found = std::ranges::find_if(*entry.stack, [](const Frame& frame) {
@@ -43,12 +45,13 @@ const Frame& Telling(const Entry& entry) {
 }
 
 void AppendFolded(const std::vector<Entry>& entries, bool culprits, std::vector<Row>& rows) {
-  std::map<std::tuple<std::optional<Frame>, std::string, std::string, std::string, std::string, bool, bool>, size_t>
+  std::map<std::tuple<std::optional<Frame>, std::string, std::string, std::string, std::string, bool, bool, bool>,
+           size_t>
       seen;
   for (const Entry& entry : entries) {
     const auto key =
         std::tuple(entry.location ? std::optional(Telling(entry)) : std::nullopt, entry.waits_for, entry.released_by,
-                   entry.state, entry.task, entry.tid == entry.pid, entry.rank.has_value());
+                   entry.state, entry.task, entry.tid == entry.pid, entry.rank.has_value(), entry.coroutine);
     const size_t index = entry.gone ? rows.size() : seen.try_emplace(key, rows.size()).first->second;
     if (index == rows.size()) rows.push_back({.culprit = culprits});
     rows[index].entries.push_back(&entry);
@@ -63,7 +66,7 @@ std::vector<Row> WaiterRows(const std::vector<Entry>& waiters) {
   if (exact.size() <= kMaxExactRows) return exact;
   std::ranges::sort(exact, {}, [](const Row& row) { return row.entries.back(); });
   std::vector<Row> rows;
-  std::map<std::tuple<std::optional<Frame>, std::string, bool, bool>, size_t> seen;
+  std::map<std::tuple<std::optional<Frame>, OpenEnum<WaitKind>, bool, bool>, size_t> seen;
   for (auto row = exact.begin(); row != exact.end() - kNearest; ++row) {
     const Entry& entry = row->first();
     const auto [slot, is_new] = seen.try_emplace({entry.location ? std::optional(Telling(entry)) : std::nullopt,
@@ -81,6 +84,19 @@ std::string Whereabouts(const Entry& entry) {
   const bool contained = entry.local_pid != 0 && entry.local_pid != entry.host_pid;
   return Printable(absl::StrCat(entry.host, entry.host.empty() ? "" : ", ", "pid ", entry.host_pid,
                                 contained ? absl::StrCat(" (", entry.local_pid, " in its container)") : ""));
+}
+
+std::string Headline(const Report& report) {
+  const bool blind = std::ranges::any_of(report.gaps, &Gap::could_hide_finding);
+  const Progress& progress = report.progress;
+  if (report.thread_count == 0) return "The job has ended";
+  if (progress.state == ProgressState::kStill) {
+    return absl::StrCat("Nothing has moved for at least ", FormatDuration(progress.quiet_ns),
+                        blind ? ", and the cause could be hidden" : ", and no cause was found");
+  }
+  return absl::StrCat(
+      progress.state == ProgressState::kMoving ? "The job makes progress" : "The job waits for new work",
+      blind ? ", but a hang could be hidden" : ", and no hang was found");
 }
 
 std::string GapText(const Report& report, const Gap& gap) {

@@ -27,6 +27,9 @@ std::vector<Row> WaiterRows(const std::vector<Entry>& waiters);
 // "node2, pid 4120 (7 in its container)". Printable.
 std::string Whereabouts(const Entry& entry);
 
+// For a report that has no finding. It has no full stop.
+std::string Headline(const Report& report);
+
 // With its host, where there are several. Printable.
 std::string GapText(const Report& report, const Gap& gap);
 

@@ -1,9 +1,8 @@
 #include "report/terminal.h"
 
 #include <unistd.h>
+#include <utf8proc.h>
 
-#include <algorithm>
-#include <array>
 #include <cstdint>
 #include <cstdlib>
 
@@ -14,23 +13,25 @@
 namespace torchbpf {
 namespace {
 
-bool IsContinuation(char byte) { return (static_cast<uint8_t>(byte) & 0xc0) == 0x80; }
+struct Character {
+  int32_t code = -1;  // Negative for a byte that is not UTF-8.
+  absl::string_view bytes;
 
-// The length of the first character, or 0 if it is malformed, a control, or one that reverses the text's direction.
-size_t HarmlessLength(absl::string_view text) {
-  const auto first = static_cast<uint8_t>(text[0]);
-  if (first < 0x80) return first >= 0x20 && first != 0x7f ? 1 : 0;
-  const size_t length = first >= 0xf0 ? 4 : first >= 0xe0 ? 3 : 2;
-  if (first < 0xc2 || first > 0xf4 || text.size() < length) return 0;
-  uint32_t code = first & (0xff >> (length + 1));
-  for (size_t i = 1; i < length; ++i) {
-    if (!IsContinuation(text[i])) return 0;
-    code = code << 6 | (text[i] & 0x3f);
-  }
-  constexpr std::array<uint32_t, 3> kLeast = {0xa0, 0x800, 0x10000};
-  const bool valid = code >= kLeast.at(length - 2) && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
+  size_t Columns() const { return code < 0 ? 1 : utf8proc_charwidth(code); }
+};
+
+Character TakeCharacter(absl::string_view& text) {
+  int32_t code = -1;
+  const auto size = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
+  const Character character{code, text.substr(0, size > 0 ? size : 1)};
+  text.remove_prefix(character.bytes.size());
+  return character;
+}
+
+// Not if it is malformed, a control, or one that breaks the line or reverses the text's direction.
+bool IsHarmless(int32_t code) {
   const bool directional = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  return valid && !directional ? length : 0;
+  return code >= 0 && utf8proc_category(code) != UTF8PROC_CATEGORY_CC && !directional;
 }
 
 absl::string_view Environment(const char* name) {
@@ -43,16 +44,29 @@ absl::string_view Environment(const char* name) {
 std::string Printable(absl::string_view text) {
   std::string printable;
   while (!text.empty()) {
-    const size_t length = HarmlessLength(text);
-    absl::StrAppend(&printable, length > 0 ? std::string(text.substr(0, length))
-                                           : absl::StrFormat("\\x%02x", static_cast<uint8_t>(text[0])));
-    text.remove_prefix(std::max<size_t>(length, 1));
+    const Character character = TakeCharacter(text);
+    if (IsHarmless(character.code)) {
+      absl::StrAppend(&printable, character.bytes);
+    } else {
+      for (const char byte : character.bytes) absl::StrAppendFormat(&printable, "\\x%02x", static_cast<uint8_t>(byte));
+    }
   }
   return printable;
 }
 
 size_t Width(absl::string_view printable) {
-  return printable.size() - std::ranges::count_if(printable, IsContinuation);
+  size_t width = 0;
+  while (!printable.empty()) width += TakeCharacter(printable).Columns();
+  return width;
+}
+
+absl::string_view FirstColumns(absl::string_view printable, size_t width) {
+  absl::string_view rest = printable;
+  for (size_t used = 0; !rest.empty();) {
+    const size_t size = printable.size() - rest.size();
+    if ((used += TakeCharacter(rest).Columns()) > width) return printable.substr(0, size);
+  }
+  return printable;
 }
 
 std::string Wrap(absl::string_view printable, absl::string_view indent, size_t width) {

@@ -6,11 +6,13 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "analysis/user_code.h"
 #include "base/files.h"
 #include "base/rank_text.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "report/rows.h"
+#include "report/exits.h"
+#include "report/pace_rows.h"
 #include "report/terminal.h"
 #include "torchbpf/names.h"
 
@@ -22,6 +24,7 @@ constexpr size_t kLeastLabelWidth = 13;
 constexpr size_t kMostLabelWidth = 40;
 constexpr size_t kMaxRows = 12;
 constexpr size_t kMaxCallers = 3;
+constexpr size_t kMaxStackFrames = 16;
 constexpr size_t kMaxHardwareRows = 8;
 constexpr size_t kHardwareRowsOfMany = 3;
 constexpr size_t kMaxLinkRows = 3;
@@ -34,11 +37,16 @@ std::string Pad(const std::string& text, size_t width) {
   return text + std::string(width - std::min(width, Width(text)), ' ');
 }
 
+std::string JobSize(const Report& report) {
+  return absl::StrCat(Count(report.thread_count, "thread"), " in ", Count(report.process_count, "process"),
+                      report.hosts.size() > 1 ? " on " + Count(report.hosts.size(), "host") : "");
+}
+
 class Page {
  public:
   Page(const TextOptions& options, bool many_hosts) : options_(options), many_hosts_(many_hosts) {}
 
-  std::string text() && { return std::move(text_); }
+  std::string text() && { return absl::StrCat(absl::StripTrailingAsciiWhitespace(text_), "\n"); }
 
   void Line(absl::string_view line) { absl::StrAppend(&text_, line, "\n"); }
   void Paragraph(absl::string_view plain) { text_ += Wrap(Printable(plain), "  ", kPageWidth); }
@@ -55,6 +63,11 @@ class Page {
     std::vector<Row> rows = RowsOf(finding.waiters);
     AppendFolded(finding.culprits, true, rows);
     AddRows(rows, finding.activity);
+    if (!finding.related.empty()) {
+      Line(Paint(Style::kDim, "\n  Also named above:"));
+      AddRows(RowsOf(finding.related), std::nullopt);
+    }
+    AddBeliefs(finding.beliefs);
     AddHistories(finding.histories);
     AddLinks(finding.broken_links);
     AddHardware(finding);
@@ -64,6 +77,84 @@ class Page {
       Paragraph(absl::StrCat("The group's timeout ends the job in ", FormatDuration(*finding.timeout_in_ns), "."));
     }
     Line("");
+  }
+
+  void AddSlowness(const Finding& finding) {
+    Line(absl::StrCat(Paint(Style::kBold, Paint(Style::kYellow, "SLOW")), "  ",
+                      Paint(Style::kBold, Printable(finding.summary)), "\n"));
+    std::vector<ChainRow> chain = ChainOf(finding);
+    std::array<size_t, 2> shown{};  // Waiters and culprits.
+    std::erase_if(chain, [&](const ChainRow& link) {
+      return ++shown.at(link.row.culprit ? 1 : 0) > kMaxRows / 2 && !options_.all_threads;
+    });
+    size_t what_width = 0;
+    label_width_ = 2;
+    for (const auto& [row, label, what] : chain) {
+      label_width_ = std::max(label_width_, Width(label));
+      what_width = std::max(what_width, Width(what));
+    }
+    for (const auto& [row, label, what] : chain) {
+      const Entry& entry = row.first();
+      Line(absl::StrCat("  ", Pad(label, label_width_), "  ", Pad(what, what_width), "  ",
+                        entry.location ? Place(Telling(entry)) : "(no stack)",
+                        row.culprit ? Paint(Style::kRed, "    <- start here") : ""));
+      if (row.culprit && entry.inside) Detail("", Pad("", what_width) + "  inside " + InLibrary(*entry.inside));
+      if (row.culprit && many_hosts_) {
+        Detail("", absl::StrCat("on ", Whereabouts(entry), row.entries.size() > 1 ? ", and others" : ""));
+      }
+      if (options_.stacks && entry.stack) AddWholeStack(entry);
+    }
+    if (const size_t more = shown[0] + shown[1] - chain.size(); more > 0) {
+      Line(Paint(Style::kDim, absl::StrCat("  and ", Count(more, "more row"), " (--all-threads)")));
+    }
+    Line("");
+    for (const std::string& advice : finding.advice) Paragraph(advice);
+    Line("");
+  }
+
+  void AddPace(const Report& report, const Pace& pace) {
+    for (const Finding& finding : report.findings) AddSlowness(finding);
+    if (report.findings.empty()) Line(Paint(Style::kBold, PaceHeadline(report)) + "\n");
+    const auto table = PaceTable(pace, options_.all_threads ? pace.ranks.size() : kMaxRows);
+    size_t first_width = 0;
+    for (const std::vector<std::string>& row : table) first_width = std::max(first_width, Width(row[0]));
+    for (const std::vector<std::string>& row : table) {
+      std::string line = "  " + Pad(row[0], first_width);
+      for (size_t i = 1; i < row.size(); ++i) {
+        const size_t width = std::max<size_t>(table[0][i].size(), 4);
+        absl::StrAppend(&line, "  ", Pad("", width - std::min(width, row[i].size())), row[i]);
+      }
+      Line(&row == table.data() ? Paint(Style::kDim, line) : line);
+    }
+    Line("");
+  }
+
+  void AddExits(const Report& report) {
+    Line(absl::StrCat(Paint(Style::kBold, Paint(Style::kRed, report.findings.empty() ? "DIED" : "DIED HUNG")), "  ",
+                      Paint(Style::kBold, FirstDeath(report)), "\n"));
+    for (const std::string& line : ExitLines(report, options_.all_threads)) Line("  " + line);
+    Line("");
+    for (const std::string& advice : ExitAdvice(report)) Paragraph(advice);
+    Line(absl::StrCat("\n", BeforeTheDeaths(report), "\n"));
+  }
+
+  void AddProgress(const Report& report) {
+    const Progress& progress = report.progress;
+    const std::string state = absl::AsciiStrToUpper(NameOf(progress.state));
+    const bool still = progress.state == ProgressState::kStill;
+    Line(absl::StrCat(Paint(Style::kBold, still ? Paint(Style::kYellow, state) : state), "  ",
+                      Paint(Style::kBold, Headline(report)), "  ",
+                      Paint(Style::kDim, absl::StrCat("(", JobSize(report), "; threshold ",
+                                                      FormatDuration(report.threshold_ns), ")")),
+                      "\n"));
+    std::vector<Row> rows;
+    AppendFolded(progress.threads, false, rows);
+    python_stacks_ = true;
+    AddRows(rows, std::nullopt);
+    python_stacks_ = false;
+    Line("");
+    for (const std::string& advice : progress.advice) Paragraph(advice);
+    if (!progress.advice.empty()) Line("");
   }
 
   void AddList(absl::string_view title, const std::vector<Entry>& entries) {
@@ -79,7 +170,7 @@ class Page {
     std::map<std::string, size_t> by_code;
     for (const Gap& gap : report.gaps) {
       if (!said.insert(gap.could_hide_finding ? gap.host + gap.message : gap.message).second) continue;
-      if (++by_code[gap.code] > kMaxLikeGaps && !options_.all_threads) continue;
+      if (++by_code[gap.code.name()] > kMaxLikeGaps && !options_.all_threads) continue;
       Paragraph(GapText(report, gap) + (gap.command.empty() ? "." : ":"));
       if (!gap.command.empty()) Line("    " + Printable(gap.command));
     }
@@ -95,6 +186,30 @@ class Page {
     std::vector<Row> rows;
     AppendFolded(waiters, false, rows);
     return rows;
+  }
+
+  // Of many that were told the same but for their ranks, the first few stand for all.
+  void AddBeliefs(const std::vector<BeliefRow>& rows) {
+    constexpr size_t kMaxAlike = 4;
+    if (rows.empty()) return;
+    Line("\n  What each believes:");
+    std::map<std::tuple<int, std::string, std::string>, size_t> alike;
+    size_t shown = 0;
+    for (const auto& [label, pid, host, belief, address] : rows) {
+      label_width_ = std::max(label_width_, std::min(Width(label) + 2, kMostLabelWidth));
+    }
+    for (const auto& [label, pid, host, belief, address] : rows) {
+      if (!options_.all_threads && (++alike[{belief.size, address, belief.id}] > kMaxAlike || shown == kMaxRows)) {
+        continue;
+      }
+      ++shown;
+      Detail(Printable(label),
+             Printable(
+                 absl::StrCat(belief.rank ? absl::StrCat(belief.agent ? "node " : "rank ", *belief.rank) : "one node",
+                              " of ", belief.size, ", at ", address, belief.unconnected ? " (not connected)" : "",
+                              belief.id.empty() ? "" : ", with the id " + belief.id)));
+    }
+    if (shown < rows.size()) Detail("", absl::StrCat("and ", rows.size() - shown, " more (--all-threads)"));
   }
 
   void AddLinks(const std::vector<BrokenLink>& links) {
@@ -116,7 +231,8 @@ class Page {
     std::array<size_t, 2> shown{};  // Waiters and culprits.
     size_t left_out = 0;
     for (const Row& row : rows) {
-      if (++shown.at(row.culprit ? 1 : 0) > kMaxRows && !options_.all_threads) {
+      const bool main = python_stacks_ && row.first().tid == row.first().pid;
+      if (++shown.at(row.culprit ? 1 : 0) > kMaxRows && !options_.all_threads && !main) {
         left_out += row.entries.size();
       } else {
         AddRow(row, row.culprit ? activity : std::nullopt);
@@ -185,6 +301,7 @@ class Page {
                                                : "(no stack)";
     Line(absl::StrCat("  ", Pad(row.Label(), label_width_), "  ", place,
                       row.culprit ? Paint(Style::kRed, "    <- start here") : ""));
+    if (entry.inside && !options_.stacks && !python_stacks_) Detail("inside", InLibrary(*entry.inside));
     if (row.culprit && !options_.stacks) AddCallers(entry);
     const bool many = row.entries.size() > 1;
     const bool contained = entry.local_pid != 0 && entry.local_pid != entry.host_pid;
@@ -196,11 +313,14 @@ class Page {
     const Nanos waited = std::ranges::min(row.entries, {}, &Entry::waited_ns)->waited_ns;
     const std::string age =
         waited >= kSecond ? Paint(Style::kDim, absl::StrCat(", for at least ", FormatDuration(waited))) : "";
-    if (!entry.task.empty() && entry.wait_kind != "collective") {
+    if (!entry.task.empty() && entry.wait_kind != WaitKind::kCollective) {
       Detail(many ? "are in" : "is in", Printable(entry.task));
     }
     if (entry.wait_kind.empty()) {
-      Detail(many ? "are" : "is", entry.state + age);
+      const Nanos quiet = std::ranges::min(row.entries, {}, &Entry::quiet_ns)->quiet_ns;
+      const bool spins = python_stacks_ && age.empty() && quiet >= kSecond;
+      Detail(many ? "are" : "is",
+             entry.state + (spins ? ", with no sign of progress for at least " + FormatDuration(quiet) : age));
     } else {
       Detail(many ? "wait for" : "waits for", Printable(entry.waits_for) + (row.varied ? ", or the like" : age));
       if (!entry.released_by.empty() && !row.varied) Detail(many ? "need" : "needs", Printable(entry.released_by));
@@ -208,11 +328,42 @@ class Page {
     if (activity.value_or(Activity::kIdle) != Activity::kIdle) {
       Detail("activity", activity == Activity::kIo ? "doing I/O" : "computing");
     }
-    if (!options_.stacks || !entry.stack) return;
+    if (!entry.stack) return;
+    if (!options_.stacks) return python_stacks_ ? AddPythonStack(entry) : void();
+    AddWholeStack(entry);
+  }
+
+  void AddWholeStack(const Entry& entry) {
     for (const Frame& frame : *entry.stack) {
       const std::string line =
           absl::StrCat(frame.function.empty() ? "?" : Printable(frame.function), "  ", Where(frame));
       Detail("", frame.user ? line : Paint(Style::kDim, line));
+    }
+  }
+
+  static std::string InLibrary(const Frame& frame) {
+    const absl::string_view package = Dirname(InstalledPackageOf(frame.file));
+    return Printable(
+        absl::StrCat(frame.function, "  ",
+                     package.empty() ? Basename(frame.file) : absl::string_view(frame.file).substr(package.size() + 1),
+                     ":", frame.line));
+  }
+
+  // With no finding, the stacks are all that there is to go by. Of a deep one, the middle is left out.
+  void AddPythonStack(const Entry& entry) {
+    std::vector<const Frame*> frames;
+    for (auto frame = entry.stack->begin(); frame != entry.stack->end() && !StartsProcess(*frame); ++frame) {
+      if ((frame->python || frame->user) && !absl::StartsWith(frame->function, "_bootstrap")) frames.push_back(&*frame);
+    }
+    if (frames.size() < 2) return;
+    for (size_t i = 0; i < frames.size(); ++i) {
+      if (i == kMaxStackFrames / 2 && frames.size() > kMaxStackFrames + 1) {
+        Detail("", Paint(Style::kDim, absl::StrCat("and ", frames.size() - kMaxStackFrames, " more (--stacks)")));
+        i += frames.size() - kMaxStackFrames;
+      }
+      const Frame& frame = *frames[i];
+      Detail(i == 0 ? "stack" : "", frame.user ? absl::StrCat(Printable(frame.function), "  ", Where(frame))
+                                               : Paint(Style::kDim, InLibrary(frame)));
     }
   }
 
@@ -222,8 +373,6 @@ class Page {
     const Frame* last = &*entry.location;
     for (auto frame = std::ranges::find(*entry.stack, *last); frame != entry.stack->end() && shown < kMaxCallers;
          ++frame) {
-      // Further out lies the parent's stack, which a fork has copied.
-      if (frame->python && frame->function == "_bootstrap") break;
       if (!frame->user || frame->line == 0 || (frame->line == last->line && frame->file == last->file)) continue;
       Detail(shown++ == 0 ? "called from" : "", Place(*frame));
       last = &*frame;
@@ -232,41 +381,51 @@ class Page {
 
   const TextOptions& options_;
   bool many_hosts_;
+  bool python_stacks_ = false;
   std::string text_;
   size_t label_width_ = kLeastLabelWidth;
 };
-
-std::string JobSize(const Report& report) {
-  return absl::StrCat(Count(report.thread_count, "thread"), " in ", Count(report.process_count, "process"),
-                      report.hosts.size() > 1 ? " on " + Count(report.hosts.size(), "host") : "");
-}
 
 }  // namespace
 
 std::string RenderText(const Report& report, const TextOptions& options) {
   Page page(options, report.hosts.size() > 1);
+  if (report.pace) {
+    page.AddPace(report, *report.pace);
+    page.AddGaps(report);
+    return std::move(page).text();
+  }
   if (report.job) page.Line(Printable(absl::StrCat("In ", JobName(*report.job), ":")) + "\n");
+  if (!report.exits.empty()) page.AddExits(report);
   const size_t shown = options.all_threads ? report.findings.size() : std::min(report.findings.size(), kMaxFindings);
   for (size_t i = 0; i < shown; ++i) page.AddFinding(report.findings[i]);
   if (shown < report.findings.size()) {
     page.Line(absl::StrCat("And ", Count(report.findings.size() - shown, "more finding"), " (--all-threads).\n"));
   }
   const std::string threshold = FormatDuration(report.threshold_ns);
-  if (report.findings.empty()) {
-    const bool blind = std::ranges::any_of(report.gaps, &Gap::could_hide_finding);
-    page.Line(absl::StrCat(page.Paint(Style::kBold, blind ? "No hang found, but one could be hidden" : "No hang found"),
-                           " among ", JobSize(report), " (threshold ", threshold, ").\n"));
+  if (report.findings.empty()) page.AddProgress(report);
+  std::set<int> listed;
+  for (const Entry& entry : report.findings.empty() ? report.progress.threads : std::vector<Entry>()) {
+    listed.insert(entry.tid);
   }
-  page.AddList(absl::StrCat("Blocked for over ", threshold, ", but part of no finding:"), report.blocked);
+  for (const Finding& finding : report.findings) {
+    for (const Entry& entry : finding.related) listed.insert(entry.tid);
+  }
+  const auto unlisted = [&](std::vector<Entry> entries) {
+    std::erase_if(entries, [&](const Entry& entry) { return listed.contains(entry.tid); });
+    return entries;
+  };
+  page.AddList(absl::StrCat("Blocked for over ", threshold, ", but part of no finding:"), unlisted(report.blocked));
+  const std::vector<Entry> idle = unlisted(report.idle);
   if (options.all_threads) {
-    page.AddList("Idle:", report.idle);
-    page.AddList("Other threads:", report.active);
-  } else if (!report.idle.empty()) {
-    page.Line(page.Paint(Style::kDim,
-                         absl::StrCat("  ", Count(report.idle.size(), "idle thread"), " hidden (--all-threads).")));
+    page.AddList("Idle:", idle);
+    page.AddList("Other threads:", unlisted(report.active));
+  } else if (!idle.empty()) {
+    page.Line(
+        page.Paint(Style::kDim, absl::StrCat("  ", Count(idle.size(), "idle thread"), " hidden (--all-threads).")));
   }
   page.AddGaps(report);
-  return absl::StrCat(absl::StripTrailingAsciiWhitespace(std::move(page).text()), "\n");
+  return std::move(page).text();
 }
 
 std::string JobName(const JobLabels& job) {
@@ -288,8 +447,9 @@ std::string RenderProbes(const std::vector<ProbeStatus>& probes) {
 }
 
 std::string RenderStatus(const Report& report) {
-  std::string status = absl::StrCat(report.findings.empty() ? "no hang" : Count(report.findings.size(), "finding"),
-                                    " | ", JobSize(report));
+  std::string status =
+      absl::StrCat(report.findings.empty() ? NameOf(report.progress.state) : Count(report.findings.size(), "finding"),
+                   " | ", JobSize(report));
   if (!report.blocked.empty()) absl::StrAppend(&status, ", ", report.blocked.size(), " blocked");
   const auto hidden = std::ranges::count_if(report.gaps, &Gap::could_hide_finding);
   if (hidden > 0) absl::StrAppend(&status, " | ", Count(hidden, "blind spot"));

@@ -23,43 +23,35 @@ bool IsLibcFrame(const NativeFrame& frame) {
 
 }  // namespace
 
-std::optional<FutexCall> FutexCallOf(const ThreadView& thread) {
-  if (thread.state() != ThreadState::kSleeping || !thread.process->readable()) return std::nullopt;
+std::optional<FutexCall> FutexCallOf(const ThreadView& thread, bool or_queued) {
+  const bool in_call =
+      thread.state() == ThreadState::kSleeping || (or_queued && thread.state() == ThreadState::kRunning);
+  if (!in_call || !thread.process->readable()) return std::nullopt;
   const FutexCall call{thread.argument(0), static_cast<int>(thread.argument(1) & FUTEX_CMD_MASK),
                        static_cast<uint32_t>(thread.argument(2)), thread.argument(3) != 0};
   const bool plain_wait = call.command == FUTEX_WAIT || call.command == FUTEX_WAIT_BITSET;
   // A timed wait that was stopped and continued goes on as restart_syscall, with its arguments still in place.
-  if (thread.record.syscall == SYS_restart_syscall) {
+  if (thread.facts.syscall == SYS_restart_syscall) {
     const bool is_futex =
         plain_wait && call.timed && thread.process->memory->Read<uint32_t>(call.address) == call.expected;
     return is_futex ? std::optional(call) : std::nullopt;
   }
-  if (thread.record.syscall != SYS_futex) return std::nullopt;
+  if (thread.facts.syscall != SYS_futex) return std::nullopt;
   return plain_wait || call.command == FUTEX_LOCK_PI || call.command == kLockPi2 ? std::optional(call) : std::nullopt;
 }
 
-SeenWait FutexWait(const Scene& scene, const ThreadView& thread, Resource resource) {
+SeenWait FutexWait(const JobView& job, const ThreadView& thread, Resource resource) {
   SeenWait wait{.resource = std::move(resource), .timed = thread.argument(3) != 0, .needs_tracing = true};
-  if (!scene.syscalls_traced) return wait;
-  wait.until_changed = Fingerprint(thread.record.futex.satisfied, scene.traced_since);
-  const thread_history& history = thread.record.history;
-  // The entry must be this very call's, and not one whose end was missed while the programs were off.
-  if (history.futex_address == thread.argument(0) && static_cast<Nanos>(history.futex_since_ns) >= scene.traced_since) {
-    wait.age_ns = scene.now - static_cast<Nanos>(history.futex_since_ns);
+  if (const Nanos since = job.tracing.wakeups_since; since != 0) {
+    wait.until_changed = Fingerprint(thread.facts.futex.satisfied, since);
   }
   return wait;
 }
 
-SeenWait LockWait(const Scene& scene, const ThreadView& thread, Resource resource) {
-  SeenWait wait = FutexWait(scene, thread, std::move(resource));
+SeenWait LockWait(const JobView& job, const ThreadView& thread, Resource resource) {
+  SeenWait wait = FutexWait(job, thread, std::move(resource));
   wait.must_end = true;
-  wait.turn = 0;
-  return wait;
-}
-
-SeenWait IdleWait(const Scene& scene, const ThreadView& thread, Resource resource) {
-  SeenWait wait = FutexWait(scene, thread, std::move(resource));
-  wait.idle = true;
+  wait.handover_token = 0;
   return wait;
 }
 
@@ -74,8 +66,8 @@ std::string KeyOf(const ProcessView& process, Address address) {
   return absl::StrCat("shared:", mapping.device, ":", mapping.inode, ":", mapping.offset + address - mapping.start);
 }
 
-void AddUsualWakers(Scene& scene, const ThreadView& thread, Resource& resource) {
-  const futex_history& history = thread.record.futex;
+void AddUsualWakers(const JobView& job, const ThreadView& thread, Resource& resource) {
+  const futex_history& history = thread.facts.futex;
   if (history.other_wakes > 0 || IsShared(*thread.process, thread.argument(0))) return;
   std::vector<Party> alive;
   std::vector<Party> gone;
@@ -86,7 +78,7 @@ void AddUsualWakers(Scene& scene, const ThreadView& thread, Resource& resource) 
     if (const auto waker = thread.process->threads.find(tid); waker != thread.process->threads.end()) {
       if (tid != thread.tid()) alive.push_back(waker->second.AsParty());
     } else {
-      gone.push_back(ExitedThread(scene, thread.process->pid(), tid));
+      gone.push_back(ExitedThread(job, thread.process->pid(), tid));
     }
   }
   if (alive.empty() && gone.empty()) return;

@@ -15,24 +15,21 @@ struct FutexCall {
   bool timed = false;
 };
 
-// Nothing unless the thread is blocked on a futex.
-std::optional<FutexCall> FutexCallOf(const ThreadView& thread);
+// Nothing unless the thread is blocked on a futex. With `or_queued`, it may also have woken, and be queued for a CPU.
+std::optional<FutexCall> FutexCallOf(const ThreadView& thread, bool or_queued = false);
 
 // A wait for `resource` that lasts through timeouts and signals, where the probes can tell those from success.
-SeenWait FutexWait(const Scene& scene, const ThreadView& thread, Resource resource);
+SeenWait FutexWait(const JobView& job, const ThreadView& thread, Resource resource);
 
 // The same for a lock: a wait that has to end, for something that can change hands.
-SeenWait LockWait(const Scene& scene, const ThreadView& thread, Resource resource);
-
-// The same for a wait that may last for ever in a healthy job.
-SeenWait IdleWait(const Scene& scene, const ThreadView& thread, Resource resource);
+SeenWait LockWait(const JobView& job, const ThreadView& thread, Resource resource);
 
 // Names an address. Memory that processes share has one name, wherever each has mapped it.
 std::string KeyOf(const ProcessView& process, Address address);
 bool IsShared(const ProcessView& process, Address address);
 
 // Makes the threads that have woken this thread's futex the parties of `resource`, if the probes have seen any.
-void AddUsualWakers(Scene& scene, const ThreadView& thread, Resource& resource);
+void AddUsualWakers(const JobView& job, const ThreadView& thread, Resource& resource);
 
 // The outermost C library function of the call that the thread is in, without its internal prefixes. A stripped
 // library has no name for some.

@@ -6,12 +6,12 @@
 #include <stdexcept>
 
 #include "absl/container/flat_hash_set.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "snapshot/fields.h"
+#include "snapshot/json_tree.h"
 #include "snapshot/pool.h"
 #include "snapshot/snapshot_file.h"
-#include "snapshot/unpack.h"
+#include "snapshot/upgrade.h"
 #include "torchbpf/names.h"
 
 namespace torchbpf {
@@ -19,8 +19,6 @@ namespace {
 
 using Json = rapidjson::Value;
 
-constexpr int kMaxNesting = 16;
-constexpr size_t kMaxValues = 16'000'000;
 constexpr int kMaxRanks = 1 << 20;
 constexpr size_t kHistoriesCompared = 128;
 constexpr size_t kMaxMemory = 512 << 20;  // A short file can name one large frame, or a run of ranks, without end.
@@ -81,6 +79,12 @@ class Reader {
     } else if constexpr (std::is_same_v<T, std::string>) {
       Require(json.IsString(), "not a string");
       value.assign(json.GetString(), json.GetStringLength());
+    } else if constexpr (kIsOpenEnum<T>) {
+      Require(json.IsString(), "not a string");
+      value = T::FromName({json.GetString(), json.GetStringLength()});
+    } else if constexpr (std::is_same_v<T, StoreId>) {
+      Require(json.IsString(), "not a string");
+      value = ParseStoreName({json.GetString(), json.GetStringLength()});
     } else if constexpr (std::is_integral_v<T>) {
       // Signed values stay far enough from the limit that sums and differences of them cannot overflow.
       constexpr uint64_t kLimit = std::is_same_v<T, Nanos> ? uint64_t{1} << 61 : std::numeric_limits<T>::max();
@@ -164,6 +168,18 @@ class Reader {
   size_t spent_ = 0;
 };
 
+void Validate(const Timeline& timeline) {
+  constexpr Nanos kLongest = Nanos{1} << 55;
+  Require(timeline.order.size() == timeline.durations_ns.size(), "a timeline lacks durations");
+  Nanos total = 0;
+  for (size_t i = 0; i < timeline.order.size(); ++i) {
+    Require(timeline.order[i] < std::ssize(timeline.occupations), "a timeline names something that is not there");
+    Require(timeline.durations_ns[i] > 0 && (total += timeline.durations_ns[i]) < kLongest,
+            "a timeline's duration is out of range");
+  }
+  Require(std::ranges::is_sorted(timeline.nccl_calls_ns), "a timeline is out of order");
+}
+
 void Validate(const Snapshot& snapshot) {
   Require(snapshot.looks.size() >= 2, "it has fewer than two looks");
   Require(snapshot.threshold_ns > 0, "it has no threshold");
@@ -180,6 +196,7 @@ void Validate(const Snapshot& snapshot) {
       }
     }
     for (const Rank& rank : look.ranks) Require(rank.rank < kMaxRanks, "a rank is out of range");
+    for (const Timeline& timeline : look.timelines) Validate(timeline);
     absl::flat_hash_set<int> tids;
     for (const Thread& thread : look.threads) {
       Require(thread.tid > 0 && tids.insert(thread.tid).second, "a thread's id is missing, or comes twice");
@@ -187,24 +204,6 @@ void Validate(const Snapshot& snapshot) {
               "a thread waits for a resource that is not there");
     }
   }
-}
-
-// Checked before parsing, as a tree takes stack and memory. Null if it is within the limits.
-const char* Excess(absl::string_view text) {
-  int depth = 0;
-  size_t values = 0;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char letter = text[i];
-    if (letter == '"') {
-      while (++i < text.size() && text[i] != '"') i += static_cast<size_t>(text[i] == '\\');
-    } else if (letter == ']' || letter == '}') {
-      --depth;
-    } else if (letter == '[' || letter == '{' || letter == ',') {
-      if (letter != ',' && ++depth > kMaxNesting) return "it nests too deeply";
-      if (++values > kMaxValues) return "it has over 16 million values";
-    }
-  }
-  return nullptr;
 }
 
 absl::Status Refusal(absl::string_view problem, absl::string_view remedy = kRemedy) {
@@ -228,6 +227,7 @@ absl::StatusOr<Snapshot> Interpret(const Json& file) {
     Snapshot snapshot;
     Reader(file).Read(file, snapshot);
     Validate(snapshot);
+    for (Look& look : snapshot.looks) Upgrade(look);
     return snapshot;
   } catch (const std::runtime_error& error) {
     return Refusal(absl::StrCat("it is damaged (", error.what(), ")"));
@@ -237,21 +237,9 @@ absl::StatusOr<Snapshot> Interpret(const Json& file) {
 }  // namespace
 
 absl::StatusOr<Snapshot> ParseSnapshot(absl::string_view bytes) {
-  absl::StatusOr<std::string> text = Unpack(bytes, kMaxSnapshotSize);
-  if (!text.ok()) return Refusal(text.status().message());
-  const size_t size = absl::StripTrailingAsciiWhitespace(*text).size();
-  if (size == 0) return Refusal("it is empty");
-  if (const char* excess = Excess(*text)) return Refusal(absl::StrCat("it is not a torchbpf snapshot: ", excess));
-  // The parser takes a zero byte for the end.
-  size_t broken_at = text->find('\0');
   rapidjson::Document file;
-  if (broken_at == std::string::npos) {
-    if (!file.ParseInsitu(text->data()).HasParseError()) return Interpret(file);
-    broken_at = file.GetErrorOffset();
-    const bool in_last_string = file.GetParseError() == rapidjson::kParseErrorStringMissQuotationMark;
-    if (broken_at >= size || in_last_string) return Refusal("it is cut short");
-  }
-  return Refusal(absl::StrCat("it is damaged, or no snapshot: the JSON breaks at byte ", broken_at + 1));
+  const absl::Status parsed = ParseJsonTree(bytes, file);
+  return parsed.ok() ? Interpret(file) : Refusal(parsed.message());
 }
 
 }  // namespace torchbpf

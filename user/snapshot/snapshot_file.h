@@ -16,4 +16,7 @@ std::string SerializeSnapshot(const Snapshot& snapshot);
 // Takes it compressed too. The result is safe to analyse, whatever the bytes were.
 absl::StatusOr<Snapshot> ParseSnapshot(absl::string_view bytes);
 
+// The snapshot in the output of a remote `dump`, around which login scripts may have printed. Empty if there is none.
+absl::string_view FindSnapshot(absl::string_view output);
+
 }  // namespace torchbpf

@@ -16,15 +16,15 @@ std::vector<T> Of(const std::vector<T>& all, const std::set<int>& pids) {
 
 // Returns each old index's new one, or -1.
 std::vector<int> CopyGroups(const Look& look, const std::set<int>& pids, const std::set<int>& others, Look& part) {
-  std::set<std::string> jobs;
+  std::set<StoreId> jobs;
   for (const Rank& rank : Of(look.ranks, pids)) jobs.insert(rank.job);
-  std::set<std::pair<std::string, int>> hidden;
+  std::set<std::pair<StoreId, int>> hidden;
   for (const Rank& rank : look.ranks) {
     if (!jobs.contains(rank.job)) continue;
     if (others.contains(rank.pid)) hidden.emplace(rank.job, rank.rank);
     part.ranks.push_back(others.contains(rank.pid) ? Rank{rank.job, rank.rank, Rank::State::kUnseen} : rank);
   }
-  if (!hidden.empty()) part.gaps.push_back({"rank_unseen", "some ranks of the job belong to another user", 0, true});
+  if (!hidden.empty()) part.gaps.push_back({GapCode::kRankUnseen, "some ranks of the job belong to another user"});
   std::vector<int> indices;
   for (const Group& group : look.groups) {
     indices.push_back(jobs.contains(group.job) ? static_cast<int>(part.groups.size()) : -1);
@@ -45,7 +45,8 @@ Look Subset(const Look& look, const std::set<int>& pids) {
             .devices = Of(look.devices, pids),
             .host_events = look.host_events,
             .probes = look.probes,
-            .connections = Of(look.connections, pids)};
+            .connections = Of(look.connections, pids),
+            .timelines = Of(look.timelines, pids)};
   std::set<int> others;
   for (const Process& process : look.processes) {
     if (!pids.contains(process.pid)) others.insert(process.pid);
@@ -68,8 +69,8 @@ Look Subset(const Look& look, const std::set<int>& pids) {
       resource.in_group.reset();
     }
     for (Party& party : resource.parties) {
-      const bool stranger = party.kind == Party::Kind::kOutside && party.pid != 0;
-      if (others.contains(party.pid) || stranger) {
+      const bool unwatched = party.kind == Party::Kind::kOutside && party.pid != 0;
+      if (others.contains(party.pid) || unwatched) {
         party = {Party::Kind::kOutside, party.pid, 0, "pid " + std::to_string(party.pid)};
       }
     }
@@ -78,7 +79,7 @@ Look Subset(const Look& look, const std::set<int>& pids) {
 }
 
 Snapshot Subset(const Snapshot& snapshot, const std::set<int>& pids) {
-  Snapshot part{snapshot.host, snapshot.unix_time, snapshot.threshold_ns, {}, snapshot.job};
+  Snapshot part{snapshot.host, snapshot.unix_time, snapshot.threshold_ns, {}, snapshot.job, snapshot.exits};
   for (const Look& look : snapshot.looks) {
     if (Look kept = Subset(look, pids); !kept.threads.empty()) part.looks.push_back(std::move(kept));
   }
@@ -95,7 +96,7 @@ std::vector<std::vector<const Process*>> JobsIn(const Look& look) {
     ties[indices[other]].push_back(indices[pid]);
   };
   for (const Process& process : look.processes) tie(process.pid, process.parent_pid);
-  std::map<std::string, int> first_ranks;
+  std::map<StoreId, int> first_ranks;
   for (const Rank& rank : look.ranks) {
     if (rank.state == Rank::State::kLive) tie(rank.pid, first_ranks.try_emplace(rank.job, rank.pid).first->second);
   }

@@ -9,7 +9,7 @@
 
 namespace torchbpf {
 
-// Nothing of the other processes is left. Where one of them holds something up, it stands as a stranger.
+// Nothing of the other processes is left. Where one of them holds something up, it stands as an unwatched process.
 Look Subset(const Look& look, const std::set<int>& pids);
 
 // Likewise, without the looks that are left with no threads.

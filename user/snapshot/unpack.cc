@@ -1,141 +1,72 @@
 #include "snapshot/unpack.h"
 
-#define ZLIB_CONST
-#include <bzlib.h>
-#include <lzma.h>
-#include <rapidjson/encodedstream.h>
-#include <zlib.h>
-#include <zstd.h>
+#include <archive.h>
 
-#include <memory>
+#include <utility>
 
-#include "absl/cleanup/cleanup.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 
 namespace torchbpf {
 namespace {
 
-constexpr size_t kChunk = 1 << 16;
-constexpr uint64_t kMaxDictionary = 128 << 20;
-
-enum class Progress { kMore, kDone, kBroken };
-
-absl::Status TooLarge(size_t limit) {
-  return absl::ResourceExhaustedError(absl::StrCat("it unpacks to over ", limit >> 20, " MB"));
-}
-
-// zlib's stream has set the pattern that the others follow.
-struct ZstdStream {
-  const char* next_in;
-  size_t avail_in;
-  char* next_out;
-  size_t avail_out;
-};
-
-// Appends one compressed stream to `text`, and takes it off `bytes`.
-template <typename Stream, typename Step>
-absl::Status Pump(Stream& stream, Step step, absl::string_view& bytes, size_t limit, std::string& text) {
-  stream.next_in = reinterpret_cast<decltype(stream.next_in)>(const_cast<char*>(bytes.data()));
-  stream.avail_in = bytes.size();
-  std::string chunk(kChunk, '\0');
-  for (Progress progress = Progress::kMore; progress != Progress::kDone;) {
-    stream.next_out = reinterpret_cast<decltype(stream.next_out)>(chunk.data());
-    stream.avail_out = kChunk;
-    progress = step();
-    if (text.size() + kChunk - stream.avail_out > limit) return TooLarge(limit);
-    text.append(chunk, 0, kChunk - stream.avail_out);
-    if (progress != Progress::kDone && stream.avail_in == 0 && stream.avail_out > 0) {
-      return absl::DataLossError("it is cut short");
-    }
-    if (progress == Progress::kBroken) return absl::DataLossError("its compression is damaged");
-  }
-  bytes.remove_prefix(bytes.size() - stream.avail_in);
-  return absl::OkStatus();
-}
-
-Progress ProgressOf(int code, int more, int done) {
-  return code == more ? Progress::kMore : code == done ? Progress::kDone : Progress::kBroken;
-}
-
-absl::Status Gunzip(absl::string_view& bytes, size_t limit, std::string& text) {
-  constexpr int kWithGzipHeader = 16;
-  z_stream stream{};
-  inflateInit2(&stream, MAX_WBITS + kWithGzipHeader);
-  const absl::Cleanup end = [&] { inflateEnd(&stream); };
-  const auto step = [&] { return ProgressOf(inflate(&stream, Z_NO_FLUSH), Z_OK, Z_STREAM_END); };
-  return Pump(stream, step, bytes, limit, text);
-}
-
-absl::Status Unxz(absl::string_view& bytes, size_t limit, std::string& text) {
-  lzma_stream stream{};
-  if (lzma_stream_decoder(&stream, kMaxDictionary, 0) != LZMA_OK) return absl::InternalError("there is no memory");
-  const absl::Cleanup end = [&] { lzma_end(&stream); };
-  const auto step = [&] { return ProgressOf(lzma_code(&stream, LZMA_RUN), LZMA_OK, LZMA_STREAM_END); };
-  return Pump(stream, step, bytes, limit, text);
-}
-
-absl::Status Bunzip(absl::string_view& bytes, size_t limit, std::string& text) {
-  bz_stream stream{};
-  BZ2_bzDecompressInit(&stream, 0, 0);
-  const absl::Cleanup end = [&] { BZ2_bzDecompressEnd(&stream); };
-  const auto step = [&] { return ProgressOf(BZ2_bzDecompress(&stream), BZ_OK, BZ_STREAM_END); };
-  return Pump(stream, step, bytes, limit, text);
-}
-
-absl::Status Unzstd(absl::string_view& bytes, size_t limit, std::string& text) {
-  const std::unique_ptr<ZSTD_DCtx, size_t (*)(ZSTD_DCtx*)> context(ZSTD_createDCtx(), ZSTD_freeDCtx);
-  ZstdStream stream{};
-  const auto step = [&] {
-    ZSTD_inBuffer in{stream.next_in, stream.avail_in, 0};
-    ZSTD_outBuffer out{stream.next_out, stream.avail_out, 0};
-    const size_t left = ZSTD_decompressStream(context.get(), &out, &in);
-    stream = {stream.next_in + in.pos, in.size - in.pos, nullptr, out.size - out.pos};
-    return ZSTD_isError(left) != 0 ? Progress::kBroken : left == 0 ? Progress::kDone : Progress::kMore;
-  };
-  return Pump(stream, step, bytes, limit, text);
-}
-
-using Decompressor = absl::Status (*)(absl::string_view&, size_t, std::string&);
-
-Decompressor DecompressorOf(absl::string_view bytes) {
-  if (absl::StartsWith(bytes, "\x1f\x8b")) return Gunzip;
-  if (absl::StartsWith(bytes, "\x28\xb5\x2f\xfd")) return Unzstd;
-  if (absl::StartsWith(bytes, "\xfd\x37zXZ")) return Unxz;
-  return absl::StartsWith(bytes, "BZh") ? Bunzip : nullptr;
-}
-
-// As PowerShell writes what is redirected.
-absl::StatusOr<std::string> FromUtf16(const std::string& bytes, size_t limit) {
-  struct Output {
-    using Ch [[maybe_unused]] = char;
-    void Put(char letter) { text.push_back(letter); }
-    std::string text;
-  } output;
-  rapidjson::MemoryStream memory(bytes.data(), bytes.size());
-  rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(memory);
-  while (input.Peek() != 0) {
-    if (!rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>::Transcode(input, output)) {
-      return absl::DataLossError("it is damaged UTF-16");
-    }
-    if (output.text.size() > limit) return TooLarge(limit);
-  }
-  return std::move(output.text);
-}
+constexpr size_t kBlockSize = 1 << 16;
+constexpr int kMaxFilters = 2;  // The file itself counts as one.
 
 }  // namespace
 
-absl::StatusOr<std::string> Unpack(absl::string_view bytes, size_t limit) {
-  std::string text;
-  if (DecompressorOf(bytes) == nullptr) text = std::string(bytes);
-  // Parallel compressors write one stream after another.
-  while (const Decompressor decompress = DecompressorOf(bytes)) {
-    if (absl::Status status = decompress(bytes, limit, text); !status.ok()) return status;
+Unpacker::Unpacker(absl::string_view file, size_t limit)
+    : limit_(limit), unread_(file), archive_(archive_read_new(), archive_read_free), block_(kBlockSize, '\0') {
+  status_ = Open();
+  Refill();
+}
+
+absl::Status Unpacker::Open() {
+  if (!archive_) return absl::ResourceExhaustedError("there is no memory");
+  for (const auto support : {archive_read_support_filter_gzip, archive_read_support_filter_zstd,
+                             archive_read_support_filter_xz, archive_read_support_filter_bzip2}) {
+    // With a mere warning, libarchive would run an external program for that filter.
+    if (support(archive_.get()) != ARCHIVE_OK) {
+      return absl::UnimplementedError("this torchbpf's libarchive lacks one of gzip, zstd, xz and bzip2");
+    }
   }
-  if (absl::StartsWith(text, "\xff\xfe") || absl::StartsWith(text, "\xfe\xff")) return FromUtf16(text, limit);
-  if (constexpr absl::string_view kMark = "\xef\xbb\xbf"; absl::StartsWith(text, kMark)) text.erase(0, kMark.size());
-  return text;
+  archive_read_support_format_raw(archive_.get());
+  archive_read_support_format_empty(archive_.get());
+  const auto read = [](archive* /*reader*/, void* context, const void** data) -> la_ssize_t {
+    Unpacker& self = *static_cast<Unpacker*>(context);
+    self.file_exhausted_ = self.unread_.empty();
+    *data = self.unread_.data();
+    return static_cast<la_ssize_t>(std::exchange(self.unread_, {}).size());
+  };
+  if (archive_read_open(archive_.get(), this, nullptr, read, nullptr) != ARCHIVE_OK) return Failure();
+  // The limit would not hold for what passes between two of them.
+  if (archive_filter_count(archive_.get()) > kMaxFilters) return absl::DataLossError("it is compressed more than once");
+  archive_entry* entry = nullptr;
+  const int header = archive_read_next_header(archive_.get(), &entry);
+  exhausted_ = header == ARCHIVE_EOF;
+  return header == ARCHIVE_OK || exhausted_ ? absl::OkStatus() : Failure();
+}
+
+// Each filter has its own words for a file that ends too soon, and libarchive has no code for it.
+absl::Status Unpacker::Failure() const {
+  return absl::DataLossError(file_exhausted_ ? "it is cut short" : "its compression is damaged");
+}
+
+bool Unpacker::Refill() {
+  if (status_.ok() && !exhausted_) {
+    const la_ssize_t size = archive_read_data(archive_.get(), block_.data(), block_.size());
+    if (size < 0) {
+      status_ = Failure();
+    } else if (unpacked_ + size > limit_) {
+      status_ = absl::ResourceExhaustedError(absl::StrCat("it unpacks to over ", limit_ >> 20, " MB"));
+    } else if (size > 0) {
+      next_ = block_.data();
+      end_ = next_ + size;
+      unpacked_ += size;
+      return true;
+    }
+  }
+  exhausted_ = true;
+  return false;
 }
 
 }  // namespace torchbpf

@@ -1,14 +1,49 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+
+struct archive;
 
 namespace torchbpf {
 
-// A file's text as plain UTF-8: out of gzip, zstd, xz or bzip2, out of UTF-16, and without a byte order mark.
-// An error completes "cannot read FILE: ".
-absl::StatusOr<std::string> Unpack(absl::string_view bytes, size_t limit);
+// A file's bytes, out of gzip, zstd, xz or bzip2 if it is in one, as a byte stream for RapidJSON. It unpacks a block at
+// a time, and gives zeros after the end, an error or `limit` bytes. `file` has to outlive it.
+class Unpacker {
+ public:
+  using Ch = char;
+
+  Unpacker(absl::string_view file, size_t limit);
+  Unpacker(const Unpacker&) = delete;
+  Unpacker& operator=(const Unpacker&) = delete;
+
+  char Take() { return next_ != end_ || Refill() ? *next_++ : '\0'; }
+  const char* Peek4() const { return end_ - next_ >= 4 ? next_ : nullptr; }
+  size_t Tell() const { return unpacked_ - (end_ - next_); }
+
+  // Whether more was asked for than there is.
+  bool exhausted() const { return exhausted_; }
+  // Why it ended early. An error completes "cannot read FILE: ".
+  const absl::Status& status() const { return status_; }
+
+ private:
+  absl::Status Open();
+  absl::Status Failure() const;
+  bool Refill();
+
+  const size_t limit_;
+  absl::string_view unread_;
+  bool file_exhausted_ = false;
+  std::unique_ptr<archive, int (*)(archive*)> archive_;
+  absl::Status status_;
+  std::string block_;
+  const char* next_ = nullptr;
+  const char* end_ = nullptr;
+  size_t unpacked_ = 0;
+  bool exhausted_ = false;
+};
 
 }  // namespace torchbpf

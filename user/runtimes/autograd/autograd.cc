@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "runtimes/autograd/engine_stack.h"
 #include "runtimes/futex.h"
+#include "runtimes/readings.h"
 
 namespace torchbpf {
 namespace {
@@ -12,9 +13,8 @@ namespace {
 constexpr absl::string_view kThreadMain = "_ZN5torch8autograd6Engine11thread_mainERKSt10shared_ptrINS0_9GraphTaskEE";
 constexpr absl::string_view kQueuePop = "_ZN5torch8autograd10ReadyQueue3popEv";  // Local, so lost in stripping.
 
-struct Engine {
-  std::map<int, EngineStack> threads;  // Those that are inside the engine.
-};
+constexpr Probe kThreadMainProbe = {"Engine::thread_main", "on_autograd_step"};
+constexpr Probe kQueuePopProbe = {"ReadyQueue::pop", "on_autograd_step"};
 
 bool Share(const std::vector<Address>& left, const std::vector<Address>& right) {
   return std::ranges::find_first_of(left, right) != left.end();
@@ -24,7 +24,7 @@ bool Share(const std::vector<Address>& left, const std::vector<Address>& right) 
 // all backward passes share a device's worker.
 Resource BackwardPass(const ThreadView& caller, const Engine& engine) {
   Resource resource{.key = absl::StrCat("backward:", caller.tid()),
-                    .kind = "backward",
+                    .kind = WaitKind::kBackward,
                     .what = "the autograd engine to finish its backward pass",
                     .evidence = Evidence::kStrong,
                     .basis = "the graph task on both stacks"};
@@ -49,93 +49,86 @@ Resource BackwardPass(const ThreadView& caller, const Engine& engine) {
 }
 
 // A torch.futures.Future that is neither the engine's nor a collective's.
-std::optional<SeenWait> TorchFutureWait(const Scene& scene, const ThreadView& thread) {
+std::optional<SeenWait> TorchFutureWait(const JobView& job, const ThreadView& thread) {
   const bool in_python = !thread.script.empty() && thread.script[0].frame.function == "wait" &&
                          absl::EndsWith(thread.script[0].frame.file, "/torch/futures/__init__.py");
-  if (thread.helper || !FutexCallOf(thread) || !absl::StartsWith(LibcCallOf(thread), "pthread_cond_")) {
+  if (thread.library_thread || !FutexCallOf(thread) || !absl::StartsWith(LibcCallOf(thread), "pthread_cond_")) {
     return std::nullopt;
   }
   if (!in_python && thread.FindFrame("c10::ivalue::Future::wait") == nullptr &&
       thread.FindFrame("torch::jit::PythonFutureWrapper::wait") == nullptr) {
     return std::nullopt;
   }
-  SeenWait wait = FutexWait(scene, thread,
+  SeenWait wait = FutexWait(job, thread,
                             {.key = KeyOf(*thread.process, thread.argument(0)),
-                             .kind = "future",
+                             .kind = WaitKind::kFuture,
                              .what = "a torch Future",
                              .advice = "Find the code that should call its set_result()."});
   wait.must_end = true;
   return wait;
 }
 
-class Autograd : public Runtime {
- public:
-  void Prepare(Scene& scene, ProcessView& process) override {
-    Engine& engine = process.State<Engine>();
-    engine.threads.clear();
-    for (auto& [tid, thread] : process.threads) {
-      std::optional<EngineStack> stack = ReadEngineStack(thread);
-      if (!stack) continue;
-      thread.progress = stack->step;
-      engine.threads[tid] = *std::move(stack);
-    }
-    if (engine.threads.empty()) return;
-    const Module* library = process.space->ModuleNamed(kEngineLibrary);
-    if (library != nullptr && !library->Find(kQueuePop)) {
-      scene.gaps.insert({"probe_symbol_missing",
+void NoteMissingSymbol(const Readings& readings, const ProcessView& process) {
+  if (readings.engines.Of(process).threads.empty()) return;
+  const Module* library = process.space->ModuleNamed(kEngineLibrary);
+  if (library != nullptr && !library->Find(kQueuePop)) {
+    readings.job.AddGap({GapCode::kProbeSymbolMissing,
                          absl::StrCat(library->binary->path(),
                                       " is stripped of ReadyQueue::pop, so that probe is off; "
                                       "stacks are used instead"),
                          process.pid()});
-    }
   }
+}
 
-  std::optional<SeenWait> WaitOf(Scene& scene, ThreadView& thread) override {
-    const Engine& engine = thread.process->State<Engine>();
-    const auto stack = engine.threads.find(thread.tid());
-    if (stack == engine.threads.end()) return TorchFutureWait(scene, thread);
-    if (stack->second.role == EngineRole::kIdleWorker) {
-      return IdleWait(
-          scene, thread,
-          {.key = absl::StrCat("engine:", thread.tid()), .kind = "autograd_queue", .what = "a node to run"});
-    }
-    if (stack->second.role != EngineRole::kWaitingCaller) return TorchFutureWait(scene, thread);
-    // A long pass is no stall. Staying in one node is, and that is the task of the worker.
-    return FutexWait(scene, thread, BackwardPass(thread, engine));
+std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& thread) {
+  const JobView& job = readings.job;
+  const Engine& engine = readings.engines.Of(*thread.process);
+  const auto stack = engine.threads.find(thread.tid());
+  if (stack == engine.threads.end()) return TorchFutureWait(job, thread);
+  if (stack->second.role == EngineRole::kIdleWorker) {
+    return FutexWait(
+        job, thread,
+        {.key = absl::StrCat("engine:", thread.tid()), .kind = WaitKind::kAutogradQueue, .what = "a node to run"});
   }
+  if (stack->second.role != EngineRole::kWaitingCaller) return TorchFutureWait(job, thread);
+  // A long pass is no stall. Staying in one node is, and that is the task of the worker.
+  return FutexWait(job, thread, BackwardPass(thread, engine));
+}
 
-  std::optional<SeenTask> TaskOf(Scene& /*scene*/, ThreadView& thread) override {
-    const Engine& engine = thread.process->State<Engine>();
-    const auto found = engine.threads.find(thread.tid());
-    if (found == engine.threads.end()) return std::nullopt;
-    const EngineStack& stack = found->second;
-    const uint64_t step = Fingerprint(stack.step, thread.record.history.autograd_steps);
-    if (stack.role == EngineRole::kInCallback) {
-      return SeenTask{{.kind = "autograd_callback",
-                       .what = "a callback at the end of backward()",
-                       .advice = "backward() cannot return before the callbacks that were queued for its end do."},
-                      step};
-    }
-    if (stack.role != EngineRole::kInNode) return std::nullopt;
-    return SeenTask{{.kind = "autograd_node",
-                     .what = stack.node.empty() ? "an autograd node" : "autograd node " + stack.node,
-                     .advice = "backward() cannot return before this node and its hooks do."},
+std::optional<SeenTask> TaskOf(const Readings& readings, const ThreadView& thread) {
+  const Engine& engine = readings.engines.Of(*thread.process);
+  const auto found = engine.threads.find(thread.tid());
+  if (found == engine.threads.end()) return std::nullopt;
+  const EngineStack& stack = found->second;
+  const uint64_t step = Fingerprint(stack.step, thread.facts.history.autograd_steps);
+  if (stack.role == EngineRole::kInCallback) {
+    return SeenTask{{.kind = "autograd_callback",
+                     .what = "a callback at the end of backward()",
+                     .advice = "backward() cannot return before the callbacks that were queued for its end do."},
                     step};
   }
+  if (stack.role != EngineRole::kInNode) return std::nullopt;
+  return SeenTask{{.kind = "autograd_node",
+                   .what = stack.node.empty() ? "an autograd node" : "autograd node " + stack.node,
+                   .advice = "backward() cannot return before this node and its hooks do."},
+                  step};
+}
 
-  std::vector<ProbeSite> ProbeSites(ProcessView& process) override {
-    std::vector<ProbeSite> sites;
-    const Module* library = process.space->ModuleNamed(kEngineLibrary);
-    if (library == nullptr) return sites;
-    for (const auto& [probe, name] : {std::pair(PROBE_THREAD_MAIN, kThreadMain), {PROBE_QUEUE_POP, kQueuePop}}) {
-      if (std::optional<ProbeSite> site = SiteOf(process, *library, probe, name)) sites.push_back(*std::move(site));
-    }
-    return sites;
-  }
-};
+std::vector<ProbeSite> ThreadMainSites(const Readings& /*readings*/, const ProcessView& process) {
+  return SiteAt(kThreadMainProbe, process, process.space->ModuleNamed(kEngineLibrary), kThreadMain);
+}
+
+std::vector<ProbeSite> QueuePopSites(const Readings& /*readings*/, const ProcessView& process) {
+  return SiteAt(kQueuePopProbe, process, process.space->ModuleNamed(kEngineLibrary), kQueuePop);
+}
 
 }  // namespace
 
-std::unique_ptr<Runtime> MakeAutograd() { return std::make_unique<Autograd>(); }
+Runtime AutogradRuntime() {
+  return {.inspect = NoteMissingSymbol,
+          .waits = {{Layer::kThreadPool, WaitOf}},
+          .task = TaskOf,
+          .probes = {{kThreadMainProbe, ThreadMainSites}, {kQueuePopProbe, QueuePopSites}}};
+}
 
 }  // namespace torchbpf

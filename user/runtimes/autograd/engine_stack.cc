@@ -6,8 +6,8 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/strip.h"
 #include "base/text.h"
-#include "process/rtti.h"
 #include "runtimes/futex.h"
+#include "target/rtti.h"
 
 namespace torchbpf {
 namespace {
@@ -102,8 +102,6 @@ std::string NodeName(Address node, Memory& memory, Rtti& rtti) {
   return name == "PyNode" ? PythonNodeName(node, memory) : std::string(name);
 }
 
-}  // namespace
-
 std::optional<EngineStack> ReadEngineStack(const ThreadView& thread) {
   const Frames frames = thread.native.frames;
   const auto innermost = FindMethod(frames, {"evaluate_function", "thread_main", "execute", "reentrant_thread_init"});
@@ -147,6 +145,19 @@ std::optional<EngineStack> ReadEngineStack(const ThreadView& thread) {
     stack.step = Fingerprint(stack.step, node);
   }
   return stack;
+}
+
+}  // namespace
+
+Engines ReadEngines(const JobView& job) {
+  Engines engines;
+  for (const auto& [pid, process] : job.processes) {
+    for (const auto& [tid, thread] : process.threads) {
+      std::optional<EngineStack> stack = process.readable() ? ReadEngineStack(thread) : std::nullopt;
+      if (stack) engines[process].threads[tid] = *std::move(stack);
+    }
+  }
+  return engines;
 }
 
 }  // namespace torchbpf

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtimes/scene.h"
+#include "target/job_view.h"
 
 namespace torchbpf {
 
@@ -24,6 +24,11 @@ struct EngineStack {
   uint64_t step = 0;  // Changes with the node, and from one backward pass to the next.
 };
 
-std::optional<EngineStack> ReadEngineStack(const ThreadView& thread);
+struct Engine {
+  std::map<int, EngineStack> threads;  // Those that are inside the engine.
+};
+using Engines = PerProcess<Engine>;
+
+Engines ReadEngines(const JobView& job);
 
 }  // namespace torchbpf

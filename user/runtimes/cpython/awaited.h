@@ -14,6 +14,7 @@ struct Awaited {
     kSemLock,
     kSimpleQueue,
     kBufferedFile,
+    kMutex,  // Any other PyMutex. `object` is set if it is the one in an object's header.
   };
   Kind kind = Kind::kNothing;
   Address object = 0;
@@ -21,6 +22,9 @@ struct Awaited {
   Address primitive = 0;
   Address owner_field = 0;  // For kRLock and kBufferedFile: where the owner's ident is.
 };
+
+// The address in the interpreter's parking lot that the thread waits at. 0 if it does not.
+Address ParkedAt(Interpreter& python, const ThreadView& thread);
 
 const Awaited& AwaitedBy(Interpreter& python, const PyThread& thread);
 

@@ -2,49 +2,38 @@
 
 #include <algorithm>
 
+#include "runtimes/asyncio/submitted.h"
 #include "runtimes/cpython/awaited.h"
 #include "runtimes/cpython/futures.h"
 #include "runtimes/cpython/holders.h"
+#include "runtimes/cpython/providers.h"
 #include "runtimes/futex.h"
+#include "runtimes/readings.h"
 
 namespace torchbpf::python {
 namespace {
-
-// Searching the frames is dear, and a busy job is always in some short wait.
-constexpr Nanos kWorthSearching = 50 * kMillisecond;
-
-struct Signal {
-  Address object;
-  const char* kind;
-  const char* what;
-  bool idle = false;
-  Names released_by = {};  // The methods that end the wait.
-};
 
 struct Releasers {
   std::map<std::string, Resource> by_key;
 };
 
 Signal Classify(Interpreter& python, const PyThread& thread, Address condition) {
-  static const Names kPut = {"put", "put_nowait"};
-  static const Names kGet = {"get", "get_nowait"};
-  static const Names kTaskDone = {"task_done"};
-  static const Names kNotify = {"notify", "notify_all"};
-  static const Names kWait = {"wait"};
-  if (condition == 0) return {AwaitedBy(python, thread).object, "queue_get", "an item from SimpleQueue", true, kPut};
+  if (condition == 0) {
+    return {AwaitedBy(python, thread).object, WaitKind::kQueueGet, "an item from SimpleQueue", kPutMethods};
+  }
   const size_t index = thread.stack.size() > 2 && thread.stack[1].Is("/threading.py", {"wait_for"}) ? 2 : 1;
   if (index < thread.stack.size()) {
     const PyFrame& caller = thread.stack[index];
     const Address self = python.frames().Local(caller, "self");
-    if (caller.Is("/queue.py", {"get"})) return {self, "queue_get", "an item from Queue", true, kPut};
-    if (caller.Is("/queue.py", {"put"})) return {self, "queue_put", "room in Queue", false, kGet};
-    if (caller.Is("/queue.py", {"join"})) return {self, "queue_join", "task_done() on Queue", false, kTaskDone};
-    if (caller.Is("/threading.py", {"acquire"})) return {self, "semaphore", "Semaphore"};
-    if (caller.Is("/threading.py", {"_wait", "_enter"})) return {self, "barrier", "Barrier", false, kWait};
-    // Who could set an event says little: an idle server's main thread sets its stop event on Ctrl-C.
-    if (caller.Is("/threading.py", {"wait"})) return {self, "event", "Event"};
+    if (caller.Is("/queue.py", {"get"})) return {self, WaitKind::kQueueGet, "an item from Queue", kPutMethods};
+    if (caller.Is("/queue.py", {"put"})) return {self, WaitKind::kQueuePut, "room in Queue", kGetMethods};
+    if (caller.Is("/queue.py", {"join"})) return {self, WaitKind::kQueueJoin, "task_done() on Queue", kTaskDoneMethods};
+    if (caller.Is("/threading.py", {"acquire"})) return {self, WaitKind::kSemaphore, "Semaphore", kReleaseMethods};
+    if (caller.Is("/threading.py", {"_wait", "_enter"})) return {self, WaitKind::kBarrier, "Barrier", kWaitMethods};
+
+    if (caller.Is("/threading.py", {"wait"})) return {self, WaitKind::kEvent, "Event", kSetMethods};
   }
-  return {condition, "condition", "Condition", false, kNotify};
+  return {condition, WaitKind::kCondition, "Condition", kNotifyMethods};
 }
 
 bool IsSimpleQueueWait(Interpreter& python, const PyThread& thread) {
@@ -52,54 +41,50 @@ bool IsSimpleQueueWait(Interpreter& python, const PyThread& thread) {
 }
 
 // Each waiter sleeps on a lock of its own, so nothing records who will wake it.
-void AddReleasers(Scene& scene, Interpreter& python, const PyThread& thread, const Signal& signal, Resource& resource) {
-  resource.needs_all = false;
-  if (resource.kind == "semaphore") {
+void AddReleasers(const Readings& readings, Interpreter& python, const PyThread& thread, const Signal& signal,
+                  bool timed, Resource& resource) {
+  if (resource.kind == WaitKind::kSemaphore) {
+    resource.needs_all = false;
     resource.parties = ThreadsInsideWith(python, signal.object);
     resource.evidence = Evidence::kWeak;
     resource.basis = "the `with` blocks on their stacks";
-    return;
+    if (!resource.parties.empty()) return;
   }
-  if (signal.released_by.size() == 0) return;
-  const auto waits_too = [&](const PyThread& other) {
-    const Address condition = ConditionAwaitedBy(python, other);
-    if (condition == 0 && !IsSimpleQueueWait(python, other)) return false;
-    const Signal others = Classify(python, other, condition);
-    return others.object == signal.object && absl::string_view(others.kind) == signal.kind;
-  };
-  resource.parties = ThreadsThatUse(python, signal.object, signal.released_by, waits_too);
-  resource.basis = absl::StrCat("code on its stack that can call ", *signal.released_by.begin(), "()");
+  if (AddEventLoop(readings, python, thread, signal, resource)) return;
+  FindProviders(readings, python, thread, signal, timed, resource);
   // The private lock's address is reused from one wait to the next, so the probes' history is a hint and no more.
-  if (resource.parties.empty() && absl::StartsWith(resource.kind, "queue")) {
-    AddUsualWakers(scene, *thread.view, resource);
+  if (resource.parties.empty() && !timed &&
+      resource.kind.IsOneOf({WaitKind::kQueueGet, WaitKind::kQueuePut, WaitKind::kQueueJoin})) {
+    AddUsualWakers(readings.job, *thread.view, resource);
+    resource.evidence = Evidence::kGuess;
   }
-  resource.evidence = Evidence::kGuess;
 }
 
 }  // namespace
 
-std::optional<SeenWait> ConditionWait(Scene& scene, Interpreter& python, const PyThread& thread) {
+std::optional<SeenWait> ConditionWait(const Readings& readings, Interpreter& python, const PyThread& thread) {
   const Address condition = ConditionAwaitedBy(python, thread);
   if (condition == 0 && !IsSimpleQueueWait(python, thread)) return std::nullopt;
-  if (std::optional<SeenWait> wait = FutureWait(scene, python, thread)) return wait;
-
+  if (std::optional<SeenWait> wait = FutureWait(readings, python, thread)) return wait;
   const ThreadView& view = *thread.view;
   const Signal signal = Classify(python, thread, condition);
-  SeenWait wait =
-      FutexWait(scene, view,
-                {.key = absl::StrCat(signal.kind, ":", KeyOf(python.process(), signal.object)), .kind = signal.kind});
+  SeenWait wait = FutexWait(readings.job, view,
+                            {.key = absl::StrCat(RowOf(signal.kind).name, ":", KeyOf(python.process(), signal.object)),
+                             .kind = signal.kind,
+                             .what = signal.what});
   // A library's own thread is idle, whoever could give it work.
-  wait.idle = signal.idle || view.helper;
-  const bool lasting = !view.ran || static_cast<Nanos>(view.record.asleep_ns) >= kWorthSearching;
-  if (!lasting || wait.timed || view.helper) {
-    wait.resource.what = signal.what;
-    absl::StrAppend(&wait.resource.key, ":", view.tid());
-    return wait;
+  wait.idle = view.library_thread;
+  const bool searched = IsWorthSearching(readings.job, view);
+  if (wait.timed || !searched) absl::StrAppend(&wait.resource.key, ":", view.tid());
+  if (wait.timed && !view.library_thread) {
+    const Address puts = python.objects().Attribute(signal.object, "unfinished_tasks");
+    MakePoll(view, Fingerprint(python.objects().Signed(puts), view.facts.futex.satisfied), wait);
   }
+  if (!searched) return wait;
   const auto [slot, is_new] = python.Notes<Releasers>().by_key.try_emplace(wait.resource.key, wait.resource);
   if (is_new) {
-    slot->second.what = signal.what + NameInCode(python, thread, signal.object);
-    AddReleasers(scene, python, thread, signal, slot->second);
+    slot->second.what += NameInCode(python, thread, signal.object);
+    AddReleasers(readings, python, thread, signal, wait.timed, slot->second);
   }
   wait.resource = slot->second;
   return wait;

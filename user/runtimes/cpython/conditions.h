@@ -8,6 +8,6 @@
 
 namespace torchbpf::python {
 
-std::optional<SeenWait> ConditionWait(Scene& scene, Interpreter& python, const PyThread& thread);
+std::optional<SeenWait> ConditionWait(const Readings& readings, Interpreter& python, const PyThread& thread);
 
 }  // namespace torchbpf::python

@@ -1,41 +1,52 @@
 #include "runtimes/cpython/cpython.h"
 
+#include "runtimes/cpython/child_polls.h"
 #include "runtimes/cpython/conditions.h"
 #include "runtimes/cpython/crash.h"
 #include "runtimes/cpython/locks.h"
+#include "runtimes/cpython/mutexes.h"
+#include "runtimes/cpython/pauses.h"
+#include "runtimes/cpython/pools.h"
+#include "runtimes/cpython/proxies.h"
+#include "runtimes/cpython/retries.h"
 #include "runtimes/cpython/semlocks.h"
 #include "runtimes/futex.h"
 #include "runtimes/owners.h"
+#include "runtimes/readings.h"
 
 namespace torchbpf::python {
 namespace {
 
 constexpr absl::string_view kThreading = "/threading.py";
 
-std::optional<SeenWait> JoinWait(Scene& scene, Interpreter& python, const PyThread& thread) {
+std::optional<SeenWait> JoinWait(const Readings& readings, Interpreter& python, const PyThread& thread) {
   if (thread.stack.empty() || !thread.stack[0].Is(kThreading, {"join", "_wait_for_tstate_lock"})) return std::nullopt;
   const Address target = python.frames().Local(thread.stack[0], "self");
-  const std::optional<uint64_t> ident = python.objects().Unsigned(python.objects().Attribute(target, "_ident"));
-  const ThreadView* view = python.process().ThreadByPthread(ident.value_or(0));
-  if (view == nullptr) {
-    return FutexWait(scene, *thread.view,
-                     {.key = KeyOf(python.process(), target), .kind = "join", .what = "a thread to end"});
-  }
-  return FutexWait(scene, *thread.view, EndOf(*view, "the Thread object that it joins"));
+  const ThreadView* view = python.ThreadOfObject(target);
+  SeenWait wait = FutexWait(
+      readings.job, *thread.view,
+      view != nullptr
+          ? EndOf(*view, "the Thread object that it joins")
+          : Resource{.key = KeyOf(python.process(), target), .kind = WaitKind::kJoin, .what = "a thread to end"});
+  if (wait.timed) MakePoll(*thread.view, 0, wait);
+  return wait;
 }
 
-std::optional<SeenWait> ShutdownWait(Scene& scene, Interpreter& python, const PyThread& thread) {
+std::optional<SeenWait> ShutdownWait(const Readings& readings, Interpreter& python, const PyThread& thread) {
   if (thread.stack.empty() || !thread.stack[0].Is(kThreading, {"_shutdown"})) return std::nullopt;
   Resource resource{.key = absl::StrCat("shutdown:", python.process().pid()),
-                    .kind = "shutdown",
+                    .kind = WaitKind::kShutdown,
                     .what = "all threads that are not daemons to end",
-                    .basis = "threading's list of threads"};
+                    .basis = "threading's list of threads",
+                    .advice =
+                        "The script has ended, but Python waits for its threads. Tell them to stop before the end, or "
+                        "start them with daemon=True."};
   for (const auto& [ident, object] : python.ThreadObjects()) {
     const ThreadView* view = python.process().ThreadByPthread(ident);
     const bool daemon = python.objects().Unsigned(python.objects().Attribute(object, "_daemonic")) != 0U;
     if (view != nullptr && view != thread.view && !daemon) resource.parties.push_back(view->AsParty());
   }
-  return FutexWait(scene, *thread.view, std::move(resource));
+  return FutexWait(readings.job, *thread.view, std::move(resource));
 }
 
 bool IsShuttingDown(Interpreter& python, const ThreadView& view) {
@@ -51,39 +62,73 @@ bool IsShuttingDown(Interpreter& python, const ThreadView& view) {
          python.objects().Unsigned(python.ModuleGlobal("threading", "_SHUTTING_DOWN")) == 1U;
 }
 
-class CPython : public Runtime {
- public:
-  void Prepare(Scene& scene, ProcessView& process) override { process.State<Interpreter>().Update(scene, process); }
+std::optional<SeenWait> GilWaitOf(const Readings& readings, const ThreadView& view) {
+  Interpreter* python = readings.python.Of(*view.process);
+  return python != nullptr ? GilWait(readings, *python, view) : std::nullopt;
+}
 
-  std::optional<SeenWait> WaitOf(Scene& scene, ThreadView& view) override {
-    Interpreter* python = Interpreter::Of(*view.process);
-    if (python == nullptr) return std::nullopt;
-    if (std::optional<SeenWait> wait = GilWait(scene, *python, view)) return wait;
-    const PyThread* thread = python->ThreadOf(view);
-    if (thread == nullptr || AwaitedBy(*python, *thread).kind == Awaited::Kind::kNothing) return std::nullopt;
-    for (const auto reading : {ConditionWait, JoinWait, ShutdownWait, ImportWait, SemLockWait, ThreadLockWait}) {
-      if (std::optional<SeenWait> wait = reading(scene, *python, *thread)) return wait;
+std::optional<SeenWait> PauseWaitOf(const Readings& readings, const ThreadView& view) {
+  Interpreter* python = readings.python.Of(*view.process);
+  const PyThread* thread = python != nullptr ? python->ThreadOf(view) : nullptr;
+  return thread != nullptr ? PauseWait(*python, *thread) : std::nullopt;
+}
+
+std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& view) {
+  Interpreter* python = readings.python.Of(*view.process);
+  if (python == nullptr) return std::nullopt;
+  const PyThread* thread = python->ThreadOf(view);
+  if (thread == nullptr || AwaitedBy(*python, *thread).kind == Awaited::Kind::kNothing) return std::nullopt;
+  for (const auto reading :
+       {ConditionWait, JoinWait, ShutdownWait, ImportWait, MutexWait, SemLockWait, ThreadLockWait}) {
+    if (std::optional<SeenWait> wait = reading(readings, *python, *thread)) return wait;
+  }
+  return std::nullopt;
+}
+
+// These are loops or exchanges, which are made of the waits above and of the kernel's.
+std::optional<SeenWait> CompoundWaitOf(const Readings& readings, const ThreadView& view) {
+  Interpreter* python = readings.python.Of(*view.process);
+  const PyThread* thread = python != nullptr && view.runs_on == 0 ? python->ThreadOf(view) : nullptr;
+  for (const auto reading : {PoolWorkWait, ProxyWait, RetryWait, ChildPollWait}) {
+    if (std::optional<SeenWait> wait = thread != nullptr ? reading(readings, *python, *thread) : std::nullopt) {
+      return wait;
     }
-    return std::nullopt;
   }
+  return std::nullopt;
+}
 
-  std::optional<SeenTask> TaskOf(Scene& /*scene*/, ThreadView& view) override {
-    Interpreter* python = Interpreter::Of(*view.process);
-    if (python == nullptr || !IsShuttingDown(*python, view)) return std::nullopt;
-    const std::string error = FatalException(*python);
-    return SeenTask{{.kind = "shutdown",
-                     .what = absl::StrCat("interpreter shutdown", error.empty() ? "" : " after ", error),
-                     .advice = "The script has ended, but Python waits for its threads, child processes and exit "
-                               "handlers. Tell them to stop before the end, or start them with daemon=True.",
-                     .excused_by_progress = true}};
+// What fits depends on what the shutdown is waiting for.
+std::string ShutdownAdvice(Interpreter& python) {
+  const PyThread* main = python.MainThread();
+  if (main == nullptr || main->stack.empty() || main->stack[0].Is(kThreading, {"_shutdown"})) return "";
+  if (main->Find("/multiprocessing/util.py", {"_exit_function"}) != nullptr &&
+      main->Find("/multiprocessing/process.py", {"join"}) != nullptr) {
+    return "The script has ended, but Python waits for its child processes. Tell them to stop before the end.";
   }
-};
+  return "The script has ended, but an exit handler or a destructor has not returned.";
+}
+
+std::optional<SeenTask> TaskOf(const Readings& readings, const ThreadView& view) {
+  Interpreter* python = readings.python.Of(*view.process);
+  if (python == nullptr || !IsShuttingDown(*python, view)) return std::nullopt;
+  const std::string error = FatalException(*python);
+  return SeenTask{{.kind = "shutdown",
+                   .what = absl::StrCat("interpreter shutdown", error.empty() ? "" : " after ", error),
+                   .advice = ShutdownAdvice(*python),
+                   .excused_by_progress = true}};
+}
 
 }  // namespace
 }  // namespace torchbpf::python
 
 namespace torchbpf {
 
-std::unique_ptr<Runtime> MakeCPython() { return std::make_unique<python::CPython>(); }
+Runtime CPythonRuntime() {
+  return {.waits = {{Layer::kObstacle, python::GilWaitOf},
+                    {Layer::kObstacle, python::PauseWaitOf},
+                    {Layer::kFramework, python::CompoundWaitOf},
+                    {Layer::kLanguage, python::WaitOf}},
+          .task = python::TaskOf};
+}
 
 }  // namespace torchbpf

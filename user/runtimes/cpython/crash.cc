@@ -1,10 +1,12 @@
 #include "runtimes/cpython/crash.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "absl/strings/str_split.h"
 #include "base/secrets.h"
-#include "process/target_files.h"
+#include "target/other_processes.h"
 
 namespace torchbpf::python {
 namespace {
@@ -14,18 +16,24 @@ constexpr size_t kMaxTracebackSize = 1 << 20;
 
 // The interpreter keeps an exception that reached the top. One that became a SystemExit may still be being handled.
 std::string InMemory(Interpreter& python, const PyThread* main) {
-  Objects& objects = python.objects();
-  Memory& memory = python.memory();
-  const Layout& layout = python.layout();
   Address error = python.ModuleGlobal("sys", "last_value");
-  if (error == 0 && main != nullptr) {
-    error = memory.Follow(memory.Follow(main->state, layout.thread_handling), layout.handling_value);
+  if (error == 0 && main != nullptr) error = ExceptionBeingHandled(python, *main);
+  if (python.objects().TypeName(error) == "SystemExit") {
+    error = python.memory().Follow(error, python.layout().exception_context);
   }
-  if (objects.TypeName(error) == "SystemExit") error = memory.Follow(error, layout.exception_context);
-  if (IsOneOf(objects.TypeName(error), {"", "NoneType"})) return "";
-  const std::vector<Address> arguments = objects.Elements(memory.Follow(error, layout.exception_arguments));
-  const std::string message = arguments.empty() ? "" : objects.String(arguments[0]);
-  return absl::StrCat(objects.TypeName(error), message.empty() ? "" : ": ", message);
+  return DescribeException(python, error);
+}
+
+std::string Shortened(absl::string_view error) {
+  return MaskSecrets(error.substr(0, std::min(error.find('\n'), kMaxMessageSize)));
+}
+
+// The first line after the frames that `traceback` begins in.
+std::string ErrorAfterFrames(absl::string_view traceback) {
+  for (const absl::string_view line : absl::StrSplit(traceback, '\n')) {
+    if (!StartsWithAny(line, {" ", "Traceback "})) return Shortened(line);
+  }
+  return "";
 }
 
 // mp.spawn catches the exception, and leaves the traceback's text in a file whose name is the child's last argument.
@@ -36,22 +44,56 @@ std::string SavedBySpawn(Interpreter& python, const PyThread& main) {
   const std::vector<Address> arguments = objects.Elements(objects.Attribute(process, "_args"));
   const std::string path = arguments.empty() ? "" : objects.String(arguments.back());
   if (!absl::StartsWith(Basename(path), "pytorch-errorfile")) return "";
-  const std::string text = ReadAsProcess(main.view->tid(), path, kMaxTracebackSize);
+  const std::string text = python.process().target->ReadJobFile(main.view->tid(), path, kMaxTracebackSize);
   const size_t last_frame = text.rfind("\n  File \"");
-  if (last_frame == std::string::npos) return "";
-  for (const absl::string_view line : absl::StrSplit(absl::string_view(text).substr(last_frame + 1), '\n')) {
-    if (!absl::StartsWith(line, " ")) return std::string(line);
-  }
-  return "";
+  return last_frame != std::string::npos ? ErrorAfterFrames(absl::string_view(text).substr(last_frame + 1)) : "";
 }
 
 }  // namespace
+
+std::string DescribeException(Interpreter& python, Address error) {
+  Objects& objects = python.objects();
+  if (!objects.IsException(error)) return "";
+  std::string message;
+  // An OSError's first argument is a number, and a URLError's is another exception.
+  for (Address argument : objects.Elements(python.memory().Follow(error, python.layout().exception_arguments), 2)) {
+    if (objects.IsException(argument)) {
+      const std::vector<Address> inner =
+          objects.Elements(python.memory().Follow(argument, python.layout().exception_arguments), 2);
+      argument = inner.empty() ? 0 : inner.back();
+    }
+    if (message.empty()) message = objects.String(argument);
+  }
+  return Shortened(absl::StrCat(objects.TypeName(error), message.empty() ? "" : ": ", message));
+}
+
+Address ExceptionBeingHandled(Interpreter& python, const PyThread& thread) {
+  const Address handling = python.memory().Follow(thread.state, python.layout().thread_handling);
+  const Address error = python.memory().Follow(handling, python.layout().handling_value);
+  return python.objects().IsException(error) ? error : 0;
+}
+
+std::vector<ThreadCrash> CrashesInLog(Interpreter& python) {
+  constexpr size_t kEndOfLog = 256 << 10;
+  const ProcessView& process = python.process();
+  const std::string path = PathOfDescriptor(*process.target, process.live_tid(), STDERR_FILENO);
+  if (!absl::StartsWith(path, "/") || absl::StartsWith(path, "/dev/")) return {};
+  const std::string log = process.target->ReadEndOfJobFile(process.live_tid(), path, kEndOfLog);
+  const std::vector<absl::string_view> parts = absl::StrSplit(log, "Exception in thread ");
+  std::vector<ThreadCrash> crashes;
+  for (size_t i = 1; i < parts.size(); ++i) {
+    const size_t end = parts[i].find(":\nTraceback ");
+    if (end > kMaxMessageSize) continue;
+    crashes.push_back({std::string(parts[i].substr(0, end)), ErrorAfterFrames(parts[i].substr(end + 2))});
+  }
+  return crashes;
+}
 
 std::string FatalException(Interpreter& python) {
   const PyThread* main = python.MainThread();
   std::string error = InMemory(python, main);
   if (error.empty() && main != nullptr) error = SavedBySpawn(python, *main);
-  return MaskSecrets(error.substr(0, std::min(error.find('\n'), kMaxMessageSize)));
+  return error;
 }
 
 }  // namespace torchbpf::python

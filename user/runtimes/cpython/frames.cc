@@ -3,15 +3,18 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/strip.h"
+#include "analysis/user_code.h"
 #include "runtimes/cpython/code_tables.h"
 
 namespace torchbpf::python {
 namespace {
 
-constexpr size_t kMaxFrames = 4096;
+constexpr size_t kMaxNested = 256;
 constexpr size_t kMaxVariables = 256;
 constexpr int kMaxStackDepth = 128;
 constexpr int kMaxBlocks = 20;
+constexpr size_t kMaxCopies = 8192;
 constexpr uint8_t kFirstOwnerOnCStack = 3;  // From 3.12, each call of the evaluator starts with a frame of its own.
 
 // Until 3.10.
@@ -23,6 +26,13 @@ struct TryBlock {
 
 }  // namespace
 
+bool PyFrame::In(absl::string_view module) const {
+  if (absl::EndsWith(file, module)) return true;
+  absl::string_view rest = file;
+  return absl::ConsumePrefix(&module, "/multiprocessing") && absl::ConsumeSuffix(&rest, module) &&
+         absl::EndsWith(rest, "/multiprocess");
+}
+
 // 3.14 tags references in the low bits, and keeps small integers in their place.
 Address Frames::Reference(Address slot) {
   const Address value = memory_.Follow(slot);
@@ -30,17 +40,35 @@ Address Frames::Reference(Address slot) {
   return (value & 3) == 3 ? 0 : value & ~Address{3};
 }
 
+// Without the GIL, each thread specialises a copy of its own. The frame has that copy's index, but a sampled frame does
+// not, so it is found by the instruction.
+Address Frames::BytecodeAround(Address code, Address instruction) {
+  const Address original = code + layout_.code_instructions;
+  if (layout_.code_copies == kAbsent) return original;
+  const auto has_it = [&, size = 2 * objects_.FirstField(code)](Address start) { return instruction - start < size; };
+  if (has_it(original)) return original;
+  const Address array = memory_.Follow(code, layout_.code_copies);
+  const std::vector<Address> copies = memory_.Words(array + 8, std::min(memory_.Follow(array), kMaxCopies));
+  const auto copy = std::ranges::find_if(copies, has_it);
+  return copy != copies.end() ? *copy : original;
+}
+
 std::optional<PyFrame> Frames::ReadFrame(Address address) {
   PyFrame frame{.address = address, .code = Reference(address + layout_.frame_code)};
   if (objects_.TypeName(frame.code) != "code") return std::nullopt;
   if (layout_.minor >= 11) {
-    const Address start = frame.code + layout_.code_instructions;
-    frame.offset = static_cast<int>(memory_.Follow(address, layout_.frame_instruction) - start);
+    const Address instruction = memory_.Follow(address, layout_.frame_instruction);
+    frame.offset = static_cast<int>(instruction - BytecodeAround(frame.code, instruction));
   } else {
     const int32_t index = memory_.Read<int32_t>(address + layout_.frame_instruction).value_or(-1);
     frame.offset = std::clamp(index, -1, 1 << 28) * (layout_.minor == 10 ? 2 : 1);
   }
   frame.file = objects_.String(memory_.Follow(frame.code, layout_.code_file));
+  // cloudpickle sends a script's functions to a worker without their file's name, but with the script's __file__.
+  if (frame.file == kPickledFile) {
+    const Address script = objects_.DictValue(memory_.Follow(address, layout_.frame_globals), "__file__");
+    if (!objects_.String(script).empty()) frame.file = objects_.String(script);
+  }
   frame.function = objects_.String(memory_.Follow(frame.code, layout_.code_name));
   frame.line = LineAt(layout_.minor, objects_.Bytes(memory_.Follow(frame.code, layout_.code_lines)),
                       memory_.Read<int32_t>(frame.code + layout_.code_first_line).value_or(0), frame.offset);
@@ -56,7 +84,8 @@ std::optional<std::vector<PyFrame>> Frames::StackOf(Address thread_state) {
   const auto anchor_at = [&](Address anchor) {
     for (; anchored < stack.size(); ++anchored) stack[anchored].anchor = anchor;
   };
-  for (size_t i = 0; address != 0 && i < kMaxFrames; ++i, address = memory_.Follow(address, layout_.frame_previous)) {
+  for (size_t i = 0; address != 0 && stack.size() < kMaxFrames && i < 2 * kMaxFrames;
+       ++i, address = memory_.Follow(address, layout_.frame_previous)) {
     if (layout_.minor >= 12 && memory_.Read<uint8_t>(address + layout_.frame_owner) >= kFirstOwnerOnCStack) {
       anchor_at(address);
       continue;
@@ -76,12 +105,16 @@ std::optional<std::vector<PyFrame>> Frames::StackOf(Address thread_state) {
 
 Address Frames::Variable(const PyFrame& frame, size_t index) {
   const Address value = Reference(frame.address + layout_.frame_locals + 8 * index);
-  return objects_.TypeName(value) == "cell" ? memory_.Follow(value, kBody) : value;
+  return objects_.TypeName(value) == "cell" ? objects_.FirstField(value) : value;
+}
+
+std::vector<Address> Frames::VariableNames(const PyFrame& frame) {
+  return objects_.Elements(memory_.Follow(frame.code, layout_.code_local_names), kMaxVariables);
 }
 
 Address Frames::Local(const PyFrame& frame, absl::string_view name) {
-  const std::vector<Address> names = objects_.Elements(memory_.Follow(frame.code, layout_.code_local_names));
-  for (size_t i = 0; i < std::min(names.size(), kMaxVariables); ++i) {
+  const std::vector<Address> names = VariableNames(frame);
+  for (size_t i = 0; i < names.size(); ++i) {
     if (objects_.String(names[i]) == name) return Variable(frame, i);
   }
   return 0;
@@ -104,9 +137,42 @@ std::vector<Address> Frames::References(const PyFrame& frame) {
   return references;
 }
 
-bool Frames::Mentions(const PyFrame& frame, Names names) {
-  return std::ranges::any_of(objects_.Elements(memory_.Follow(frame.code, layout_.code_names)),
-                             [&](Address name) { return IsOneOf(objects_.String(name), names); });
+bool Frames::CodeMentions(Address code, Names names, int depth) {
+  const auto is_wanted = [&](Address name) { return IsOneOf(objects_.String(name), names); };
+  if (std::ranges::any_of(objects_.Elements(memory_.Follow(code, layout_.code_names)), is_wanted)) return true;
+  return depth > 0 &&
+         std::ranges::any_of(
+             objects_.Elements(memory_.Follow(code, layout_.code_constants), kMaxNested), [&](Address inner) {
+               return objects_.TypeName(inner) == "code" &&
+                      absl::StartsWith(objects_.String(memory_.Follow(inner, layout_.code_name)), "<") &&
+                      CodeMentions(inner, names, depth - 1);
+             });
+}
+
+bool Frames::Mentions(const PyFrame& frame, Names names) { return CodeMentions(frame.code, names, 1); }
+
+bool Frames::IsGenerator(const PyFrame& frame) {
+  constexpr uint32_t kGeneratorFlags = 0x20 | 0x80 | 0x200;
+  return (memory_.Read<uint32_t>(frame.code + layout_.code_flags).value_or(0) & kGeneratorFlags) != 0;
+}
+
+// It is the argument of every form of the call instruction.
+int Frames::ArgumentCount(const PyFrame& frame) {
+  if (layout_.minor >= 11) {
+    return memory_.Read<uint8_t>(frame.code + layout_.code_instructions + frame.offset + 1).value_or(0);
+  }
+  const std::string code = objects_.Bytes(memory_.Follow(frame.code, layout_.code_bytes));
+  return frame.offset >= 0 && frame.offset + 1 < std::ssize(code) ? static_cast<uint8_t>(code[frame.offset + 1]) : 0;
+}
+
+Address Frames::TopOfStack(const PyFrame& frame) {
+  const Address field = frame.address + layout_.frame_stack_top;
+  // From 3.15 an iterator has a slot for its index above it, and so has what is awaited.
+  if (layout_.minor >= 15) return Reference(memory_.Follow(field) - 16);
+  if (layout_.minor == 9 || layout_.minor == 14) return Reference(memory_.Follow(field) - 8);
+  const Address base = layout_.minor == 10 ? memory_.Follow(frame.address, layout_.frame_value_stack)
+                                           : frame.address + layout_.frame_locals;
+  return Reference(base + 8ULL * memory_.Read<uint32_t>(field).value_or(0) - 8);
 }
 
 // The part of the value stack that an exception handler would keep. A running frame's saved depth is out of date, and
@@ -131,11 +197,11 @@ std::vector<Address> Frames::GuardedSlots(const PyFrame& frame) {
 
 // From 3.14 a `with` keeps the unbound __exit__, and then the object.
 bool Frames::IsNamedExit(Address callable) {
-  constexpr int kDescriptorName = 24;
-  constexpr int kFunctionName = 32;
   const std::string& type = objects_.TypeName(callable);
   if (type != "method_descriptor" && type != "function") return false;
-  return objects_.String(memory_.Follow(callable, type == "function" ? kFunctionName : kDescriptorName)) == "__exit__";
+  return IsOneOf(
+      objects_.String(memory_.Follow(callable, type == "function" ? layout_.function_name : layout_.descriptor_name)),
+      {"__exit__", "__aexit__"});
 }
 
 std::vector<Address> Frames::Managers(const PyFrame& frame) {
@@ -144,7 +210,7 @@ std::vector<Address> Frames::Managers(const PyFrame& frame) {
   for (size_t i = 0; i < slots.size(); ++i) {
     // Nothing else leaves a bound method in the guarded part, bar a call whose arguments hold an inlined comprehension.
     if (const Address self = objects_.SelfOf(slots[i])) {
-      const Address function = memory_.Follow(slots[i], kBody);
+      const Address function = objects_.FirstField(slots[i]);
       const bool built_in = objects_.TypeName(slots[i]) != "method";
       if (!built_in || memory_.CString(memory_.Follow(function), 16) == "__exit__") managers.push_back(self);
     } else if (i + 1 < slots.size() && IsNamedExit(slots[i])) {
@@ -155,7 +221,11 @@ std::vector<Address> Frames::Managers(const PyFrame& frame) {
 }
 
 std::optional<PyFrame> Frames::FrameOfGenerator(Address generator) {
-  if (objects_.TypeName(generator) != "generator") return std::nullopt;
+  if (!IsOneOf(objects_.TypeName(generator), {"generator", "coroutine", "async_generator"})) return std::nullopt;
+  if (layout_.minor >= 11 &&
+      memory_.Read<int8_t>(generator + layout_.generator_state).value_or(INT8_MAX) > layout_.generator_executing) {
+    return std::nullopt;
+  }
   return ReadFrame(layout_.minor >= 11 ? generator + layout_.generator_frame
                                        : memory_.Follow(generator, layout_.generator_frame));
 }

@@ -20,11 +20,13 @@ struct PyFrame {
   std::string file;
   std::string function;
 
-  // `module` is the end of a library file's path, such as "/threading.py".
-  bool Is(absl::string_view module, Names functions) const {
-    return IsOneOf(function, functions) && absl::EndsWith(file, module);
-  }
+  // `module` is the end of a library file's path, such as "/threading.py". The package multiprocess is a copy of
+  // multiprocessing, and passes for it.
+  bool In(absl::string_view module) const;
+  bool Is(absl::string_view module, Names functions) const { return IsOneOf(function, functions) && In(module); }
 };
+
+inline constexpr size_t kMaxFrames = 16384;  // The outer ones are left out.
 
 class Frames {
  public:
@@ -38,18 +40,28 @@ class Frames {
   // The frame's variables, and the globals that its code names.
   std::vector<Address> References(const PyFrame& frame);
 
-  // Whether the frame's code names an attribute or a global so.
+  // Whether the frame's code, with its lambdas and comprehensions, names an attribute or a global so.
   bool Mentions(const PyFrame& frame, Names names);
 
   // The context managers of the `with` blocks that the frame is inside.
   std::vector<Address> Managers(const PyFrame& frame);
 
+  // Nothing unless it is a generator or a coroutine that has not finished.
   std::optional<PyFrame> FrameOfGenerator(Address generator);
+  // What a suspended frame awaits.
+  Address TopOfStack(const PyFrame& frame);
+  bool IsGenerator(const PyFrame& frame);
+
+  std::vector<Address> VariableNames(const PyFrame& frame);
+  Address Variable(const PyFrame& frame, size_t index);
+  // For a frame that is in a call.
+  int ArgumentCount(const PyFrame& frame);
 
  private:
   std::optional<PyFrame> ReadFrame(Address address);
   Address Reference(Address slot);
-  Address Variable(const PyFrame& frame, size_t index);
+  Address BytecodeAround(Address code, Address instruction);
+  bool CodeMentions(Address code, Names names, int depth);
   std::vector<Address> GuardedSlots(const PyFrame& frame);
   bool IsNamedExit(Address callable);
 

@@ -1,4 +1,4 @@
-// concurrent.futures and multiprocessing's pools: which worker runs, or will run, the future that a thread waits for.
+// Who will complete the future, or the pool's result, that a thread waits for.
 #pragma once
 
 #include <optional>
@@ -9,6 +9,6 @@
 namespace torchbpf::python {
 
 // For a thread that sleeps on a Condition.
-std::optional<SeenWait> FutureWait(Scene& scene, Interpreter& python, const PyThread& thread);
+std::optional<SeenWait> FutureWait(const Readings& readings, Interpreter& python, const PyThread& thread);
 
 }  // namespace torchbpf::python

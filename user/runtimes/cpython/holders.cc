@@ -5,16 +5,14 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_join.h"
-#include "process/user_code.h"
 #include "runtimes/cpython/awaited.h"
+#include "runtimes/cpython/reach.h"
 
 namespace torchbpf::python {
 namespace {
 
 constexpr int kMaxWrapping = 4;
-constexpr int kMaxReachDepth = 3;
-constexpr size_t kMaxReached = 512;
-constexpr size_t kMaxFanOut = 64;
+constexpr size_t kMaxEntered = 512;
 constexpr size_t kMaxNamedGlobals = 4096;
 
 struct WithBlocks {
@@ -28,7 +26,7 @@ struct Users {
 };
 
 void AddEntered(Interpreter& python, Address manager, int depth, std::vector<Address>& entered) {
-  if (manager == 0 || depth > kMaxWrapping || entered.size() > kMaxReached) return;
+  if (manager == 0 || depth > kMaxWrapping || entered.size() > kMaxEntered) return;
   Objects& objects = python.objects();
   entered.push_back(manager);
   const Items attributes = objects.Attributes(manager);
@@ -49,11 +47,17 @@ WithBlocks& IndexWithBlocks(Interpreter& python) {
     // Inside Condition.wait a thread keeps its `with`, but not the lock.
     std::vector<Address> released;
     for (const PyFrame& frame : thread.stack) {
-      if (frame.Is("/threading.py", {"wait"}) || frame.Is("/multiprocessing/synchronize.py", {"wait"})) {
+      if (frame.Is("/threading.py", {"wait"}) || frame.Is("/multiprocessing/synchronize.py", {"wait"}) ||
+          frame.Is("/asyncio/locks.py", {"wait"})) {
         const Address self = python.frames().Local(frame, "self");
         if (python.objects().TypeName(self) == "Condition") AddEntered(python, self, 0, released);
       }
-      for (const Address manager : python.frames().Managers(frame)) AddEntered(python, manager, 0, entered);
+      std::vector<Address> managers = python.frames().Managers(frame);
+      // 3.12 stops at an instruction with a handler of its own, so an `async with` looks entered while it is entering.
+      const bool entering =
+          python.layout().minor == 12 && &frame != thread.stack.data() && std::prev(&frame)->function == "__aenter__";
+      if (entering && !managers.empty()) managers.pop_back();
+      for (const Address manager : managers) AddEntered(python, manager, 0, entered);
     }
     std::erase_if(entered, [&](Address object) { return std::ranges::count(released, object) > 0; });
     for (const Address object : entered) {
@@ -62,36 +66,6 @@ WithBlocks& IndexWithBlocks(Interpreter& python) {
     }
   }
   return blocks;
-}
-
-// Breadth first, so that the bound cuts off what is furthest from the frame.
-void VisitFrom(Objects& objects, std::vector<Address> level, const std::function<void(Address)>& visit) {
-  absl::flat_hash_set<Address> seen;
-  for (int depth = 0; depth <= kMaxReachDepth; ++depth) {
-    std::vector<Address> next;
-    for (const Address object : level) {
-      if (seen.size() >= kMaxReached) return;
-      if (object == 0 || !seen.insert(object).second) continue;
-      visit(object);
-      if (depth == kMaxReachDepth || IsOneOf(objects.TypeName(object), {"module", "type", "function", "str", "int"})) {
-        continue;
-      }
-      const size_t before = next.size();
-      next.push_back(objects.SelfOf(object));
-      for (const Address element : objects.Elements(object)) next.push_back(element);
-      for (const Items& items : {objects.Attributes(object), objects.DictItems(object)}) {
-        for (const auto& [key, value] : items) next.push_back(value);
-      }
-      next.resize(std::min(next.size(), before + kMaxFanOut));
-    }
-    level = std::move(next);
-  }
-}
-
-// These frames reach everything that a thread was started with, and use none of it.
-bool IsThreadPlumbing(const PyFrame& frame) {
-  return absl::EndsWith(frame.file, "/threading.py") || absl::StrContains(frame.file, "/concurrent/futures/") ||
-         absl::EndsWith(frame.file, "/queue.py") || absl::StartsWith(frame.file, "<frozen");
 }
 
 }  // namespace
@@ -110,10 +84,6 @@ std::vector<Party> ThreadsInsideWithOfType(Interpreter& python, absl::string_vie
     }
   }
   return parties;
-}
-
-void VisitReachable(Interpreter& python, const PyFrame& frame, const std::function<void(Address)>& visit) {
-  VisitFrom(python.objects(), python.frames().References(frame), visit);
 }
 
 std::vector<Party> ThreadsThatUse(Interpreter& python, Address object, Names methods,
@@ -140,7 +110,8 @@ std::vector<Party> ThreadsThatUse(Interpreter& python, Address object, Names met
 }
 
 std::string NameInCode(Interpreter& python, const PyThread& thread, Address object) {
-  const auto frame = std::ranges::find_if(thread.stack, [](const PyFrame& frame) { return IsUserSource(frame.file); });
+  const auto frame = std::ranges::find_if(
+      thread.stack, [&](const PyFrame& frame) { return python.process().IsUserSource(frame.file); });
   if (frame == thread.stack.end()) return "";
   Objects& objects = python.objects();
   const auto name_in = [&](const Items& items) -> std::string {
@@ -156,9 +127,15 @@ std::string NameInCode(Interpreter& python, const PyThread& thread, Address obje
   const std::string global =
       name_in(objects.DictItems(python.memory().Follow(frame->address, python.layout().frame_globals)));
   if (!global.empty()) return absl::StrCat(" '", global, "'");
+  const std::vector<Address> names = python.frames().VariableNames(*frame);
   const Address self = python.frames().Local(*frame, "self");
   const std::string attribute = name_in(objects.Attributes(self));
-  return attribute.empty() ? "" : absl::StrCat(" '", objects.TypeName(self), ".", attribute, "'");
+  if (!attribute.empty()) return absl::StrCat(" '", objects.TypeName(self), ".", attribute, "'");
+  // Tasks pass their locks as arguments far more often than threads do.
+  for (size_t i = 0; thread.view->runs_on != 0 && i < names.size(); ++i) {
+    if (python.frames().Variable(*frame, i) == object) return absl::StrCat(" '", objects.String(names[i]), "'");
+  }
+  return "";
 }
 
 Address ConditionAwaitedBy(Interpreter& python, const PyThread& thread) {

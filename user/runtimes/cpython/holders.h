@@ -14,9 +14,6 @@ namespace torchbpf::python {
 std::vector<Party> ThreadsInsideWith(Interpreter& python, Address object);
 std::vector<Party> ThreadsInsideWithOfType(Interpreter& python, absl::string_view type);
 
-// Calls `visit` for each object that the frame can name: its variables, their attributes and elements, and theirs.
-void VisitReachable(Interpreter& python, const PyFrame& frame, const std::function<void(Address)>& visit);
-
 // The threads with a frame that can name `object` and whose code names one of `methods`, or that are inside a `with`
 // on something that wraps it. `skip` leaves out those that are known to be waiting for it.
 std::vector<Party> ThreadsThatUse(Interpreter& python, Address object, Names methods,

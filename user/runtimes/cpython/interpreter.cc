@@ -3,21 +3,16 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
-#include "process/user_code.h"
+#include "runtimes/cpython/published.h"
 
 namespace torchbpf::python {
 namespace {
 
 constexpr int kMaxInterpreters = 64;
+constexpr size_t kMaxKnownModules = 4096;
 constexpr size_t kMaxThreadStates = 100'000;
-constexpr int kStackReadAttempts = 5;
-
-// The start of _PyRuntime from 3.13.
-struct PublishedHeader {
-  std::array<char, 8> cookie;
-  uint64_t version;
-  uint64_t free_threaded;
-};
+constexpr int kStackReadAttempts = 24;
+constexpr int kFirstToPublish = 13;
 
 // Py_Version came in 3.11. Before that, each release shows by the functions that it added.
 std::optional<uint32_t> VersionOf(const Module& module, Memory& memory) {
@@ -34,9 +29,22 @@ const PyFrame* PyThread::Find(absl::string_view module, Names functions) const {
   return found != stack.end() ? &*found : nullptr;
 }
 
-Interpreter* Interpreter::Of(ProcessView& process) {
-  auto& interpreter = process.State<Interpreter>();
-  return process.readable() && interpreter.objects_ ? &interpreter : nullptr;
+Interpreter* Interpreters::Of(const ProcessView& process) const {
+  Interpreter* interpreter = all_.Of(process);
+  return interpreter != nullptr && process.readable() && interpreter->readable() ? interpreter : nullptr;
+}
+
+std::string Interpreters::VersionOf(const ProcessView& process) const {
+  return all_.Of(process) != nullptr ? all_.Of(process)->version() : "";
+}
+
+Interpreters ReadPython(const JobView& job) {
+  Interpreters interpreters;
+  for (const auto& [pid, process] : job.processes) {
+    interpreters.all_[process] = &process.State<Interpreter>();
+    if (process.readable()) interpreters.all_[process]->Update(job, process);
+  }
+  return interpreters;
 }
 
 const PyThread* Interpreter::ThreadOf(const ThreadView& view) const {
@@ -44,75 +52,74 @@ const PyThread* Interpreter::ThreadOf(const ThreadView& view) const {
   return found != threads_.end() ? &found->second : nullptr;
 }
 
-// The offsets into the interpreter's state can move between patch releases, so from 3.13 we take the ones it publishes.
-bool Interpreter::AdoptPublishedOffsets() {
-  const std::optional<PublishedHeader> header = memory().Read<PublishedHeader>(runtime_);
-  if (!header || absl::string_view(header->cookie.data(), header->cookie.size()) != "xdebugpy") return false;
-  if (header->free_threaded != 0) return false;
-  const auto published = [&](int field) { return static_cast<int>(memory().Follow(runtime_, field) & 0xffffff); };
-  layout_.runtime_interpreters = published(layout_.published_interpreters);
-  layout_.interpreter_threads = published(layout_.published_threads);
-  layout_.interpreter_modules = published(layout_.published_modules);
-  layout_.interpreter_gil = published(layout_.published_gil);
-  return true;
+Address Interpreter::CollectingFlag(const PyThread& thread) const {
+  if (layout_.assumed) return 0;  // Nothing has checked it.
+  return memory().Follow(thread.state, layout_.thread_interpreter) + layout_.interpreter_gc + layout_.gc_collecting;
 }
 
-void Interpreter::Locate(ProcessView& process) {
+void Interpreter::Locate(const ProcessView& process) {
   for (const Module* module : {process.space->Executable(), process.space->ModuleNamed("libpython")}) {
     if (module == nullptr || !module->Exported("Py_GetVersion")) continue;
     binary_ = module->binary;
     const std::optional<uint32_t> version = VersionOf(*module, memory());
     const int minor = static_cast<int>(version.value_or(0) >> 16 & 0xff);
-    process.python_version = version ? absl::StrCat(*version >> 24, ".", minor) : "older than 3.9";
-    const Layout* layout = version.value_or(0) >> 24 == 3 ? LayoutFor(minor) : nullptr;
+    version_ = version ? absl::StrCat(*version >> 24, ".", minor) : "older than 3.9";
     const std::optional<Address> runtime = module->Exported("_PyRuntime");
-    problem_ = absl::StrCat("Python ", process.python_version, ", and torchbpf reads 3.9 to 3.14");
-    if (layout == nullptr || !runtime) return;
+    problem_ = absl::StrCat("Python ", version_, ", and torchbpf reads 3.9 to 3.", LatestMinor());
+    if (version.value_or(0) >> 24 != 3 || !runtime) return;
+    if (module->Exported("_Py_RefTotal") || module->Exported("_Py_GetGlobalRefTotal")) {
+      problem_ = absl::StrCat("a debug build of Python ", version_);
+      return;
+    }
+    std::optional<Layout> layout;
+    if (minor >= kFirstToPublish) {
+      layout = PublishedLayout(memory(), *runtime, minor);
+    } else if (const Layout* known = LayoutFor(minor, /*free_threaded=*/false)) {
+      layout = *known;
+    }
+    if (!layout) return;
     layout_ = *layout;
     runtime_ = *runtime;
-    problem_.clear();
-    if (module->Exported("_Py_RefTotal") || module->Exported("_Py_GetGlobalRefTotal") ||
-        (minor >= 13 && !AdoptPublishedOffsets())) {
-      problem_ = absl::StrCat("a free-threaded or debug build of Python ", process.python_version);
-      runtime_ = 0;
-    }
+    trusted_ = !layout_.assumed;
     return;
   }
 }
 
-void Interpreter::ReadStack(PyThread& thread) {
-  bool read = false;
-  for (int attempt = 0; attempt < kStackReadAttempts; ++attempt) {
-    std::optional<std::vector<PyFrame>> stack = frames_->StackOf(thread.state);
-    const bool whole = stack.has_value();
-    if (whole) thread.stack = *std::move(stack);
-    read = read || whole;
-    // A running thread's frames change under us. Take a second reading that ends in the same outermost frame.
-    if (whole && thread.view->state() != ThreadState::kRunning) break;
-    memory().Refresh();
-    stack = thread.stack.empty() ? std::nullopt : frames_->StackOf(thread.state);
-    if (stack && !stack->empty() && stack->back().address == thread.stack.back().address) break;
-  }
-  if (!read) return;  // The frames of the last look are the better guess.
+bool Interpreter::ReachesTheRoot(const std::vector<PyFrame>& stack, const std::vector<PyFrame>& earlier) {
+  if (stack.empty() || frames_->IsGenerator(stack.back())) return false;
+  return stack.size() == kMaxFrames ||
+         IsOneOf(stack.back().function, {"<module>", "_bootstrap", "_run_module_as_main"}) ||
+         (!earlier.empty() && earlier.back().code == stack.back().code &&
+          earlier.back().address == stack.back().address);
+}
 
-  if (const PyFrame* pool = thread.Find("/concurrent/futures/thread.py", {"_worker"})) {
-    thread.view->progress = frames_->Local(*pool, "work_item");
+// A running thread's frames change under us, and a reading can then break off or come out empty.
+void Interpreter::ReadStack(PyThread& thread, std::vector<PyFrame> earlier) {
+  const bool running = thread.view->state() == ThreadState::kRunning;
+  const bool in_python = !earlier.empty() || thread.view->FindFrame("_PyEval_EvalFrameDefault") != nullptr;
+  std::vector<PyFrame> last;
+  for (int attempt = 0; attempt < (in_python ? kStackReadAttempts : 1) && !thread.fresh; ++attempt) {
+    if (attempt > 0) memory().Refresh();
+    std::optional<std::vector<PyFrame>> stack = frames_->StackOf(thread.state);
+    if (!stack) continue;
+    thread.fresh = !running || !in_python || ReachesTheRoot(*stack, earlier.empty() ? last : earlier);
+    last = *std::move(stack);
   }
-  thread.view->script = ScriptOf(thread.stack);
+  // A thread that native code has started leaves Python between two calls, and comes back with another root.
+  const bool lasting_root = ReachesTheRoot(earlier, {}) && thread.view->FindFrame("Py_FinalizeEx") == nullptr;
+  thread.fresh = thread.fresh || !lasting_root;
+  thread.stack = std::move(thread.fresh ? last : earlier);
+  if (const PyFrame* pool = thread.Find("/concurrent/futures/thread.py", {"_worker"})) {
+    thread.work_item = frames_->Local(*pool, "work_item");
+  }
 }
 
 std::vector<ScriptFrame> ScriptOf(const std::vector<PyFrame>& stack) {
   std::vector<ScriptFrame> script;
+  script.reserve(stack.size());
   for (const PyFrame& frame : stack) {
-    // multiprocessing starts its processes with a -c script of its own.
-    const bool bootstrap = frame.file == "<string>" && &frame == &stack.back() && stack.size() > 1 &&
-                           absl::StrContains(std::prev(&frame)->file, "/multiprocessing/");
-    script.push_back({{.function = frame.function,
-                       .file = frame.file,
-                       .line = frame.line,
-                       .python = true,
-                       .user = IsUserSource(frame.file) && !bootstrap},
-                      frame.anchor});
+    script.push_back(
+        {{.function = frame.function, .file = frame.file, .line = frame.line, .python = true}, frame.anchor});
   }
   return script;
 }
@@ -130,7 +137,7 @@ void Interpreter::ReadThreads(std::map<int, PyThread>& previous) {
     for (Address state = memory().Follow(interpreter, layout_.interpreter_threads);
          state != 0 && seen.size() < kMaxThreadStates && seen.insert(state).second;
          state = memory().Follow(state, layout_.thread_next)) {
-      ThreadView* view = process_->ThreadByPthread(memory().Follow(state, layout_.thread_ident));
+      const ThreadView* view = process_->ThreadByPthread(memory().Follow(state, layout_.thread_ident));
       if (view == nullptr || memory().Follow(state, layout_.thread_interpreter) != interpreter) continue;
       // A state carries its creator's ident until its own thread starts. It has no frames until then.
       PyThread& thread = threads_[view->tid()];
@@ -140,23 +147,27 @@ void Interpreter::ReadThreads(std::map<int, PyThread>& previous) {
       if (!view->ran && known != previous.end() && known->second.state == state) {
         thread.stack = std::move(known->second.stack);
       } else {
-        ReadStack(thread);
+        const bool same = known != previous.end() && known->second.state == state;
+        ReadStack(thread, same ? std::move(known->second.stack) : std::vector<PyFrame>());
       }
     }
     interpreter = memory().Follow(interpreter, layout_.interpreter_next);
   }
 }
 
-void Interpreter::Update(Scene& scene, ProcessView& process) {
+void Interpreter::Update(const JobView& job, const ProcessView& process) {
   process_ = &process;
   if (runtime_ == 0 && std::exchange(located_in_, process.space_version) != process.space_version) Locate(process);
-  if (!problem_.empty()) {
-    scene.gaps.insert(
-        {"unknown_python",
-         absl::StrCat("pid ", process.pid(), " runs ", problem_, ": only its native stacks and locks are seen"),
-         process.pid(), true});
+  trusted_ = trusted_ || (runtime_ != 0 && Fits(layout_, process, runtime_));
+  // How a later version keeps its locks and tasks cannot be checked, so that no hang was found in it proves nothing.
+  if (!problem_.empty() && (!trusted_ || layout_.assumed)) {
+    job.AddGap({GapCode::kUnknownPython,
+                absl::StrCat("pid ", process.pid(), " runs ", problem_,
+                             trusted_ ? ": it is read by the offsets that it publishes, and some waits may be missed"
+                                      : ": only its native stacks and locks are seen"),
+                process.pid()});
   }
-  if (runtime_ == 0) return;
+  if (!trusted_) return;
 
   objects_.emplace(memory(), layout_);
   frames_.emplace(*objects_);
@@ -167,32 +178,61 @@ void Interpreter::Update(Scene& scene, ProcessView& process) {
   ReadThreads(previous);
 
   for (auto& [tid, view] : process.threads) {
+    if (threads_.contains(tid) && threads_.at(tid).stack.size() == kMaxFrames) {
+      job.AddGap({GapCode::kPythonUnreadable,
+                  absl::StrCat("thread ", tid, " is over ", kMaxFrames,
+                               " Python frames deep, and the outer ones are not read"),
+                  process.pid()});
+    }
     if (!view.ran) {
       // The evaluator is on the stack of a thread that has not moved, yet we found no frame: the layout does not fit.
       if (view.script.empty() && view.FindFrame("_PyEval_EvalFrameDefault") != nullptr && !gils_.empty() &&
           threads_.empty()) {
-        scene.gaps.insert({"python_unreadable",
-                           absl::StrCat("the Python frames of pid ", process.pid(), " cannot be read"), process.pid(),
-                           true});
+        job.AddGap({GapCode::kPythonUnreadable,
+                    absl::StrCat("the Python frames of pid ", process.pid(), " cannot be read"), process.pid()});
       }
-    } else if (const auto object = ThreadObjects().find(view.record.tls_base);
+    } else if (const auto object = ThreadObjects().find(view.pthread());
                threads_.contains(tid) && object != ThreadObjects().end()) {
       if (const std::string& name = objects_->String(objects_->Attribute(object->second, "_name")); !name.empty()) {
-        view.name = name;
+        threads_.at(tid).name = name;
+        // Python adds the target to a default name, and the location shows that anyway.
+        const size_t space = absl::StartsWith(name, "Thread-") ? name.find(' ') : std::string::npos;
+        threads_.at(tid).short_name = space != std::string::npos ? name.substr(0, space) : "";
       }
     }
   }
 }
 
 Address Interpreter::ModuleGlobal(absl::string_view module, absl::string_view name) {
-  Address& object = known_modules_[module];
-  if (object == 0) object = objects_->DictValue(modules_, module);
+  if (known_modules_.size() > kMaxKnownModules) known_modules_.clear();
+  auto& [object, sought_among] = known_modules_[module];
+  // The count of modules is the first field of the dictionary.
+  const uint64_t count = memory().Follow(modules_, layout_.body);
+  if (object == 0 && std::exchange(sought_among, count) != count) object = objects_->DictValue(modules_, module);
   return objects_->Attribute(object, name);
 }
 
 const PyThread* Interpreter::MainThread() const {
   const auto found = threads_.find(process_->pid());
   return found != threads_.end() ? &found->second : nullptr;
+}
+
+// A new thread can have the ident of one that has ended, but not its native id.
+const ThreadView* Interpreter::ThreadOfObject(Address thread) {
+  const Items attributes = objects_->Attributes(thread);
+  const ThreadView* view =
+      process_->ThreadByPthread(objects_->Unsigned(objects_->ValueOf(attributes, "_ident")).value_or(0));
+  const bool same =
+      view != nullptr && (view->tid() == process_->pid() ||
+                          objects_->Signed(objects_->ValueOf(attributes, "_native_id")) == view->facts.local_tid);
+  return same ? view : nullptr;
+}
+
+std::string Interpreter::CachedLine(const std::string& file, int line) {
+  constexpr size_t kLines = 2;
+  const std::vector<Address> entry = objects_->Elements(objects_->DictValue(ModuleGlobal("linecache", "cache"), file));
+  const std::vector<Address> lines = entry.size() > kLines ? objects_->Elements(entry[kLines]) : std::vector<Address>();
+  return line > 0 && line <= std::ssize(lines) ? objects_->String(lines[line - 1]) : "";
 }
 
 const std::map<Address, Address>& Interpreter::ThreadObjects() {

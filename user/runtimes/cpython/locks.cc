@@ -7,33 +7,31 @@
 #include "runtimes/cpython/holders.h"
 #include "runtimes/futex.h"
 #include "runtimes/owners.h"
+#include "runtimes/readings.h"
 
 namespace torchbpf::python {
 namespace {
 
 constexpr absl::string_view kImportlib = "importlib._bootstrap>";
-constexpr const char* kImportAdvice =
-    "A module's top-level code runs under its import lock. It must not wait for a thread that imports: move that work "
-    "into a function, or import before the thread starts.";
 
 struct PlainLocks {
   std::map<Address, Resource> resources;
 };
 
-void SetOwner(Scene& scene, const ProcessView& process, Address ident, Resource& resource) {
-  if (const std::optional<Party> owner = OwnerByPthread(scene, process, ident)) {
+void SetOwner(const JobView& job, const ProcessView& process, Address ident, Resource& resource) {
+  if (const std::optional<Party> owner = OwnerByPthread(job, process, ident)) {
     resource.parties = {*owner};
     resource.basis = "the lock's owner field";
   }
 }
 
 // A fork copies a lock as it is, and keeps none of the other threads. The parent's copy has the same address.
-void SetInheritedOwner(Scene& scene, Interpreter& python, Address lock, Resource& resource) {
-  const std::vector<ProcessView*> ancestors = scene.ForkAncestorsOf(python.process());
-  Interpreter* parent = ancestors.empty() ? nullptr : Interpreter::Of(*ancestors[0]);
+void SetInheritedOwner(const Readings& readings, Interpreter& python, Address lock, Resource& resource) {
+  const std::vector<const ProcessView*> ancestors = readings.job.ForkAncestorsOf(python.process());
+  Interpreter* parent = ancestors.empty() ? nullptr : readings.python.Of(*ancestors[0]);
   if (parent == nullptr || parent->objects().TypeName(lock) != "_thread.lock") return;
   // A thread that the child has started may have taken it by a bare acquire.
-  const auto own_code = [](const auto& entry) { return !entry.second.view->helper; };
+  const auto own_code = [](const auto& entry) { return !entry.second.view->library_thread; };
   if (std::ranges::count_if(python.threads(), own_code) > 1) return;
   const std::vector<Party> holders = ThreadsInsideWith(*parent, lock);
   resource.parties = {LeftByFork(ancestors[0]->pid(), holders.size() == 1 ? holders[0].tid : 0)};
@@ -43,10 +41,10 @@ void SetInheritedOwner(Scene& scene, Interpreter& python, Address lock, Resource
 
 // The first threads that a forked child starts get the stacks, and so the idents, of those that the fork left behind.
 // Such a thread is the owner only if its frames bear that out.
-void DoubtReusedIdent(Scene& scene, Interpreter& python, Address lock, Address ident, Resource& resource) {
+void DoubtReusedIdent(const Readings& readings, Interpreter& python, Address lock, Address ident, Resource& resource) {
   const ThreadView* named = python.process().ThreadByPthread(ident);
   if (named == nullptr || named->tid() == python.process().pid()) return;
-  const std::optional<Party> earlier = ThreadBeforeFork(scene, python.process(), ident);
+  const std::optional<Party> earlier = ThreadBeforeFork(readings.job, python.process(), ident);
   if (!earlier || std::ranges::count(ThreadsInsideWith(python, lock), named->AsParty()) > 0) return;
   const auto others = [&](const PyThread& thread) { return thread.view != named; };
   if (!ThreadsThatUse(python, lock, {"acquire"}, others).empty()) return;
@@ -55,9 +53,9 @@ void DoubtReusedIdent(Scene& scene, Interpreter& python, Address lock, Address i
 }
 
 // A Lock records no owner, so it is sought in the frames.
-Resource PlainLock(Scene& scene, Interpreter& python, const PyThread& thread, Address lock) {
+Resource PlainLock(const Readings& readings, Interpreter& python, const PyThread& thread, Address lock) {
   Resource resource{.key = KeyOf(python.process(), lock),
-                    .kind = "lock",
+                    .kind = WaitKind::kLock,
                     .what = "Lock" + NameInCode(python, thread, lock),
                     .needs_all = false,
                     .parties = ThreadsInsideWith(python, lock),
@@ -73,53 +71,50 @@ Resource PlainLock(Scene& scene, Interpreter& python, const PyThread& thread, Ad
   resource.advice =
       "No thread is inside a `with` on this lock. Look for an acquire() whose release() was skipped, as "
       "by an exception or an early return.";
-  SetInheritedOwner(scene, python, lock, resource);
+  SetInheritedOwner(readings, python, lock, resource);
   if (!resource.parties.empty()) resource.advice.clear();
   return resource;
 }
 
 }  // namespace
 
-std::optional<SeenWait> GilWait(Scene& scene, Interpreter& python, const ThreadView& thread) {
-  const std::optional<FutexCall> call = FutexCallOf(thread);
+std::optional<SeenWait> GilWait(const Readings& readings, Interpreter& python, const ThreadView& thread) {
+  const std::optional<FutexCall> call = FutexCallOf(thread, /*or_queued=*/true);
   const Layout& layout = python.layout();
   Memory& memory = python.memory();
   for (const Address gil : python.gils()) {
     if (!call || call->address - (gil + layout.gil_condition) >= sizeof(pthread_cond_t)) continue;
     const uint64_t switches = memory.Follow(gil, layout.gil_switches);
     // The waiter wakes every 5 ms, but it cannot have had the GIL unless the count of switches has moved.
-    SeenWait wait{.resource = {.key = KeyOf(python.process(), gil),
-                               .kind = "gil",
-                               .what = "the GIL",
-                               .advice = "Native code that blocks or runs long must release the GIL first "
-                                         "(py::gil_scoped_release, Py_BEGIN_ALLOW_THREADS)."},
-                  .must_end = true,
+    SeenWait wait{.resource = {.key = KeyOf(python.process(), gil), .kind = WaitKind::kGil, .what = "the GIL"},
                   .until_changed = switches,
-                  .turn = switches};
+                  .handover_token = switches};
     const Address holder = memory.Follow(memory.Follow(gil, layout.gil_holder), layout.thread_ident);
-    if (memory.Read<int32_t>(gil + layout.gil_locked) == 1) SetOwner(scene, python.process(), holder, wait.resource);
+    if (memory.Read<int32_t>(gil + layout.gil_locked) == 1) {
+      SetOwner(readings.job, python.process(), holder, wait.resource);
+    }
     return wait;
   }
   return std::nullopt;
 }
 
-std::optional<SeenWait> ImportWait(Scene& scene, Interpreter& python, const PyThread& thread) {
+std::optional<SeenWait> ImportWait(const Readings& readings, Interpreter& python, const PyThread& thread) {
   const Awaited& awaited = AwaitedBy(python, thread);
   Objects& objects = python.objects();
   Memory& memory = python.memory();
-  Resource resource{.key = KeyOf(python.process(), awaited.primitive), .kind = "import_lock", .advice = kImportAdvice};
+  Resource resource{.key = KeyOf(python.process(), awaited.primitive), .kind = WaitKind::kImportLock};
   const bool in_importlib = !thread.stack.empty() && absl::EndsWith(thread.stack[0].file, kImportlib);
   if (in_importlib && thread.stack[0].function == "acquire" && awaited.kind == Awaited::Kind::kLock) {
     const Address lock = python.frames().Local(thread.stack[0], "self");
     resource.what = absl::StrCat("the import of '", objects.String(objects.Attribute(lock, "name")), "' to finish");
-    SetOwner(scene, python.process(), objects.Unsigned(objects.Attribute(lock, "owner")).value_or(0), resource);
-    return LockWait(scene, *thread.view, std::move(resource));
+    SetOwner(readings.job, python.process(), objects.Unsigned(objects.Attribute(lock, "owner")).value_or(0), resource);
+    return LockWait(readings.job, *thread.view, std::move(resource));
   }
-  if (awaited.kind != Awaited::Kind::kUnknown) return std::nullopt;
+  if (awaited.kind != Awaited::Kind::kUnknown && awaited.kind != Awaited::Kind::kMutex) return std::nullopt;
   resource.what = "the global import lock";
   const Address lock = python.import_lock();
   if (lock != 0 && (awaited.primitive == lock || awaited.primitive == memory.Follow(lock))) {
-    SetOwner(scene, python.process(), memory.Follow(lock, 8), resource);
+    SetOwner(readings.job, python.process(), memory.Follow(lock, 8), resource);
   } else if (lock == 0 && in_importlib) {  // Before 3.12 the owner is in a variable that has no symbol.
     resource.parties = ThreadsInsideWithOfType(python, "_ImportLockContext");
     resource.evidence = Evidence::kStrong;
@@ -127,26 +122,26 @@ std::optional<SeenWait> ImportWait(Scene& scene, Interpreter& python, const PyTh
   } else {
     return std::nullopt;
   }
-  return LockWait(scene, *thread.view, std::move(resource));
+  return LockWait(readings.job, *thread.view, std::move(resource));
 }
 
-std::optional<SeenWait> ThreadLockWait(Scene& scene, Interpreter& python, const PyThread& thread) {
+std::optional<SeenWait> ThreadLockWait(const Readings& readings, Interpreter& python, const PyThread& thread) {
   const Awaited& awaited = AwaitedBy(python, thread);
   if (awaited.kind == Awaited::Kind::kLock) {
     const auto [slot, is_new] = python.Notes<PlainLocks>().resources.try_emplace(awaited.object);
-    if (is_new) slot->second = PlainLock(scene, python, thread, awaited.object);
-    return LockWait(scene, *thread.view, slot->second);
+    if (is_new) slot->second = PlainLock(readings, python, thread, awaited.object);
+    return LockWait(readings.job, *thread.view, slot->second);
   }
   if (awaited.owner_field == 0) return std::nullopt;
   const bool is_file = awaited.kind == Awaited::Kind::kBufferedFile;
   Resource resource{
       .key = KeyOf(python.process(), awaited.object),
-      .kind = is_file ? "file_buffer_lock" : "rlock",
+      .kind = is_file ? WaitKind::kFileBufferLock : WaitKind::kRlock,
       .what = is_file ? "the lock of a buffered file" : "RLock" + NameInCode(python, thread, awaited.object)};
   const Address ident = python.memory().Follow(awaited.owner_field);
-  SetOwner(scene, python.process(), ident, resource);
-  if (!is_file) DoubtReusedIdent(scene, python, awaited.object, ident, resource);
-  return LockWait(scene, *thread.view, std::move(resource));
+  SetOwner(readings.job, python.process(), ident, resource);
+  if (!is_file) DoubtReusedIdent(readings, python, awaited.object, ident, resource);
+  return LockWait(readings.job, *thread.view, std::move(resource));
 }
 
 }  // namespace torchbpf::python

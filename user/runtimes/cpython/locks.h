@@ -8,8 +8,8 @@
 
 namespace torchbpf::python {
 
-std::optional<SeenWait> GilWait(Scene& scene, Interpreter& python, const ThreadView& thread);
-std::optional<SeenWait> ImportWait(Scene& scene, Interpreter& python, const PyThread& thread);
-std::optional<SeenWait> ThreadLockWait(Scene& scene, Interpreter& python, const PyThread& thread);
+std::optional<SeenWait> GilWait(const Readings& readings, Interpreter& python, const ThreadView& thread);
+std::optional<SeenWait> ImportWait(const Readings& readings, Interpreter& python, const PyThread& thread);
+std::optional<SeenWait> ThreadLockWait(const Readings& readings, Interpreter& python, const PyThread& thread);
 
 }  // namespace torchbpf::python

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 
-#include "process/heap_scan.h"
 #include "runtimes/cpython/awaited.h"
 #include "runtimes/cpython/holders.h"
+#include "runtimes/cpython/providers.h"
+#include "runtimes/cpython/reach.h"
 #include "runtimes/futex.h"
 #include "runtimes/owners.h"
+#include "runtimes/readings.h"
+#include "target/other_processes.h"
 
 namespace torchbpf::python {
 namespace {
@@ -43,7 +46,7 @@ std::vector<Address> CopiesIn(Interpreter& python, const std::vector<Address>& h
                               const std::string& key, bool may_scan) {
   const auto is_copy = [&](Address object) {
     return python.objects().TypeName(object) == kSemLockType &&
-           std::ranges::count(handles, python.memory().Follow(object, kBody)) > 0;
+           std::ranges::count(handles, python.objects().FirstField(object)) > 0;
   };
   if (is_copy(waiters_copy)) return {waiters_copy};
   auto& known = python.process().State<KnownCopies>().by_key;
@@ -61,9 +64,9 @@ std::vector<Address> CopiesIn(Interpreter& python, const std::vector<Address>& h
   }
   if (copies.empty() && !may_scan) return {};
   if (copies.empty()) {
-    for (const Address field :
-         ScanHeap(python.process().live_tid(), python.process().space->mappings(), handles, kScanLimit)) {
-      if (is_copy(field - kBody)) copies.insert(field - kBody);
+    for (const Address field : python.process().target->ScanHeap(
+             python.process().live_tid(), python.process().space->mappings(), handles, kScanLimit)) {
+      if (is_copy(field - python.layout().body)) copies.insert(field - python.layout().body);
     }
   }
   if (known.size() > kMaxRemembered) known.clear();
@@ -71,32 +74,32 @@ std::vector<Address> CopiesIn(Interpreter& python, const std::vector<Address>& h
 }
 
 // The holder took its record with it. It can be named if just one relative of the waiter has died.
-Party DeadHolder(const Scene& scene, const ProcessView& waiter) {
-  std::map<int, int> dead = DeadChildren(scene, waiter.pid());
-  dead.merge(DeadChildren(scene, waiter.parent_pid()));
+Party DeadHolder(const JobView& job, const ProcessView& waiter) {
+  std::map<int, int> dead = DeadChildren(job, waiter.pid());
+  dead.merge(DeadChildren(job, waiter.parent_pid()));
   std::erase_if(dead, [](const auto& process) { return process.second == 0; });
-  if (dead.size() != 1) return {Party::Kind::kGone, 0, 0, "has probably died"};
-  return {Party::Kind::kGone, dead.begin()->first, 0, DescribeExit(dead.begin()->second)};
+  if (dead.size() != 1) return GoneParty(0, 0, {GoneReason::kProbablyDied});
+  return GoneParty(dead.begin()->first, 0, EndingOfStatus(dead.begin()->second));
 }
 
-void FindHolders(Scene& scene, const PyThread& waiter, const Awaited& awaited, Resource& resource) {
+void FindHolders(const Readings& readings, const PyThread& waiter, const Awaited& awaited, Resource& resource) {
   const ProcessView& own = *waiter.view->process;
   const Mapping* mapping = own.space->MappingAt(awaited.primitive);
   if (mapping == nullptr || !mapping->shared) return;
-  const bool lasting = static_cast<Nanos>(waiter.view->record.asleep_ns) >= kWorthScanning;
+  const bool lasting = waiter.view->facts.asleep_ns >= kWorthScanning;
   bool all_seen = true;
-  for (auto& [pid, process] : scene.processes) {
+  for (auto& [pid, process] : readings.job.processes) {
     if (process.zombie()) continue;
     const std::vector<Address> handles = process.readable() ? HandlesIn(process, *mapping) : std::vector<Address>();
     if (process.readable() && handles.empty()) continue;
-    Interpreter* python = Interpreter::Of(process);
+    Interpreter* python = readings.python.Of(process);
     const std::vector<Address> copies =
         python != nullptr ? CopiesIn(*python, handles, awaited.object, resource.key, lasting) : std::vector<Address>();
     all_seen = all_seen && !copies.empty();
     for (const Address copy : copies) {
-      const std::optional<SemLock> lock = python->memory().Read<SemLock>(copy + kBody);
+      const std::optional<SemLock> lock = python->memory().Read<SemLock>(copy + python->layout().body);
       if (!lock || lock->count <= 0) continue;
-      if (const std::optional<Party> holder = OwnerByPthread(scene, process, lock->last_ident)) {
+      if (const std::optional<Party> holder = OwnerByPthread(readings.job, process, lock->last_ident)) {
         resource.parties.push_back(*holder);
       }
     }
@@ -104,18 +107,52 @@ void FindHolders(Scene& scene, const PyThread& waiter, const Awaited& awaited, R
   resource.basis = "the owner field in the holder's process";
   if (resource.parties.size() > 1) resource.evidence = Evidence::kWeak;
   // If the process that made the semaphore is not watched, it or its other children may be the holder.
-  const std::optional<TaskStatus> parent = ReadStatus(own.parent_pid());
-  if (parent && scene.FindProcess(parent->pid) == nullptr) {
-    const std::vector<Mapping> mappings = ReadMappings(parent->pid).value_or(std::vector<Mapping>());
+  const std::optional<TaskStatus> parent = StatusOf(readings.job.target, own.parent_pid());
+  if (parent && readings.job.FindProcess(parent->pid) == nullptr) {
+    const std::vector<Mapping> mappings = MappingsOf(readings.job.target, parent->pid);
     all_seen = all_seen && std::ranges::count(mappings, mapping->inode, &Mapping::inode) == 0;
   }
   if (!resource.parties.empty() || !all_seen) return;
-  resource.parties = {DeadHolder(scene, own)};
+  resource.parties = {DeadHolder(readings.job, own)};
   resource.evidence = Evidence::kWeak;
   resource.basis = "no live process records holding it";
   resource.advice =
       "A process that is killed while it holds a multiprocessing lock, as inside Queue.get(), leaves it "
       "locked for good. Find why it died (`dmesg` shows the out-of-memory killer), and make a new queue or pool.";
+}
+
+// All of them are built on semaphores. The outermost call into multiprocessing tells which the program has asked for.
+Signal SharedSignalOf(Interpreter& python, const PyThread& thread, Address semaphore) {
+  Signal signal{semaphore, WaitKind::kSemaphore, "a multiprocessing.Semaphore", kReleaseMethods};
+  for (const PyFrame& frame : thread.stack) {
+    if (!frame.In("/multiprocessing/synchronize.py") && !frame.In("/multiprocessing/queues.py") &&
+        !frame.In("/threading.py")) {
+      break;
+    }
+    const Address self = python.frames().Local(frame, "self");
+    const std::string& type = python.objects().TypeName(self);
+    if (type == "Condition") signal = {self, WaitKind::kCondition, "a multiprocessing.Condition", kNotifyMethods};
+    if (type == "Event") signal = {self, WaitKind::kEvent, "a multiprocessing.Event", kSetMethods};
+    if (type == "Barrier") {
+      signal = {self, WaitKind::kBarrier, "the other parties of a multiprocessing.Barrier", kWaitMethods};
+    }
+    if (type == "JoinableQueue") {
+      signal = {self, WaitKind::kQueueJoin, "task_done() on a JoinableQueue", kTaskDoneMethods};
+    }
+  }
+  return signal;
+}
+
+SeenWait SharedSignalWait(const Readings& readings, Interpreter& python, const PyThread& thread, const Signal& signal,
+                          const std::string& key) {
+  const ThreadView& view = *thread.view;
+  SeenWait wait = FutexWait(readings.job, view, {.key = key, .kind = signal.kind, .what = signal.what});
+  wait.idle = view.library_thread;
+  if (wait.timed && !view.library_thread) MakePoll(view, view.facts.futex.satisfied, wait);
+  if (IsWorthSearching(readings.job, view)) {
+    FindSharedProviders(readings, python, thread, signal, wait.timed, wait.resource);
+  }
+  return wait;
 }
 
 struct Holders {
@@ -124,7 +161,7 @@ struct Holders {
 
 }  // namespace
 
-std::optional<SeenWait> SemLockWait(Scene& scene, Interpreter& python, const PyThread& thread) {
+std::optional<SeenWait> SemLockWait(const Readings& readings, Interpreter& python, const PyThread& thread) {
   const Awaited& awaited = AwaitedBy(python, thread);
   if (awaited.kind != Awaited::Kind::kSemLock) return std::nullopt;
   const std::string key = KeyOf(python.process(), awaited.primitive);
@@ -133,27 +170,28 @@ std::optional<SeenWait> SemLockWait(Scene& scene, Interpreter& python, const PyT
   Objects& objects = python.objects();
   // A queue of size 1 counts its room with a semaphore that looks just like a lock.
   const bool counts_room = objects.Attribute(objects.Attribute(queue, "_sem"), "_semlock") == awaited.object;
-  if (counts_room || python.memory().Read<SemLock>(awaited.object + kBody).value_or(SemLock{}).maximum != 1) {
-    return FutexWait(
-        scene, *thread.view,
-        {.key = key,
-         .kind = counts_room ? "queue_put" : "semaphore",
-         .what = counts_room ? "room in a multiprocessing.Queue" : "a multiprocessing semaphore, Event or Condition"});
+  if (counts_room ||
+      python.memory().Read<SemLock>(awaited.object + python.layout().body).value_or(SemLock{}).maximum != 1) {
+    const Signal signal = counts_room
+                              ? Signal{queue, WaitKind::kQueuePut, "room in a multiprocessing.Queue", kGetMethods}
+                              : SharedSignalOf(python, thread, awaited.object);
+    return SharedSignalWait(readings, python, thread, signal, key);
   }
-
   const auto [slot, is_new] = python.Notes<Holders>().of_object.try_emplace(awaited.object);
   Resource& resource = slot->second;
   if (is_new) {
     resource = {.key = key,
-                .kind = "process_lock",
+                .kind = WaitKind::kProcessLock,
                 .what = queue_call != nullptr ? "the lock of a multiprocessing queue"
                                               : "multiprocessing.Lock" + NameInCode(python, thread, awaited.object),
                 .needs_all = false};
-    FindHolders(scene, thread, awaited, resource);
+    FindHolders(readings, thread, awaited, resource);
   }
   // The reader at the head of a queue holds its lock for as long as the queue is empty.
   const bool reads_queue = queue_call != nullptr && queue_call->function == "get";
-  return reads_queue ? IdleWait(scene, *thread.view, resource) : LockWait(scene, *thread.view, resource);
+  SeenWait wait = (reads_queue ? FutexWait : LockWait)(readings.job, *thread.view, resource);
+  wait.idle = reads_queue;
+  return wait;
 }
 
 }  // namespace torchbpf::python

@@ -8,6 +8,6 @@
 
 namespace torchbpf::python {
 
-std::optional<SeenWait> SemLockWait(Scene& scene, Interpreter& python, const PyThread& thread);
+std::optional<SeenWait> SemLockWait(const Readings& readings, Interpreter& python, const PyThread& thread);
 
 }  // namespace torchbpf::python

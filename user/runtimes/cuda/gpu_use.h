@@ -1,4 +1,4 @@
-// What the CUDA and the NCCL module tell each other about a process, within one look.
+// What the readers of CUDA and of NCCL make of each process's use of its GPU.
 #pragma once
 
 #include <map>
@@ -6,44 +6,52 @@
 #include <string>
 #include <vector>
 
-#include "runtimes/ranks/local_group.h"
+#include "runtimes/c10d/local_group.h"
+#include "runtimes/cuda/gpus.h"
+#include "runtimes/cuda/host_calls.h"
 
 namespace torchbpf {
 
 // A call that a thread can be held up in by its GPU, or by other ranks.
 struct GpuCall {
-  enum class Kind { kWaiting, kEntering, kConnecting };
-  Kind kind = Kind::kWaiting;
+  GpuCallKind kind = GpuCallKind::kWaiting;
   std::string name;
   Address returns_to = 0;
   uint64_t visit = 0;  // Changes when the thread has returned and come back.
   bool exact = true;   // False if that cannot be told.
   bool lasting = false;
+  bool loads = false;  // A kernel.
 };
 
 struct LocalQueued {
   const LocalGroup* group = nullptr;
   Queued queued;  // With the ranks of the group, and without its index.
   Nanos age_ns = 0;
+  uint64_t id = 0;  // Tells apart operations that have no number, where the source can.
+};
+
+struct CallsOfProcess {
+  std::map<int, GpuCall> by_tid;
+  bool replays_graphs = false;
+};
+
+struct GpuCalls {
+  PerProcess<CallsOfProcess> processes;
+  bool any_lasts = false;  // The expensive reads are made only then.
 };
 
 struct GpuUse {
-  // From the CUDA module's Prepare.
-  std::map<int, GpuCall> calls;  // By tid.
-  bool replays_graphs = false;
-
-  // From the NCCL module's Connect.
   Device device;
   std::vector<LocalQueued> queue;
   std::set<int> watchdogs;
-  int64_t bus_id = 0;
+  std::map<int, std::string> closing;  // By tid, the name of the group that a thread is destroying.
+  GpuIds gpu;
   uint64_t progress = 0;  // Changes when the process launches or finishes an operation.
 };
 
-// Of the whole scene. The dear reads are made only while this is true.
-struct GpuSuspicion {
-  Nanos at = -1;
+struct GpuReadings {
+  PerProcess<GpuUse> uses;
+  std::vector<Device> devices;
 };
-inline bool GpuWaitLasts(Scene& scene) { return scene.states.Get<GpuSuspicion>().at == scene.now; }
 
 }  // namespace torchbpf

@@ -1,16 +1,23 @@
-// Names a GPU as an operator knows it.
+// Names a process's GPU as an operator would look for it.
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <string>
 
-#include "runtimes/scene.h"
+#include "target/job_view.h"
 
 namespace torchbpf {
 
-// Such as "GPU 1, 0000:19:00.0, NVIDIA H100, GPU-5c1e...". `device` is the process's own number for it, and `bus_id`
-// is NCCL's form of its PCI address, or 0. With neither, it is the device files that the process has mapped.
-std::string DescribeGpu(Scene& scene, const ProcessView& process, std::optional<int> device, int64_t bus_id);
+struct GpuIds {
+  std::optional<int> visible;  // The process's own number for it, after CUDA_VISIBLE_DEVICES.
+  std::optional<int> index;    // That of nvidia-smi.
+  int64_t bus_id = 0;
+};
+
+// Without any id, by the devices that the process has mapped. Empty if there are none.
+std::string DescribeGpu(const JobView& job, const ProcessView& process, const GpuIds& ids);
+
+// Whether the driver has given the process a context.
+bool MapsAGpu(const ProcessView& process);
 
 }  // namespace torchbpf

@@ -4,19 +4,17 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
+#include "analysis/user_code.h"
 #include "base/text.h"
-#include "runtimes/futex.h"
 
 namespace torchbpf {
 namespace {
 
-using Kind = GpuCall::Kind;
+using Kind = GpuCallKind;
 
-constexpr size_t kMaxDepth = 96;
-
-// The function's name without CUDA's prefixes, or empty.
-absl::string_view CudaName(absl::string_view function) {
-  for (const char* prefix : {"__cuda", "cuda", "cu"}) {
+// The function's name without the first of the prefixes that it has, or empty.
+absl::string_view After(Names prefixes, absl::string_view function) {
+  for (const absl::string_view prefix : prefixes) {
     if (absl::ConsumePrefix(&function, prefix)) {
       return !function.empty() && absl::ascii_isupper(function[0]) ? function : "";
     }
@@ -24,77 +22,105 @@ absl::string_view CudaName(absl::string_view function) {
   return "";
 }
 
-bool CanBlock(absl::string_view cuda_name) {
-  return StartsWithAny(
-      cuda_name, {"StreamSynchronize", "EventSynchronize", "DeviceSynchronize", "CtxSynchronize", "Memcpy", "Memset",
-                  "Free", "MemFree", "Malloc", "MemAlloc", "HostAlloc", "Launch", "GraphLaunch", "EventRecord",
-                  "EventQuery", "EventDestroy", "StreamWaitEvent", "StreamQuery"});
+absl::string_view CudaName(const NamedFrame& frame) { return After({"__cuda", "cuda", "cu"}, frame.function); }
+absl::string_view NcclName(const NamedFrame& frame) { return After({"pnccl", "nccl"}, frame.function); }
+bool InDriver(const NamedFrame& frame) { return absl::StartsWith(frame.library, "libcuda.so"); }
+bool InNccl(const NamedFrame& frame) { return absl::StartsWith(frame.library, "libnccl.so"); }
+bool Loads(const NamedFrame& frame) { return InDriver(frame) && StartsWithAny(CudaName(frame), {"Module", "Library"}); }
+
+// Compiling can take minutes, and every library registers its kernels as it is loaded. Neither needs the GPU.
+bool IsWork(const NamedFrame& frame) {
+  return StartsWithAny(frame.library, {"libnvidia-ptxjit", "libnvidia-nvvm", "libnvidia-gpucomp", "libnvidia-tileiras",
+                                       "libnvJitLink", "libnvrtc"}) ||
+         StartsWithAny(frame.function, {"__cudaRegister", "__cudaUnregister", "cuLink"});
 }
 
-// NCCL and the CUDA runtime may be linked into anything, so their public names count wherever they are.
-std::optional<Kind> NcclKind(absl::string_view function) {
-  absl::ConsumePrefix(&function, "p");
-  if (!absl::ConsumePrefix(&function, "nccl")) return std::nullopt;
-  if (StartsWithAny(function, {"CommInitRank", "CommSplit"})) return Kind::kConnecting;
-  if (StartsWithAny(function, {"CommDestroy", "CommAbort", "CommFinalize", "CommShrink", "CommInitAll"})) {
-    return Kind::kWaiting;
+// The CUDA runtime and NCCL may be linked into anything, so their public names count wherever they are.
+std::optional<Kind> CudaKind(const NamedFrame& frame) {
+  const absl::string_view name = CudaName(frame);
+  if (IsOneOf(name, {"Init", "InitDevice", "GetDeviceCount"}) ||
+      StartsWithAny(name, {"DevicePrimaryCtxRetain", "CtxCreate"})) {
+    return Kind::kStarting;
   }
-  const bool launches = IsOneOf(absl::StripSuffix(function, "Config"),
-                                {"GroupEnd", "GroupEndInternal", "EnqueueCheck", "AllReduce", "Reduce", "ReduceScatter",
-                                 "AllGather", "Broadcast", "Bcast", "Send", "Recv", "AlltoAll", "Gather", "Scatter"});
-  return launches ? std::optional(Kind::kEntering) : std::nullopt;
+  const bool blocks =
+      StartsWithAny(name, {"StreamSynchronize", "EventSynchronize", "DeviceSynchronize", "CtxSynchronize", "Memcpy",
+                           "Memset", "Free", "MemFree", "Malloc", "MemAlloc", "HostAlloc", "Launch", "GraphLaunch",
+                           "EventRecord", "EventQuery", "EventDestroy", "StreamWaitEvent", "StreamQuery"});
+  return blocks || Loads(frame) ? std::optional(Kind::kWaiting) : std::nullopt;
 }
 
-// PyTorch's own loops around those, which poll and sleep.
-std::optional<Kind> TorchKind(absl::string_view function) {
-  if (!absl::StartsWith(function, "c10d::") || !absl::StrContains(function, "NCCL")) return std::nullopt;
+std::optional<Kind> NcclKind(const NamedFrame& frame) {
+  const absl::string_view name = NcclName(frame);
+  if (StartsWithAny(name, {"CommInitRank", "CommSplit"})) return Kind::kConnecting;
+  if (IsOneOf(name, {"CommDestroy", "CommAbort", "CommFinalize"})) return Kind::kClosing;
+  if (IsOneOf(name, {"CommInitAll", "CommShrink"})) return Kind::kWaiting;  // Not for every rank of a group.
+  if (IsOneOf(absl::StripSuffix(name, "Config"),
+              {"GroupEnd", "EnqueueCheck", "AllReduce", "Reduce", "ReduceScatter", "AllGather", "Broadcast", "Bcast",
+               "Send", "Recv", "AlltoAll", "Gather", "Scatter"})) {
+    return Kind::kEntering;
+  }
+  // ncclGroupEnd may be no more than a jump to this.
+  if (name == "GroupEndInternal") return Kind::kEntering;
+  const bool asks = StartsWithAny(name, {"Get", "CommGetAsyncError", "CommCount", "CommUserRank", "CommCuDevice"});
+  return name.empty() || asks ? std::nullopt : std::optional(Kind::kMeeting);
+}
+
+// PyTorch's own loops around those, which poll and sleep. A non-blocking communicator is waited for only there.
+std::optional<Kind> TorchKind(const NamedFrame& frame, absl::string_view callee) {
+  const absl::string_view function = frame.function;
+  if (!StartsWithAny(function, {"c10d::", "torch::cuda::nccl::"}) || !ContainsAny(function, {"NCCL", "nccl"})) {
+    return std::nullopt;
+  }
   const absl::string_view method = function.substr(function.rfind(':') + 1);
   if (IsOneOf(method, {"broadcastUniqueNCCLID", "allgatherUniqueNCCLIDs", "exchangeUniqueId", "exchangeUniqueIds",
-                       "createNcclComm"})) {
+                       "createNcclComm", "waitForNcclChildComm", "waitReady", "waitUntilInitialized"})) {
     return Kind::kConnecting;
   }
-  const bool waits = absl::StrContains(function, "WorkNCCL::") && StartsWithAny(method, {"wait", "synchronize"});
-  return waits ? std::optional(Kind::kWaiting) : std::nullopt;
+  if (IsOneOf(method, {"waitForNcclCompletion", "waitForNcclOperation", "groupEndNonblocking", "NCCL_CHECK_TIMEOUT"})) {
+    return Kind::kEntering;
+  }
+  if (absl::StrContains(function, "WorkNCCL::")) {
+    return StartsWithAny(method, {"wait", "synchronize"}) ? std::optional(Kind::kWaiting) : std::nullopt;
+  }
+  const bool closes = IsOneOf(method, {"shutdown", "finalize", "destroy", "abort"});
+  if (closes) return Kind::kClosing;
+  // Some of those loops are macros, and have no frame of their own. The watchdog's checks ask for the error only once.
+  const bool polls = absl::EndsWith(callee, "sched_yield") ||
+                     (absl::EndsWith(callee, "NCCLComm::getAsyncError") && !absl::StartsWith(method, "check"));
+  return polls ? std::optional(Kind::kEntering) : std::nullopt;
 }
 
-bool InDriver(const NativeFrame& frame) { return StartsWithAny(frame.library(), {"libcuda.so", "libcudart"}); }
+bool StartsThread(const NamedFrame& frame) {
+  return IsLibcPath(frame.library) || absl::StartsWith(frame.library, "libstdc++") ||
+         StartsWithAny(frame.function, {"std::", "execute_native_thread_routine"});
+}
 
 }  // namespace
 
-std::optional<GpuCall> GpuCallOf(const ThreadView& thread) {
-  const std::vector<NativeFrame>& frames = thread.native.frames;
-  std::optional<GpuCall> call;
-  size_t outermost = 0;
-  for (size_t i = 0; i < std::min(frames.size(), kMaxDepth); ++i) {
-    const NativeFrame& frame = frames[i];
-    if (frame.in_libc()) continue;
-    if (StartsWithAny(frame.library(), {"python", "libpython"})) break;
-    // Compiling a kernel can take minutes, and is work.
-    if (StartsWithAny(frame.library(), {"libnvidia-ptxjit", "libnvidia-nvvm", "libnvJitLink"})) return std::nullopt;
-    const absl::string_view function = frame.function();
-    const absl::string_view cuda_name = CudaName(function);
-    std::optional<Kind> kind = NcclKind(function);
-    if (!kind) kind = TorchKind(function);
-    if (!kind && CanBlock(cuda_name)) kind = Kind::kWaiting;
-    if (!kind && !InDriver(frame)) continue;
-    if (!kind &&
-        StartsWithAny(cuda_name, {"Init", "Module", "Library", "Link", "DevicePrimaryCtx", "GetDevice", "SetDevice"})) {
-      return std::nullopt;
+bool IsInterpreter(absl::string_view library) { return StartsWithAny(library, {"python", "libpython"}); }
+
+// The outermost frame that tells decides, as it is what the program has called.
+std::optional<CallOnStack> FindGpuCall(std::span<const NamedFrame> stack) {
+  std::optional<CallOnStack> call;
+  for (size_t i = 0; i < stack.size() && !IsInterpreter(stack[i].library); ++i) {
+    const NamedFrame& frame = stack[i];
+    if (IsWork(frame)) return std::nullopt;
+    std::optional<Kind> kind = NcclKind(frame);
+    if (!kind) kind = TorchKind(frame, i > 0 ? stack[i - 1].function : "");
+    if (!kind) kind = CudaKind(frame);
+    // The driver's inner functions have no names. The runtime's count only on the way into it.
+    const bool passes_on = call && (InNccl(frame) || absl::StartsWith(frame.library, "libcudart"));
+    if (!kind && !InDriver(frame) && !passes_on) continue;
+    if (!call) call.emplace();
+    call->caller = i + 1;
+    call->loads = call->loads || Loads(frame);
+    // Whatever call comes first starts the driver.
+    if (kind && (call->kind != Kind::kStarting || kind != Kind::kWaiting)) call->kind = *kind;
+    if (kind || !CudaName(frame).empty()) {
+      call->name = std::string(frame.function.substr(absl::StartsWith(frame.function, "pnccl") ? 1 : 0));
     }
-    // The driver's inner functions have no names.
-    if (!call) call = {.name = "a CUDA call"};
-    if (kind) {
-      call->kind = *kind;
-      call->name = std::string(absl::StartsWith(function, "pnccl") ? function.substr(1) : function);
-    }
-    outermost = i;
   }
-  if (!call || outermost + 1 >= frames.size()) return std::nullopt;
-  const NativeFrame& caller = frames[outermost + 1];
-  const bool own_thread = caller.in_libc() || StartsWithAny(caller.library(), {"libstdc++", "libnccl"});
-  // A lock's holder is the better answer.
-  if (own_thread || (thread.blocked() && absl::StartsWith(LibcCallOf(thread), "pthread_mutex"))) return std::nullopt;
-  call->returns_to = caller.registers.value[REG_IP];
+  if (!call || std::ranges::all_of(stack.subspan(call->caller), StartsThread)) return std::nullopt;
   return call;
 }
 

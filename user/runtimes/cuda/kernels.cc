@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "target/demangle.h"
 #include "torchbpf/kernel_ledger.h"
 
 namespace torchbpf {
@@ -18,7 +19,7 @@ std::string Text(const std::array<char, kSize>& field) {
 
 }  // namespace
 
-std::vector<Kernel> UnfinishedKernels(Scene& scene, ProcessView& process) {
+std::vector<Kernel> UnfinishedKernels(const JobView& job, const ProcessView& process) {
   const Module* library = process.space->ModuleNamed(kLedgerLibrary);
   const std::optional<Address> address = library != nullptr ? library->Exported(kLedgerSymbol) : std::nullopt;
   if (!address) return {};
@@ -27,10 +28,9 @@ std::vector<Kernel> UnfinishedKernels(Scene& scene, ProcessView& process) {
       process.memory->ReadBytes(*address, ledger.get(), sizeof *ledger) && ledger->version == KernelLedger::kVersion;
   if (!readable || ledger->recording == 0) {
     const std::string why = readable ? Text(ledger->refusal) : absl::StrCat(kLedgerLibrary, " is from another release");
-    scene.gaps.insert(
-        {"kernels_unknown",
-         absl::StrCat("kernels cannot be named: ", why.empty() ? "CUDA has not started the library" : why),
-         process.pid()});
+    job.AddGap({GapCode::kKernelsUnknown,
+                absl::StrCat("kernels cannot be named: ", why.empty() ? "CUDA has not started the library" : why),
+                process.pid()});
     return {};
   }
   std::vector<const KernelLedger::Launch*> launches;
@@ -45,7 +45,7 @@ std::vector<Kernel> UnfinishedKernels(Scene& scene, ProcessView& process) {
       ++stream->behind;
     } else if (kernels.size() < kMaxStreams) {
       kernels.push_back({Demangle(Text(launch->name)), launch->stream, 0,
-                         scene.now - std::clamp<Nanos>(launch->launched_ns, 0, scene.now)});
+                         job.now - std::clamp<Nanos>(launch->launched_ns, 0, job.now)});
     }
   }
   return kernels;

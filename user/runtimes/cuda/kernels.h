@@ -3,11 +3,11 @@
 
 #include <vector>
 
-#include "runtimes/scene.h"
+#include "target/job_view.h"
 
 namespace torchbpf {
 
 // The oldest of each stream, oldest first. Adds a gap if the library is there and CUPTI has refused it.
-std::vector<Kernel> UnfinishedKernels(Scene& scene, ProcessView& process);
+std::vector<Kernel> UnfinishedKernels(const JobView& job, const ProcessView& process);
 
 }  // namespace torchbpf

@@ -1,12 +1,14 @@
 // A DataLoader, and the worker that owes it the next batch.
 #pragma once
 
-#include <memory>
-
+#include "runtimes/cpython/interpreter.h"
+#include "runtimes/process_roles.h"
 #include "runtimes/runtime.h"
 
 namespace torchbpf {
 
-std::unique_ptr<Runtime> MakeDataLoader();
+ProcessRoles ReadLoaderWorkers(const JobView& job, const python::Interpreters& pythons);
+
+Runtime DataLoaderRuntime();
 
 }  // namespace torchbpf

@@ -3,11 +3,10 @@
 #include <linux/futex.h>
 
 #include "base/text.h"
-#include "kernel/tripwire.h"
-#include "process/user_code.h"
 #include "runtimes/futex.h"
 #include "runtimes/glibc/initializers.h"
 #include "runtimes/owners.h"
+#include "runtimes/readings.h"
 
 namespace torchbpf {
 namespace {
@@ -45,17 +44,17 @@ struct StreamLock {
 constexpr absl::string_view kOwnerField = "the lock's owner field";
 
 // " name" for an address in a global variable, else " at 0x...".
-std::string NameOf(ProcessView& process, Address address) {
+std::string NameOf(const ProcessView& process, Address address) {
   const std::string name = process.space->VariableAt(address);
   return name.empty() ? " at " + Hex(address) : " " + name;
 }
 
 // The threads whose registers or live frames hold `address`, other than those that wait next to it.
-std::vector<Party> ThreadsThatMention(ProcessView& process, Address address, size_t size) {
+std::vector<Party> ThreadsThatMention(const ProcessView& process, Address address, size_t size) {
   std::vector<Party> parties;
   for (const auto& [tid, thread] : process.threads) {
     const std::optional<FutexCall> call = FutexCallOf(thread);
-    if (thread.helper || (call && call->address - address < size)) continue;
+    if (thread.library_thread || (call && call->address - address < size)) continue;
     const auto mentions = [&](const NativeFrame& frame) {
       return !frame.in_libc() && std::ranges::count(frame.Values(*process.memory), address) > 0;
     };
@@ -68,8 +67,8 @@ std::vector<Party> ThreadsThatMention(ProcessView& process, Address address, siz
 // functions that it reaches by a tail call, so each reading is also checked against the memory around the futex.
 class Classifier {
  public:
-  Classifier(Scene& scene, ThreadView& thread, const FutexCall& call)
-      : scene_(scene), thread_(thread), process_(*thread.process), call_(call), entry_(LibcCallOf(thread)) {}
+  Classifier(const JobView& job, const ThreadView& thread, const FutexCall& call)
+      : job_(job), thread_(thread), process_(*thread.process), call_(call), entry_(LibcCallOf(thread)) {}
 
   SeenWait Classify() {
     for (const auto reading : {&Classifier::AsJoin, &Classifier::AsRwLock, &Classifier::AsMutex, &Classifier::AsStream,
@@ -80,10 +79,8 @@ class Classifier {
   }
 
  private:
-  Resource Describe(std::string kind, absl::string_view noun, Address address) {
-    return {.key = KeyOf(process_, address),
-            .kind = std::move(kind),
-            .what = absl::StrCat(noun, NameOf(process_, address))};
+  Resource Describe(WaitKind kind, absl::string_view noun, Address address) {
+    return {.key = KeyOf(process_, address), .kind = kind, .what = absl::StrCat(noun, NameOf(process_, address))};
   }
 
   SeenWait Owned(Resource resource, const std::optional<Party>& owner) {
@@ -91,7 +88,7 @@ class Classifier {
       resource.parties = {*owner};
       resource.basis = std::string(kOwnerField);
     }
-    return LockWait(scene_, thread_, std::move(resource));
+    return LockWait(job_, thread_, std::move(resource));
   }
 
   // libc is not the innermost frame's file where another library makes the syscall itself.
@@ -105,7 +102,7 @@ class Classifier {
   std::optional<SeenWait> AsJoin() {
     const auto target = process_.by_exit_futex.find(call_.address);
     if (target == process_.by_exit_futex.end()) return std::nullopt;
-    return FutexWait(scene_, thread_, EndOf(*target->second, "the address that the kernel clears when it exits"));
+    return FutexWait(job_, thread_, EndOf(*target->second, "the address that the kernel clears when it exits"));
   }
 
   std::optional<SeenWait> AsMutex() {
@@ -124,28 +121,25 @@ class Classifier {
     const uint32_t owner = owner_in_word ? mutex->word & FUTEX_TID_MASK : mutex->owner;
     const bool plausible = owner_in_word ? (mutex->word & FUTEX_WAITERS) != 0
                                          : state == kContended && mutex->users >= 1 && mutex->users < (1U << 22);
-    const std::optional<Party> party = plausible ? OwnerByTid(scene_, thread_, owner, call_.address) : std::nullopt;
+    const std::optional<Party> party = plausible ? OwnerByTid(job_, thread_, owner, call_.address) : std::nullopt;
     if (!party && !absl::StartsWith(entry_, "pthread_mutex")) return std::nullopt;
 
     const Mapping* mapping = process_.space->FileMappingAt(call_.address);
     if (mapping == nullptr || !absl::StartsWith(Basename(mapping->path), "ld-")) {
-      return Owned(Describe("mutex", "mutex", call_.address), party);
+      return Owned(Describe(WaitKind::kMutex, "mutex", call_.address), party);
     }
-    return Owned({.key = KeyOf(process_, call_.address),
-                  .kind = "loader_lock",
-                  .what = "the dynamic loader's lock",
-                  .advice = "A library's constructors run under the loader's lock: they must not wait for other "
-                            "threads. Load the library before the threads start."},
-                 party);
+    return Owned(
+        {.key = KeyOf(process_, call_.address), .kind = WaitKind::kLoaderLock, .what = "the dynamic loader's lock"},
+        party);
   }
 
   std::optional<SeenWait> AsRwLock() {
     if (!absl::StartsWith(entry_, "pthread_rwlock_")) return std::nullopt;
     const Address address = (call_.address & ~Address{7}) - offsetof(RwLock, phase_futex);
     const std::optional<RwLock> lock = process_.memory->Read<RwLock>(address);
-    Resource resource = Describe("rwlock", "read-write lock", address);
+    Resource resource = Describe(WaitKind::kRwlock, "read-write lock", address);
     if (!lock || lock->writer != 0) {
-      return Owned(std::move(resource), lock ? OwnerByTid(scene_, thread_, lock->writer, address) : std::nullopt);
+      return Owned(std::move(resource), lock ? OwnerByTid(job_, thread_, lock->writer, address) : std::nullopt);
     }
     // Readers leave only their number.
     const size_t readers = lock->readers >> kReaderShift;
@@ -159,22 +153,23 @@ class Classifier {
       resource.evidence = Evidence::kGuess;
       resource.basis = "stacks that hold the lock's address";
     }
-    return LockWait(scene_, thread_, std::move(resource));
+    return LockWait(job_, thread_, std::move(resource));
   }
 
   std::optional<SeenWait> AsStream() {
     const std::optional<StreamLock> lock = process_.memory->Read<StreamLock>(call_.address);
     if (!lock || !IsLowLevelLock()) return std::nullopt;
-    const std::optional<Party> owner = OwnerByPthread(scene_, process_, lock->owner);
+    const std::optional<Party> owner = OwnerByPthread(job_, process_, lock->owner);
     if (!owner) return std::nullopt;
-    return Owned({.key = KeyOf(process_, call_.address), .kind = "stdio_lock", .what = "the lock of a stdio stream"},
-                 owner);
+    return Owned(
+        {.key = KeyOf(process_, call_.address), .kind = WaitKind::kStdioLock, .what = "the lock of a stdio stream"},
+        owner);
   }
 
   std::optional<SeenWait> AsInitializer() {
     std::optional<Resource> resource = InitializerAwaited(thread_, call_, CalledByLibc() && !OnCondition());
     if (!resource) return std::nullopt;
-    return LockWait(scene_, thread_, *std::move(resource));
+    return LockWait(job_, thread_, *std::move(resource));
   }
 
   std::optional<SeenWait> AsFuture() {
@@ -182,9 +177,9 @@ class Classifier {
     if (caller == nullptr || !absl::StartsWith(caller->function(), "std::__atomic_futex_unsigned_base::")) {
       return std::nullopt;
     }
-    Resource resource = Describe("future", "std::future", call_.address);
+    Resource resource = Describe(WaitKind::kFuture, "std::future", call_.address);
     resource.advice = "Find who holds the std::promise: it has been neither set nor destroyed.";
-    SeenWait wait = FutexWait(scene_, thread_, std::move(resource));
+    SeenWait wait = FutexWait(job_, thread_, std::move(resource));
     // wait_for on a future that is set at shutdown is a common way to sleep.
     wait.must_end = !wait.timed;
     wait.idle = wait.timed;
@@ -198,31 +193,29 @@ class Classifier {
 
   std::optional<SeenWait> AsInternalLock() {
     if (!IsLowLevelLock()) return std::nullopt;
-    return LockWait(scene_, thread_,
+    return LockWait(job_, thread_,
                     {.key = KeyOf(process_, call_.address),
-                     .kind = "libc_lock",
-                     .what = absl::StrCat("a lock inside the C library", entry_.empty() ? "" : ", in ", entry_),
-                     .advice = "That lock records no owner. The usual causes are a signal handler that calls malloc "
-                               "or stdio, and a fork while another thread was inside the library."});
+                     .kind = WaitKind::kLibcLock,
+                     .what = absl::StrCat("a lock inside the C library", entry_.empty() ? "" : ", in ", entry_)});
   }
 
   // All that is left is some way of being told to go on, by no one in particular.
   SeenWait AsSignal() {
     const bool barrier = absl::StartsWith(entry_, "pthread_barrier");
-    Resource resource = barrier ? Describe("barrier", "barrier", call_.address)
+    Resource resource = barrier ? Describe(WaitKind::kBarrier, "barrier", call_.address)
                         : absl::StartsWith(entry_, "pthread_cond_")
-                            ? Describe("condition", "condition variable", call_.address & ~Address{7})
-                        : IsSemaphoreWait(thread_, call_) ? Describe("semaphore", "semaphore", call_.address)
-                                                          : Describe("futex", "futex", call_.address);
-    if (!call_.timed) AddUsualWakers(scene_, thread_, resource);
-    SeenWait wait = FutexWait(scene_, thread_, std::move(resource));
-    wait.idle = !barrier && thread_.helper;
+                            ? Describe(WaitKind::kCondition, "condition variable", call_.address & ~Address{7})
+                        : IsSemaphoreWait(thread_, call_) ? Describe(WaitKind::kSemaphore, "semaphore", call_.address)
+                                                          : Describe(WaitKind::kFutex, "futex", call_.address);
+    if (!call_.timed) AddUsualWakers(job_, thread_, resource);
+    SeenWait wait = FutexWait(job_, thread_, std::move(resource));
+    wait.idle = !barrier && thread_.library_thread;
     return wait;
   }
 
-  Scene& scene_;
-  ThreadView& thread_;
-  ProcessView& process_;
+  const JobView& job_;
+  const ThreadView& thread_;
+  const ProcessView& process_;
   FutexCall call_;
   absl::string_view entry_;
 };
@@ -230,7 +223,7 @@ class Classifier {
 // For each thread that spins, what tells whether it has come out of pthread_spin_lock since the last look.
 struct Spins {
   struct Spin {
-    std::optional<Tripwire> exit;
+    std::unique_ptr<Breakpoint> exit;
     Address returns_to = 0;
     uint64_t number = 0;
   };
@@ -240,53 +233,58 @@ struct Spins {
   uint64_t NumberOf(const ThreadView& thread) {
     const Address returns_to = thread.native.frames.size() > 1 ? thread.native.frames[1].registers.value[REG_IP] : 0;
     Spin& spin = by_tid[thread.tid()];
-    if (spin.number == 0 || spin.returns_to != returns_to || (spin.exit && spin.exit->Tripped())) {
+    if (spin.number == 0 || spin.returns_to != returns_to || (spin.exit && spin.exit->WasHit())) {
       spin.exit.reset();  // A thread has only four debug registers.
-      spin = {returns_to != 0 ? Tripwire::Set(thread.tid(), returns_to) : std::nullopt, returns_to, ++count};
+      spin = {returns_to != 0 ? thread.process->target->SetBreakpoint(thread.tid(), returns_to) : nullptr, returns_to,
+              ++count};
     }
     return spin.number;
   }
 };
 
 // A spin lock has no owner field, and its waiter makes no syscall.
-std::optional<SeenWait> SpinLockWait(ThreadView& thread) {
+std::optional<SeenWait> SpinLockWait(const ThreadView& thread) {
   if (thread.native.frames.empty() || thread.native.frames[0].function() != "pthread_spin_lock") return std::nullopt;
-  ProcessView& process = *thread.process;
-  const Address lock = thread.native.frames[0].registers.value[REG_FIRST_ARGUMENT];
+  const ProcessView& process = *thread.process;
+  // On Arm it may call helpers for its atomics. It then saves the address, and has the lock's value in that register.
+  const auto& registers = thread.native.frames[0].registers.value;
+  const Address lock = registers[registers[REG_FIRST_ARGUMENT] > 1 ? int{REG_FIRST_ARGUMENT} : int{kCalleeSaved[0]}];
   const uint32_t word = process.memory->Read<uint32_t>(lock).value_or(0);
-  // Without a tripwire, only a sleep or the caller's variables show that it got the lock and is back for it.
+  // Without a breakpoint, only a sleep or the caller's variables show that it got the lock and is back for it.
   const NativeFrame* caller = LibcCallerOf(thread);
   const std::vector<uint64_t> variables = caller != nullptr ? caller->Values(*process.memory) : std::vector<uint64_t>();
   return SeenWait{
       .resource = {.key = KeyOf(process, lock),
-                   .kind = "spin_lock",
-                   .what = "spin lock" + NameOf(process, lock),
-                   .advice = "A spin lock records no owner. Look for a path that returns without unlocking."},
-      .must_end = true,
-      .until_changed = Fingerprint(word, variables, thread.record.sleeps, process.State<Spins>().NumberOf(thread)),
-      .turn = word};
+                   .kind = WaitKind::kSpinLock,
+                   .what = "spin lock" + NameOf(process, lock)},
+      .until_changed = Fingerprint(word, variables, thread.facts.sleeps, process.State<Spins>().NumberOf(thread)),
+      .handover_token = word};
 }
 
-class Glibc : public Runtime {
- public:
-  void Prepare(Scene& scene, ProcessView& process) override {
-    std::erase_if(process.State<Spins>().by_tid,
-                  [&](const auto& spin) { return !process.threads.contains(spin.first); });
-    if (process.space->ModuleNamed("ld-musl") == nullptr) return;
-    scene.gaps.insert({"unknown_libc", absl::StrCat("pid ", process.pid(), " uses musl, whose locks cannot be read"),
-                       process.pid(), true});
-  }
+void Inspect(const Readings& readings, const ProcessView& process) {
+  std::erase_if(process.State<Spins>().by_tid, [&](const auto& spin) { return !process.threads.contains(spin.first); });
+  if (process.space->ModuleNamed("ld-musl") == nullptr) return;
+  readings.job.AddGap({GapCode::kUnknownLibc,
+                       absl::StrCat("pid ", process.pid(), " uses musl, whose locks cannot be read"), process.pid()});
+}
 
-  std::optional<SeenWait> WaitOf(Scene& scene, ThreadView& thread) override {
-    if (thread.state() == ThreadState::kRunning) return SpinLockWait(thread);
-    const std::optional<FutexCall> call = FutexCallOf(thread);
-    if (!call) return std::nullopt;
-    return Classifier(scene, thread, *call).Classify();
-  }
-};
+std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& thread) {
+  const JobView& job = readings.job;
+  if (thread.state() == ThreadState::kRunning) return SpinLockWait(thread);
+  const std::optional<FutexCall> call = FutexCallOf(thread);
+  if (!call) return std::nullopt;
+  return Classifier(job, thread, *call).Classify();
+}
+
+std::optional<SeenWait> MutexWaitOf(const Readings& readings, const ThreadView& thread) {
+  return thread.blocked() && absl::StartsWith(LibcCallOf(thread), "pthread_mutex") ? WaitOf(readings, thread)
+                                                                                   : std::nullopt;
+}
 
 }  // namespace
 
-std::unique_ptr<Runtime> MakeGlibc() { return std::make_unique<Glibc>(); }
+Runtime GlibcRuntime() {
+  return {.inspect = Inspect, .waits = {{Layer::kObstacle, MutexWaitOf}, {Layer::kLibc, WaitOf}}};
+}
 
 }  // namespace torchbpf

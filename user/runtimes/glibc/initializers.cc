@@ -14,9 +14,6 @@ namespace {
 constexpr uint32_t kOnceStateMask = 3;
 constexpr uint32_t kOnceInProgress = 1;
 constexpr uint32_t kGuardPendingWithWaiters = 0x10100;
-constexpr absl::string_view kAdvice =
-    "An initialiser that runs once must not wait for anything that its other callers may hold. Run it once before "
-    "the threads start.";
 
 // The frames in which a thread could be running the initialiser: all of them, unless it waits for the same one, in
 // which case only a recursive call counts.
@@ -48,7 +45,7 @@ Resource Once(const ThreadView& thread, Address control) {
   const auto runs_it = [&](const NativeFrame& frame) {
     return frame.in_libc() && std::ranges::count(frame.Values(*process.memory), control) > 0;
   };
-  return {.kind = "once",
+  return {.kind = WaitKind::kOnce,
           .what = "a call_once or pthread_once initialiser",
           .parties = ThreadsWithFrame(process, control, 0, runs_it),
           .evidence = Evidence::kStrong,
@@ -72,7 +69,7 @@ Resource Guard(const ThreadView& thread, const NativeFrame& site, Address guard)
   };
   constexpr size_t kFramesOfWait = 2;  // __cxa_guard_acquire and its caller.
   Resource resource{
-      .kind = "static_guard",
+      .kind = WaitKind::kStaticGuard,
       .what = absl::StrCat("the initialiser of a static", place.function.empty() ? "" : " in ", place.function),
       .evidence = Evidence::kWeak,
       .basis = "the stack that is inside the same function"};
@@ -105,7 +102,6 @@ std::optional<Resource> InitializerAwaited(const ThreadView& thread, const Futex
     return std::nullopt;
   }
   resource.key = KeyOf(*thread.process, call.address);
-  resource.advice = std::string(kAdvice);
   resource.needs_all = false;
   if (resource.parties.size() > 1) resource.evidence = Evidence::kWeak;
   return resource;

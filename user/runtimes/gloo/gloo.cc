@@ -4,9 +4,10 @@
 
 #include "base/text.h"
 #include "runtimes/futex.h"
-#include "runtimes/gloo/backlog.h"
+#include "runtimes/gloo/group_tracker.h"
 #include "runtimes/gloo/transport.h"
 #include "runtimes/ipc/descriptors.h"
+#include "runtimes/readings.h"
 
 namespace torchbpf::gloo {
 namespace {
@@ -23,7 +24,7 @@ bool WaitsForResult(const ThreadView& thread) {
   for (const NativeFrame& frame : thread.native.frames) {
     const absl::string_view name = frame.function();
     if (absl::StartsWith(name, "c10d::") || absl::StrContains(name, "PythonFutureWrapper")) {
-      return !absl::StrContains(name, "Store");
+      return !ContainsAny(name, {"Store", "NCCL", "nccl"});
     }
     const bool passes_on =
         frame.in_libc() || absl::StartsWith(frame.library(), "libstdc++") ||
@@ -34,28 +35,27 @@ bool WaitsForResult(const ThreadView& thread) {
 }
 
 // What no group could be found for is not blamed on its waiter, and not passed over either.
-std::optional<SeenWait> Unplaced(Scene& scene, const ThreadView& thread) {
+std::optional<SeenWait> Unplaced(const JobView& job, const ThreadView& thread) {
   if (!thread.ran) {
-    scene.gaps.insert(
-        {"group_unknown",
-         absl::StrCat("pid ", thread.process->pid(), " waits in a process group whose ranks cannot be told"),
-         thread.process->pid(), true});
+    job.AddGap({GapCode::kGroupUnknown,
+                absl::StrCat("pid ", thread.process->pid(), " waits in a process group whose ranks cannot be told"),
+                thread.process->pid()});
   }
   return std::nullopt;
 }
 
 // A broken link leaves ranks a step apart, which must not be taken for the program's fault.
-bool HasUndeliveredData(Scene& scene, const ThreadView& thread) {
-  if (static_cast<Nanos>(thread.record.asleep_ns) < kWorthChecking) return false;
-  const Descriptors& descriptors = Descriptors::Of(scene);
+bool HasUndeliveredData(const JobView& job, const ThreadView& thread) {
+  if (thread.facts.asleep_ns < kWorthChecking) return false;
+  const Descriptors& descriptors = Descriptors::Of(job);
   return std::ranges::any_of(descriptors.ConnectionsOf(thread.process->pid()), [&](const file_record* connection) {
     return (connection->flags & FILE_UNDELIVERED) != 0 &&
            descriptors.OtherEnd(*connection, Direction::kWrite)[0].kind == Party::Kind::kProcess;
   });
 }
 
-std::optional<SeenWait> CollectiveWait(Scene& scene, const ThreadView& thread, const FutexCall& call,
-                                       const Groups& groups) {
+std::optional<SeenWait> CollectiveWait(const JobView& job, const ThreadView& thread, const FutexCall& call,
+                                       const GroupTracker& groups) {
   const std::vector<Pending>& pending = groups.pending();
   auto awaited = std::ranges::find_if(
       pending, [&](const Pending& entry) { return call.address - entry.work < kConditionWithinWork; });
@@ -65,27 +65,26 @@ std::optional<SeenWait> CollectiveWait(Scene& scene, const ThreadView& thread, c
   // A future does not say which work it belongs to. DDP waits for its buckets in order.
   if (awaited == pending.end()) {
     awaited = std::ranges::max_element(
-        pending, {}, [](const Pending& entry) { return entry.worker != nullptr ? entry.worker->record.asleep_ns : 0; });
+        pending, {}, [](const Pending& entry) { return entry.worker != nullptr ? entry.worker->facts.asleep_ns : 0; });
     awaited = std::ranges::find(pending, awaited != pending.end() ? awaited->group : nullptr, &Pending::group);
   }
   if (awaited == pending.end()) return std::nullopt;
   if (awaited->in_callback) {
     return SeenWait{.resource = {.key = absl::StrCat("callback:", awaited->worker->tid()),
-                                 .kind = "collective_callback",
-                                 .what = "the callback of " + awaited->operation.name,
+                                 .kind = WaitKind::kCollectiveCallback,
+                                 .what = absl::StrCat("the callback of ", awaited->operation.kind.name()),
                                  .parties = {awaited->worker->AsParty()},
                                  .evidence = certain ? Evidence::kStrong : Evidence::kWeak,
-                                 .basis = "the worker that has the work in progress"},
-                    .must_end = true};
+                                 .basis = "the worker that has the work in progress"}};
   }
   std::optional<SeenWait> wait = WaitInGroup(thread, *awaited->group, awaited->operation);
-  if (!wait) return Unplaced(scene, thread);
+  if (!wait) return Unplaced(job, thread);
   if (!certain) wait->resource.evidence = Evidence::kWeak;
-  wait->resource.in_group->undelivered = HasUndeliveredData(scene, thread);
+  wait->resource.in_group->undelivered = HasUndeliveredData(job, thread);
   // The caller sleeps through a long transfer. The workers do not.
   for (const Pending& entry : pending) {
     if (entry.group != awaited->group || entry.worker == nullptr) continue;
-    const auto asleep = static_cast<Nanos>(entry.worker->record.asleep_ns);
+    const auto asleep = entry.worker->facts.asleep_ns;
     wait->resource.unchanged_ns = std::min(asleep, wait->resource.unchanged_ns.value_or(asleep));
     std::optional<Nanos>& timeout = wait->resource.in_group->timeout_in_ns;
     if (entry.timeout_in_ns) timeout = std::min(*entry.timeout_in_ns, timeout.value_or(*entry.timeout_in_ns));
@@ -93,52 +92,48 @@ std::optional<SeenWait> CollectiveWait(Scene& scene, const ThreadView& thread, c
   return wait;
 }
 
-class Gloo : public Runtime {
- public:
-  void Prepare(Scene& scene, ProcessView& process) override { process.State<Groups>().Update(scene, process); }
-
-  std::optional<SeenWait> WaitOf(Scene& scene, ThreadView& thread) override {
-    const std::optional<FutexCall> call = FutexCallOf(thread);
-    if (!call) return std::nullopt;
-    const Groups& groups = thread.process->State<Groups>();
-    if (WorkerFrame(thread) != nullptr && thread.script.empty() &&
-        absl::StartsWith(LibcCallOf(thread), "pthread_cond_")) {
-      // It only relays its caller's wait.
-      return SeenWait{
-          .resource = {.key = absl::StrCat("gloo:", thread.tid()), .kind = "gloo_worker", .what = "work, or its peers"},
-          .timed = call->timed,
-          .idle = true};
-    }
-    Rtti rtti(*thread.process->memory);
-    // Sends and receives bypass the workers.
-    if (const std::optional<Transfer> transfer = TransferOf(thread, rtti, scene.now)) {
-      const LocalGroup* group = groups.GroupOfContext(transfer->context);
-      std::optional<SeenWait> wait =
-          group != nullptr
-              ? WaitInGroup(thread, *group, {.name = transfer->sends ? "send" : "recv", .peer = transfer->peer})
-              : std::nullopt;
-      if (!wait) return Unplaced(scene, thread);
-      wait->resource.in_group->timeout_in_ns = transfer->timeout_in_ns;
-      wait->resource.in_group->undelivered = HasUndeliveredData(scene, thread);
-      return wait;
-    }
-    if (groups.pending().empty() || !WaitsForResult(thread)) return std::nullopt;
-    return CollectiveWait(scene, thread, *call, groups);
+std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& thread) {
+  const JobView& job = readings.job;
+  const std::optional<FutexCall> call = FutexCallOf(thread);
+  if (!call) return std::nullopt;
+  const GroupTracker& groups = *readings.gloo.Of(*thread.process);
+  if (WorkerFrame(thread) != nullptr && thread.script.empty() &&
+      absl::StartsWith(LibcCallOf(thread), "pthread_cond_")) {
+    // It only relays its caller's wait.
+    return SeenWait{.resource = {.key = absl::StrCat("gloo:", thread.tid()),
+                                 .kind = WaitKind::kGlooWorker,
+                                 .what = "work, or its peers"},
+                    .timed = call->timed};
   }
-
-  std::vector<ProbeSite> ProbeSites(ProcessView& process) override {
-    const Module* library = process.space->ModuleNamed("libtorch_cpu");
-    const std::optional<ProbeSite> site =
-        library != nullptr ? SiteOf(process, *library, PROBE_ENQUEUE, kEnqueue) : std::nullopt;
-    return site ? std::vector{*site} : std::vector<ProbeSite>();
+  Rtti rtti(*thread.process->memory);
+  // Sends and receives bypass the workers.
+  if (const std::optional<Transfer> transfer = TransferOf(thread, rtti, job)) {
+    const LocalGroup* group = groups.GroupOfContext(transfer->context);
+    std::optional<SeenWait> wait =
+        group != nullptr ? WaitInGroup(thread, *group,
+                                       {.kind = transfer->sends ? CollectiveKind::kSend : CollectiveKind::kRecv,
+                                        .peer = transfer->peer})
+                         : std::nullopt;
+    if (!wait) return Unplaced(job, thread);
+    wait->resource.in_group->timeout_in_ns = transfer->timeout_in_ns;
+    wait->resource.in_group->undelivered = HasUndeliveredData(job, thread);
+    return wait;
   }
-};
+  if (groups.pending().empty() || !WaitsForResult(thread)) return std::nullopt;
+  return CollectiveWait(job, thread, *call, groups);
+}
+
+std::vector<ProbeSite> EnqueueSites(const Readings& /*readings*/, const ProcessView& process) {
+  return SiteAt(kEnqueueProbe, process, process.space->ModuleNamed("libtorch_cpu"), kEnqueue);
+}
 
 }  // namespace
 }  // namespace torchbpf::gloo
 
 namespace torchbpf {
 
-std::unique_ptr<Runtime> MakeGloo() { return std::make_unique<gloo::Gloo>(); }
+Runtime GlooRuntime() {
+  return {.waits = {{Layer::kCollective, gloo::WaitOf}}, .probes = {{gloo::kEnqueueProbe, gloo::EnqueueSites}}};
+}
 
 }  // namespace torchbpf

@@ -6,8 +6,8 @@
 #include <ctime>
 
 #include "base/text.h"
-#include "process/std_types.h"
 #include "runtimes/futex.h"
+#include "target/std_types.h"
 
 namespace torchbpf::gloo {
 namespace {
@@ -60,12 +60,12 @@ void FindPeer(Memory& memory, Rtti& rtti, Address buffer, Transfer& transfer) {
 }
 
 // The wait's own deadline is the group's timeout.
-std::optional<Nanos> TimeLeft(const ThreadView& thread, Nanos now) {
+std::optional<Nanos> TimeLeft(const ThreadView& thread, const JobView& job) {
   constexpr int64_t kLatest = int64_t{1} << 32;
   const auto deadline = thread.process->memory->Read<timespec>(thread.argument(3));
   if (!deadline || deadline->tv_sec < 0 || deadline->tv_sec > kLatest) return std::nullopt;
   const bool wall_clock = (thread.argument(1) & FUTEX_CLOCK_REALTIME) != 0;
-  return std::max<Nanos>(0, deadline->tv_sec * kSecond - (wall_clock ? std::time(nullptr) * kSecond : now));
+  return std::max<Nanos>(0, deadline->tv_sec * kSecond - (wall_clock ? job.wall_time / kSecond * kSecond : job.now));
 }
 
 }  // namespace
@@ -79,7 +79,7 @@ std::optional<std::array<int32_t, 2>> RankAndSize(Memory& memory, Address contex
   return valid ? identity : std::nullopt;
 }
 
-std::optional<Transfer> TransferOf(const ThreadView& thread, Rtti& rtti, Nanos now) {
+std::optional<Transfer> TransferOf(const ThreadView& thread, Rtti& rtti, const JobView& job) {
   const std::optional<FutexCall> call = FutexCallOf(thread);
   const std::vector<NativeFrame>& frames = thread.native.frames;
   const auto inner_end = frames.begin() + static_cast<ptrdiff_t>(call ? std::min(frames.size(), kInnerFrames) : 0);
@@ -87,7 +87,7 @@ std::optional<Transfer> TransferOf(const ThreadView& thread, Rtti& rtti, Nanos n
     return absl::StrContains(frame.function(), "UnboundBuffer::wait");
   });
   if (wait == inner_end) return std::nullopt;
-  Transfer transfer{.sends = absl::EndsWith(wait->function(), "Send"), .timeout_in_ns = TimeLeft(thread, now)};
+  Transfer transfer{.sends = absl::EndsWith(wait->function(), "Send"), .timeout_in_ns = TimeLeft(thread, job)};
   Memory& memory = *thread.process->memory;
   // The condition variable that it sleeps on lies inside the buffer.
   const Address condition = call->address & ~Address{7};

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "process/rtti.h"
-#include "runtimes/scene.h"
+#include "target/job_view.h"
+#include "target/rtti.h"
 
 namespace torchbpf::gloo {
 
@@ -19,7 +19,7 @@ struct Transfer {
 };
 
 // Nothing unless the thread is blocked on a buffer.
-std::optional<Transfer> TransferOf(const ThreadView& thread, Rtti& rtti, Nanos now);
+std::optional<Transfer> TransferOf(const ThreadView& thread, Rtti& rtti, const JobView& job);
 
 bool IsTransportContext(Rtti& rtti, Address object);
 

@@ -4,9 +4,9 @@
 #include <array>
 
 #include "base/text.h"
-#include "process/std_types.h"
-#include "runtimes/ranks/dtypes.h"
-#include "torchbpf/records.h"
+#include "runtimes/c10d/dtypes.h"
+#include "runtimes/gloo/probe_record.h"
+#include "target/std_types.h"
 
 namespace torchbpf::gloo {
 namespace {
@@ -17,25 +17,24 @@ constexpr size_t kInlineDimensions = 5;
 
 struct Kind {
   const char* in_type;
-  const char* name;
-  bool same_size_everywhere;
+  CollectiveKind collective;
   bool has_root;
 };
 
 // The first that matches counts.
 constexpr std::array kKinds = {
-    Kind{"SparseAllreduce", "sparse_all_reduce", false, false},
-    Kind{"AllreduceCoalesced", "all_reduce_coalesced", false, false},
-    Kind{"AllgatherCoalesced", "all_gather_coalesced", false, false},
-    Kind{"Allreduce", "all_reduce", true, false},
-    Kind{"Allgather", "all_gather", true, false},
-    Kind{"Alltoall", "all_to_all", false, false},
-    Kind{"Broadcast", "broadcast", true, true},
-    Kind{"ReduceScatter", "reduce_scatter", false, false},
-    Kind{"Reduce", "reduce", true, true},
-    Kind{"Gather", "gather", false, false},
-    Kind{"Scatter", "scatter", false, false},
-    Kind{"Barrier", "barrier", false, false},
+    Kind{"SparseAllreduce", CollectiveKind::kSparseAllReduce, false},
+    Kind{"AllreduceCoalesced", CollectiveKind::kAllReduceCoalesced, false},
+    Kind{"AllgatherCoalesced", CollectiveKind::kAllGatherCoalesced, false},
+    Kind{"Allreduce", CollectiveKind::kAllReduce, false},
+    Kind{"Allgather", CollectiveKind::kAllGather, false},
+    Kind{"Alltoall", CollectiveKind::kAllToAll, false},
+    Kind{"Broadcast", CollectiveKind::kBroadcast, true},
+    Kind{"ReduceScatter", CollectiveKind::kReduceScatter, false},
+    Kind{"Reduce", CollectiveKind::kReduce, true},
+    Kind{"Gather", CollectiveKind::kGather, false},
+    Kind{"Scatter", CollectiveKind::kScatter, false},
+    Kind{"Barrier", CollectiveKind::kBarrier, false},
 };
 
 const Kind* KindOf(absl::string_view type) {
@@ -75,8 +74,8 @@ Address FirstOutput(Memory& memory, Rtti& rtti, Address work) {
 
 Operation DescribeWork(absl::string_view type, const std::vector<uint64_t>& tensor) {
   const Kind* kind = KindOf(type);
-  Operation operation{.name = kind != nullptr ? kind->name : "collective"};
-  if (kind != nullptr && kind->same_size_everywhere) AddTensor(tensor, operation);
+  Operation operation{.kind = kind != nullptr ? kind->collective : CollectiveKind::kAny};
+  if (operation.kind.row().same_tensor) AddTensor(tensor, operation);
   return operation;
 }
 

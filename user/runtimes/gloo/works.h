@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "process/rtti.h"
+#include "target/rtti.h"
 #include "torchbpf/snapshot.h"
 
 namespace torchbpf::gloo {

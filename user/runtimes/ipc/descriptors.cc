@@ -3,16 +3,25 @@
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
 
 #include "base/text.h"
-#include "process/mounts.h"
 #include "runtimes/owners.h"
+#include "target/other_processes.h"
 
 namespace torchbpf {
 namespace {
+
+constexpr Nanos kListenerLasts = 60 * kSecond;
+constexpr Nanos kListenerComesWithin = 2 * kSecond;
+
+struct Listening {
+  bool listens = false;
+  Nanos asked_at = 0;
+};
 
 in6_addr AddressAt(const uint8_t* bytes) {
   in6_addr address{};
@@ -40,21 +49,26 @@ bool AreTcpPeers(const file_record& near, const file_record& far) {
          (far.net_namespace == near.net_namespace || !IsLoopback(near));
 }
 
-std::string LinkOf(int tid, const file_record& file) { return ReadLink(ProcPath(tid, absl::StrCat("fd/", file.fd))); }
-
 }  // namespace
 
-const Descriptors& Descriptors::Of(Scene& scene) {
-  auto& descriptors = scene.states.Get<Descriptors>();
-  descriptors.Refresh(scene);
+const Descriptors& Descriptors::Of(const JobView& job) {
+  auto& descriptors = job.states.Get<Descriptors>();
+  descriptors.Refresh(job);
   return descriptors;
 }
 
-std::vector<const file_record*> Descriptors::ConnectionsOf(int pid) const {
-  std::vector<const file_record*> connections;
+std::vector<const file_record*> Descriptors::SocketsOf(int pid) const {
+  std::vector<const file_record*> sockets;
   for (auto file = files_.lower_bound({pid, 0}); file != files_.end() && file->first.first == pid; ++file) {
-    if (file->second.remote_port != 0 && file->second.state == TCP_ESTABLISHED) connections.push_back(&file->second);
+    if (S_ISSOCK(file->second.mode)) sockets.push_back(&file->second);
   }
+  return sockets;
+}
+
+std::vector<const file_record*> Descriptors::ConnectionsOf(int pid) const {
+  std::vector<const file_record*> connections = SocketsOf(pid);
+  std::erase_if(connections,
+                [](const file_record* file) { return file->remote_port == 0 || file->state != TCP_ESTABLISHED; });
   return connections;
 }
 
@@ -62,24 +76,49 @@ std::vector<const file_record*> Descriptors::Outbound() const {
   std::vector<const file_record*> connections;
   for (const auto& [id, file] : files_) {
     const bool open = file.remote_port != 0 && (file.state == TCP_ESTABLISHED || file.state == TCP_SYN_SENT);
-    if (!open || (file.flags & FILE_OF_STRANGER) != 0 || IsLoopback(file)) continue;
-    const auto watched = [](const file_record* peer) { return (peer->flags & FILE_OF_STRANGER) == 0; };
+    if (!open || (file.flags & FILE_OF_UNWATCHED) != 0 || IsLoopback(file)) continue;
+    const auto watched = [](const file_record* peer) { return (peer->flags & FILE_OF_UNWATCHED) == 0; };
     if (std::ranges::none_of(PeersOf(file, Direction::kWrite), watched)) connections.push_back(&file);
   }
   return connections;
 }
 
-void Descriptors::Refresh(Scene& scene) {
-  if (std::exchange(listed_at_, scene.now) == scene.now) return;
+void Descriptors::Refresh(const JobView& job) {
+  if (std::exchange(listed_at_, job.now) == job.now) return;
+  last_shared_.reset();
   by_inode_.clear();
   by_local_port_.clear();
   files_.clear();
-  for (const file_record& record : scene.list_files()) {
+  listening_ports_.clear();
+  listening_pids_.clear();
+  target_ = &job.target;
+  const absl::StatusOr<std::vector<file_record>> listed = job.target.ListFiles();
+  if (!listed.ok()) return job.AddGap({GapCode::kFilesUnreadable, std::string(listed.status().message())});
+  for (const file_record& record : *listed) {
     const auto [slot, is_new] = files_.try_emplace({record.pid, record.fd}, record);
     if (!is_new) continue;
     by_inode_.emplace(record.inode, &slot->second);
+    if (S_ISSOCK(record.mode) && record.state == TCP_LISTEN) {
+      listening_ports_.emplace(record.net_namespace, record.local_port);
+      listening_pids_.insert(static_cast<int>(record.pid));
+    }
     if (record.remote_port != 0) by_local_port_.emplace(record.local_port, &slot->second);
   }
+}
+
+bool Descriptors::Listens(const JobView& job, const ProcessView& process) {
+  auto& known = process.State<Listening>();
+  if (known.asked_at == 0 || job.now - known.asked_at > (known.listens ? kListenerLasts : kListenerComesWithin) ||
+      job.states.Get<Descriptors>().listed_at_ == job.now) {
+    known = {Of(job).listening_pids_.contains(process.pid()), job.now};
+  }
+  return known.listens;
+}
+
+// The listener may have been closed since, but the kernel gives no client so low a port.
+bool Descriptors::WasAccepted(const file_record& file) const {
+  return listening_ports_.contains({file.net_namespace, file.local_port}) ||
+         (file.local_port < kUsualFirstFreePort && file.remote_port > file.local_port);
 }
 
 const file_record* Descriptors::Find(int pid, int fd) const {
@@ -112,20 +151,27 @@ std::vector<const file_record*> Descriptors::PeersOf(const file_record& file, Di
 }
 
 std::vector<Party> Descriptors::OtherEnd(const file_record& file, Direction direction) const {
+  const std::tuple end(file.device, file.inode, direction);
+  if (last_shared_ && last_shared_->first == end) return last_shared_->second;
   std::set<Party> parties;
   bool only_itself = true;
   for (const file_record* peer : PeersOf(file, direction)) {
     const int pid = static_cast<int>(peer->pid);
     only_itself = only_itself && peer->pid == file.pid;
-    parties.insert((peer->flags & FILE_OF_STRANGER) != 0 ? Stranger(pid) : Party{Party::Kind::kProcess, pid, 0, ""});
+    parties.insert((peer->flags & FILE_OF_UNWATCHED) != 0 ? UnwatchedProcess(*target_, pid)
+                                                          : Party{Party::Kind::kProcess, pid, 0, ""});
   }
   // A process that reads from itself is how event loops wait for signals, and anyone may yet open a named pipe.
-  const bool named = S_ISFIFO(file.mode) && absl::StartsWith(LinkOf(static_cast<int>(file.pid), file), "/");
+  const bool named =
+      S_ISFIFO(file.mode) &&
+      absl::StartsWith(PathOfDescriptor(*target_, static_cast<int>(file.pid), static_cast<int>(file.fd)), "/");
   if (parties.empty() || (direction == Direction::kRead && (only_itself || named))) {
     parties.insert({.kind = Party::Kind::kOutside,
                     .connection = parties.empty() && file.remote_port != 0 ? DescribeConnection(file).Ends() : ""});
   }
-  return {parties.begin(), parties.end()};
+  std::vector<Party> listed(parties.begin(), parties.end());
+  if (listed.size() > 2) last_shared_ = {end, listed};
+  return listed;
 }
 
 Connection DescribeConnection(const file_record& file) {
@@ -137,21 +183,21 @@ Connection DescribeConnection(const file_record& file) {
           .unanswered = (file.flags & FILE_UNANSWERED) != 0};
 }
 
-std::string DescribeFile(int tid, const file_record& file) {
+std::string DescribeFile(const ThreadView& thread, const file_record& file) {
   if (S_ISSOCK(file.mode)) {
     if (file.family == AF_UNIX) return "a unix socket";
     if (file.state == TCP_LISTEN) return absl::StrCat("port ", file.local_port);
     return file.remote_port != 0 ? "the connection to " + NameOfEnd(file.remote_address, file.remote_port) : "a socket";
   }
-  std::string link = LinkOf(tid, file);
+  std::string link = PathOfDescriptor(*thread.process->target, thread.tid(), static_cast<int>(file.fd));
   if (!absl::StartsWith(link, "pipe:")) return link;
   return file.fd <= STDERR_FILENO ? absl::StrCat("the pipe on its std", std::array{"in", "out", "err"}.at(file.fd))
                                   : "a pipe";
 }
 
-std::string DescribePath(int tid, const std::string& path, std::string& mount) {
-  std::string absolute = absl::StartsWith(path, "/") ? path : ReadLink(ProcPath(tid, "cwd")) + "/" + path;
-  const Mount holder = MountOfPath(tid, absolute);
+std::string DescribePath(const ThreadView& thread, const std::string& path, std::string& mount) {
+  std::string absolute = AbsolutePath(*thread.process->target, thread.tid(), path);
+  const Mount holder = thread.process->target->MountOf(thread.tid(), absolute);
   mount = holder.point;
   return mount.empty() ? absolute : absl::StrCat(absolute, " (", holder.type, " mount ", mount, ")");
 }

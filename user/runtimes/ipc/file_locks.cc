@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <map>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -14,12 +16,15 @@
 #include "absl/strings/strip.h"
 #include "base/text.h"
 #include "runtimes/ipc/descriptors.h"
+#include "runtimes/ipc/ipc.h"
 #include "runtimes/owners.h"
+#include "target/other_processes.h"
 
 namespace torchbpf {
 namespace {
 
 constexpr size_t kMaxLockTableSize = 8 << 20;
+constexpr size_t kMaxPlacesInLoop = 64;
 constexpr Nanos kPollSlack = 500 * kMillisecond;
 constexpr int64_t kEndOfFile = std::numeric_limits<int64_t>::max();
 
@@ -51,11 +56,12 @@ std::optional<int> ConflictingOwner(absl::string_view line, uint64_t inode, cons
 // A lock belongs to an open file, which a fork may have passed on, so each descriptor's own fdinfo is what counts.
 Resource FileLock(const ThreadView& waiter, const Descriptors& descriptors, const file_record& wanted,
                   const Request& request, absl::string_view name) {
+  Target& target = *waiter.process->target;
   std::set<Party> holders;
   for (const file_record* file : descriptors.WithInode(wanted.device, wanted.inode)) {
     if (file->pid == wanted.pid && file->fd == wanted.fd) continue;
     const int pid = static_cast<int>(file->pid);
-    const std::string info = ReadFile(ProcPath(pid, absl::StrCat("fdinfo/", file->fd)), kMaxLockTableSize).value_or("");
+    const std::string info = target.ReadKernelFile(ProcPath(pid, absl::StrCat("fdinfo/", file->fd)), kMaxLockTableSize);
     for (const absl::string_view line : absl::StrSplit(info, '\n')) {
       const bool own_posix_lock = file->pid == wanted.pid && absl::StrContains(line, "POSIX");
       if (!own_posix_lock && ConflictingOwner(line, wanted.inode, request)) {
@@ -63,14 +69,14 @@ Resource FileLock(const ThreadView& waiter, const Descriptors& descriptors, cons
       }
     }
   }
-  const std::string table = holders.empty() ? ReadFile("/proc/locks", kMaxLockTableSize).value_or("") : "";
+  const std::string table = holders.empty() ? target.ReadKernelFile("/proc/locks", kMaxLockTableSize) : "";
   for (const absl::string_view line : absl::StrSplit(table, '\n')) {
     const int pid = ConflictingOwner(line, wanted.inode, request).value_or(0);
-    if (pid > 0 && pid != waiter.process->pid()) holders.insert(Stranger(pid));
+    if (pid > 0 && pid != waiter.process->pid()) holders.insert(UnwatchedProcess(target, pid));
   }
   return {
       .key = absl::StrCat("file_lock:", wanted.device, ":", wanted.inode, ":", request.first, ":", request.exclusive),
-      .kind = "file_lock",
+      .kind = WaitKind::kFileLock,
       .what = absl::StrCat("the lock on ", name),
       .parties = {holders.begin(), holders.end()},
       .basis = "the kernel's table of file locks",
@@ -105,12 +111,33 @@ bool MeantAsLock(const ThreadView& thread, absl::string_view path) {
   return says_lock(Basename(path)) || std::ranges::any_of(*thread.stack, frame_says_lock);
 }
 
+// The places at which each thread was found while it was seen to poll.
+struct TracedLoops {
+  struct Loop {
+    uint64_t first_ns = 0;
+    std::set<uint64_t> places;
+  };
+  std::map<int, Loop> by_tid;
+};
+
+// Between two traces, a loop is taken to go on for as long as its thread is found in it.
+bool StaysInLoop(const ThreadView& thread, bool traced) {
+  auto& loops = thread.process->State<TracedLoops>().by_tid;
+  std::erase_if(loops, [&](const auto& loop) { return !thread.process->threads.contains(loop.first); });
+  TracedLoops::Loop& loop = loops[thread.tid()];
+  if (loop.first_ns != thread.facts.history.poll.first_ns) loop = {thread.facts.history.poll.first_ns};
+  if (traced && loop.places.size() < kMaxPlacesInLoop) loop.places.insert(thread.place);
+  if (traced || loop.places.contains(thread.place)) return true;
+  if (thread.blocked()) loop.places.clear();
+  return false;
+}
+
 }  // namespace
 
-std::optional<SeenWait> FileLockWait(Scene& scene, const ThreadView& thread) {
+std::optional<SeenWait> FileLockWait(const JobView& job, const ThreadView& thread) {
   const auto command = static_cast<int>(thread.argument(1));
-  Request request{.is_flock = thread.record.syscall == SYS_flock, .exclusive = (command & LOCK_EX) != 0};
-  if (thread.record.syscall == SYS_fcntl && (command == F_SETLKW || command == F_OFD_SETLKW)) {
+  Request request{.is_flock = thread.facts.syscall == SYS_flock, .exclusive = (command & LOCK_EX) != 0};
+  if (thread.facts.syscall == SYS_fcntl && (command == F_SETLKW || command == F_OFD_SETLKW)) {
     const auto range = thread.process->memory->Read<struct flock>(thread.argument(2));
     request.exclusive = !range || range->l_type == F_WRLCK;
     if (range && range->l_whence == SEEK_SET && range->l_start >= 0) {
@@ -119,47 +146,60 @@ std::optional<SeenWait> FileLockWait(Scene& scene, const ThreadView& thread) {
         request.last = range->l_start + range->l_len - 1;
       }
     }
-  } else if (thread.record.syscall != SYS_flock) {
+  } else if (thread.facts.syscall != SYS_flock) {
     return std::nullopt;
   }
-  const Descriptors& descriptors = Descriptors::Of(scene);
+  const Descriptors& descriptors = Descriptors::Of(job);
   const file_record* file = descriptors.Find(thread.process->pid(), static_cast<int>(thread.argument(0)));
   if (file == nullptr) return std::nullopt;
-  return SeenWait{.resource = FileLock(thread, descriptors, *file, request, DescribeFile(thread.tid(), *file)),
-                  .must_end = true,
-                  .turn = 0};
+  return SeenWait{.resource = FileLock(thread, descriptors, *file, request, DescribeFile(thread, *file)),
+                  .handover_token = 0};
 }
 
-std::optional<SeenWait> LockFilePoll(Scene& scene, const ThreadView& thread) {
-  const file_poll& poll = thread.record.history.poll;
+std::optional<SeenWait> FilePoll(const JobView& job, const ThreadView& thread) {
+  const file_poll& poll = thread.facts.history.poll;
   const auto first = static_cast<Nanos>(poll.first_ns);
   const auto last = static_cast<Nanos>(poll.last_ns);
   if (poll.check == FILE_CHECK_NONE || poll.count < 2) return std::nullopt;
   const Nanos period = (last - first) / static_cast<Nanos>(poll.count - 1);
-  const bool lapsed = thread.record.history.sleeps - poll.sleeps_at_last > 1 ||
-                      scene.traced_until - std::max(last, scene.traced_since) > 2 * period + kPollSlack;
-  // While the budget keeps the programs off, the loop is known to go on only if the thread stays on its line.
-  const bool unseen = !scene.syscalls_traced || last < scene.traced_since;
-  if (lapsed || (unseen && thread.in_place_since > last)) return std::nullopt;
+  const bool lapsed = thread.facts.history.sleeps - poll.sleeps_at_last > 1 ||
+                      job.tracing.until - std::max(last, job.tracing.since) > 2 * period + kPollSlack;
+  const bool traced = job.tracing.on && last >= job.tracing.since;
+  if (lapsed || !StaysInLoop(thread, traced)) return std::nullopt;
   const std::string path(poll.path, strnlen(poll.path, sizeof poll.path));
+  // A loop that works may look for a file in passing, such as one that tells it to stop.
+  if (poll.check == FILE_CHECK_MISSING && (!IsInSleep(thread) || thread.library_thread)) return std::nullopt;
   if (poll.check == FILE_CHECK_EXISTS && !MeantAsLock(thread, path)) return std::nullopt;
 
-  SeenWait wait{.must_end = true, .timed = true, .until_changed = poll.first_ns, .moves = true};
+  SeenWait wait{.timed = true, .until_changed = poll.first_ns, .moves = true};
+  // A thread that gets a busy lock every second is still found at its sleep by nearly every look.
+  wait.ages_only_when_traced = poll.check != FILE_CHECK_MISSING;
   // The sleep before the first check that we saw was part of the loop too, if the thread was already on this line.
-  const bool unbroken = first >= scene.traced_since;
-  wait.age_ns = scene.now - (unbroken ? std::clamp(thread.in_place_since, first - period, first)
-                                      : std::clamp(thread.in_place_since, first, scene.traced_since));
+  const Nanos start =
+      first >= job.tracing.since ? std::clamp(thread.in_place_since, first - period, first) : job.tracing.since;
+  wait.age_ns = traced ? job.now - start : 0;
   if (poll.check == FILE_CHECK_LOCK_FAILED) {
-    const Descriptors& descriptors = Descriptors::Of(scene);
-    const file_record wanted{.pid = thread.record.pid, .fd = ~0U, .inode = poll.inode, .device = poll.device};
+    const Descriptors& descriptors = Descriptors::Of(job);
+    const file_record wanted{
+        .pid = static_cast<uint32_t>(thread.facts.pid), .fd = ~0U, .inode = poll.inode, .device = poll.device};
     wait.resource = FileLock(thread, descriptors, wanted, {}, path);
-    wait.turn = 0;
+    wait.handover_token = 0;
     return wait;
   }
-  const std::string absolute =
-      absl::StartsWith(path, "/") ? path : ReadLink(ProcPath(thread.tid(), "cwd")) + "/" + path;
+  const std::string absolute = AbsolutePath(job.target, thread.tid(), path, poll.folder);
+  if (poll.check == FILE_CHECK_MISSING) {
+    MakePoll(thread, poll.first_ns, wait);
+    wait.resource = {.key = "file_poll:" + absolute,
+                     .kind = WaitKind::kFilePoll,
+                     .what = absl::StrCat("the file ", absolute, " to appear"),
+                     .parties = {{.kind = Party::Kind::kOutside}},
+                     .advice = absl::StrCat(
+                         "It keeps checking for ", absolute,
+                         ". Find who should write that, and whether they write it to the same path and file system.")};
+    return wait;
+  }
   wait.resource = {.key = "lock_file:" + absolute,
-                   .kind = "lock_file",
+                   .kind = WaitKind::kLockFile,
                    .what = absl::StrCat("the lock file ", absolute, " to go away"),
                    .advice = absl::StrCat("A lock file does not say who made it, and a killed run leaves it behind. If "
                                           "no other run is at work, delete ",

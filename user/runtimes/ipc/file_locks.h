@@ -7,7 +7,7 @@
 
 namespace torchbpf {
 
-std::optional<SeenWait> FileLockWait(Scene& scene, const ThreadView& thread);
-std::optional<SeenWait> LockFilePoll(Scene& scene, const ThreadView& thread);
+std::optional<SeenWait> FileLockWait(const JobView& job, const ThreadView& thread);
+std::optional<SeenWait> FilePoll(const JobView& job, const ThreadView& thread);
 
 }  // namespace torchbpf

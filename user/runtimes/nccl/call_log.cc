@@ -16,41 +16,44 @@ constexpr size_t kMaxTracked = 1024;
 // (n) count, (t)ype, (r)oot, (p)eer, (c)ommunicator, (s)tream, si(z)e, ran(k), co(l)or.
 struct Function {
   const char* name;
-  const char* operation;
+  CollectiveKind operation;
   absl::string_view arguments;
   bool counted = false;  // NCCL counts it among a communicator's collectives.
 };
 
+// The id comes before the rank. It is a struct, which takes no register where it goes on the stack.
+constexpr absl::string_view kInitArguments = LARGE_STRUCTS_BY_REFERENCE != 0 ? ".z.k" : ".zk";
+
 constexpr std::array kFunctions = {
-    Function{"ncclAllReduce", "all_reduce", "..nt.cs", true},
-    Function{"ncclReduce", "reduce", "..nt.rcs", true},
-    Function{"ncclReduceScatter", "reduce_scatter", "..nt.cs", true},
-    Function{"ncclAllGather", "all_gather", "..ntcs", true},
-    Function{"ncclBroadcast", "broadcast", "..ntrcs", true},
-    Function{"ncclBcast", "broadcast", ".ntrcs", true},
-    Function{"ncclAlltoAll", "all_to_all", "..ntcs"},
-    Function{"ncclGather", "gather", "..ntrcs"},
-    Function{"ncclScatter", "scatter", "..ntrcs"},
-    Function{"ncclAllReduceConfig", "all_reduce", "..nt.cs", true},
-    Function{"ncclReduceConfig", "reduce", "..nt.rcs", true},
-    Function{"ncclReduceScatterConfig", "reduce_scatter", "..nt.cs", true},
-    Function{"ncclAllGatherConfig", "all_gather", "..ntcs", true},
-    Function{"ncclBroadcastConfig", "broadcast", "..ntrcs", true},
-    Function{"ncclAlltoAllConfig", "all_to_all", "..ntcs"},
-    Function{"ncclGatherConfig", "gather", "..ntrcs"},
-    Function{"ncclScatterConfig", "scatter", "..ntrcs"},
-    Function{"ncclSend", "send", ".ntpcs"},
-    Function{"ncclRecv", "recv", ".ntpcs"},
-    Function{"ncclGroupStart", "group_start", ""},
-    Function{"ncclGroupEnd", "group_end", ""},
-    Function{"ncclCommInitRank", "init", ".zk"},  // The id is a struct, which goes on the stack.
-    Function{"ncclCommInitRankConfig", "init", ".zk"},
-    Function{"ncclCommInitRankScalable", "init", ".zk"},
-    Function{"ncclCommInitAll", "init", ".z"},
-    Function{"ncclCommSplit", "split", "clk"},
-    Function{"ncclCommShrink", "shrink", "c.n"},
-    Function{"ncclCommAbort", "abort", "c"},
-    Function{"ncclCommDestroy", "destroy", "c"},
+    Function{"ncclAllReduce", CollectiveKind::kAllReduce, "..nt.cs", true},
+    Function{"ncclReduce", CollectiveKind::kReduce, "..nt.rcs", true},
+    Function{"ncclReduceScatter", CollectiveKind::kReduceScatter, "..nt.cs", true},
+    Function{"ncclAllGather", CollectiveKind::kAllGather, "..ntcs", true},
+    Function{"ncclBroadcast", CollectiveKind::kBroadcast, "..ntrcs", true},
+    Function{"ncclBcast", CollectiveKind::kBroadcast, ".ntrcs", true},
+    Function{"ncclAlltoAll", CollectiveKind::kAllToAll, "..ntcs"},
+    Function{"ncclGather", CollectiveKind::kGather, "..ntrcs"},
+    Function{"ncclScatter", CollectiveKind::kScatter, "..ntrcs"},
+    Function{"ncclAllReduceConfig", CollectiveKind::kAllReduce, "..nt.cs", true},
+    Function{"ncclReduceConfig", CollectiveKind::kReduce, "..nt.rcs", true},
+    Function{"ncclReduceScatterConfig", CollectiveKind::kReduceScatter, "..nt.cs", true},
+    Function{"ncclAllGatherConfig", CollectiveKind::kAllGather, "..ntcs", true},
+    Function{"ncclBroadcastConfig", CollectiveKind::kBroadcast, "..ntrcs", true},
+    Function{"ncclAlltoAllConfig", CollectiveKind::kAllToAll, "..ntcs"},
+    Function{"ncclGatherConfig", CollectiveKind::kGather, "..ntrcs"},
+    Function{"ncclScatterConfig", CollectiveKind::kScatter, "..ntrcs"},
+    Function{"ncclSend", CollectiveKind::kSend, ".ntpcs"},
+    Function{"ncclRecv", CollectiveKind::kRecv, ".ntpcs"},
+    Function{"ncclGroupStart", CollectiveKind::kGroupStart, ""},
+    Function{"ncclGroupEnd", CollectiveKind::kGroupEnd, ""},
+    Function{"ncclCommInitRank", CollectiveKind::kInit, kInitArguments},
+    Function{"ncclCommInitRankConfig", CollectiveKind::kInit, kInitArguments},
+    Function{"ncclCommInitRankScalable", CollectiveKind::kInit, ".zk"},
+    Function{"ncclCommInitAll", CollectiveKind::kInit, ".z"},
+    Function{"ncclCommSplit", CollectiveKind::kSplit, "clk"},
+    Function{"ncclCommShrink", CollectiveKind::kShrink, "c.n"},
+    Function{"ncclCommAbort", CollectiveKind::kAbort, "c"},
+    Function{"ncclCommDestroy", CollectiveKind::kDestroy, "c"},
 };
 
 std::string TypeName(uint32_t type) {
@@ -59,9 +62,8 @@ std::string TypeName(uint32_t type) {
   return type < kNames.size() ? kNames.at(type) : absl::StrCat("dtype ", type);
 }
 
-NcclCall Decode(const nccl_record& record, const Function& function) {
-  NcclCall call{
-      .function = function.name, .tid = static_cast<int>(record.tid), .operation = {.name = function.operation}};
+NcclCall Decode(int tid, const nccl_record& record, const Function& function) {
+  NcclCall call{.function = function.name, .tid = tid, .operation = {.kind = function.operation}};
   for (size_t i = 0; i < function.arguments.size(); ++i) {
     const uint64_t word = record.arguments[i];
     const std::optional<int> number =
@@ -103,21 +105,21 @@ NcclCall Decode(const nccl_record& record, const Function& function) {
 
 }  // namespace
 
-std::vector<ProbeSite> ProbeSitesOf(ProcessView& process, const Module& library) {
+std::vector<ProbeSite> ProbeSitesOf(const ProcessView& process, const Module& library) {
   const Layout* layout = LayoutOf(process, library);
   std::vector<ProbeSite> sites;
   for (size_t number = 0; number < kFunctions.size(); ++number) {
-    std::optional<ProbeSite> site = SiteOf(process, library, PROBE_NCCL, kFunctions.at(number).name);
-    // A linker may fold two functions into one.
-    if (!site || std::ranges::count(sites, site->offset, &ProbeSite::offset) > 0) continue;
     nccl_cookie cookie{};
     cookie.fields = {.counters_offset = static_cast<uint32_t>(layout != nullptr ? layout->counters : 0),
                      .counters = static_cast<uint8_t>(layout != nullptr ? layout->counter_count : 0),
                      .function = static_cast<uint8_t>(number),
                      .communicator = static_cast<uint8_t>(
                          std::min<size_t>(kFunctions.at(number).arguments.find('c'), CALL_ARGUMENTS))};
-    site->cookie = std::bit_cast<uint64_t>(cookie);
-    sites.push_back(*std::move(site));
+    for (ProbeSite& site :
+         SiteAt(kCallProbe, process, &library, kFunctions.at(number).name, std::bit_cast<uint64_t>(cookie))) {
+      // A linker may fold two functions into one.
+      if (std::ranges::count(sites, site.address, &ProbeSite::address) == 0) sites.push_back(std::move(site));
+    }
   }
   return sites;
 }
@@ -139,32 +141,33 @@ void CallLog::Number(const nccl_record& record, NcclCall& call) {
   }
 }
 
-void CallLog::Add(const nccl_record& record) {
+void CallLog::Add(int tid, const nccl_record& record) {
   if (record.function >= kFunctions.size()) return;
   const Function& function = kFunctions.at(record.function);
-  NcclCall call = Decode(record, function);
+  NcclCall call = Decode(tid, record, function);
   const nccl_record before = std::exchange(last_, record);
   // Some entry points only pass the call on to another, as ncclBcast does.
-  if (!calls_.empty() && before.tid == record.tid && before.function != record.function &&
+  if (!calls_.empty() && calls_.back().tid == tid && before.function != record.function &&
       before.launched == record.launched && before.arguments[0] == record.arguments[0] &&
-      calls_.back().communicator == call.communicator && calls_.back().operation.name == call.operation.name &&
+      calls_.back().communicator == call.communicator && calls_.back().operation.kind == call.operation.kind &&
       calls_.back().operation.count == call.operation.count && call.operation.count) {
     return;
   }
-  const std::string& name = call.operation.name;
-  if (name == "group_start") ++group_depths_[call.tid];
-  if (name == "group_end") group_depths_[call.tid] = std::max(group_depths_[call.tid] - 1, 0);
-  if (IsOneOf(name, {"init", "split", "shrink"})) ++unclaimed_births_;
-  if (IsOneOf(name, {"abort", "destroy"})) counts_.erase(call.communicator);
+  const OpenEnum<CollectiveKind>& kind = call.operation.kind;
+  if (kind == CollectiveKind::kGroupStart) ++group_depths_[call.tid];
+  if (kind == CollectiveKind::kGroupEnd) group_depths_[call.tid] = std::max(group_depths_[call.tid] - 1, 0);
+  if (kind.IsOneOf({CollectiveKind::kInit, CollectiveKind::kSplit, CollectiveKind::kShrink})) ++unclaimed_births_;
+  if (kind.IsOneOf({CollectiveKind::kAbort, CollectiveKind::kDestroy})) counts_.erase(call.communicator);
   if (function.counted) Number(record, call);
   if (calls_.size() == kMaxCalls) calls_.pop_front();
   calls_.push_back(std::move(call));
 }
 
-void CallLog::Update(ProcessView& process) {
+void CallLog::Update(const ProcessView& process) {
   if (counts_.size() > kMaxTracked || group_depths_.size() > kMaxTracked) *this = {};
-  missed_ = missed_ || process.nccl_calls_missed;
-  for (const nccl_record& record : std::exchange(process.nccl_calls, {})) Add(record);
+  ProbeInbox& inbox = process.inboxes[kCallProbe.name];
+  missed_ = missed_ || inbox.incomplete;
+  for (const ProbeRecord& record : std::exchange(inbox.records, {})) Add(record.tid, record.As<nccl_record>());
 }
 
 std::optional<int64_t> CallLog::Counted(Address communicator) const {

@@ -5,17 +5,19 @@
 #include <map>
 #include <vector>
 
-#include "kernel/probes.h"
 #include "runtimes/nccl/library.h"
+#include "runtimes/nccl/probe_record.h"
 
 namespace torchbpf::nccl {
 
-std::vector<ProbeSite> ProbeSitesOf(ProcessView& process, const Module& library);
+inline constexpr Probe kCallProbe = {.name = "nccl", .program = "on_nccl_call", .records_kept = 4096};
+
+std::vector<ProbeSite> ProbeSitesOf(const ProcessView& process, const Module& library);
 
 class CallLog {
  public:
   // Takes over the records that have come in since the last look.
-  void Update(ProcessView& process);
+  void Update(const ProcessView& process);
 
   // Oldest first. A collective has no sequence number unless its communicator's count is known.
   const std::deque<NcclCall>& calls() const { return calls_; }
@@ -30,7 +32,7 @@ class CallLog {
     bool from_birth = false;
   };
 
-  void Add(const nccl_record& record);
+  void Add(int tid, const nccl_record& record);
   void Number(const nccl_record& record, NcclCall& call);
 
   std::deque<NcclCall> calls_;

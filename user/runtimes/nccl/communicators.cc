@@ -3,18 +3,34 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
-#include "process/heap_scan.h"
+#include "target/other_processes.h"
 
 namespace torchbpf::nccl {
 namespace {
 
-constexpr int kMaxRanks = 1 << 18;
+constexpr int kMaxCommunicatorSize = 1 << 18;
 constexpr int kMaxDevices = 256;
 constexpr int kMaxListed = 1024;
 constexpr size_t kEndWithinWords = 8192;  // Of the rank.
+constexpr size_t kMaxCallFrames = 16;
 constexpr size_t kScanLimit = size_t{512} << 20;
 constexpr uint64_t kMaxCount = uint64_t{1} << 48;
-constexpr std::array kCountedKinds = {"broadcast", "reduce", "all_gather", "reduce_scatter", "all_reduce"};
+constexpr std::array kCountedKinds = {CollectiveKind::kBroadcast, CollectiveKind::kReduce, CollectiveKind::kAllGather,
+                                      CollectiveKind::kReduceScatter, CollectiveKind::kAllReduce};
+
+// By ncclResult_t, of which ncclSuccess and ncclInProgress are no errors.
+const char* ErrorName(int result) {
+  static constexpr std::array kNames = {"",
+                                        "ncclUnhandledCudaError",
+                                        "ncclSystemError",
+                                        "ncclInternalError",
+                                        "ncclInvalidArgument",
+                                        "ncclInvalidUsage",
+                                        "ncclRemoteError",
+                                        "",
+                                        "ncclTimeout"};
+  return result >= 0 && result < std::ssize(kNames) ? kNames.at(result) : "";
+}
 
 // The constant has other uses, so one of them is not enough.
 bool HasBothMagics(Memory& memory, Address address, const Layout& layout) {
@@ -31,22 +47,26 @@ std::optional<LiveCommunicator> Read(Memory& memory, Address address, const Layo
   const uint64_t hash = memory.Follow(address + layout.hash);
   Communicator facts{address, absl::StrFormat("%016x", hash), field(layout.rank), field(layout.size),
                      field(layout.device)};
-  if (hash == 0 || facts.rank < 0 || facts.rank >= facts.size || facts.size > kMaxRanks || facts.device < 0 ||
-      facts.device >= kMaxDevices || (layout.has_magic && !HasBothMagics(memory, address, layout))) {
+  if (hash == 0 || facts.rank < 0 || facts.rank >= facts.size || facts.size > kMaxCommunicatorSize ||
+      facts.device < 0 || facts.device >= kMaxDevices ||
+      (layout.has_magic && !HasBothMagics(memory, address, layout))) {
     return std::nullopt;
   }
-  LiveCommunicator live{
-      .facts = std::move(facts),
-      .layout = &layout,
-      .bus_id = layout.bus_id != 0 ? static_cast<int64_t>(memory.Follow(address + layout.bus_id) % kMaxCount) : 0,
-      .one_host = field(layout.nodes) == 1,
-      .in_graph = field(layout.graph_references) > 0};
+  facts.error = ErrorName(field(layout.error));
+  const int index = layout.nvml_device != 0 ? field(layout.nvml_device) : -1;
+  const GpuIds gpu{facts.device, index >= 0 && index < kMaxDevices ? std::optional(index) : std::nullopt,
+                   layout.bus_id != 0 ? static_cast<int64_t>(memory.Follow(address + layout.bus_id) % kMaxCount) : 0};
+  LiveCommunicator live{.facts = std::move(facts),
+                        .layout = &layout,
+                        .gpu = gpu,
+                        .one_host = field(layout.nodes) == 1,
+                        .in_graph = field(layout.graph_references) > 0};
   const std::vector<uint64_t> counters = memory.Words(address + layout.counters, layout.counter_count);
   if (counters.empty() || std::ranges::max(counters) >= kMaxCount) return live;
   live.launched = 0;
   for (size_t kind = 0; kind < counters.size(); ++kind) {
     live.facts.launches.push_back(
-        {counters.size() > 1 ? kCountedKinds.at(kind) : kSomeCollective, static_cast<int64_t>(counters[kind])});
+        {counters.size() > 1 ? kCountedKinds.at(kind) : CollectiveKind::kAny, static_cast<int64_t>(counters[kind])});
     *live.launched += live.facts.launches.back().count;
   }
   return live;
@@ -54,7 +74,7 @@ std::optional<LiveCommunicator> Read(Memory& memory, Address address, const Layo
 
 }  // namespace
 
-std::optional<LiveCommunicator> ReadCommunicator(ProcessView& process, Address address) {
+std::optional<LiveCommunicator> ReadCommunicator(const ProcessView& process, Address address) {
   for (const Module* library : Libraries(process)) {
     const Layout* layout = LayoutOf(process, *library);
     if (auto live = layout != nullptr ? Read(*process.memory, address, *layout) : std::nullopt) return live;
@@ -62,7 +82,7 @@ std::optional<LiveCommunicator> ReadCommunicator(ProcessView& process, Address a
   return std::nullopt;
 }
 
-std::vector<Address> ListedCommunicators(ProcessView& process) {
+std::vector<Address> ListedCommunicators(const ProcessView& process) {
   std::vector<Address> listed;
   for (const Module* library : Libraries(process)) {
     const std::optional<Address> table = library->Find("ncclComms");
@@ -75,16 +95,27 @@ std::vector<Address> ListedCommunicators(ProcessView& process) {
   return listed;
 }
 
-bool MayHaveUnlisted(ProcessView& process) {
+std::optional<LiveCommunicator> CommunicatorOnStack(const ThreadView& thread) {
+  const std::vector<NativeFrame>& frames = thread.native.frames;
+  for (size_t i = 0; i < std::min(frames.size(), kMaxCallFrames); ++i) {
+    for (const Address value : frames[i].Values(*thread.process->memory)) {
+      std::optional<LiveCommunicator> live = ReadCommunicator(*thread.process, value);
+      if (live && live->layout->has_magic) return live;
+    }
+  }
+  return std::nullopt;
+}
+
+bool MayHaveUnlisted(const ProcessView& process) {
   const auto in_nccl = [](const auto& thread) { return thread.second.FindFrame("nccl") != nullptr; };
   return std::ranges::any_of(process.threads, in_nccl) ||
          std::ranges::any_of(Libraries(process), [](const Module* library) { return !library->Find("ncclComms"); });
 }
 
-std::vector<Address> ScanForCommunicators(ProcessView& process) {
+std::vector<Address> ScanForCommunicators(const ProcessView& process) {
   // The heap has grown since the mappings were last read.
-  return ScanHeap(process.live_tid(), ReadMappings(process.live_tid()).value_or(std::vector<Mapping>()), {kMagic},
-                  kScanLimit);
+  return process.target->ScanHeap(process.live_tid(), MappingsOf(*process.target, process.live_tid()), {kMagic},
+                                  kScanLimit);
 }
 
 }  // namespace torchbpf::nccl

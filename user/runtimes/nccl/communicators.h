@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "runtimes/cuda/gpus.h"
 #include "runtimes/nccl/library.h"
 
 namespace torchbpf::nccl {
@@ -14,21 +15,24 @@ struct LiveCommunicator {
   Communicator facts;
   const Layout* layout = nullptr;
   std::optional<int64_t> launched;  // Collectives, of which any may be unfinished.
-  int64_t bus_id = 0;
+  GpuIds gpu;
   bool one_host = false;
   bool in_graph = false;  // A CUDA graph has captured some of its work, and replays it uncounted.
 };
 
 // Nothing unless there is a communicator at `address`, by the layout of one of the process's libraries.
-std::optional<LiveCommunicator> ReadCommunicator(ProcessView& process, Address address);
+std::optional<LiveCommunicator> ReadCommunicator(const ProcessView& process, Address address);
 
 // Those in NCCL's own table, which it keeps from 2.24 unless RAS is off.
-std::vector<Address> ListedCommunicators(ProcessView& process);
+std::vector<Address> ListedCommunicators(const ProcessView& process);
+
+// The one that a thread inside NCCL is working on. NCCL takes it out of that table as it begins to destroy it.
+std::optional<LiveCommunicator> CommunicatorOnStack(const ThreadView& thread);
 
 // False if each library has that table and runs no thread, which it would for any communicator.
-bool MayHaveUnlisted(ProcessView& process);
+bool MayHaveUnlisted(const ProcessView& process);
 
 // The last resort. It finds none before 2.21.
-std::vector<Address> ScanForCommunicators(ProcessView& process);
+std::vector<Address> ScanForCommunicators(const ProcessView& process);
 
 }  // namespace torchbpf::nccl

@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "process/accessors.h"
+#include "runtimes/nccl/probe_record.h"
+#include "target/accessors.h"
 
 namespace torchbpf::nccl {
 namespace {
@@ -23,14 +24,14 @@ struct KnownLibraries {
   std::vector<Address> code;
 };
 
-int VersionOf(ElfFile& file) {
+int VersionOf(ObjectFile& file) {
   const std::vector<uint64_t> constants = AccessesOf(file, "ncclGetVersion", 4).constants;
   const auto version = std::ranges::find_if(constants, [](uint64_t code) { return code >= 20000 && code < 100000; });
   return version != constants.end() ? static_cast<int>(*version) : 0;
 }
 
 // An accessor checks the communicator, and then loads its one field.
-uint64_t FieldOf(ElfFile& file, absl::string_view accessor) {
+uint64_t FieldOf(ObjectFile& file, absl::string_view accessor) {
   const std::vector<uint64_t> loads = AccessesOf(file, accessor, 4).loads;
   return loads.empty() ? 0 : std::ranges::max(loads);
 }
@@ -46,6 +47,8 @@ std::optional<Layout> FromDwarf(std::map<std::string, uint64_t> members, int ver
                 .hash = members["commHash"],
                 .end_magic = members["endMagic"],
                 .bus_id = members["busId"],
+                .nvml_device = members["nvmlDev"],
+                .error = members["asyncResult"],
                 .nodes = members["nNodes"],
                 .graph_references = std::max(members["localPersistentRefs"], members["persistentRefs"])};
   // Before 2.26, only a profiler plugin made seqNumber count.
@@ -56,7 +59,7 @@ std::optional<Layout> FromDwarf(std::map<std::string, uint64_t> members, int ver
 }
 
 // The three fields have always been neighbours, after the hash. That they still are is the check on the decoding.
-std::optional<Layout> FromAccessors(ElfFile& file, int version) {
+std::optional<Layout> FromAccessors(ObjectFile& file, int version) {
   const uint64_t rank = FieldOf(file, kAccessor);
   if (rank < 8 || FieldOf(file, "ncclCommCount") != rank + 4 || FieldOf(file, "ncclCommCuDevice") != rank + 8) {
     return std::nullopt;
@@ -72,7 +75,7 @@ std::optional<Layout> FromAccessors(ElfFile& file, int version) {
 
 }  // namespace
 
-std::vector<const Module*> Libraries(ProcessView& process) {
+std::vector<const Module*> Libraries(const ProcessView& process) {
   auto& known = process.State<KnownLibraries>();
   if (std::exchange(known.space_version, process.space_version) != process.space_version) {
     known.code.clear();
@@ -94,12 +97,11 @@ std::vector<const Module*> Libraries(ProcessView& process) {
 
 const Layout* LayoutOf(const ProcessView& process, const Module& library) {
   auto& known = library.binary->State<KnownLayout>();
-  ElfFile& file = library.binary->file();
+  ObjectFile& file = library.binary->file();
   if (!std::exchange(known.sought, true)) {
     const int version = VersionOf(file);
     const Symbol anchor = file.Find(kAccessor).value_or(file.Find("ncclAllReduce").value_or(Symbol{}));
-    known.layout =
-        FromDwarf(library.binary->debug_info(process.live_tid()).MembersOf("ncclComm", anchor.address), version);
+    known.layout = FromDwarf(file.MembersOf("ncclComm", anchor.address, process.live_tid()), version);
     if (!known.layout) known.layout = FromAccessors(file, version);
     if (known.layout && std::max(known.layout->rank, known.layout->counters) > kMaxOffset) known.layout.reset();
   }

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runtimes/scene.h"
+#include "target/job_view.h"
 
 namespace torchbpf::nccl {
 
@@ -23,6 +23,8 @@ struct Layout {
   // The rest are 0 where they are not known. Only DWARF gives them.
   uint64_t end_magic = 0;
   uint64_t bus_id = 0;
+  uint64_t nvml_device = 0;
+  uint64_t error = 0;
   uint64_t nodes = 0;
   uint64_t graph_references = 0;
   uint64_t counters = 0;
@@ -30,7 +32,7 @@ struct Layout {
 };
 
 // Whether it is a library of its own or linked into another file.
-std::vector<const Module*> Libraries(ProcessView& process);
+std::vector<const Module*> Libraries(const ProcessView& process);
 
 // Null if it has neither DWARF nor accessors that we can decode.
 const Layout* LayoutOf(const ProcessView& process, const Module& library);

@@ -1,8 +1,8 @@
 #include "runtimes/nccl/members.h"
 
 #include <algorithm>
+#include <functional>
 
-#include "absl/time/clock.h"
 #include "base/rank_text.h"
 #include "base/text.h"
 
@@ -44,7 +44,7 @@ std::vector<std::pair<int64_t, const NcclCall*>> CallsOn(Address communicator, c
   for (int64_t order = 0; const NcclCall& call : log.calls()) {
     ++order;
     if (call.communicator != communicator) continue;
-    if (IsOneOf(call.operation.name, {"abort", "destroy"})) calls.clear();
+    if (call.operation.kind.IsOneOf({CollectiveKind::kAbort, CollectiveKind::kDestroy})) calls.clear();
     if (!call.operation.dtype.empty()) calls.emplace_back(order, &call);
   }
   return calls;
@@ -52,16 +52,29 @@ std::vector<std::pair<int64_t, const NcclCall*>> CallsOn(Address communicator, c
 
 }  // namespace
 
-void FromRecorder(const ProcessView& process, const std::vector<Recorded>& entries, bool trusted, LocalGroup& group,
-                  std::vector<Ordered>& queue) {
-  const Nanos now = absl::GetCurrentTimeNanos();
+LocalGroup ViewOf(const ProcessGroup& group) {
+  return {.name = group.name,
+          .backend = "nccl",
+          .store = group.store,
+          .rank = group.rank,
+          .size = group.size,
+          .on_device = true,
+          .connected = false};
+}
+
+void FromRecorder(const ProcessView& process, const std::vector<Recorded>& entries, Nanos wall_time, bool trusted,
+                  LocalGroup& group, std::vector<Ordered>& queue) {
   LocalMember& member = group.member;
   std::vector<Ordered> added;
+  const int64_t last_finished =
+      entries.rend() - std::find_if(entries.rbegin(), entries.rend(), std::mem_fn(&Recorded::finished));
   for (int64_t order = 0; const Recorded& entry : entries) {
     ++order;
     Operation operation = entry.operation;
     if (entry.group != group.name || (operation.sequence == 0 && !IsTransfer(operation))) continue;
     if (const ThreadView* issuer = process.ThreadByPthread(entry.pthread)) member.issuer_tid = issuer->tid();
+    // NCCL's own count is that of one rank's share.
+    if (operation.kind == CollectiveKind::kReduceScatter && operation.count) *operation.count /= group.size;
     if (operation.sequence > 0) {
       // Several that share a number were launched as one. Numbers start again in a new group of the same name.
       if (operation.sequence == member.issued) continue;
@@ -72,7 +85,13 @@ void FromRecorder(const ProcessView& process, const std::vector<Recorded>& entri
       member.issued = operation.sequence;
       member.recent.push_back(operation);
     }
-    if (!entry.finished) added.push_back(Timed(order, operation, now - entry.created_ns, entry.timeout_ns));
+    if (entry.finished) continue;
+    // A transfer that later work has overtaken was posted ahead of time, and holds up the GPU only if nothing else
+    // does.
+    const bool overtaken = IsTransfer(operation) && order < last_finished;
+    added.push_back(Timed(order + (overtaken ? std::ssize(entries) : 0), operation, wall_time - entry.created_ns,
+                          entry.timeout_ns));
+    added.back().local.id = entry.id;
   }
   Finish(std::move(added), trusted, group, queue);
 }
@@ -83,6 +102,7 @@ void FromWorkList(const WorkList& works, Nanos now, bool trusted, LocalGroup& gr
   for (const Work& work : works.unfinished) {
     added.push_back(
         Timed(work.started_ns, work.operation, work.started_ns > 0 ? now - work.started_ns : 0, work.timeout_ns));
+    added.back().local.id = work.started_ns;
     if (!trusted && work.operation.sequence > 0) group.member.recent.push_back(work.operation);
   }
   Finish(std::move(added), trusted, group, queue);
@@ -130,7 +150,7 @@ void AddDetails(const LiveCommunicator& communicator, const CallLog& log, LocalG
   for (std::vector<Operation>* operations : {&group.member.pending, &group.member.recent}) {
     for (Operation& known : *operations) {
       const Operation* seen = known.sequence > 0 ? by_sequence[known.sequence] : nullptr;
-      if (seen == nullptr || seen->name != known.name) continue;
+      if (seen == nullptr || seen->kind != known.kind) continue;
       // The two name some dtypes differently, and another rank may have only PyTorch's name.
       if (known.dtype.empty()) std::tie(known.dtype, known.count) = std::tie(seen->dtype, seen->count);
       known.root = seen->root;

@@ -4,10 +4,10 @@
 
 #include <vector>
 
+#include "runtimes/c10d/flight_recorder.h"
 #include "runtimes/cuda/gpu_use.h"
 #include "runtimes/nccl/call_log.h"
 #include "runtimes/nccl/process_groups.h"
-#include "runtimes/recorder/flight_recorder.h"
 
 namespace torchbpf::nccl {
 
@@ -17,9 +17,12 @@ struct Ordered {
   LocalQueued local;
 };
 
+// With no member yet.
+LocalGroup ViewOf(const ProcessGroup& group);
+
 // `trusted` says that the watchdog runs, so that what it has not marked as finished is not.
-void FromRecorder(const ProcessView& process, const std::vector<Recorded>& entries, bool trusted, LocalGroup& group,
-                  std::vector<Ordered>& queue);
+void FromRecorder(const ProcessView& process, const std::vector<Recorded>& entries, Nanos wall_time, bool trusted,
+                  LocalGroup& group, std::vector<Ordered>& queue);
 void FromWorkList(const WorkList& works, Nanos now, bool trusted, LocalGroup& group, std::vector<Ordered>& queue);
 
 // Launch counts and probes, neither of which tells what has finished.

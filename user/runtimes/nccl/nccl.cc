@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "runtimes/nccl/connecting.h"
 #include "runtimes/nccl/members.h"
+#include "runtimes/readings.h"
 
 namespace torchbpf::nccl {
 namespace {
@@ -18,55 +20,93 @@ constexpr Nanos kLongestScanInterval = 600 * kSecond;
 struct Watched {
   ProcessGroup group;
   std::vector<Address> communicators;
-  int64_t issued = 0;  // When last known: a group that is rarely used drops out of the Flight Recorder.
+  int64_t issued = 0;    // When last known: a group that is rarely used drops out of the Flight Recorder.
+  bool closing = false;  // It was found on the thread that is destroying it, as its watchdog had ended.
 };
 
 struct Known {
-  std::map<int, Watched> by_watchdog;
+  std::map<int, Watched> by_thread;  // The one on whose stack it was found.
   std::set<Address> addresses;
+  size_t threads_at_scan = 0;
   Nanos next_scan = 0;
   Nanos scan_interval = kScanInterval;
   bool work_lasts = false;
+  uint64_t head = 0;  // Identifies the oldest operation that was last known to be unfinished.
   CallLog log;
 };
+
+// Before 2.6, a batch of sends and receives takes a collective's number.
+bool CountsTransfers(python::Interpreter* python) {
+  return python != nullptr &&
+         StartsWithAny(python->objects().String(python->ModuleGlobal("torch.version", "__version__")),
+                       {"2.2.", "2.3.", "2.4.", "2.5."});
+}
 
 // One look at one process.
 class Reading {
  public:
-  Reading(Scene& scene, ProcessView& process)
-      : scene_(scene),
+  Reading(const JobView& job, const ProcessView& process, python::Interpreter* python, const Role& role,
+          const GpuCalls& calls, std::list<LocalGroup>& groups, GpuUse& use)
+      : job_(job),
         process_(process),
+        python_(python),
         known_(process.State<Known>()),
-        use_(process.State<GpuUse>()),
-        groups_(LocalGroups::Of(scene, process)),
-        thorough_(GpuWaitLasts(scene) || known_.work_lasts) {}
+        role_(role),
+        calls_(calls.processes.Of(process)),
+        wait_lasts_(calls.any_lasts),
+        use_(use),
+        groups_(groups),
+        thorough_(wait_lasts_ || known_.work_lasts) {}
 
   void Take() {
     known_.log.Update(process_);
     FindProcessGroups();
     FindCommunicators();
-    if (!known_.by_watchdog.empty()) recorded_ = process_.State<FlightRecorder>().Read(process_, "nccl", thorough_);
+    if (!known_.by_thread.empty()) recorded_ = process_.State<FlightRecorder>().Read(process_, "nccl", thorough_);
     // A group that was destroyed can live on beside a new one of the same name. The first view of a name counts.
-    for (auto entry = known_.by_watchdog.rbegin(); entry != known_.by_watchdog.rend(); ++entry) {
+    for (auto entry = known_.by_thread.rbegin(); entry != known_.by_thread.rend(); ++entry) {
       AddProcessGroup(entry->first, entry->second);
     }
     AddBareCommunicators();
-    for (const auto& [tid, call] : use_.calls) {
-      if (call.kind == GpuCall::Kind::kConnecting) AddJoining(process_.threads.at(tid), call);
+    for (const auto& [tid, call] : calls_.by_tid) {
+      if (call.kind == GpuCallKind::kConnecting) {
+        AddConnecting(process_.threads.at(tid), call, python_, groups_, queue_);
+      }
     }
     Publish();
   }
 
  private:
+  bool IsClosing(int tid) const {
+    return calls_.by_tid.contains(tid) && calls_.by_tid.at(tid).kind == GpuCallKind::kClosing;
+  }
+
+  void FindClosing(const ThreadView& thread) {
+    if (const std::optional<ProcessGroup> group = ProcessGroupOf(thread)) {
+      use_.closing[thread.tid()] = group->name;
+      const auto same = [&](const auto& entry) { return entry.second.group.address == group->address; };
+      if (std::ranges::none_of(known_.by_thread, same)) {
+        known_.by_thread[thread.tid()] = {.group = *group, .closing = true};
+      }
+    } else if (const std::optional<LiveCommunicator> live = CommunicatorOnStack(thread)) {
+      use_.closing[thread.tid()] = live->facts.id;
+      known_.addresses.insert(live->facts.address);
+    }
+  }
+
   void FindProcessGroups() {
-    std::erase_if(known_.by_watchdog, [&](const auto& entry) { return !process_.threads.contains(entry.first); });
+    std::erase_if(known_.by_thread,
+                  [&](const auto& entry) { return entry.second.closing || !process_.threads.contains(entry.first); });
     for (const auto& [tid, thread] : process_.threads) {
-      if (!known_.by_watchdog.contains(tid) && (thread.ran || thorough_) && IsWatchdog(thread)) {
-        if (std::optional<ProcessGroup> group = ProcessGroupOf(thread)) known_.by_watchdog[tid] = {*std::move(group)};
+      if (!known_.by_thread.contains(tid) && (thread.ran || thorough_) && IsWatchdog(thread)) {
+        if (std::optional<ProcessGroup> group = ProcessGroupOf(thread)) known_.by_thread[tid] = {*std::move(group)};
       }
     }
-    for (auto& [tid, watched] : known_.by_watchdog) {
-      use_.watchdogs.insert(tid);
+    for (const auto& [tid, thread] : process_.threads) {
+      if (IsClosing(tid)) FindClosing(thread);
+    }
+    for (auto& [tid, watched] : known_.by_thread) {
+      if (!watched.closing) use_.watchdogs.insert(tid);
       if (!watched.communicators.empty() && !thorough_) continue;
       watched.communicators.clear();
       for (const LiveCommunicator& live : CommunicatorsOf(process_, watched.group)) {
@@ -78,7 +118,7 @@ class Reading {
 
   // A fork copies communicators, but the child cannot use them.
   bool Inherited(Address address, const std::string& id) {
-    return std::ranges::any_of(scene_.ForkAncestorsOf(process_), [&](ProcessView* ancestor) {
+    return std::ranges::any_of(job_.ForkAncestorsOf(process_), [&](const ProcessView* ancestor) {
       const std::optional<LiveCommunicator> theirs =
           ancestor->readable() ? ReadCommunicator(*ancestor, address) : std::nullopt;
       return theirs && theirs->facts.id == id;
@@ -86,15 +126,17 @@ class Reading {
   }
 
   void FindCommunicators() {
-    if (process_.forked() && !process_.role.empty()) return;
+    if (process_.forked() && !role_.may_be_rank()) return;
     std::set<Address> addresses = std::exchange(known_.addresses, {});
     const std::vector<Address> listed = ListedCommunicators(process_);
     addresses.insert(listed.begin(), listed.end());
     for (const NcclCall& call : known_.log.calls()) addresses.insert(call.communicator);
-    const bool scan_is_due = scene_.now >= known_.next_scan;
-    if (GpuWaitLasts(scene_) && scan_is_due && listed.empty() && known_.by_watchdog.empty() &&
-        MayHaveUnlisted(process_)) {
-      known_.next_scan = scene_.now + known_.scan_interval;
+    // Beside PyTorch's groups there may be communicators of a library's own, and each brings threads with it.
+    const bool scan_is_due =
+        process_.threads.size() > known_.threads_at_scan || (known_.by_thread.empty() && job_.now >= known_.next_scan);
+    if (wait_lasts_ && scan_is_due && listed.empty() && known_.log.calls().empty() && MayHaveUnlisted(process_)) {
+      known_.threads_at_scan = std::max(known_.threads_at_scan, process_.threads.size());
+      known_.next_scan = job_.now + known_.scan_interval;
       known_.scan_interval = std::min(2 * known_.scan_interval, kLongestScanInterval);
       std::ranges::copy(ScanForCommunicators(process_), std::inserter(addresses, addresses.end()));
     }
@@ -109,31 +151,21 @@ class Reading {
   }
 
   bool Entering() const {
-    return std::ranges::any_of(use_.calls,
-                               [](const auto& call) { return call.second.kind == GpuCall::Kind::kEntering; });
-  }
-
-  LocalGroup& AddGroup(const ProcessGroup& group) {
-    return groups_.emplace_back(LocalGroup{.name = group.name,
-                                           .backend = "nccl",
-                                           .store = group.store,
-                                           .rank = group.rank,
-                                           .size = group.size,
-                                           .on_device = true,
-                                           .connected = false});
+    return std::ranges::any_of(calls_.by_tid,
+                               [](const auto& call) { return call.second.kind == GpuCallKind::kEntering; });
   }
 
   void NoteGraphs(bool captured, LocalGroup& group) {
-    group.uncounted = captured || use_.replays_graphs;
+    group.uncounted = captured || calls_.replays_graphs;
     if (!group.uncounted) return;
-    scene_.gaps.insert({"cuda_graph_replay",
-                        "the job replays CUDA graphs, whose collectives no counter or probe sees. A rank is taken to "
-                        "be late if it does not wait for its GPU",
-                        process_.pid()});
+    job_.AddGap({GapCode::kCudaGraphReplay,
+                 "the job replays CUDA graphs, whose collectives no counter or probe sees. A rank is taken to "
+                 "be late if it does not wait for its GPU",
+                 process_.pid()});
   }
 
   void AddProcessGroup(int watchdog, Watched& watched) {
-    LocalGroup& group = AddGroup(watched.group);
+    LocalGroup& group = groups_.emplace_back(ViewOf(watched.group));
     const LiveCommunicator* own = nullptr;
     for (const Address address : watched.communicators) {
       const auto live = live_.find(address);
@@ -141,24 +173,26 @@ class Reading {
       unclaimed_.erase(address);
     }
     NoteGraphs(own != nullptr && own->in_graph, group);
-    const auto call = use_.calls.find(watchdog);
-    const bool trusted = static_cast<Nanos>(process_.threads.at(watchdog).record.asleep_ns) < kWatchdogStuck &&
-                         (call == use_.calls.end() || !call->second.lasting);
+    const auto call = calls_.by_tid.find(watchdog);
+    const bool trusted = !watched.closing && process_.threads.at(watchdog).facts.asleep_ns < kWatchdogStuck &&
+                         (call == calls_.by_tid.end() || !call->second.lasting);
     const std::optional<WorkList> works =
-        recorded_.empty() ? ReadWorkList(process_, watched.group, scene_.now) : std::nullopt;
+        recorded_.empty() ? ReadWorkList(process_, watched.group, job_.now) : std::nullopt;
     if (!recorded_.empty()) {
-      FromRecorder(process_, recorded_, trusted, group, queue_);
+      FromRecorder(process_, recorded_, job_.wall_time, trusted, group, queue_);
       if (group.member.recent.empty()) group.member.issued = watched.issued;
       group.exact = !group.member.recent.empty() || own == nullptr || own->launched == 0;
     } else if (works) {
-      FromWorkList(*works, scene_.now, trusted, group, queue_);
+      FromWorkList(*works, job_.now, trusted, group, queue_);
     } else if (own != nullptr) {
       FromCommunicator(*own, known_.log, Entering(), group, queue_);
     }
     if (own != nullptr && !group.member.completion_unknown) AddDetails(*own, known_.log, group);
+    group.member.counts_transfers = (works || !recorded_.empty()) && wait_lasts_ && CountsTransfers(python_);
     watched.issued = group.member.issued;
     group.connected = own != nullptr || group.member.issued > 1;
     group.one_host = own != nullptr && own->one_host;
+    if (own != nullptr) group.communicator = own->facts.id;
   }
 
   void AddBareCommunicators() {
@@ -167,11 +201,11 @@ class Reading {
     for (const Address address : unclaimed_) {
       const LiveCommunicator& live = live_.at(address);
       if (holders[live.facts.id] > 1) {
-        scene_.gaps.insert({"ranks_share_process",
-                            absl::StrCat("pid ", process_.pid(),
-                                         " drives several ranks of one communicator. Its waits for their GPUs are "
-                                         "seen, but not which rank is behind"),
-                            process_.pid()});
+        job_.AddGap({GapCode::kRanksShareProcess,
+                     absl::StrCat("pid ", process_.pid(),
+                                  " drives several ranks of one communicator. Its waits for their GPUs are "
+                                  "seen, but not which rank is behind"),
+                     process_.pid()});
       }
       if (holders[live.facts.id] > 1 || live.facts.size == 1) continue;
       LocalGroup& group = groups_.emplace_back(LocalGroup{.name = live.facts.id,
@@ -183,34 +217,13 @@ class Reading {
                                                           .anonymous = true});
       NoteGraphs(live.in_graph, group);
       FromCommunicator(live, known_.log, Entering(), group, bare_queue_);
-      if (!live.launched && GpuWaitLasts(scene_) && group.uncounted) {
-        scene_.gaps.insert({"nccl_counts_unknown",
-                            "this NCCL is stripped of DWARF or older than 2.24, so its collectives cannot be counted. "
-                            "A rank is taken to be late if it does not wait for its GPU",
-                            process_.pid()});
+      if (!live.launched && wait_lasts_ && group.uncounted) {
+        job_.AddGap({GapCode::kNcclCountsUnknown,
+                     "this NCCL is stripped of DWARF or older than 2.24, so its collectives cannot be counted. "
+                     "A rank is taken to be late if it does not wait for its GPU",
+                     process_.pid()});
       }
     }
-  }
-
-  void AddJoining(const ThreadView& thread, const GpuCall& call) {
-    const auto by_this_thread = [&](const LocalGroup& other) {
-      return other.joining && other.member.issuer_tid == thread.tid();
-    };
-    // Which two ranks a communicator for a send is for, or which a split is, cannot be told.
-    const auto for_transfer = [](const NativeFrame& frame) {
-      return absl::StrContains(frame.function(), "NCCL::pointToPoint");
-    };
-    if (std::ranges::any_of(groups_, by_this_thread) || std::ranges::any_of(thread.native.frames, for_transfer)) return;
-    const std::optional<ProcessGroup> owner = ProcessGroupOf(thread);
-    if (!owner && !groups_.empty()) return;
-    const auto same_name = [&](const LocalGroup& other) { return other.on_device && other.name == owner->name; };
-    if (owner && std::ranges::none_of(groups_, same_name)) AddGroup(*owner);
-    LocalGroup& group = owner ? AddGroup(*owner)
-                              : groups_.emplace_back(LocalGroup{
-                                    .name = "0", .backend = "nccl", .from_launcher = true, .on_device = true});
-    group.joining = true;
-    group.member = {.issuer_tid = thread.tid(),
-                    .pending = {{.name = owner ? "their first collective on group " + owner->name : call.name}}};
   }
 
   void Publish() {
@@ -224,29 +237,39 @@ class Reading {
     for (const LocalGroup& group : groups_) {
       if (group.on_device) use_.progress = Fingerprint(use_.progress, group.member.issued);
     }
-    if (head != nullptr) use_.progress = Fingerprint(use_.progress, head->queued.operation.sequence);
+    // A watchdog that gets stuck stops telling what is unfinished. That is no progress.
+    if (head != nullptr) {
+      known_.head = Fingerprint(head->queued.operation.sequence, head->id);
+    } else if (std::ranges::none_of(groups_, [](const LocalGroup& one) { return one.member.completion_unknown; })) {
+      known_.head = 0;
+    }
+    if (known_.head != 0) use_.progress = Fingerprint(use_.progress, known_.head);
 
     Device& device = use_.device;
     const std::deque<NcclCall>& calls = known_.log.calls();
     device.calls.assign(calls.end() - static_cast<ptrdiff_t>(std::min(calls.size(), kCallsShown)), calls.end());
     for (const auto& [address, live] : live_) device.communicators.push_back(live.facts);
-    if (live_.empty() && use_.calls.empty() && calls.empty()) return;
+    if (live_.empty() && calls_.by_tid.empty() && calls.empty()) return;
     const Layout* layout = live_.empty() ? LayoutOf(process_, *Libraries(process_)[0]) : live_.begin()->second.layout;
     if (layout == nullptr) {
-      scene_.gaps.insert({"unknown_nccl_layout",
-                          "this build of NCCL has no DWARF, and accessors that torchbpf cannot decode, so its "
-                          "communicators are not read",
-                          process_.pid()});
+      job_.AddGap({GapCode::kUnknownNcclLayout,
+                   "this build of NCCL has no DWARF, and accessors that torchbpf cannot decode, so its "
+                   "communicators are not read",
+                   process_.pid()});
       return;
     }
     device.nccl_version = VersionText(layout->version);
     device.layout = layout->source;
-    if (!live_.empty()) use_.bus_id = live_.begin()->second.bus_id;
+    if (!live_.empty()) use_.gpu = live_.begin()->second.gpu;
   }
 
-  Scene& scene_;
-  ProcessView& process_;
+  const JobView& job_;
+  const ProcessView& process_;
+  python::Interpreter* python_;
   Known& known_;
+  const Role& role_;
+  const CallsOfProcess& calls_;
+  bool wait_lasts_;
   GpuUse& use_;
   std::list<LocalGroup>& groups_;
   bool thorough_;
@@ -257,59 +280,55 @@ class Reading {
   std::vector<Ordered> bare_queue_;
 };
 
-class Nccl : public Runtime {
- public:
-  void Connect(Scene& scene) override {
-    for (auto& [pid, process] : scene.processes) {
-      if (!process.readable()) continue;
-      if (GpuWaitLasts(scene)) process.State<Relevance>().suspected = true;
-      if (!MayUseNccl(process)) continue;
-      Reading(scene, process).Take();
-      process.State<Relevance>().forked_by_rank =
-          std::ranges::any_of(scene.ForkAncestorsOf(process), &ProcessView::is_rank);
-    }
-  }
-
-  std::optional<SeenWait> WaitOf(Scene& /*scene*/, ThreadView& /*thread*/) override { return std::nullopt; }
-
-  std::vector<ProbeSite> ProbeSites(ProcessView& process) override {
-    std::vector<ProbeSite> sites;
-    const bool worker = !process.is_rank && (process.State<Relevance>().forked_by_rank || !process.role.empty());
-    if (worker || !MayUseNccl(process)) return sites;
-    for (const Module* library : Libraries(process)) {
-      std::ranges::move(ProbeSitesOf(process, *library), std::back_inserter(sites));
-    }
-    return sites;
-  }
-
- private:
-  // PyTorch's CUDA builds load NCCL whether or not there is a GPU.
-  static bool MayUseNccl(ProcessView& process) {
-    auto& known = process.State<Relevance>();
-    if (std::exchange(known.space_version, process.space_version) != process.space_version) {
-      const auto maps = [&](absl::string_view prefix) {
-        return std::ranges::any_of(process.space->mappings(), [&](const Mapping& mapping) {
-          return absl::StartsWith(Basename(mapping.path), prefix);
-        });
-      };
-      known.on_purpose = maps("libcuda.so") || !maps("libtorch_cuda.so");
-    }
-    return (known.on_purpose || known.suspected) && !Libraries(process).empty();
-  }
-
-  struct Relevance {
-    int space_version = -1;
-    bool on_purpose = false;
-    bool suspected = false;
-    bool forked_by_rank = false;
-  };
+struct Relevance {
+  int space_version = -1;
+  bool on_purpose = false;
+  bool suspected = false;
 };
+
+// PyTorch's CUDA builds load NCCL whether or not there is a GPU.
+bool MayUseNccl(const ProcessView& process) {
+  auto& known = process.State<Relevance>();
+  if (std::exchange(known.space_version, process.space_version) != process.space_version) {
+    const auto maps = [&](absl::string_view prefix) {
+      return std::ranges::any_of(process.space->mappings(), [&](const Mapping& mapping) {
+        return absl::StartsWith(Basename(mapping.path), prefix);
+      });
+    };
+    known.on_purpose = maps("libcuda.so") || !maps("libtorch_cuda.so");
+  }
+  return (known.on_purpose || known.suspected) && !Libraries(process).empty();
+}
+
+std::vector<ProbeSite> CallSites(const Readings& readings, const ProcessView& process) {
+  std::vector<ProbeSite> sites;
+  const auto is_rank = [&](const ProcessView* which) { return readings.ranks.memberships.Of(*which).is_rank; };
+  const bool worker = !is_rank(&process) && (std::ranges::any_of(readings.job.ForkAncestorsOf(process), is_rank) ||
+                                             !readings.roles.Of(process).may_be_rank());
+  if (worker || !MayUseNccl(process)) return sites;
+  for (const Module* library : Libraries(process)) {
+    std::ranges::move(ProbeSitesOf(process, *library), std::back_inserter(sites));
+  }
+  return sites;
+}
 
 }  // namespace
 }  // namespace torchbpf::nccl
 
 namespace torchbpf {
 
-std::unique_ptr<Runtime> MakeNccl() { return std::make_unique<nccl::Nccl>(); }
+PerProcess<GpuUse> ReadNccl(const JobView& job, const python::Interpreters& pythons, const ProcessRoles& roles,
+                            const GpuCalls& calls, LocalGroups& groups) {
+  PerProcess<GpuUse> uses;
+  for (const auto& [pid, process] : job.processes) {
+    if (!process.readable()) continue;
+    if (calls.any_lasts) process.State<nccl::Relevance>().suspected = true;
+    if (!nccl::MayUseNccl(process)) continue;
+    nccl::Reading(job, process, pythons.Of(process), roles.Of(process), calls, groups[process], uses[process]).Take();
+  }
+  return uses;
+}
+
+Runtime NcclRuntime() { return {.probes = {{nccl::kCallProbe, nccl::CallSites}}}; }
 
 }  // namespace torchbpf

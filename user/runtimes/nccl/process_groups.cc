@@ -4,10 +4,10 @@
 
 #include "base/rank_text.h"
 #include "base/text.h"
-#include "process/accessors.h"
-#include "process/rtti.h"
-#include "process/std_types.h"
-#include "runtimes/ranks/stores.h"
+#include "runtimes/c10d/stores.h"
+#include "target/accessors.h"
+#include "target/rtti.h"
+#include "target/std_types.h"
 
 namespace torchbpf::nccl {
 namespace {
@@ -54,7 +54,7 @@ std::optional<ProcessGroup> ReadGroup(const ProcessView& process, Rtti& rtti, Ad
       continue;
     }
     const Store base = ReadStore(process, rtti, *store);
-    return ProcessGroup{address, base.GroupName(), base.key, rank, size};
+    return ProcessGroup{address, base.GroupName(), base.id, rank, size};
   }
   return std::nullopt;
 }
@@ -65,31 +65,31 @@ uint64_t OnlyLoad(const Module* library, absl::string_view accessor, size_t byte
   return loads.size() == 1 ? loads[0] : 0;
 }
 
-std::string TypeName(uint8_t type) {
-  static constexpr std::array kNames = {"broadcast",  "all_reduce",    "all_reduce", "reduce",  "all_gather",
-                                        "all_gather", "all_gather",    "gather",     "scatter", "reduce_scatter",
-                                        "all_to_all", "all_to_all",    "send",       "recv",    "recv",
-                                        "barrier",    "reduce_scatter"};
-  return type < kNames.size() ? kNames.at(type) : kSomeCollective;
+// By c10d::OpType.
+CollectiveKind KindOfType(uint8_t type) {
+  using enum CollectiveKind;
+  static constexpr std::array kKinds = {kBroadcast, kAllReduce, kAllReduce, kReduce,        kAllGather,    kAllGather,
+                                        kAllGather, kGather,    kScatter,   kReduceScatter, kAllToAll,     kAllToAll,
+                                        kSend,      kRecv,      kRecv,      kBarrier,       kReduceScatter};
+  return type < kKinds.size() ? kKinds.at(type) : kAny;
 }
 
 Work ReadWork(const ProcessView& process, Address address, const WorkLayout& layout, int64_t issued, Nanos now) {
   Memory& memory = *process.memory;
-  Work work{{.name = TypeName(memory.Read<uint8_t>(address + layout.type).value_or(UINT8_MAX))}};
+  Work work{{.kind = KindOfType(memory.Read<uint8_t>(address + layout.type).value_or(UINT8_MAX))}};
   Address sequence = address + layout.sequence;
   const auto field = [&](int offset) {
     return static_cast<int64_t>(memory.Follow(sequence, offset) % (uint64_t{1} << 60));
   };
   const auto timed = [&] {
-    return field(kStartTime) > static_cast<Nanos>(process.leader.process_start_ns) &&
-           field(kStartTime) <= now + kSecond;
+    return field(kStartTime) > process.leader.process_start_ns && field(kStartTime) <= now + kSecond;
   };
   // 2.1 has no accessor for the number, which follows the time at which the work began.
   const bool old = layout.sequence == 0;
   while (old && sequence < address + 8 * kWrapperWords && !(timed() && field(0) <= issued)) sequence += 8;
   // A batch of sends and receives is one coalesced work, and says that it is one after its number.
-  if (!old && work.operation.name == kSomeCollective && memory.Read<uint8_t>(sequence + 8) == 1) {
-    work.operation.name = "recv";
+  if (!old && work.operation.kind == CollectiveKind::kAny && memory.Read<uint8_t>(sequence + 8) == 1) {
+    work.operation.kind = CollectiveKind::kRecv;
   }
   if (!IsTransfer(work.operation)) work.operation.sequence = old && !timed() ? issued : field(0);
   if (!timed()) return work;
@@ -129,7 +129,7 @@ std::optional<ProcessGroup> ProcessGroupOf(const ThreadView& thread) {
   return std::nullopt;
 }
 
-std::vector<LiveCommunicator> CommunicatorsOf(ProcessView& process, const ProcessGroup& group) {
+std::vector<LiveCommunicator> CommunicatorsOf(const ProcessView& process, const ProcessGroup& group) {
   Memory& memory = *process.memory;
   std::vector<LiveCommunicator> found;
   std::set<Address> tried;
@@ -157,7 +157,7 @@ std::vector<LiveCommunicator> CommunicatorsOf(ProcessView& process, const Proces
   return found;
 }
 
-std::optional<WorkList> ReadWorkList(ProcessView& process, const ProcessGroup& group, Nanos now) {
+std::optional<WorkList> ReadWorkList(const ProcessView& process, const ProcessGroup& group, Nanos now) {
   Memory& memory = *process.memory;
   Rtti rtti(memory);
   const Module* library = process.space->ModuleNamed("libtorch_cuda.so");

@@ -13,7 +13,7 @@ namespace torchbpf::nccl {
 struct ProcessGroup {
   Address address = 0;
   std::string name;
-  std::string store;
+  StoreId store;
   int rank = 0;
   int size = 0;
 };
@@ -24,7 +24,7 @@ bool IsWatchdog(const ThreadView& thread);
 std::optional<ProcessGroup> ProcessGroupOf(const ThreadView& thread);
 
 // Its own first, then those that it has made for sends and receives.
-std::vector<LiveCommunicator> CommunicatorsOf(ProcessView& process, const ProcessGroup& group);
+std::vector<LiveCommunicator> CommunicatorsOf(const ProcessView& process, const ProcessGroup& group);
 
 struct Work {
   Operation operation;
@@ -37,6 +37,6 @@ struct WorkList {
 };
 
 // What the watchdog has yet to see the end of, in versions up to 2.15. Later ones have the Flight Recorder on.
-std::optional<WorkList> ReadWorkList(ProcessView& process, const ProcessGroup& group, Nanos now);
+std::optional<WorkList> ReadWorkList(const ProcessView& process, const ProcessGroup& group, Nanos now);
 
 }  // namespace torchbpf::nccl

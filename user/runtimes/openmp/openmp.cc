@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "runtimes/futex.h"
 #include "runtimes/owners.h"
+#include "runtimes/readings.h"
 
 namespace torchbpf {
 namespace {
@@ -30,11 +31,11 @@ bool InsideRegion(const ThreadView& thread) {
   return !OnlyRuntime(thread) && std::ranges::any_of(thread.native.frames, InOpenMp);
 }
 
-// Each thread keeps a pointer to its team in static TLS, just below its thread pointer.
+// Each thread keeps a pointer to its team in static TLS, next to its control block.
 bool BelongsToTeam(const ThreadView& thread, Address barrier, uint32_t size) {
   Memory& memory = *thread.process->memory;
   for (size_t i = 1; i <= kStaticTlsWords; ++i) {
-    const std::optional<Address> word = memory.Read<Address>(thread.record.tls_base - 8 * i);
+    const std::optional<Address> word = memory.Read<Address>(thread.pthread() + 8 * i * STATIC_TLS_DIRECTION);
     if (!word) break;
     if (*word < barrier && barrier - *word <= kMaxOffsetInTeam && memory.Read<uint32_t>(*word) == size) return true;
   }
@@ -43,7 +44,7 @@ bool BelongsToTeam(const ThreadView& thread, Address barrier, uint32_t size) {
 
 Resource GnuBarrier(const ProcessView& process, Address futex, uint32_t size) {
   Resource resource{.key = KeyOf(process, futex),
-                    .kind = "openmp_barrier",
+                    .kind = WaitKind::kOpenmpBarrier,
                     .what = absl::StrCat("the rest of its OpenMP team of ", size),
                     .evidence = Evidence::kStrong,
                     .basis = "the team's threads that are not at the barrier"};
@@ -74,7 +75,7 @@ bool AtLlvmBarrier(const ThreadView& thread) {
 
 Resource LlvmBarrier(const ThreadView& waiter) {
   Resource resource{.key = absl::StrCat("openmp:", waiter.process->pid()),
-                    .kind = "openmp_barrier",
+                    .kind = WaitKind::kOpenmpBarrier,
                     .what = "the rest of its OpenMP team",
                     .evidence = Evidence::kWeak,
                     .basis = "the threads that are inside a parallel region"};
@@ -84,33 +85,33 @@ Resource LlvmBarrier(const ThreadView& waiter) {
   return resource;
 }
 
-class OpenMp : public Runtime {
- public:
-  std::optional<SeenWait> WaitOf(Scene& scene, ThreadView& thread) override {
-    const std::optional<FutexCall> call = FutexCallOf(thread);
-    const NativeFrame* caller = call ? LibcCallerOf(thread) : nullptr;
-    if (caller == nullptr || !InOpenMp(*caller)) return std::nullopt;
-    const ProcessView& process = *thread.process;
-    const std::string key = KeyOf(process, call->address);
-    if (OnlyRuntime(thread)) {
-      return IdleWait(scene, thread, {.key = "idle:" + key, .kind = "openmp_pool", .what = "the next OpenMP region"});
-    }
-    if (InLlvm(*caller)) {
-      if (!absl::StartsWith(LibcCallOf(thread), "pthread_cond_")) return std::nullopt;
-      return FutexWait(scene, thread, LlvmBarrier(thread));
-    }
-    if (caller != thread.native.frames.data() && LibcCallOf(thread) != "syscall") return std::nullopt;
-    if (call->expected == kLockedWithWaiters) {
-      return LockWait(scene, thread, {.key = key, .kind = "openmp_lock", .what = "an OpenMP lock or critical section"});
-    }
-    const uint32_t size = process.memory->Read<uint32_t>(call->address - sizeof(uint32_t)).value_or(0);
-    if (size < 2 || size > kMaxTeamSize) return std::nullopt;
-    return FutexWait(scene, thread, GnuBarrier(process, call->address, size));
+std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& thread) {
+  const JobView& job = readings.job;
+  const std::optional<FutexCall> call = FutexCallOf(thread);
+  const NativeFrame* caller = call ? LibcCallerOf(thread) : nullptr;
+  if (caller == nullptr || !InOpenMp(*caller)) return std::nullopt;
+  const ProcessView& process = *thread.process;
+  const std::string key = KeyOf(process, call->address);
+  if (OnlyRuntime(thread)) {
+    return FutexWait(job, thread,
+                     {.key = "idle:" + key, .kind = WaitKind::kOpenmpPool, .what = "the next OpenMP region"});
   }
-};
+  if (InLlvm(*caller)) {
+    if (!absl::StartsWith(LibcCallOf(thread), "pthread_cond_")) return std::nullopt;
+    return FutexWait(job, thread, LlvmBarrier(thread));
+  }
+  if (caller != thread.native.frames.data() && LibcCallOf(thread) != "syscall") return std::nullopt;
+  if (call->expected == kLockedWithWaiters) {
+    return LockWait(job, thread,
+                    {.key = key, .kind = WaitKind::kOpenmpLock, .what = "an OpenMP lock or critical section"});
+  }
+  const uint32_t size = process.memory->Read<uint32_t>(call->address - sizeof(uint32_t)).value_or(0);
+  if (size < 2 || size > kMaxTeamSize) return std::nullopt;
+  return FutexWait(job, thread, GnuBarrier(process, call->address, size));
+}
 
 }  // namespace
 
-std::unique_ptr<Runtime> MakeOpenMp() { return std::make_unique<OpenMp>(); }
+Runtime OpenMpRuntime() { return {.waits = {{Layer::kThreadPool, WaitOf}}}; }
 
 }  // namespace torchbpf

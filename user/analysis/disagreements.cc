@@ -1,0 +1,216 @@
+#include "analysis/disagreements.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "absl/strings/strip.h"
+#include "analysis/operations.h"
+#include "base/rank_text.h"
+#include "base/text.h"
+
+namespace torchbpf {
+namespace {
+
+const Belief& BeliefOf(const LookIndex& job, int index) { return *job.Awaited(index)->belief; }
+
+// A loopback address means another place on each host.
+std::string PlaceOf(const LookIndex& job, int index) {
+  const StoreId& store = BeliefOf(job, index).store;
+  return store.SameOnEveryHost() ? store.name() : absl::StrCat(store.name(), " on ", job.HostOf(job.thread(index).pid));
+}
+
+int RootOf(const LookIndex& job, int pid) {
+  constexpr int kMaxDepth = 64;
+  for (int depth = 0; depth < kMaxDepth; ++depth) {
+    const Process* process = job.FindProcess(pid);
+    if (process == nullptr || job.FindProcess(process->parent_pid) == nullptr) break;
+    pid = process->parent_pid;
+  }
+  return pid;
+}
+
+// What suggests that two processes were meant to be one job.
+std::vector<std::string> TiesOf(const LookIndex& job, int index) {
+  const int pid = job.thread(index).pid;
+  const StoreId& store = BeliefOf(job, index).store;
+  const Process* process = job.FindProcess(pid);
+  std::vector<std::string> ties = {absl::StrCat("root ", RootOf(job, pid))};
+  if (process != nullptr && !process->slurm_job.empty()) return {"slurm " + process->slurm_job};
+  if (!store.empty()) ties.push_back(PlaceOf(job, index));
+  if (job.look().origins && store.port()) ties.push_back(absl::StrCat("port ", *store.port()));
+  if (const std::string address = AddressOfStore(store); store.kind() == StoreKind::kTcp) {
+    ties.push_back("host " + address.substr(0, address.rfind(':')));
+  }
+  return ties;
+}
+
+std::vector<std::vector<int>> Families(const LookIndex& job, bool agents) {
+  std::vector<int> joining;
+  std::map<std::string, std::vector<int>> by_tie;
+  for (int index = 0; index < job.size(); ++index) {
+    if (!job.SeenTwice(index) || !job.Awaited(index)->belief || BeliefOf(job, index).agent != agents) continue;
+    joining.push_back(index);
+    for (const std::string& tie : TiesOf(job, index)) by_tie[tie].push_back(index);
+  }
+  std::vector<std::vector<int>> families;
+  std::set<int> placed;
+  for (const int first : joining) {
+    if (!placed.insert(first).second) continue;
+    std::vector<int>& family = families.emplace_back(1, first);
+    for (size_t i = 0; i < family.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows.
+      for (const std::string& tie : TiesOf(job, family[i])) {
+        std::ranges::copy_if(std::exchange(by_tie[tie], {}), std::back_inserter(family),
+                             [&](int index) { return placed.insert(index).second; });
+      }
+    }
+    std::ranges::sort(family, {}, [&](int index) { return std::pair(BeliefOf(job, index).rank, index); });
+  }
+  return families;
+}
+
+template <typename Key>
+std::vector<std::vector<int>> SplitBy(const std::vector<int>& threads, Key key) {
+  std::map<decltype(key(0)), std::vector<int>> by_key;
+  for (const int index : threads) by_key[key(index)].push_back(index);
+  std::vector<std::vector<int>> camps;
+  camps.reserve(by_key.size());
+  for (auto& [value, camp] : by_key) camps.push_back(std::move(camp));
+  return camps;
+}
+
+std::vector<int> SharingARank(const LookIndex& job, const std::vector<int>& threads) {
+  std::vector<int> sharing;
+  for (const std::vector<int>& camp : SplitBy(threads, [&](int index) { return BeliefOf(job, index).rank; })) {
+    if (camp.size() > 1 && BeliefOf(job, camp[0]).rank) sharing.insert(sharing.end(), camp.begin(), camp.end());
+  }
+  return sharing;
+}
+
+// If another process is on its way to being one of the missing ranks, this is a job of its own with a late rank.
+bool AwaitsALateRank(const LookIndex& job, int index) {
+  return std::ranges::count(job.PartiesOf(index), Party::Kind::kThread, &Party::kind) > 0;
+}
+
+Cause Mismatch(Disagreement about, const std::vector<int>& all, std::vector<int> culprits) {
+  return {.kind = FindingKind::kMismatch,
+          .culprits = std::move(culprits),
+          .evidence = all,
+          .waiters = all,
+          .disagreement = about};
+}
+
+std::optional<Cause> AtOnePlace(const LookIndex& job, const std::vector<int>& camp) {
+  const Belief& first = BeliefOf(job, camp[0]);
+  if (first.store.empty()) return std::nullopt;
+  if (std::vector<int> sharing = SharingARank(job, camp); !sharing.empty()) {
+    return Mismatch(Disagreement::kRank, camp, std::move(sharing));
+  }
+  const auto by_size = SplitBy(camp, [&](int index) { return BeliefOf(job, index).size; });
+  if (by_size.size() > 1) return Mismatch(Disagreement::kSize, camp, OutsideMajority(by_size));
+  // Several launchers can make up one job between them, so this counts only if no one else has come.
+  if (first.size_launched && *first.size_launched < first.size && std::ssize(camp) <= *first.size_launched &&
+      !AwaitsALateRank(job, camp[0])) {
+    return Mismatch(Disagreement::kSizeLaunched, camp, camp);
+  }
+  return std::nullopt;
+}
+
+// Several camps are parts of one job if together they fit into it.
+std::optional<Cause> AcrossPlaces(const LookIndex& job, const std::vector<int>& family,
+                                  const std::vector<std::vector<int>>& camps) {
+  const int size = BeliefOf(job, family[0]).size;
+  const auto fits = [&](int index) {
+    return BeliefOf(job, index).size == size && !BeliefOf(job, index).store.empty() && !AwaitsALateRank(job, index);
+  };
+  if (camps.size() < 2 || std::ssize(family) > size || !std::ranges::all_of(family, fits) ||
+      !SharingARank(job, family).empty()) {
+    return std::nullopt;
+  }
+  // The store's own host may know it by another address than the rest, who then reach it all the same.
+  const auto by_port = SplitBy(family, [&](int index) { return BeliefOf(job, index).store.port(); });
+  const bool apart = by_port.size() > 1 || !BeliefOf(job, family[0]).store.port() ||
+                     std::ranges::any_of(family, [&](int index) { return BeliefOf(job, index).unconnected; });
+  if (apart && SplitBy(family, [&](int index) { return PlaceOf(job, index); }).size() > 1) {
+    return Mismatch(Disagreement::kStore, family, OutsideMajority(camps));
+  }
+  const auto by_id = SplitBy(family, [&](int index) { return BeliefOf(job, index).id; });
+  return by_id.size() > 1 ? std::optional(Mismatch(Disagreement::kId, family, OutsideMajority(by_id))) : std::nullopt;
+}
+
+}  // namespace
+
+std::vector<Cause> FindDisagreements(const LookIndex& job) {
+  std::vector<Cause> causes;
+  for (const bool agents : {false, true}) {
+    for (const std::vector<int>& family : Families(job, agents)) {
+      if (std::ranges::none_of(family, [&](int index) { return job.Waited(index) >= job.threshold(); })) continue;
+      const auto camps =
+          SplitBy(family, [&](int index) { return std::pair(PlaceOf(job, index), BeliefOf(job, index).id); });
+      const size_t known = causes.size();
+      for (const std::vector<int>& camp : camps) {
+        if (std::optional<Cause> cause = AtOnePlace(job, camp)) causes.push_back(*std::move(cause));
+      }
+      if (std::optional<Cause> cause = causes.size() == known ? AcrossPlaces(job, family, camps) : std::nullopt) {
+        causes.push_back(*std::move(cause));
+      }
+    }
+  }
+  return causes;
+}
+
+bool IsOutOfReach(const Belief& belief) {
+  return belief.local_file || (belief.unconnected && belief.store.kind() == StoreKind::kLoopback);
+}
+
+std::string AddressOfStore(const StoreId& store) {
+  if (store.kind() == StoreKind::kLoopback) return absl::StrCat("localhost:", store.port().value_or(0));
+  return std::string(absl::StripPrefix(store.name(), RowOf(store.kind()).prefix));
+}
+
+std::string DisagreementSummary(const LookIndex& job, const Cause& cause) {
+  const Belief& first = BeliefOf(job, cause.culprits[0]);
+  const std::string all = Count(cause.evidence.size(), first.agent ? "torchrun agent" : "rank");
+  std::set<int> ranks;
+  for (const int index : cause.culprits) ranks.insert(BeliefOf(job, index).rank.value_or(0));
+  switch (cause.disagreement) {
+    case Disagreement::kRank:
+      return absl::StrCat("more than one process claims ", ranks.size() > 1 ? "each of " : "to be ",
+                          first.agent ? "node " : "", FormatRanks({ranks.begin(), ranks.end()}));
+    case Disagreement::kSize:
+      return absl::StrCat(all, " disagree on the ", first.agent ? "number of nodes" : "world size");
+    case Disagreement::kSizeLaunched:
+      return absl::StrCat("the script waits for ", first.size, " ranks, but torchrun has started ",
+                          first.size_launched.value_or(0));
+    case Disagreement::kId:
+      return absl::StrCat(all, " have different rendezvous ids");
+    default:
+      return absl::StrCat(all, " wait for each other at different ",
+                          first.store.port() ? "addresses or ports" : "files");
+  }
+}
+
+std::string DisagreementAdvice(const LookIndex& job, const Cause& cause) {
+  const Belief& first = BeliefOf(job, cause.culprits[0]);
+  switch (cause.disagreement) {
+    case Disagreement::kRank:
+      return first.agent ? "Give each node its own --node-rank."
+                         : "Each process needs its own rank in the whole job. LOCAL_RANK starts from 0 on every host: "
+                           "pass RANK.";
+    case Disagreement::kSize:
+      return first.agent ? "Give every node the same --nnodes."
+                         : "Give every rank the same world size: the number of processes on all hosts.";
+    case Disagreement::kSizeLaunched:
+      return "Leave out the rank and world_size of init_process_group, which then takes them from torchrun.";
+    case Disagreement::kId:
+      return "Give every node the same --rdzv-id, such as the scheduler's job id. Do not draw it on each node.";
+    default:
+      return !first.store.port()
+                 ? "Give every rank the same file, on a file system that they all share."
+                 : absl::StrCat("Choose the address and port once, before the ranks start, and give all the same ",
+                                first.agent ? "--rdzv-endpoint" : "MASTER_ADDR and MASTER_PORT",
+                                ". Across hosts, that cannot be localhost.");
+  }
+}
+
+}  // namespace torchbpf

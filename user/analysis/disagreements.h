@@ -1,0 +1,24 @@
+// Ranks, or torchrun's agents, that wait to join a job but cannot meet, as they were told different things.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "analysis/cause.h"
+#include "analysis/look_index.h"
+
+namespace torchbpf {
+
+// Each is a mismatch, whose evidence is all who wait to join.
+std::vector<Cause> FindDisagreements(const LookIndex& job);
+
+std::string DisagreementSummary(const LookIndex& job, const Cause& cause);
+std::string DisagreementAdvice(const LookIndex& job, const Cause& cause);
+
+// Whether ranks on other hosts could not come to that store, so that their being unseen is no excuse.
+bool IsOutOfReach(const Belief& belief);
+
+// "node1:29500", "localhost:29500" or a path.
+std::string AddressOfStore(const StoreId& store);
+
+}  // namespace torchbpf

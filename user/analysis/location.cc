@@ -1,0 +1,53 @@
+#include "analysis/location.h"
+
+#include <algorithm>
+
+#include "analysis/user_code.h"
+#include "base/paths.h"
+#include "base/text.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr ptrdiff_t kLeastFrameworkFrames = 3;
+
+bool IsWrapper(const Frame& frame) {
+  return ContainsAny(frame.function, {"wrap", "decorate", "inner", "_call_impl", "<"}) || frame.function == "__call__";
+}
+
+}  // namespace
+
+std::optional<Frame> LocationOf(const Stack& stack) {
+  if (!stack) return std::nullopt;
+  const auto own_end = std::ranges::find_if(*stack, StartsProcess);
+  // A frame of the user's that has no line is less use than the one that called it and has.
+  for (bool (*test)(const Frame&) : std::initializer_list<bool (*)(const Frame&)>{
+           [](const Frame& frame) { return frame.user && frame.line > 0; },
+           [](const Frame& frame) { return frame.user && !frame.function.empty(); },
+           [](const Frame& frame) {
+             return frame.python && !IsStandardLibrary(frame.file) && frame.file != "<string>";
+           },
+           [](const Frame& frame) { return !frame.function.empty(); }}) {
+    if (const auto found = std::find_if(stack->begin(), own_end, test); found != own_end) return *found;
+  }
+  return std::nullopt;
+}
+
+std::optional<Frame> FrameworkFrameOf(const Stack& stack, bool has_wait) {
+  if (!stack) return std::nullopt;
+  const auto own = std::ranges::find_if(*stack, &Frame::user);
+  const auto is_installed = [](const Frame& frame) { return frame.python && !InstalledPackageOf(frame.file).empty(); };
+  if (own == stack->end() || std::count_if(stack->begin(), own, is_installed) < kLeastFrameworkFrames) {
+    return std::nullopt;
+  }
+  // The package that the user has called, and not those that it calls in turn.
+  const absl::string_view package =
+      InstalledPackageOf(std::find_if(std::make_reverse_iterator(own), stack->rend(), is_installed)->file);
+  if (has_wait && Basename(package) == "torch") return std::nullopt;
+  const auto found = std::find_if(stack->begin(), own, [&](const Frame& frame) {
+    return frame.python && InstalledPackageOf(frame.file) == package && !IsWrapper(frame);
+  });
+  return found != own ? std::optional(*found) : std::nullopt;
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,219 @@
+#include "analysis/look_index.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr double kComputingCores = 0.1;
+constexpr double kIoBytesPerSecond = 100'000;  // Well above what logging writes.
+
+uint64_t CollectivesIssued(const Look& look) {
+  uint64_t issued = 0;
+  for (const Group& group : look.groups) {
+    for (const Member& member : group.members) issued += member.issued;
+  }
+  return issued;
+}
+
+const std::vector<int>& ListIn(const absl::flat_hash_map<int, std::vector<int>>& lists, int key) {
+  static const std::vector<int> kNone;
+  const auto found = lists.find(key);
+  return found != lists.end() ? found->second : kNone;
+}
+
+}  // namespace
+
+LookIndex::LookIndex(const LinkedLook& linked_before, const LinkedLook& linked_now, Nanos threshold)
+    : now_(linked_now.look),
+      shared_(linked_now.shared),
+      threshold_(threshold),
+      elapsed_(now_.time_ns - linked_before.look.time_ns),
+      ranks_move_(now_.groups.size() == linked_before.look.groups.size() &&
+                  CollectivesIssued(now_) > CollectivesIssued(linked_before.look)),
+      facts_(now_.threads.size()) {
+  const Look& before = linked_before.look;
+  const Look& now = now_;
+  for (const Rank& rank : now.ranks) {
+    if (!rank.secondary) rank_of_pid_[rank.pid] = rank.rank;
+    pid_of_rank_[{rank.job.name(), rank.rank}] = rank.pid;
+  }
+  rank_of_pid_.erase(0);
+  if (std::ranges::any_of(now.ranks, &Rank::secondary)) {
+    absl::flat_hash_set<int> taken;
+    for (const auto& [pid, rank] : rank_of_pid_) {
+      if (!taken.insert(rank).second) shared_ranks_.insert(rank);
+    }
+  }
+  for (const Device& device : now.devices) devices_[device.pid] = &device;
+  for (const Process& process : now.processes) {
+    processes_[process.pid] = &process;
+    children_[process.parent_pid].push_back(process.pid);
+  }
+  for (int index = 0; index < size(); ++index) {
+    by_tid_[thread(index).tid] = index;
+    by_pid_[thread(index).pid].push_back(index);
+  }
+  absl::flat_hash_map<std::pair<int, int>, bool> unchanged;
+  for (const Thread& earlier : before.threads) {
+    const int index = FindThread(earlier.tid);
+    if (index < 0 || thread(index).start_ns != earlier.start_ns) continue;
+    Facts& facts = facts_[index];
+    facts.earlier = &earlier;
+    const std::optional<Wait>& wait = thread(index).wait;
+    if (!wait || !earlier.wait) continue;
+    const Resource& was = before.resources[earlier.wait->resource];
+    const Resource& is = now.resources[wait->resource];
+    const int shared_before = linked_before.shared[earlier.wait->resource];
+    const int shared_now = ResourceOf(index);
+    const auto [slot, is_new] = unchanged.try_emplace({shared_before, shared_now});
+    if (is_new) {
+      slot->second = before.resources[shared_before].parties == PartiesOf(index) &&
+                     was.in_group.has_value() == is.in_group.has_value() &&
+                     (!is.in_group || linked_before.statuses.at(shared_before) == linked_now.statuses.at(shared_now));
+    }
+    facts.seen_twice = was.key == is.key;
+    facts.confirmed = facts.seen_twice && slot->second && earlier.wait->first_seen_ns == wait->first_seen_ns;
+    if (facts.confirmed && is.in_group) facts.status = &linked_now.statuses.at(shared_now);
+  }
+}
+
+std::string LookIndex::HostOf(int pid) const {
+  if (const Origins::Source* source = now_.SourceOf(pid)) return source->host;
+  const Process* process = FindProcess(pid);
+  return process != nullptr ? process->host : "";
+}
+
+std::string LookIndex::OnHost(int pid) const {
+  return pid != 0 && now_.origins && now_.origins->hosts.size() > 1 ? " on " + HostOf(pid) : "";
+}
+
+std::optional<int> LookIndex::RankOf(int pid) const {
+  const auto found = rank_of_pid_.find(pid);
+  return found != rank_of_pid_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+int LookIndex::PidOfRank(const StoreId& job, int rank) const {
+  const auto found = pid_of_rank_.find({job.name(), rank});
+  return found != pid_of_rank_.end() ? found->second : 0;
+}
+
+const Process* LookIndex::FindProcess(int pid) const {
+  const auto found = processes_.find(pid);
+  return found != processes_.end() ? found->second : nullptr;
+}
+
+const Device* LookIndex::FindDevice(int pid) const {
+  const auto found = devices_.find(pid);
+  return found != devices_.end() ? found->second : nullptr;
+}
+
+int LookIndex::FindThread(int tid) const {
+  const auto found = by_tid_.find(tid);
+  return found != by_tid_.end() ? found->second : -1;
+}
+
+const Resource* LookIndex::Awaited(int index) const {
+  const std::optional<Wait>& wait = thread(index).wait;
+  return wait ? &now_.resources[wait->resource] : nullptr;
+}
+
+Nanos LookIndex::Waited(int index) const {
+  if (!Confirmed(index)) return 0;
+  const Nanos age = thread(index).wait->age_ns;
+  return std::min(age, Awaited(index)->unchanged_ns.value_or(age));
+}
+
+Nanos LookIndex::InTask(int index) const {
+  const std::optional<Task>& task = thread(index).task;
+  const Thread* earlier = facts_[index].earlier;
+  return task && earlier != nullptr && earlier->task && earlier->task->first_seen_ns == task->first_seen_ns
+             ? task->age_ns
+             : 0;
+}
+
+bool LookIndex::Moves(int index) const {
+  const Thread& is = thread(index);
+  const Thread* was = facts_[index].earlier;
+  const bool seen_to = is.quiet_ns ? is.moved : was != nullptr && is.in_place_ns < was->in_place_ns + elapsed_ / 2;
+  return seen_to && Quiet(index) < threshold_;
+}
+
+bool LookIndex::IsTimer(int index) const {
+  const Thread& one = thread(index);
+  return !IsMain(index) && !one.busy && one.wait && one.wait->timed && !one.wait->must_end && !one.wait->request &&
+         Awaited(index)->kind.IsOneOf({WaitKind::kSleep, WaitKind::kFilePoll, WaitKind::kEvent, WaitKind::kCondition,
+                                       WaitKind::kFutex, WaitKind::kPoll});
+}
+
+bool LookIndex::CouldSurprise(int pid) const {
+  const Process* process = FindProcess(pid);
+  // A server's handlers are on no stack until a request comes.
+  if (process != nullptr && process->listening) return true;
+  return std::ranges::any_of(ThreadsOf(pid), [&](int index) {
+    const Thread& one = thread(index);
+    if (!one.library_thread) {
+      return !IsTimer(index) &&
+             (one.wait ? !one.wait->polls && 2 * Quiet(index) < threshold_ : one.busy || Moves(index));
+    }
+    return one.busy && one.stack && std::ranges::any_of(*one.stack, &Frame::python) && !one.wait;
+  });
+}
+
+const std::vector<int>& LookIndex::ThreadsOf(int pid) const { return ListIn(by_pid_, pid); }
+const std::vector<int>& LookIndex::ChildrenOf(int pid) const { return ListIn(children_, pid); }
+
+std::vector<int> LookIndex::WorkingThreadsOf(int pid) const {
+  std::vector<int> working = ThreadsOf(pid);
+  std::erase_if(working, [&](int index) {
+    const Thread& member = thread(index);
+    const bool at_work = member.wait && (member.wait->must_end || (member.wait->request && !member.wait->idle) ||
+                                         Awaited(index)->kind == WaitKind::kChild);
+    return member.library_thread && !member.task && !at_work;
+  });
+  return working;
+}
+
+int LookIndex::OnBehalfOf(int index) const {
+  const Resource* resource = Awaited(index);
+  const bool relays = resource != nullptr && resource->on_device && resource->on_device->relays;
+  return relays && FindThread(thread(index).pid) >= 0 ? FindThread(thread(index).pid) : index;
+}
+
+Activity LookIndex::ActivityOf(int index) const {
+  std::vector<int> threads = {index};
+  std::vector<int> pids = {thread(index).pid};
+  absl::flat_hash_set<int> seen = {thread(index).pid};
+  for (size_t i = 0; i < pids.size(); ++i) {
+    for (const int child : ChildrenOf(pids[i])) {
+      if (!seen.insert(child).second) continue;
+      pids.push_back(child);
+      std::ranges::copy(ThreadsOf(child), std::back_inserter(threads));
+    }
+  }
+  double cpu = 0;
+  double bytes = 0;
+  bool in_io = false;
+  bool wants_cpu = false;
+  for (const int member : threads) {
+    const Thread& is = thread(member);
+    const Thread* was = facts_[member].earlier;
+    const Resource* awaited = Awaited(member);
+    const bool spins = awaited != nullptr && (awaited->on_device || awaited->in_group ||
+                                              awaited->kind.IsOneOf({WaitKind::kSharedMemory, WaitKind::kBarrier}));
+    cpu += spins ? 0 : static_cast<double>(is.cpu_ns - (was != nullptr ? was->cpu_ns : 0));
+    bytes += static_cast<double>(is.io_bytes) - static_cast<double>(was != nullptr ? was->io_bytes : 0);
+    // Under a CPU limit, a thread that never sleeps may still get little time.
+    wants_cpu = wants_cpu || (!is.wait && is.state == ThreadState::kRunning && was != nullptr &&
+                              was->state == ThreadState::kRunning && !is.library_thread);
+    in_io = in_io || is.state == ThreadState::kUninterruptible;
+  }
+  const Origins::Source* source = now_.SourceOf(thread(index).tid);
+  const auto elapsed = static_cast<double>(std::max<Nanos>(source != nullptr ? source->elapsed_ns : elapsed_, 1));
+  if (in_io || bytes * kSecond / elapsed >= kIoBytesPerSecond) return Activity::kIo;
+  return wants_cpu || cpu / elapsed >= kComputingCores ? Activity::kComputing : Activity::kIdle;
+}
+
+}  // namespace torchbpf

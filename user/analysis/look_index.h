@@ -1,0 +1,101 @@
+// The last look at a job, indexed, and weighed against the look before it. Threads are known by their index in it.
+#pragma once
+
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "analysis/groups.h"
+#include "torchbpf/finding.h"
+#include "torchbpf/snapshot.h"
+
+namespace torchbpf {
+
+class LookIndex {
+ public:
+  LookIndex(const LinkedLook& linked_before, const LinkedLook& linked_now, Nanos threshold);
+
+  const Look& look() const { return now_; }
+  Nanos threshold() const { return threshold_; }
+  int size() const { return static_cast<int>(now_.threads.size()); }
+  const Thread& thread(int index) const { return now_.threads[index]; }
+  const Process* FindProcess(int pid) const;
+  const Device* FindDevice(int pid) const;
+  std::optional<int> RankOf(int pid) const;
+  // Whether processes of several jobs that work together go by this number.
+  bool RankIsShared(int rank) const { return shared_ranks_.contains(rank); }
+  int PidOfRank(const StoreId& job, int rank) const;  // 0 if it has none.
+  int FindThread(int tid) const;                      // -1 if there is none.
+
+  // Null unless the thread waits.
+  const Resource* Awaited(int index) const;
+  // For a thread that waits: the resource that it shares with all who wait for the same, and that one's parties.
+  int ResourceOf(int index) const { return shared_[thread(index).wait->resource]; }
+  const std::vector<Party>& PartiesOf(int index) const { return now_.resources[ResourceOf(index)].parties; }
+
+  // " on node2" where there are several hosts, and otherwise nothing.
+  std::string OnHost(int pid) const;
+  std::string HostOf(int pid) const;
+
+  // Both looks found the thread waiting for the same resource.
+  bool SeenTwice(int index) const { return facts_[index].seen_twice; }
+  // And it was one unbroken wait, with the same parties.
+  bool Confirmed(int index) const { return facts_[index].confirmed; }
+
+  // For a confirmed wait in a group. Otherwise null.
+  const OperationStatus* StatusOf(int index) const { return facts_[index].status; }
+
+  // For how long the thread has waited without the resource serving anyone. 0 unless confirmed.
+  Nanos Waited(int index) const;
+  // For how long it has been in its task. 0 unless both looks found it there.
+  Nanos InTask(int index) const;
+
+  // For how long it has shown no sign of progress.
+  Nanos Quiet(int index) const { return thread(index).quiet_ns.value_or(thread(index).in_place_ns); }
+  // Whether it was seen to make progress within the threshold.
+  bool Moves(int index) const;
+  // Whether a rank has issued a collective between the two looks.
+  bool RanksMove() const { return ranks_move_; }
+  bool IsMain(int index) const { return thread(index).tid == thread(index).pid; }
+  // A background thread that mostly sleeps, as a heartbeat, a monitor or a watchdog does.
+  bool IsTimer(int index) const;
+  // Whether the process has a thread at work that could end a wait in some way that a search of its code has missed.
+  bool CouldSurprise(int pid) const;
+
+  const std::vector<int>& ChildrenOf(int pid) const;
+  bool HasChildren(int pid) const { return children_.contains(pid); }
+  const std::vector<int>& ThreadsOf(int pid) const;
+  // Those that could release something on behalf of the whole process: all but its idle library threads.
+  std::vector<int> WorkingThreadsOf(int pid) const;
+
+  // The thread itself, or for a watchdog the main thread on whose behalf it waits.
+  int OnBehalfOf(int index) const;
+
+  // What the thread and its process's descendants did between the two looks.
+  Activity ActivityOf(int index) const;
+
+ private:
+  struct Facts {
+    const Thread* earlier = nullptr;
+    bool seen_twice = false;
+    bool confirmed = false;
+    const OperationStatus* status = nullptr;
+  };
+
+  const Look& now_;
+  const std::vector<int>& shared_;
+  Nanos threshold_;
+  Nanos elapsed_;
+  bool ranks_move_ = false;
+  std::vector<Facts> facts_;
+  absl::flat_hash_map<int, int> by_tid_;
+  absl::flat_hash_map<int, std::vector<int>> by_pid_;
+  absl::flat_hash_map<int, const Process*> processes_;
+  absl::flat_hash_map<int, const Device*> devices_;
+  absl::flat_hash_map<int, std::vector<int>> children_;
+  absl::flat_hash_map<int, int> rank_of_pid_;
+  absl::flat_hash_set<int> shared_ranks_;
+  absl::flat_hash_map<std::pair<absl::string_view, int>, int> pid_of_rank_;
+};
+
+}  // namespace torchbpf

@@ -1,0 +1,17 @@
+// Why ranks have come to different calls. Each gives nothing where there is no evidence.
+#pragma once
+
+#include <string>
+
+#include "analysis/cause.h"
+#include "analysis/look_index.h"
+
+namespace torchbpf {
+
+// For a mismatch, or a cycle of ranks.
+std::string ForDifferentPaths(const LookIndex& job, const Cause& cause);
+
+// For a stall behind a rank that is at rest.
+std::string ForLateRank(const LookIndex& job, const Cause& cause);
+
+}  // namespace torchbpf

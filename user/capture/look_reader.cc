@@ -1,0 +1,243 @@
+#include "capture/look_reader.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "capture/connections.h"
+#include "capture/read_job.h"
+#include "capture/suspects.h"
+#include "capture/unreadable_files.h"
+#include "cluster/unseen.h"
+#include "runtimes/c10d/rank_paths.h"
+#include "runtimes/cpython/entry_point.h"
+#include "runtimes/ipc/descriptors.h"
+#include "target/process_table.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr size_t kMaxExitsKept = 4096;
+constexpr size_t kFewParties = 16;
+constexpr size_t kMaxProbeSites = 1024;
+// DataLoader workers come and go with each epoch, and never run a backward pass.
+constexpr Nanos kForkedProcessSettles = 2 * kSecond;
+
+struct CachedSites {
+  std::pair<int, bool> made_for = {-1, false};  // The process's code, and whether it was a rank.
+  std::vector<ProbeSite> sites;
+};
+
+// A thread that has slept through a whole look and still cannot be unwound past the C library is a blind spot.
+bool IsOpaque(const ThreadView& thread) {
+  return !thread.ran && thread.process->readable() && !thread.native.complete &&
+         std::ranges::none_of(thread.native.frames, [](const NativeFrame& frame) { return frame.binary != nullptr; });
+}
+
+}  // namespace
+
+LookReader::LookReader(Target& target, std::vector<Runtime> runtimes, bool stacks_only)
+    : runtimes_(std::move(runtimes)),
+      probes_(ProbesOf(runtimes_)),
+      job_{.target = target, .host = target.Host(), .stacks_only = stacks_only},
+      readings_(Readings{job_}) {
+  for (const Runtime& runtime : runtimes_) std::ranges::copy(runtime.waits, std::back_inserter(recognisers_));
+  std::ranges::stable_sort(recognisers_, std::greater(), &WaitRecogniser::layer);
+}
+
+void LookReader::TakeEvents() {
+  Events events = job_.target.TakeEvents();
+  for (const exit_record& exit : events.exits) {
+    if (job_.exits.size() == kMaxExitsKept) job_.exits.pop_front();
+    job_.exits.push_back(exit);
+    if (exit.last_thread != 0 && process_exits_.size() < kMaxExitsKept) process_exits_.push_back(exit);
+  }
+  for (ProbeRecord& record : events.records) {
+    const ProcessView* process = job_.FindProcess(record.pid);
+    const auto probe = std::ranges::find(probes_, record.probe, &Probe::name);
+    if (process == nullptr || probe == probes_.end()) continue;
+    ProbeInbox& inbox = process->inboxes[record.probe];
+    inbox.records.push_back(std::move(record));
+    if (inbox.records.size() <= probe->records_kept) continue;
+    inbox.records.pop_front();
+    inbox.incomplete = true;
+  }
+  for (const std::string& probe : events.incomplete_probes) {
+    for (const auto& [pid, process] : job_.processes) process.inboxes[probe].incomplete = true;
+  }
+}
+
+absl::Status LookReader::UpdateJob() {
+  const SyscallTracing tracing = job_.target.Tracing();
+  const absl::StatusOr<std::vector<ThreadFacts>> threads = job_.target.ListThreads();
+  if (!threads.ok()) return threads.status();
+  const Nanos before = std::exchange(job_.now, job_.target.MonotonicTime());
+  job_.wall_time = job_.target.WallTime();
+  job_.host = job_.target.Host();
+  job_.tracing = tracing;
+  if (tracing.on) job_.tracing.until = job_.now;
+  job_.gaps.clear();
+
+  Nanos used = 0;
+  for (const ThreadFacts& thread : *threads) {
+    const ProcessView* process = job_.FindProcess(thread.pid);
+    if (process == nullptr || !process->threads.contains(thread.tid)) continue;
+    used += std::max<Nanos>(0, thread.cpu_ns - process->threads.at(thread.tid).facts.cpu_ns);
+  }
+  cores_in_use_ = static_cast<double>(used) / static_cast<double>(job_.now - before);
+  UpdateProcesses(*threads, job_.now - before, binaries_, job_);
+  return absl::OkStatus();
+}
+
+SeenThread LookReader::Explain(const ThreadView& thread) {
+  SeenThread entry{&thread};
+  if (!thread.process->readable()) return entry;
+  for (const WaitRecogniser& recogniser : recognisers_) {
+    if (!entry.wait) entry.wait = recogniser.recognise(*readings_, thread);
+  }
+  for (const Runtime& runtime : runtimes_) {
+    if (!entry.task && runtime.task != nullptr) entry.task = runtime.task(*readings_, thread);
+  }
+  undecided_ = undecided_ || (entry.wait && entry.wait->undecided);
+  return entry;
+}
+
+std::vector<SeenThread> LookReader::ExplainThreads() {
+  std::vector<SeenThread> seen;
+  undecided_ = false;
+  // A look keeps the parties that a resource's last waiter gives. If all kept theirs, the processes that share a pipe
+  // would take memory by the square of their number.
+  absl::flat_hash_map<std::string, size_t> last_waiters;
+  for (const auto& [pid, process] : job_.processes) {
+    process.ForEachThreadAndCoroutine([&](const ThreadView& thread) {
+      const std::optional<SeenWait>& wait = seen.emplace_back(Explain(thread)).wait;
+      if (!wait || wait->resource.parties.size() <= kFewParties) return;
+      const auto [last, is_new] = last_waiters.try_emplace(wait->resource.key, seen.size() - 1);
+      if (!is_new) seen[std::exchange(last->second, seen.size() - 1)].wait->resource.parties = std::vector<Party>();
+    });
+  }
+  return seen;
+}
+
+void LookReader::TrackThreads(Look& look) {
+  std::vector<SeenThread> seen = ExplainThreads();
+  std::vector<std::pair<const ThreadView*, TracingHints>> hints;
+  hints.reserve(seen.size());
+  for (const auto& [view, wait, task] : seen) {
+    hints.emplace_back(view, wait ? TracingHints{wait->short_sleep, wait->needs_tracing} : TracingHints());
+  }
+  tracker_.Track(std::move(seen), look);
+  suspected_polls_.clear();
+  for (size_t i = 0; i < hints.size(); ++i) {
+    if (look.threads[i].runs_on != 0) continue;
+    if (const auto poll = SuspectPoll(job_, look, look.threads[i], *hints[i].first, hints[i].second)) {
+      suspected_polls_.push_back(*poll);
+    }
+  }
+}
+
+std::vector<ProbeSite> LookReader::ProbeSites() const {
+  std::vector<ProbeSite> sites;
+  for (const auto& [pid, process] : job_.processes) {
+    const bool is_rank = readings_->ranks.memberships.Of(process).is_rank;
+    const bool passing = process.forked() && !is_rank && !readings_->python.VersionOf(process).empty() &&
+                         job_.now - process.leader.process_start_ns < kForkedProcessSettles;
+    if (!process.readable() || passing || sites.size() > kMaxProbeSites) continue;
+    auto& cached = process.State<CachedSites>();
+    const std::pair state(process.space_version, is_rank);
+    if (std::exchange(cached.made_for, state) != state) {
+      cached.sites.clear();
+      for (const Runtime& runtime : runtimes_) {
+        for (const ProbePlan& plan : runtime.probes) {
+          std::ranges::move(plan.sites(*readings_, process), std::back_inserter(cached.sites));
+        }
+      }
+    }
+    std::ranges::copy(cached.sites, std::back_inserter(sites));
+  }
+  return sites;
+}
+
+Process LookReader::Describe(const ProcessView& process, bool rests) const {
+  python::Interpreter* python = readings_->python.Of(process);
+  const python::EntryPoint entry = python != nullptr ? EntryPointOf(*python) : python::EntryPoint();
+  std::vector<std::string> user_paths = job_.user_code.paths;
+  if (!entry.package.empty()) user_paths.push_back(entry.package);
+  // setproctitle renames the process for the kernel too. PyTorch does that to some of its own.
+  const bool renamed =
+      !StartsWithAny(process.leader.name, {"python", "pt_"}) && !absl::StartsWith(entry.title, process.leader.name);
+  const Membership& membership = readings_->ranks.memberships.Of(process);
+  const Role& role = readings_->roles.Of(process);
+  return {.pid = process.pid(),
+          .parent_pid = process.parent_pid(),
+          .local_pid = process.leader.local_pid,
+          .start_ns = process.leader.process_start_ns,
+          .name = process.leader.name,
+          .role = role.label,
+          .python_version = readings_->python.VersionOf(process),
+          .zombie = process.zombie(),
+          .host = job_.host.name,
+          .slurm_job = membership.slurm_job.value_or(""),
+          .claim = membership.claim,
+          .role_kind = role.kind,
+          .title = renamed && (python == nullptr || !process.forked() || entry.title.empty()) ? process.leader.name
+                                                                                              : entry.title,
+          .user_paths = std::move(user_paths),
+          .listening = rests && Descriptors::Listens(job_, process),
+          .ignored = job_.user_code.ignored};
+}
+
+// Asking an adapter for its state can be slow, so this is done only once ranks or GPUs have kept someone waiting.
+void LookReader::AddHostEvents(Look& look) const {
+  const bool wanted = std::ranges::any_of(look.threads, [&](const Thread& thread) {
+    const Resource* resource = thread.wait ? &look.resources[thread.wait->resource] : nullptr;
+    return resource != nullptr && (resource->in_group || resource->on_device) &&
+           thread.wait->first_seen_ns < look.time_ns;
+  });
+  if (!wanted) return;
+  const Nanos start = std::ranges::min(look.processes, {}, &Process::start_ns).start_ns;
+  look.host_events = job_.target.ReadHostEvents(start, !look.devices.empty());
+}
+
+void LookReader::ListGaps(Look& look) const {
+  NoteTimeouts(job_);
+  for (const auto& [pid, process] : job_.processes) {
+    if (NoteUnreadableFiles(job_, process)) continue;
+    if (std::ranges::none_of(process.threads, [](const auto& thread) { return IsOpaque(thread.second); })) continue;
+    job_.AddGap({GapCode::kStackUnreadable,
+                 absl::StrCat("pid ", pid, " has threads whose stacks cannot be read. Is it a 32-bit program?"), pid});
+  }
+  look.gaps.assign(job_.gaps.begin(), job_.gaps.end());
+  std::ranges::move(UnseenRankGaps(look), std::back_inserter(look.gaps));
+}
+
+absl::StatusOr<Look> LookReader::Read() {
+  if (const absl::Status status = UpdateJob(); !status.ok()) return status;
+  Readings& readings = readings_.emplace(ReadJob(job_));
+  for (const auto& [pid, process] : job_.processes) {
+    for (const Runtime& runtime : runtimes_) {
+      if (process.readable() && runtime.inspect != nullptr) runtime.inspect(readings, process);
+    }
+  }
+  Look look{.time_ns = job_.now};
+  TrackThreads(look);
+  look.ranks = readings.ranks.ranks;
+  look.groups = readings.ranks.groups;
+  look.devices = readings.gpus.devices;
+  if (all_connections_ || !UnseenRanks(look).empty()) look.connections = ListConnections(job_, look.ranks);
+  std::set<int> resting;
+  for (Thread& thread : look.threads) {
+    if (WaitForRanks(look, thread) && thread.wait->first_seen_ns < look.time_ns && thread.runs_on == 0) {
+      AddPathOfRank(readings, job_.processes.at(thread.pid).threads.at(thread.tid), thread);
+    }
+    if (thread.tid == thread.pid && thread.wait && !thread.wait->must_end && !thread.busy) resting.insert(thread.pid);
+  }
+  for (const auto& [pid, process] : job_.processes) {
+    look.processes.push_back(Describe(process, resting.contains(pid)));
+    if (process.memory) process.memory->Refresh();  // Frees the cached pages.
+  }
+  AddHostEvents(look);
+  ListGaps(look);
+  return look;
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,64 @@
+// Takes looks at a job through a Target, and through nothing else.
+#pragma once
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "capture/wait_tracker.h"
+#include "monitor/suspected_poll.h"
+#include "runtimes/readings.h"
+
+namespace torchbpf {
+
+class LookReader {
+ public:
+  LookReader(Target& target, std::vector<Runtime> runtimes, bool stacks_only = false);
+
+  // Looks have the connections to other hosts only where some rank is unseen, unless this is on.
+  void ListAllConnections(bool on) { all_connections_ = on; }
+
+  void SetUserCode(UserCode user_code) { job_.user_code = std::move(user_code); }
+
+  // Moves exits and the probes' records from the target to the job. Cheap, and needed between looks too.
+  void TakeEvents();
+  // Those of whole processes, since the last call.
+  std::vector<exit_record> TakeProcessExits() { return std::exchange(process_exits_, {}); }
+
+  // The look has no threads once the job has ended.
+  absl::StatusOr<Look> Read();
+
+  // The rest are about the last look.
+  std::vector<ProbeSite> ProbeSites() const;
+  const Readings& readings() const { return *readings_; }
+  const std::vector<SuspectedPoll>& suspected_polls() const { return suspected_polls_; }
+  // Whether some thread could yet turn out to be polling for a lock file.
+  bool undecided() const { return undecided_; }
+  double cores_in_use() const { return cores_in_use_; }
+
+ private:
+  absl::Status UpdateJob();
+  std::vector<SeenThread> ExplainThreads();
+  void TrackThreads(Look& look);
+  SeenThread Explain(const ThreadView& thread);
+  Process Describe(const ProcessView& process, bool rests) const;
+  void AddHostEvents(Look& look) const;
+  void ListGaps(Look& look) const;
+
+  std::vector<Runtime> runtimes_;
+  std::vector<Probe> probes_;
+  std::vector<WaitRecogniser> recognisers_;  // The highest layer first.
+  BinaryCache binaries_;
+  JobView job_;
+  std::optional<Readings> readings_;
+  WaitTracker tracker_;
+
+  bool all_connections_ = false;
+  bool undecided_ = false;
+  std::vector<SuspectedPoll> suspected_polls_;
+  std::vector<exit_record> process_exits_;
+  double cores_in_use_ = 0;
+};
+
+}  // namespace torchbpf

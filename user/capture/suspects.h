@@ -1,0 +1,21 @@
+// Picks out the threads about which tracing could tell more than looks do.
+#pragma once
+
+#include <optional>
+
+#include "monitor/suspected_poll.h"
+#include "target/job_view.h"
+
+namespace torchbpf {
+
+// What a recogniser has said of a thread's wait: see SeenWait.
+struct TracingHints {
+  bool short_sleep = false;
+  bool needs_tracing = false;
+};
+
+// `thread` is one of the look's, and `view` is the same thread.
+std::optional<SuspectedPoll> SuspectPoll(const JobView& job, const Look& look, const Thread& thread,
+                                         const ThreadView& view, TracingHints hints);
+
+}  // namespace torchbpf

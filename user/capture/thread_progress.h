@@ -1,0 +1,31 @@
+// Whether one thread gets anywhere, from signs that need no recognised wait.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "target/job_view.h"
+
+namespace torchbpf {
+
+class ThreadProgress {
+ public:
+  // Call it for each look. `served` says that something that the thread was waiting for has come since the last.
+  // It sets the fields of `thread` from `quiet_ns` on.
+  void Update(const ThreadView& view, Nanos now, bool served, Thread& thread);
+
+ private:
+  bool ShowsASign(const ThreadView& view, Nanos elapsed, bool busy) const;
+
+  Nanos last_look_ = 0;
+  Nanos quiet_since_ = 0;
+  bool moved_ = false;
+  int wakes_ = 0;
+  bool was_running_ = false;
+  Nanos cpu_ns_ = 0;
+  uint64_t io_bytes_ = 0;
+  WorkSigns signs_;
+  std::vector<uint64_t> places_;  // The latest, each once.
+};
+
+}  // namespace torchbpf

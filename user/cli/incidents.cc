@@ -1,0 +1,150 @@
+// Lists the daemon's incidents, and shows one.
+#include <algorithm>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/time.h"
+#include "analysis/analysis.h"
+#include "base/json_writer.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/output_file.h"
+#include "cli/saved_incidents.h"
+#include "report/exits.h"
+#include "report/rows.h"
+#include "report/terminal.h"
+#include "snapshot/snapshot_file.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr size_t kUsuallyListed = 20;
+
+struct Listed {
+  IncidentName name;
+  std::string time;
+  std::string user;
+  std::string summary;
+};
+
+Listed Describe(const SavedIncidents& saved, const IncidentName& name) {
+  Listed listed{name, name.time};
+  if (absl::Time time; absl::ParseTime("%E4Y%m%dT%H%M%E*SZ", name.time, &time, nullptr)) {
+    listed.time = absl::FormatTime("%Y-%m-%d %H:%M:%S", time, absl::LocalTimeZone());
+  }
+  const absl::StatusOr<Snapshot> incident = saved.Read(name);
+  if (!incident.ok()) {
+    listed.summary = std::string(incident.status().message());
+    return listed;
+  }
+  const Report report = Analyze(*incident, incident->threshold_ns);
+  listed.user = report.job ? report.job->user : "";
+  listed.summary = !report.findings.empty() ? report.findings[0].summary + (report.job_ended ? "; it died hung" : "")
+                   : !report.exits.empty()  ? FirstDeath(report)
+                                            : Headline(report);
+  return listed;
+}
+
+std::string AsJson(const std::vector<Listed>& rows, size_t left_out) {
+  JsonWriter json;
+  json.StartObject();
+  json.String("schema");
+  json.Scalar(1);
+  json.String("left_out");
+  json.Scalar(left_out);
+  json.String("incidents");
+  json.StartList();
+  for (const auto& [name, time, user, summary] : rows) {
+    json.StartObject();
+    for (const auto& [key, value] : {std::pair("name", name.File()),
+                                     {"time", name.time},
+                                     {"job", name.job},
+                                     {"user", user},
+                                     {"slurm_job", name.slurm_job},
+                                     {"kind", name.kind},
+                                     {"summary", summary}}) {
+      json.String(key);
+      value.empty() ? json.Null() : json.String(value);
+    }
+    json.EndObject();
+  }
+  json.EndList();
+  json.EndObject();
+  return std::move(json).Finish();
+}
+
+std::string AsText(const std::vector<Listed>& rows, size_t left_out) {
+  if (rows.empty()) return "No incidents.\n";
+  constexpr absl::string_view kRow = "%-19s  %-8s %-10s %-9s %-10s  %s\n";
+  std::string text = absl::StrFormat(kRow, "TIME", "JOB", "USER", "SLURM JOB", "KIND", "WHAT HAPPENED");
+  for (const auto& [name, time, user, summary] : rows) {
+    absl::StrAppendFormat(&text, kRow, Printable(time), Printable(name.job), Printable(user),
+                          name.slurm_job.empty() ? "-" : Printable(name.slurm_job), Printable(name.kind),
+                          Printable(summary));
+  }
+  if (left_out > 0) absl::StrAppend(&text, "and ", left_out, " older (--all)\n");
+  return absl::StrCat(text, "\nRead a job's latest with: torchbpf incidents ", Printable(rows[0].name.job), "\n");
+}
+
+absl::StatusOr<int> List(const SavedIncidents& saved, const std::vector<IncidentName>& names, bool all, Format format) {
+  if (format != Format::kText && format != Format::kJson) {
+    return absl::InvalidArgumentError("--format dot and --format html draw one incident. Name its job, or add --last.");
+  }
+  std::vector<Listed> rows;
+  for (const IncidentName& name : names) {
+    if (all || rows.size() < kUsuallyListed) rows.push_back(Describe(saved, name));
+  }
+  const absl::Status status = Print((format == Format::kJson ? AsJson : AsText)(rows, names.size() - rows.size()));
+  return status.ok() ? absl::StatusOr<int>(0) : status;
+}
+
+std::vector<IncidentName> Chosen(const SavedIncidents& saved, const IncidentsOptions& options) {
+  std::string which = options.which;
+  if (int pid = 0; absl::SimpleAtoi(which, &pid)) {
+    if (const IncidentName* name = saved.OfProcess(pid)) which = name->job;
+  }
+  std::vector<IncidentName> names = saved.names();
+  std::erase_if(names, [&](const IncidentName& name) {
+    return (!options.slurm_job.empty() && name.slurm_job != options.slurm_job) ||
+           (!which.empty() && which != name.job && which != name.time && Basename(which) != name.File());
+  });
+  return names;
+}
+
+// The helpers of a Slurm job, such as its srun, die along with it, and may have incidents of their own.
+absl::StatusOr<Snapshot> LatestWithRanks(const SavedIncidents& saved, const std::vector<IncidentName>& names) {
+  constexpr size_t kMaxTried = 4;
+  for (size_t i = 0; i < std::min(names.size(), kMaxTried); ++i) {
+    absl::StatusOr<Snapshot> incident = saved.Read(names[i]);
+    if (!incident.ok() || !incident->looks.back().ranks.empty()) return incident;
+  }
+  return saved.Read(names[0]);
+}
+
+}  // namespace
+
+absl::StatusOr<int> Incidents(const IncidentsOptions& options, const std::string& socket, const ReportOptions& report) {
+  const absl::StatusOr<SavedIncidents> saved = SavedIncidents::Open(options.state_dir, socket);
+  if (!saved.ok()) return saved.status();
+  const std::vector<IncidentName> names = Chosen(*saved, options);
+  if (!options.last && options.output.empty() && (options.which.empty() || options.all)) {
+    return List(*saved, names, options.all, report.format);
+  }
+  if (names.empty()) {
+    return absl::NotFoundError(absl::StrCat("this host has no incident", options.which.empty() ? "" : " of ",
+                                            options.which, options.slurm_job.empty() ? "" : " of Slurm job ",
+                                            options.slurm_job,
+                                            " that you may read. List them with: torchbpf incidents"));
+  }
+  absl::StatusOr<Snapshot> incident =
+      options.slurm_job.empty() ? saved->Read(names[0]) : LatestWithRanks(*saved, names);
+  if (!incident.ok()) return incident.status();
+  if (options.output.empty()) return PrintVerdict(*std::move(incident), report);
+  OutputFile file(options.output);
+  absl::Status status = file.Create();
+  if (status.ok()) status = file.Commit(SerializeSnapshot(*incident));
+  return status.ok() ? absl::StatusOr<int>(0) : status;
+}
+
+}  // namespace torchbpf

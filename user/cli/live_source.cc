@@ -1,0 +1,85 @@
+#include "cli/live_source.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "cli/console.h"
+#include "cli/saved_incidents.h"
+#include "host/elf_file.h"
+#include "host/host_events.h"
+#include "profile/profile_recorder.h"
+#include "runtimes/autograd/steps.h"
+
+namespace torchbpf {
+
+absl::StatusOr<std::unique_ptr<Capturer>> AttachTo(const CaptureOptions& options) {
+  std::vector<int> pids;
+  for (const int id : options.pids) {
+    const absl::StatusOr<int> pid = ResolvePid(id);
+    if (!pid.ok()) return WithIncidentOf(id, options.socket, pid.status());
+    if (*pid != id) Say(absl::StrCat(id, " is a thread of process ", *pid, "; watching that process"));
+    pids.push_back(*pid);
+  }
+  CatchStopSignals();
+  absl::StatusOr<std::unique_ptr<Capturer>> capturer =
+      Capturer::Attach(pids, options.budget, options.profiles || !options.flamegraph.empty());
+  if (!capturer.ok()) return capturer;
+  if (const absl::Status access = (*capturer)->CheckAccess(); !access.ok()) return access;
+  (*capturer)->SetUserCode(options.user_code);
+  return capturer;
+}
+
+std::string LiveSource::Host() const { return HostName(); }
+
+absl::StatusOr<Look> LiveSource::TakeLook() {
+  absl::StatusOr<Look> look = recorder_ != nullptr ? recorder_->TakeLook() : capturer_.TakeLook();
+  if (!look.ok() || !notes_owners_) return look;
+  for (Process& process : look->processes) process.owner = OwnerOf(process);
+  for (const Rank& rank : look->ranks) {
+    const ProcessView* view = capturer_.readings().job.FindProcess(rank.pid);
+    const auto process = std::ranges::find(look->processes, rank.pid, &Process::pid);
+    if (view != nullptr && process != look->processes.end()) process->steps = BackwardPassesOf(*view);
+  }
+  return look;
+}
+
+void LiveSource::ServeHost(bool discover) {
+  if (discover) discovery_.emplace();
+  notes_owners_ = true;
+  map_bytes_ = capturer_.tracer()->MapBytes();
+}
+
+uint64_t LiveSource::MemoryOutsideHeap() const { return map_bytes_ + ElfFile::MemoryOfCopies(); }
+
+OpenQuestions LiveSource::Questions() const { return capturer_.Questions(); }
+
+std::optional<int> LiveSource::WaitStatusOf(int pid) const {
+  const auto& exits = capturer_.readings().job.exits;
+  const auto exit = std::find_if(exits.rbegin(), exits.rend(), [&](const exit_record& record) {
+    return record.last_thread != 0 && std::cmp_equal(record.pid, pid);
+  });
+  return exit != exits.rend() ? std::optional(exit->exit_code) : std::nullopt;
+}
+
+absl::StatusOr<ThreadScan> LiveSource::ScanThreads() {
+  capturer_.Tick();
+  Tracer& tracer = *capturer_.tracer();
+  absl::StatusOr<std::vector<scan_record>> records = tracer.ScanThreads();
+  if (!records.ok()) return records.status();
+  const std::vector<int> found = discovery_ ? discovery_->Update(*records) : std::vector<int>();
+  for (const int pid : found) tracer.Watch(pid);
+  return ThreadScan{*std::move(records), !found.empty()};
+}
+
+uint64_t LiveSource::LostEvents() const {
+  const Tracer& tracer = *capturer_.tracer();
+  return tracer.Counter(COUNTER_LOST_EXITS) + tracer.Counter(COUNTER_LOST_PROCESSES);
+}
+
+void LiveSource::Rest(Nanos duration) {
+  capturer_.Rest(recorder_ != nullptr ? std::min(duration, recorder_->LongestRest()) : duration);
+  if (recorder_ != nullptr) recorder_->Drain();
+}
+
+}  // namespace torchbpf

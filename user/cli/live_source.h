@@ -1,0 +1,53 @@
+// Gives the monitor its looks from the running machine.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "cli/commands.h"
+#include "daemon/discovery.h"
+#include "daemon/host_source.h"
+#include "host/capturer.h"
+
+namespace torchbpf {
+
+class ProfileRecorder;
+
+absl::StatusOr<std::unique_ptr<Capturer>> AttachTo(const CaptureOptions& options);
+
+class LiveSource : public HostSource {
+ public:
+  // With a recorder, the looks go through it. Both have to outlive the source.
+  explicit LiveSource(Capturer& capturer, ProfileRecorder* recorder = nullptr)
+      : capturer_(capturer), recorder_(recorder) {}
+
+  std::string Host() const override;
+  absl::StatusOr<Look> TakeLook() override;
+  OpenQuestions Questions() const override;
+  std::optional<int> WaitStatusOf(int pid) const override;
+  absl::StatusOr<ThreadScan> ScanThreads() override;
+  void FollowLifecycle() override { capturer_.FollowLifecycle(); }
+  void ArmEverything() override { capturer_.ArmEverything(); }
+  void Trace(Traces traces) override { capturer_.Trace(traces); }
+  void ListAllConnections(bool on) override { capturer_.ListAllConnections(on); }
+  uint64_t LostEvents() const override;
+  std::vector<exit_record> TakeProcessExits() override { return capturer_.TakeProcessExits(); }
+  uint64_t MemoryOutsideHeap() const override;
+
+  // For the daemon, which needs BPF. Looks then say whose each process is and count the ranks' steps, and with
+  // `discover` scans find the host's jobs.
+  void ServeHost(bool discover);
+
+  // Sleeps for at most `duration`. Then it empties the kernel's buffers, and holds the probes to their budget.
+  void Rest(Nanos duration);
+  std::vector<ProbeStatus> ProbeStatuses() const { return capturer_.ProbeStatuses(); }
+
+ private:
+  Capturer& capturer_;
+  ProfileRecorder* recorder_;
+  std::optional<Discovery> discovery_;
+  bool notes_owners_ = false;
+  uint64_t map_bytes_ = 0;
+};
+
+}  // namespace torchbpf

@@ -1,0 +1,73 @@
+#include "cluster/duplicate_jobs.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "snapshot/subset.h"
+
+namespace torchbpf {
+namespace {
+
+struct Sighting {
+  size_t snapshot = 0;
+  std::vector<const Process*> processes;
+  ptrdiff_t ranks = 0;
+  Nanos time_ns = 0;  // Those of one process are on one clock, which no one sets.
+};
+
+std::vector<Sighting> SightingsIn(const Look& look, size_t snapshot) {
+  absl::flat_hash_map<int, absl::string_view> job_of;
+  absl::flat_hash_map<absl::string_view, ptrdiff_t> ranks_of;
+  for (const Rank& rank : look.ranks) {
+    job_of[rank.pid] = rank.job.name();
+    ranks_of[rank.job.name()] += static_cast<int>(rank.state != Rank::State::kUnseen);
+  }
+  std::vector<Sighting> sightings;
+  for (std::vector<const Process*>& processes : JobsIn(look)) {
+    Sighting& sighting = sightings.emplace_back(Sighting{snapshot, std::move(processes), 0, look.time_ns});
+    for (const Process* process : sighting.processes) {
+      if (job_of.contains(process->pid)) sighting.ranks = std::max(sighting.ranks, ranks_of[job_of[process->pid]]);
+    }
+  }
+  return sightings;
+}
+
+}  // namespace
+
+void DropDuplicateJobs(std::vector<Snapshot>& snapshots) {
+  std::vector<Sighting> sightings;
+  for (size_t index = 0; index < snapshots.size(); ++index) {
+    std::ranges::move(SightingsIn(snapshots[index].looks.back(), index), std::back_inserter(sightings));
+  }
+  std::ranges::stable_sort(sightings, std::greater(),
+                           [](const Sighting& sighting) { return std::pair(sighting.ranks, sighting.time_ns); });
+
+  // The start of a process, to the nanosecond, also tells apart two hosts of one name.
+  absl::flat_hash_set<std::tuple<std::string, Nanos, int>> taken;
+  std::vector<std::set<int>> kept(snapshots.size());
+  std::vector<bool> whole(snapshots.size(), true);
+  for (const Sighting& sighting : sightings) {
+    const auto identity = [&](const Process* process) {
+      return std::tuple(snapshots[sighting.snapshot].host, process->start_ns,
+                        process->local_pid != 0 ? process->local_pid : process->pid);
+    };
+    if (std::ranges::any_of(sighting.processes, [&](const Process* one) { return taken.contains(identity(one)); })) {
+      whole[sighting.snapshot] = false;
+      continue;
+    }
+    for (const Process* process : sighting.processes) {
+      taken.insert(identity(process));
+      kept[sighting.snapshot].insert(process->pid);
+    }
+  }
+  std::vector<Snapshot> left;
+  for (size_t index = 0; index < snapshots.size(); ++index) {
+    Snapshot rest = whole[index] ? std::move(snapshots[index]) : Subset(snapshots[index], kept[index]);
+    if (rest.looks.size() >= 2) left.push_back(std::move(rest));
+  }
+  if (!left.empty()) snapshots = std::move(left);
+}
+
+}  // namespace torchbpf

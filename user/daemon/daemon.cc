@@ -1,0 +1,168 @@
+#include "daemon/daemon.h"
+
+#include <malloc.h>
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "analysis/analysis.h"
+#include "base/text.h"
+#include "daemon/answers.h"
+#include "daemon/standstills.h"
+#include "monitor/timing.h"
+#include "report/json.h"
+#include "report/text.h"
+#include "torchbpf/names.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr Nanos kHooksFinishWithin = 5 * kSecond;
+constexpr Nanos kBetweenComplaints = 60 * kSecond;
+
+}  // namespace
+
+Daemon::Daemon(const DaemonOptions& options, HostSource& source, IncidentStore store, Metrics& metrics,
+               OwnersSocket socket, Console console)
+    : options_(options),
+      source_(source),
+      store_(std::move(store)),
+      metrics_(metrics),
+      socket_(std::move(socket)),
+      console_(std::move(console)),
+      recorder_(store_, jobs_, {console_.log, std::bind_front(&Daemon::CallHook, this)}) {}
+
+absl::Status Daemon::Run() {
+  Monitor monitor(mode_, source_, clock_, *this);
+  absl::Status status = monitor.Run();
+  TakeExits(monitor.history());
+  recorder_.Finish();
+  const Nanos deadline = clock_.Now() + kHooksFinishWithin;
+  for (AdvanceHook(); hook_.waiting() + hook_.running() > 0 && clock_.Now() < deadline; AdvanceHook()) {
+    SleepFor(timing::kQuickLook);
+  }
+  if (const size_t left = hook_.waiting() + hook_.running(); left > 0) {
+    console_.log(absl::StrCat("the --on-finding command was cut short for ", Count(left, "hang")));
+  }
+  return status;
+}
+
+absl::Status Daemon::OnFailure(const absl::Status& error) {
+  ++totals_.failed_looks;
+  if (failed_at_ == 0 || clock_.Now() - failed_at_ > kBetweenComplaints) {
+    console_.log(absl::StrCat(error.message(), " Trying again."));
+    failed_at_ = clock_.Now();
+  }
+  SleepFor(timing::kRetryAfterFailure);
+  return absl::OkStatus();
+}
+
+void Daemon::AdvanceHook() {
+  for (const std::string& failure : hook_.Advance()) console_.log("the --on-finding command " + failure);
+}
+
+void Daemon::CallHook(const Snapshot& incident, FindingKind kind, const std::string& path) {
+  if (!hook_.wanted()) return;
+  const Report report = Analyze(incident, incident.threshold_ns);
+  const JobLabels job = incident.job.value_or(JobLabels());
+  hook_.Add(options_.json ? RenderJson(report, false) : RenderText(report, {}),
+            {"TORCHBPF_INCIDENT=" + path, absl::StrCat("TORCHBPF_KIND=", NameOf(kind)), "TORCHBPF_JOB=" + job.id,
+             "TORCHBPF_USER=" + job.user, "TORCHBPF_SLURM_JOB=" + job.slurm_job});
+}
+
+void Daemon::TakeExits(const Snapshot& history) {
+  const Nanos offset = absl::GetCurrentTimeNanos() - clock_.Now();
+  for (const exit_record& exit : source_.TakeProcessExits()) {
+    recorder_.OnExit(history, exit, (static_cast<Nanos>(exit.time_ns) + offset) / kMillisecond);
+  }
+}
+
+// Returns when the next request may be served, if one is waiting.
+Nanos Daemon::ServeIncidents() {
+  for (OwnersSocket::Client& client : socket_.clients()) {
+    if (!client.wants_incident()) continue;
+    const Nanos start = clock_.Now();
+    if (start < next_incident_read_) return next_incident_read_;
+    client.answer = AnswerAboutIncidents(store_, client.uid, *client.request);
+    next_incident_read_ = start + timing::kPausePerIncidentRead * (clock_.Now() - start);
+  }
+  return kNever;
+}
+
+absl::Status Daemon::Wait(Monitor& monitor, Nanos until) {
+  AdvanceHook();
+  if (hook_.waiting() > 0) until = std::min(until, clock_.Now() + timing::kQuickLook);
+  TakeExits(monitor.history());
+  mode_.LookBy(recorder_.next_look());
+  totals_.tracing_ns = mode_.time_traced();
+  totals_.lost_events = source_.LostEvents();
+  metrics_.Publish(totals_);
+
+  until = std::min({until, ServeIncidents(), recorder_.next_look()});
+  const bool asked = std::ranges::any_of(socket_.clients(), &OwnersSocket::Client::wants_snapshot);
+  if (!asked || clock_.Now() < answered_at_ + timing::kBetweenAnswers) {
+    socket_.Serve(until);
+    return absl::OkStatus();
+  }
+  absl::Status status = mode_.Scan();  // The job may be too new to have been found.
+  if (status.ok()) status = AnswerOwners(monitor, source_, socket_.clients());
+  answered_at_ = clock_.Now();
+  return status;
+}
+
+// One bug in many workers gets one line.
+void Daemon::LogEnds(const Monitor& monitor, const HangChanges& changes) {
+  std::set<std::tuple<std::string, FindingKind, bool>> said;
+  for (const bool died : {false, true}) {
+    for (const Hang& hang : died ? changes.ended : changes.cleared) {
+      const std::string& job = job_of_hang_[hang.id];
+      const char* kind = NameOf(hang.finding.kind);
+      if (!said.emplace(job, hang.finding.kind, died).second) continue;
+      console_.log(died ? absl::StrCat("job ", job, " died hung, in the ", kind, " in which ", hang.finding.summary)
+                        : absl::StrCat("cleared: the ", kind, " in job ", job, ", in which ", hang.finding.summary));
+    }
+  }
+  std::map<int, std::string> before = std::exchange(job_of_hang_, {});
+  for (const Hang& hang : monitor.hangs()) {
+    const WatchedJob* job = hang.pids.empty() ? nullptr : jobs_.Of(*hang.pids.begin());
+    job_of_hang_[hang.id] = job != nullptr ? job->labels.id : before[hang.id];
+  }
+}
+
+absl::Status Daemon::OnLook(const Monitor& monitor, const Changes& changes) {
+  const Snapshot& history = monitor.history();
+  const Look& look = history.looks.back();
+  TakeExits(history);
+  UpdateJobs(look);
+  LogEnds(monitor, changes.hangs);
+  const std::map<std::string, Nanos> still = StillJobs(history, jobs_);
+  recorder_.OnLook(history, monitor.hangs(), changes.hangs, still, monitor.progress().waiting());
+  for (const int pid : changes.jobs_without_progress) recorder_.SaveShare(history, pid);
+  AdvanceHook();
+  totals_.looks = monitor.looks_taken();
+  totals_.incidents = recorder_.saved();
+  totals_.failed_saves = recorder_.failures();
+  totals_.other_memory = source_.MemoryOutsideHeap();
+  metrics_.Publish(history.looks.size() > 1 ? history.looks.end()[-2] : look, look, jobs_, monitor.hangs(), still);
+  metrics_.Publish(totals_);
+  malloc_trim(0);  // The pages that were read from the jobs.
+  return absl::OkStatus();
+}
+
+void Daemon::UpdateJobs(const Look& look) {
+  const std::map<std::string, WatchedJob> before = jobs_.by_id();
+  jobs_.Update(look);
+  for (const auto& [id, job] : jobs_.by_id()) {
+    if (!before.contains(id)) console_.log("watching " + JobName(job.labels));
+  }
+  for (const auto& [id, job] : before) {
+    if (jobs_.by_id().contains(id)) continue;
+    const auto merged = std::ranges::find_if(job.pids, [&](int pid) { return jobs_.Of(pid) != nullptr; });
+    console_.log(absl::StrCat(
+        "job ", id, merged != job.pids.end() ? " is part of job " + jobs_.Of(*merged)->labels.id : " has ended"));
+  }
+}
+
+}  // namespace torchbpf

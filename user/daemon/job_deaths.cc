@@ -1,0 +1,136 @@
+#include "daemon/job_deaths.h"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+#include <tuple>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/endings.h"
+#include "monitor/group_timeouts.h"
+#include "monitor/timing.h"
+#include "snapshot/subset.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr size_t kMaxExits = 1024;
+
+// Programs end their own helpers with the first two, and pipelines end with the third.
+bool Crashed(int status) {
+  return WIFSIGNALED(status) && WTERMSIG(status) != SIGTERM && WTERMSIG(status) != SIGINT &&
+         WTERMSIG(status) != SIGPIPE;
+}
+
+bool HasLess(const Look& look, const Look& earlier) {
+  const auto ranks = [](const Look& one) { return std::ranges::count(one.ranks, Rank::State::kLive, &Rank::state); };
+  return look.threads.size() < earlier.threads.size() || ranks(look) < ranks(earlier);
+}
+
+Snapshot LooksBefore(const Snapshot& history, const std::set<int>& pids, Nanos time) {
+  Snapshot before = Subset(history, pids);
+  // A process leaves the looks as it starts to exit, which can be well before its exit is recorded.
+  const auto too_late = [&](const Look& look, const Look& earlier) {
+    return look.time_ns > time || (time - look.time_ns < timing::kExitStatusComesWithin && HasLess(look, earlier));
+  };
+  while (before.looks.size() > 1 && too_late(before.looks.back(), before.looks.end()[-2])) before.looks.pop_back();
+  if (before.looks.empty()) return before;
+  before.unix_time -= (history.looks.back().time_ns - before.looks.back().time_ns) / kSecond;
+  before.threshold_ns = ThresholdFor(before.looks.back(), pids, before.threshold_ns);
+  // A job that has had one look still has its exits to tell.
+  if (before.looks.size() == 1) before.looks.push_back(Look(before.looks[0]));
+  return before;
+}
+
+}  // namespace
+
+void JobDeaths::OnExit(const Snapshot& history, const exit_record& record, int64_t unix_ms) {
+  const auto pid = static_cast<int>(record.pid);
+  // One that no look has seen, such as the worker of a new epoch, belongs to its parent's job.
+  const bool seen = members_.contains(pid);
+  const auto member = members_.find(seen ? pid : static_cast<int>(record.parent_pid));
+  if (member == members_.end() || !jobs_.contains(member->second.job)) return;
+  KnownJob& known = jobs_.at(member->second.job);
+  Exit exit = seen ? member->second.exit
+                   : Exit{.pid = pid, .name = std::string(record.comm, strnlen(record.comm, sizeof record.comm))};
+  const bool is_root = absl::StrCat(pid) == member->second.job;
+  const bool fatal = record.exit_code != 0 && (is_root || exit.rank);
+  known.root_ended = known.root_ended || is_root;
+  if (seen) members_.erase(member);
+
+  const auto time = static_cast<Nanos>(record.time_ns);
+  if (!known.death && (fatal || Crashed(record.exit_code))) {
+    known.death = {known.job, LooksBefore(history, known.job.pids, time), time};
+    known.death->before.job = known.job.labels;
+  }
+  if (!known.death) return;
+  known.death->fatal = fatal || (known.death->fatal && !is_root);
+  exit.host = history.host;
+  exit.unix_ms = unix_ms;
+  exit.ending = EndingOfStatus(record.exit_code);
+  exit.out_of_memory = record.out_of_memory != 0;
+  std::vector<Exit>& exits = known.death->before.exits;
+  if (exits.size() < kMaxExits && (seen || Crashed(record.exit_code))) exits.push_back(std::move(exit));
+  if (known.death->fatal) next_look_ = std::min(next_look_, time + timing::kLookAfterDeath);
+}
+
+std::vector<JobDeath> JobDeaths::OnLook(const Look& look, const Jobs& jobs) {
+  const Nanos now = look.time_ns;
+  for (const auto& [id, job] : jobs.by_id()) {
+    KnownJob& known = jobs_[id];
+    // Those that have only just gone are in the looks that a death would keep.
+    std::erase_if(known.job.pids, [&](int pid) { return !members_.contains(pid); });
+    known.job.pids.insert(job.pids.begin(), job.pids.end());
+    std::tie(known.job.labels, known.job.uid, known.seen_at) = std::tie(job.labels, job.uid, now);
+  }
+  for (const Process& process : look.processes) {
+    const WatchedJob* job = jobs.Of(process.pid);
+    if (job == nullptr || process.zombie) continue;
+    Member& member = members_[process.pid];
+    member.exit.pid = process.pid;
+    member.exit.name = !process.role.empty() ? process.role : !process.title.empty() ? process.title : process.name;
+    std::tie(member.job, member.seen_at) = std::tie(job->labels.id, now);
+  }
+  for (const Rank& rank : look.ranks) {
+    if (members_.contains(rank.pid) && !rank.secondary) members_.at(rank.pid).exit.rank = rank.rank;
+  }
+
+  std::vector<JobDeath> over;
+  next_look_ = kNever;
+  for (auto& [id, known] : jobs_) {
+    if (!known.death) continue;
+    const Nanos limit = known.death->since + timing::kJobDiesWithin + timing::kWaitersDieWithin;
+    const bool ended = known.seen_at < now;
+    // A process leaves the looks before its exit is recorded.
+    const bool complete =
+        known.root_ended && std::ranges::none_of(known.job.pids, [&](int pid) { return members_.contains(pid); });
+    if ((ended && complete) || now >= limit) {
+      over.push_back(*std::exchange(known.death, std::nullopt));
+    } else if (known.death->fatal) {
+      next_look_ = std::min(next_look_, limit);
+    }
+  }
+  const auto forgotten = [&](Nanos seen_at) { return last_look_ - seen_at > timing::kJobDiesWithin; };
+  std::erase_if(members_, [&](const auto& member) { return forgotten(member.second.seen_at); });
+  std::erase_if(jobs_, [&](const auto& job) { return !job.second.death && forgotten(job.second.seen_at); });
+  last_look_ = now;
+  return over;
+}
+
+const JobDeath* JobDeaths::Of(const std::string& job) const {
+  const auto known = jobs_.find(job);
+  return known != jobs_.end() && known->second.death ? &*known->second.death : nullptr;
+}
+
+std::vector<JobDeath> JobDeaths::TakeAll() {
+  std::vector<JobDeath> all;
+  for (auto& [id, known] : std::exchange(jobs_, {})) {
+    if (known.death) all.push_back(*std::move(known.death));
+  }
+  return all;
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,55 @@
+// Follows how jobs die: the exits of their processes, and the looks from before the first.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/jobs.h"
+#include "monitor/mode.h"
+#include "torchbpf/records.h"
+
+namespace torchbpf {
+
+struct JobDeath {
+  WatchedJob job;
+  Snapshot before;  // With the exits.
+  Nanos since = 0;
+  bool fatal = false;  // A rank or the job's first process has failed, and that process has not ended well since.
+};
+
+class JobDeaths {
+ public:
+  // For each look. Returns the deaths that are over: the job has ended, or has outlived them.
+  std::vector<JobDeath> OnLook(const Look& look, const Jobs& jobs);
+
+  // `unix_ms` is its time by the wall clock.
+  void OnExit(const Snapshot& history, const exit_record& record, int64_t unix_ms);
+
+  // Null unless the job is dying.
+  const JobDeath* Of(const std::string& job) const;
+  std::vector<JobDeath> TakeAll();
+
+  Nanos next_look() const { return next_look_; }
+
+ private:
+  struct Member {
+    Exit exit;  // Who it is.
+    std::string job;
+    Nanos seen_at = 0;
+  };
+  struct KnownJob {
+    WatchedJob job;
+    Nanos seen_at = 0;
+    bool root_ended = false;
+    std::optional<JobDeath> death;
+  };
+
+  std::map<int, Member> members_;  // By pid. Both are kept a little past their end, as its record may come late.
+  std::map<std::string, KnownJob> jobs_;
+  Nanos last_look_ = 0;
+  Nanos next_look_ = kNever;
+};
+
+}  // namespace torchbpf

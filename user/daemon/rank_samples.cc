@@ -1,0 +1,34 @@
+#include "daemon/rank_samples.h"
+
+#include <set>
+
+#include "capture/time_use.h"
+
+namespace torchbpf {
+
+void SampleRanks(const Look& before, const Look& look, std::map<int, SampledTime>& ranks) {
+  std::set<int> in_collective;
+  std::set<int> awaiting_input;
+  for (const Thread& thread : look.threads) {
+    if (thread.library_thread) continue;
+    const Resource* awaited = thread.wait ? &look.resources[thread.wait->resource] : nullptr;
+    if (awaited != nullptr && (awaited->in_group || awaited->on_device)) in_collective.insert(thread.pid);
+    if ((awaited != nullptr && awaited->kind == WaitKind::kLoaderBatch) ||
+        (thread.tid == thread.pid && thread.stack && GetsInput(*thread.stack))) {
+      awaiting_input.insert(thread.pid);
+    }
+  }
+  std::map<int, SampledTime> now;
+  for (const Rank& rank : look.ranks) {
+    if (rank.state != Rank::State::kLive || now.contains(rank.pid)) continue;
+    SampledTime& time = now[rank.pid];
+    if (!ranks.contains(rank.pid)) continue;
+    time = ranks.at(rank.pid);
+    (in_collective.contains(rank.pid)    ? time.collectives
+     : awaiting_input.contains(rank.pid) ? time.input
+                                         : time.other) += look.time_ns - before.time_ns;
+  }
+  ranks = std::move(now);
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,157 @@
+#include "host/capturer.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/text.h"
+#include "base/time.h"
+#include "host/blind_spots.h"
+#include "host/procfs.h"
+#include "kernel/requirements.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr Nanos kStalledAfter = 500 * kMillisecond;
+constexpr Nanos kNewProbe = 500 * kMillisecond;
+constexpr Nanos kNewProbeTick = 10 * kMillisecond;
+constexpr Nanos kUsualTick = 200 * kMillisecond;
+
+}  // namespace
+
+absl::Status CheckProc() {
+  if (ReadLink("/proc/self") != absl::StrCat(getpid())) {
+    return absl::FailedPreconditionError(
+        "/proc belongs to another PID namespace, or is not mounted. Run: mount -t proc proc /proc");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int> ResolvePid(int pid) {
+  if (absl::Status proc = CheckProc(); !proc.ok()) return proc;
+  const std::optional<TaskStatus> status = ReadStatus(pid);
+  constexpr absl::string_view kHint = "Find the job's pid with: torchbpf ps";
+  if (!status) return absl::NotFoundError(absl::StrCat("there is no process ", pid, ". ", kHint));
+  if (status->zombie) return absl::NotFoundError(absl::StrCat("process ", pid, " has already ended. ", kHint));
+  if (status->kernel_thread || status->pid == getpid()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(pid, " is ", status->kernel_thread ? "a kernel thread. " : "torchbpf itself. ", kHint));
+  }
+  return status->pid;
+}
+
+// TORCHBPF_STACKS_ONLY lets the tests, and anyone who doubts a reading, see what an unknown build would get.
+Capturer::Capturer(absl::StatusOr<std::unique_ptr<Tracer>> tracer, double budget_share)
+    : bpf_refusal_(tracer.status()),
+      tracer_(std::move(tracer).value_or(nullptr)),
+      probes_(tracer_ ? std::make_unique<Probes>(*tracer_, ProbesOf(AllRuntimes()), budget_share) : nullptr),
+      target_(tracer_ ? std::make_unique<BpfTarget>(*tracer_, *probes_) : std::make_unique<ProcTarget>()),
+      reader_(*target_, AllRuntimes(), /*stacks_only=*/std::getenv("TORCHBPF_STACKS_ONLY") != nullptr),
+      stalled_(probes_ ? probes_->all().size() : 0) {}
+
+absl::StatusOr<std::unique_ptr<Capturer>> Capturer::Attach(const std::vector<int>& pids, double budget_share,
+                                                           bool with_profiler) {
+  if (const absl::Status settings = FeatureSet::Allowed().status(); !settings.ok()) return settings;
+  RaiseLimits();
+  std::unique_ptr<Capturer> capturer(new Capturer(Tracer::Load(with_profiler), budget_share));
+  for (const int pid : pids) capturer->target_->Watch(pid);
+  return capturer;
+}
+
+OpenQuestions Capturer::Questions() const {
+  return tracer_ ? OpenQuestions{.polls = reader_.suspected_polls(), .lock_file = reader_.undecided()}
+                 : OpenQuestions();
+}
+
+void Capturer::FollowLifecycle() {
+  if (!tracer_) return;
+  if (const absl::Status status = tracer_->FollowLifecycle(); !status.ok()) {
+    lifecycle_gap_ = {GapCode::kProbeUnavailable,
+                      absl::StrCat("forks and exits cannot be followed (", status.message(),
+                                   "), so a child that is orphaned between two looks is missed")};
+  }
+}
+
+void Capturer::ArmEverything() {
+  if (!tracer_) return;
+  FollowLifecycle();
+  armed_ = true;
+  PlanProbes({});
+  Tick();
+  probes_->Settle();
+}
+
+void Capturer::ArmOnly(const Probe& probe) {
+  only_probe_ = probe.name;
+  ArmEverything();
+}
+
+void Capturer::Trace(Traces traces) {
+  if (!tracer_) return;
+  const Traces before = std::exchange(traces_, traces).value_or(Traces());
+  probes_->Set(sites_, traces);
+  if ((traces.syscalls && !before.syscalls) || (traces.wakeups && !before.wakeups)) probes_->Settle();
+}
+
+void Capturer::Rest(Nanos duration) {
+  const bool new_probe = probes_ && MonotonicNow() - probes_->ArmedAt() < kNewProbe;
+  SleepFor(std::min(duration, new_probe ? kNewProbeTick : kUsualTick));
+  Tick();
+}
+
+void Capturer::Tick() {
+  reader_.TakeEvents();
+  if (!armed_) return;
+  // Between looks, the job is taken to use as much CPU as it did before the last one.
+  const Nanos now = MonotonicNow();
+  job_cpu_ns_ +=
+      static_cast<Nanos>(reader_.cores_in_use() * static_cast<double>(now - std::exchange(last_tick_ns_, now)));
+  probes_->UpdateBudget(job_cpu_ns_, stalled_);
+  probes_->Set(sites_, traces_.value_or(Traces()));
+}
+
+void Capturer::PlanProbes(const Look& look) {
+  if (!armed_) return;
+  sites_ = reader_.ProbeSites();
+  sites_.push_back({.probe = kWakeupProbe.name});
+  std::erase_if(sites_, [&](const ProbeSite& site) { return site.probe != only_probe_.value_or(site.probe); });
+  constexpr double kAtRest = 0.02;
+  bool stalled = reader_.cores_in_use() < kAtRest;
+  for (const Thread& thread : look.threads) {
+    stalled = stalled || (thread.wait && thread.wait->must_end && thread.wait->age_ns >= kStalledAfter) ||
+              (thread.task && thread.task->age_ns >= kStalledAfter);
+  }
+  std::fill(stalled_.begin(), stalled_.end(), stalled);
+}
+
+void Capturer::AddProbeGaps(Look& look) const {
+  if (lifecycle_gap_) look.gaps.push_back(*lifecycle_gap_);
+  for (const auto& [counter, noun] :
+       {std::pair(COUNTER_LOST_EXITS, "thread exit"), {COUNTER_LOST_RECORDS, "collective"}}) {
+    const uint64_t lost = tracer_->Counter(counter);
+    if (lost == 0) continue;
+    look.gaps.push_back({GapCode::kEventsLost, absl::StrCat(Count(lost, noun), " came too fast to be recorded")});
+  }
+  if (tracer_->Counter(COUNTER_LOST_PROCESSES) > 0) {
+    look.gaps.push_back(
+        {GapCode::kTooManyProcesses, "the job has more processes than can be followed; watch fewer at a time"});
+  }
+  if (armed_ || traces_) std::ranges::move(probes_->Gaps(), std::back_inserter(look.gaps));
+}
+
+absl::StatusOr<Look> Capturer::TakeLook() {
+  Tick();
+  absl::StatusOr<Look> look = reader_.Read();
+  if (!look.ok()) return look;
+  if (!tracer_) {
+    AddGapsWithoutBpf(bpf_refusal_, reader_, *look);
+    return look;
+  }
+  PlanProbes(*look);
+  Tick();
+  AddProbeGaps(*look);
+  look->probes = probes_->Statuses();
+  return look;
+}
+
+}  // namespace torchbpf

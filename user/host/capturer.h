@@ -1,0 +1,79 @@
+// Takes looks at a job of this host, and keeps the probes on it within their budget.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "capture/look_reader.h"
+#include "host/host_target.h"
+#include "monitor/look_source.h"
+
+namespace torchbpf {
+
+absl::Status CheckProc();
+
+// Checks that `pid` can be watched, and gives the process of a thread's id.
+absl::StatusOr<int> ResolvePid(int pid);
+
+class Capturer {
+ public:
+  // Follows `pids` and their descendants. `budget_share` is the part of the job's CPU time that probes may take.
+  // Where BPF is refused it works from /proc, and has no probes.
+  static absl::StatusOr<std::unique_ptr<Capturer>> Attach(const std::vector<int>& pids, double budget_share,
+                                                          bool with_profiler = false);
+
+  // Nothing is attached to the job until one of these is called. See LookSource.
+  void FollowLifecycle();
+  void ArmEverything();
+  void ArmOnly(const Probe& probe);
+  void Trace(Traces traces);
+
+  // Looks have the connections to other hosts only where some rank is unseen, unless this is on.
+  void ListAllConnections(bool on) { reader_.ListAllConnections(on); }
+  void SetUserCode(UserCode user_code) { reader_.SetUserCode(std::move(user_code)); }
+
+  // The look has no threads once the job has ended.
+  absl::StatusOr<Look> TakeLook();
+
+  // Empties the kernel's buffers, and holds the probes to their budget, between looks. Cheap.
+  void Tick();
+
+  // Sleeps for at most `duration`, and for less if a probe is so new that its rate is not known. Then ticks.
+  void Rest(Nanos duration);
+
+  std::vector<exit_record> TakeProcessExits() { return reader_.TakeProcessExits(); }
+  Tracer* tracer() { return tracer_.get(); }  // Null without BPF.
+  const absl::Status& bpf_refusal() const { return bpf_refusal_; }
+  // Without BPF, fails if none of the job's processes may be read.
+  absl::Status CheckAccess() { return tracer_ ? absl::OkStatus() : target_->CheckAccessToJob(); }
+  const Readings& readings() const { return reader_.readings(); }
+
+  std::vector<ProbeStatus> ProbeStatuses() const { return probes_ ? probes_->Statuses() : std::vector<ProbeStatus>(); }
+
+  // What tracing could tell about the last look's threads. Nothing where there can be no trace.
+  OpenQuestions Questions() const;
+
+ private:
+  Capturer(absl::StatusOr<std::unique_ptr<Tracer>> tracer, double budget_share);
+
+  void PlanProbes(const Look& look);
+  void AddProbeGaps(Look& look) const;
+
+  absl::Status bpf_refusal_;
+  std::unique_ptr<Tracer> tracer_;
+  std::unique_ptr<Probes> probes_;  // Null without BPF.
+  std::unique_ptr<ProcTarget> target_;
+  LookReader reader_;
+
+  bool armed_ = false;
+  std::optional<std::string> only_probe_;
+  std::optional<Traces> traces_;
+  std::vector<ProbeSite> sites_;
+  std::vector<bool> stalled_;  // By probe.
+  Nanos job_cpu_ns_ = 0;
+  Nanos last_tick_ns_ = 0;
+  std::optional<Gap> lifecycle_gap_;
+};
+
+}  // namespace torchbpf

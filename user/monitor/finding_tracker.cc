@@ -1,0 +1,175 @@
+#include "monitor/finding_tracker.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "monitor/timing.h"
+#include "snapshot/subset.h"
+
+namespace torchbpf {
+namespace {
+
+std::set<int> Ids(const Finding& finding, int Entry::*id) {
+  std::set<int> ids;
+  for (const std::vector<Entry>* entries : {&finding.culprits, &finding.waiters}) {
+    for (const Entry& entry : *entries) ids.insert(entry.gone ? 0 : entry.*id);
+  }
+  ids.erase(0);
+  return ids;
+}
+
+bool SameHang(const Hang& hang, const std::set<int>& tids) {
+  return std::ranges::any_of(tids, [&](int tid) { return hang.tids.contains(tid); });
+}
+
+bool SameCulprits(const Finding& left, const Finding& right) {
+  const auto ids = [](const Entry& entry) { return std::pair(entry.pid, entry.tid); };
+  return std::ranges::is_permutation(left.culprits, right.culprits, {}, ids, ids);
+}
+
+// Ages and a running culprit's line do not count.
+bool SameCause(const Finding& left, const Finding& right) {
+  return left.kind == right.kind && SameCulprits(left, right);
+}
+
+bool Restarted(const Hang& hang, const Finding& finding) {
+  const auto is_new = [&](const Entry& culprit) { return !culprit.gone && !hang.tids.contains(culprit.tid); };
+  return hang.deaths.any() && std::ranges::any_of(finding.culprits, is_new);
+}
+
+int RootOf(const Look& look, const std::set<int>& pids) {
+  for (const std::vector<const Process*>& job : JobsIn(look)) {
+    if (std::ranges::any_of(job, [&](const Process* process) { return pids.contains(process->pid); })) {
+      return job[0]->pid;
+    }
+  }
+  return 0;
+}
+
+// For each finding, the hang that it continues, which is taken out of `hangs`.
+std::vector<std::optional<Hang>> Match(const std::vector<Finding>& findings, std::list<Hang>& hangs) {
+  std::vector<std::optional<Hang>> matches(findings.size());
+  for (const bool by_culprits : {true, false}) {
+    for (size_t i = 0; i < findings.size(); ++i) {
+      if (matches[i]) continue;
+      const std::set<int> tids = Ids(findings[i], &Entry::tid);
+      const auto hang = std::ranges::find_if(hangs, [&](const Hang& other) {
+        return (!by_culprits || SameCulprits(other.finding, findings[i])) && SameHang(other, tids) &&
+               !Restarted(other, findings[i]);
+      });
+      if (hang == hangs.end()) continue;
+      matches[i] = std::move(*hang);
+      hangs.erase(hang);
+    }
+  }
+  return matches;
+}
+
+// Only a trace tells this from a mere sleep, and that may end after the hang has been reported.
+bool PollsFile(const Entry& culprit) { return culprit.wait_kind.IsOneOf({WaitKind::kFilePoll, WaitKind::kLockFile}); }
+
+// Returns whether it has changed.
+bool Refresh(Hang& hang, const Finding& finding, bool is_new, Nanos now) {
+  std::set<int> waiters;
+  for (const Entry& waiter : finding.waiters) waiters.insert(waiter.tid);
+  const bool explained = std::ranges::any_of(finding.culprits, PollsFile) && !std::exchange(hang.polls_file, true);
+  const bool changed =
+      is_new || explained || hang.replaced || !SameCause(hang.finding, finding) || hang.unconfirmed_waiters == waiters;
+  if (changed) hang.waiters = waiters;
+  hang.unconfirmed_waiters = waiters != hang.waiters ? std::optional(waiters) : std::nullopt;
+
+  const Activity activity = finding.activity.value_or(Activity::kIdle);
+  if (activity != Activity::kIdle) hang.active_at = now;
+  if (activity != Activity::kIdle || now - hang.active_at > timing::kActivityLasts) hang.activity = activity;
+  hang.finding = finding;
+  hang.pids = Ids(finding, &Entry::pid);
+  hang.tids = Ids(finding, &Entry::tid);
+  hang.missed = hang.replaced = false;
+  hang.look_by.reset();
+  return changed;
+}
+
+bool StandsThoughMissed(Hang& hang, const Look& look, Deaths::Verdict deaths) {
+  hang.unconfirmed_waiters.reset();
+  hang.look_by.reset();
+  if (deaths == Deaths::Verdict::kNone) return !std::exchange(hang.missed, true);
+  hang.missed = true;
+  if (deaths == Deaths::Verdict::kAwaitingStatus) hang.look_by = look.time_ns + timing::kQuickLook;
+  if (deaths == Deaths::Verdict::kDying) hang.look_by = look.time_ns + timing::kIntervalWhileDying;
+  return hang.look_by && !hang.replaced;
+}
+
+std::set<int> LiveProcesses(const Look& look) {
+  std::set<int> pids;
+  for (const Thread& thread : look.threads) pids.insert(thread.pid);
+  return pids;
+}
+
+}  // namespace
+
+HangChanges FindingTracker::Update(const Look& look, const std::vector<Finding>& findings,
+                                   const Circumstances& circumstances) {
+  HangChanges changes;
+  std::list<Hang> missing = std::exchange(standing_, {});
+  std::vector<std::optional<Hang>> matches = Match(findings, missing);
+  std::set<int> in_new_hangs;
+  std::set<int> in_changed_hangs;
+  for (size_t i = 0; i < findings.size(); ++i) {
+    const bool is_new = !matches[i];
+    Hang& hang = standing_.emplace_back(is_new ? Hang{.id = ++last_id_} : *std::move(matches[i]));
+    if (Refresh(hang, findings[i], is_new, look.time_ns)) {
+      (is_new ? changes.appeared : changes.changed).push_back(hang.id);
+      (is_new ? in_new_hangs : in_changed_hangs).insert(hang.tids.begin(), hang.tids.end());
+    }
+    if (is_new) hang.root = RootOf(look, hang.pids);
+    hang.deaths = Deaths(hang.finding, hang.pids, hang.root);
+  }
+  // What is still found has outlived the job's first process.
+  if (circumstances.job_ended) {
+    std::ranges::move(standing_, std::back_inserter(changes.ended));
+    standing_.clear();
+  }
+
+  const std::set<int> live = missing.empty() ? std::set<int>() : LiveProcesses(look);
+  for (Hang& hang : missing) {
+    const Deaths::Verdict deaths =
+        hang.deaths.Update(look.time_ns, live, circumstances.exit_statuses, circumstances.job_ended);
+    hang.replaced =
+        hang.replaced || SameHang(hang, in_new_hangs) || (!hang.deaths.any() && SameHang(hang, in_changed_hangs));
+    if (StandsThoughMissed(hang, look, deaths)) {
+      standing_.push_back(std::move(hang));
+    } else if (!hang.replaced) {
+      (deaths == Deaths::Verdict::kDiedHung ? changes.ended : changes.cleared).push_back(std::move(hang));
+    }
+  }
+  return changes;
+}
+
+std::vector<Finding> FindingTracker::Findings() const {
+  std::vector<Finding> findings;
+  for (const Hang& hang : standing_) {
+    if (!hang.replaced) findings.push_back(hang.finding);
+  }
+  return findings;
+}
+
+bool FindingTracker::Unsettled(const std::vector<Finding>& suspected) const {
+  const auto stands = [&](const Finding& finding) {
+    const std::set<int> tids = Ids(finding, &Entry::tid);
+    return std::ranges::any_of(
+        standing_, [&](const Hang& hang) { return SameCause(hang.finding, finding) && SameHang(hang, tids); });
+  };
+  return !std::ranges::all_of(suspected, stands) || std::ranges::any_of(standing_, [](const Hang& hang) {
+    return (hang.missed && !hang.look_by) || hang.unconfirmed_waiters;
+  });
+}
+
+std::optional<Nanos> FindingTracker::next_look() const {
+  std::optional<Nanos> soonest;
+  for (const Hang& hang : standing_) {
+    if (hang.look_by && (!soonest || hang.look_by < soonest)) soonest = hang.look_by;
+  }
+  return soonest;
+}
+
+}  // namespace torchbpf

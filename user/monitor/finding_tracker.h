@@ -1,0 +1,74 @@
+// Follows findings from look to look.
+//
+// Two findings are the same hang if they have a live thread in common, so a hang stays one while its kind, its
+// culprits and its waiters change. Where that leaves a choice, as for two hangs behind one launcher, those with the
+// same culprits are paired first. Once processes of a hang have died, a finding with new culprits is another hang,
+// as when a launcher has restarted its workers.
+#pragma once
+
+#include <list>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "monitor/deaths.h"
+#include "torchbpf/finding.h"
+
+namespace torchbpf {
+
+struct Hang {
+  int id = 0;          // No other hang of the tracker has had it.
+  Finding finding;     // As it was last found.
+  std::set<int> pids;  // Of its culprits and waiters, less those that were gone by then.
+  std::set<int> tids;
+  Activity activity = Activity::kIdle;  // Idle only if the culprit has been for a while.
+  bool missed = false;                  // The last look did not find it.
+
+  // The rest is for the tracker alone.
+  std::set<int> waiters;  // As last reported.
+  std::optional<std::set<int>> unconfirmed_waiters;
+  bool polls_file = false;  // A culprit has been seen to.
+  bool replaced = false;    // It was missed just as a hang with some of its threads appeared or changed.
+  int root = 0;             // The oldest process of its job, when it appeared.
+  Deaths deaths;
+  std::optional<Nanos> look_by;  // Set while it stands only because its job may be dying.
+  Nanos active_at = 0;
+};
+
+struct HangChanges {
+  std::vector<int> appeared;  // These two are ids of hangs that stand.
+  // In kind or culprits; in waiters, if two looks in a row agree on that; or in that a culprit polls for a file.
+  std::vector<int> changed;
+  std::vector<Hang> cleared;  // Two looks in a row were without them. One that another has replaced goes unmentioned.
+  std::vector<Hang> ended;    // They stood until their job ended: it died hung.
+
+  bool any() const { return !appeared.empty() || !changed.empty() || !cleared.empty() || !ended.empty(); }
+};
+
+class FindingTracker {
+ public:
+  struct Circumstances {
+    bool job_ended = false;  // All that is watched has. The end of one job of several is noticed without this.
+    ExitStatuses exit_statuses = [](int /*pid*/) { return std::nullopt; };
+  };
+
+  // Call it for every look, in order, with the findings that the look confirms.
+  HangChanges Update(const Look& look, const std::vector<Finding>& findings, const Circumstances& circumstances);
+
+  // Those of the last look in the order of its findings, and then those that it missed.
+  const std::list<Hang>& standing() const { return standing_; }
+  // Their findings, less any that another has replaced.
+  std::vector<Finding> Findings() const;
+
+  // Whether another look could confirm a change. `suspected` are the findings that the last look suggests by itself.
+  bool Unsettled(const std::vector<Finding>& suspected) const;
+
+  // When the next look is due, if the job of some hang may be dying.
+  std::optional<Nanos> next_look() const;
+
+ private:
+  std::list<Hang> standing_;
+  int last_id_ = 0;
+};
+
+}  // namespace torchbpf

@@ -1,0 +1,61 @@
+// Decides, from cheap scans of the threads, when a full look is worth its cost to the daemon.
+#pragma once
+
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "base/time.h"
+#include "monitor/mode.h"
+#include "torchbpf/records.h"
+#include "torchbpf/snapshot.h"
+
+namespace torchbpf {
+
+class LookScheduler {
+ public:
+  explicit LookScheduler(Nanos threshold) : threshold_(threshold) {}
+
+  // A hang begins with some thread changing its pace: it falls asleep, starts to poll, or stops sleeping at all.
+  // This can only bring the next look forward.
+  void OnScan(Nanos now, const std::vector<scan_record>& records);
+
+  // Plans the next look afresh, forgetting any LookBy. `cost` is the CPU time that this one took.
+  // `follow_up` is when another would tell more. It counts only after something new, as a healthy job always has one.
+  void OnLook(const Look& look, Nanos cost, Nanos follow_up = kNever);
+
+  void OnNewJob(Nanos now) {
+    LookBy(now);
+    saw_something_new_ = true;
+  }
+
+  void LookBy(Nanos time) { next_look_ = std::min(next_look_, time); }
+  Nanos next_look() const { return next_look_; }
+
+ private:
+  enum class Pace { kNew, kAsleep, kMostlyAsleep, kWorking, kNeverSleeping };
+  struct Past {
+    uint64_t sleeps = 0;
+    uint64_t cpu_ns = 0;
+    Pace pace = Pace::kNew;
+    bool asleep = false;
+    int seen_in = 0;
+  };
+
+  static Pace PaceOf(const scan_record& record, const Past& past, Nanos elapsed);
+  void OnChange(Nanos now, const scan_record& record, Pace pace);
+
+  Nanos threshold_;
+  Nanos next_look_ = 0;
+  Nanos last_look_ = 0;
+  Nanos last_scan_ = 0;
+  LookCost cost_;
+  int scans_ = 0;
+  bool saw_something_new_ = false;
+  absl::flat_hash_map<uint32_t, Past> threads_;
+  // The changes that have been looked into, in two generations, so that old ones are forgotten.
+  absl::flat_hash_set<uint64_t> familiar_;
+  absl::flat_hash_set<uint64_t> familiar_before_;
+};
+
+}  // namespace torchbpf

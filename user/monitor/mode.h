@@ -1,0 +1,54 @@
+// What differs between the commands that use the monitor.
+#pragma once
+
+#include <limits>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "torchbpf/finding.h"
+
+namespace torchbpf {
+
+inline constexpr Nanos kNever = std::numeric_limits<Nanos>::max();
+
+struct MonitorSettings {
+  Nanos threshold = 0;
+  size_t looks_kept = 2;  // At least 2.
+  // Whether a finding that one look suggests, or a change that one look shows, gets a second look at once.
+  bool quick_second_look = true;
+  // Without it there is no report, and two looks are compared only if the later one suggests a finding.
+  bool keeps_report = true;
+  // Whether a wait that a group's timeout is about to end is a stall, though it is short of the threshold.
+  bool heeds_timeouts = true;
+  bool tracks_progress = false;
+  bool ends_with_job = true;
+};
+
+// The references last for the call that is given them.
+struct LookOutcome {
+  const Look& look;
+  const std::vector<Finding>& findings;  // Those that hold in this look and the one before.
+  int number = 0;                        // From 1.
+  Nanos cost = 0;                        // In CPU time, with its analysis and what the client did about it.
+};
+
+// Arms probes and says when the regular looks are due. The monitor may look sooner, and then tells it so too.
+class Mode {
+ public:
+  virtual ~Mode() = default;
+
+  virtual MonitorSettings settings() const = 0;
+
+  // Before the first look, which is taken at once.
+  virtual void Start() {}
+  virtual void AfterLook(const LookOutcome& outcome) = 0;
+  virtual Nanos next_look() const = 0;
+  // Whether the monitor is to end, although the job goes on.
+  virtual bool finished() const { return false; }
+
+  // Called whenever the monitor wakes, and by `next_wake()` at the latest. It may bring the next look forward.
+  virtual absl::Status OnWake() { return absl::OkStatus(); }
+  virtual Nanos next_wake() const { return kNever; }
+};
+
+}  // namespace torchbpf

@@ -1,0 +1,118 @@
+#include "monitor/monitor.h"
+
+#include <algorithm>
+
+#include "analysis/analysis.h"
+#include "monitor/group_timeouts.h"
+#include "monitor/timing.h"
+
+namespace torchbpf {
+namespace {
+
+auto BlindSpotsOf(const Report& report) {
+  std::set<std::pair<std::string, int>> spots;
+  for (const Gap& gap : report.gaps) {
+    if (gap.could_hide_finding) spots.emplace(gap.code.name(), gap.pid);
+  }
+  return spots;
+}
+
+}  // namespace
+
+Monitor::Monitor(Mode& mode, LookSource& source, const Clock& clock, MonitorClient& client)
+    : mode_(mode),
+      source_(source),
+      clock_(clock),
+      client_(client),
+      settings_(mode.settings()),
+      history_{.host = source.Host(), .threshold_ns = settings_.threshold},
+      progress_(settings_.threshold) {}
+
+bool Monitor::Finished() { return looks_taken_ >= 2 && (mode_.finished() || job_ended() || client_.ShouldStop()); }
+
+absl::Status Monitor::Run() {
+  mode_.Start();
+  absl::Status status = LookNow();
+  for (Nanos last_success = clock_.Now(); status.ok() && !Finished();) {
+    status = mode_.OnWake();
+    const bool last = client_.ShouldStop() ? looks_taken_ < 2 : !job_over_ && client_.JobHasEnded();
+    if (status.ok() && (last || clock_.Now() >= NextLook())) status = LookNow();
+    if (status.ok() && !Finished()) status = client_.Wait(*this, std::min(NextLook(), mode_.next_wake()));
+    if (status.ok()) {
+      last_success = clock_.Now();
+    } else if (clock_.Now() - last_success < timing::kLongestFailure) {
+      status = client_.OnFailure(status);
+    }
+  }
+  return status;
+}
+
+absl::Status Monitor::LookNow() {
+  const Nanos cpu_before = clock_.CpuTime();
+  // Asked first, so that the look is one from after the end.
+  const bool told_of_end = client_.JobHasEnded();
+  absl::StatusOr<Look> taken = source_.TakeLook();
+  if (!taken.ok()) return taken.status();
+  if (history_.looks.size() == settings_.looks_kept) history_.looks.erase(history_.looks.begin());
+  const Look& look = history_.looks.emplace_back(*std::move(taken));
+  history_.unix_time = clock_.UnixTime();
+  job_over_ = settings_.ends_with_job && (told_of_end || look.threads.empty());
+
+  Changes changes;
+  Report report;
+  std::vector<Finding> suspected;  // What a second look could confirm.
+  if (++looks_taken_ >= 2) {
+    if (settings_.quick_second_look || !settings_.keeps_report) {
+      suspected = Analyze(look, look, settings_.threshold).findings;
+    }
+    if (settings_.keeps_report || !suspected.empty()) report = Analyze(history_, settings_.threshold);
+  }
+  std::vector<Finding> findings = std::move(report.findings);
+  if (settings_.heeds_timeouts && looks_taken_ >= 2) AddFindingsBeforeTimeouts(history_, findings);
+  changes.hangs = findings_.Update(
+      look, findings, {.job_ended = job_over_, .exit_statuses = [this](int pid) { return source_.WaitStatusOf(pid); }});
+  changes.report = settings_.keeps_report && looks_taken_ >= 2 && UpdateReport(std::move(report), changes.hangs);
+  if (settings_.tracks_progress) changes.jobs_without_progress = progress_.Update(look);
+
+  absl::Status status = client_.OnLook(*this, changes);
+  mode_.AfterLook({look, findings, looks_taken_, clock_.CpuTime() - cpu_before});
+  PlanExtraLook(look.time_ns, suspected);
+  return status;
+}
+
+bool Monitor::UpdateReport(Report report, const HangChanges& changes) {
+  for (const Hang& hang : changes.ended) ended_findings_.push_back(hang.finding);
+  const bool stands_still = report.progress.state == ProgressState::kStill &&
+                            report.progress.quiet_ns >= settings_.threshold + timing::kStillPastThreshold;
+  const bool moves = report.progress.state != ProgressState::kStill;
+  // A finding says more, so this waits until one has had its time.
+  const bool other_progress = (stands_still || moves) && std::exchange(stands_still_, stands_still) != stands_still &&
+                              hangs().empty() && !job_over_;
+  const bool news = looks_taken_ == 2 || changes.any() || other_progress || (job_ended() && !ended_findings_.empty());
+  // A job that has ended shows nothing, which does not mean that its blind spots were harmless.
+  if (!news && history_.looks.back().threads.empty()) return false;
+  const BlindSpots spots = BlindSpotsOf(report);
+  const bool other_spots = spots != BlindSpotsOf(report_);
+  if (!news && other_spots && std::exchange(unconfirmed_blind_spots_, spots) != spots) return false;
+  unconfirmed_blind_spots_.reset();
+  report_ = std::move(report);
+  report_.findings = findings_.Findings();
+  report_.findings.insert(report_.findings.end(), ended_findings_.begin(), ended_findings_.end());
+  std::ranges::stable_sort(report_.findings, {}, &Finding::kind);
+  report_.job_ended = job_ended();
+  return news || other_spots;
+}
+
+void Monitor::PlanExtraLook(Nanos now, const std::vector<Finding>& suspected) {
+  // One quick look settles a suspicion. A job that always looks suspicious for an instant must not get more.
+  hurried_ = settings_.quick_second_look && !hurried_ && (unconfirmed_blind_spots_ || findings_.Unsettled(suspected));
+  extra_look_ = std::min(hurried_ ? now + timing::kQuickLook : kNever, findings_.next_look().value_or(kNever));
+  if (settings_.heeds_timeouts) {
+    extra_look_ = std::min(extra_look_, NextTimeout(history_.looks.back(), settings_.threshold));
+  }
+  if (const std::optional<Nanos> due = progress_.next()) {
+    extra_look_ = std::min(extra_look_, std::max(*due, now + timing::kLeastBetweenThresholdLooks));
+  }
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,101 @@
+// The one loop that looks at jobs. It touches the machine only through a LookSource, a Clock and its client.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "monitor/clock.h"
+#include "monitor/finding_tracker.h"
+#include "monitor/look_source.h"
+#include "monitor/mode.h"
+#include "monitor/progress_tracker.h"
+
+namespace torchbpf {
+
+class Monitor;
+
+// What one look has changed.
+struct Changes {
+  HangChanges hangs;
+  // Monitor::report() is the first, or differs from the last one of which this was said in its hangs, its blind
+  // spots, or whether the job stands still.
+  bool report = false;
+  std::vector<int> jobs_without_progress;  // As ProgressTracker::Update gives them.
+};
+
+// The command that runs a monitor. An error from it, or from the source, goes to OnFailure.
+class MonitorClient {
+ public:
+  virtual ~MonitorClient() = default;
+
+  // After every look, the first included.
+  virtual absl::Status OnLook(const Monitor& monitor, const Changes& changes) = 0;
+
+  // Passes the time until the clock reads `until`, which it may already. It may return sooner, and has to when either
+  // of the two below becomes true. It may call Monitor::LookNow.
+  virtual absl::Status Wait(Monitor& monitor, Nanos until) = 0;
+
+  // After an error, unless nothing has worked for long. To have the monitor try again, it pauses and returns OK.
+  virtual absl::Status OnFailure(const absl::Status& error) { return error; }
+
+  virtual bool ShouldStop() = 0;
+  // For a client that knows better than "no thread is left", as the job's parent does. Once true, it stays so.
+  virtual bool JobHasEnded() { return false; }
+};
+
+class Monitor {
+ public:
+  // All four have to outlive it.
+  Monitor(Mode& mode, LookSource& source, const Clock& clock, MonitorClient& client);
+
+  // Returns when the mode has finished, the job has ended or the client says stop. Short of an error, there have then
+  // been two looks. Call it once.
+  absl::Status Run();
+
+  // Takes a look out of turn, which counts like any other. Not from within OnLook.
+  absl::Status LookNow();
+
+  // The latest looks, oldest first.
+  const Snapshot& history() const& { return history_; }
+  Snapshot history() && { return std::move(history_); }
+  int looks_taken() const { return looks_taken_; }
+
+  const std::list<Hang>& hangs() const { return findings_.standing(); }
+  const ProgressTracker& progress() const { return progress_; }
+  // The verdict that stands: that of the last two looks, less any change that awaits a second look. A finding that has
+  // ended with its job stays in it. It is empty before the second look, and in a mode that keeps none.
+  const Report& report() const { return report_; }
+  // Whether the job has ended, and each of its hangs has been found to have cleared or to have ended with it.
+  bool job_ended() const { return job_over_ && hangs().empty(); }
+
+ private:
+  using BlindSpots = std::set<std::pair<std::string, int>>;  // Codes and pids.
+
+  bool Finished();
+  Nanos NextLook() const { return std::min(mode_.next_look(), extra_look_); }
+  bool UpdateReport(Report report, const HangChanges& changes);
+  void PlanExtraLook(Nanos now, const std::vector<Finding>& suspected);
+
+  Mode& mode_;
+  LookSource& source_;
+  const Clock& clock_;
+  MonitorClient& client_;
+  MonitorSettings settings_;
+
+  Snapshot history_;
+  int looks_taken_ = 0;
+  FindingTracker findings_;
+  ProgressTracker progress_;
+  Report report_;
+  std::vector<Finding> ended_findings_;
+  std::optional<BlindSpots> unconfirmed_blind_spots_;
+  Nanos extra_look_ = kNever;
+  bool hurried_ = false;
+  bool job_over_ = false;
+  bool stands_still_ = false;
+};
+
+}  // namespace torchbpf

@@ -1,0 +1,66 @@
+#include "monitor/once_mode.h"
+
+#include <algorithm>
+
+#include "analysis/analysis.h"
+#include "cluster/unseen.h"
+#include "monitor/timing.h"
+
+namespace torchbpf {
+namespace {
+
+// Such a wait can become a finding only beside the snapshots of other hosts, so it has to be seen to grow old here.
+bool WaitsForOtherHosts(const Look& look, Nanos at_least, Nanos threshold) {
+  const auto ageing = [&](const Thread& thread) {
+    const std::optional<Nanos> waited = WaitForRanks(look, thread);
+    return waited >= at_least && waited < threshold;
+  };
+  return std::ranges::any_of(look.threads, ageing) && !UnseenRanks(look).empty();
+}
+
+}  // namespace
+
+bool OnceMode::Confirmed(const LookOutcome& outcome) const {
+  const bool may_poll = source_.Questions().lock_file && outcome.number < timing::kOnceLooksForASleeper;
+  const auto may_change = [&](const Finding& finding) {
+    const bool sleeps = !finding.culprits.empty() && finding.culprits[0].wait_kind == WaitKind::kSleep;
+    return finding.provisional || (sleeps && may_poll);
+  };
+  return !outcome.findings.empty() && std::ranges::none_of(outcome.findings, may_change);
+}
+
+bool OnceMode::NothingCouldBecomeAFinding(const LookOutcome& outcome) {
+  const Look& look = outcome.look;
+  if (!baseline_ || (source_.Questions().lock_file && outcome.findings.empty())) {
+    baseline_ = look.time_ns;
+    return false;
+  }
+  const Nanos watched = look.time_ns - *baseline_;
+  if (!outcome.findings.empty() || WaitsForOtherHosts(look, watched, threshold_)) return false;
+  if (!Analyze(look, look, std::min(watched, threshold_)).findings.empty()) return false;
+  const Progress progress = Analyze(look, look, threshold_).progress;
+  return progress.state != ProgressState::kStill || progress.quiet_ns >= std::min(timing::kOnceForASign, threshold_);
+}
+
+void OnceMode::AfterLook(const LookOutcome& outcome) {
+  const Nanos now = outcome.look.time_ns;
+  Nanos earliest = now;
+  if (outcome.number == 1) {
+    start_ = now;
+    deadline_ = start_ + threshold_ + timing::kOncePastThreshold;
+  } else if (Confirmed(outcome) || outcome.look.threads.empty()) {
+    finished_ = true;
+  } else if (outcome.number == 2) {
+    source_.Trace({.syscalls = true, .wakeups = true});
+    earliest = clock_.Now() + timing::kQuickLook;
+    // On a crowded host, a slow start must not use up the time in which a wait was to be seen growing old.
+    deadline_ = std::max(deadline_, earliest + threshold_ + timing::kOnceLongestInterval);
+  } else {
+    // However late it is, two looks have to have had the syscall programs.
+    finished_ = (now >= deadline_ && outcome.number > 3) || NothingCouldBecomeAFinding(outcome);
+  }
+  const Nanos interval = std::min((now - start_) / timing::kOnceElapsedPerInterval, deadline_ - now);
+  next_look_ = std::max(earliest, now + std::clamp(interval, timing::kQuickLook, timing::kOnceLongestInterval));
+}
+
+}  // namespace torchbpf

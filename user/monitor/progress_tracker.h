@@ -1,0 +1,40 @@
+// Notices when the ranks that a job has on this host stop getting anywhere.
+// One host cannot judge a job of many, but must save its share of the evidence before a timeout ends the job.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "torchbpf/snapshot.h"
+
+namespace torchbpf {
+
+class ProgressTracker {
+ public:
+  explicit ProgressTracker(Nanos threshold) : threshold_(threshold) {}
+
+  // Call it for every look. Returns one pid of each job that has ranks on other hosts, and whose ranks here have just
+  // reached the threshold without progress. On the culprit's host no one need be waiting: there, no more collectives
+  // are issued.
+  std::vector<int> Update(const Look& look);
+
+  // One pid of each such job whose ranks here were still waiting for others at the last look.
+  const std::vector<int>& waiting() const { return waiting_; }
+
+  // The earliest time at which another job could reach it.
+  std::optional<Nanos> next() const;
+
+ private:
+  struct Past {
+    uint64_t progress = 0;
+    Nanos since = 0;
+    bool saved = false;
+    bool waited = false;
+  };
+
+  Nanos threshold_;
+  std::map<StoreId, Past> jobs_;
+  std::vector<int> waiting_;
+};
+
+}  // namespace torchbpf

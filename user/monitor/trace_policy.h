@@ -1,0 +1,56 @@
+// Decides when tracepoints are attached: only while some wait is in doubt. Each thread's doubt is settled by itself, so
+// no job has to wait for its turn.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "monitor/mode.h"
+#include "monitor/suspected_poll.h"
+
+namespace torchbpf {
+
+class TracePolicy {
+ public:
+  explicit TracePolicy(Nanos threshold) : threshold_(threshold) {}
+
+  // After each look, with its suspects. Returns whether traces() has changed.
+  bool Update(Nanos now, const std::vector<SuspectedPoll>& polls);
+
+  Traces traces() const { return traces_; }
+  // When a look could settle a doubt.
+  Nanos next_look() const { return next_look_; }
+  // When a suspect that is too new to doubt will be old enough, if it lasts.
+  Nanos next_doubt() const { return next_doubt_; }
+  // For how long syscalls have been traced, in all.
+  Nanos total(Nanos now) const { return spent_ + (traces_.syscalls ? now - last_look_ : 0); }
+
+ private:
+  struct Doubt {
+    SuspectedPoll first;  // Its `lock` is the first that the trace has shown.
+    Nanos since = 0;
+    int looks_missed = 0;
+  };
+  // For how long an answer is trusted.
+  struct Answer {
+    Nanos until = 0;
+    Nanos length = 0;
+  };
+
+  bool Answered(const SuspectedPoll& poll, Nanos now) const;
+  bool Settle(Doubt& doubt, const SuspectedPoll* poll, Nanos now);
+  void Trust(uint64_t key, Nanos now, Nanos longest);
+
+  Nanos threshold_;
+  Traces traces_;
+  absl::flat_hash_map<int, Doubt> doubts_;         // By tid.
+  absl::flat_hash_map<uint64_t, Answer> answers_;  // By a place, or by a thread and its place.
+  int looks_without_retries_ = 0;
+  Nanos next_look_ = kNever;
+  Nanos next_doubt_ = kNever;
+  Nanos last_look_ = 0;
+  Nanos spent_ = 0;
+};
+
+}  // namespace torchbpf

@@ -1,0 +1,25 @@
+#include "monitor/watch_mode.h"
+
+#include <algorithm>
+
+#include "monitor/timing.h"
+
+namespace torchbpf {
+
+void WatchMode::AfterLook(const LookOutcome& outcome) {
+  // The first look comes before any probe: planting one takes the target's memory-map lock.
+  if (outcome.number == 1) source_.ArmEverything();
+  Nanos interval = timing::kQuickLook;
+  // The first two open the job's libraries, so they say nothing of what the others will cost.
+  if (outcome.number > 2) {
+    cost_.Add(outcome.cost);
+    const Nanos longest =
+        std::clamp(threshold_ / timing::kWatchLooksPerThreshold, timing::kQuickLook, timing::kWatchLongestInterval);
+    interval = std::clamp(timing::kWatchCostsBetweenLooks * cost_.usual(),
+                          std::min(longest, timing::kWatchUsualInterval), longest);
+  }
+  if (trace_policy_.Update(outcome.look.time_ns, source_.Questions().polls)) source_.Trace(trace_policy_.traces());
+  next_look_ = std::min(outcome.look.time_ns + interval, trace_policy_.next_look());
+}
+
+}  // namespace torchbpf

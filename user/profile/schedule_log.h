@@ -1,0 +1,42 @@
+// Keeps a profile's events in their order, for `slow`.
+#pragma once
+
+#include <set>
+
+#include "slow/schedule.h"
+#include "target/job_view.h"
+
+namespace torchbpf {
+
+class ScheduleLog {
+ public:
+  void AddWait(const off_cpu_record& wait, std::shared_ptr<const Site> site);
+  void AddSample(const profile_sample& sample, std::shared_ptr<const Site> site);
+  void AddNcclCall(const nccl_call_time& call);
+  // Names the threads, and counts steps and hits on CPU limits from the first look to the last.
+  void AddLook(const Look& look, const JobView& job);
+
+  // It then takes no more, and the recording should end.
+  bool full() const { return events_ >= kMaxEvents; }
+
+  // Up to the last look. It points into the log.
+  const Schedule& Finish(Nanos start, Nanos timer_period);
+
+ private:
+  static constexpr size_t kMaxEvents = 4'000'000;
+
+  struct Counts {
+    std::optional<int64_t> steps;
+    std::map<std::string, int64_t> limits;
+  };
+
+  ThreadSchedule& ThreadOf(uint32_t pid, uint32_t tid);
+
+  Schedule schedule_;
+  std::set<Rival> rivals_;
+  std::map<int, Counts> first_counts_;
+  size_t events_ = 0;
+  bool nccl_calls_missed_ = false;
+};
+
+}  // namespace torchbpf

@@ -1,0 +1,221 @@
+#include "profile/stack_samples.h"
+
+#include <pthread.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "analysis/profile.h"
+#include "capture/stacks.h"
+#include "runtimes/autograd/engine_stack.h"
+#include "runtimes/cpython/interpreter.h"
+#include "runtimes/cuda/host_calls.h"
+#include "target/link_register.h"
+
+namespace torchbpf {
+namespace {
+
+using python::Interpreter;
+using python::kAbsent;
+
+constexpr size_t kMaxNativeStacks = 4096;
+constexpr size_t kMaxSites = 20'000;
+
+struct KnownStack {
+  uint64_t number = 0;
+  NativeStack native;
+};
+
+struct Known {
+  int space_version = -1;
+  uint64_t count = 0;
+  std::multimap<std::pair<Address, Address>, KnownStack> natives;  // By instruction and stack pointer.
+  std::map<std::shared_ptr<Binary>, KnownStack> libraries;
+  absl::flat_hash_map<uint64_t, std::shared_ptr<Site>> by_state;
+  std::map<std::tuple<std::vector<Frame>, std::string, bool>, std::shared_ptr<Site>> sites;
+};
+
+bool SameCallers(const NativeStack& native, Address address, std::span<const char> stack) {
+  for (size_t i = 0; i + 1 < native.frames.size(); ++i) {
+    const uint64_t offset = native.frames[i].stack_end - sizeof(Address) - address;
+    if (offset >= stack.size() || stack.size() - offset < sizeof(Address)) break;
+    if (std::memcmp(&stack[offset], &native.frames[i + 1].registers.value[REG_IP], sizeof(Address)) != 0) return false;
+  }
+  return true;
+}
+
+const KnownStack& NativeOf(const ProcessView& process, const profile_sample& sample, std::span<const char> stack,
+                           Known& known) {
+  const std::pair<Address, Address> key(sample.registers.value[REG_IP], sample.registers.value[REG_SP]);
+  for (auto [entry, end] = known.natives.equal_range(key); entry != end; ++entry) {
+    const NativeStack& native = entry->second.native;
+    if (kHasLinkRegister ? SameLinkedCallers(native, sample.registers, sample.stack_address, stack)
+                         : SameCallers(native, sample.stack_address, stack)) {
+      return entry->second;
+    }
+  }
+  if (known.natives.size() >= kMaxNativeStacks) known.natives.clear();
+  MemoryThen memory(*process.memory, sample.stack_address, stack);
+  return known.natives
+      .emplace(key, KnownStack{++known.count, Unwind(sample.registers, nullptr, *process.space, memory)})
+      ->second;
+}
+
+// A sample with no stack stands for all of its library's code.
+const KnownStack& LibraryOf(const ProcessView& process, const profile_sample& sample, Known& known) {
+  const Module* module = process.space->ModuleAt(sample.registers.value[REG_IP]);
+  const auto [slot, is_new] = known.libraries.try_emplace(module != nullptr ? module->binary : nullptr);
+  if (is_new) slot->second = {++known.count, {.frames = {{.binary = slot->first}}}};
+  return slot->second;
+}
+
+int KindOffset(const python::Layout& layout) {
+  return std::max(layout.minor >= 12 ? layout.frame_owner : layout.frame_is_entry, 0);
+}
+
+// The usual reader is run on the frames as they were. Code objects last, so they can be read now.
+std::vector<ScriptFrame> ScriptOf(Interpreter& python, const profile_sample& sample, std::span<const char> stack) {
+  constexpr Address kState = 8;  // No object lies there.
+  const python::Layout& layout = python.layout();
+  MemoryThen memory(python.memory(), sample.stack_address, stack);
+  if (layout.thread_cframe != kAbsent) memory.Set(kState + layout.thread_cframe, sample.cframe);
+  memory.Set(layout.thread_frame != kAbsent ? kState + layout.thread_frame : sample.cframe + layout.cframe_frame,
+             sample.innermost_frame);
+  Address address = sample.innermost_frame;
+  for (const python_frame& frame : std::span(sample.python, std::min<size_t>(sample.python_depth, MAX_PYTHON_FRAMES))) {
+    memory.Set(address + KindOffset(layout), frame.kind);
+    memory.Set(address + layout.frame_code, frame.code);
+    memory.Set(address + layout.frame_instruction, frame.instruction);
+    memory.Set(address + layout.frame_previous, frame.previous);
+    address = frame.previous;
+  }
+  for (int attempt = 0; attempt < 2; ++attempt, python.memory().Refresh()) {
+    python::Objects objects(memory, layout);
+    if (const auto frames = python::Frames(objects).StackOf(kState)) return python::ScriptOf(*frames);
+  }
+  return {};
+}
+
+bool AwaitsGil(Interpreter* python, const profile_sample& sample) {
+  // Its two conditions and their mutexes lie together.
+  const auto near = [&](Address gil) {
+    return sample.registers.value[REG_FIRST_ARGUMENT] - (gil + python->layout().gil_condition) <
+           4 * sizeof(pthread_cond_t);
+  };
+  return python != nullptr && sample.syscall == SYS_futex && std::ranges::any_of(python->gils(), near);
+}
+
+// The collective that a frame issues or waits for, if it tells.
+std::optional<std::string> OperationAt(const Frame& frame) {
+  if (frame.python && absl::EndsWith(frame.file, "/distributed_c10d.py")) return frame.function;
+  if (absl::StartsWith(frame.function, "c10d::Reducer::finalize")) return RowOf(CollectiveKind::kAllReduce).name;
+  return std::nullopt;
+}
+
+// A short wait is over before its objects can be read, so it is named from its stack. Nothing if no frame tells.
+std::optional<std::string> AwaitedInFrames(const std::vector<Frame>& frames) {
+  for (const Frame& frame : frames) {
+    if (frame.user) break;
+    if (frame.python && absl::EndsWith(frame.file, "/dataloader.py") && absl::EndsWith(frame.function, "get_data")) {
+      return LabelOf(WaitKind::kLoaderBatch);
+    }
+    if (std::optional<std::string> operation = OperationAt(frame)) return operation;
+    if (absl::StartsWith(Basename(frame.module), "libcuda.so")) return LabelOf(WaitKind::kGpu);
+  }
+  const auto caller = std::ranges::find_if(
+      frames, [](const Frame& frame) { return !absl::StartsWith(Basename(frame.module), "libc."); });
+  const auto mutex = [](const Frame& frame) {
+    return ContainsAny(frame.function, {"pthread_mutex_", "pthread_rwlock_"});
+  };
+  return std::any_of(frames.begin(), caller, mutex) ? std::optional(LabelOf(WaitKind::kMutex)) : std::nullopt;
+}
+
+std::string AwaitedInSyscall(int64_t number) {
+  const auto is = [&](std::initializer_list<int64_t> numbers) { return std::ranges::count(numbers, number) > 0; };
+  if (number < 0) return "page fault";
+  if (is({SYS_futex})) return LabelOf(WaitKind::kFutex);
+  if (is({SYS_nanosleep, SYS_clock_nanosleep})) return LabelOf(WaitKind::kSleep);
+  if (is({SYS_read, SYS_readv, SYS_pread64, SYS_recvfrom, SYS_recvmsg})) return "read";
+  if (is({SYS_write, SYS_writev, SYS_pwrite64, SYS_sendto, SYS_sendmsg, SYS_fsync, SYS_fdatasync})) return "write";
+  if (is({NR_POLL, SYS_ppoll, NR_SELECT, SYS_pselect6, NR_EPOLL_WAIT, SYS_epoll_pwait})) {
+    return LabelOf(WaitKind::kPoll);
+  }
+  return is({SYS_wait4, SYS_waitid}) ? LabelOf(WaitKind::kChild) : "kernel";
+}
+
+}  // namespace
+
+std::optional<python_walk> PythonWalkOf(const python::Interpreters& pythons, const ThreadView& thread) {
+  Interpreter* python = pythons.Of(*thread.process);
+  const python::PyThread* own = python != nullptr ? python->ThreadOf(thread) : nullptr;
+  if (own == nullptr) return std::nullopt;
+  const python::Layout& layout = python->layout();
+  const bool direct = layout.thread_frame != kAbsent;
+  python_walk walk{.state_field = own->state + (direct ? layout.thread_frame : layout.thread_cframe),
+                   .in_holder = direct ? -1 : layout.cframe_frame,
+                   .previous = layout.frame_previous,
+                   .code = layout.frame_code,
+                   .instruction = layout.frame_instruction,
+                   .kind = KindOffset(layout),
+                   .cframe_field = layout.thread_cframe != kAbsent ? own->state + layout.thread_cframe : 0,
+                   .collecting_field = python->CollectingFlag(*own)};
+  size_t ranges = 0;
+  for (const Mapping& mapping : thread.process->space->mappings()) {
+    const absl::string_view name = mapping.executable && ranges < MAX_COMPUTING_RANGES ? Basename(mapping.path) : "";
+    if (IsInterpreter(name) || StartsWithAny(name, {kEngineLibrary, "libtorch_python"})) {
+      walk.computing[ranges++] = {mapping.start, mapping.end};
+    }
+  }
+  return walk;
+}
+
+Site SiteAt(const Stack& stack, std::string awaited, bool must_end, const SampleFacts& facts) {
+  Site site{
+      stack, std::move(awaited), must_end, TimeUseOf(*stack, facts), facts.sleeps_in.has_value(), GetsInput(*stack)};
+  for (auto frame = stack->begin(); frame != stack->end() && !frame->user && site.operation.empty(); ++frame) {
+    site.operation = OperationAt(*frame).value_or("");
+  }
+  return site;
+}
+
+std::shared_ptr<Site> SiteOfSample(const python::Interpreters& pythons, const ProcessView& process,
+                                   const profile_sample& sample, std::span<const char> stack) {
+  auto& known = process.State<Known>();
+  if (std::exchange(known.space_version, process.space_version) != process.space_version) known.natives.clear();
+  if (known.by_state.size() >= kMaxSites) known.by_state.clear();
+  Interpreter* python = pythons.Of(process);
+  const KnownStack& native =
+      stack.empty() ? LibraryOf(process, sample, known) : NativeOf(process, sample, stack, known);
+  const bool sleeps = sample.key != KEY_PREEMPTED && sample.key != KEY_RUNNING;
+  const bool gil = sleeps && AwaitsGil(python, sample);
+  const bool collecting = !sleeps && sample.collecting != 0;
+  uint64_t state = Fingerprint(native.number, sample.key, gil, collecting);
+  for (size_t i = 0; i < std::min<size_t>(sample.python_depth, MAX_PYTHON_FRAMES); ++i) {
+    state = Fingerprint(state, sample.python[i].code, static_cast<uint32_t>(sample.python[i].instruction));
+  }
+  std::shared_ptr<Site>& site = known.by_state[state];
+  if (site || known.sites.size() >= kMaxSites) return site;
+
+  std::vector<ScriptFrame> script =
+      python != nullptr && sample.python_depth > 0 ? ScriptOf(*python, sample, stack) : std::vector<ScriptFrame>();
+  std::vector<Frame> frames = MergeFrames(python, process, native.native, script);
+  // A flame graph shows no instruction, and each would be a stack of its own.
+  for (Frame& frame : frames) frame.offset = 0;
+  const std::optional<std::string> telling = gil      ? LabelOf(WaitKind::kGil)
+                                             : sleeps ? AwaitedInFrames(frames)
+                                                      : std::nullopt;
+  const std::string awaited = telling.value_or(sleeps                        ? AwaitedInSyscall(sample.syscall)
+                                               : sample.key == KEY_PREEMPTED ? kAwaitsCpu
+                                                                             : "");
+  const auto [slot, is_new] = known.sites.try_emplace({std::move(frames), awaited, collecting});
+  if (is_new) {
+    const SampleFacts facts{sleeps ? std::optional<int64_t>(sample.syscall) : std::nullopt,
+                            sample.registers.value[REG_FIRST_ARGUMENT], gil, collecting};
+    slot->second = std::make_shared<Site>(SiteAt(std::make_shared<const std::vector<Frame>>(std::get<0>(slot->first)),
+                                                 awaited, telling || !sleeps, facts));
+  }
+  return site = slot->second;
+}
+
+}  // namespace torchbpf

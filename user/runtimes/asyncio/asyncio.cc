@@ -1,0 +1,292 @@
+#include "runtimes/asyncio/asyncio.h"
+
+#include <algorithm>
+
+#include "runtimes/asyncio/callbacks.h"
+#include "runtimes/cpython/crash.h"
+#include "runtimes/cpython/holders.h"
+#include "runtimes/cpython/pools.h"
+#include "runtimes/cpython/providers.h"
+#include "runtimes/cpython/reach.h"
+#include "runtimes/futex.h"
+#include "runtimes/ipc/ipc.h"
+#include "runtimes/ipc/transfers.h"
+#include "runtimes/readings.h"
+
+namespace torchbpf::asyncio {
+namespace {
+
+using python::Interpreter;
+using python::PyFrame;
+using python::PyThread;
+using python::Signal;
+
+constexpr Nanos kLastingSleep = 50 * kMillisecond;
+constexpr Nanos kLastingCallback = 500 * kMillisecond;
+
+class Awaits {
+ public:
+  Awaits(const Readings& readings, Interpreter& python, const PyThread& thread)
+      : readings_(readings),
+        python_(python),
+        objects_(python.objects()),
+        loops_(readings.event_loops.Of(python.process())),
+        thread_(thread),
+        view_(*thread.view),
+        task_(loops_.tasks.at(view_.tid())),
+        loop_(loops_.loops.at(task_.loop)) {}
+
+  SeenWait Explain() {
+    const PyFrame& innermost = thread_.stack[0];
+    if (LoopIsBlocked()) return ForTheLoop();
+    if (task_.awaited == 0) return Unknown("its turn to run");
+    if (innermost.Is("/asyncio/tasks.py", {"sleep"})) {
+      SeenWait wait = OutsideWait(view_, WaitKind::kSleep, "a sleep to end", /*timed=*/true);
+      wait.polls = true;
+      return wait;
+    }
+    if (innermost.function == "serve_forever") return OutsideWait(view_, WaitKind::kAccept, "a connection");
+    if (const auto task = loops_.ids.find(task_.awaited); task != loops_.ids.end()) {
+      return ForTasks({python_.threads().at(task->second).view->AsParty()});
+    }
+    if (!IsWorthSearching()) return Unknown("a future");
+    if (const std::optional<Signal> signal = SignalOf(innermost)) return ForSignal(*signal);
+    if (std::vector<Party> tasks = TasksThatComplete(python_, loops_, task_.awaited); !tasks.empty()) {
+      return ForTasks(std::move(tasks));
+    }
+    if (std::optional<SeenWait> wait = ForExecutor()) return *wait;
+    if (std::optional<SeenWait> wait = ForChild(innermost)) return *wait;
+    return ForSignal({task_.awaited, WaitKind::kAwait, "a future", python::kResultMethods});
+  }
+
+ private:
+  // What a library's task awaits matters only if the loop runs until it is done.
+  bool IsWorthSearching() const {
+    return (!view_.library_thread || task_.object == loop_.main_task) &&
+           (!view_.ran || view_.facts.asleep_ns >= kLastingSleep);
+  }
+
+  SeenWait Unknown(std::string what) const {
+    SeenWait wait = OutsideWait(view_, WaitKind::kAwait, std::move(what));
+    wait.idle = view_.library_thread;
+    wait.timed = true;  // For all we know.
+    return wait;
+  }
+
+  bool LoopIsBlocked() const {
+    const ThreadView& thread = *loop_.thread->view;
+    const bool in_callback = loop_.thread->Find("/asyncio/events.py", {"_run"}) != nullptr ||
+                             loop_.thread->Find("/asyncio/base_events.py", {"_run_once"}) == nullptr;
+    return !loop_.idle && in_callback &&
+           (thread.facts.asleep_ns >= kLastingSleep || readings_.job.now - thread.in_place_since >= kLastingCallback) &&
+           (thread.blocked() ||
+            std::ranges::any_of(loops_.ids, [&](const auto& task) { return task.second == thread.tid(); }));
+  }
+
+  // A task that awaits others would not run anyway. One that sleeps or reads is being kept from it.
+  SeenWait ForTheLoop() {
+    const ThreadView& thread = *loop_.thread->view;
+    const bool awaits_others = SignalOf(thread_.stack[0]) || IsTask(objects_, task_.awaited) ||
+                               !TasksThatComplete(python_, loops_, task_.awaited).empty();
+    return {.resource = {.key = "event_loop:" + KeyOf(python_.process(), task_.loop),
+                         .kind = WaitKind::kEventLoop,
+                         .what = "its event loop, which a call is blocking",
+                         .parties = {thread.AsParty()},
+                         .evidence = Evidence::kStrong,
+                         .basis = "the thread that runs the loop",
+                         .advice = "A blocking call on an event loop's thread stops all its tasks. Make that call with "
+                                   "asyncio.to_thread."},
+            .must_end = !view_.library_thread && !awaits_others,
+            .idle = view_.library_thread,
+            .until_changed = 0,
+            .handover_token = Fingerprint(thread.place, thread.signs.counters, thread.signs.library_lines)};
+  }
+
+  SeenWait ForTasks(std::vector<Party> tasks) {
+    const bool all =
+        objects_.TypeName(task_.awaited) == "_GatheringFuture" || thread_.stack[0].In("/asyncio/taskgroups.py");
+    return {.resource = {.key = "await:" + KeyOf(python_.process(), task_.awaited),
+                         .kind = WaitKind::kJoin,
+                         .what = tasks.size() == 1 ? "a task to end" : "tasks to end",
+                         .needs_all = all,
+                         .parties = std::move(tasks),
+                         .evidence = Evidence::kStrong,
+                         .basis = "the future that it awaits"},
+            .timed = HasTimers()};
+  }
+
+  std::optional<SeenWait> ForExecutor() {
+    const std::vector<Address> chained = ObjectsOfCallbacks(python_, task_.awaited);
+    const auto [running, pool] = FindExecutorWorkers(
+        readings_, python_, [&](Address future) { return future != 0 && std::ranges::binary_search(chained, future); });
+    if (running.empty() && pool.empty()) return std::nullopt;
+    SeenWait wait{
+        .resource = {.key = "await:" + KeyOf(python_.process(), task_.awaited),
+                     .kind = WaitKind::kPoolWork,
+                     .what = running.empty() ? "a call that is queued in an executor" : "a call in an executor",
+                     .needs_all = false,
+                     .evidence = Evidence::kStrong,
+                     .basis = "the task on the worker's stack"},
+        .timed = HasTimers(),
+        .request = true};
+    for (const python::Worker& worker : running.empty() ? pool : running) wait.resource.parties.push_back(worker.party);
+    return wait;
+  }
+
+  std::optional<SeenWait> ForChild(const PyFrame& frame) {
+    if (!frame.Is("/asyncio/base_subprocess.py", {"_wait"})) return std::nullopt;
+    const Address pid = objects_.Attribute(python_.frames().Local(frame, "self"), "_pid");
+    const ProcessView* child = readings_.job.FindLocalProcess(python_.process(), objects_.Unsigned(pid).value_or(0));
+    if (child == nullptr) return std::nullopt;
+    return SeenWait{.resource = {.key = absl::StrCat("child:", python_.process().pid(), ":", child->pid()),
+                                 .kind = WaitKind::kChild,
+                                 .what = "a child process to end",
+                                 .parties = {{Party::Kind::kProcess, child->pid()}},
+                                 .basis = "the transport that it awaits"},
+                    .timed = HasTimers()};
+  }
+
+  std::optional<Signal> SignalOf(const PyFrame& frame) {
+    if (!frame.In("/asyncio/locks.py") && !frame.In("/asyncio/queues.py")) return std::nullopt;
+    const Address self = python_.frames().Local(frame, "self");
+    if (frame.function == "get") {
+      return Signal{self, WaitKind::kQueueGet, "an item from asyncio.Queue", python::kPutMethods};
+    }
+    if (frame.function == "put") return Signal{self, WaitKind::kQueuePut, "room in asyncio.Queue", python::kGetMethods};
+    if (thread_.stack.size() > 1 && thread_.stack[1].Is("/asyncio/queues.py", {"join"})) {
+      return Signal{python_.frames().Local(thread_.stack[1], "self"), WaitKind::kQueueJoin,
+                    "task_done() on asyncio.Queue", python::kTaskDoneMethods};
+    }
+    if (objects_.IsInstance(self, "Lock")) {
+      return Signal{self, WaitKind::kLock, "asyncio.Lock", python::kReleaseMethods};
+    }
+    if (objects_.IsInstance(self, "Semaphore")) {
+      return Signal{self, WaitKind::kSemaphore, "asyncio.Semaphore", python::kReleaseMethods};
+    }
+    if (objects_.IsInstance(self, "Event")) return Signal{self, WaitKind::kEvent, "asyncio.Event", python::kSetMethods};
+    return Signal{self, WaitKind::kCondition, "asyncio.Condition", python::kNotifyMethods};
+  }
+
+  // Any timer may be a timeout that cancels this task.
+  bool HasTimers() const {
+    const ThreadView& thread = *loop_.thread->view;
+    return !loop_.idle || static_cast<int>(thread.argument(3)) >= 0;
+  }
+
+  // uvloop does not show which descriptor a callback is for, but there may be just one that it could be.
+  const file_record* OnlyConnection() const {
+    const Descriptors& descriptors = Descriptors::Of(readings_.job);
+    std::vector<const file_record*> connections;
+    for (const Polled& polled : loop_.idle ? PolledByEpoll(*loop_.thread->view) : std::vector<Polled>()) {
+      const file_record* file = descriptors.Find(python_.process().pid(), polled.fd);
+      if (file != nullptr && file->remote_port != 0) connections.push_back(file);
+    }
+    return connections.size() == 1 ? connections[0] : nullptr;
+  }
+
+  // A library's own future or event, which one of its protocols completes.
+  SeenWait ForInput(int fd, const Signal& signal) {
+    const file_record* file = fd != kNoDescriptor ? Descriptors::Of(readings_.job).Find(python_.process().pid(), fd)
+                              : objects_.IsInstance(task_.loop, "uvloop.loop.Loop") ? OnlyConnection()
+                                                                                    : nullptr;
+    if (file == nullptr) return Unknown(signal.what);
+    const bool writes = thread_.Find("/asyncio/streams.py", {"drain"}) != nullptr ||
+                        IsOneOf(thread_.stack[0].function, {"sock_sendall", "sock_connect"});
+    SeenWait wait = DescriptorWait(readings_, view_, *file, writes ? Direction::kWrite : Direction::kRead);
+    wait.timed = HasTimers();
+    // The task's next future can lie where its last one did.
+    if (!writes) wait.handover_token = file->remote_port != 0 ? file->received : loop_.thread->view->facts.switches;
+    return wait;
+  }
+
+  void AdviseOnFinishedTasks(Resource& resource) {
+    for (const Address object : NearbyObjects(python_, thread_)) {
+      if (!IsTask(objects_, object) || loops_.ids.contains(object)) continue;
+      const std::vector<Address> fields = objects_.Fields(object);
+      const auto error = std::ranges::find_if(fields, [&](Address field) { return objects_.IsException(field); });
+      resource.advice = absl::StrCat(
+          "No live task can end that wait. The task \"", NameOfTask(python_, object), "\", which this code refers to, ",
+          error != fields.end() ? "died of " + DescribeException(python_, *error) : "has ended, or its loop has", ".");
+      if (error != fields.end()) return;
+    }
+  }
+
+  SeenWait ForSignal(const Signal& signal) {
+    SeenWait wait{
+        .resource = {.key = absl::StrCat(RowOf(signal.kind).name, ":", KeyOf(python_.process(), signal.object)),
+                     .kind = signal.kind,
+                     .what = signal.what + NameInCode(python_, thread_, signal.object),
+                     .needs_all = false,
+                     .evidence = Evidence::kStrong,
+                     .basis = "the `async with` block on its stack"},
+        .timed = HasTimers()};
+    Resource& resource = wait.resource;
+    if (signal.kind == WaitKind::kLock) wait.handover_token = 0;
+    if (signal.kind == WaitKind::kLock || signal.kind == WaitKind::kSemaphore) {
+      resource.parties = ThreadsInsideWith(python_, signal.object);
+    }
+    if (signal.kind == WaitKind::kSemaphore) resource.evidence = Evidence::kWeak;
+    if (!resource.parties.empty()) return wait;
+
+    const auto caller = std::ranges::find_if(thread_.stack, [](const PyFrame& frame) {
+      return !frame.In("/asyncio/locks.py") && !frame.In("/asyncio/queues.py") &&
+             !frame.Is("/asyncio/tasks.py", {"wait_for"});
+    });
+    const bool own_code = caller != thread_.stack.end() && python_.process().IsUserSource(caller->file);
+    const std::optional<int> source = SourceThatCompletes(python_, task_.loop, signal.object);
+    if (!own_code && (source || signal.kind == WaitKind::kAwait)) {
+      return ForInput(source.value_or(kNoDescriptor), signal);
+    }
+    FindProviders(readings_, python_, thread_, signal, /*timed=*/false, resource);
+    if (source) resource.parties.push_back({.kind = Party::Kind::kOutside});
+    const bool hopeless = resource.searched && resource.parties.empty();
+    if (hopeless) AdviseOnFinishedTasks(resource);
+    // A server's handler that is on no stack yet could complete it.
+    wait.must_end =
+        hopeless && signal.kind == WaitKind::kAwait && !Descriptors::Listens(readings_.job, python_.process());
+    return wait;
+  }
+
+  const Readings& readings_;
+  Interpreter& python_;
+  python::Objects& objects_;
+  const EventLoops& loops_;
+  const PyThread& thread_;
+  const ThreadView& view_;
+  const SuspendedTask& task_;
+  const EventLoop& loop_;
+};
+
+// A thread that runs a loop until a task is done waits for that task, however often others wake it.
+std::optional<SeenWait> LoopThreadWait(Interpreter& python, const EventLoops& loops, const ThreadView& view) {
+  for (const auto& [object, loop] : loops.loops) {
+    if (loop.thread->view != &view || !loop.idle) continue;
+    SeenWait wait{.resource = {.key = absl::StrCat("loop:", view.tid()),
+                               .kind = WaitKind::kJoin,
+                               .what = "its main task to end",
+                               .basis = "the call that runs the loop"},
+                  .until_changed = loop.main_task};
+    const auto task = loops.ids.find(loop.main_task);
+    wait.resource.parties = task != loops.ids.end() ? std::vector{python.threads().at(task->second).view->AsParty()}
+                            : loop.main_task != 0   ? TasksThatComplete(python, loops, loop.main_task)
+                                                    : std::vector<Party>();
+    if (!wait.resource.parties.empty()) return wait;
+  }
+  return std::nullopt;
+}
+
+std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& view) {
+  Interpreter* python = readings.python.Of(*view.process);
+  if (python == nullptr) return std::nullopt;
+  if (view.runs_on == 0) return LoopThreadWait(*python, readings.event_loops.Of(*view.process), view);
+  return Awaits(readings, *python, *python->ThreadOf(view)).Explain();
+}
+
+}  // namespace
+}  // namespace torchbpf::asyncio
+
+namespace torchbpf {
+
+Runtime AsyncioRuntime() { return {.waits = {{Layer::kFramework, asyncio::WaitOf}}}; }
+
+}  // namespace torchbpf

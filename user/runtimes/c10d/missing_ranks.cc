@@ -1,0 +1,210 @@
+#include "runtimes/c10d/missing_ranks.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "runtimes/c10d/launch.h"
+#include "runtimes/c10d/stores.h"
+#include "runtimes/ipc/descriptors.h"
+#include "runtimes/owners.h"
+#include "target/other_processes.h"
+
+namespace torchbpf {
+namespace {
+
+using Present = std::map<int, const ProcessView*>;
+
+constexpr int kPromptSearches = 3;
+constexpr Nanos kSearchInterval = 10 * kSecond;
+
+// A rank's own children inherit its settings, and are no ranks. But the first rank may have started the others.
+bool IsSibling(const ProcessView& process, const Present& present) {
+  return std::ranges::any_of(present,
+                             [&](const auto& rank) { return rank.second->parent_pid() == process.parent_pid(); });
+}
+
+// Not one of multiprocessing's services, which are siblings of the ranks too.
+bool RunsTheScript(const ProcessView& process) {
+  const auto main = process.threads.find(process.pid());
+  const auto own = [](const Frame& frame) { return frame.python && (frame.user || frame.function == "spawn_main"); };
+  return MapsTorchOrNccl(MappingsOf(*process.target, process.live_tid())) ||
+         (main != process.threads.end() && std::ranges::any_of(*main->second.stack, own));
+}
+
+struct Unjoined {
+  Present found;
+  bool in_doubt = false;  // Some process may be one of the rest.
+};
+
+// Processes that are on their way to becoming the `absent` ranks.
+Unjoined FindUnjoined(const RankEvidence& evidence, const StoreId& store, const Present& present,
+                      std::set<int> absent) {
+  const JobView& job = evidence.job;
+  std::map<int, std::vector<const ProcessView*>> claims;
+  std::vector<const ProcessView*> unnumbered;
+  // mp.spawn numbers its children from 0 on every host.
+  const Launch first = LaunchOf(evidence.python, *present.begin()->second);
+  const int shift = first.by_spawn && first.rank ? present.begin()->first - *first.rank : 0;
+  for (auto& [pid, process] : job.processes) {
+    if (evidence.memberships.Of(process).is_rank || !process.readable() || !evidence.roles.Of(process).may_be_rank()) {
+      continue;
+    }
+    const Launch launch = LaunchOf(evidence.python, process);
+    const bool other_store = !launch.store.empty() && launch.store != store && store.kind() != StoreKind::kFile;
+    if (launch.store != store && (other_store || !IsSibling(process, present))) continue;
+    const int rank = launch.rank ? *launch.rank + (launch.by_spawn ? shift : 0) : -1;
+    if (IsLauncher(job, evidence.python, process)) continue;
+    if (absent.contains(rank)) claims[rank].push_back(&process);
+    if (!launch.rank && IsSibling(process, present) && RunsTheScript(process)) unnumbered.push_back(&process);
+  }
+  Unjoined unjoined;
+  for (auto& [rank, processes] : claims) {
+    const std::vector<const ProcessView*> all = processes;
+    std::erase_if(processes, [&](const ProcessView* child) {
+      return std::ranges::count(all, child->parent_pid(), &ProcessView::pid) > 0;
+    });
+    unjoined.in_doubt = unjoined.in_doubt || processes.size() != 1;
+    if (processes.size() != 1) continue;
+    unjoined.found[rank] = processes[0];
+    absent.erase(rank);
+  }
+  // Launchers start their ranks in order.
+  if (unnumbered.size() == absent.size()) {
+    for (auto process = unnumbered.begin(); const int rank : absent) unjoined.found[rank] = *process++;
+  } else if (!unnumbered.empty()) {
+    unjoined.in_doubt = true;
+  }
+  return unjoined;
+}
+
+// How the process ended, if we saw that or it is still a zombie.
+Ending EndOfProcess(const JobView& job, int pid) {
+  if (const ProcessView* process = job.FindProcess(pid); process != nullptr && process->zombie()) {
+    return EndingOfStatus(process->leader.exit_code);
+  }
+  for (auto exit = job.exits.rbegin(); exit != job.exits.rend(); ++exit) {
+    if (std::cmp_equal(exit->pid, pid) && exit->last_thread != 0) return EndingOfStatus(exit->exit_code);
+  }
+  return {GoneReason::kNotRunning};
+}
+
+// Something that a launcher which we do not watch has started beside `rank`, and that runs the same program.
+bool HasUnwatchedTwin(const JobView& job, const ProcessView& rank) {
+  if (job.FindProcess(rank.parent_pid()) != nullptr) return false;
+  const std::string program = job.target.ReadKernelLink(ProcPath(rank.live_tid(), "exe"));
+  return std::ranges::any_of(job.target.ListPids(), [&](int pid) {
+    return job.FindProcess(pid) == nullptr &&
+           StatusOf(job.target, pid).value_or(TaskStatus{}).parent_pid == rank.parent_pid() &&
+           job.target.ReadKernelLink(ProcPath(pid, "exe")) == program;
+  });
+}
+
+}  // namespace
+
+// Ranks that have joined are connected to one another, so the far ends of their connections show where the rest are.
+void MissingRanks::Search(const RankEvidence& evidence, const StoreId& store, const Present& present, Links links) {
+  const JobView& job = evidence.job;
+  std::set<int> unwatched;
+  size_t inside = 0;
+  size_t outside = 0;
+  bool reached = false;  // A store that is named by a loopback address still listens on all.
+  bool hidden = false;   // Someone on this host whom we cannot see, as from inside a container.
+  const Descriptors& descriptors = Descriptors::Of(job);
+  for (const auto& [rank, process] : present) {
+    for (const file_record* connection : descriptors.ConnectionsOf(process->pid())) {
+      const std::vector<Party> ends = descriptors.OtherEnd(*connection, Direction::kWrite);
+      ++(std::ranges::count(ends, Party::Kind::kProcess, &Party::kind) > 0 ? inside : outside);
+      reached = reached || (ends[0].pid == 0 && connection->local_port == store.port());
+      hidden =
+          hidden || (ends[0].pid == 0 && std::ranges::equal(connection->local_address, connection->remote_address));
+      for (const Party& end : ends) {
+        if (end.kind == Party::Kind::kOutside && end.pid != 0 && MapsTorchOrNccl(MappingsOf(job.target, end.pid))) {
+          unwatched.insert(end.pid);
+        }
+      }
+    }
+  }
+  const ProcessView& first = *present.begin()->second;
+  if (job.FindProcess(first.parent_pid()) == nullptr) {
+    std::ranges::copy(PeersByLaunch(job, evidence.python, first), std::inserter(unwatched, unwatched.end()));
+  }
+  for (const int pid : unwatched) job.target.Watch(pid);
+  searches_ = unwatched.empty() ? searches_ + 1 : 0;
+  searched_at_ = job.now;
+  const Launch launch = LaunchOf(evidence.python, first);
+  const bool spread = reached || (launch.first_here && launch.count_here < launch.world_size);
+  const bool one_host = links.one_host || (store.kind() == StoreKind::kLoopback && !spread);
+  here_ = {};
+  if (!unwatched.empty() || hidden) return;
+  if ((links.connected && inside > 0 && outside == 0 && !spread) || (one_host && !HasUnwatchedTwin(job, first))) {
+    here_ = {0, std::numeric_limits<int>::max()};
+  } else if (launch.first_here && !HasUnwatchedTwin(job, first)) {
+    here_ = {*launch.first_here, *launch.first_here + launch.count_here};
+  }
+}
+
+std::vector<Rank> MissingRanks::Take(const RankEvidence& evidence, const StoreId& store, const Present& present,
+                                     const std::set<int>& wanted, Links links) {
+  const JobView& job = evidence.job;
+  std::set<int> absent;
+  std::ranges::copy_if(wanted, std::inserter(absent, absent.end()), [&](int rank) { return !present.contains(rank); });
+  Present live = present;
+  const auto never_seen = [&](int rank) { return !last_seen_.contains(rank); };
+  if (std::ranges::any_of(absent, never_seen) && LaunchOf(evidence.python, *present.begin()->second).lazy) {
+    links.connected = false;
+  }
+  // Once the ranks are connected no one is late, and what still carries a dead rank's settings is only its orphan.
+  Unjoined unjoined = absent.empty() || links.connected || links.standalone
+                          ? Unjoined()
+                          : FindUnjoined(evidence, store, present, absent);
+  live.merge(unjoined.found);
+  for (const auto& [rank, identity] : last_seen_) {
+    const ProcessView* process = job.FindProcess(identity.first);
+    const bool same = process != nullptr && !process->zombie() && process->leader.process_start_ns == identity.second;
+    if (same && !evidence.memberships.Of(*process).is_rank) live.emplace(rank, process);
+  }
+  std::vector<Rank> ranks;
+  for (const auto& [rank, process] : live) {
+    ranks.push_back({store, rank, Rank::State::kLive, process->pid()});
+    last_seen_[rank] = {process->pid(), process->leader.process_start_ns};
+    absent.erase(rank);
+  }
+  if (absent.empty()) {
+    searches_ = 0;
+    return ranks;
+  }
+
+  if (searches_ < kPromptSearches || job.now - searched_at_ > kSearchInterval) Search(evidence, store, present, links);
+  std::vector<int> zombies;
+  unjoined.in_doubt = unjoined.in_doubt || (links.standalone && !links.connected);
+  for (const auto& [pid, process] : job.processes) {
+    // One that waits at another store, or under a number that is taken, may be meant to be the missing rank.
+    const auto is_it = [&, &one = process](const auto& rank) { return rank.second == &one; };
+    unjoined.in_doubt = unjoined.in_doubt || (!links.connected && evidence.memberships.Of(process).joins &&
+                                              std::ranges::none_of(present, is_it) &&
+                                              job.RootOf(pid) == job.RootOf(present.begin()->second->pid()));
+    if (!IsSibling(process, present)) continue;
+    if (process.zombie()) zombies.push_back(pid);
+    unjoined.in_doubt = unjoined.in_doubt || (!process.zombie() && !process.readable());
+  }
+  for (const int rank : absent) {
+    const bool belongs_here = rank >= here_.first && rank < here_.second;
+    const bool could_be_here = belongs_here || (!links.connected && !links.standalone && here_.second == 0);
+    const bool the_zombie = absent.size() == 1 && zombies.size() == 1 && could_be_here;
+    const int pid = last_seen_.contains(rank) ? last_seen_[rank].first : the_zombie ? zombies[0] : 0;
+    // That torchrun has put it here does not make it gone while torchrun still has a child with its number.
+    const auto lingers = [&](const auto& other) {
+      const std::optional<Claim>& claim = evidence.memberships.Of(other.second).claim;
+      return claim && claim->rank == rank && IsSibling(other.second, present);
+    };
+    const bool whole_job_here = here_.second == std::numeric_limits<int>::max();
+    if (pid != 0 ||
+        (belongs_here && !unjoined.in_doubt && (whole_job_here || std::ranges::none_of(job.processes, lingers)))) {
+      const Ending ending = EndOfProcess(job, pid);
+      ranks.push_back({store, rank, Rank::State::kGone, pid, DescribeEnding(ending), ending});
+    }
+  }
+  return ranks;
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,32 @@
+// The threads and child processes that a Python process has lost. Its objects outlive them, so this needs no history.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "runtimes/cpython/interpreter.h"
+#include "runtimes/runtime.h"
+
+namespace torchbpf::python {
+
+struct EndedThread {
+  Address object = 0;  // Its threading.Thread. 0 if it is known only from the log.
+  Party party;
+};
+
+const std::vector<EndedThread>& EndedThreads(const JobView& job, Interpreter& python);
+
+// "has exited" for an object that is no thread which has ended.
+Party EndOfThreadObject(const JobView& job, Interpreter& python, Address thread);
+
+struct EndedChild {
+  Party party;
+  bool failed = false;
+  bool noticed = true;  // Its parent has collected its status.
+};
+
+// By pid. To what the kernel shows, it adds multiprocessing's Process objects, and the Popen objects near `waiter`.
+std::map<int, EndedChild> EndedChildren(const Readings& readings, const ProcessView& parent,
+                                        const ThreadView* waiter = nullptr);
+
+}  // namespace torchbpf::python

@@ -1,0 +1,47 @@
+// Each rank's timeline as shares of its time, and as rounds of work and waiting. No two clocks are compared.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "torchbpf/snapshot.h"
+
+namespace torchbpf {
+
+using Shares = std::map<TimeUse, double>;
+
+struct Slice {
+  const Occupation* occupation = nullptr;
+  TimeUse use = TimeUse::kCompute;
+  Nanos start = 0;
+  Nanos duration = 0;
+  bool hidden = false;  // The GPU had work meanwhile, so it held no one back.
+
+  bool waits() const { return hidden || RowOf(use).loss == Loss::kWaited; }
+};
+
+// What a rank does by itself, and the wait for other ranks that follows.
+struct Round {
+  size_t first = 0;  // Its own slices.
+  size_t end = 0;
+  Nanos wait = 0;
+  TimeUse use = TimeUse::kCollective;
+};
+
+struct RankTime {
+  const Timeline* timeline = nullptr;
+  std::optional<int> rank;
+  std::vector<Slice> slices;
+  Nanos duration = 0;
+  Shares shares;
+  Shares exposed;                                    // Those of the slices that are no wait and are not hidden.
+  double own = 0;                                    // Their sum.
+  std::map<std::string, std::vector<Round>> rounds;  // By where in the program the wait is.
+
+  double ShareOf(Nanos time) const { return static_cast<double>(time) / static_cast<double>(duration); }
+};
+
+// The ranks of each world, in order. They point into `look`.
+std::vector<std::vector<RankTime>> RankTimesOf(const Look& look);
+
+}  // namespace torchbpf

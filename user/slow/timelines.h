@@ -1,0 +1,11 @@
+// Follows the time of each rank's training thread, from sleeper to waker, to whoever was at work meanwhile.
+#pragma once
+
+#include "slow/schedule.h"
+
+namespace torchbpf {
+
+// One for each rank of `look`, which was taken as the schedule ended. A job without ranks gets one in all.
+std::vector<Timeline> TimelinesOf(const Schedule& schedule, const Look& look);
+
+}  // namespace torchbpf

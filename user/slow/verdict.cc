@@ -1,0 +1,220 @@
+#include "slow/verdict.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "absl/strings/str_format.h"
+#include "analysis/analysis.h"
+#include "analysis/location.h"
+#include "base/rank_text.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "slow/losses.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr int64_t kLeastSteps = 3;
+constexpr size_t kMostRanksNamed = 16;
+
+std::optional<double> StepRate(const RankTime& rank) {
+  const int64_t steps = rank.timeline->steps.value_or(0);
+  return steps > 0 ? std::optional(static_cast<double>(steps) * rank.ShareOf(kSecond)) : std::nullopt;
+}
+
+// Shares of a part of one step say nothing about the job.
+bool HasEnoughSteps(const std::vector<RankTime>& world, ProgressState state) {
+  const auto repeats = [](const RankTime& rank) {
+    return rank.timeline->steps.value_or(0) >= kLeastSteps || std::ssize(rank.timeline->nccl_calls_ns) >= kLeastSteps ||
+           std::ranges::any_of(rank.rounds, [](const auto& place) { return std::ssize(place.second) >= kLeastSteps; });
+  };
+  // Where no steps are counted, and calls are too short for a sample to find, it is enough that the job moves.
+  return std::ranges::any_of(world, repeats) || (state == ProgressState::kMoving && !StepRate(world[0]));
+}
+
+std::string AdviceFor(const LostTime& loss) {
+  switch (loss.use) {
+    case TimeUse::kInput:
+      return "Make that line cheaper, or load further ahead: more num_workers, a larger prefetch_factor, or the data "
+             "on a faster disk.";
+    case TimeUse::kGc:
+      return "Call gc.freeze() once the long-lived objects are made, or gc.disable() and then gc.collect() on the same "
+             "step in every rank.";
+    case TimeUse::kGil:
+      return "That thread keeps the GIL from the one that trains. Move its work to a process of its own.";
+    case TimeUse::kLock:
+      return "That thread holds a lock that the one that trains needs. Do less while holding it.";
+    case TimeUse::kNoCpu:
+    case TimeUse::kSharedCpu:
+      return "Give the job more CPUs, or CPUs of its own. Fewer loader workers or a lower OMP_NUM_THREADS need fewer.";
+    case TimeUse::kDevice:
+      return "Its GPU takes longer than the others. Compare the sizes of the ranks' batches first, and only then the "
+             "GPUs' clocks and other users in nvidia-smi.";
+    case TimeUse::kCollective:
+      return "Even the last rank to arrive waits that long. Send less or less often, or check the links' speed.";
+    case TimeUse::kCompute:
+      return loss.in_turns ? "Each step waits for the rank that has the most to do. Even out the ranks' batches."
+                           : "The other ranks do less there. Share that work out, or take it off the training thread.";
+    default:
+      return "Do that less often, or in a thread that training does not wait for.";
+  }
+}
+
+class Writer {
+ public:
+  explicit Writer(const Look& look) : look_(look) {
+    for (const Process& process : look.processes) processes_[process.pid] = &process;
+    for (const Device& device : look.devices) gpus_[device.pid] = device.gpu;
+  }
+
+  Finding Describe(const LostTime& loss, const std::vector<RankTime>& world) const {
+    Finding finding{.kind = FindingKind::kSlow, .summary = Summary(loss, world), .cause = RowOf(loss.use).cause};
+    finding.lost_share = loss.share;
+    finding.advice = {AdviceFor(loss)};
+    if (loss.together) finding.advice.emplace_back("Something else is as slow, so fixing only this gains little.");
+    std::set<const RankTime*> offenders;
+    for (const Offender& offender : loss.offenders) offenders.insert(offender.rank);
+    for (const RankTime& rank : world) {
+      if (!offenders.contains(&rank)) AddWaiter(rank, finding);
+    }
+    for (const auto& [rank, occupation, share] : loss.offenders) {
+      const bool itself = occupation->end_tid == rank->timeline->tid;
+      Entry own = EntryOf(*rank, occupation->stack, loss.use, rank->exposed.at(loss.use));
+      Entry culprit = itself ? own : EntryOf(occupation->end_pid, occupation->end_tid, occupation->end_stack);
+      if (!itself) {
+        culprit.label = absl::StrCat(occupation->end_label, rank->rank ? " of " + own.label : "");
+        culprit.rank = occupation->end_pid == own.pid ? rank->rank : std::nullopt;
+        culprit.host = own.host;
+        finding.waiters.push_back(std::move(own));
+      }
+      culprit.share = share;
+      culprit.state =
+          absl::StrCat(loss.use == TimeUse::kDevice ? RowOf(loss.use).doing : occupation->end_use.row().doing,
+                       occupation->rival.empty() ? "" : ", because of ", occupation->rival,
+                       itself && loss.use == TimeUse::kInput ? ", for its input" : "");
+      finding.culprits.push_back(std::move(culprit));
+    }
+    return finding;
+  }
+
+  RankPace PaceOf(const RankTime& rank) const {
+    RankPace pace{.entry = EntryOf(rank, nullptr, TimeUse::kCompute, 0), .steps_per_second = StepRate(rank)};
+    for (const auto& [use, share] : rank.shares) pace.shares.at(static_cast<size_t>(RowOf(use).column)) += share;
+    std::map<const Occupation*, std::string> places;
+    for (const Slice& slice : rank.slices) {
+      const auto [place, is_new] = places.try_emplace(slice.occupation);
+      if (const std::optional<Frame> frame = is_new ? LocationOf(slice.occupation->end_stack) : std::nullopt) {
+        place->second = absl::StrCat(Basename(frame->file), ":", frame->line);
+      }
+      if (pace.stretches.empty() || pace.stretches.back().use != slice.use ||
+          pace.stretches.back().place != place->second) {
+        pace.stretches.push_back({slice.use, slice.start, 0, place->second});
+      }
+      pace.stretches.back().duration_ns += slice.duration;
+    }
+    return pace;
+  }
+
+ private:
+  Entry EntryOf(int pid, int tid, const Stack& stack) const {
+    Entry entry{.pid = pid, .tid = tid, .host_pid = look_.HostId(pid), .host_tid = look_.HostId(tid)};
+    if (const auto process = processes_.find(pid); process != processes_.end()) {
+      entry.local_pid = process->second->local_pid;
+      entry.host = process->second->host;
+      entry.title = process->second->title;
+    }
+    if (gpus_.contains(pid)) entry.gpu = gpus_.at(pid);
+    entry.stack = stack;
+    entry.location = LocationOf(stack);
+    entry.inside = FrameworkFrameOf(stack, /*has_wait=*/true);
+    return entry;
+  }
+
+  Entry EntryOf(const RankTime& rank, const Stack& stack, TimeUse use, double share) const {
+    Entry entry = EntryOf(rank.timeline->pid, rank.timeline->tid, stack);
+    entry.rank = rank.rank;
+    entry.label = rank.rank ? FormatRanks({*rank.rank}) : absl::StrCat("pid ", entry.host_pid);
+    entry.state = RowOf(use).doing;
+    entry.share = share;
+    return entry;
+  }
+
+  // Where it waits longest for the others.
+  void AddWaiter(const RankTime& rank, Finding& finding) const {
+    std::map<std::pair<const Occupation*, TimeUse>, Nanos> times;
+    for (const Slice& slice : rank.slices) {
+      if (RowOf(slice.use).loss == Loss::kWaited) times[{slice.occupation, slice.use}] += slice.duration;
+    }
+    if (times.empty()) return;
+    const auto [occupation, use] =
+        std::ranges::max_element(times, {}, [](const auto& time) { return time.second; })->first;
+    Entry& entry = finding.waiters.emplace_back(EntryOf(rank, occupation->stack, use, rank.shares.at(use)));
+    if (!occupation->operation.empty()) entry.state = "waiting in " + occupation->operation;
+  }
+
+  static std::string Summary(const LostTime& loss, const std::vector<RankTime>& world) {
+    std::vector<int> ranks;
+    for (const Offender& offender : loss.offenders) ranks.push_back(offender.rank->rank.value_or(0));
+    const std::string cost = absl::StrCat("the job ", Percent(loss.share), " of its time");
+    const std::string who = ranks.size() <= kMostRanksNamed ? FormatRanks(ranks) : Count(ranks.size(), "rank");
+    const std::string doing = RowOf(loss.use).doing;
+    std::string text = ranks.empty()                         ? "moving data between the ranks costs " + cost
+                       : world.size() == 1 && !world[0].rank ? absl::StrCat(doing, " costs ", cost)
+                       : loss.in_turns ? absl::StrCat(who, " take turns to be late, ", doing, ", which costs ", cost)
+                       : ranks.size() == 1 ? absl::StrCat(who, ", ", doing, ", costs ", cost)
+                                           : absl::StrCat(who, ", ", doing, ", cost ", cost);
+    if (const std::optional<double> rate = StepRate(world[0])) {
+      absl::StrAppend(&text, ": ", Rounded(*rate), " steps a second, and ", Rounded(*rate / (1 - loss.share)),
+                      " without that");
+    }
+    return text;
+  }
+
+  const Look& look_;
+  std::map<int, const Process*> processes_;
+  std::map<int, std::string> gpus_;
+};
+
+}  // namespace
+
+Report Judge(Snapshot snapshot, const UserCode& user_code) {
+  const Nanos threshold = snapshot.threshold_ns;
+  if (snapshot.looks.back().timelines.empty()) return Analyze(std::move(snapshot), threshold, user_code);
+  Report report = Analyze(snapshot, threshold, user_code);
+  if (!report.findings.empty() && report.progress.state != ProgressState::kMoving) return report;
+  Look& look = snapshot.looks.back();
+  Classifier(UserCodeOf(look, user_code)).Classify(look);
+  const bool all_seen = std::ranges::none_of(report.gaps, &Gap::could_hide_finding);
+  const Writer writer(look);
+  Pace& pace = report.pace.emplace();
+  report.findings.clear();
+  report.progress.advice.clear();
+  bool judged = false;
+  for (const std::vector<RankTime>& world : RankTimesOf(look)) {
+    const std::vector<std::optional<double>> last = LastToArrive(world);
+    for (size_t i = 0; i < world.size(); ++i) {
+      pace.duration_ns = std::max(pace.duration_ns, world[i].duration);
+      pace.ranks.emplace_back(writer.PaceOf(world[i])).last_to_arrive = last[i];
+    }
+    if (!HasEnoughSteps(world, report.progress.state)) continue;
+    judged = true;
+    for (const LostTime& loss : FindLosses(world, all_seen)) report.findings.push_back(writer.Describe(loss, world));
+  }
+  std::ranges::stable_sort(report.findings, std::greater(), &Finding::lost_share);
+  if (!judged) {
+    report.gaps.push_back(
+        {GapCode::kTooFewSteps, absl::StrCat("the job took too few steps in ", FormatDuration(pace.duration_ns),
+                                             " to judge its pace. Give a longer --duration, or look for a hang with "
+                                             "'torchbpf watch --once'")});
+  }
+  if (std::ranges::any_of(pace.ranks, [](const RankPace& rank) { return rank.ShareOf(TimeColumn::kGpu) > 0; }) &&
+      pace.ranks.size() > 1) {
+    report.gaps.push_back({GapCode::kGpuTimeUnsplit,
+                           "a wait for a GPU covers its kernels and its collectives alike, so a slow GPU or link shows "
+                           "only if the program waits for the kernels by themselves"});
+  }
+  return report;
+}
+
+}  // namespace torchbpf

@@ -1,0 +1,12 @@
+// The verdict on any snapshot, with its timelines if it has some. Pure, like the rest of the analysis.
+#pragma once
+
+#include "analysis/user_code.h"
+#include "torchbpf/finding.h"
+
+namespace torchbpf {
+
+// At its own threshold. One without timelines, or whose job turns out to hang, gets the usual report with no `pace`.
+Report Judge(Snapshot snapshot, const UserCode& user_code = {});
+
+}  // namespace torchbpf

@@ -1,0 +1,85 @@
+#include "snapshot/upgrade.h"
+
+#include <csignal>
+#include <cstring>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+
+namespace torchbpf {
+namespace {
+
+// The words are spelt out, and not taken from the tables, as those may be reworded and old files cannot.
+Ending EndingIn(absl::string_view note) {
+  if (note == "was left behind by a fork") return {GoneReason::kLeftByFork};
+  if (note == "has probably died") return {GoneReason::kProbablyDied};
+  if (note == "is not running") return {GoneReason::kNotRunning};
+  int number = 0;
+  if (absl::ConsumePrefix(&note, "exited with status ") && absl::SimpleAtoi(note, &number) && number >= 0) {
+    return {GoneReason::kExitedWithStatus, number};
+  }
+  if (!absl::ConsumePrefix(&note, "was killed by ")) return {GoneReason::kExited};
+  for (int signal = 1; signal < NSIG; ++signal) {
+    const char* name = sigabbrev_np(signal);
+    if (note == (name != nullptr ? std::string("SIG") + name : "signal " + std::to_string(signal))) number = signal;
+  }
+  return {GoneReason::kKilled, number};
+}
+
+StoreId WithoutLauncher(absl::string_view name) {
+  absl::string_view place = name;
+  uint32_t port = 0;
+  if (absl::ConsumePrefix(&place, RowOf(StoreKind::kTcp).prefix)) {
+    const size_t colon = place.rfind(':');
+    if (absl::SimpleAtoi(place.substr(colon + 1), &port)) {
+      return StoreId::Tcp(std::string(place.substr(0, colon)), port);
+    }
+  } else if (absl::ConsumePrefix(&place, RowOf(StoreKind::kLoopback).prefix)) {
+    const std::pair<std::string, std::string> parts = absl::StrSplit(place, absl::MaxSplits(StoreId::kInNamespace, 1));
+    if (absl::SimpleAtoi(parts.first, &port)) return StoreId::Loopback(port, parts.second);
+  }
+  for (const StoreKind kind : {StoreKind::kFile, StoreKind::kCommunicator}) {
+    if (place = name; absl::ConsumePrefix(&place, RowOf(kind).prefix)) return {kind, std::string(place)};
+  }
+  return {StoreKind::kOther, std::string(name)};
+}
+
+}  // namespace
+
+void Upgrade(Look& look) {
+  for (Resource& resource : look.resources) {
+    for (Party& party : resource.parties) {
+      if (party.kind == Party::Kind::kGone && party.ending.empty()) party.ending = EndingIn(party.note);
+    }
+  }
+  for (Rank& rank : look.ranks) {
+    if (rank.state == Rank::State::kGone && rank.ending.empty()) rank.ending = EndingIn(rank.note);
+  }
+  for (Process& process : look.processes) {
+    if (process.role_kind.empty() && absl::StartsWith(process.role, "DataLoader worker")) {
+      process.role_kind = ProcessRole::kDataLoaderWorker;
+    }
+  }
+  for (Thread& thread : look.threads) {
+    // Only a thread whose whole stack was seen was ever taken for a library's.
+    thread.whole_stack = thread.whole_stack || thread.library_thread;
+    if (thread.short_name.empty() && absl::StartsWith(thread.name, "Thread-") && absl::StrContains(thread.name, ' ')) {
+      thread.short_name = thread.name.substr(0, thread.name.find(' '));
+    }
+  }
+  for (Group& group : look.groups) group.meshed = group.meshed || group.backend == "gloo";
+}
+
+StoreId ParseStoreName(absl::string_view name) {
+  const absl::string_view under = StoreId::kUnderLauncher;
+  const size_t end = name.rfind(under);
+  int launcher = 0;
+  const bool has_launcher =
+      end != absl::string_view::npos && absl::SimpleAtoi(name.substr(end + under.size()), &launcher);
+  StoreId id = has_launcher ? WithoutLauncher(name.substr(0, end)).UnderLauncher(launcher) : WithoutLauncher(name);
+  return id.name() == name ? id : StoreId(StoreKind::kOther, std::string(name));
+}
+
+}  // namespace torchbpf

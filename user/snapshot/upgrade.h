@@ -1,0 +1,15 @@
+// Files of the first release hold some facts only as words. This is the one place that reads such words.
+#pragma once
+
+#include "absl/strings/string_view.h"
+#include "torchbpf/snapshot.h"
+
+namespace torchbpf {
+
+// Fills in the facts that a look lacks. Those that it has are left alone.
+void Upgrade(Look& look);
+
+// The inverse of StoreId::name. Any text is accepted, and comes back unchanged as the name.
+StoreId ParseStoreName(absl::string_view name);
+
+}  // namespace torchbpf
