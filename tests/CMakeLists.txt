@@ -1,11 +1,17 @@
-# The unit tests, which need no root. tests/live is run by pytest.
+# The unit tests, which need no root. pytest runs tests/rootless, tests/live and tests/system.
 find_package(GTest REQUIRED)
+add_library(recordings STATIC replay/mutation.cc replay/recorded_target.cc replay/recording.cc)
+target_compile_definitions(recordings PRIVATE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+target_link_libraries(recordings PUBLIC torchbpf_readers)
+add_executable(replay EXCLUDE_FROM_ALL replay/main.cc)
+target_link_libraries(replay PRIVATE recordings torchbpf_host)
+
 file(GLOB SOURCES CONFIGURE_DEPENDS unit/*.cc)
 add_executable(unit_tests ${SOURCES} fuzz/targets.cc)
 target_precompile_headers(unit_tests PRIVATE <gmock/gmock.h> <absl/container/flat_hash_map.h> <absl/status/statusor.h>)
 target_compile_options(unit_tests PRIVATE -O0) # Halves the time that they take to build.
 target_compile_definitions(unit_tests PRIVATE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
-target_link_libraries(unit_tests PRIVATE torchbpf_daemon nlohmann_json::nlohmann_json GTest::gmock GTest::gtest_main)
+target_link_libraries(unit_tests PRIVATE torchbpf_daemon recordings GTest::gmock GTest::gtest_main)
 if(TARGET torchbpf_bookkeeper)
   target_sources(unit_tests PRIVATE unit/cupti/bookkeeper_test.cc)
   target_link_libraries(unit_tests PRIVATE torchbpf_bookkeeper)
@@ -14,7 +20,7 @@ if(TORCHBPF_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   add_executable(fuzzer fuzz/main.cc fuzz/targets.cc)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
   target_compile_definitions(fuzzer PRIVATE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
-  target_link_libraries(fuzzer PRIVATE torchbpf_capture)
+  target_link_libraries(fuzzer PRIVATE torchbpf_host recordings)
 endif()
 include(GoogleTest)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)

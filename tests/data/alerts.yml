@@ -59,3 +59,46 @@ tests:
         eval_time: 32m
         exp_samples:
           - {labels: '{alertname="TorchRankHoldsUp", rank="4"}', value: 1}
+
+  # Of two targets that go down, one was a daemon.
+  - interval: 1m
+    input_series:
+      - {series: 'torchbpf_still_seconds{job_id="1"}', values: 0 120+60x40}
+      - {series: 'torchbpf_still_seconds{job_id="2"}', values: 0 120+60x20 0x20}
+      - {series: 'torchbpf_jobs{job="nodes", instance="n1"}', values: 1x2}
+      - {series: 'up{job="nodes", instance="n1"}', values: 1x2 0x40}
+      - {series: 'up{job="nodes", instance="n2"}', values: 1x2 0x40}
+    promql_expr_test:
+      - expr: count by (alertname, instance, job_id) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="TorchbpfDown", instance="n1"}', value: 1}
+      - expr: count by (alertname, instance, job_id) (ALERTS{alertstate="firing"})
+        eval_time: 32m
+        exp_samples:
+          - {labels: '{alertname="TorchbpfDown", instance="n1"}', value: 1}
+          - {labels: '{alertname="TorchJobStandsStill", job_id="1"}', value: 1}
+
+  # Rank 1 of the world "a" never waits, while rank 0 does half of the time. The ranks of "b" wait alike.
+  - interval: 1m
+    input_series:
+      - {series: 'torchbpf_rank_time_seconds_total{world="a", rank="0", job_id="a", state="collectives"}', values: 0+30x60}
+      - {series: 'torchbpf_rank_time_seconds_total{world="a", rank="0", job_id="a", state="other"}', values: 0+30x60}
+      - {series: 'torchbpf_collectives_total{world="a", rank="0", job_id="a", group="0"}', values: 0+100x60}
+      - {series: 'torchbpf_rank_time_seconds_total{world="a", rank="1", job_id="a", state="collectives"}', values: 0+0x60}
+      - {series: 'torchbpf_rank_time_seconds_total{world="a", rank="1", job_id="a", state="other"}', values: 0+60x60}
+      - {series: 'torchbpf_collectives_total{world="a", rank="1", job_id="a", group="0"}', values: 0+100x60}
+      - {series: 'torchbpf_rank_time_seconds_total{world="b", rank="0", job_id="b", state="collectives"}', values: 0+30x60}
+      - {series: 'torchbpf_rank_time_seconds_total{world="b", rank="0", job_id="b", state="other"}', values: 0+30x60}
+      - {series: 'torchbpf_collectives_total{world="b", rank="0", job_id="b", group="0"}', values: 0+100x60}
+      - {series: 'torchbpf_rank_time_seconds_total{world="b", rank="1", job_id="b", state="collectives"}', values: 0+24x60}
+      - {series: 'torchbpf_rank_time_seconds_total{world="b", rank="1", job_id="b", state="other"}', values: 0+36x60}
+      - {series: 'torchbpf_collectives_total{world="b", rank="1", job_id="b", group="0"}', values: 0+100x60}
+    promql_expr_test:
+      - expr: count by (alertname, world, rank) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples: []
+      - expr: count by (alertname, world, rank) (ALERTS{alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="TorchRankStraggles", world="a", rank="1"}', value: 1}

@@ -2,22 +2,17 @@
 
 #include <cstring>
 
+#include "../replay/mutation.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "analysis/analysis.h"
 #include "analysis/profile.h"
+#include "base/duration_text.h"
 #include "base/secrets.h"
-#include "base/store_names.h"
 #include "base/time.h"
 #include "cluster/host_list.h"
 #include "cluster/merge.h"
-#include "process/accessors.h"
-#include "process/cgroups.h"
-#include "process/debug_info.h"
-#include "process/mounts.h"
-#include "process/procfs.h"
-#include "process/rtti.h"
-#include "process/std_types.h"
+#include "host/mapped_file.h"
 #include "report/flame_tree.h"
 #include "report/graph.h"
 #include "report/html.h"
@@ -27,8 +22,15 @@
 #include "report/text.h"
 #include "runtimes/cpython/code_tables.h"
 #include "runtimes/cpython/frames.h"
+#include "slow/verdict.h"
 #include "snapshot/snapshot_file.h"
 #include "snapshot/unpack.h"
+#include "snapshot/upgrade.h"
+#include "target/accessors.h"
+#include "target/demangle.h"
+#include "target/proc_text.h"
+#include "target/rtti.h"
+#include "target/std_types.h"
 
 namespace torchbpf {
 namespace {
@@ -63,7 +65,7 @@ void FuzzSnapshots(absl::string_view input) {
   }
   if (snapshots.empty()) return;
   const Snapshot snapshot = snapshots.size() == 1 ? snapshots[0] : Merge(snapshots, snapshots[0].threshold_ns);
-  const Report report = Analyze(snapshot, snapshot.threshold_ns);
+  const Report report = Judge(snapshot);
   RenderText(report, {.stacks = true});
   RenderJson(report, false);
   RenderDot(report);
@@ -93,22 +95,26 @@ void FuzzNumbers(absl::string_view input) {
   FuzzSnapshots(text);
 }
 
-void FuzzUnpack(absl::string_view input) { Unpack(input, 1 << 20).IgnoreError(); }
+void FuzzUnpack(absl::string_view input) {
+  for (Unpacker bytes(input, 1 << 20); !bytes.exhausted();) bytes.Take();
+  FindSnapshot(input);
+}
 
 void FuzzElf(absl::string_view input) {
-  const std::unique_ptr<ElfFile> file = ElfFile::FromImage(std::string(input));
-  if (!file) return;
+  std::unique_ptr<ElfFile> image = ElfFile::FromImage(std::string(input));
+  if (!image) return;
+  DebugInfo debug_info(*image, "/job", [](const std::string& /*path*/) { return nullptr; });
+  const auto file = std::make_unique<MappedFile>(ElfFile::FromImage(std::string(input)), "/job");
   Block memory(input.substr(input.size() - std::min<size_t>(input.size(), 256)));
   user_registers registers{};
   std::fill(std::begin(registers.value), std::end(registers.value), Block::kStart);
-  DebugInfo debug_info(*file, "/job", [](const std::string& /*path*/) { return nullptr; });
   AccessesOf(*file, "main", 4);
   file->AddressOfCodeMapping(0x1000);
   const uint64_t start = file->Find("main").value_or(Symbol{.address = 0x1000}).address;
   for (uint64_t offset = 0; offset < 0x400; offset += 0x18) {
     Demangle(file->FunctionAt(start + offset).value_or(Symbol{}).name);
     file->VariableAt(start + offset);
-    file->call_frames().Step(start + offset, registers, memory);
+    StepToCaller(file->FrameRulesAt(start + offset).value_or(FrameRules()), registers, memory);
     debug_info.PlacesAt(start + offset);
   }
   debug_info.MembersOf("Cache", start);
@@ -116,7 +122,7 @@ void FuzzElf(absl::string_view input) {
 
 void FuzzObjects(absl::string_view input) {
   Block memory(input);
-  python::Objects objects(memory, *python::LayoutFor(static_cast<int>(9 + input.size() % 6)));
+  python::Objects objects(memory, *python::LayoutFor(static_cast<int>(9 + input.size() % 7), input.size() % 14 > 10));
   python::Frames frames(objects);
   std::vector<python::PyFrame> stack = frames.StackOf(Block::kStart).value_or(std::vector<python::PyFrame>());
   stack.resize(std::min<size_t>(stack.size(), 3));
@@ -138,6 +144,18 @@ void FuzzObjects(absl::string_view input) {
   ReadStdDeque(memory, Block::kStart, 1024);
 }
 
+// The first byte picks a recording of a real job, and the rest damage it.
+void FuzzRecordings(absl::string_view input) {
+  static const std::vector<std::string> kPaths = replay::KeptRecordings();
+  static std::map<size_t, replay::Recording> loaded;
+  if (input.empty()) return;
+  const auto [slot, is_new] = loaded.try_emplace(static_cast<uint8_t>(input[0]) % kPaths.size());
+  if (is_new) slot->second = replay::Load(kPaths[slot->first]).value();
+  replay::Recording recording = slot->second;
+  replay::Mutate(input.substr(1), recording);
+  replay::ReportOf(replay::TakeLooks(recording, nullptr, [] {}).value());
+}
+
 void FuzzCodeTables(absl::string_view input) {
   for (int version = 9; version <= 14; ++version) python::LineAt(version, std::string(input), 1, 40);
   python::HandlerDepthAt(std::string(input), 40);
@@ -150,7 +168,7 @@ void FuzzText(absl::string_view input) {
   ParseMounts(input);
   NumbersOnLine(input, "Uid:");
   ParseDuration(input).IgnoreError();
-  PortOfStore(input);
+  ParseStoreName(input);
   MaskSecrets(input);
   Demangle(input);
   Escaped(Shortened(Wrap(Printable(input), "  ", 20), 30));
@@ -161,11 +179,15 @@ void FuzzHostList(absl::string_view input) { ExpandHostList(input).IgnoreError()
 }  // namespace
 
 const std::map<std::string, FuzzTarget>& FuzzTargets() {
-  static const std::map<std::string, FuzzTarget> kTargets = {
-      {"snapshots", FuzzSnapshots}, {"numbers", FuzzNumbers},
-      {"unpack", FuzzUnpack},       {"elf", FuzzElf},
-      {"objects", FuzzObjects},     {"code_tables", FuzzCodeTables},
-      {"text", FuzzText},           {"host_list", FuzzHostList}};
+  static const std::map<std::string, FuzzTarget> kTargets = {{"snapshots", FuzzSnapshots},
+                                                             {"numbers", FuzzNumbers},
+                                                             {"unpack", FuzzUnpack},
+                                                             {"elf", FuzzElf},
+                                                             {"objects", FuzzObjects},
+                                                             {"code_tables", FuzzCodeTables},
+                                                             {"text", FuzzText},
+                                                             {"host_list", FuzzHostList},
+                                                             {"recordings", FuzzRecordings}};
   return kTargets;
 }
 

@@ -13,8 +13,11 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <thread>
+#include <utility>
+#include <vector>
 
 #include "stand_in.h"
 
@@ -22,7 +25,14 @@ using Flag = std::shared_ptr<std::atomic<bool>>;
 
 struct CUevent_st {
   Flag reached = std::make_shared<std::atomic<bool>>(true);
+  bool captured = false;
 };
+
+// The work of all its streams, in the order in which it was captured.
+struct CUgraph_st {
+  std::vector<std::function<bool()>> steps;
+};
+struct CUgraphExec_st : CUgraph_st {};
 
 namespace {
 
@@ -52,11 +62,20 @@ Gpu& TheGpu() {
   static Gpu* gpu = [] {
     auto* made = new Gpu;
     std::thread([made] { made->Run(); }).detach();
+    StandInStartDriverThreads();
     return made;
   }();
   return *gpu;
 }
 
+struct Capture {
+  cudaGraph_t graph = nullptr;
+  std::set<cudaStream_t> streams;
+};
+
+thread_local Capture capture;
+std::mutex context_lock;
+std::atomic<bool> held = false;
 std::atomic<bool> sleeps = false;
 thread_local int current_device = 0;
 const void* sleep_kernel = nullptr;  // Behind torch.cuda._sleep, which takes a number of cycles.
@@ -77,7 +96,19 @@ cudaError_t Drain() {
   return cudaSuccess;
 }
 
+// By default a kernel is loaded at its first launch: see "Lazy Loading" in the CUDA 13.0 Programming Guide.
+void LoadIfNew(const void* kernel) {
+  static std::mutex mutex;
+  static std::set<const void*> loaded;
+  std::unique_lock lock(mutex);
+  const char* mode = std::getenv("CUDA_MODULE_LOADING");
+  if (!loaded.insert(kernel).second || (mode != nullptr && std::strcmp(mode, "EAGER") == 0)) return;
+  lock.unlock();
+  cuLibraryLoadData(nullptr, kernel, nullptr, nullptr, 0, nullptr, nullptr, 0);
+}
+
 cudaError_t Launch(const void* kernel, void** arguments, cudaStream_t stream) {
+  LoadIfNew(kernel);
   const std::chrono::nanoseconds duration(
       kernel == sleep_kernel ? *static_cast<int64_t*>(arguments[0]) / kCyclesPerNanosecond : 0);
   StandInLaunch(stream, [duration, end = std::optional<Clock::time_point>()]() mutable {
@@ -99,7 +130,10 @@ void StandInWait(const std::function<bool()>& done) {
   while (!done()) sleeps ? usleep(1000) : sched_yield();
 }
 
+bool StandInCaptures(cudaStream_t stream) { return capture.streams.contains(stream); }
+
 void StandInLaunch(cudaStream_t stream, std::function<bool()> step) {
+  if (StandInCaptures(stream)) return capture.graph->steps.push_back(std::move(step));
   Gpu& gpu = TheGpu();
   StandInWait([&] {
     const std::lock_guard lock(gpu.mutex);
@@ -113,7 +147,9 @@ void StandInLaunch(cudaStream_t stream, std::function<bool()> step) {
 // NOLINTBEGIN(bugprone-reserved-identifier): CUDA's names.
 extern "C" {
 
-cudaError_t cudaGetDeviceCount(int* count) { return Give(count, kDevices); }
+void standInHoldDriver() { held = true; }
+
+cudaError_t cudaGetDeviceCount(int* count) { return Give(count, cuInit(0) == CUDA_SUCCESS ? kDevices : 0); }
 cudaError_t cudaGetDevice(int* device) { return Give(device, current_device); }
 cudaError_t cudaSetDevice(int device) { return Give(&current_device, device); }
 cudaError_t cudaSetDeviceFlags(unsigned flags) {
@@ -165,19 +201,12 @@ cudaError_t cudaMemcpy(void* to, const void* from, size_t size, cudaMemcpyKind k
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) { return Give(greatest, (*least = 0) - 1); }
 cudaError_t cudaStreamCreate(cudaStream_t* stream) { return Give(stream, std::malloc(16)); }
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned, int) { return cudaStreamCreate(stream); }
-cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) { return Give(status, 0); }
-#if CUDART_VERSION >= 13000
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t, cudaStreamCaptureStatus* status, unsigned long long*, cudaGraph_t*,
-                                     const cudaGraphNode_t**, const cudaGraphEdgeData**, size_t*) {
-#else
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t, cudaStreamCaptureStatus* status, unsigned long long*, cudaGraph_t*,
-                                     const cudaGraphNode_t**, size_t*) {
-#endif
-  return Give(status, 0);
-}
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return cudaStreamCreate(stream); }
+cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return Await(Mark(stream)); }
 cudaError_t cudaDeviceSynchronize() { return Drain(); }
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
+  if (event->captured && capture.graph != nullptr) capture.streams.insert(stream);
   StandInLaunch(stream, [reached = event->reached] { return reached->load(); });
   return cudaSuccess;
 }
@@ -188,11 +217,17 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
   delete event;
   return cudaSuccess;
 }
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) { return Give(&event->reached, Mark(stream)); }
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  event->captured = StandInCaptures(stream);
+  return Give(&event->reached, Mark(stream));
+}
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned) {
   return cudaEventRecord(event, stream);
 }
-cudaError_t cudaEventQuery(cudaEvent_t event) { return *event->reached ? cudaSuccess : cudaErrorNotReady; }
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const std::lock_guard lock(context_lock);
+  return *event->reached ? cudaSuccess : cudaErrorNotReady;
+}
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t, cudaEvent_t) { return Give(milliseconds, 1); }
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return Await(Flag(event->reached)); }
 
@@ -207,7 +242,56 @@ cudaError_t __cudaGetKernel(const void** kernel, const void* function) { return 
 cudaError_t __cudaLaunchKernel(const void* kernel, dim3, dim3, void** arguments, size_t, cudaStream_t stream) {
   return Launch(kernel, arguments, stream);
 }
-cudaError_t cudaGraphLaunch(cudaGraphExec_t, cudaStream_t stream) { return Launch(&kDevices, nullptr, stream); }
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
+  return Give(&capture, Capture{new CUgraph_st, {stream}});
+}
+cudaError_t cudaStreamEndCapture(cudaStream_t, cudaGraph_t* graph) {
+  return Give(graph, std::exchange(capture, {}).graph);
+}
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  return Give(status, StandInCaptures(stream));
+}
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status, unsigned long long* id,
+                                     cudaGraph_t* graph, const cudaGraphNode_t**,
+#if CUDART_VERSION >= 13000
+                                     const cudaGraphEdgeData**,
+#endif
+                                     size_t* dependencies) {
+  Give(id, reinterpret_cast<uintptr_t>(capture.graph));
+  Give(graph, capture.graph);
+  Give(dependencies, 0);
+  return cudaStreamIsCapturing(stream, status);
+}
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t*, size_t* count) {
+  return Give(count, graph->steps.size());
+}
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* instance, cudaGraph_t graph, unsigned long long) {
+  return Give(instance, new CUgraphExec_st{*graph});
+}
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
+  StandInLaunch(stream, [steps = graph->steps, next = size_t{0}]() mutable {
+    while (next < steps.size() && steps[next]()) ++next;
+    return next == steps.size();
+  });
+  return cudaSuccess;
+}
+cudaError_t cudaGraphDestroy(cudaGraph_t) { return cudaSuccess; }
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t) { return cudaSuccess; }
+cudaError_t cudaUserObjectCreate(cudaUserObject_t*, void*, cudaHostFn_t, unsigned, unsigned) { return cudaSuccess; }
+cudaError_t cudaGraphRetainUserObject(cudaGraph_t, cudaUserObject_t, unsigned, unsigned) { return cudaSuccess; }
+
+CUresult cuInit(unsigned) {
+  while (held) pause();
+  return CUDA_SUCCESS;
+}
+// It holds the context's lock until the GPU has drained, as in meta-pytorch/torchcomms#2334.
+CUresult cuLibraryLoadData(CUlibrary*, const void*, CUjit_option*, void**, unsigned, CUlibraryOption*, void**,
+                           unsigned) {
+  const std::lock_guard lock(context_lock);
+  Drain();
+  return CUDA_SUCCESS;
+}
 
 CUresult cuDriverGetVersion(int* version) {
   *version = CUDA_VERSION;

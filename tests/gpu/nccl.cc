@@ -1,133 +1,154 @@
-// A stand-in for NCCL, for ranks on one host. A call returns once its work is queued on the stream. There the work
-// ends when every rank has begun the same work, and never if they differ. No data moves between ranks.
-#include <fcntl.h>
-#include <nccl.h>
+// A stand-in for NCCL's operations, for ranks on one host. A call returns once its work is queued on the stream. There
+// the work ends when every rank has begun the same work, and never if they differ. Small messages are copied, and
+// nothing is reduced.
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <atomic>
 #include <cstdlib>
 #include <cstring>
-#include <random>
-#include <string>
-#include <utility>
+#include <optional>
 #include <vector>
 
+#include "nccl_comm.h"
 #include "stand_in.h"
 
 namespace {
 
-constexpr uint64_t kMagic = 0x0280028002800280;
-constexpr int kMaxRanks = 8;
-constexpr size_t kWindow = 64;
+using Step = std::function<bool()>;
 
-enum Function { kBroadcast, kReduce, kAllGather, kReduceScatter, kAllReduce, kFunctions };
-
-// In memory that the ranks share.
-struct Board {
-  struct Rank {
-    std::atomic<uint64_t> begun;
-    std::atomic<size_t> splits;
-    std::array<std::pair<int, int>, kWindow> colors_and_keys;
-    std::array<std::atomic<uint64_t>, kWindow> signatures;
-    std::array<std::atomic<uint64_t>, kMaxRanks> sends, receives;
-  };
-  std::atomic<int> joined;
-  std::array<Rank, kMaxRanks> ranks;
+// What has been called since ncclGroupStart.
+struct Group {
+  ncclComm* comm = nullptr;
+  cudaStream_t stream = nullptr;
+  std::vector<Step> meetings;  // With other ranks' hosts, before anything is launched.
+  std::vector<std::function<void()>> launches;
+  std::vector<Step> transfers;
 };
-
-}  // namespace
-
-// The real one's names and order, at offsets of its own.
-struct ncclComm {
-  uint64_t startMagic = kMagic;
-  std::array<char, 0x5000> channels{};
-  uint64_t commHash = 0;
-  int rank = 0;
-  int nRanks = 0;
-  int cudaDev = 0;
-  int64_t busId = 0;
-  int nNodes = 1;
-  uint64_t collOpCount = 0;
-  int localPersistentRefs = 0;
-  std::array<uint64_t, kFunctions> seqNumber{};
-  Board* board = nullptr;
-  uint64_t endMagic = kMagic;
-};
-
-// The table that NCCL keeps from 2.24. Its symbols are local, so stripping takes them.
-[[gnu::visibility("hidden")]] ncclComm** ncclComms = nullptr;
-[[gnu::visibility("hidden")]] int nNcclComms = 0;
-
-namespace {
 
 std::atomic<bool> lose_next = false;
 thread_local bool spin_next = false;
 thread_local int group_depth = 0;
-thread_local std::vector<std::function<void()>> grouped;
-thread_local std::vector<std::function<bool()>> transfers;
-thread_local cudaStream_t transfer_stream = nullptr;
+thread_local Group group;
 
-// The sends and receives of one group are one kernel.
-ncclResult_t Flush() {
-  if (group_depth > 0) return ncclSuccess;
-  for (const auto& launch : std::exchange(grouped, {})) launch();
-  if (transfers.empty()) return ncclSuccess;
-  StandInLaunch(transfer_stream, [steps = std::exchange(transfers, {})]() mutable {
-    std::erase_if(steps, [](auto& step) { return step(); });
-    return steps.empty();
-  });
-  return ncclSuccess;
+size_t Bytes(size_t count, ncclDataType_t type) {
+  constexpr auto kSizes = std::to_array<size_t>({1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1});
+  return count * kSizes.at(type);
 }
 
-ncclResult_t Collective(Function function, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
-                        cudaStream_t stream) {
+void CopyIfSmall(void* to, const void* from, size_t bytes) {
+  if (from != nullptr && to != nullptr && bytes <= sizeof(Posts::Post::data)) std::memcpy(to, from, bytes);
+}
+
+uint64_t Begin(Posts& posts, uint64_t signature, const void* data, size_t bytes) {
+  Posts::Post& post = posts.posts[posts.begun % kWindow];
+  CopyIfSmall(post.data.data(), data, bytes);
+  post.signature = signature;
+  return posts.begun++;
+}
+
+bool Answers(const Posts& posts, uint64_t number, uint64_t signature) {
+  return posts.begun > number && posts.posts[number % kWindow].signature == signature;
+}
+
+// The sends and receives of one group are one kernel.
+void Launch(const Group& called) {
+  for (const auto& launch : called.launches) launch();
+  if (called.transfers.empty()) return;
+  StandInLaunch(called.stream, [steps = called.transfers]() mutable {
+    std::erase_if(steps, [](Step& step) { return step(); });
+    return steps.empty();
+  });
+}
+
+}  // namespace
+
+// Local, as the real one is.
+[[gnu::visibility("hidden"), gnu::noinline]] ncclResult_t ncclGroupEndInternal() {
+  if (group_depth > 0) return ncclSuccess;
+  const Group called = std::exchange(group, {});
+  if (called.meetings.empty()) {
+    Launch(called);
+    return ncclSuccess;
+  }
+  return RunAsyncJob(called.comm, [called] {
+    for (const Step& met : called.meetings) {
+      while (!met()) usleep(1000);
+    }
+    Launch(called);
+  });
+}
+
+namespace {
+
+// Connections are made at first use, which blocks the host: group.cc:213 for collectives, and 138 for transfers.
+void Connect(ncclComm* comm, Posts& own, Step peers_have) {
+  group.comm = comm;
+  if (!own.connected.exchange(true)) group.meetings.push_back(std::move(peers_have));
+}
+
+ncclResult_t Collective(Function function, const void* from, void* to, size_t count, ncclDataType_t type, int root,
+                        ncclComm* comm, cudaStream_t stream) {
+  Connect(comm, comm->Own().collectives,
+          [=] { return comm->AllRanks([](const Board::Rank& peer) { return peer.collectives.connected.load(); }); });
   const uint64_t signature = count << 24 | type << 16 | root << 8 | function;
-  grouped.emplace_back([=, lost = lose_next.exchange(false)] {
-    StandInLaunch(stream, [=, board = comm->board, rank = comm->rank, size = comm->nRanks, n = comm->collOpCount] {
-      board->ranks[rank].signatures[n % kWindow] = signature;
-      board->ranks[rank].begun = n + 1;
-      return !lost && std::all_of(board->ranks.begin(), board->ranks.begin() + size, [&](const Board::Rank& peer) {
-        return peer.begun > n && peer.signatures[n % kWindow] == signature;
-      });
+  const size_t bytes = Bytes(count, type);
+  group.launches.emplace_back([=, lost = lose_next.exchange(false)] {
+    const bool captured = StandInCaptures(stream);
+    comm->localPersistentRefs += static_cast<int>(captured);
+    // A communicator's collectives run in the order of their launches, whatever their streams.
+    StandInLaunch(stream, [=, turn = captured ? 0 : comm->launched++, number = std::optional<uint64_t>()]() mutable {
+      if (comm->finished < turn) return false;
+      if (!number) number = Begin(comm->Own().collectives, signature, from, bytes);
+      const auto answers = [&](const Board::Rank& peer) { return Answers(peer.collectives, *number, signature); };
+      if (lost || !comm->AllRanks(answers)) return false;
+      const auto data_of = [&](int rank) {
+        return comm->board->ranks[rank].collectives.posts[*number % kWindow].data.data();
+      };
+      if (function == kBroadcast) CopyIfSmall(to, data_of(root), bytes);
+      for (int rank = 0; function == kAllGather && rank < comm->nRanks; ++rank) {
+        CopyIfSmall(static_cast<char*>(to) + rank * bytes, data_of(rank), bytes);
+      }
+      comm->finished += static_cast<int>(!captured);
+      return true;
     });
     ++comm->collOpCount;
     if (comm->localPersistentRefs == 0) ++comm->seqNumber[function];
   });
-  return Flush();
+  return ncclGroupEndInternal();
 }
 
-ncclResult_t Transfer(std::atomic<uint64_t>& mine, std::atomic<uint64_t>& theirs, cudaStream_t stream) {
-  transfer_stream = stream;
-  transfers.emplace_back([&mine, &theirs, number = uint64_t{0}]() mutable {
-    if (number == 0) number = ++mine;
-    return theirs >= number;
+ncclResult_t Transfer(ncclComm* comm, Posts& own, const Posts& theirs, const void* from, void* to, size_t bytes,
+                      cudaStream_t stream) {
+  Connect(comm, own, [&theirs] { return theirs.connected.load(); });
+  group.stream = stream;
+  group.transfers.emplace_back([=, &own, &theirs, number = std::optional<uint64_t>()]() mutable {
+    if (!number) number = Begin(own, bytes, from, bytes);
+    if (!Answers(theirs, *number, bytes)) return false;
+    CopyIfSmall(to, theirs.posts[*number % kWindow].data.data(), bytes);
+    return true;
   });
-  return Flush();
+  return ncclGroupEndInternal();
 }
 
-ncclResult_t Join(ncclComm_t* out, int size, const ncclUniqueId& id, int rank) {
-  auto* comm = *out = new ncclComm;
-  static std::vector<ncclComm*> table;
-  table.push_back(comm);
-  ncclComms = table.data();
-  nNcclComms = static_cast<int>(table.size());
-  std::memcpy(&comm->commHash, id.internal, sizeof comm->commHash);
-  comm->rank = rank;
-  comm->nRanks = size;
-  cudaGetDevice(&comm->cudaDev);
-  comm->busId = int64_t{0x18 + comm->cudaDev} << 12;
-  const char* folder = std::getenv("TMPDIR");
-  const std::string path = std::string(folder != nullptr ? folder : "/tmp") + "/nccl-" + std::to_string(comm->commHash);
-  const int file = open(path.c_str(), O_RDWR | O_CREAT, 0600);
-  if (size > kMaxRanks || ftruncate(file, sizeof(Board)) != 0) return ncclSystemError;
-  comm->board = static_cast<Board*>(mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
-  close(file);
-  for (++comm->board->joined; comm->board->joined < size;) usleep(1000);
-  unlink(path.c_str());
-  return ncclSuccess;
+template <typename... Functions>
+auto CodeOf(Functions*... functions) {
+  return std::array{reinterpret_cast<uint8_t*>(functions)...};
+}
+
+auto Operations() {
+  return CodeOf(ncclGroupStart, ncclGroupEnd, ncclAllReduce, ncclReduce, ncclBcast, ncclBroadcast, ncclReduceScatter,
+                ncclAllGather, ncclSend, ncclRecv);
+}
+
+ncclResult_t Send(const void* from, size_t bytes, int peer, ncclComm* comm, cudaStream_t stream) {
+  return Transfer(comm, comm->Own().sends[peer], comm->board->ranks[peer].receives[comm->rank], from, nullptr, bytes,
+                  stream);
+}
+
+ncclResult_t Receive(void* to, size_t bytes, int peer, ncclComm* comm, cudaStream_t stream) {
+  return Transfer(comm, comm->Own().receives[peer], comm->board->ranks[peer].sends[comm->rank], nullptr, to, bytes,
+                  stream);
 }
 
 }  // namespace
@@ -136,68 +157,24 @@ extern "C" {
 
 void standInLoseNextCollective() { lose_next = true; }
 void standInSpinInNextGroupEnd() { spin_next = true; }
-void standInCaptureFromNowOn(ncclComm_t comm) { comm->localPersistentRefs = 1; }
 
-ncclResult_t ncclGetVersion(int* version) {
-  *version = NCCL_VERSION_CODE;
-  return ncclSuccess;
-}
-ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
-  std::random_device random;
-  for (char& byte : id->internal) byte = static_cast<char>(random());
-  return ncclSuccess;
-}
-ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int rank) {
-  return Join(comm, size, id, rank);
-}
-ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank, ncclConfig_t*) {
-  return Join(comm, size, id, rank);
-}
-ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* part, ncclConfig_t*) {
-  Board::Rank& own = comm->board->ranks[comm->rank];
-  const size_t split = own.splits;
-  own.colors_and_keys.at(split) = {color, key};
-  ++own.splits;
-  int size = 0;
-  int rank = 0;
-  for (int peer = 0; peer < comm->nRanks; ++peer) {
-    while (comm->board->ranks[peer].splits <= split) usleep(1000);
-    const auto [their_color, their_key] = comm->board->ranks[peer].colors_and_keys[split];
-    size += static_cast<int>(their_color == color);
-    rank += static_cast<int>(their_color == color && std::pair(their_key, peer) < std::pair(key, comm->rank));
+void standInAwaitProbes() {
+#ifdef __aarch64__
+  constexpr uint32_t kBreakpoint = 0xd42000a0;  // brk #5
+#else
+  constexpr uint8_t kBreakpoint = 0xcc;
+#endif
+  const char* traced = std::getenv("HANG_TRACED");
+  if (traced == nullptr || std::strcmp(traced, "1") != 0) return;
+  for (const volatile uint8_t* code : Operations()) {
+    while (*reinterpret_cast<const volatile decltype(kBreakpoint)*>(code) != kBreakpoint) usleep(10'000);
   }
-  ncclUniqueId id{};
-  const uint64_t hash = (comm->commHash * 31 + split) * 31 + color;
-  std::memcpy(id.internal, &hash, sizeof hash);
-  *part = nullptr;
-  return color == NCCL_SPLIT_NOCOLOR ? ncclSuccess : Join(part, size, id, rank);
 }
-ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t* error) { return *error = ncclSuccess; }
-ncclResult_t ncclCommRegister(ncclComm_t, void* buffer, size_t, void** handle) {
-  *handle = buffer;
-  return ncclSuccess;
-}
-ncclResult_t ncclCommDeregister(ncclComm_t, void*) { return ncclSuccess; }
-ncclResult_t ncclCommFinalize(ncclComm_t) { return ncclSuccess; }
-ncclResult_t ncclCommDestroy(ncclComm_t comm) {
-  comm->startMagic = comm->endMagic = 0;  // Its memory is kept, so that the compiler keeps these stores.
-  return ncclSuccess;
-}
-ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  comm->endMagic = comm->startMagic = 0;
-  return ncclSuccess;
-}
-ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) {
-  *rank = comm->rank;
-  return ncclSuccess;
-}
-ncclResult_t ncclCommCount(ncclComm_t comm, int* count) {
-  *count = comm->nRanks;
-  return ncclSuccess;
-}
-ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device) {
-  *device = comm->cudaDev;
-  return ncclSuccess;
+
+// A breakpoint lives in a private copy of its page. Without the copy, the page is the file's again.
+void standInDropInheritedProbes() {
+  const size_t page = getpagesize();
+  for (uint8_t* code : Operations()) madvise(code - reinterpret_cast<uintptr_t>(code) % page, page, MADV_DONTNEED);
 }
 
 ncclResult_t ncclGroupStart() {
@@ -208,37 +185,62 @@ ncclResult_t ncclGroupEnd() {
   if (group_depth == 0) return ncclInvalidUsage;
   StandInWait([] { return !spin_next; });
   --group_depth;
-  return Flush();
+  return ncclGroupEndInternal();
 }
 
-ncclResult_t ncclAllReduce(const void*, void*, size_t count, ncclDataType_t type, ncclRedOp_t, ncclComm_t comm,
+ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type, ncclRedOp_t, ncclComm_t comm,
                            cudaStream_t stream) {
-  return Collective(kAllReduce, count, type, 0, comm, stream);
+  return Collective(kAllReduce, from, to, count, type, 0, comm, stream);
 }
-ncclResult_t ncclReduce(const void*, void*, size_t count, ncclDataType_t type, ncclRedOp_t, int root, ncclComm_t comm,
-                        cudaStream_t stream) {
-  return Collective(kReduce, count, type, root, comm, stream);
+ncclResult_t ncclReduce(const void* from, void* to, size_t count, ncclDataType_t type, ncclRedOp_t, int root,
+                        ncclComm_t comm, cudaStream_t stream) {
+  return Collective(kReduce, from, to, count, type, root, comm, stream);
 }
-ncclResult_t ncclBcast(void*, size_t count, ncclDataType_t type, int root, ncclComm_t comm, cudaStream_t stream) {
-  return Collective(kBroadcast, count, type, root, comm, stream);
+ncclResult_t ncclBcast(void* data, size_t count, ncclDataType_t type, int root, ncclComm_t comm, cudaStream_t stream) {
+  return Collective(kBroadcast, data, data, count, type, root, comm, stream);
 }
-ncclResult_t ncclBroadcast(const void*, void*, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
+ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
                            cudaStream_t stream) {
-  return Collective(kBroadcast, count, type, root, comm, stream);
+  return Collective(kBroadcast, from, to, count, type, root, comm, stream);
 }
-ncclResult_t ncclReduceScatter(const void*, void*, size_t count, ncclDataType_t type, ncclRedOp_t, ncclComm_t comm,
-                               cudaStream_t stream) {
-  return Collective(kReduceScatter, count, type, 0, comm, stream);
+ncclResult_t ncclReduceScatter(const void* from, void* to, size_t count, ncclDataType_t type, ncclRedOp_t,
+                               ncclComm_t comm, cudaStream_t stream) {
+  return Collective(kReduceScatter, from, to, count, type, 0, comm, stream);
 }
-ncclResult_t ncclAllGather(const void*, void*, size_t count, ncclDataType_t type, ncclComm_t comm,
+ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataType_t type, ncclComm_t comm,
                            cudaStream_t stream) {
-  return Collective(kAllGather, count, type, 0, comm, stream);
+  return Collective(kAllGather, from, to, count, type, 0, comm, stream);
 }
-ncclResult_t ncclSend(const void*, size_t, ncclDataType_t, int peer, ncclComm_t comm, cudaStream_t stream) {
-  return Transfer(comm->board->ranks[comm->rank].sends[peer], comm->board->ranks[peer].receives[comm->rank], stream);
+ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return Send(from, Bytes(count, type), peer, comm, stream);
 }
-ncclResult_t ncclRecv(void*, size_t, ncclDataType_t, int peer, ncclComm_t comm, cudaStream_t stream) {
-  return Transfer(comm->board->ranks[comm->rank].receives[peer], comm->board->ranks[peer].sends[comm->rank], stream);
+ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, cudaStream_t stream) {
+  return Receive(to, Bytes(count, type), peer, comm, stream);
 }
+
+#if NCCL_VERSION_CODE >= 22800
+ncclResult_t ncclAlltoAll(const void* from, void* to, size_t count, ncclDataType_t type, ncclComm_t comm,
+                          cudaStream_t stream) {
+  const size_t bytes = Bytes(count, type);
+  ++group_depth;
+  for (int peer = 0; peer < comm->nRanks; ++peer) {
+    Send(static_cast<const char*>(from) + peer * bytes, bytes, peer, comm, stream);
+    Receive(static_cast<char*>(to) + peer * bytes, bytes, peer, comm, stream);
+  }
+  --group_depth;
+  return ncclGroupEndInternal();
+}
+
+// It waits for all ranks, at the end of a group of its own (dev_runtime.cc:1368).
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buffer, size_t, ncclWindow_t* window, int) {
+  *window = static_cast<ncclWindow_t>(buffer);
+  group.comm = comm;
+  group.meetings.emplace_back([comm, count = ++comm->Own().windows] {
+    return comm->AllRanks([&](const Board::Rank& peer) { return peer.windows >= count; });
+  });
+  return ncclGroupEndInternal();
+}
+#endif
 
 }  // extern "C"

@@ -1,25 +1,48 @@
 """What the cases that run real PyTorch on the GPU stand-in share."""
 
 import ctypes
+import os
+import sys
 import tempfile
 from datetime import timedelta
 
+import hang
 import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
 
 HOUR = timedelta(hours=1)
 faults = ctypes.CDLL(None)
+variant = "".join(sys.argv[1:])
 
 
-def _rank(rank, main, size, folder):
+def _rank(rank, main, size, folder, backend, eager):
     torch.cuda.set_device(rank)
-    dist.init_process_group("nccl", f"file://{folder}/store", HOUR, size, rank)
+    options = {"device_id": torch.device("cuda", rank)} if eager else {}
+    if backend:
+        dist.init_process_group(backend, f"file://{folder}/store", HOUR, size, rank, **options)
+    faults.standInAwaitProbes()
     main(rank)
 
 
-def launch(main, size):
-    mp.start_processes(_rank, args=(main, size, tempfile.mkdtemp()), nprocs=size, start_method="fork")
+def launch(main, size, backend="nccl", eager=False):
+    os.register_at_fork(after_in_child=faults.standInDropInheritedProbes)
+    arguments = (main, size, tempfile.mkdtemp(), backend, eager)
+    mp.start_processes(_rank, args=arguments, nprocs=size, start_method="fork")
+
+
+def steps(rank, late_rank):
+    """Yields whether this rank is to stop now. The variant `healthy` never stops."""
+    for step in range(1_000_000):
+        if step == 3 and variant == "healthy":
+            hang.steady()
+        elif step == 3 and rank != late_rank:
+            hang.waiter(rank)
+        yield step == 3 and rank == late_rank and variant != "healthy"
+
+
+def compute(seconds):
+    torch.cuda._sleep(int(seconds * 2e9))
 
 
 class Scale(torch.nn.Module):
@@ -34,6 +57,23 @@ class Scale(torch.nn.Module):
 
 
 def ddp_model(rank):
-    # That check reads what other ranks have sent, and the stand-in moves no data between ranks.
-    torch.nn.parallel.distributed._verify_param_shape_across_processes = lambda *_: None
     return torch.nn.parallel.DistributedDataParallel(Scale().cuda(), device_ids=[rank])
+
+
+class Communicator:
+    """NCCL through ctypes, as vLLM calls it. It is made before the ranks are forked."""
+
+    class Id(ctypes.Structure):
+        _fields_ = [("internal", ctypes.c_byte * 128)]
+
+    def __init__(self):
+        self.id, self.handle = self.Id(), ctypes.c_void_p()
+        faults.ncclGetUniqueId(ctypes.byref(self.id))
+
+    def join(self, rank, size):
+        faults.ncclCommInitRank(ctypes.byref(self.handle), size, self.id, rank)
+
+    def all_reduce(self, x):
+        data, stream = ctypes.c_void_p(x.data_ptr()), ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+        float32, total = 7, 0
+        faults.ncclAllReduce(data, data, ctypes.c_size_t(x.numel()), float32, total, self.handle, stream)

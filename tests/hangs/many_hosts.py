@@ -1,4 +1,4 @@
-"""A four-rank Gloo job for tests/live/test_cluster.py. Its argument says what goes wrong."""
+"""A four-rank Gloo job for tests/system/test_cluster.py. Its argument says what goes wrong."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ import hang
 
 RANK, TROUBLE = int(os.environ["RANK"]), sys.argv[1]
 
-if TROUBLE == "never_joins" and RANK == 2:
+if TROUBLE == "never_joins" and int(os.environ.get("LATE_RANK", "2")) == RANK:
     hang.culprit(RANK)
     time.sleep(3600)
 
@@ -35,6 +35,26 @@ def straggler():
         dist.all_reduce(batch)
 
 
+class SlowClips(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        for index in range(1_000_000):
+            if RANK == 2:
+                if index == 2:
+                    hang.culprit()
+                time.sleep(0.2)
+            yield torch.ones(16)
+
+
+def slow_loader():
+    net = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(16, 1))
+    for step, batch in enumerate(
+        torch.utils.data.DataLoader(SlowClips(), num_workers=1, multiprocessing_context="fork")
+    ):
+        if step == 2 and RANK != 2:
+            hang.waiter(RANK)
+        net(batch).sum().backward()
+
+
 def mismatch():
     dist.all_reduce(torch.ones(4))
     if RANK == 2:
@@ -42,6 +62,16 @@ def mismatch():
         dist.broadcast(torch.ones(4), 0)
     hang.waiter(RANK)
     dist.all_reduce(torch.ones(4))
+
+
+def two_loop_on():
+    """Ranks 2 and 3 never agree that they have converged, so they never come back to the others."""
+    pair = dist.new_group([2, 3])
+    (hang.waiter if RANK < 2 else hang.suspect)(RANK)
+    while RANK >= 2:
+        dist.all_reduce(torch.ones(4), group=pair)
+        time.sleep(0.02)
+    dist.barrier()
 
 
 def pause_if_asked():

@@ -27,13 +27,14 @@ inline int Launch(int size, void (*main)(Rank&)) {
   for (ncclUniqueId& id : ids) ncclGetUniqueId(&id);
   for (Rank rank; rank.number < size; ++rank.number) {
     if (fork() != 0) continue;
+    standInDropInheritedProbes();
     cudaSetDevice(rank.number);
     cudaStreamCreate(&rank.stream);
     for (size_t i = 0; i < ids.size(); ++i) ncclCommInitRank(&rank.communicators.at(i), size, ids.at(i), rank.number);
+    standInAwaitProbes();
     for (int step = 0; step < 30; ++step) {
       rank.AllReduce(rank.data.size(), step % 2);
       cudaStreamSynchronize(rank.stream);
-      usleep(200'000);  // Long enough, on a crowded host, for a tracer to arm its probes.
     }
     main(rank);
     _exit(0);

@@ -1,4 +1,4 @@
-"""Each command as a user meets it, and the ways in which it can be misused."""
+"""Each command as a user meets it, and the ways in which it can fail on a real process."""
 
 import json
 import os
@@ -8,15 +8,9 @@ import signal
 import subprocess
 
 import pytest
-from support import DEADLOCK, IDLE, NOBODY, PYTHON, TORCHBPF, eventually, once, torchbpf
+from support import DEADLOCK, IDLE, NOBODY, PYTHON, TORCHBPF, assert_refused, eventually, once, torchbpf
 
-COMMANDS = ["watch", "run", "dump", "analyze", "gather", "flamegraph", "daemon", "doctor", "demo", "manual"]
 AS_SUDO = os.environ | {"SUDO_UID": str(NOBODY), "SUDO_GID": str(NOBODY)}
-
-
-def assert_refused(result, remedy):
-    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1), result.stderr
-    assert remedy in result.stderr
 
 
 @pytest.fixture
@@ -25,52 +19,10 @@ def as_nobody(public_folder):
     return lambda *arguments: torchbpf(*arguments, executable=binary, user=NOBODY, group=NOBODY, extra_groups=[])
 
 
-def test_version():
-    assert re.fullmatch(r"torchbpf \d+\.\d+\.\d+\n", torchbpf("--version").stdout)
-
-
-@pytest.mark.parametrize("command", ["", *COMMANDS])
-def test_help_has_examples(command):
-    result = torchbpf(*command.split(), "--help")
-    assert result.returncode == 0
-    assert f"torchbpf {command}" in result.stdout.split("Examples:")[1]
-
-
-@pytest.mark.parametrize(
-    ("arguments", "remedy"),
-    [
-        ("watch --pid 4194305", "pgrep"),
-        ("watch --pid python", "not a process id"),
-        ("watch --pid 0", "not a process id"),
-        ("watch --pid 99999999999", "not a process id"),
-        ("watch", "--pid is required"),
-        ("watch --pid 4194305 --threshold soon", "10s"),
-        ("watch --pid 4194305 --threshold=-5s", "10s"),
-        ("watch --pid 4194305 --threshold 0", "10s"),
-        ("watch --pid 4194305 --threshold inf", "10s"),
-        ("watch --pid 4194305 --overhead-budget nan", "0.5%"),
-        ("watch --pid 4194305 --format yaml", "json"),
-        ("dump -o x", "--pid N, --slurm-job ID or --all"),
-        ("dump --pid 4194305 -o /no/such/folder/x", "another file"),
-        ("analyze /no/such/file", "torchbpf dump"),
-        ("analyze /proc/sys/kernel", "torchbpf dump"),
-        ("analyze /dev/null", "empty"),
-        ("analyze /dev/zero", "over 256 MB"),
-        ("explain", "torchbpf --help"),
-    ],
-)
-def test_bad_arguments(arguments, remedy):
-    assert_refused(torchbpf(*arguments.split()), remedy)
-
-
 def test_a_thread_id_stands_for_its_process(start):
     job = start.python(DEADLOCK)
     tid = max(set(map(int, os.listdir(f"/proc/{job.pid}/task"))) - {job.pid})
     assert once(tid)["findings"][0]["culprits"][0]["pid"] == job.pid
-
-
-def test_a_second_output_cannot_get_round_a_rule_of_sudoers():
-    assert_refused(torchbpf("dump", "-o", "-", "--all", "--output", "/proc/other"), "--output")
 
 
 def test_a_zombie(start):
@@ -80,24 +32,24 @@ def test_a_zombie(start):
     assert_refused(torchbpf("watch", "--pid", job.pid), "already ended")
 
 
-def test_no_privilege(start, as_nobody):
-    pid = start.python(IDLE).pid
-    for arguments in (["watch", "--pid", pid], ["run", "--", "true"], ["dump", "--pid", pid, "-o", "-"], ["demo"]):
-        assert_refused(as_nobody(*arguments), "sudo")
-    doctor = as_nobody("doctor")
-    assert doctor.returncode == 2
-    assert re.search("FAILED +privileges.*sudo", doctor.stdout)
+def without_bpf(*command):
+    """Why a deadlock, which has to be found all the same, was seen without BPF."""
+    report = json.loads(subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False).stdout)
+    assert report["findings"][0]["kind"] == "deadlock"
+    (gap,) = report["gaps"]
+    return gap["message"]
 
 
-def test_root_of_a_user_namespace_gets_no_verifier_log(start):
-    command = ["unshare", "--map-root-user", TORCHBPF, "watch", "--pid", str(start.python(IDLE).pid)]
-    assert_refused(subprocess.run(command, capture_output=True, text=True, check=False), "user namespace")
+def test_root_of_a_user_namespace_does_without_bpf(start):
+    job = start.python(DEADLOCK, prefix=["unshare", "--map-root-user"])
+    enter = ["nsenter", "--user", "--preserve-credentials", "--target", job.pid]
+    assert "user namespace" in without_bpf(*enter, TORCHBPF, "watch", "--once", "--format=json", "--pid", job.pid)
 
 
-def test_no_btf(start):
-    hidden = f"mount -t tmpfs none /sys/kernel/btf && exec {TORCHBPF} watch --pid {start.python(IDLE).pid}"
-    result = subprocess.run(["unshare", "--mount", "sh", "-c", hidden], capture_output=True, text=True, check=False)
-    assert_refused(result, "CONFIG_DEBUG_INFO_BTF")
+def test_a_kernel_without_btf_is_read_without_bpf(start):
+    watch = f"{TORCHBPF} watch --once --format json --pid {start.python(DEADLOCK).pid}"
+    hidden = f"mount -t tmpfs none /sys/kernel/btf && exec {watch}"
+    assert "CONFIG_DEBUG_INFO_BTF" in without_bpf("unshare", "--mount", "sh", "-c", hidden)
 
 
 def test_an_unreadable_process_is_a_blind_spot(start):

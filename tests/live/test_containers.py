@@ -3,12 +3,14 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import runner
-from cluster import report_of
+from cluster import USER, report_of
 from hosts import Host
 from support import CASES, DEADLOCK, NOBODY, TORCHBPF, eventually, once, torchbpf
+from user_mounts import allow_fuse, assert_deadlock, verdict
 
 LEAST = "+bpf,+perfmon,+sys_ptrace,+dac_read_search"
 
@@ -78,4 +80,73 @@ def test_the_least_capabilities_suffice_and_each_is_needed(start, public_folder)
     report = report_of(watch(",".join(needed)))
     assert (report["findings"][0]["kind"], function_of_culprit(report)) == ("deadlock", "take")
     for capability in needed:
-        assert watch(",".join(set(needed) - {capability})).returncode in (2, 3), capability
+        result = watch(",".join(set(needed) - {capability}))
+        assert result.returncode in (2, 3) or "without_bpf" in result.stdout, capability
+
+
+# Each leaves Python, its libraries and the script where only the job sees them.
+ROOTS = {
+    "plain": "true",
+    "chroot": "mount --rbind / root; set -- /usr/sbin/chroot root env -C $PWD",
+    "fuse": "bindfs -r --no-allow-other /usr root; mount --bind root /usr; bindfs -r --no-allow-other files code",
+    "fuse for others": "bindfs -r /usr root; mount --bind root /usr; bindfs -r files code",
+    # A FUSE mount's top folder has no permissions until it is first looked at, and an overlay would keep that.
+    "overlay": "bindfs -r /usr root; ls root; mount -t overlay -o lowerdir=root:files none /usr; umount -l root",
+}
+
+
+@pytest.mark.parametrize(
+    ("root", "tracers"),
+    [
+        ("plain", ["owner", "confined", "old"]),
+        ("chroot", ["owner"]),
+        ("fuse", ["root", "confined", "old-root", "owner without BPF"]),
+        ("fuse for others", ["root", "owner"]),
+        ("overlay", ["root", "owner", "owner without BPF"]),
+    ],
+)
+def test_a_users_own_mounts_are_read_by_root_and_by_that_user(host, root, tracers):
+    allow_fuse(host)
+    host.shell(f"mkdir root files code; cp {host.start.script(DEADLOCK)} files; chown {USER} root code")
+    host.shell("ln -s /etc/../$PWD/code/job1.py link.py")
+    spaces = [] if root == "plain" else ["unshare", "-Urm"]
+    script = ROOTS[root] + ("" if "fuse" in root else "; cp files/* code") + '; exec "$@" /usr/bin/python3 link.py'
+    job = host.command(*spaces, "sh", "-ec", script, user=USER)
+    job.out.until("ready")
+    for tracer in tracers:
+        assert_deadlock(verdict(host, job.inner, tracer))
+    if root == "fuse for others":  # It serves only those who can enter the job's user namespace.
+        report = verdict(host, job.inner, "confined")
+        assert report["status"] == 3 and "libc.so.6, which cannot be read" in report["gaps"][0]["message"]
+
+
+def test_a_library_that_cannot_be_read_is_a_gap_and_no_clean_bill(host):
+    """Python is in a library here, which an upgrade has replaced. Only root can still open that."""
+    (library,) = Path("/usr/lib").glob("*/libpython3.*.so.1.0")
+    main = "int Py_BytesMain(int, char**); int main(int n, char** words) { return Py_BytesMain(n, words); }"
+    host.shell(f"cp {library} .; echo '{main}' | gcc -xc - -xnone {library.name} -Wl,-rpath,$PWD -o python")
+    job = host.command("env", "PYTHONHOME=/usr", "./python", host.start.script(DEADLOCK), user=USER)
+    job.out.until("ready")
+    host.shell("rm python")
+    assert_deadlock(verdict(host, job.inner, "owner"))
+
+    host.shell(f"cp {library.name} other; mount --bind other {library.name}")
+    hidden = verdict(host, job.inner, "owner")
+    host.shell(f"umount {library.name}; mv other {library.name}")
+    replaced = verdict(host, job.inner, "owner")
+    for report in (hidden, replaced):
+        (gap,) = [gap for gap in report["gaps"] if gap["code"] == "stack_unreadable"]
+        assert report["status"] == 3 and library.name in gap["message"]
+    assert_deadlock(verdict(host, job.inner, "root"))
+
+
+def test_a_library_that_loses_its_pages_after_it_was_opened_is_a_gap(start, tmp_path):
+    source = "#include <unistd.h>\nvoid rest(void) { pause(); }"
+    subprocess.run(["gcc", "-shared", "-xc", "-", "-o", tmp_path / "lib.so"], input=source, text=True, check=True)
+    job = start.python("import ctypes; rest = ctypes.CDLL('./lib.so').rest; print('ready', flush=True); rest()")
+    eventually(lambda: "pause" in Path(f"/proc/{job.pid}/wchan").read_text())
+    tracer = start.watch(job.pid)
+    assert tracer.first["gaps"] == []
+    os.truncate(tmp_path / "lib.so", 0)
+    (gap,) = eventually(lambda: tracer.report()["gaps"])
+    assert gap["could_hide_finding"] and "lib.so, which cannot be read" in gap["message"]

@@ -6,19 +6,14 @@ import signal
 import socket
 import subprocess
 import sys
-import sysconfig
 import time
 from pathlib import Path
 
 import pytest
 import runner
-from hosts import Host
+from hosts import LOADS_NCCL
 from support import DEADLOCK, IDLE, NOBODY, ROOT, TORCHBPF, eventually, torchbpf
 
-# It is found by the library's name, and starts far faster than PyTorch.
-NCCL = Path(sysconfig.get_path("platlib"), "nvidia/nccl/lib/libnccl.so.2")
-LOADS_NCCL = f"""
-    import ctypes; ctypes.CDLL("{NCCL}")"""
 CHECKPOINT = """
     import os, tempfile, torch, torch.distributed as dist
     store, rank = tempfile.mktemp(dir="."), int(os.fork() == 0)
@@ -30,16 +25,6 @@ CHECKPOINT = """
             torch.save(torch.ones(1 << 16), "checkpoint.pt"); __import__("time").sleep(0.05)
     dist.barrier()
 """
-
-
-@pytest.fixture
-def host(start, public_folder):
-    start.folder = public_folder
-    return Host(start, public_folder)
-
-
-def incidents(host, state="incidents"):
-    return sorted(Path(f"/proc/{host.init}/root{host.folder}", state).iterdir())
 
 
 def verdict(path):
@@ -84,16 +69,38 @@ def test_prometheus_pages_for_the_hung_job_alone(host):
     issued = host.metrics("collectives_total", job_id=healthy.inner, rank=1)
     eventually(lambda: host.metrics("collectives_total", job_id=healthy.inner, rank=1) > issued)
 
+    hooked = host.folder / f"report-{hung.inner}.json"
     kill_job(hung)
-    daemon.log.until(f"cleared: the mismatch in job {hung.inner}")
-    assert host.metrics("findings", job_id=hung.inner) == []
-    (incident,) = [path for path in incidents(host) if f"-job{hung.inner}-mismatch" in path.name]
+    daemon.log.until(f"job {hung.inner} died hung, in the ")
+    eventually(lambda: host.metrics("findings", job_id=hung.inner) == [])
+    (incident,) = [path for path in host.incidents() if f"-job{hung.inner}-mismatch" in path.name]
     report = verdict(incident)
     assert (report["job"]["user"], report["processes"], incident.stat().st_mode & 0o777) == ("root", 4, 0o600)
     assert [(culprit["rank"], culprit["location"]["source"][:11]) for culprit in report["findings"][0]["culprits"]] == [
         (0, "dist.reduce")
     ]
-    assert json.loads((host.folder / f"report-{hung.inner}.json").read_text()) == report
+    assert json.loads(hooked.read_text())["findings"][0]["summary"] == report["findings"][0]["summary"]
+
+
+def test_the_log_tells_a_job_that_died_hung_from_one_that_got_through(host):
+    daemon = host.daemon("--threshold", "1s")
+    killed = host.python(LOADS_NCCL + DEADLOCK)
+    daemon.log.until(f"deadlock in job {killed.inner}")
+    kill_job(killed)
+    assert f"job {killed.inner} died hung, in the deadlock" in daemon.log.until("the deadlock")
+    released = host.python(
+        LOADS_NCCL
+        + """
+    import os, threading
+    lock = threading.Lock(); lock.acquire()
+    threading.Thread(target=lambda: lock.acquire()).start()
+    print("ready", flush=True)
+    input(); os._exit(0)
+    """
+    )
+    daemon.log.until(f"stall in job {released.inner}")
+    released.stdin.write("\n")
+    assert f"cleared: the stall in job {released.inner}" in daemon.log.until("the stall")
 
 
 def test_the_shipped_rules_keep_their_delays():
@@ -111,7 +118,7 @@ def test_it_finds_jobs_old_and_new_and_in_containers_with_the_units_capabilities
     script = host.start.script("\n    import time; time.sleep(3)" + LOADS_NCCL + DEADLOCK)
     host.command("unshare", "--pid", "--fork", "--mount-proc", "--net", sys.executable, script)
     daemon.log.until("deadlock in job")
-    reports = [verdict(path) for path in incidents(host)]
+    reports = [verdict(path) for path in host.incidents()]
     assert [culprit["location"]["source"] for report in reports for culprit in report["findings"][0]["culprits"]] == [
         "with theirs: pass"
     ] * 4
@@ -122,7 +129,7 @@ def test_it_finds_jobs_old_and_new_and_in_containers_with_the_units_capabilities
 @pytest.mark.parametrize(
     "loop", ["while not lock.acquire(timeout=0.2): pass", "while os.path.exists('build.lock'): time.sleep(0.2)"]
 )
-def test_a_wait_that_keeps_waking_gets_one_spell_and_one_incident(host, loop):
+def test_a_wait_that_keeps_waking_gets_one_incident_and_is_then_left_in_peace(host, loop):
     daemon = host.daemon("--threshold", "2s")
     host.python(
         LOADS_NCCL
@@ -141,8 +148,8 @@ def test_a_wait_that_keeps_waking_gets_one_spell_and_one_incident(host, loop):
         return before == host.metrics("tracing_seconds_total")
 
     eventually(at_rest)
-    assert host.metrics("tracing_seconds_total")[0] > 0
-    assert (sum(host.metrics("findings")), len(incidents(host))) == (1, 1)
+    assert (host.metrics("tracing_seconds_total")[0] > 0) == ("build.lock" in loop)
+    assert (sum(host.metrics("findings")), len(host.incidents())) == (1, 1)
 
 
 def test_an_owner_gets_their_own_processes_and_no_one_elses(host):
@@ -170,7 +177,7 @@ def test_an_owner_gets_their_own_processes_and_no_one_elses(host):
     mine = host.run(program, "watch", "--once", "--pid", jobs["mine"].inner, user=NOBODY)
     assert (mine.returncode, mine.stdout[:8]) == (1, "DEADLOCK")
     theirs = host.run(program, "watch", "--once", "--pid", jobs["theirs"].inner, user=NOBODY)
-    assert (theirs.returncode, theirs.stdout) == (2, "") and "no PyTorch job of yours" in theirs.stderr
+    assert (theirs.returncode, theirs.stdout) == (2, "") and "it belongs to" in theirs.stderr
 
 
 def test_a_full_disk_loses_no_incident_and_the_cap_drops_the_oldest(host):
@@ -180,13 +187,13 @@ def test_a_full_disk_loses_no_incident_and_the_cap_drops_the_oldest(host):
     daemon = host.daemon("--threshold", "3s", "--max-disk", "16kB", state="small")
     first = host.python(LOADS_NCCL + DEADLOCK)
     assert "No space left" in daemon.log.until("could not be saved")
-    assert [path.name for path in incidents(host, "small")] == ["other"] and first.poll() is None
+    assert [path.name for path in host.incidents("small")] == ["other"] and first.poll() is None
     host.run("truncate", "--size=100k", "small/other")
     daemon.log.until("saved the deadlock")
     for _ in range(3):
         last = host.python(LOADS_NCCL + DEADLOCK)
         daemon.log.until(f"deadlock in job {last.inner}")
-    *saved, other = incidents(host, "small")
+    *saved, other = host.incidents("small")
     assert [verdict(path)["job"]["id"] for path in saved][-1] == str(last.inner) and other.name == "other"
     assert f"job{first.inner}-" not in saved[0].name and sum(path.stat().st_size for path in saved) <= 16 * 1024
 
@@ -221,7 +228,7 @@ def test_a_storm_of_exits_and_kill_9_leave_the_job_unharmed_and_nothing_behind(h
         eventually(lambda command=command: subprocess.run(command, capture_output=True, check=False).returncode != 0)
     job.stdin.write("10\n")
     job.out.until("done")
-    assert incidents(host) == []
+    assert host.incidents() == []
     host.daemon().log.until("watching job")
 
 

@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import signal
 import subprocess
@@ -53,7 +52,7 @@ def test_each_wait_has_its_own_time_its_python_frames_and_its_leaf(start):
         0
     ]
     assert re.fullmatch(
-        rf"\S+ \(pid {job.pid}\);on_pipe;.*start_thread;.*measure .*;on_pipe \(known_waits.py:\d+\);.*read;\[.*read\]",
+        rf"\S+ \(pid {job.pid}\);on_pipe;_bootstrap .*measure .*;on_pipe \(known_waits.py:\d+\);.*read;\[.*read\]",
         ";".join(frames),
     )
 
@@ -119,18 +118,3 @@ def test_watch_writes_one_on_exit(start):
             "MainThread",
             "other",
         }
-
-
-@pytest.mark.parametrize(
-    ("arguments", "advice"),
-    [
-        (["flamegraph", "--pid", "1", "-o", "x.png"], "End it in .svg"),
-        (["flamegraph", "-o", "x.svg"], "either --pid"),
-        (["flamegraph", "--pid", "1", "--duration", "soon", "-o", "x.svg"], "--duration"),
-        (["flamegraph", "missing.json", "-o", "x.svg"], "cannot read missing.json"),
-        (["watch", "--pid", "1", "--format", "html"], "Add --once"),
-    ],
-)
-def test_a_mistake_is_refused_before_anything_is_attached(tmp_path, arguments, advice):
-    result = torchbpf(*arguments, cwd=tmp_path)
-    assert (result.returncode, os.listdir(tmp_path)) == (2, []) and advice in result.stderr

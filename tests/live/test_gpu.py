@@ -1,6 +1,7 @@
 """What the hang cases do not check of GPU jobs. All of it rests on the stand-in, but for CUPTI's refusal."""
 
 import json
+import pickle
 import socket
 import subprocess
 import sys
@@ -8,8 +9,10 @@ import sysconfig
 import time
 from pathlib import Path
 
+import gpu_check
 import pytest
 import runner
+import score
 import stand_in
 from support import CASES, ROOT, TORCHBPF, eventually, once, torchbpf
 
@@ -22,22 +25,36 @@ def test_without_history_both_look_alikes_are_named():
         job.marks()
         (finding,) = once(job.process.pid, "--threshold", "1s")["findings"]
     assert (finding["kind"], finding["cause"], finding["culprits"]) == ("stall", "device", [])
-    assert (
-        "a fault of the GPU or the network looks like two communicators used in opposite order" in finding["advice"][1]
-    )
+    assert finding["not_compared"] == ["operations", "sizes"]
+    assert "a fault of the hardware looks like two communicators used in opposite order" in finding["advice"][0]
+    assert "calls agree" not in json.dumps(finding)
 
 
-def test_the_hardware_to_drain_is_named(tmp_path):
+def test_a_waiter_is_not_blamed_when_the_watchdog_gets_stuck_behind_it(start):
+    """After 5 s the watchdog's list is no longer trusted, which must not pass for progress."""
+    with runner.started(CASES / "gpu_first_send_to_late_rank.py", sys.executable) as job:
+        tracer = start.watch(job.process.pid, "--threshold", "2s")
+        job.release(traced=True)
+        job.marks()
+        findings = (finding for line in iter(tracer.out.next, "") for finding in json.loads(line)["findings"])
+        first = next(one for one in findings if "send" in [entry["wait"]["kind"] for entry in one["waiters"]])
+        time.sleep(6)
+        tracer.terminate()
+        assert {entry["rank"] for one in (first, *findings) for entry in one["culprits"]} == {1}
+
+
+def test_the_hardware_to_drain_is_named(tmp_path, monkeypatch):
     """The kernel log and the adapters are files of the test's own, mounted for the tracer alone."""
     for number, state, physical in ((1, "4: ACTIVE", "5: LinkUp"), (2, "1: DOWN", "2: Polling")):
         (port := tmp_path / f"class/infiniband/mlx5_0/ports/{number}").mkdir(parents=True)
         (port / "state").write_text(state + "\n")
         (port / "phys_state").write_text(physical + "\n")
     xid, oom = (
-        "NVRM: Xid (PCI:0000:19:00): 79, GPU has fallen off the bus.",
+        "NVRM: Xid (PCI:0000:1d:00): 79, GPU has fallen off the bus.",
         "Out of memory: Killed process 77 (python)",
     )
     mounts = f'mount --bind {tmp_path}/log /dev/kmsg && mount --bind {tmp_path}/class /sys/class && exec "$@"'
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
     with runner.started(CASES / "nccl_collective_never_ends.cc", sys.executable) as job:
         job.release()
         job.marks()
@@ -54,8 +71,8 @@ def test_the_hardware_to_drain_is_named(tmp_path):
     (finding,) = json.loads(torchbpf("analyze", "--format", "json", tmp_path / "hang.json").stdout)["findings"]
     assert finding["unfinished_ranks"] == [1, 2]
     assert {(e["rank"], e["host"], e["gpu"]) for e in finding["waiters"] if e["rank"] is not None} == {
-        (1, socket.gethostname(), "GPU 1, 0000:19:00.0"),
-        (2, socket.gethostname(), "GPU 2, 0000:1a:00.0"),
+        (1, socket.gethostname(), "GPU 5, 0000:1d:00.0"),
+        (2, socket.gethostname(), "GPU 6, 0000:1e:00.0"),
     }
     down = "InfiniBand port mlx5_0:2 is DOWN (Polling)"
     assert [(event["kind"], event["text"]) for event in finding["host_events"]] == [
@@ -123,3 +140,20 @@ def test_the_flight_recorder_gives_a_late_look_the_history_of_gloo():
     )
     assert len(odd) == 4 and odd[:3] == rest[:3]
     assert (odd[3][1], rest[3][1]) == ("reduce", "all_reduce")
+
+
+def test_the_drivers_threads_do_not_hide_a_deadlock_that_rests_on_a_guess(monkeypatch):
+    monkeypatch.setenv("TORCHBPF_TEST_DRIVER_THREADS", "1")
+    score.judge(CASES / "python_missing_sentinel.py", sys.executable, TORCHBPF, "late live", "Queue")
+
+
+@pytest.mark.long
+@pytest.mark.shipped
+def test_gpu_check_keeps_the_report_and_the_truth_beside_it(start):
+    outcomes, unpacked = gpu_check.run(start, "--only", "late_rank")
+    assert outcomes == {"late_rank": "holds"}
+    assert "for rank 1" in gpu_check.replayed(unpacked, "late_rank")
+    assert "Linux" in (unpacked / "machine/facts.txt").read_text()
+    assert any("cudaMemcpyAsync" in path.read_text() for path in unpacked.glob("late_rank/backtraces-*"))
+    dumps = [pickle.loads(path.read_bytes()) for path in unpacked.glob("late_rank/flight-recorder*-0.pickle")]
+    assert [entry["collective_seq_id"] for dump in dumps for entry in dump.get("entries", [])][-2:] == [1, 2]

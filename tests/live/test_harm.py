@@ -1,6 +1,7 @@
 """Whatever we do, and however we end, the job does not notice."""
 
 import contextlib
+import json
 import os
 import random
 import re
@@ -15,7 +16,9 @@ from pathlib import Path
 import pytest
 from cluster import report_of
 from hosts import Host
-from support import DEADLOCK, PATIENCE_S, ROOT, TORCHBPF, eventually, once, stop, torchbpf
+from support import DEADLOCK, PATIENCE_S, ROOT, TORCHBPF, eventually, once, stop
+
+PROCESS_VM_READV = "310"  # Its number on x86-64.
 
 
 def bpf_objects(pid):
@@ -75,20 +78,40 @@ def test_two_tracers_at_once_each_give_the_verdict(start):
     assert (once(job.pid)["status"], stop(tracers[1])[0]) == (1, 1)
 
 
-def test_a_target_that_ends_in_mid_capture(start):
-    for attempt in range(30):
-        job = start.python(f"""
-            import os, threading, time
-            def work(lock=threading.Lock()):
-                while True:
-                    with lock: time.sleep(0.001)
-            for _ in range(20): threading.Thread(target=work).start()
+def stops_in_a_read(tracer):
+    """Stops the tracer, and lets it go on unless it was reading the job's memory."""
+    tracer.send_signal(signal.SIGSTOP)
+    assert os.waitid(os.P_PID, tracer.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT).si_code == os.CLD_STOPPED
+    if Path(f"/proc/{tracer.pid}/syscall").read_text().split()[0] == PROCESS_VM_READV:
+        return True
+    tracer.send_signal(signal.SIGCONT)
+    return False
+
+
+@pytest.mark.parametrize("reads", range(1, 11))
+def test_a_target_that_ends_in_mid_capture(start, reads):
+    """Its threads wait for less than the threshold, so the tracer keeps looking until the job is killed under it."""
+    job = start.python("""
+        import threading, time
+        lock = threading.Lock()
+        def work(depth):
+            return work(depth - 1) if depth else lock.acquire()
+        with lock:
+            for _ in range(50): threading.Thread(target=work, args=(50,)).start()
             print("ready", flush=True)
-            time.sleep({attempt * 0.012})
-            os._exit(0)
-        """)
-        result = torchbpf("watch", "--once", "--pid", job.pid, "--format", "json")
-        assert result.returncode in (0, 2) and "internal error" not in result.stderr, (result.stderr, result.stdout)
+            time.sleep(600)
+    """)
+    watch = ["watch", "--once", "--pid", job.pid, "--threshold", "1h", "--format", "json"]
+    tracer = start.command(TORCHBPF, *watch, stderr=subprocess.PIPE)
+    for _ in range(reads):
+        tracer.send_signal(signal.SIGCONT)
+        eventually(lambda: stops_in_a_read(tracer), pause_s=0.001)
+    job.kill()
+    job.wait()
+    tracer.send_signal(signal.SIGCONT)
+    status, errors = tracer.wait(PATIENCE_S), tracer.stderr.read()
+    assert status == 0 and "internal error" not in errors, errors
+    assert json.loads(tracer.out.next())["findings"] == []
 
 
 def test_a_reused_pid_is_not_taken_for_the_job(start, tmp_path):
@@ -113,4 +136,6 @@ def test_a_reused_pid_is_not_taken_for_the_job(start, tmp_path):
     assert report_of(host.run(TORCHBPF, "watch", "--once", "--pid", pid, "--format", "json"))["status"] == 1
     time.sleep(1)
     os.kill(tracer.outer, signal.SIGINT)
-    assert (tracer.wait(PATIENCE_S), tracer.out.next()) == (0, "")
+    assert tracer.wait(PATIENCE_S) == 0
+    reports = [json.loads(line) for line in iter(tracer.out.next, "")]
+    assert (reports[-1]["processes"], [report["findings"] for report in reports if report["findings"]]) == (1, [])

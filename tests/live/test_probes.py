@@ -9,7 +9,7 @@ import subprocess
 import pytest
 import runner
 import score
-from support import CASES, PYTHON, TORCHBPF, eventually, once, stop
+from support import CASES, PYTHON, TORCHBPF, Lines, eventually, once, stop
 
 pytestmark = pytest.mark.torch
 
@@ -46,8 +46,8 @@ STEPS_ON_REQUEST = """
 def breakpoints(pid):
     """How many of the engine's two probed functions start with other bytes than they do in the file."""
     library = runner.torch_facts(PYTHON)["library"]
-    listing = subprocess.check_output(["readelf", "-sW", library], text=True)
-    pattern = r"([0-9a-f]{16}) .* _ZN5torch8autograd(?:6Engine11thread_main\w+|10ReadyQueue3popEv)$"
+    listing = "".join(subprocess.check_output(["nm", "-p", *table, library], text=True) for table in ([], ["-D"]))
+    pattern = r"^([0-9a-f]{16}) \w _ZN5torch8autograd(?:6Engine11thread_main\w+|10ReadyQueue3popEv)$"
     offsets = {int(address, 16) for address in re.findall(pattern, listing, re.MULTILINE)}
     with open(f"/proc/{pid}/maps") as maps:
         base = int(next(line for line in maps if library in line).split("-")[0], 16)
@@ -128,6 +128,7 @@ def test_a_hot_probe_is_detached_and_rearmed_when_progress_stops(start):
     if expected != 2:
         pytest.skip("the matrix's stripped build has no ReadyQueue::pop")
     tracer = start.watch(job.pid, "--threshold", "4s", "--overhead-budget", "1%")
+    Lines(tracer.stderr).until(f"the {POP} probe is over --overhead-budget")
     eventually(lambda: planted() == 1)
     (start.folder / "hang").touch()
     report = tracer.report()
@@ -135,7 +136,6 @@ def test_a_hot_probe_is_detached_and_rearmed_when_progress_stops(start):
     assert pop["hits"] > 0
     assert (pop["state"], planted()) == ("on", 2)
     assert report["findings"][0]["culprits"][0]["task"] == "autograd node AccumulateGrad"
-    assert f"the {POP} probe is over --overhead-budget" in stop(tracer)[1]
 
 
 def copy_without_symbol_table(library, copy):

@@ -65,5 +65,6 @@ def test_every_argument_and_the_layout(start, layout):
     (communicator,) = device["communicators"]
     counted = layout == "dwarf" and version >= 22600
     launches = {"broadcast": 10, "reduce": 11, "all_gather": 12, "reduce_scatter": 13, "all_reduce": 14}
+    assert communicator.pop("error", None) == ("ncclInternalError" if layout == "dwarf" else None)
     assert communicator == facts["communicator"] | {"launches": launches if counted else None}
     assert device["calls"][0]["sequence"] == (sum(launches.values()) + 1 if counted else 0)

@@ -1,5 +1,4 @@
 import os
-import shutil
 import struct
 import subprocess
 from pathlib import Path
@@ -98,15 +97,6 @@ def test_an_unknown_python_gives_native_stacks_and_a_gap(start):
     frames = [frame for entry in report["blocked"] + report["active"] for frame in entry["stack"]]
     assert "_PyEval_EvalFrameDefault" in {frame["function"] for frame in frames}
     assert not any(frame["python"] for frame in frames)
-
-
-def test_a_process_without_python(start):
-    assert shutil.which("Rscript"), "R is missing: run tools/setup --tests"
-    job = start.command("Rscript", "-e", 'cat("ready\\n"); writeLines(rep("row", 1e6), pipe("exec sleep 600", "w"))')
-    job.out.until("ready")
-    (finding,) = eventually(lambda: once(job.pid, "--threshold", "500ms")["findings"])
-    assert (finding["kind"], [culprit["name"] for culprit in finding["culprits"]]) == ("stall", ["sleep"])
-    assert "Rf_eval" in {frame["function"] for frame in finding["waiters"][0]["stack"]}
 
 
 @pytest.mark.parametrize("kind", ["private", "fifo", "readable"])

@@ -158,16 +158,6 @@ def test_a_device_is_no_source_file(start):
     assert (location["file"], location.get("source")) == ("/dev/zero", None)
 
 
-def test_gather_does_not_write_through_a_planted_link(tmp_path):
-    (tmp_path / "kept").mkdir()
-    (tmp_path / "precious").write_text("as it was")
-    for name in ("a.json", "b.missing"):
-        (tmp_path / "kept" / name).symlink_to(tmp_path / "precious")
-    shell = f"[ {{}} = a ] && cat {CASES}/../../data/v1/native_two_mutexes.json #"
-    assert torchbpf("gather", "--hosts", "a,b", "--shell", shell, "-o", tmp_path / "kept").returncode == 1
-    assert (tmp_path / "precious").read_text() == "as it was"
-
-
 def test_root_follows_no_other_users_link_to_a_folder(host):
     job = host.python(DEADLOCK)
     host.shell(f"mkdir precious; ln -s precious ours; ln -s ours planted; mkfifo pipe; chown -h {NOBODY} planted pipe")

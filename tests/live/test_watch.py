@@ -1,12 +1,14 @@
 """What `watch` follows, and when it speaks."""
 
+import json
 import os
 import pty
 import signal
 import subprocess
+import time
 
 import pytest
-from support import DEADLOCK, IDLE, TORCHBPF, Lines, eventually, once, stop, torchbpf
+from support import DEADLOCK, IDLE, PYTHON, TORCHBPF, Lines, eventually, once, stop, torchbpf
 
 HOLDS_UNTIL_TOLD = """
     import threading
@@ -37,7 +39,7 @@ def test_json_says_when_a_finding_comes_and_clears(start):
     print(file=job.stdin)
     assert tracer.report()["findings"] == []
     assert stop(tracer, signal.SIGTERM)[0] == 0
-    assert tracer.out.next() == ""
+    assert {len(report["findings"]) for report in remaining_reports(tracer)} == {0}
 
 
 def test_text_says_when_a_finding_clears_and_when_the_job_ends(start):
@@ -50,6 +52,59 @@ def test_text_says_when_a_finding_clears_and_when_the_job_ends(start):
     print(file=job.stdin)
     tracer.out.until("the job has ended")
     assert tracer.wait() == 0
+
+
+def remaining_reports(tracer):
+    return [json.loads(line) for line in iter(tracer.out.next, "")]
+
+
+def test_text_says_that_a_killed_job_died_hung(start):
+    job = start.python(DEADLOCK)
+    tracer = start.command(TORCHBPF, "watch", "--pid", job.pid)
+    tracer.out.until("DEADLOCK")
+    job.kill()
+    text = "".join(iter(tracer.out.next, ""))
+    assert "The job died hung, in the deadlock" in text and "Cleared" not in text
+    assert tracer.wait() == 1
+
+
+def test_a_job_that_is_killed_bit_by_bit_is_never_clear(start):
+    job = start.python(f"""
+        import subprocess, sys
+        subprocess.Popen([sys.executable, "{start.script(DEADLOCK)}"])
+        input()
+    """)
+    tracer = start.watch(job.pid)
+    (finding,) = (tracer.first if tracer.first["findings"] else tracer.report())["findings"]
+    os.kill(finding["culprits"][0]["pid"], signal.SIGKILL)
+    time.sleep(3)  # Long enough for the two looks that clear a finding.
+    job.kill()
+    reports = remaining_reports(tracer)
+    assert all([f["kind"] for f in report["findings"]] == ["deadlock"] for report in reports)
+    assert (reports[-1]["job_ended"], "job_ended" in tracer.first, tracer.wait()) == (True, False, 1)
+    assert "died hung" in tracer.stderr.read()
+
+
+def test_a_job_that_exits_normally_straight_after_a_stall_did_not_die_hung(start):
+    job = start.python(HOLDS_UNTIL_TOLD)
+    tracer = start.watch(job.pid, "--threshold", "1s")
+    assert (tracer.first if tracer.first["findings"] else tracer.report())["findings"]
+    tracer.send_signal(signal.SIGSTOP)  # So that no look falls between the release and the exit.
+    job.stdin.write("\n\n")
+    assert job.wait() == 0
+    tracer.send_signal(signal.SIGCONT)
+    assert (remaining_reports(tracer)[-1]["findings"], tracer.wait()) == ([], 0)
+    assert "died hung" not in tracer.stderr.read()
+
+
+def test_run_says_that_its_job_died_hung_and_exits_with_the_jobs_status(start):
+    command = (TORCHBPF, "run", "--format", "json", "--", PYTHON, start.script(DEADLOCK))
+    tracer = start.command(*command, stderr=subprocess.PIPE)
+    (finding,) = json.loads(tracer.out.until('"deadlock"'))["findings"]
+    os.kill(finding["culprits"][0]["pid"], signal.SIGKILL)
+    last = remaining_reports(tracer)[-1]
+    assert ([f["kind"] for f in last["findings"]], last["job_ended"]) == (["deadlock"], True)
+    assert (tracer.wait(), "died hung" in tracer.stderr.read()) == (128 + signal.SIGKILL, True)
 
 
 def test_an_orphan_that_has_called_exec_is_followed(start):
@@ -177,3 +232,24 @@ def test_uninterruptible_io_names_the_file_and_its_mount(start):
     data = start.folder / "data"
     assert (culprit["state"], finding["activity"]) == ("uninterruptible", "io")
     assert culprit["wait"]["what"] == f"a write to {data}/shard-17.tar (ext4 mount {data})"
+
+
+@pytest.mark.parametrize("pattern", ["stand_by", "stand_*", "job1.py:4", "spare"])
+def test_an_ignored_wait_is_no_finding_also_in_a_dump(start, pattern):
+    job = start.python("""
+        import threading
+        lock = threading.Lock()
+        def stand_by():
+            lock.acquire()
+        with lock:
+            threading.Thread(target=stand_by, name="spare").start()
+            print("ready", flush=True)
+            input()
+    """)
+    assert once(job.pid, "--threshold", "300ms", "--ignore", "job1.py:40", "--ignore", "stand")["status"] == 1
+    assert once(job.pid, "--threshold", "300ms", "--ignore", pattern)["status"] == 0
+    plain, ignoring = start.folder / "plain.json", start.folder / "ignoring.json"
+    torchbpf("dump", "--pid", job.pid, "--threshold", "300ms", "-o", plain)
+    torchbpf("dump", "--pid", job.pid, "--threshold", "300ms", "-o", ignoring, "--ignore", pattern)
+    statuses = [torchbpf("analyze", *given).returncode for given in ([plain], [plain, "--ignore", pattern], [ignoring])]
+    assert statuses == [1, 0, 0]

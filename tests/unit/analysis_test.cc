@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "analysis/describe.h"
+#include "analysis/location.h"
 #include "job_builder.h"
 
 namespace torchbpf {
@@ -54,7 +55,7 @@ TEST_F(Analysis, AGuessCountsOnlyInAProcessWhereNothingElseCanAct) {
   Waits(100, {ByThread(101)});
   Waits(101, {ByThread(100)}, kLong, Evidence::kGuess);
   Waits(102, {});
-  Runs(102).helper = true;
+  Runs(102).library_thread = true;
   EXPECT_EQ(Verdict(), "deadlock 100,101");
   Runs(103);
   EXPECT_EQ(Verdict(), "");
@@ -63,7 +64,7 @@ TEST_F(Analysis, AGuessCountsOnlyInAProcessWhereNothingElseCanAct) {
 TEST_F(Analysis, AnIdleLibraryThreadCannotReleaseItsProcesssPipe) {
   Locks(200, {ByProcess(100)});
   Waits(100, {ByThread(200)});
-  Runs(101).helper = true;
+  Runs(101).library_thread = true;
   EXPECT_EQ(Verdict(), "deadlock 100,200");
 }
 
@@ -133,8 +134,9 @@ TEST_F(Analysis, TheMostSeriousComesFirst) {
 
 TEST_F(Analysis, ActivityIncludesTheCulpritsChildren) {
   Locks(100, {ByThread(101)});
-  Runs(101);
+  Runs(101).state = ThreadState::kSleeping;
   Thread& child = Runs(200);
+  child.state = ThreadState::kSleeping;
   look.processes[1].parent_pid = 100;
   const Look before = look;
   look.time_ns += kSecond;
@@ -146,11 +148,17 @@ TEST_F(Analysis, ActivityIncludesTheCulpritsChildren) {
   EXPECT_EQ(activity(), Activity::kIo);
 }
 
+TEST_F(Analysis, ACulpritThatIsKeptFromTheCpuIsComputing) {
+  Locks(100, {ByThread(101)});
+  Runs(101).state = ThreadState::kRunning;
+  EXPECT_EQ(Analyze(look, look, kThreshold).findings.at(0).activity, Activity::kComputing);
+}
+
 TEST_F(Analysis, ABlindSpotIsNotHealthy) {
   Runs(100);
-  look.gaps = {{"probe_over_budget", "", 0, false}};
+  look.gaps = {{GapCode::kProbeOverBudget, "", 0, false}};
   EXPECT_EQ(ExitStatusOf(Analyze(look, look, kThreshold)), kNoFinding);
-  look.gaps.push_back({"process_unreadable", "", 100, true});
+  look.gaps.push_back({GapCode::kProcessUnreadable, "", 100});
   EXPECT_EQ(ExitStatusOf(Analyze(look, look, kThreshold)), kCouldNotSee);
 }
 

@@ -14,15 +14,15 @@ using testing::ElementsAre;
 
 // Its rank is pid 100, as on every host.
 struct Node : JobBuilder {
-  Node(std::string name, int own_rank, const std::string& store = "tcp:master:29500")
+  Node(std::string name, int own_rank, const StoreId& store = StoreId::Tcp("master", 29500))
       : host(std::move(name)), rank(own_rank) {
     Runs(100);
     look.ranks = {{store, rank, Rank::State::kLive, 100}};
-    look.groups = {{.job = store, .name = "0", .backend = "gloo", .ranks = {0, 1}, .members = {{rank, 4}}}};
+    look.groups = {{.job = store, .name = "0", .ranks = {0, 1}, .members = {{rank, 4}}, .meshed = true}};
   }
 
   Node& WaitsIn(int64_t sequence) {
-    const Operation operation{"all_reduce", sequence};
+    const Operation operation{CollectiveKind::kAllReduce, sequence};
     look.groups[0].members = {{.rank = rank, .issued = sequence, .pending = {operation}}};
     Locks(100, {}).in_group = GroupWait{0, rank, operation};
     return *this;
@@ -55,7 +55,7 @@ std::string Judge(const std::vector<Node>& nodes) {
       parts.insert(absl::StrCat(NameOf(finding.kind), " ", absl::StrJoin(finding.culprits, ",", hosts), " <- ",
                                 absl::StrJoin(finding.waiters, ",", hosts)));
     }
-    for (const Gap& gap : report.gaps) parts.insert(gap.code + (gap.could_hide_finding ? "!" : ""));
+    for (const Gap& gap : report.gaps) parts.insert(absl::StrCat(gap.code.name(), gap.could_hide_finding ? "!" : ""));
     verdicts.insert(absl::StrJoin(parts, "; "));
   }
   return absl::StrJoin(verdicts, " OR ");
@@ -66,7 +66,7 @@ TEST(Merging, FollowsTheChainToAnotherHost) {
 }
 
 TEST(Merging, JoinsAStoreThatItsOwnHostKnowsAsLoopback) {
-  Node first("a", 0, "loopback:29500 in net:[1]");
+  Node first("a", 0, StoreId::Loopback(29500, "net:[1]"));
   EXPECT_EQ(Judge({first.WaitsIn(5), Node("b", 1)}), "rank_unseen!; rank_unseen!");
   EXPECT_EQ(Judge({first.ConnectsTo("b"), Node("b", 1).ConnectsTo("a")}), "stall b <- a");
 }
@@ -116,17 +116,17 @@ TEST(Merging, GivesOneFindingForALinkThatHoldsUpTwoGroups) {
   EXPECT_THAT(Judge(nodes), testing::MatchesRegex("stall  <- .,.,.,."));
 }
 
-TEST(Merging, BlamesALatecomerOnlyIfThereIsJustOne) {
+TEST(Merging, BlamesAnUnjoinedRankOnlyIfThereIsJustOne) {
   Node joining = Node("a", 0).WaitsIn(0);
   joining.look.resources[0].in_group->joining = true;
   std::vector<Node> nodes = {joining, Node("b", 1), Node("c", 1)};
   for (Node* late : {&nodes[1], &nodes[2]}) {
     late->look.ranks.clear();
     late->look.groups.clear();
-    late->look.processes[0].claim = Claim{1, "tcp:master:29500"};
+    late->look.processes[0].claim = Claim{1, StoreId::Tcp("master", 29500)};
   }
   EXPECT_EQ(Judge(nodes), "rank_unseen!");
-  nodes[2].look.processes[0].claim->job = "tcp:other:29500";
+  nodes[2].look.processes[0].claim->job = StoreId::Tcp("other", 29500);
   EXPECT_EQ(Judge(nodes), "stall b <- a");
 }
 

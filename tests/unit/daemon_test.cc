@@ -1,15 +1,14 @@
-// When the daemon looks and traces, and what it takes for one hang.
+// When the daemon looks, and what it takes for one hang.
 #include <gtest/gtest.h>
 #include <sys/syscall.h>
 
-#include "daemon/hangs.h"
 #include "daemon/jobs.h"
-#include "daemon/spells.h"
-#include "daemon/vigil.h"
 #include "job_builder.h"
-#include "process/cgroups.h"
+#include "monitor/finding_tracker.h"
+#include "monitor/look_scheduler.h"
 #include "snapshot/snapshot_file.h"
 #include "snapshot/subset.h"
+#include "target/proc_text.h"
 
 namespace torchbpf {
 namespace {
@@ -17,38 +16,38 @@ namespace {
 constexpr Nanos kDaemonThreshold = 120 * kSecond;
 
 // One thread, on a clock of the test's own. Looks cost 5 ms.
-class Pulses : public testing::Test, public JobBuilder {
+class Scans : public testing::Test, public JobBuilder {
  protected:
-  Pulses() { Runs(100); }
+  Scans() { Runs(100); }
 
   // Returns how many looks there were.
   int Pass(int seconds, bool busy, uint64_t place = 0) {
     int looks = 0;
     for (int second = 0; second < seconds; ++second) {
       look.time_ns += kSecond;
-      pulse_.flags = busy ? PULSE_WATCHED : PULSE_WATCHED | PULSE_ASLEEP;
-      pulse_.sleeps += busy ? 10 : 0;
-      pulse_.cpu_ns += busy ? kSecond : 0;
-      pulse_.place = place;
-      vigil_.OnPulse(look.time_ns, {pulse_});
-      if (look.time_ns < vigil_.next_look()) continue;
-      vigil_.OnLook(look, 5 * kMillisecond);
+      record_.flags = busy ? SCAN_WATCHED : SCAN_WATCHED | SCAN_ASLEEP;
+      record_.sleeps += busy ? 10 : 0;
+      record_.cpu_ns += busy ? kSecond : 0;
+      record_.place = place;
+      scheduler_.OnScan(look.time_ns, {record_});
+      if (look.time_ns < scheduler_.next_look()) continue;
+      scheduler_.OnLook(look, 5 * kMillisecond);
       ++looks;
     }
     return looks;
   }
 
-  Vigil vigil_{kDaemonThreshold};
-  pulse_record pulse_{.pid = 100, .tid = 100, .syscall = SYS_futex};
+  LookScheduler scheduler_{kDaemonThreshold};
+  scan_record record_{.pid = 100, .tid = 100, .syscall = SYS_futex};
 };
 
-TEST_F(Pulses, ASteadyJobAndALongWaitAreBothLookedAtRarely) {
+TEST_F(Scans, ASteadyJobAndALongWaitAreBothLookedAtRarely) {
   EXPECT_LE(Pass(600, true), 31);
   Locks(100, {}, 2 * kDaemonThreshold);
   EXPECT_LE(Pass(600, false), 31);
 }
 
-TEST_F(Pulses, ANewKindOfSleepIsLookedAtWithinSecondsAndAFamiliarOneIsNot) {
+TEST_F(Scans, ANewKindOfSleepIsLookedAtWithinSecondsAndAFamiliarOneIsNot) {
   Pass(25, true);
   EXPECT_EQ(Pass(2, false, 1), 1);
   int looks = 0;
@@ -58,48 +57,30 @@ TEST_F(Pulses, ANewKindOfSleepIsLookedAtWithinSecondsAndAFamiliarOneIsNot) {
   EXPECT_EQ(Pass(2, false, 2), 1);
 }
 
-TEST_F(Pulses, AWaitIsLookedAtAsItPassesTheThreshold) {
+TEST_F(Scans, AWaitIsLookedAtAsItPassesTheThreshold) {
   Locks(100, {}, kDaemonThreshold - 7 * kSecond);
-  vigil_.OnLook(look, kMillisecond);
-  EXPECT_NEAR(static_cast<double>(vigil_.next_look() - look.time_ns) / kSecond, 7, 0.1);
+  scheduler_.OnLook(look, kMillisecond);
+  EXPECT_NEAR(static_cast<double>(scheduler_.next_look() - look.time_ns) / kSecond, 7, 0.1);
 }
 
-TEST(Spells, ALoopOfSleepsIsAskedAboutOnceAndEvenEndlessDoubtsHaveLittleOfTheTime) {
-  for (const bool moves : {false, true}) {
-    JobBuilder job;
-    job.Runs(100);
-    Spells spells(kDaemonThreshold);
-    Doubt doubt{.tid = 100};
-    for (int second = 0; second < 3600; ++second) {
-      job.look.time_ns += kSecond;
-      doubt.switches += 2;
-      if (second % 40 == 0) doubt.in_place_since = job.look.time_ns;
-      if (moves && second % 40 == 0) ++doubt.place;
-      spells.Update(job.look, {doubt});
-    }
-    EXPECT_GT(spells.total(job.look.time_ns), 0);
-    EXPECT_LE(spells.total(job.look.time_ns), (moves ? 36 : 2) * kSecond);
-  }
-}
-
-TEST(Hangs, OneThatChangesIsStillOneAndASecondBehindTheSameLauncherIsAnother) {
+TEST(FindingTracker, OneThatChangesIsStillOneAndASecondBehindTheSameLauncherIsAnother) {
   const Entry launcher{.pid = 100, .tid = 100};
   const Finding stall{.culprits = {{.pid = 200, .tid = 200}}, .waiters = {launcher}};
   const Finding abandoned{
       .kind = FindingKind::kAbandoned, .culprits = {{.pid = 200, .gone = true}}, .waiters = {launcher}};
   const Finding other{.culprits = {{.pid = 300, .tid = 300}}, .waiters = {launcher}};
-  Hangs hangs;
-  hangs.Update({}, {stall}, false);
-  hangs.standing().front().saved = true;
-  EXPECT_TRUE(hangs.Update({}, {}, false).empty());
-  hangs.Update({}, {abandoned}, false);
-  hangs.Update({}, {other, abandoned}, false);
-  ASSERT_EQ(hangs.standing().size(), 2);
-  EXPECT_EQ(hangs.standing().front().finding.kind, FindingKind::kAbandoned);
-  EXPECT_TRUE(hangs.standing().front().saved);
-  EXPECT_FALSE(hangs.standing().back().saved);
-  hangs.Update({}, {}, false);
-  EXPECT_EQ(hangs.Update({}, {}, false).size(), 2);
+  const Look look{.threads = {{.pid = 100, .tid = 100}, {.pid = 200, .tid = 200}, {.pid = 300, .tid = 300}}};
+  FindingTracker tracker;
+  const std::vector<int> first = tracker.Update(look, {stall}, {}).appeared;
+  ASSERT_EQ(first.size(), 1);
+  EXPECT_FALSE(tracker.Update(look, {}, {}).any());
+  EXPECT_EQ(tracker.Update(look, {abandoned}, {}).changed, first);
+  EXPECT_EQ(tracker.Update(look, {other, abandoned}, {}).appeared.size(), 1);
+  ASSERT_EQ(tracker.standing().size(), 2);
+  EXPECT_EQ(tracker.standing().back().finding.kind, FindingKind::kAbandoned);
+  EXPECT_EQ(tracker.standing().back().id, first[0]);
+  EXPECT_FALSE(tracker.Update(look, {}, {}).any());
+  EXPECT_EQ(tracker.Update(look, {}, {}).cleared.size(), 2);
 }
 
 TEST(Labels, ComeFromTheCgroup) {
@@ -119,9 +100,9 @@ TEST(Subset, KeepsNothingOfAnotherUsersProcessThatHoldsALock) {
   JobBuilder job;
   job.Locks(200, {}).what = "secret";
   job.Runs(200).name = "secret";
-  job.look.gaps.push_back({"code", "secret", 200});
-  job.look.ranks.push_back({.job = "secret", .pid = 200});
-  job.look.groups.push_back({.job = "secret"});
+  job.look.gaps.push_back({GapCode::kEventsLost, "secret", 200});
+  job.look.ranks.push_back({.job = {StoreKind::kOther, "secret"}, .pid = 200});
+  job.look.groups.push_back({.job = {StoreKind::kOther, "secret"}});
   job.Locks(100, {ByThread(200), {Party::Kind::kOutside, 7, 0, "pid 7 (secret)"}});
   const Snapshot own = Subset(Snapshot{.threshold_ns = kThreshold, .looks = {job.look, job.look}}, {100});
   const std::string text = SerializeSnapshot(own);

@@ -26,7 +26,7 @@ class Devices : public testing::Test, public JobBuilder {
     }
   }
 
-  void Launches(int rank, int group, Operation operation = {"all_reduce"}, uint64_t stream = 0) {
+  void Launches(int rank, int group, Operation operation = {CollectiveKind::kAllReduce}, uint64_t stream = 0) {
     Member& member = look.groups[group].members[rank];
     if (!operation.peer) {
       operation.sequence = ++member.issued;
@@ -38,7 +38,8 @@ class Devices : public testing::Test, public JobBuilder {
   }
 
   void Counts(int rank, int64_t reduces, int64_t all_reduces) {
-    look.groups[0].members[rank].launches = {{"reduce", reduces}, {"all_reduce", all_reduces}};
+    look.groups[0].members[rank].launches = {{CollectiveKind::kReduce, reduces},
+                                             {CollectiveKind::kAllReduce, all_reduces}};
     look.groups[0].members[rank].issued = reduces + all_reduces;
   }
 
@@ -61,7 +62,7 @@ TEST_F(Devices, ARankFarAheadWaitsInTheFirstCollectiveThatIsOwed) {
 
 TEST_F(Devices, AMismatchIsFoundBehindLaterCallsThatAgree) {
   for (const int rank : {0, 1, 2}) {
-    Launches(rank, 0, {"all_reduce", 0, rank == 1 ? 7 : 8});
+    Launches(rank, 0, {CollectiveKind::kAllReduce, 0, rank == 1 ? 7 : 8});
     Launches(rank, 1);
     Launches(rank, 0);
   }
@@ -71,7 +72,7 @@ TEST_F(Devices, AMismatchIsFoundBehindLaterCallsThatAgree) {
 
 TEST_F(Devices, AnOwedCollectiveComesBeforeOppositeOrderOnSeparateStreams) {
   for (const int rank : {0, 1, 2}) {
-    for (const int group : {rank % 2, 1 - rank % 2}) Launches(rank, group, {"all_reduce"}, group);
+    for (const int group : {rank % 2, 1 - rank % 2}) Launches(rank, group, {CollectiveKind::kAllReduce}, group);
   }
   for (const int rank : {0, 1}) {
     Launches(rank, 0);
@@ -115,17 +116,42 @@ TEST_F(Devices, AThreadInsideNcclIsNotBlamedWhileAPeerHasYetToCome) {
 }
 
 TEST_F(Devices, AMatchingSendAndReceiveAreNoDeadlock) {
-  Launches(0, 0, {.name = "send", .peer = 1});
-  Launches(1, 0, {.name = "recv", .peer = 0});
+  Launches(0, 0, {.kind = CollectiveKind::kSend, .peer = 1});
+  Launches(1, 0, {.kind = CollectiveKind::kRecv, .peer = 0});
   Synchronises(0);
   Synchronises(1);
   EXPECT_EQ(Only().cause, "device");
-  look.devices[0].queue[0].operation.name = "recv";
+  look.devices[0].queue[0].operation.kind = CollectiveKind::kRecv;
   EXPECT_EQ(Verdict(), "deadlock 100,200");
 }
 
+TEST_F(Devices, AStageWhoseReceiveIsBehindAnUnansweredSendIsNoFaultOfTheHardware) {
+  Launches(0, 0, {.kind = CollectiveKind::kSend, .peer = 1});
+  Launches(1, 0, {.kind = CollectiveKind::kSend, .peer = 2});
+  Launches(1, 0, {.kind = CollectiveKind::kRecv, .peer = 0});
+  Synchronises(0);
+  Synchronises(1);
+  EXPECT_EQ(Verdict(), "stall 300 <- 100,200");
+}
+
+TEST_F(Devices, LoadingAKernelIsRuledOutBeforeTheHardware) {
+  for (const int rank : {0, 1, 2}) {
+    Launches(rank, 0);
+    Synchronises(rank).loads = rank == 1;
+  }
+  EXPECT_THAT(Only().advice, ElementsAre(HasSubstr("Rule that out first, with CUDA_MODULE_LOADING=EAGER")));
+}
+
+TEST_F(Devices, ARankThatDoesNotWaitIsNamedAsTheOtherExplanation) {
+  for (const int rank : {0, 1, 2}) Launches(rank, 0);
+  for (const int rank : {1, 2}) Synchronises(rank);
+  EXPECT_THAT(Only().advice, ElementsAre(HasSubstr("they may simply be waiting for rank 0")));
+}
+
 TEST_F(Devices, AWatchdogStandsForItsMainThread) {
-  for (const int rank : {0, 1, 2}) Launches(rank, 0, {rank == 0 ? "reduce" : "all_reduce"});
+  for (const int rank : {0, 1, 2}) {
+    Launches(rank, 0, {rank == 0 ? CollectiveKind::kReduce : CollectiveKind::kAllReduce});
+  }
   Locks(101, {}).on_device = {Pid(0), "the watchdog", false, true};
   Synchronises(1);
   EXPECT_EQ(Verdict(), "mismatch 100 <- 101,200");

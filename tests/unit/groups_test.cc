@@ -34,7 +34,7 @@ class Groups : public testing::Test, public JobBuilder {
   }
 
   static Operation AllReduce(int64_t sequence, int64_t count = 8, const char* dtype = "float32") {
-    return {"all_reduce", sequence, count, dtype};
+    return {CollectiveKind::kAllReduce, sequence, count, dtype};
   }
 };
 
@@ -60,7 +60,7 @@ TEST_F(Groups, EqualCountersDoNotMeanAgreement) {
   WaitsIn(1, AllReduce(5), kShort);
   WaitsIn(2, AllReduce(5), kShort);
   EXPECT_EQ(Verdict(), "");
-  for (const Operation& other : {Operation{"barrier", 5}, AllReduce(5, 9), AllReduce(5, 8, "int32")}) {
+  for (const Operation& other : {Operation{CollectiveKind::kBarrier, 5}, AllReduce(5, 9), AllReduce(5, 8, "int32")}) {
     look.groups[0].members[1].pending = {other};
     EXPECT_EQ(Verdict(), "mismatch 200 <- 100,300");
   }

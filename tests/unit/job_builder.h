@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "analysis/analysis.h"
+#include "base/endings.h"
 #include "torchbpf/names.h"
 
 namespace torchbpf {
@@ -20,7 +21,7 @@ inline constexpr Nanos kShort = kSecond;
 inline int PidOf(int tid) { return tid / 100 * 100; }
 inline Party ByThread(int tid) { return {Party::Kind::kThread, PidOf(tid), tid, ""}; }
 inline Party ByProcess(int pid) { return {Party::Kind::kProcess, pid, 0, ""}; }
-inline Party ByGone(int tid) { return {Party::Kind::kGone, PidOf(tid), tid, "has exited"}; }
+inline Party ByGone(int tid) { return GoneParty(PidOf(tid), tid, {GoneReason::kExited}); }
 
 class JobBuilder {
  public:
@@ -45,7 +46,7 @@ class JobBuilder {
     thread.state = ThreadState::kSleeping;
     thread.wait = {.resource = static_cast<int>(look.resources.size()), .age_ns = age};
     return look.resources.emplace_back(Resource{.key = absl::StrCat(tid),
-                                                .kind = "thing",
+                                                .kind = OpenEnum<WaitKind>::FromName("thing"),
                                                 .what = "a thing",
                                                 .needs_all = false,
                                                 .parties = parties,

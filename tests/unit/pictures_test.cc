@@ -23,7 +23,7 @@ Snapshot ThousandRanks() {
   for (int rank = 0; rank < 1000; ++rank) {
     const int pid = 1000 + rank;
     const bool late = rank == 617;
-    const Operation operation{"all_reduce", 5};
+    const Operation operation{CollectiveKind::kAllReduce, 5};
     look.processes.push_back({.pid = pid});
     look.ranks.push_back({.rank = rank, .pid = pid});
     look.groups[0].members.push_back({rank, late ? 4 : 5, 0, late ? std::vector<Operation>() : std::vector{operation}});
@@ -37,7 +37,7 @@ Snapshot ThousandRanks() {
     if (late) continue;
     look.threads.back().wait = {.resource = static_cast<int>(look.resources.size()), .must_end = true, .age_ns = kLong};
     look.resources.push_back({.key = absl::StrCat(pid),
-                              .kind = "collective",
+                              .kind = WaitKind::kCollective,
                               .what = "all_reduce",
                               .in_group = GroupWait{0, rank, operation}});
   }
@@ -64,7 +64,8 @@ TEST(Pictures, OnlyTheCycleOfADeadlockIsMarked) {
   const Report report = Analyze(job.look, job.look, kThreshold);
   EXPECT_EQ(std::ranges::count(Graph(report.findings.at(0)).edges, true, &Graph::Edge::marked), 2);
   EXPECT_THAT(RenderDot(report), HasSubstr(R"(waits for b\"\\N&amp;lt;\\x0a\l")"));
-  EXPECT_THAT(RenderDot({.gaps = {{"code", "something", 0, true}}}), HasSubstr("Could not see: something"));
+  EXPECT_THAT(RenderDot({.gaps = {{GapCode::kRankUnseen, "something", 0, true}}}),
+              HasSubstr("Could not see: something"));
   EXPECT_THAT(RenderHtml({}, {}, "", false), Not(HasSubstr("could be hidden")));
 }
 

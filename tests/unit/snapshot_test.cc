@@ -1,9 +1,11 @@
 // Snapshots of real hangs, saved in each released format, and damaged ones.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <rapidjson/document.h>
+#include <rapidjson/stringbuffer.h>
+#include <rapidjson/writer.h>
 
 #include <filesystem>
-#include <nlohmann/json.hpp>
 #include <random>
 
 #include "absl/strings/str_cat.h"
@@ -16,6 +18,7 @@
 #include "report/html.h"
 #include "report/json.h"
 #include "report/text.h"
+#include "slow/verdict.h"
 #include "snapshot/snapshot_file.h"
 #include "snapshot/subset.h"
 #include "torchbpf/names.h"
@@ -28,7 +31,21 @@ using testing::HasSubstr;
 
 std::string Read(const Path& path) { return ReadFile(path, kMaxSnapshotSize).value(); }
 
-std::string Verdict(const Snapshot& snapshot) { return RenderText(Analyze(snapshot, snapshot.threshold_ns), {}); }
+std::string Verdict(const Snapshot& snapshot) { return RenderText(Judge(snapshot), {}); }
+
+// The test's own reading, which refuses what is not UTF-8.
+rapidjson::Document Parse(const std::string& text) {
+  rapidjson::Document json;
+  EXPECT_FALSE(json.Parse<rapidjson::kParseValidateEncodingFlag>(text.c_str()).HasParseError()) << text;
+  return json;
+}
+
+std::string Dump(const rapidjson::Value& json) {
+  rapidjson::StringBuffer text;
+  rapidjson::Writer<rapidjson::StringBuffer> writer(text);
+  json.Accept(writer);
+  return text.GetString();
+}
 
 std::vector<Path> SavedSnapshots() {
   std::vector<Path> paths;
@@ -76,8 +93,8 @@ TEST_P(Saved, BlamesTheSameWithEachRankOnAHostOfItsOwn) {
     // A real one would have no record of the others.
     for (Look& look : parts.back().looks) {
       std::erase_if(look.ranks, [](const Rank& other) { return other.state == Rank::State::kUnseen; });
-      for (Rank& other : look.ranks) other.job = "tcp:host0:29500";
-      for (Group& group : look.groups) group.job = "tcp:host0:29500";
+      for (Rank& other : look.ranks) other.job = StoreId::Tcp("host0", 29500);
+      for (Group& group : look.groups) group.job = StoreId::Tcp("host0", 29500);
     }
   }
   if (parts.empty()) parts = {whole, whole};
@@ -86,26 +103,27 @@ TEST_P(Saved, BlamesTheSameWithEachRankOnAHostOfItsOwn) {
 
 // Changes values and not bytes, so that most rounds get past the parser and into the analysis.
 TEST_P(Saved, IsRefusedOrJudgedWhenItsValuesAreChanged) {
-  using Json = nlohmann::json;
-  Json file = Json::parse(Read(GetParam()));
-  const Json values = {0,     1,       2,      3,         -1,      1ULL << 61,    true,
-                       false, nullptr, "gone", "process", "guess", Json::array(), Json::object()};
+  rapidjson::Document file = Parse(Read(GetParam()));
+  const rapidjson::Document values =
+      Parse(R"([0, 1, 2, 3, -1, 2305843009213693952, true, false, null, "gone", "process", "guess", [], {}])");
   std::mt19937 random(1);
   int judged = 0;
   for (int round = 0; round < 60; ++round) {
-    Json* node = &file["looks"];
-    while (node->is_structured() && !node->empty()) {
-      node = &*std::next(node->begin(), static_cast<int>(random() % node->size()));
+    rapidjson::Value* node = &file["looks"];
+    while ((node->IsArray() && !node->Empty()) || (node->IsObject() && !node->ObjectEmpty())) {
+      node = node->IsArray() ? &(*node)[random() % node->Size()]
+                             : &node->MemberBegin()[static_cast<int>(random() % node->MemberCount())].value;
     }
-    const Json old = std::exchange(*node, values[random() % values.size()]);
-    const absl::StatusOr<Snapshot> snapshot = ParseSnapshot(file.dump());
+    rapidjson::Value other(values[random() % values.Size()], file.GetAllocator());
+    node->Swap(other);
+    const absl::StatusOr<Snapshot> snapshot = ParseSnapshot(Dump(file));
     if (!snapshot.ok()) {
-      *node = old;
+      node->Swap(other);
       continue;
     }
     ++judged;
     const Report report = Analyze(snapshot->looks.back(), snapshot->looks.back(), snapshot->threshold_ns);
-    EXPECT_TRUE(Json::accept(RenderJson(report, true)));
+    EXPECT_TRUE(Parse(RenderJson(report, true)).IsObject());
     EXPECT_FALSE(Verdict(*snapshot).empty());
     EXPECT_THAT(RenderDot(report), HasSubstr("digraph"));
     if (round % 10 == 0) {
@@ -147,7 +165,41 @@ TEST(Damaged, EachGetsItsOwnMessage) {
   EXPECT_THAT(Problem(R"({"format": "torchbpf-snapshot", "version": 1})"), HasSubstr("fewer than two looks"));
   EXPECT_THAT(Problem(R"({"format": "torchbpf-snapshot", "version": 1, "looks": [{"time_ns": "x"}]})"),
               HasSubstr("looks: time_ns"));
+  EXPECT_THAT(Problem(" \n"), HasSubstr("empty"));
+  EXPECT_THAT(Problem("{\"format\":\"torch\n"), HasSubstr("cut short"));
+  EXPECT_THAT(Problem("[1,?,3]"), HasSubstr("breaks at byte 4."));
+  EXPECT_THAT(Problem(whole + '\0' + whole), HasSubstr(absl::StrCat("breaks at byte ", whole.size() + 1, ".")));
   EXPECT_EQ(Problem("\xef\xbb\xbf" + whole + "\r\n"), "");
+}
+
+TEST(InvalidUtf8, IsReplacedInWhatIsWrittenAndKeptInWhatIsRead) {
+  Snapshot snapshot = ParseSnapshot(Read(SavedSnapshots().at(0))).value();
+  snapshot.host = "数\xff|\xed\xa0\x80|\"\x1b\xe6";
+  const char* replaced = "数\ufffd|\ufffd\ufffd\ufffd|\"\x1b\ufffd";
+  EXPECT_STREQ(Parse(SerializeSnapshot(snapshot))["host"].GetString(), replaced);
+  EXPECT_STREQ(Parse(RenderJson({.hosts = {snapshot.host}}, false))["hosts"][0].GetString(), replaced);
+
+  snapshot.host = "cafe";
+  std::string file = SerializeSnapshot(snapshot);
+  file.replace(file.find("\"cafe\""), 6, "\"caf\xe9\"");
+  EXPECT_EQ(ParseSnapshot(file).value().host, "caf\xe9");
+}
+
+TEST(FindSnapshot, TakesItFromAmongOtherOutputWhateverTheOrderOfItsKeys) {
+  const std::string released = Read(SavedSnapshots().at(0));
+  const std::string reordered = R"({"arch":{"name":"x86_64"},)" + released.substr(1);
+  for (const std::string& file : {released, reordered, SerializeSnapshot(ParseSnapshot(released).value())}) {
+    for (const char* before : {"", "Welcome\n", "{\"format\":\"motd\"}\n", "${HOME} {\"quota\":{}} {"}) {
+      EXPECT_EQ(FindSnapshot(absl::StrCat(before, file, "logout\n")), file) << before;
+    }
+    EXPECT_EQ(Problem(file), "");
+  }
+  EXPECT_EQ(FindSnapshot("{\"format\":\"motd\"}\n"), "");
+  EXPECT_EQ(FindSnapshot("no \"torchbpf-snapshot\" here {}"), "");
+}
+
+TEST(SerializeSnapshot, StartsWithWhatTheReleasedGatherSearchesFor) {
+  EXPECT_THAT(SerializeSnapshot({}), testing::StartsWith("{\"format\":"));
 }
 
 }  // namespace

@@ -9,18 +9,18 @@ namespace {
 class Tracker : public testing::Test {
  protected:
   Tracker() {
-    for (uint32_t i = 0; i < threads_.size(); ++i) {
+    for (int i = 0; i < std::ssize(threads_); ++i) {
       threads_.at(i).process = &process_;
-      threads_.at(i).record.tid = i + 1;
-      threads_.at(i).record.state = i < 2 ? 1 : 0;
-      threads_.at(i).record.asleep_ns = i < 2 ? kSecond / 10 : 0;
+      threads_.at(i).facts.tid = i + 1;
+      threads_.at(i).facts.state = i < 2 ? ThreadState::kSleeping : ThreadState::kRunning;
+      threads_.at(i).facts.asleep_ns = i < 2 ? kSecond / 10 : 0;
     }
   }
 
   static SeenWait Lock(std::optional<uint64_t> until_changed = std::nullopt) {
     return {.resource = {.key = "lock", .parties = {{Party::Kind::kThread, 0, 3, ""}}},
             .until_changed = until_changed,
-            .turn = 0};
+            .handover_token = 0};
   }
 
   Look Next(const std::optional<SeenWait>& first, const std::optional<SeenWait>& second = std::nullopt) {
@@ -45,6 +45,32 @@ TEST_F(Tracker, AWaitEndsWhenItsThreadRuns) {
   EXPECT_EQ(WholeSeconds(Next(Lock())), 0);
 }
 
+TEST_F(Tracker, AWriterMovesForAsLongAsItsPipeIsDrained) {
+  threads_[0].ran = false;
+  const auto quiet_at = [&](uint64_t drained) {
+    threads_[0].facts.asleep_ns += kSecond;
+    return Next(SeenWait{.resource = {.key = "pipe"}, .handover_token = drained, .flows = true}).threads[0].quiet_ns;
+  };
+  quiet_at(0);
+  EXPECT_GT(quiet_at(0), 2 * kSecond);
+  EXPECT_EQ(quiet_at(16), 0);
+  EXPECT_EQ(quiet_at(16), kSecond);
+}
+
+TEST_F(Tracker, GettingAPolledLockFileIsProgress) {
+  const auto quiet_at = [&](uint64_t polling_since) {
+    const SeenWait poll{.resource = {.key = "file", .kind = WaitKind::kLockFile},
+                        .timed = true,
+                        .until_changed = polling_since,
+                        .moves = true,
+                        .ages_only_when_traced = true};
+    return Next(poll).threads[0].quiet_ns;
+  };
+  quiet_at(1);
+  EXPECT_GT(quiet_at(1), kSecond);
+  EXPECT_LT(quiet_at(2), kSecond);
+}
+
 TEST_F(Tracker, AWaitThatRetriesLastsUntilItIsSatisfiedOrMoves) {
   Next(Lock(7));
   EXPECT_EQ(WholeSeconds(Next(Lock(7))), 1);
@@ -54,7 +80,7 @@ TEST_F(Tracker, AWaitThatRetriesLastsUntilItIsSatisfiedOrMoves) {
 }
 
 TEST_F(Tracker, OnlyAWaitSeenTwiceIsCarriedOverAMomentAwake) {
-  threads_[0].record.state = 0;
+  threads_[0].facts.state = ThreadState::kRunning;
   Next(Lock(7));
   EXPECT_FALSE(Next(std::nullopt).threads[0].wait);
   Next(Lock(7));
@@ -62,6 +88,14 @@ TEST_F(Tracker, OnlyAWaitSeenTwiceIsCarriedOverAMomentAwake) {
   EXPECT_EQ(WholeSeconds(Next(std::nullopt)), 2);
   Next(std::nullopt);
   EXPECT_FALSE(Next(std::nullopt).threads[0].wait);
+}
+
+TEST_F(Tracker, AWaitThatRetriesIsCarriedOverAWaitForTheGil) {
+  threads_[0].facts.asleep_ns = 10 * kMillisecond;
+  Next(Lock(7));
+  Next(Lock(7));
+  Next(SeenWait{.resource = {.key = "gil", .kind = WaitKind::kGil}});
+  EXPECT_EQ(WholeSeconds(Next(Lock(7))), 3);
 }
 
 TEST_F(Tracker, ALockThatServesAnotherWaiterIsYoungAgain) {
@@ -74,7 +108,7 @@ TEST_F(Tracker, ALockThatServesAnotherWaiterIsYoungAgain) {
 }
 
 TEST_F(Tracker, AHolderThatHasSleptDatesTheLockAtTheFirstLook) {
-  threads_[2].record.asleep_ns = 90 * kSecond;
+  threads_[2].facts.asleep_ns = 90 * kSecond;
   EXPECT_EQ(Next(Lock()).resources[0].unchanged_ns, 90 * kSecond);
 }
 

@@ -1,6 +1,8 @@
 # A callback queued for the end of backward() enters a native library, which spins for ever on a
 # busy flag that an earlier failed call left set. The only thread burns a core inside backward().
 # expect: stall
+# certainty: inferred
+# advice: A spin lock records no owner | backward() cannot return before the callbacks that | It is still computing
 # marks: 1
 # says: computing.*callback.*spin_lock
 # torch: 1.13

@@ -1,6 +1,8 @@
 # The trainer holds a re-entrant lock around backward(), and a gradient hook takes it too. That works
 # until checkpoints nest more than 60 deep: the engine then runs the hook on one of its own threads.
 # expect: deadlock
+# certainty: inferred
+# advice: Release the lock before waiting for a
 # marks: 2
 # says: worker that runs AccumulateGrad
 # torch: 1.13

@@ -1,6 +1,8 @@
 # The caller of backward() waits in the engine while the device's worker thread is inside one node,
 # whose fixed-point iteration swings between two values and never converges.
 # expect: stall
+# certainty: inferred
+# advice: backward() cannot return before this node and | It is still computing
 # marks: 2
 # says: computing.*autograd node EquilibriumBackward
 # torch: 1.13

@@ -1,5 +1,7 @@
 // One process, and a kernel that does not end.
 // expect: stall
+// certainty: inferred
+// advice: The GPU has not finished what was
 // marks: 1
 // says: did not finish|GPU has not finished
 // gpu: stand-in

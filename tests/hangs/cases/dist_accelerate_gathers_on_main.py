@@ -1,5 +1,7 @@
 # An Accelerate job gathers its loss only on the main process.
 # expect: mismatch
+# certainty: proven
+# advice: Only some ranks make that call, because of
 # marks: 3
 # torch: 2.1
 # needs: accelerate

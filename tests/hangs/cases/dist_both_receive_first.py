@@ -1,6 +1,8 @@
 # In a three-stage pipeline, the middle stage drops a micro-batch that holds a NaN but still asks for its gradient.
 # It and the last stage then each wait to receive from the other, and the first stage waits behind them.
-# expect: deadlock mismatch
+# expect: deadlock
+# certainty: inferred
+# advice: Every recv needs a send on the
 # marks: 3
 # says: recv from rank 2
 # torch: 1.13

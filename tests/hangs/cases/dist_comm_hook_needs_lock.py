@@ -1,5 +1,7 @@
 # A DDP communication hook's callback runs on a Gloo worker, and needs a lock that rank 0 holds around backward().
 # expect: deadlock
+# certainty: inferred
+# advice: Release the lock before waiting for
 # marks: 3
 # torch: 1.13
 # says: collective_callback:

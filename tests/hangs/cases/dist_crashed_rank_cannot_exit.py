@@ -1,5 +1,9 @@
 # Rank 1 raises, but a thread that is no daemon keeps its process, and so its sockets, alive.
 # expect: stall
+# certainty: inferred
+# certainty in live: proven inferred
+# why: the proof is rank 1's barrier, which may come before the probe on Gloo is planted
+# advice: The script has ended
 # marks: 3
 # torch: 1.13
 # says: interpreter shutdown after ValueError: loss is nan

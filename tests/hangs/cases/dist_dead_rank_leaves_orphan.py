@@ -1,5 +1,7 @@
 # Rank 1 exits and is reaped. A child that it forked keeps its sockets, and its environment, but is no rank.
 # expect: abandoned
+# certainty: inferred
+# advice: The collective is a symptom
 # marks: 2
 # torch: 1.13
 import os

@@ -1,6 +1,8 @@
 # Only rank 0 validates, and it does so through the DDP wrapper, whose forward broadcasts the BatchNorm buffers.
 # The other ranks wait for it in a barrier; no collective shows in rank 0's own code.
 # expect: mismatch
+# certainty: proven
+# advice: DDP's forward broadcasts the model's buffers
 # marks: 3
 # says: model\.module.*broadcast #.*root 0
 # torch: 1.13

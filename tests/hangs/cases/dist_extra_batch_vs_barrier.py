@@ -1,6 +1,8 @@
 # The samples do not divide evenly, so rank 0 gets one batch more than the others.
 # It waits in backward while they wait in the barrier that ends the epoch.
 # expect: mismatch
+# certainty: proven
+# advice: DDP all-reduces in every backward()
 # marks: 3
 # says: Join.*barrier #
 # torch: 1.13

@@ -1,5 +1,7 @@
 # Rank 0 holds a file lock while it waits at a barrier, and rank 1 needs that lock on its way there.
 # expect: deadlock
+# certainty: proven
+# advice: Do not hold up a thread that
 # marks: 3
 # torch: 1.13
 # says: file_lock:

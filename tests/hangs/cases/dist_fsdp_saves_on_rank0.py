@@ -1,5 +1,7 @@
 # Only rank 0 gathers an FSDP model's parameters for a checkpoint. The others wait for it at a barrier.
 # expect: mismatch
+# certainty: proven
+# advice: Only some ranks make that call, because of
 # marks: 3
 # torch: 2.16
 # says: all_gather\w* #

@@ -1,5 +1,7 @@
 # Rank 0 waits for an irecv, so no frame names its peer. The sender, rank 2, spins, and rank 1 is a bystander.
 # expect: stall
+# certainty: inferred
+# advice: It is still computing
 # marks: 2
 # torch: 1.13
 # says: computing.*recv from rank 2

@@ -2,6 +2,8 @@
 # In the second, the other worker needs it. So rank 0 waits for rank 1, which waits for one worker, which waits for
 # the other.
 # expect: stall
+# certainty: inferred
+# advice: It waits for input or for work
 # marks: 4
 # torch: 1.13
 # says: loader_batch: .*process_lock:

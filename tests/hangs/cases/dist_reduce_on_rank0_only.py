@@ -1,8 +1,10 @@
 # Under torchrun, the scalar reduce that sums the loss for the log sits inside `if rank == 0`.
 # The other ranks go on to the next step and wait in DDP's all-reduce.
 # expect: mismatch
+# certainty: proven
+# advice: Only some ranks make that call, because of
 # marks: 3
-# says: ^proven.*all_reduce #\d+ on group 0 \(float32 x 68\)
+# says: all_reduce #\d+ on group 0 \(float32 x 68\)
 # torch: 2.1
 import os
 import socket

@@ -1,5 +1,7 @@
 # In a subgroup of the last three ranks, one of them broadcasts from another root. Rank 0 waits for them all.
 # expect: mismatch
+# certainty: proven
+# advice: All ranks must pass the same shape
 # marks: 4
 # torch: 1.13
 # says: same shape, dtype and root.*float64 x 15, root 2

@@ -1,5 +1,9 @@
 # Under mp.spawn, which catches the exception, a rank raises and then cannot exit because of a timer thread.
 # expect: stall
+# certainty: inferred
+# certainty in daemon: proven inferred
+# why in daemon: an incident is saved as the first wait passes the threshold, and the others may be younger
+# advice: The script has ended
 # marks: 3
 # torch: 2.6
 # says: interpreter shutdown after KeyError: 'labels'

@@ -1,5 +1,7 @@
 # Under mp.spawn, with a file as the store, rank 1 blocks on a socket before it has said who it is.
 # expect: stall
+# certainty: inferred
+# advice: The connection is open, but
 # marks: 3
 # torch: 1.13
 # says: store: the other ranks to call init_process_group

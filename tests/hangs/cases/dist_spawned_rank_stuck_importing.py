@@ -1,5 +1,7 @@
 # One of mp.spawn's children hangs while it imports the script, before it has loaded PyTorch or been told its rank.
 # expect: stall
+# certainty: inferred
+# advice: It is in a long sleep
 # marks: 3
 # torch: 1.13
 import multiprocessing

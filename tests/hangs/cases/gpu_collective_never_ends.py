@@ -1,9 +1,12 @@
 # All ranks issue the same one-element all-reduce, and it never ends on rank 1. The others go on to the next.
+# Only the Flight Recorder, which older releases keep off, shows that all the arguments agree.
 # expect: stall
+# certainty: inferred
+# advice: The program's calls agree
 # cause: device
 # marks: 3
 # says: calls agree; rank 1 did not finish \| .*GPU, the network or NCCL 2\.\d+\.\d+[^|]*\| idle
-# torch: 2.1
+# torch: 2.11
 # gpu: stand-in
 import gpu_job
 import hang

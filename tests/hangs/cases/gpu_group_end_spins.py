@@ -1,5 +1,9 @@
 # A callback at the end of backward() issues a collective, and on rank 1 never comes back from ncclGroupEnd.
 # expect: stall
+# certainty: proven
+# certainty in live: proven inferred
+# why: PyTorch's watchdog comes to wait behind the call at a time of its own, and is then part of the evidence
+# advice: It has not come back from NCCL
 # marks: 3
 # says: ncclGroupEnd to return
 # torch: 2.1

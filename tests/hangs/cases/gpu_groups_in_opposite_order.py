@@ -1,5 +1,7 @@
 # Both ranks issue both collectives, so their counts are equal, but each GPU begins with a different one.
-# expect: deadlock mismatch
+# expect: deadlock
+# certainty: inferred
+# advice: Ranks that share groups must use them
 # marks: 2
 # says: same order
 # torch: 2.1

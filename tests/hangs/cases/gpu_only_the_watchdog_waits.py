@@ -1,5 +1,9 @@
 # Rank 0 queues a collective that rank 1 skips, and goes on to sleep. Only its watchdog notices.
 # expect: stall
+# certainty: proven
+# advice: It is in a long sleep
+# advice in live: any
+# why: the finding may come during the short sleep before the long one, or just after it
 # marks: 1
 # says: for rank 1.*in the watchdog
 # torch: 2.1

@@ -1,5 +1,8 @@
 # Rank 1 never comes to the first collective. Up to PyTorch 2.15, that is also where NCCL connects.
 # expect: stall
+# certainty: proven inferred
+# why: where NCCL connects at the first collective, that one is on no record yet
+# advice: It is in a long sleep
 # marks: 3
 # says: for rank 1
 # torch: 2.1

@@ -1,7 +1,9 @@
 # Only rank 0 reduces the loss for its log.
 # expect: mismatch
+# certainty: proven
+# advice: Only some ranks make that call, because of
 # marks: 3
-# says: rank 0 is at odds.*same collective calls.*reduce #\d+
+# says: rank 0 is at odds.*Only some ranks make that call.*reduce #\d+
 # torch: 2.1
 # gpu: stand-in
 import gpu_job

@@ -1,11 +1,12 @@
 # Rank 2 broadcasts from itself. PyTorch does not record the root, so only the probes see that.
 # expect: mismatch
+# certainty: proven
+# advice: All ranks must pass the same shape
 # marks: 3
 # modes: live
 # says: same shape, dtype and root
 # torch: 2.16
 # gpu: stand-in
-import time
 import gpu_job
 import hang
 import torch
@@ -14,9 +15,8 @@ import torch.distributed as dist
 
 def main(rank):
     seed = torch.ones(1, device="cuda")
-    for step in range(40):
+    for step in range(4):
         dist.broadcast(seed, src=0)
-        time.sleep(0.1)
     dist.broadcast(seed, src=2 if rank == 2 else 0)
     (hang.culprit if rank == 2 else hang.waiter)(rank)
     seed.item()

@@ -1,6 +1,8 @@
 # Rank 0 has fewer batches, finishes and exits. On rank 1, the autograd engine's device thread waits for a
 # collective, and the main thread for that thread.
 # expect: abandoned
+# certainty: inferred
+# advice: The collective is a symptom
 # marks: 3
 # says: all_reduce #\d+
 # torch: 2.1

@@ -2,6 +2,7 @@
 # expect: healthy
 # marks: 2
 # torch: 2.1
+# matrix: only
 # needs: accelerate
 import itertools
 import os

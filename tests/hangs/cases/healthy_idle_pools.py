@@ -1,6 +1,7 @@
 # Pools of processes and threads have done their work and wait for more, as does an event loop. The main thread joins
 # a thread that waits to be told to stop.
 # expect: healthy
+# still: yes
 # marks: 1
 import asyncio
 import multiprocessing

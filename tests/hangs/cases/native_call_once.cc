@@ -1,5 +1,7 @@
 // A call_once initialiser needs a mutex whose holder waits for the same call_once.
 // expect: deadlock
+// certainty: inferred
+// advice: An initialiser that runs once must not
 // marks: 2
 // says: once:
 #include <latch>

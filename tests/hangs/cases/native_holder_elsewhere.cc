@@ -1,5 +1,9 @@
 // A mutex's holder is busy with something that never ends, and three threads queue behind it.
 // expect: stall
+// certainty: proven
+// advice: It sleeps briefly again and again
+// advice in spins: It is still computing. If that
+// advice in semaphore: Find out what the marked line
 // marks: 4
 // variants: sleeps spins semaphore
 #include <semaphore.h>

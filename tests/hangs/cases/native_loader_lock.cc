@@ -1,5 +1,7 @@
 // One thread walks the loaded libraries and needs a mutex. Its holder asks for the loader's lock too.
 // expect: deadlock
+// certainty: proven
+// advice: A library's constructors run under the loader's
 // marks: 2
 // says: loader_lock:
 #include <link.h>

@@ -1,5 +1,8 @@
 // Two threads take two locks of one kind in opposite order, beside a thread that ticks on.
 // expect: deadlock
+// certainty: proven
+// certainty in timed: inferred
+// advice: Take these locks in the same order
 // marks: 3
 // variants: recursive errorcheck adaptive robust inherit timed read_behind_write write_behind_write stdio
 // says: mutex: |rwlock: |stdio_lock:

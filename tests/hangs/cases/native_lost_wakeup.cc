@@ -1,9 +1,11 @@
 // A producer and a consumer wake each other until one notification is skipped. No lock is held, so only the history
 // of who wakes whom shows the cycle.
 // expect: deadlock
+// certainty: inferred
+// advice: Each waits for a signal that only
 // marks: 2
 // modes: live
-// says: ^inferred.*condition:
+// says: condition:
 #include <condition_variable>
 #include <mutex>
 #include <thread>

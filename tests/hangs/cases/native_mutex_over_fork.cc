@@ -1,7 +1,9 @@
 // A logger thread holds its mutex at the moment of a fork, and lets go of it only in the parent.
 // expect: abandoned
+// certainty: proven
+// advice: A fork copies locks as they are
 // marks: 3
-// says: ^proven.*left behind by a fork
+// says: left behind by a fork
 #include <sys/wait.h>
 
 #include <latch>

@@ -1,5 +1,7 @@
 // The thread that starts a parallel region holds a mutex which the other thread of its team needs.
 // expect: deadlock
+// certainty: inferred
+// advice: Release the lock before waiting for a
 // marks: 2
 // flags: -fopenmp
 // says: openmp_barrier:

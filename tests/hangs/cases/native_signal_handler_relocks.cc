@@ -1,5 +1,7 @@
 // A signal arrives while a thread holds the log's mutex, and its handler logs too. The main thread has already exited.
 // expect: deadlock
+// certainty: proven
+// advice: It already holds what it asks
 // marks: 1
 #include <pthread.h>
 

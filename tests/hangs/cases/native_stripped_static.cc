@@ -1,5 +1,7 @@
 // A program with no symbols and no shared C library holds a mutex while it joins a thread that needs it.
 // expect: deadlock
+// certainty: proven
+// advice: Release the lock before waiting for a
 // marks: 2
 // flags: -static -s
 #include <mutex>

@@ -1,7 +1,8 @@
 // Two threads each lock their own cache and then the other's, and the main thread joins them.
 // expect: deadlock
+// certainty: proven
+// advice: Take these locks in the same order
 // marks: 3
-// says: ^proven
 #include <latch>
 #include <mutex>
 #include <thread>

@@ -1,5 +1,8 @@
 // The same all-reduce ends on rank 0 and on neither of the others, which sleep in a blocking copy.
 // expect: stall
+// certainty: inferred
+// advice: could not be compared
+// advice in live: The program's calls agree
 // cause: device
 // marks: 2
 // says: ranks 1,2 did not finish

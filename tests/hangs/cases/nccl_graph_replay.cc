@@ -1,7 +1,9 @@
 // The collective is replayed from a CUDA graph, so no count shows that rank 1 has left it out.
 // expect: stall
+// certainty: inferred
+// advice: It waits for input or for
 // marks: 2
-// says: inferred.*for rank 1
+// says: for rank 1
 // gpu: stand-in
 #include "nccl_job.h"
 

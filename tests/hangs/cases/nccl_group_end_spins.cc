@@ -1,5 +1,7 @@
 // Rank 1 never comes back from ncclGroupEnd.
 // expect: stall
+// certainty: proven
+// advice: It has not come back from NCCL
 // marks: 2
 // says: ncclGroupEnd to return
 // gpu: stand-in

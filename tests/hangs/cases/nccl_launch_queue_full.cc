@@ -1,5 +1,7 @@
 // Rank 0 never synchronises. It runs ahead of the sleeping rank 1 until a launch blocks.
 // expect: stall
+// certainty: proven
+// advice: It waits for input or for
 // marks: 2
 // says: for rank 1
 // gpu: stand-in

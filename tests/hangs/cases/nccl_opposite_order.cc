@@ -1,5 +1,7 @@
 // Two communicators in opposite order. A late look cannot tell this from a fault of the GPU, and has to say so.
-// expect: deadlock mismatch
+// expect: deadlock
+// certainty: inferred
+// advice: Ranks that share groups must use them
 // marks: 2
 // modes: live
 // gpu: stand-in

@@ -1,5 +1,7 @@
 // Rank 0 takes one step fewer, and exits.
 // expect: abandoned
+// certainty: inferred
+// advice: The collective is a symptom
 // marks: 2
 // says: rank 0
 // gpu: stand-in

@@ -1,5 +1,8 @@
 // Rank 0 makes an extra call, so that it only seems to be ahead.
 // expect: mismatch
+// certainty: inferred
+// certainty in live: proven
+// advice: All ranks must make the same collective
 // marks: 3
 // says: rank 0 is at odds
 // gpu: stand-in

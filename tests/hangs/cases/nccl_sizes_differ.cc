@@ -1,5 +1,7 @@
 // Rank 2 passes another size, which only the probes see.
 // expect: mismatch
+// certainty: proven
+// advice: All ranks must pass the same shape
 // marks: 3
 // modes: live
 // says: same shape

@@ -1,7 +1,9 @@
 // Without DWARF there are no counts. Rank 1 is the one that does not wait for its GPU.
 // expect: stall
+// certainty: inferred
+// advice: It waits for input or for
 // marks: 3
-// says: inferred.*for rank 1
+// says: for rank 1
 // gpu: stripped
 #include "nccl_job.h"
 

@@ -1,5 +1,9 @@
 # Two processes each send more than a socket holds before they read, by a blocking send or through a poll set.
 # expect: deadlock
+# certainty: inferred
+# certainty in select: proven
+# certainty in epoll: proven
+# advice: The other end is not reading
 # marks: 2
 # variants: unix tcp select epoll
 # says: room in (a unix socket|the connection to 127.0.0.1)

@@ -1,5 +1,7 @@
 # A child is killed before it has put its result. The parent's end of the queue stays open, so get() never fails.
 # expect: abandoned
+# certainty: inferred
+# advice: A queue does not notice that its
 # marks: 2
 import multiprocessing
 import signal

@@ -1,5 +1,7 @@
 # A debugger has stopped the process that holds a lock.
 # expect: stall
+# certainty: proven
+# advice: A debugger has stopped it
 # marks: 2
 # says: A debugger has stopped it
 import ctypes

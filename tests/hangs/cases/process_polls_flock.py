@@ -1,6 +1,9 @@
 # As the filelock package does, a process opens a file, fails to flock it, closes it and sleeps. The holder keeps it.
 # expect: stall
+# certainty: inferred
+# advice: It is in a long sleep
 # marks: 2
+# bpf: needed
 # says: file_lock:
 import fcntl
 import os

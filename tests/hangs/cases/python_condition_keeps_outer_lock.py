@@ -1,6 +1,8 @@
 # A thread waits on a Condition inside two `with` blocks. It has released the condition's lock, but not the outer one.
 # A third thread, which only waits on the same Condition, holds nothing.
 # expect: stall
+# certainty: inferred
+# advice: No live thread has code that
 # marks: 2
 # says: Lock 'table_lock'
 import threading

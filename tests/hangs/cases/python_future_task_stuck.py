@@ -1,5 +1,7 @@
 # One task of a pool never ends, while the pool's other worker is idle.
 # expect: stall
+# certainty: inferred
+# advice: It sleeps briefly again and again
 # marks: 2
 # variants: threads processes as_completed Pool ThreadPool
 # says: future:

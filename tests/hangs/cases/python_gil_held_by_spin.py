@@ -1,5 +1,8 @@
 # A regular expression backtracks for ever without releasing the GIL.
+# python: gil
 # expect: stall
+# certainty: proven
+# advice: Native code that blocks or runs long | It is still computing
 # marks: 2
 # says: computing.*gil:
 import re

@@ -1,8 +1,11 @@
 # One thread holds a native mutex and needs the GIL to finish its callback. The main thread calls
 # into the same library without releasing the GIL and waits for the mutex.
+# python: gil
 # expect: deadlock
+# certainty: proven
+# advice: Native code that blocks or runs long
 # marks: 2
-# says: ^proven.*the GIL
+# says: the GIL
 import ctypes
 import threading
 import time

@@ -1,5 +1,7 @@
 # A finder runs under the global import lock and needs a lock whose holder imports something.
 # expect: deadlock
+# certainty: inferred
+# advice: A module's top-level code runs under its
 # marks: 2
 # says: global import lock
 import importlib

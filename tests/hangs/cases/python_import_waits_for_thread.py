@@ -1,5 +1,7 @@
 # A module's top level joins a thread that imports the same module.
 # expect: deadlock
+# certainty: proven
+# advice: A module's top-level code runs under its
 # marks: 2
 # says: import_lock: the import of 'plugin'
 import importlib

@@ -1,6 +1,11 @@
 # Two threads take two locks in opposite order, by each way that Python offers, beside a thread that ticks on.
 # expect: deadlock
+# certainty: inferred
+# certainty in rlock: proven
+# certainty in process_lock: proven
+# advice: Take these locks in the same order
 # marks: 3
+# bpf in timeouts: needed
 # variants: rlock bare condition generator wrapper timeouts process_lock
 import contextlib
 import multiprocessing

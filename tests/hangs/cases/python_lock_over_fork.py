@@ -1,5 +1,7 @@
 # A plain Lock, which records no owner, is held by another thread at the moment of a fork.
 # expect: abandoned
+# certainty: inferred
+# advice: A fork copies locks as they are
 # marks: 3
 # says: left behind by a fork
 import multiprocessing

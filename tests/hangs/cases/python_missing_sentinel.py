@@ -1,8 +1,10 @@
 # The main thread feeds a queue and joins its consumer without telling it to stop.
 # expect: deadlock
+# certainty: inferred
+# advice: Each waits for a signal that only
 # marks: 2
 # variants: Queue SimpleQueue
-# says: ^inferred.*queue_get:
+# says: queue_get:
 import queue
 import sys
 import threading

@@ -1,6 +1,10 @@
 # A loop tries again and again for a lock file that is taken.
 # expect: stall
+# certainty: inferred
+# advice: A lock file does not say who
+# advice in busy: A lock file does not say who | It is still computing
 # marks: 1
+# bpf: needed
 # variants: exclusive_create mkdir exists busy
 # says: lock_file: the lock file /.*/cache.lock
 import os

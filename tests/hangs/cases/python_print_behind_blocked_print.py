@@ -1,5 +1,7 @@
 # One thread blocks in a write to a pipe that a child never reads, and another queues for the file's buffer.
 # expect: stall
+# certainty: proven
+# advice: No one is reading at the other
 # marks: 3
 # says: file_buffer_lock:
 import subprocess

@@ -1,7 +1,9 @@
 # A thread dies of an exception between acquire() and release().
 # expect: abandoned
+# certainty: proven
+# advice: It ended without releasing the lock
 # marks: 2
-# says: ^proven.*RLock 'registry_lock'
+# says: RLock 'registry_lock'
 import threading
 
 import hang

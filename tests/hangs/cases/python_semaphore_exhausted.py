@@ -1,5 +1,7 @@
 # Both holders of a semaphore of two ask for it again.
 # expect: deadlock
+# certainty: inferred
+# advice: Each holds a permit of the
 # marks: 2
 # says: semaphore: Semaphore 'connections'
 import threading

@@ -1,5 +1,7 @@
 # A spawned process took a multiprocessing.Lock by a bare acquire() in a function that has returned, and sleeps on.
 # expect: stall
+# certainty: proven
+# advice: It is in a long sleep
 # marks: 2
 # says: process_lock:
 import multiprocessing

@@ -1,7 +1,10 @@
 # An earlier run was killed while it built an extension and left its lock file behind. This run polls
 # for the file to disappear, ten times a second, for ever. Nothing tells who made the file.
 # expect: stall
+# certainty: inferred
+# advice: A lock file does not say who
 # marks: 1
+# bpf: needed
 # says: delete /.*/extensions/fused_ops/lock
 # torch: 1.13
 from pathlib import Path

@@ -1,0 +1,119 @@
+// The tables of kinds, and snapshots from releases that had fewer facts or know more names.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <csignal>
+
+#include "absl/strings/str_replace.h"
+#include "base/files.h"
+#include "job_builder.h"
+#include "snapshot/snapshot_file.h"
+#include "snapshot/upgrade.h"
+
+namespace torchbpf {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+template <typename Enum>
+void ExpectDistinctNames() {
+  for (const auto& row : TableOf(Enum{})) EXPECT_TRUE(OpenEnum<Enum>::FromName(row.name) == row.value) << row.name;
+}
+
+TEST(Kinds, EachHasANameOfItsOwn) {
+  ExpectDistinctNames<WaitKind>();
+  ExpectDistinctNames<CollectiveKind>();
+  ExpectDistinctNames<GoneReason>();
+  ExpectDistinctNames<ProcessRole>();
+  ExpectDistinctNames<GapCode>();
+}
+
+TEST(Kinds, AreAllDocumented) {
+  const std::string page = ReadFile(TEST_DATA "/../../docs/formats.md", 1 << 20).value();
+  for (const WaitKindRow& row : kWaitKinds) EXPECT_THAT(page, HasSubstr(absl::StrCat("`", row.name, "`")));
+  for (const GapCodeRow& row : kGapCodes) EXPECT_THAT(page, HasSubstr(absl::StrCat("`", row.name, "`")));
+}
+
+TEST(Kinds, ThoseOfANewerReleaseAreKept) {
+  JobBuilder job;
+  job.Locks(100, {ByGone(101)}).kind = WaitKind::kMutex;
+  job.look.processes[0].role_kind = ProcessRole::kDataLoaderWorker;
+  job.look.groups = {{.members = {{.pending = {{CollectiveKind::kGather, 1}}}}}};
+  job.look.gaps = {{GapCode::kUnknownLibc, "something"}};
+  const std::string newer =
+      absl::StrReplaceAll(SerializeSnapshot({.threshold_ns = kThreshold, .looks = {job.look, job.look}}),
+                          {{"mutex", "new_wait"},
+                           {R"("exited")", R"("new_end")"},
+                           {"dataloader_worker", "new_role"},
+                           {"gather", "new_call"},
+                           {"unknown_libc", "new_gap"}});
+  const Snapshot snapshot = ParseSnapshot(newer).value();
+  EXPECT_EQ(SerializeSnapshot(snapshot), newer);
+  const Report report = Analyze(snapshot, kThreshold);
+  EXPECT_EQ(JobBuilder::Verdict(report), "abandoned 101 <- 100");
+  EXPECT_STREQ(report.findings.at(0).waiters.at(0).wait_kind.name(), "new_wait");
+  EXPECT_TRUE(report.gaps.at(0).could_hide_finding);
+}
+
+TEST(Kinds, AdviceGoesByTheFactAndNotByTheWords) {
+  JobBuilder job;
+  Party& gone = job.Locks(100, {GoneParty(100, 101, {GoneReason::kLeftByFork})}).parties[0];
+  gone.note = "is no more";
+  EXPECT_THAT(Analyze(job.look, job.look, kThreshold).findings.at(0).advice, ElementsAre(HasSubstr("'spawn'")));
+  gone = {.kind = Party::Kind::kGone, .note = "was the forkserver", .ending = {GoneReason::kExited}};
+  EXPECT_THAT(Analyze(job.look, job.look, kThreshold).findings.at(0).advice, ElementsAre(HasSubstr("never come")));
+}
+
+TEST(Upgrading, ReadsEveryWayOfBeingGone) {
+  const std::vector<std::pair<std::string, Ending>> notes = {
+      {"has exited", {GoneReason::kExited}},
+      {"exited with status 3", {GoneReason::kExitedWithStatus, 3}},
+      {"was killed by SIGKILL", {GoneReason::kKilled, SIGKILL}},
+      {"was killed by signal 40", {GoneReason::kKilled, 40}},
+      {"was left behind by a fork", {GoneReason::kLeftByFork}},
+      {"has probably died", {GoneReason::kProbablyDied}},
+      {"is not running", {GoneReason::kNotRunning}}};
+  for (const auto& [note, ending] : notes) {
+    Look look{.resources = {{.parties = {{.kind = Party::Kind::kGone, .note = note}}}},
+              .ranks = {{.state = Rank::State::kGone, .note = note}}};
+    Upgrade(look);
+    EXPECT_TRUE(look.resources[0].parties[0].ending == ending) << note;
+    EXPECT_TRUE(look.ranks[0].ending == ending) << note;
+    EXPECT_EQ(DescribeEnding(ending), note);
+  }
+}
+
+TEST(Upgrading, FillsInOnlyWhatIsMissing) {
+  Look look{.processes = {{.role = "DataLoader worker 2"}, {.role = "something else"}},
+            .threads = {{.name = "Thread-1 (work)", .library_thread = true}, {.name = "my thread"}},
+            .ranks = {{.state = Rank::State::kGone, .note = "has exited", .ending = {GoneReason::kNotRunning}}},
+            .groups = {{.backend = "gloo"}, {.backend = "nccl"}}};
+  Upgrade(look);
+  EXPECT_TRUE(look.processes[0].role_kind == ProcessRole::kDataLoaderWorker);
+  EXPECT_TRUE(look.processes[1].role_kind.empty());
+  EXPECT_EQ(look.threads[0].short_name, "Thread-1");
+  EXPECT_EQ(look.threads[1].short_name, "");
+  EXPECT_TRUE(look.threads[0].whole_stack && !look.threads[1].whole_stack);
+  EXPECT_TRUE(look.ranks[0].ending.reason == GoneReason::kNotRunning);
+  EXPECT_TRUE(look.groups[0].meshed && !look.groups[1].meshed);
+}
+
+TEST(Upgrading, ReadsTheNamesOfStores) {
+  const StoreId file(StoreKind::kFile, "/tmp/a store:1");
+  for (const StoreId& id :
+       {StoreId::Tcp("fe80::1", 29500), StoreId::Loopback(29500, "net:[1]").UnderLauncher(7), file,
+        file.UnderLauncher(7), StoreId(StoreKind::kCommunicator, "ab"), StoreId().UnderLauncher(7)}) {
+    const StoreId parsed = ParseStoreName(id.name());
+    EXPECT_TRUE(parsed == id && parsed.kind() == id.kind() && parsed.port() == id.port() && parsed.MayBe(id) &&
+                parsed.SameOnEveryHost() == id.SameOnEveryHost())
+        << id.name();
+  }
+  for (const char* name : {"", "etcd:x", "tcp:", "tcp:7", "tcp:a:99999", "loopback:1", "file:x under pid 07"}) {
+    EXPECT_EQ(ParseStoreName(name).name(), name);
+    EXPECT_FALSE(ParseStoreName(name).port()) << name;
+  }
+}
+
+}  // namespace
+}  // namespace torchbpf

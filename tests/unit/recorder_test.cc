@@ -1,0 +1,246 @@
+// What the daemon saves of hangs and deaths, and who may read it.
+#include "daemon/recorder.h"
+
+#include <gmock/gmock.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "daemon/answers.h"
+#include "daemon/standstills.h"
+#include "job_builder.h"
+#include "report/text.h"
+#include "snapshot/snapshot_file.h"
+
+namespace torchbpf {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+constexpr int kStatus1 = 1 << 8;
+
+// A job whose first process is 100. The others are its children, and 200 and 300 are its ranks.
+class Recording : public testing::Test {
+ protected:
+  ~Recording() override { std::filesystem::remove_all(folder_); }
+
+  static std::string NewFolder() {
+    std::string name = testing::TempDir() + "incidents-XXXXXX";
+    return mkdtemp(name.data());
+  }
+
+  static void Healthy(JobBuilder& job) {
+    for (const int pid : {100, 200, 300, 400}) job.Runs(pid).quiet_ns = 0;
+  }
+  static void Stalled(JobBuilder& job) {
+    Healthy(job);
+    job.Locks(200, {ByThread(300)});
+  }
+
+  // Two looks, a second apart.
+  void Sees(const std::function<void(JobBuilder&)>& script) {
+    for (int i = 0; i < 2; ++i) {
+      JobBuilder job;
+      job.look.time_ns = now_ += kSecond;
+      script(job);
+      for (Process& process : job.look.processes) {
+        process.parent_pid = process.pid == 100 ? 1 : 100;
+        process.owner = process.pid == 400 ? 0 : 1000;
+        if (process.pid == 200 || process.pid == 300) {
+          job.look.ranks.push_back({.rank = process.pid / 100 - 2, .pid = process.pid});
+        }
+      }
+      if (history_.looks.size() == 4) history_.looks.erase(history_.looks.begin());
+      history_.looks.push_back(job.look);
+      jobs_.Update(job.look);
+      const HangChanges changes = tracker_.Update(
+          job.look, history_.looks.size() < 2 ? std::vector<Finding>() : Analyze(history_, kThreshold).findings, {});
+      recorder_.OnLook(history_, tracker_.standing(), changes, StillJobs(history_, jobs_), waiting_);
+    }
+  }
+
+  void Exits(uint32_t pid, int status, bool out_of_memory = false) {
+    now_ += kMillisecond;
+    recorder_.OnExit(history_,
+                     {.pid = pid,
+                      .parent_pid = 100,
+                      .exit_code = status,
+                      .out_of_memory = out_of_memory ? 1U : 0U,
+                      .time_ns = static_cast<uint64_t>(now_)},
+                     now_ / kMillisecond);
+  }
+  void Ends() {
+    Sees([](JobBuilder& /*job*/) {});
+  }
+
+  std::vector<std::string> Kinds() const {
+    std::vector<std::string> kinds;
+    for (const IncidentName& name : store_.List()) kinds.push_back(name.kind);
+    return kinds;
+  }
+  Report Latest() const { return Analyze(store_.Read(store_.List().back()).value(), kThreshold); }
+
+  std::string folder_ = NewFolder();
+  IncidentStore store_ = IncidentStore::Open(folder_, 1 << 20).value();
+  Jobs jobs_;
+  std::vector<FindingKind> hooks_;
+  Recorder recorder_{
+      store_,
+      jobs_,
+      {[](absl::string_view /*line*/) {}, [this](const Snapshot& /*incident*/, FindingKind kind,
+                                                 const std::string& /*path*/) { hooks_.push_back(kind); }}};
+  FindingTracker tracker_;
+  std::vector<int> waiting_;
+  Snapshot history_{.threshold_ns = kThreshold};
+  Nanos now_ = 1000 * kSecond;
+};
+
+TEST_F(Recording, TheShareThatWasSavedAfterAHangAlsoTellsOfTheDeath) {
+  Sees(Stalled);
+  recorder_.SaveShare(history_, 100);
+  for (const uint32_t pid : {200, 300, 400, 100}) Exits(pid, SIGTERM);
+  Ends();
+  ASSERT_EQ(store_.List().size(), 2);
+  for (const IncidentName& name : store_.List()) EXPECT_EQ(store_.Read(name).value().exits.size(), 4) << name.kind;
+}
+
+TEST_F(Recording, ADeathJoinsTheShareOfRanksThatWereStillWaitingForOtherHosts) {
+  waiting_ = {200};
+  Sees(Healthy);
+  recorder_.SaveShare(history_, 200);
+  Sees(Healthy);
+  for (const uint32_t pid : {200, 300, 400, 100}) Exits(pid, SIGTERM);
+  Ends();
+  ASSERT_THAT(Kinds(), ElementsAre("standstill"));
+  EXPECT_EQ(Latest().exits.size(), 4);
+}
+
+TEST_F(Recording, ADeathAfterTheRanksHaveMovedOnDoesNotJoinTheirShare) {
+  Sees(Healthy);
+  recorder_.SaveShare(history_, 200);
+  Sees(Healthy);
+  for (const uint32_t pid : {200, 300, 400, 100}) Exits(pid, SIGTERM);
+  Ends();
+  EXPECT_THAT(Kinds(), ElementsAre("standstill", "died"));
+}
+
+TEST_F(Recording, OneBugInManyWorkersIsOneIncidentAndOneCall) {
+  for (const int workers : {5, 30}) {
+    Sees([workers](JobBuilder& job) {
+      job.Runs(100);
+      for (int pid = 200; pid < 200 + 100 * workers; pid += 100) job.Locks(pid, {ByThread(pid)});
+    });
+  }
+  EXPECT_THAT(Kinds(), ElementsAre("deadlock"));
+  EXPECT_THAT(hooks_, ElementsAre(FindingKind::kDeadlock));
+  EXPECT_EQ(Latest().findings.size(), 30);
+}
+
+TEST_F(Recording, AStallThatTurnsOutToBeADeadlockReplacesItsIncident) {
+  Sees(Stalled);
+  Sees([](JobBuilder& job) {
+    Stalled(job);
+    job.Locks(300, {ByThread(200)});
+  });
+  EXPECT_THAT(Kinds(), ElementsAre("deadlock"));
+  EXPECT_THAT(hooks_, ElementsAre(FindingKind::kStall, FindingKind::kDeadlock));
+  EXPECT_EQ(recorder_.saved(), 1);
+}
+
+TEST_F(Recording, AHangAfterOneHasClearedGetsItsOwn) {
+  for (const auto script : {Stalled, Healthy, Stalled}) Sees(script);
+  EXPECT_THAT(Kinds(), ElementsAre("stall", "stall"));
+}
+
+TEST_F(Recording, TheFirstDeathMayBeAWorkersThatNoLookHasSeen) {
+  Sees(Healthy);
+  Exits(999, SIGKILL, /*out_of_memory=*/true);
+  Exits(300, kStatus1);
+  Sees([](JobBuilder& job) {
+    for (const int pid : {100, 200, 400}) job.Runs(pid);
+  });
+  for (const int pid : {200, 400}) Exits(pid, SIGTERM);
+  Exits(100, kStatus1);
+  Ends();
+  ASSERT_THAT(Kinds(), ElementsAre("died"));
+  EXPECT_EQ(Latest().process_count, 4);
+  const std::string text = RenderText(Latest(), {});
+  EXPECT_THAT(text, HasSubstr("DIED  pid 999 died first: it was killed by SIGKILL, out of memory"));
+  EXPECT_THAT(text, HasSubstr("+0.001s  rank 1 exited with status 1"));
+  EXPECT_THAT(hooks_, IsEmpty());
+}
+
+TEST_F(Recording, AJobThatDiesHungKeepsTheHangAndNotWhatFollowedFromTheDeath) {
+  Sees(Stalled);
+  Exits(300, SIGKILL);
+  Sees([](JobBuilder& job) {
+    job.Runs(100);
+    job.Locks(200, {ByGone(300)});
+  });
+  for (const int pid : {400, 200, 100}) Exits(pid, kStatus1);
+  Ends();
+  ASSERT_THAT(Kinds(), ElementsAre("stall"));
+  EXPECT_EQ(JobBuilder::Verdict(Latest()), "stall 300 <- 200");
+  EXPECT_THAT(RenderText(Latest(), {}), HasSubstr("DIED HUNG  rank 1 died first"));
+}
+
+TEST_F(Recording, AJobThatEndsWellLeavesNothingWhateverItDidToItsChildren) {
+  Sees(Healthy);
+  Exits(400, SIGSEGV);
+  for (const int pid : {200, 300}) Exits(pid, SIGKILL);
+  Exits(100, 0);
+  Ends();
+  recorder_.Finish();
+  EXPECT_THAT(Kinds(), IsEmpty());
+}
+
+TEST_F(Recording, ARankThatIsStartedAgainStillLeavesItsDeath) {
+  Sees(Healthy);
+  Exits(200, SIGABRT);
+  for (int i = 0; i < 25; ++i) Sees(Healthy);
+  EXPECT_THAT(Kinds(), ElementsAre("died"));
+}
+
+TEST_F(Recording, AStillJobGetsOneIncidentUnlessItIsStopped) {
+  for (const ThreadState state : {ThreadState::kStopped, ThreadState::kRunning, ThreadState::kRunning}) {
+    Sees([state](JobBuilder& job) {
+      job.Runs(100).quiet_ns = kLong;
+      job.Runs(100).state = state;
+    });
+    EXPECT_EQ(Kinds().size(), state == ThreadState::kStopped ? 0 : 1);
+  }
+  EXPECT_THAT(hooks_, IsEmpty());
+}
+
+TEST_F(Recording, AnOwnerReadsOnlyTheirOwnIncidentsAndProcesses) {
+  Sees(Stalled);
+  IncidentName name = store_.List().at(0);
+  const std::string bytes = SerializeSnapshot(store_.Read(name).value());
+  name.uid = 1000;
+  ASSERT_TRUE(store_.Save(name, bytes).ok());
+  EXPECT_EQ(AnswerAboutIncidents(store_, 1000, ""), "\n" + name.File() + "\n");
+  EXPECT_EQ(ParseSnapshot(AnswerAboutIncidents(store_, 1000, name.File())).value().looks.back().processes.size(), 3);
+  for (const std::string& request : {std::string(), name.File(), "../" + name.File()}) {
+    EXPECT_EQ(AnswerAboutIncidents(store_, 1001, request), "\n");
+  }
+}
+
+TEST_F(Recording, ManyDeathsDoNotPushOutAHang) {
+  const std::string bytes(100'000, 'x');
+  for (int i = 10; i < 40; ++i) {
+    ASSERT_TRUE(store_.Save({absl::StrCat(i), 0, "", "1", i == 10 ? "stall" : kDied}, bytes).ok());
+  }
+  EXPECT_THAT(Kinds(), ElementsAre("stall", "died", "died", "died", "died", "died"));
+}
+
+TEST(IncidentName, ThoseOfTheFirstReleaseAreRoots) {
+  const IncidentName old =
+      IncidentName::Parse("incident-20261225T090301.841534Z-job4120-deadlock.json").value_or(IncidentName{.uid = 1});
+  EXPECT_EQ(std::tie(old.uid, old.job, old.kind), std::tuple(0U, "4120", "deadlock"));
+  EXPECT_FALSE(IncidentName::Parse("incident-notes.json"));
+}
+
+}  // namespace
+}  // namespace torchbpf

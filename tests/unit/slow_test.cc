@@ -1,0 +1,132 @@
+// Verdicts on made-up timelines, whose true losses can be worked out by hand.
+#include <gmock/gmock.h>
+
+#include <functional>
+
+#include "analysis/analysis.h"
+#include "slow/verdict.h"
+#include "snapshot/snapshot_file.h"
+
+namespace torchbpf {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+struct Work {
+  TimeUse use = TimeUse::kCompute;
+  int milliseconds = 0;
+  int line = 1;
+};
+
+constexpr int kCollectiveLine = 99;
+
+void Spend(const Work& work, Timeline& timeline) {
+  if (work.milliseconds == 0) return;
+  const auto same = [&](const Occupation& known) {
+    return known.use == work.use && known.stack->at(0).line == work.line;
+  };
+  timeline.order.push_back(
+      static_cast<int>(std::ranges::find_if(timeline.occupations, same) - timeline.occupations.begin()));
+  timeline.durations_ns.push_back(work.milliseconds * kMillisecond);
+  if (timeline.order.back() < std::ssize(timeline.occupations)) return;
+  const Stack stack = std::make_shared<const std::vector<Frame>>(
+      std::vector<Frame>{{.function = "train", .file = "/job/train.py", .line = work.line, .python = true}});
+  timeline.occupations.push_back({work.use, stack, "", timeline.pid, timeline.tid, "", work.use, stack});
+}
+
+// In each step every rank computes for 20 ms, does its `extra`, and waits for the last one and for the transfer.
+Snapshot Lockstep(int size, const std::function<Work(int rank, int step)>& extra, int transfer_ms = 1) {
+  Look look;
+  for (int rank = 0; rank < size; ++rank) {
+    const int pid = 100 + rank;
+    look.processes.push_back({.pid = pid});
+    look.threads.push_back({.pid = pid, .tid = pid});
+    look.ranks.push_back({.rank = rank, .pid = pid});
+    look.timelines.push_back({.pid = pid, .tid = pid, .steps = 240});
+  }
+  for (int step = 0; step < 240; ++step) {
+    int longest = 0;
+    for (int rank = 0; rank < size; ++rank) longest = std::max(longest, extra(rank, step).milliseconds);
+    for (int rank = 0; rank < size; ++rank) {
+      const Work own = extra(rank, step);
+      const Work wait{TimeUse::kCollective, longest - own.milliseconds + transfer_ms, kCollectiveLine};
+      for (const Work& work : {Work{TimeUse::kCompute, 20}, own, wait}) Spend(work, look.timelines[rank]);
+    }
+  }
+  return {.threshold_ns = 10 * kSecond, .looks = {look, look}};
+}
+
+std::vector<int> CulpritRanks(const Finding& finding) {
+  std::vector<int> ranks(finding.culprits.size());
+  std::ranges::transform(finding.culprits, ranks.begin(), [](const Entry& entry) { return entry.rank.value_or(-1); });
+  return ranks;
+}
+
+void ExpectOneLoss(const Report& report, const std::string& cause, double share) {
+  ASSERT_EQ(report.findings.size(), 1);
+  EXPECT_EQ(report.findings[0].cause, cause);
+  EXPECT_NEAR(report.findings[0].lost_share.value_or(0), share, 0.03);
+}
+
+TEST(Slow, NamesTheLineThatDiffersAndNotTheLongestOne) {
+  const Report report = Judge(Lockstep(3, [](int rank, int) { return Work{TimeUse::kCompute, rank == 2 ? 7 : 0, 5}; }));
+  ASSERT_NO_FATAL_FAILURE(ExpectOneLoss(report, "compute", 7.0 / 28));
+  EXPECT_THAT(CulpritRanks(report.findings[0]), ElementsAre(2));
+  EXPECT_EQ(report.findings[0].culprits[0].location.value_or(Frame()).line, 5);
+  EXPECT_EQ(report.findings[0].waiters.size(), 2);
+}
+
+TEST(Slow, AGainIsOnlyAsLargeAsTheNextSlowestRankAllows) {
+  const auto extra = [](int rank, int) {
+    return rank == 0 ? Work{TimeUse::kIo, 79, 5} : Work{TimeUse::kInput, rank == 1 ? 29 : 0, 6};
+  };
+  ExpectOneLoss(Judge(Lockstep(4, extra)), "io", 0.5);
+}
+
+TEST(Slow, TwoRanksThatAreEquallyLateDoNotExcuseEachOther) {
+  const auto extra = [](int rank, int) { return Work{rank == 0 ? TimeUse::kIo : TimeUse::kGc, rank < 2 ? 21 : 0, 5}; };
+  EXPECT_EQ(Judge(Lockstep(4, extra)).findings.size(), 2);
+}
+
+TEST(Slow, RarePausesOfManyRanksAddUp) {
+  const auto extra = [](int rank, int step) { return Work{TimeUse::kGc, step % 48 == 3 * rank ? 63 : 0, 5}; };
+  const Report report = Judge(Lockstep(16, extra));
+  ASSERT_NO_FATAL_FAILURE(ExpectOneLoss(report, "gc", 0.5));
+  EXPECT_EQ(report.findings[0].culprits.size(), 16);
+}
+
+TEST(Slow, WorkThatAllRanksDoTogetherIsNoFinding) {
+  for (const TimeUse use : {TimeUse::kCompute, TimeUse::kSleep, TimeUse::kSharedCpu}) {
+    const Report report = Judge(Lockstep(3, [&](int, int step) { return Work{use, step % 10 == 0 ? 500 : 0, 5}; }));
+    EXPECT_THAT(report.findings, IsEmpty());
+    EXPECT_EQ(ExitStatusOf(report), kNoFinding);
+  }
+}
+
+TEST(Slow, TheNetworkIsNotBlamedWhileARankIsUnseen) {
+  Snapshot snapshot = Lockstep(
+      2, [](int, int) { return Work(); }, 80);
+  ExpectOneLoss(Judge(snapshot), "network", 0.8);
+  snapshot.looks.back().gaps.push_back({GapCode::kRankUnseen, "rank 2 is elsewhere"});
+  EXPECT_EQ(ExitStatusOf(Judge(snapshot)), kCouldNotSee);
+}
+
+TEST(Slow, ADamagedTimelineIsRefused) {
+  const Snapshot whole = Lockstep(1, [](int, int) { return Work(); });
+  EXPECT_TRUE(ParseSnapshot(SerializeSnapshot(whole)).ok());
+  for (const auto& damage : std::vector<std::function<void(Timeline&)>>{
+           [](Timeline& timeline) { timeline.order[0] = 2; }, [](Timeline& timeline) { timeline.order.pop_back(); },
+           [](Timeline& timeline) { timeline.durations_ns[0] = Nanos{1} << 60; },
+           [](Timeline& timeline) {
+             timeline.nccl_calls_ns = {2, 1};
+           }}) {
+    Snapshot snapshot = whole;
+    damage(snapshot.looks.back().timelines[0]);
+    EXPECT_THAT(std::string(ParseSnapshot(SerializeSnapshot(snapshot)).status().message()),
+                testing::HasSubstr("timeline"));
+  }
+}
+
+}  // namespace
+}  // namespace torchbpf
