@@ -1,4 +1,5 @@
 # The daemon on every node of a Kubernetes cluster. Put your own image in: packaging/Dockerfile makes it.
+# Where Pod Security is enforced, its namespace needs the label pod-security.kubernetes.io/enforce=privileged.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -12,6 +13,9 @@ spec:
     spec:
       hostPID: true
       hostNetwork: true # So that reports have the node's name.
+      automountServiceAccountToken: false
+      # The processor that the image was built for: amd64 or arm64.
+      nodeSelector: {kubernetes.io/os: linux, kubernetes.io/arch: amd64}
       tolerations:
         - operator: Exists
       containers:
@@ -22,6 +26,7 @@ spec:
             - {name: metrics, containerPort: 9877}
           securityContext: {privileged: true}
           resources:
+            requests: {cpu: 10m, memory: 128Mi} # Or each node would set the whole limit aside.
             limits: {memory: 1Gi}
           volumeMounts:
             - {name: incidents, mountPath: /var/lib/torchbpf}

@@ -3,8 +3,8 @@
 
 usage: tools/snapshots.py [CASE...]
 
-Each CASE, a file of tests/hangs/cases, is first run and saved as a new snapshot, which needs root. A saved snapshot
-is never replaced: it stands for the files that users have kept.
+Each CASE, a file of tests/hangs/cases or tests/hangs/slow, is first run and saved as a new snapshot, which
+needs root. A saved snapshot is never replaced: it stands for the files that users have kept.
 """
 
 import json
@@ -27,7 +27,8 @@ def save(case: Path) -> None:
         job.release()
         job.marks()
         time.sleep(3)
-        dump = [str(TORCHBPF), "dump", "--pid", str(job.process.pid), "--threshold", "2s", "-o", "-"]
+        command = ["slow", "--duration", "1s"] if case.parent.name == "slow" else ["dump", "--threshold", "2s"]
+        dump = [str(TORCHBPF), *command, "--pid", str(job.process.pid), "-o", "-"]
         text = subprocess.check_output(dump, text=True).replace(str(job.log.parent), "/job")
     for local, neutral in (((ROOT / ".venv").resolve(), "/venv"), (ROOT / ".venv", "/venv"), (ROOT, "/src")):
         text = text.replace(str(local), neutral)

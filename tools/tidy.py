@@ -59,7 +59,10 @@ def check(sources: list[Path], flags: list[str]) -> str:
 def main() -> int:
     flags = {}
     for entry in json.loads((ROOT / "build/compile_commands.json").read_text()):
-        flags[Path(entry["file"])] = re.findall(r" (-D\S+|-I\S+|-isystem \S+|-std=\S+)", entry["command"])
+        unit = Path(entry["file"])
+        included = re.findall(r'#include "(.+)"', unit.read_text()) if unit.parent.name == "Unity" else []
+        for source in (unit, *map(Path, included)):
+            flags[source] = re.findall(r" (-D\S+|-I\S+|-isystem \S+|-std=\S+)", entry["command"])
     folders: dict[tuple[str, ...], list[Path]] = defaultdict(list)
     for name in sys.argv[1:]:
         folders[Path(name).parts[:2]].append(ROOT / name)

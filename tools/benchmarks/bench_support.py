@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import math
 import os
+import queue
 import re
 import shutil
 import signal
@@ -21,6 +23,7 @@ import runner
 
 ROOT = Path(__file__).resolve().parents[2]
 TORCHBPF, PYTHON = os.environ.get("TORCHBPF", str(ROOT / "build/torchbpf")), str(ROOT / ".venv/bin/python")
+SYS_BPF, BPF_ENABLE_STATS = 321, 32
 WORKLOADS = ROOT / "tests/workloads"
 # With this loaded, the daemon takes any program for a job.
 AS_JOB = {"LD_PRELOAD": str(next(ROOT.glob(".venv/lib/*/site-packages/nvidia/nccl/lib/libnccl.so.2"), ""))}
@@ -72,6 +75,32 @@ def megabytes(pid: int) -> tuple[float, float]:
     return anonymous, sum(maps.values()) / 2**20
 
 
+@contextlib.contextmanager
+def bpf_statistics() -> Iterator[None]:
+    """The kernel times BPF programs for as long as this descriptor is open."""
+    descriptor = ctypes.CDLL(None).syscall(SYS_BPF, BPF_ENABLE_STATS, ctypes.byref(ctypes.c_uint32(0)), 4)
+    try:
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def iterates(fdinfo: str) -> bool:
+    number = re.findall(r"prog_id:\s*(\d+)", fdinfo)[0]
+    shown = subprocess.run(["bpftool", "prog", "show", "id", number], capture_output=True, text=True, check=False)
+    return bool(re.search(r"name (list_threads|list_files|scan_threads) ", shown.stdout))
+
+
+def program_seconds(pid: int) -> float:
+    """Of all but the iterators, which run in the tracer's own time."""
+    details = ""
+    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with contextlib.suppress(OSError):
+            text = path.read_text()
+            details += "" if re.search(r"prog_id:\s*(\d+)", text) and iterates(text) else text
+    return sum(map(int, re.findall(r"run_time_ns:\s*(\d+)", details))) / 1e9
+
+
 def margin(values: list[float]) -> float:
     """Half the 95% interval of the mean, for about ten values."""
     return 2.2 * statistics.stdev(values) / math.sqrt(len(values))
@@ -84,12 +113,16 @@ def interval(values: list[float]) -> str:
 class Workload:
     def __init__(self, name: str, *arguments: str, job: bool = False) -> None:
         if name in ("transformer", "tiny-ops", "ddp"):
-            command = [PYTHON, str(WORKLOADS / "train.py"), name]
+            command = [PYTHON, str(WORKLOADS / "train.py"), name, *arguments]
+        elif name == "straggler":
+            command = ["env", f"PYTHONPATH={runner.HERE}", PYTHON, "-B", str(WORKLOADS / "straggler.py"), *arguments]
         else:
             command = (
-                [PYTHON, str(WORKLOADS / "wide_job.py")] if name == "wide" else [compiled("loops"), name, *arguments]
+                [PYTHON, str(WORKLOADS / "wide_job.py"), *arguments]
+                if name == "wide"
+                else [compiled("loops"), name, *arguments]
             )
-        env = os.environ | (AS_JOB if job else {})
+        env = os.environ | (AS_JOB if job else {}) | {"KINETO_LOG_LEVEL": "9"}  # Quiets torch.profiler.
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env)
         self.pid, self.steps, self.printed = self.process.pid, [0.0], threading.Condition()
         threading.Thread(target=self._read, daemon=True).start()
@@ -133,11 +166,15 @@ class Daemon:
         command = [TORCHBPF, "daemon", "--state-dir", folder, "--listen", "127.0.0.1:0", *options]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
         self.pid = self.process.pid
+        # It would block on a full pipe.
+        self.lines: queue.SimpleQueue[str] = queue.SimpleQueue()
+        threading.Thread(target=lambda: list(map(self.lines.put, self.process.stderr or ())), daemon=True).start()
         self.url = re.findall(r"http://[^;]+", self.until("serving"))[0]
 
     def until(self, text: str) -> str:
-        assert self.process.stderr
-        return next(line for line in self.process.stderr if text in line)
+        while text not in (line := self.lines.get(timeout=300)):
+            pass
+        return line
 
     def metric(self, name: str) -> float:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.url) as response:

@@ -2,87 +2,124 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import random
 import re
-import statistics
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable
 
 import runner
 from bench_support import (
+    ROOT,
     TORCHBPF,
     Daemon,
     Workload,
+    bpf_statistics,
+    compiled,
     cpu_seconds,
     daemon,
     interval,
-    margin,
-    megabytes,
     offcputime,
+    program_seconds,
     py_spy,
     row,
     start_watch,
     stop,
 )
 
-WARM_UP_S, DAEMON_S, WIDE_S, WATCH_S, SCRAPE_S, WINDOWS = 6, 45, 150, 20, 15, 10
-# The costs that user/kernel/probes.cc budgets with.
-SYSCALL_HIT_S, UPROBE_HIT_S = 500e-9, 5e-6
+WARM_UP_S, DAEMON_S, WIDE_S, WATCH_S, SCRAPE_S, WINDOWS, TAX_ROUNDS = 6, 45, 90, 20, 15, 10, 5
+UPROBE_HIT_S = 5e-6  # What the budget charges.
 Starter = Callable[[], "subprocess.Popen[str]"]
 
 
-def steady_state(running: Daemon, job: Workload, seconds: int = DAEMON_S) -> tuple[float, float, float]:
-    """The daemon's CPU time, the job's, and the share of the time that the syscall programs were on."""
+def spent(tracer: int, job: Workload) -> list[float]:
+    """So far: the tracer's CPU time, that of its BPF programs, and the job's."""
+    return [cpu_seconds([tracer]), program_seconds(tracer), job.cpu_seconds()]
+
+
+def steady_state(running: Daemon, job: Workload, seconds: int = DAEMON_S) -> list[float]:
+    """The same for a while, and the share of it for which syscalls were traced."""
     running.until("watching job")
     time.sleep(WARM_UP_S)
-    before = cpu_seconds([running.pid]), job.cpu_seconds(), running.metric("tracing_seconds_total")
+    before = [*spent(running.pid, job), running.metric("tracing_seconds_total") / seconds]
     for _ in range(seconds // SCRAPE_S):
         time.sleep(SCRAPE_S)
-        traced = running.metric("tracing_seconds_total")
-    return cpu_seconds([running.pid]) - before[0], job.cpu_seconds() - before[1], (traced - before[2]) / seconds
+        traced = running.metric("tracing_seconds_total") / seconds
+    return [now - then for now, then in zip([*spent(running.pid, job), traced], before)]
 
 
 def cost() -> None:
-    for name, target in (("transformer", 0.001), ("ddp", 0.001), ("tiny-ops", 0.005), ("ping-pong", 0.005)):
-        with runner.reaping():
-            job = Workload(name, job=name == "ping-pong")
+    for name in ("transformer", "ddp", "tiny-ops"):
+        with runner.reaping(), bpf_statistics():
+            job = Workload(name)
             with daemon() as running:
-                own, used, traced = steady_state(running, job)
-                looks = running.metric("looks_total")
-            row(
-                f"Cost to {name}, daemon",
-                f"{own / used:.3%} ({looks:.0f} looks, traced {traced:.0%})",
-                f"<= {target:.1%}",
-                own / used <= target and traced == 0,
-            )
-            if name == "ping-pong":
-                continue
+                own, programs, used, traced = steady_state(running, job)
+            share = (own + programs) / used
+            row(f"Cost to {name}, daemon", f"{share:.3%} (traced {traced:.0%})", "<= 0.05%", share <= 0.0005)
             tracer = start_watch(job.pid)
-            before = cpu_seconds([tracer.pid]), job.cpu_seconds()
+            time.sleep(WARM_UP_S)
+            before = spent(tracer.pid, job)
             time.sleep(WATCH_S)
-            own, used = cpu_seconds([tracer.pid]) - before[0], job.cpu_seconds() - before[1]
-            hits = re.findall(r"(\S+) (\d+) hit", stop(tracer))
-            probes = sum(int(n) * (SYSCALL_HIT_S if probe == "syscalls" else UPROBE_HIT_S) for probe, n in hits)
+            own, programs, used = (now - then for now, then in zip(spent(tracer.pid, job), before))
+            # The kernel does not time the trap that leads to a uprobe's program.
+            hits = sum(int(n) for probe, n in re.findall(r"(\S+) (\d+) hit", stop(tracer)) if "::" in probe)
+            probes = programs + hits * UPROBE_HIT_S * WATCH_S / (WARM_UP_S + WATCH_S)
             share = (own + probes) / used
-            row(f"Cost to {name}, watch", f"{share:.2%} (probes {probes / used:.2%})", "<= 1%", share <= 0.01)
+            row(f"Cost to {name}, watch", f"{share:.2%} (probes {probes / used:.2%})", "<= 0.3%", share <= 0.003)
+
+
+def measure_scale(what: str, megabytes_allowed: int, *environments: str) -> None:
+    job = Workload("wide", *environments)
+    with daemon() as running:
+        own, programs, _, traced = steady_state(running, job, WIDE_S)  # Its looks are far apart.
+        share, memory = (own + programs) / WIDE_S, running.metric("anonymous_memory_bytes") / 2**20
+        what = f"The daemon with 8 ranks, {what.format(running.metric('threads'))}"
+        row(what, f"{share:.2%} of a core (traced {traced:.1%})", "<= 0.3%", share <= 0.003)
+        row("  its memory", f"{memory:.0f} MB", f"<= {megabytes_allowed} MB", memory <= megabytes_allowed)
 
 
 def scale() -> None:
     with runner.reaping():
-        job = Workload("wide")
-        with daemon() as running:
-            own, _, traced = steady_state(running, job, WIDE_S)  # Its looks are far apart.
-            anonymous, maps = megabytes(running.pid)
-            what = f"The daemon with 8 ranks and {running.metric('threads'):.0f} threads"
-            row(what, f"{own / WIDE_S:.2%} of a core (traced {traced:.1%})", "<= 0.3%", own / WIDE_S <= 0.003)
-            row(
-                "  its anonymous memory and BPF maps",
-                f"{anonymous:.0f} MB + {maps:.0f} MB",
-                "<= 64 MB",
-                anonymous + maps <= 64,
+        measure_scale("and {:.0f} threads", 64)
+
+
+def remote() -> None:
+    """Each rank loads PyTorch from a FUSE mount of its own."""
+    mounts = [tempfile.mkdtemp(dir="/run") for _ in range(8)]
+    with runner.reaping():
+        for mount in mounts:
+            subprocess.run(
+                ["bindfs", "-r", "--no-allow-other", next(ROOT.glob(".venv/lib/*/site-packages")), mount], check=True
             )
+        measure_scale("64 workers and 8 remote environments", 100, *mounts)
+
+
+def tax() -> None:
+    """What an unrelated process pays. The job is a loop around a sleep, and so is traced once."""
+    with runner.reaping():
+        job = Workload("threads", "4", job=True)
+        for load, target in (("getppid", 0.02), ("pipe", 0.05)):
+            best: dict[str, float] = {}
+            for _ in range(TAX_ROUNDS):
+                for name in ("none", "watch", "daemon", "no tracer (control)"):
+                    with contextlib.ExitStack() as tracers:
+                        if name == "watch":
+                            tracers.callback(stop, start_watch(job.pid))
+                        if name == "daemon":
+                            tracers.enter_context(daemon()).until("watching job")
+                        batch = float(subprocess.check_output(["taskset", "-c", "0", compiled("loops"), "best", load]))
+                    best[name] = min(batch, best.get(name, batch))
+            for name in ("no tracer (control)", "watch", "daemon"):
+                share = best[name] / best["none"] - 1
+                row(
+                    f"An unrelated {load} loop with {name}",
+                    f"{share:+.1%} of {best['none']:.0f} ns",
+                    f"<= {target:.0%}",
+                    share <= target,
+                )
 
 
 def slowdowns(job: Workload, tracers: dict[str, Starter]) -> dict[str, list[float]]:
@@ -124,11 +161,3 @@ def peers() -> None:
         }
         for name, shares in slowdowns(job, tracers).items():
             row(f"Timed: tiny-ops with {name}", interval(shares))
-    with runner.reaping():
-        idle, loop = Workload("threads", "1", job=True), Workload("getppid")
-        tracers = {"the daemon": start_daemon, "syscall tracepoints on": lambda: start_watch(idle.pid)}
-        for name, shares in slowdowns(loop, tracers).items():
-            # No verdict is given where the interval lies on both sides of the target.
-            mean, judged = statistics.fmean(shares), name == "the daemon"
-            met = mean <= 0.01 if judged and abs(mean - 0.01) > margin(shares) else None
-            row(f"Timed: an unrelated getppid loop with {name}", interval(shares), "<= 1%" * judged, met)

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
 import json
-import os
 import re
 import subprocess
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 import runner
-from bench_support import PYTHON, TORCHBPF, WORKLOADS, Workload, cpu_seconds, offcputime, row, stop
+from bench_support import (
+    PYTHON,
+    TORCHBPF,
+    WORKLOADS,
+    Workload,
+    bpf_statistics,
+    cpu_seconds,
+    offcputime,
+    program_seconds,
+    row,
+    stop,
+)
 
-RECORD_S, SYS_BPF, BPF_ENABLE_STATS = 20, 321, 32
+RECORD_S = 20
 
 
 def record(pid: int, path: str = "/run/waits.folded") -> subprocess.Popen[str]:
@@ -48,21 +55,6 @@ def accuracy() -> None:
         peer = sum(map(int, re.findall(rf"-\s+{name} \(\d+\)\s+(\d+)", theirs))) / 1e6
         agrees = abs(ours / seconds - 1) <= 0.05 and (name == "for_ever" or abs(peer / ours - 1) <= 0.05)
         row(f"The wait {name}, of {seconds:.3f} s", f"{ours:.3f} s; offcputime {peer:.3f} s", "within 5%", agrees)
-
-
-@contextlib.contextmanager
-def bpf_statistics() -> Iterator[None]:
-    """The kernel times BPF programs for as long as this descriptor is open."""
-    descriptor = ctypes.CDLL(None).syscall(SYS_BPF, BPF_ENABLE_STATS, ctypes.byref(ctypes.c_uint32(0)), 4)
-    try:
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def program_seconds(pid: int) -> float:
-    details = "".join(path.read_text() for path in Path(f"/proc/{pid}/fdinfo").iterdir())
-    return sum(map(int, re.findall(r"run_time_ns:\s*(\d+)", details))) / 1e9
 
 
 def flames() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import random
 import statistics
@@ -9,31 +10,41 @@ import subprocess
 import sys
 import tempfile
 import time
+from datetime import datetime
 from pathlib import Path
 
 import runner
 from bench_support import AS_JOB, PYTHON, ROOT, TORCHBPF, Workload, daemon, py_spy, row
 
-RUNS, STALL_THRESHOLD_S = 5, 12
-# Works until it reads a line, and then takes a lock that is held.
+RUNS, STALL_THRESHOLD_S = 5, 120
+# Works until it reads a line, and then runs its argument.
 HANGS_ON_CUE = """
-import select, sys, threading, time
+import fcntl, os, queue, select, sys, threading, time
 lock, held = threading.Lock(), threading.Event()
 def hold():
-    with lock:
+    with lock, open("taken.lock", "w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
         held.set()
         time.sleep(600)
-while not select.select([sys.stdin], [], [], 0.01)[0]:
-    pass
-if sys.argv[1] == "deadlock":
-    with lock:
-        with lock:
-            pass
+def taken(file=open("taken.lock", "w")):
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return True
 threading.Thread(target=hold).start()
 held.wait()
-with lock:
-    pass
+while not select.select([sys.stdin], [], [], 0.001)[0]:
+    sum(range(20000))
 """
+WAITS = {
+    "a deadlock": "with (own := threading.Lock()), own: pass",
+    "a lock": "lock.acquire()",
+    "a lock that is retried": "while not lock.acquire(timeout=0.5): pass",
+    "a polled lock file": "while os.path.exists('taken.lock'): time.sleep(1)",
+    "a lock file that is polled without a sleep": "while os.path.exists('taken.lock'): pass",
+    "a polled flock": "while taken(): time.sleep(0.05)",
+    "a child's output": "os.popen('sleep 600').read()",
+}
 
 
 def cold_seconds(command: list[str], pid: int, expected: str) -> float:
@@ -69,12 +80,15 @@ def verdict() -> None:
                 if gigabytes == 0:
                     spy = [py_spy(), "dump", "--native", "--subprocesses", *root]
                     peer = cold_seconds(spy, pid, "backward")
+                    no_bpf = ["setpriv", "--bounding-set=-bpf,-perfmon,-sys_admin", TORCHBPF, "watch", "--once", *root]
+                    without = cold_seconds(no_bpf, pid, "MISMATCH  rank 0 is")
     row(
         "watch --once on three hung ranks",
         f"{seconds[0]:.2f} s, {seconds[0] / peer:.2f} of py-spy's {peer:.2f} s",
         "<= 0.5",
         seconds[0] <= peer / 2,
     )
+    row("  without BPF", f"{without:.2f} s, {without / peer:.2f} of py-spy's", "<= 0.5", without <= peer / 2)
     row(
         "  with 4 GB in each rank",
         f"{seconds[1]:.2f} s, {seconds[1] / seconds[0]:.2f} of that",
@@ -84,26 +98,30 @@ def verdict() -> None:
 
 
 def latency() -> None:
-    """The worst of some runs, each begun at another phase of the daemon's clock."""
-    phase = random.Random(0)
-    for kind, threshold, target in (("deadlock", 120, 5), ("stall", STALL_THRESHOLD_S, 2)):
-        delays = []
-        with daemon("--threshold", str(threshold)) as running:
-            for _ in range(RUNS):
-                job = subprocess.Popen(
-                    [PYTHON, "-c", HANGS_ON_CUE, kind], stdin=subprocess.PIPE, env=os.environ | AS_JOB
-                )
-                running.until("watching job")
-                time.sleep(phase.uniform(2, 4))
-                assert job.stdin
-                job.stdin.close()
-                start = time.monotonic()
-                running.until(f"{kind} in job {job.pid} of")
-                delays.append(time.monotonic() - start - (threshold if kind == "stall" else 0))
-                job.kill()
-                job.wait()
-        since = "a stall's threshold" if kind == "stall" else "the start of a deadlock"
-        row(f"From {since} to its incident", f"{max(delays):.1f} s", f"<= {target} s", max(delays) <= target)
+    """Each kind of wait begins at its own time, beside 20 healthy jobs with a heartbeat."""
+    phase, starts = random.Random(0), {}
+    with runner.reaping(), daemon("--threshold", str(STALL_THRESHOLD_S)) as running:
+        for number in range(20):
+            heartbeat = "\n" * number + f"import time\nwhile True: time.sleep({0.2 + number / 10})"
+            subprocess.Popen([PYTHON, "-c", heartbeat], env=os.environ | AS_JOB)
+        for name, wait in WAITS.items():
+            script = Path(tempfile.mkdtemp(dir="/run"), "job.py")
+            script.write_text(HANGS_ON_CUE + wait)
+            job = subprocess.Popen([PYTHON, script], stdin=subprocess.PIPE, env=os.environ | AS_JOB, cwd=script.parent)
+            running.until(f"watching job {job.pid} ")
+            time.sleep(phase.uniform(3, 6))
+            assert job.stdin
+            job.stdin.close()
+            starts[name] = job.pid, time.time() + (0 if name == "a deadlock" else STALL_THRESHOLD_S)
+        time.sleep(STALL_THRESHOLD_S + 15)
+        for name, (pid, due) in starts.items():
+            saved = [
+                path.name.split("-")[1]
+                for path in running.folder.glob(f"*-job{pid}-*")
+                if "standstill" not in path.name
+            ]
+            delay = datetime.strptime(min(saved), "%Y%m%dT%H%M%S.%f%z").timestamp() - due if saved else math.inf
+            row(f"To the incident of {name}", f"{delay:.1f} s", "<= 10 s", delay <= 10)
 
 
 def snapshot() -> None:
