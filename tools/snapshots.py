@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Rewrites the expected report beside each saved snapshot in tests/data. Review the diff.
 
-usage: tools/snapshots.py [CASE...]
+usage: tools/snapshots.py [CASE | SNAPSHOT.json]...
 
 Each CASE, a file of tests/hangs/cases or tests/hangs/slow, is first run and saved as a new snapshot, which
-needs root. A saved snapshot is never replaced: it stands for the files that users have kept.
+needs root. A SNAPSHOT that was taken elsewhere, as by the tests on Arm, is saved too. A saved snapshot is never
+replaced: it stands for the files that users have kept.
 """
 
 import json
@@ -22,18 +23,22 @@ sys.path.insert(0, str(ROOT / "tests/hangs"))
 import runner  # noqa: E402
 
 
-def save(case: Path) -> None:
+def take(case: Path) -> str:
     with runner.started(case, str(ROOT / ".venv/bin/python"), runner.runs(case)[0][0]) as job:
         job.release()
         job.marks()
         time.sleep(3)
         command = ["slow", "--duration", "1s"] if case.parent.name == "slow" else ["dump", "--threshold", "2s"]
         dump = [str(TORCHBPF), *command, "--pid", str(job.process.pid), "-o", "-"]
-        text = subprocess.check_output(dump, text=True).replace(str(job.log.parent), "/job")
+        return subprocess.check_output(dump, text=True).replace(str(job.log.parent), "/job")
+
+
+def save(source: Path) -> None:
+    text = source.read_text() if source.suffix == ".json" else take(source)
     for local, neutral in (((ROOT / ".venv").resolve(), "/venv"), (ROOT / ".venv", "/venv"), (ROOT, "/src")):
         text = text.replace(str(local), neutral)
     snapshot = json.loads(re.sub(r'"host":"[^"]*"', '"host":"node"', re.sub(r"/tmp/torchbpf-cases-\d+", "/job", text)))
-    path = ROOT / f"tests/data/v{snapshot['version']}/{case.stem}.json"
+    path = ROOT / f"tests/data/v{snapshot['version']}/{source.stem}.json"
     path.parent.mkdir(exist_ok=True)
     with path.open("x") as file:
         print(json.dumps(snapshot, separators=(",", ":")), file=file)

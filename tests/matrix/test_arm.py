@@ -1,4 +1,4 @@
-"""The program of `tools/build --arm64`, on Debian's arm64 kernels under QEMU. Each kernel is booted once."""
+"""The program of `tools/package --arm64`, on Debian's arm64 kernels under QEMU. Each kernel is booted once."""
 
 import collections
 import json
@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ import score
 from support import CASES, ROOT, torchbpf
 
 HERE = Path(__file__).resolve().parent / "arm"
-WORK = ROOT / "build-matrix/arm64"
+WORK, DIST = ROOT / "build-matrix/arm64", ROOT / "build-arm64/dist"
 PYTHON, TORCH = "3.11", "2.6.0"
 # The guest's clock goes by its instructions, so the outcome does not depend on how fast or how busy the host is.
 MACHINE = "qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on,sve=off,lpa2=off -icount shift=1,sleep=off -m 4096"
@@ -55,18 +56,32 @@ HANGS = [
     "asyncio_lock_order.py",
     "two_ranks.py",
 ]
+HANGS_WITHOUT_BPF = [
+    "native_two_mutexes.cc",
+    "native_call_once.cc",
+    "native_mutex_over_fork.cc",
+    "lock_order_python.py",
+    "process_both_send_first.py",
+    "two_ranks.py",
+]
+DUMPS = ["native_two_mutexes.cc", "lock_order_python.py", "two_ranks.py"]
 
 
 def check(name, *call, kernel=USUAL):
     return pytest.param(kernel, call, id=name if kernel == USUAL else f"{name}-{kernel}")
 
 
-def hang(name, without="", **options):
+def find_case(file):
+    return HERE / file if (HERE / file).exists() else CASES / file
+
+
+def hang(name, without="", mode="", **options):
     file, _, variant = name.partition(":")
-    case = HERE / file if (HERE / file).exists() else CASES / file
+    case = find_case(file)
     variant = variant or runner.runs(case)[0][0]
-    modes = runner.header(case).get("modes", "late live")
-    return check(name + "-fallbacks" * bool(without), "judge", str(case), variant, modes, without, **options)
+    modes = mode or runner.header(case).get("modes", "late live")
+    name = "-".join(filter(None, (name, without and "fallbacks", mode)))
+    return check(name, "judge", str(case), variant, modes, without, **options)
 
 
 def run(*command, **options):
@@ -76,7 +91,8 @@ def run(*command, **options):
 def system_files(with_torch):
     """Debian's Python, and PyTorch's wheel without its headers."""
     if not (WORK / "debian").exists():
-        run("tools/unpack", "bookworm", "arm64", WORK / "debian", "python3", "busybox-static", "libstdc++6", "libgomp1")
+        programs = ["python3", "busybox-static", "util-linux", "libstdc++6", "libgomp1"]
+        run("tools/unpack", "bookworm", "arm64", WORK / "debian", *programs)
         run(sys.executable, "-m", "compileall", "-q", WORK / f"debian/usr/lib/python{PYTHON}")  # Or each job would.
     packages = WORK / f"torch-{TORCH}/usr/lib/python3/dist-packages"
     if with_torch and not packages.exists():
@@ -118,7 +134,7 @@ def cross_commands(cases, folder):
 
 def boot(kernel, calls, folder):
     """The outcome of each call, by its JSON."""
-    cases = {Path(call[1]) for call in calls if call[1:]}
+    cases = {Path(call[1]) for call in calls if call[0] in ("judge", "run_on")}
     own = folder / "own"
     for name in ("proc", "sys", "dev", "tmp"):
         (own / name).mkdir(parents=True)
@@ -127,7 +143,8 @@ def boot(kernel, calls, folder):
     (own / "plan.json").write_text(json.dumps(plan))
     (own / "init").write_text(INIT)
     (own / "init").chmod(0o755)
-    run("aarch64-linux-gnu-strip", "-o", own / "torchbpf", "build-arm64/torchbpf")
+    shutil.copy(DIST / "torchbpf", own)
+    shutil.copy(ROOT / "docs/without-root.md", own)
     for shared in (runner.HERE, HERE, WORK / "cases"):
         shutil.copytree(shared, own / shared.relative_to("/"))
     for tree in trees:
@@ -151,13 +168,17 @@ def boot(kernel, calls, folder):
 
 
 @pytest.fixture(scope="module")
-def guest(request, tmp_path_factory):
+def packages():
+    run("tools/package", "--arm64")
+
+
+@pytest.fixture(scope="module")
+def guest(request, tmp_path_factory, packages):
     """Gives what a function of arm/guest.py has returned. The first call for a kernel makes those of all its tests."""
     run("bash", "-c", "source tools/common.sh && install_packages qemu-system-arm cpio")
-    run("tools/build", "--arm64")
     calls, outcomes = collections.defaultdict(list), {}
     for item in request.session.items:
-        if item.module is request.module:
+        if item.module is request.module and "guest" in item.fixturenames:
             calls[item.callspec.params["kernel"]].append(item.callspec.params["call"])
 
     def result(kernel, call):
@@ -169,6 +190,15 @@ def guest(request, tmp_path_factory):
         return outcome["value"]
 
     return result
+
+
+def test_the_wheel_and_the_deb_hold_the_program_that_the_other_tests_run(packages, tmp_path):
+    (wheel,), (deb,) = DIST.glob("*manylinux_2_17_aarch64*.whl"), DIST.glob("*.deb")
+    assert subprocess.check_output(["dpkg-deb", "--field", deb, "Architecture"]) == b"arm64\n"
+    run("dpkg-deb", "--extract", deb, tmp_path / "deb")
+    zipfile.ZipFile(wheel).extractall(tmp_path / "wheel")
+    copies = [path for path in tmp_path.rglob("torchbpf") if path.parent.name in ("bin", "scripts")]
+    assert [path.read_bytes() == (DIST / "torchbpf").read_bytes() for path in copies] == [True, True]
 
 
 @pytest.mark.parametrize(("kernel", "call"), [check("doctor", "doctor", kernel=kernel) for kernel in PAGE_SIZES])
@@ -184,6 +214,7 @@ def test_doctor_finds_that_everything_works(guest, kernel, call):
     [
         *map(hang, HANGS),
         hang("nccl_sizes_differ.cc", FALLBACKS),
+        *(hang(name, mode="unprivileged") for name in HANGS_WITHOUT_BPF),
         hang("native_two_mutexes.cc", kernel=LARGE_PAGES),
         hang("lock_order_python.py", kernel=LARGE_PAGES),
         hang("nccl_sizes_differ.cc", kernel=LARGE_PAGES),
@@ -194,12 +225,12 @@ def test_a_hang_gets_the_same_answer_as_on_x86(guest, kernel, call):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "call"), [check("dump", "run_on", str(CASES / "lock_order_python.py"), "dump", "-o", "-")]
+    ("kernel", "call"), [check(name, "run_on", str(find_case(name)), "dump", "-o", "-") for name in DUMPS]
 )
-def test_a_snapshot_from_arm_is_judged_on_this_machine(guest, kernel, call, tmp_path):
+def test_a_snapshot_from_arm_is_judged_on_this_machine(guest, kernel, call):
     seen = guest(kernel, call)
-    (tmp_path / "arm.json").write_text(seen["text"])
-    report = json.loads(torchbpf("analyze", "--format", "json", tmp_path / "arm.json").stdout)
+    (saved := WORK / f"arm_{Path(call[1]).stem}.json").write_text(seen["text"])  # tools/snapshots.py can keep it.
+    report = json.loads(torchbpf("analyze", "--format", "json", saved).stdout)
     score.check_hang(report, ["deadlock"], seen["marks"])
 
 
@@ -214,3 +245,11 @@ def test_stacks_are_whole_where_there_are_no_unwind_rules(guest, kernel, call):
         assert re.search(r";main\b.*;Outer\b.*;Leaf\b.*;Handler\b", stack)
     for side in ("Left", "Right"):
         assert any(re.search(rf";{side}\b.*;Spin\b.*;__kernel_clock_gettime", stack) for stack in stacks)
+
+
+@pytest.mark.parametrize(("kernel", "call"), [check("yama", "attach_under_yama")])
+def test_the_manuals_lines_allow_a_late_attach_under_yama(guest, kernel, call):
+    """It is here because this machine has both Python and a kernel whose settings a test may change."""
+    seen = guest(kernel, call)
+    assert seen["without"]["status"] == 2 and "ptrace_scope=1" in seen["without"]["text"]
+    assert seen["with"]["status"] == 1 and "DEADLOCK" in seen["with"]["text"]

@@ -3,6 +3,7 @@
 import json
 import mmap
 import os
+import re
 import subprocess
 import sys
 import time
@@ -14,6 +15,15 @@ import score
 
 PLAN = json.loads(Path("/plan.json").read_text())
 TORCHBPF = "/torchbpf"
+FORKED_DEADLOCK = """
+import os, threading
+if os.fork() == 0:
+    lock = threading.Lock()
+    with lock:
+        print("ready", flush=True)
+        lock.acquire()
+os.wait()
+"""
 runner.MARKS_TIMEOUT_S, score.TRACER_TIMEOUT_S = 600, 120
 runner.command = lambda case, python: PLAN["commands"][case.name]  # There is no compiler here.
 
@@ -41,6 +51,24 @@ def run_on(case, *arguments):
         marks = job.marks()
         time.sleep(score.SETTLE_S["late"])
         return {"marks": marks, "text": output_of(*arguments, "--pid", job.process.pid)}
+
+
+def attach_under_yama():
+    """As an ordinary user, to a job whose forked child is deadlocked."""
+    lines = re.search("```python\n(.*?)```", Path("/without-root.md").read_text(), re.DOTALL)[1]
+    user = {"user": 1000, "group": 1000, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    scope, seen = Path("/proc/sys/kernel/yama/ptrace_scope"), {}
+    scope.write_text("1")
+    try:
+        for name, start in (("without", ""), ("with", lines)):
+            with runner.reaping():
+                job = subprocess.Popen([sys.executable, "-c", start + FORKED_DEADLOCK], **user)
+                assert job.stdout.readline() == "ready\n"
+                watch = subprocess.run([TORCHBPF, "watch", "--once", "--pid", str(job.pid)], check=False, **user)
+                seen[name] = {"status": watch.returncode, "text": watch.stdout}
+    finally:
+        scope.write_text("0")
+    return seen
 
 
 for name, (function, *arguments) in PLAN["checks"].items():
