@@ -26,6 +26,7 @@ os.wait()
 """
 runner.MARKS_TIMEOUT_S, score.TRACER_TIMEOUT_S = 600, 120
 runner.command = lambda case, python: PLAN["commands"][case.name]  # There is no compiler here.
+runner.NO_CAPABILITIES[0] = "/usr/bin/setpriv"  # The shell would run its own, which lacks an option.
 
 
 def output_of(*arguments):
