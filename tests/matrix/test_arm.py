@@ -28,6 +28,7 @@ PATH=/usr/bin:/bin PYTHONPATH={runner.HERE} python3 {HERE}/guest.py
 poweroff -f
 """
 FALLBACKS = "task_pt_regs,attach_cookie,task_storage"
+# The second kernel also has shorter addresses, of 47 bits, and so longer signatures in its return addresses.
 PAGE_SIZES = {"bookworm-arm64": 4096, "trixie-arm64-16k": 16384}
 USUAL, LARGE_PAGES = PAGE_SIZES
 
@@ -236,7 +237,19 @@ def test_a_snapshot_from_arm_is_judged_on_this_machine(guest, kernel, call):
 
 @pytest.mark.parametrize(
     ("kernel", "call"),
-    [check("flamegraph", "run_on", str(HERE / "hard_stacks.cc"), "flamegraph", "--duration", "2s", "-o", "-")],
+    [
+        check(
+            "flamegraph",
+            "run_on",
+            str(HERE / "hard_stacks.cc"),
+            "flamegraph",
+            "--duration=2s",
+            "-o",
+            "-",
+            kernel=kernel,
+        )
+        for kernel in PAGE_SIZES
+    ],
 )
 def test_stacks_are_whole_where_there_are_no_unwind_rules(guest, kernel, call):
     stacks = [line.rsplit(" ", 1)[0] for line in guest(kernel, call)["text"].splitlines()]

@@ -50,7 +50,7 @@ const KnownStack& NativeOf(const ProcessView& process, const profile_sample& sam
   const std::pair<Address, Address> key(sample.registers.value[REG_IP], sample.registers.value[REG_SP]);
   for (auto [entry, end] = known.natives.equal_range(key); entry != end; ++entry) {
     const NativeStack& native = entry->second.native;
-    if (kHasLinkRegister ? SameLinkedCallers(native, sample.registers, sample.stack_address, stack)
+    if (kHasLinkRegister ? SameLinkedCallers(native, sample.registers, sample.stack_address, stack, *process.space)
                          : SameCallers(native, sample.stack_address, stack)) {
       return entry->second;
     }

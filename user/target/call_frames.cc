@@ -91,7 +91,7 @@ std::optional<CallerFrame> StepToCaller(const FrameRules& rules, const user_regi
     }
     // A link register that is not known must not pass for the end of the stack.
     if (!value || (kHasLinkRegister && *value == 0 && !is_location)) return std::nullopt;
-    caller.registers.value[REG_IP] = WithoutSignature(*value);
+    caller.registers.value[REG_IP] = *value;
   }
   return caller;
 }

@@ -31,7 +31,7 @@ struct CallerFrame {
   bool interrupted = false;    // By a signal, so REG_IP is no return address.
 };
 
-// Nothing if the rules cannot be applied.
+// Nothing if the rules cannot be applied. On Arm, the return address may still be signed.
 std::optional<CallerFrame> StepToCaller(const FrameRules& rules, const user_registers& registers, Memory& memory);
 
 }  // namespace torchbpf

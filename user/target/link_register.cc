@@ -3,6 +3,7 @@
 #include <dwarf.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 namespace torchbpf {
@@ -40,17 +41,24 @@ void CorrectStackPointer(user_registers& caller, AddressSpace& space) {
 
 }  // namespace
 
+// How many bits an address has depends on how the kernel was built. The main thread's stack lies at the top of them.
+Address WithoutSignature(uint64_t return_address, const AddressSpace& space) {
+  if (!kHasLinkRegister || space.mappings().empty()) return return_address;
+  const Address highest = (space.mappings().back().end - 1) | 1;
+  return return_address & (~Address{0} >> std::countl_zero(highest));
+}
+
 std::optional<CallerFrame> StepByLinkRegister(const user_registers& registers, AddressSpace& space, Memory& memory) {
   const Address sp = registers.value[REG_SP];
   if (memory.Read<uint64_t>(registers.value[REG_IP]) == kSignalReturnCode) {
     const auto interrupted = memory.Read<user_registers>(sp + kRegistersInSignalFrame);
     return interrupted ? std::optional(CallerFrame{*interrupted, /*interrupted=*/true}) : std::nullopt;
   }
-  const Address link = WithoutSignature(registers.value[REG_RETURN_ADDRESS]);
+  const Address link = WithoutSignature(registers.value[REG_RETURN_ADDRESS], space);
   // Where neither register is known, the nearest record is most likely at the bottom of the stack.
   const Address frame = link == 0 && registers.value[REG_FRAME] == 0 ? sp : registers.value[REG_FRAME];
   const FrameRecord record = memory.Read<FrameRecord>(frame).value_or(FrameRecord{});
-  const Address saved_link = WithoutSignature(record.return_address);
+  const Address saved_link = WithoutSignature(record.return_address, space);
 
   CallerFrame caller;
   // Once a function has made a call, the register points into that function itself, which has no rules.
@@ -70,7 +78,7 @@ std::optional<CallerFrame> StepByLinkRegister(const user_registers& registers, A
 }
 
 bool SameLinkedCallers(const NativeStack& native, const user_registers& registers, Address address,
-                       std::span<const char> stack) {
+                       std::span<const char> stack, const AddressSpace& space) {
   for (size_t i = 0; i + 1 < native.frames.size(); ++i) {
     const NativeFrame& frame = native.frames[i];
     const Address record = frame.registers.value[REG_FRAME];
@@ -82,7 +90,7 @@ bool SameLinkedCallers(const NativeStack& native, const user_registers& register
       if (offset >= stack.size() || stack.size() - offset < sizeof link) break;
       std::memcpy(&link, &stack[offset], sizeof link);
     }
-    if (WithoutSignature(link) != native.frames[i + 1].registers.value[REG_IP]) return false;
+    if (WithoutSignature(link, space) != native.frames[i + 1].registers.value[REG_IP]) return false;
   }
   return true;
 }

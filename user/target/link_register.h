@@ -9,16 +9,14 @@ namespace torchbpf {
 
 inline constexpr bool kHasLinkRegister = int{REG_RETURN_ADDRESS} != REG_IP;
 
-// Pointer authentication keeps a signature in the top bits.
-constexpr Address WithoutSignature(uint64_t return_address) {
-  return kHasLinkRegister ? return_address % (uint64_t{1} << USER_ADDRESS_BITS) : return_address;
-}
+// Pointer authentication keeps a signature in the bits that no address uses.
+Address WithoutSignature(uint64_t return_address, const AddressSpace& space);
 
 // For code without unwind rules. On Arm that includes the vDSO, the return from a signal handler, and PLT stubs.
 std::optional<CallerFrame> StepByLinkRegister(const user_registers& registers, AddressSpace& space, Memory& memory);
 
 // Whether a thread with these registers, and this copy of its stack from `address` on, has the callers of `native`.
 bool SameLinkedCallers(const NativeStack& native, const user_registers& registers, Address address,
-                       std::span<const char> stack);
+                       std::span<const char> stack, const AddressSpace& space);
 
 }  // namespace torchbpf

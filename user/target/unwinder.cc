@@ -13,6 +13,13 @@ constexpr size_t kMaxFrameWords = 2048;
 constexpr int kMaxGuesses = 32;
 constexpr uint64_t kLongestWrapper = 128;
 
+std::optional<CallerFrame> StepByRules(const NativeFrame& frame, const user_registers& registers,
+                                       const AddressSpace& space, Memory& memory) {
+  std::optional<CallerFrame> caller = frame.binary->Step(frame.address, registers, memory);
+  if (caller) caller->registers.value[REG_IP] = WithoutSignature(caller->registers.value[REG_IP], space);
+  return caller;
+}
+
 // For code without unwind rules, such as a JIT's. Accepted only if it leads back into a known file.
 std::optional<CallerFrame> StepByFramePointer(const user_registers& registers, AddressSpace& space, Memory& memory) {
   if (kHasLinkRegister) return StepByLinkRegister(registers, space, memory);
@@ -54,11 +61,11 @@ std::optional<NativeStack> UnwindWithoutFramePointer(const NativeFrame& frame, A
   for (size_t i = 0; i + 1 < words.size() && guesses_left > 0; ++i) {
     CallerFrame guess{frame.registers};
     const Address pointer = guess.registers.value[REG_FRAME] = frame.sp() + i * sizeof(Address);
-    if (pointer % 16 != 0 || space.ModuleAt(WithoutSignature(words[i + 1])) == nullptr ||
+    if (pointer % 16 != 0 || space.ModuleAt(WithoutSignature(words[i + 1], space)) == nullptr ||
         !(kHasLinkRegister || CouldHaveCalled(words[i + 1], frame, space, memory))) {
       continue;
     }
-    const std::optional<CallerFrame> caller = frame.binary->Step(frame.address, guess.registers, memory);
+    const std::optional<CallerFrame> caller = StepByRules(frame, guess.registers, space, memory);
     if (!caller) continue;
     NativeStack rest = UnwindFrom(*caller, space, memory, --guesses_left);
     if (rest.complete) return rest;
@@ -76,7 +83,7 @@ NativeStack UnwindFrom(CallerFrame next, AddressSpace& space, Memory& memory, in
     if (const Module* module = space.ModuleAt(frame.address)) {
       frame.binary = module->binary;
       frame.address -= module->bias;
-      caller = frame.binary->Step(frame.address, frame.registers, memory);
+      caller = StepByRules(frame, frame.registers, space, memory);
     }
     if (!caller) caller = StepByFramePointer(frame.registers, space, memory);
     if (!caller && frame.binary && frame.registers.value[REG_FRAME] == 0) {
