@@ -86,7 +86,8 @@ TEST_P(Saved, BlamesTheSameWithEachRankOnAHostOfItsOwn) {
     if (rank.state != Rank::State::kLive) continue;
     std::set<int> pids = {rank.pid};
     for (const Process& process : whole.looks.back().processes) {
-      if (process.parent_pid == rank.pid || (process.zombie && parts.empty())) pids.insert(process.pid);
+      const bool is_rank = std::ranges::count(whole.looks.back().ranks, process.pid, &Rank::pid) > 0;
+      if ((process.parent_pid == rank.pid && !is_rank) || (process.zombie && parts.empty())) pids.insert(process.pid);
     }
     parts.push_back(Subset(whole, pids));
     parts.back().host = absl::StrCat("host", rank.rank);
