@@ -16,6 +16,18 @@ COUNTS = """
     for step in itertools.count():
         time.sleep(0.01)
 """
+# The allocator often puts a task's next future where its last one was. This makes sure of it.
+COUNTS_IN_A_TASK = """
+    import asyncio, itertools
+    async def main():
+        future = asyncio.Future()
+        print("ready", flush=True)
+        for step in itertools.count():
+            future.__init__()
+            future.get_loop().call_later(0.02, future.set_result, None)
+            await future
+    asyncio.run(main())
+"""
 SERVES = """
     import socket
     server = socket.create_server(("127.0.0.1", 0))
@@ -65,6 +77,12 @@ def test_the_state_of_a_job_and_the_line_of_its_main_thread(start, source, state
     main = report["progress"]["threads"][0]
     assert (report["status"], report["progress"]["state"]) == (0, state)
     assert (main["tid"], Path(main["location"]["file"]).name) == (job.pid, "job1.py")
+
+
+def test_a_task_that_counts_moves_although_it_always_awaits_the_same_address(start):
+    job = start.python(COUNTS_IN_A_TASK)
+    reports = [once(job.pid, "--threshold", "2s") for _ in range(5)]
+    assert [(report["progress"]["state"], report["findings"]) for report in reports] == [("moving", [])] * 5
 
 
 def test_text_shows_the_stack_of_a_job_that_stands_still_and_what_to_try(start):

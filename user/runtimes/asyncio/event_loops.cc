@@ -129,6 +129,21 @@ std::vector<PyFrame> StackOf(Interpreter& python, Address coroutine) {
   return stack;
 }
 
+// Nothing counts a task's steps, so a change in this is the only sign that it has run. Addresses alone would not do:
+// in a loop, each new future and coroutine tends to lie where the last one did.
+uint64_t PositionOf(Interpreter& python, const SuspendedTask& task, const std::vector<PyFrame>& stack) {
+  Objects& objects = python.objects();
+  uint64_t position = task.awaited;
+  for (const PyFrame& frame : stack) {
+    const bool own = python.process().IsUserSource(frame.file);
+    position =
+        Fingerprint(position, frame.address, frame.offset, own ? python.frames().FingerprintOfVariables(frame) : 0);
+  }
+  if (!stack[0].Is("/asyncio/tasks.py", {"sleep"})) return position;
+  const Address deadline = objects.Attribute(python.frames().Local(stack[0], "h"), "_when");
+  return Fingerprint(position, objects.FirstField(deadline));
+}
+
 class TaskReader {
  public:
   TaskReader(JobView& job, ProcessView& process, Interpreter& python, EventLoops& found)
@@ -148,8 +163,7 @@ class TaskReader {
       found_.ids[task.object] = thread.view->tid();
       return;
     }
-    uint64_t position = task.awaited;
-    for (const PyFrame& frame : stack) position = Fingerprint(position, frame.address, frame.offset);
+    const uint64_t position = PositionOf(python_, task, stack);
     KnownTask& known = process_.State<KnownTasks>().by_task_and_coroutine[{task.object, task.coroutine}] =
         known_.by_task_and_coroutine[{task.object, task.coroutine}];
     const bool ran = known.id == 0 || known.position != position;

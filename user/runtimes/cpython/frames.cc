@@ -112,6 +112,16 @@ std::vector<Address> Frames::VariableNames(const PyFrame& frame) {
   return objects_.Elements(memory_.Follow(frame.code, layout_.code_local_names), kMaxVariables);
 }
 
+uint64_t Frames::FingerprintOfVariables(const PyFrame& frame) {
+  uint64_t fingerprint = 0;
+  const size_t count = VariableNames(frame).size();
+  for (size_t i = 0; i < count; ++i) {
+    const Address value = Reference(frame.address + layout_.frame_locals + 8 * i);
+    fingerprint = Fingerprint(fingerprint, value, objects_.Signed(value));
+  }
+  return fingerprint;
+}
+
 Address Frames::Local(const PyFrame& frame, absl::string_view name) {
   const std::vector<Address> names = VariableNames(frame);
   for (size_t i = 0; i < names.size(); ++i) {

@@ -54,6 +54,8 @@ class Frames {
 
   std::vector<Address> VariableNames(const PyFrame& frame);
   Address Variable(const PyFrame& frame, size_t index);
+  // Changes only if the frame runs and assigns to a variable. It leaves out what is in cells, which others can change.
+  uint64_t FingerprintOfVariables(const PyFrame& frame);
   // For a frame that is in a call.
   int ArgumentCount(const PyFrame& frame);
 
