@@ -11,8 +11,9 @@ def test_every_case_that_the_stand_in_can_run_holds_and_replays(start):
         assert gpu_check.replayed(unpacked, name) == (unpacked / name / f"gpu-{name}.txt").read_text()
 
 
-def test_without_bpf_every_case_still_leaves_its_backtraces(start):
+def test_without_bpf_only_the_probes_go_unchecked_and_every_case_leaves_its_backtraces(start):
     outcomes, unpacked = gpu_check.run(start, "--deadline", "1200", prefix=gpu_check.WITHOUT_BPF)
-    assert set(outcomes.values()) == {"UNKNOWN"}
+    assert {name for name, outcome in outcomes.items() if outcome != "holds"} - NEED_A_GPU == {"probes"}
+    assert outcomes["probes"] == "UNKNOWN"
     for name in set(outcomes) - NEED_A_GPU:
         assert "#0 " in next((unpacked / name).glob("backtraces-*")).read_text()
