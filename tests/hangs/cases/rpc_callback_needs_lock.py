@@ -30,12 +30,14 @@ def push(gradient, check):
 
 
 def main(rank):
-    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="29511", TP_SOCKET_IFNAME="lo")
+    os.environ.update(TP_SOCKET_IFNAME="lo")
+    # Rank 0 would take a TCP store down with it in `shutdown`, while rank 1 may still be reading from it.
+    store = f"file://{os.getcwd()}/store"
     rpc.init_rpc(
         f"w{rank}",
         rank=rank,
         world_size=2,
-        rpc_backend_options=rpc.TensorPipeRpcBackendOptions(num_worker_threads=2, rpc_timeout=3600),
+        rpc_backend_options=rpc.TensorPipeRpcBackendOptions(num_worker_threads=2, rpc_timeout=3600, init_method=store),
     )
     if rank == 0:
         for step in range(130):
