@@ -1,4 +1,5 @@
-# Three ranks of four have started, and one of them has been told that there are five.
+# Three ranks of four have started, and one of them has been told that there are five. The absent one is rank 0:
+# up to PyTorch 2.1 a rank reads its peers' addresses in order, and crashes on those of a world of another size.
 # expect: mismatch
 # certainty: inferred
 # advice: the number of processes on all
@@ -13,7 +14,8 @@ import torch.distributed as dist
 import torch.multiprocessing as mp
 
 
-def main(rank):
+def main(index):
+    rank = index + 1
     (hang.culprit if rank == 2 else hang.waiter)(rank)
     dist.init_process_group("gloo", f"file://{os.getcwd()}/store", timedelta(hours=1), 5 if rank == 2 else 4, rank)
 

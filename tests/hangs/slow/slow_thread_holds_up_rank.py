@@ -32,6 +32,8 @@ def upload():
 
 def main(rank):
     net = training.model()
+    for _ in range(3):  # The first steps import modules, which takes many seconds beside a thread that keeps the GIL.
+        training.step(net)
     if rank == 1:
         threading.Thread(target=summarise if sys.argv[1] == "gil" else upload).start()
     while True:
