@@ -6,7 +6,7 @@
 # advice: Each process needs its own rank
 # marks: 4
 # never: is not running
-# torch: 1.13
+# torch: 2.1
 # matrix: only
 import os
 import subprocess
