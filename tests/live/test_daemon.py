@@ -60,9 +60,12 @@ def test_prometheus_pages_for_the_hung_job_alone(host):
             (alert["labels"]["alertname"], int(alert["labels"]["job_id"]), alert["state"]) for alert in host.alerts()
         }
 
-    eventually(
-        lambda: states() >= {("TorchJobHung", hung.inner, "firing"), ("TorchJobHeldUp", saving.inner, "pending")}
-    )
+    wanted = {("TorchJobHung", hung.inner, "firing"), ("TorchJobHeldUp", saving.inner, "pending")}
+    try:
+        eventually(lambda: states() >= wanted)
+    except AssertionError:
+        log = "".join(daemon.log.lines.queue)
+        pytest.fail(f"Prometheus has {states()}, and not {wanted}.\n{log}{host.get(9877, '/metrics')}")
     assert [state for state in states() if state[2] == "firing"] == [("TorchJobHung", hung.inner, "firing")]
     assert host.metrics("findings", job_id=healthy.inner, kind="mismatch") == [0]
     assert host.metrics("longest_wait_seconds", job_id=saving.inner)[0] >= 3

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 import runner
@@ -131,3 +132,27 @@ def test_a_broken_link_blames_no_rank(start):
 def test_a_key_that_is_never_set(start, store):
     job = start.python(f"import torch.distributed as d; s = d.{store}; print('ready', flush=True); s.get('plan')")
     assert finding_of(job.pid, "--threshold", "500ms")["culprits"][0]["wait"]["kind"] == "store"
+
+
+def test_another_job_of_the_same_shell_is_not_taken_for_a_late_rank(start):
+    job = start.python(
+        """
+        import os, time, torch.distributed as dist, torch.multiprocessing as mp
+        def join(rank, store):
+            dist.init_process_group("gloo", f"file://{os.path.dirname(__file__)}/{store}", rank=rank, world_size=2)
+            if rank == 0:
+                print("ready", flush=True)
+            time.sleep(3600)
+        if os.fork() == 0:
+            join(0, "incomplete")
+        if os.fork() == 0:
+            mp.start_processes(join, ("complete",), 2, start_method="fork")
+        os.wait()
+        """,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        preexec_fn=runner.isolate_network,
+    )
+    waiter, other_job = map(int, Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split())
+    findings = eventually(lambda: once(job.pid, "--threshold", "1s")["findings"])
+    named = {entry["pid"] for finding in findings for entry in finding["culprits"] + finding["waiters"]}
+    assert waiter in named and other_job not in named

@@ -31,6 +31,12 @@ bool RunsTheScript(const ProcessView& process) {
          (main != process.threads.end() && std::ranges::any_of(*main->second.stack, own));
 }
 
+bool IsParentOfRanks(const RankEvidence& evidence, const ProcessView& process) {
+  return std::ranges::any_of(evidence.job.processes, [&](const auto& other) {
+    return other.second.parent_pid() == process.pid() && evidence.memberships.Of(other.second).is_rank;
+  });
+}
+
 struct Unjoined {
   Present found;
   bool in_doubt = false;  // Some process may be one of the rest.
@@ -55,7 +61,10 @@ Unjoined FindUnjoined(const RankEvidence& evidence, const StoreId& store, const 
     const int rank = launch.rank ? *launch.rank + (launch.by_spawn ? shift : 0) : -1;
     if (IsLauncher(job, evidence.python, process)) continue;
     if (absent.contains(rank)) claims[rank].push_back(&process);
-    if (!launch.rank && IsSibling(process, present) && RunsTheScript(process)) unnumbered.push_back(&process);
+    // A sibling that has ranks of its own is another job, started from the same shell.
+    if (!launch.rank && IsSibling(process, present) && RunsTheScript(process) && !IsParentOfRanks(evidence, process)) {
+      unnumbered.push_back(&process);
+    }
   }
   Unjoined unjoined;
   for (auto& [rank, processes] : claims) {
