@@ -17,6 +17,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_CXX_FLAGS_QUICK "-O0 -DNDEBUG") # For a build that only runs the rootless tests once.
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_UNITY_BUILD ON)
 
 set(WARNINGS -Wall -Wextra $<$<BOOL:${TORCHBPF_WERROR}>:-Werror>)
 # Designated initialisers leave fields at their defaults on purpose, and GCC warns of each.
@@ -68,7 +69,7 @@ add_library(demangler INTERFACE)
 target_include_directories(demangler SYSTEM INTERFACE ${LIBIBERTY})
 target_link_libraries(demangler INTERFACE iberty)
 
-# With CMAKE_UNITY_BUILD, the files of each folder are compiled as one, which more than halves a build from nothing.
+# The files of each folder are compiled as one, which more than halves a build from nothing.
 function(unite_by_folder target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "analysis/analysis.h"
 #include "analysis/location.h"
+#include "base/paths.h"
 #include "base/rank_text.h"
 #include "base/text.h"
 #include "base/time.h"
