@@ -28,9 +28,13 @@ struct CUevent_st {
   bool captured = false;
 };
 
-// The work of all its streams, in the order in which it was captured.
+struct CUuserObject_st {
+  std::shared_ptr<void> owned;
+};
+
 struct CUgraph_st {
-  std::vector<std::function<bool()>> steps;
+  std::vector<std::function<bool()>> steps;    // Of all its streams, in the order in which they were captured.
+  std::vector<std::shared_ptr<void>> objects;  // They live until it, its instances and their launches have all gone.
 };
 struct CUgraphExec_st : CUgraph_st {};
 
@@ -39,7 +43,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr size_t kQueueDepth = 1024;
-constexpr int kDevices = 8;
 constexpr int kCyclesPerNanosecond = 2;
 constexpr size_t kMemory = size_t{16} << 30;
 
@@ -115,12 +118,6 @@ cudaError_t Launch(const void* kernel, void** arguments, cudaStream_t stream) {
     if (!end) end = Clock::now() + duration;
     return Clock::now() >= *end;
   });
-  return cudaSuccess;
-}
-
-template <typename T, typename Value>
-cudaError_t Give(T* out, Value value) {
-  if (out != nullptr) *out = static_cast<T>(value);
   return cudaSuccess;
 }
 
@@ -270,16 +267,28 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* instance, cudaGraph_t
   return Give(instance, new CUgraphExec_st{*graph});
 }
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
-  StandInLaunch(stream, [steps = graph->steps, next = size_t{0}]() mutable {
-    while (next < steps.size() && steps[next]()) ++next;
-    return next == steps.size();
+  StandInLaunch(stream, [launch = *graph, next = size_t{0}]() mutable {
+    while (next < launch.steps.size() && launch.steps[next]()) ++next;
+    return next == launch.steps.size();
   });
   return cudaSuccess;
 }
-cudaError_t cudaGraphDestroy(cudaGraph_t) { return cudaSuccess; }
-cudaError_t cudaGraphExecDestroy(cudaGraphExec_t) { return cudaSuccess; }
-cudaError_t cudaUserObjectCreate(cudaUserObject_t*, void*, cudaHostFn_t, unsigned, unsigned) { return cudaSuccess; }
-cudaError_t cudaGraphRetainUserObject(cudaGraph_t, cudaUserObject_t, unsigned, unsigned) { return cudaSuccess; }
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  delete graph;
+  return cudaSuccess;
+}
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t instance) {
+  delete instance;
+  return cudaSuccess;
+}
+cudaError_t cudaUserObjectCreate(cudaUserObject_t* object, void* data, cudaHostFn_t destroy, unsigned, unsigned) {
+  return Give(object, new CUuserObject_st{{data, destroy}});
+}
+// Its callers always hand over their one reference.
+cudaError_t cudaGraphRetainUserObject(cudaGraph_t graph, cudaUserObject_t object, unsigned, unsigned) {
+  graph->objects.push_back(std::unique_ptr<CUuserObject_st>(object)->owned);
+  return cudaSuccess;
+}
 
 CUresult cuInit(unsigned) {
   while (held) pause();

@@ -3,7 +3,24 @@
 
 #include <cuda_runtime_api.h>
 
+#include <cstdlib>
+#include <cstring>
 #include <functional>
+
+constexpr int kDevices = 8;
+constexpr int kFirstBus = 0x18;
+
+// nvidia-smi's number for the GPU at "0000:19:00.0".
+inline int IndexAtBusId(const char* id) {
+  return static_cast<int>(std::strtol(std::strchr(id, ':') + 1, nullptr, 16)) - kFirstBus;
+}
+
+// The usual end of one of CUDA's functions.
+template <typename T, typename Value>
+cudaError_t Give(T* out, Value value) {
+  if (out != nullptr) *out = static_cast<T>(value);
+  return cudaSuccess;
+}
 
 // Queues work for the pretend GPU, which calls `step` when all before it in the stream is done, until it returns true.
 // Like a real launch, it spins while the stream's queue is full. While the stream is captured, it goes into the graph.
@@ -16,14 +33,12 @@ void StandInWait(const std::function<bool()>& done);
 void StandInStartDriverThreads();
 
 extern "C" {
-// This rank's next collective meets its peers, which finish it, and then never ends here.
+// This rank's next NCCL kernel moves all its data, so that its peers finish, and then never ends.
 void standInLoseNextCollective();
-// The communicator has lost a peer on the network, and says so to whoever asks.
-void standInFailNetwork(struct ncclComm* comm);
-// This thread's next ncclGroupEnd spins for ever before it launches anything.
-void standInSpinInNextGroupEnd();
-// The communicator says that a graph has captured it, and its collectives go uncounted, as replayed ones do.
-void standInCaptureFromNowOn(struct ncclComm* comm);
+// This GPU's NCCL kernels run that many more slices, over all channels, and then do nothing more.
+void standInStopGpuAfter(int slices);
+// From now on, the driver never comes back from launching one of NCCL's kernels.
+void standInHoldNcclLaunches();
 // cuInit never returns.
 void standInHoldDriver();
 

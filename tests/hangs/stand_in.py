@@ -1,4 +1,4 @@
-"""Builds the stand-ins of tests/gpu against the real headers that came with an interpreter's PyTorch."""
+"""Builds the stand-ins of tests/gpu for the NCCL and the headers that came with an interpreter's PyTorch."""
 
 from __future__ import annotations
 
@@ -11,47 +11,64 @@ import sys
 import tempfile
 from pathlib import Path
 
-SOURCES = Path(__file__).resolve().parents[1] / "gpu"
+ROOT = Path(__file__).resolve().parents[2]
+SOURCES = ROOT / "tests/gpu"
 HEADERS = ("cuda_runtime_api.h", "crt/host_defines.h", "nccl.h")
+DRIVER = ["cuda.cc", "driver_threads.cc", "nccl_kernel.cc", "nccl_runtime.cc", "virtual_memory.cc"]
 
 
 @functools.cache
-def include_flags(python: str | None = None) -> list[str]:
-    """Empty if that interpreter lacks one of NVIDIA's headers."""
+def nvidia_packages(python: str | None = None) -> list[Path]:
     code = "import sys; print(*sys.path, sep='\\n')"
     paths = subprocess.check_output([python, "-c", code], text=True).splitlines() if python else sys.path
-    folders = sorted({folder for path in paths for folder in Path(path).glob("nvidia/*/include")})
+    return sorted({folder for path in paths for folder in Path(path).glob("nvidia/*")})
+
+
+def include_flags(python: str | None = None) -> list[str]:
+    """Empty if that interpreter lacks one of NVIDIA's headers."""
+    folders = [package / "include" for package in nvidia_packages(python)]
     if not all(any((folder / header).exists() for folder in folders) for header in HEADERS):
         return []
-    return [f"-I{SOURCES}", *(f"-isystem{folder}" for folder in folders)]
+    return [f"-I{SOURCES}", *(f"-isystem{folder}" for folder in folders if folder.exists())]
+
+
+def real_nccl(python: str | None = None) -> Path:
+    """TORCHBPF_TEST_NCCL names another than PyTorch's own."""
+    own = (package / "lib/libnccl.so.2" for package in nvidia_packages(python) if package.name == "nccl")
+    return Path(os.environ.get("TORCHBPF_TEST_NCCL") or next(own))
 
 
 @functools.cache
 def built(python: str | None) -> Path:
-    """NCCL's library has no SONAME, so that the real one still loads and provides what it lacks."""
     flags = ["-std=c++20", "-O1", "-fPIC", "-shared", "-Wall", "-Wextra", "-Werror", *include_flags(python)]
-    text = b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]*"))) + repr(flags).encode()
+    nccl = real_nccl(python)
+    text = b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.*")))
+    text += repr((flags, nccl, nccl.stat().st_mtime)).encode()
     folder = Path(tempfile.gettempdir(), f"torchbpf-cases-{os.getuid()}", hashlib.sha256(text).hexdigest()[:12])
     folder.parent.mkdir(mode=0o700, exist_ok=True)
-    (folder / "stripped").mkdir(parents=True, exist_ok=True)
-    cuda, nccl, bare = folder / "libcuda.so.1", folder / "libnccl.so.2", folder / "stripped/libnccl.so.2"
+    folder.mkdir(exist_ok=True)
     recipes = {
-        folder / "libcuda.so.threads": ["driver_threads.cc", "-DSTART_WHEN_LOADED"],
-        cuda: ["cuda.cc", "driver_threads.cc", "-Wl,-soname,libcuda.so.1"],
-        nccl: ["-g", "nccl.cc", "nccl_comm.cc", str(cuda)],
+        "libcuda.so.threads": ["driver_threads.cc", "-DSTART_WHEN_LOADED"],
+        "libnvidia-ml.so.1": ["nvml.cc"],
+        "libcuda.so.1": [*DRIVER, folder / "layout.cc"],
     }
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Another test may be building them.
-        if not bare.exists():
-            for library, recipe in recipes.items():
-                subprocess.run(["g++", *flags, *recipe, "-o", library], check=True, cwd=SOURCES)
-            subprocess.run(["strip", nccl, "-o", bare], check=True)
+        if not (folder / "done").exists():
+            layout = subprocess.check_output([ROOT / ".venv/bin/python", SOURCES / "nccl_layout.py", nccl])
+            (folder / "layout.cc").write_bytes(layout)
+            for name, recipe in recipes.items():
+                command = ["g++", *flags, *recipe, f"-Wl,-soname,{name}", "-o", folder / name]
+                subprocess.run(command, check=True, cwd=SOURCES)
+            subprocess.run(["strip", nccl, "-o", folder / "libnccl.so.2"], check=True)
+            (folder / "done").touch()
     return folder
 
 
 def libraries(python: str | None = None, stripped: bool = False) -> list[str]:
-    """NCCL's, then CUDA's."""
-    return [str(built(python) / name) for name in ("stripped/" * stripped + "libnccl.so.2", "libcuda.so.1")]
+    """The real NCCL, then the stand-ins for CUDA and NVML."""
+    nccl = built(python) / "libnccl.so.2" if stripped else real_nccl(python)
+    return [str(path) for path in (nccl, built(python) / "libcuda.so.1", built(python) / "libnvidia-ml.so.1")]
 
 
 def driver_threads() -> str:

@@ -20,7 +20,7 @@ def main(rank):
 
     def collect():
         if rank == 1 and step == 4:
-            gpu_job.faults.standInSpinInNextGroupEnd()
+            gpu_job.faults.standInHoldNcclLaunches()
             hang.culprit(rank, line=False)
         dist.gather(model.weight.grad, [torch.empty(64, device="cuda") for _ in range(2)] if rank == 0 else None)
 

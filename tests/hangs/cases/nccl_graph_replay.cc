@@ -9,12 +9,17 @@
 
 int main() {
   return Launch(2, [](Rank& rank) {
-    standInCaptureFromNowOn(rank.communicators[0]);
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t instance = nullptr;
+    cudaStreamBeginCapture(rank.stream, cudaStreamCaptureModeGlobal);
+    rank.AllReduce();
+    cudaStreamEndCapture(rank.stream, &graph);
+    cudaGraphInstantiateWithFlags(&instance, graph, 0);
     if (rank.number == 1) {
       HANG_CULPRIT();
       pause();
     }
-    rank.AllReduce();
+    cudaGraphLaunch(instance, rank.stream);
     HANG_WAITER();
     cudaStreamSynchronize(rank.stream);
   });

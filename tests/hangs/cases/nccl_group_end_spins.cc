@@ -12,7 +12,7 @@ int main() {
     ncclGroupStart();
     rank.AllReduce();
     if (rank.number == 1) {
-      standInSpinInNextGroupEnd();
+      standInHoldNcclLaunches();
       HANG_CULPRIT();
       ncclGroupEnd();
     }
