@@ -54,14 +54,22 @@ struct RankHistory {
   std::vector<Operation> operations;
 };
 
-// A connection of a rank on which nothing is acknowledged.
+// A connection of a rank on which nothing gets through.
 struct BrokenLink {
   std::string host;
   std::string peer_host;  // Its address, if there is no snapshot of it.
-  std::string local;
+  std::string local;      // These two are empty unless it is one of TCP's.
   std::string remote;
   std::optional<int> rank;
   std::optional<int> peer_rank;
+};
+
+// A GPU that holds up a collective.
+struct SuspectGpu {
+  std::optional<int> rank;
+  std::string host;
+  std::string gpu;
+  std::string bus_id;
 };
 
 // What some processes take their job to be.
@@ -87,7 +95,9 @@ struct Finding {
   std::vector<std::string> not_compared;  // For "device": what else could keep it from ending, such as "sizes".
   std::vector<HostEvent> host_events;
   std::vector<BrokenLink> broken_links;
-  std::vector<std::string> suspect_hosts;  // Those at an end of every broken link.
+  std::vector<SuspectGpu> suspect_gpus;    // One of these is stuck. Several are always on one host.
+  std::vector<std::string> suspect_hosts;  // Theirs, or those at an end of every broken link.
+  std::vector<std::string> why;            // What was read that explains it, the most telling first.
   std::optional<Nanos> timeout_in_ns;      // Until a group's timeout ends the job.
   std::vector<RankHistory> histories;      // Mismatches only.
   std::string group;  // The one in which most of it plays out, if any, with its ranks' last collectives.

@@ -40,6 +40,8 @@ enum class GapCode {
   kTooFewSteps,
   kGpuTimeUnsplit,
   kWithoutBpf,
+  kUnknownAccelerator,
+  kDumpsOnly,
 };
 
 struct GapCodeRow {
@@ -81,6 +83,8 @@ inline constexpr auto kGapCodes = std::to_array<GapCodeRow>({
     {GapCode::kTooFewSteps, "too_few_steps", true},
     {GapCode::kGpuTimeUnsplit, "gpu_time_unsplit"},
     {GapCode::kWithoutBpf, "without_bpf"},
+    {GapCode::kUnknownAccelerator, "unknown_accelerator", true},
+    {GapCode::kDumpsOnly, "dumps_only", true},
 });
 static_assert(IsInEnumOrder(kGapCodes));
 constexpr const auto& TableOf(GapCode /*unused*/) { return kGapCodes; }

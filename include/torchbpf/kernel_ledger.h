@@ -10,6 +10,7 @@ inline constexpr const char* kLedgerLibrary = "libtorchbpf_cupti.so";
 inline constexpr const char* kLedgerSymbol = "torchbpf_kernel_ledger";
 
 struct KernelLedger {
+  static constexpr const char* kGraph = "a CUDA graph";  // The name of a replay, whose kernels are not seen one by one.
   // The job may have been started with the library of another release.
   static constexpr uint32_t kVersion = 1;
 

@@ -15,6 +15,9 @@ constexpr auto NamesOf(ThreadState /*unused*/) {
 }
 constexpr auto NamesOf(Rank::State /*unused*/) { return std::array{"live", "gone", "unseen"}; }
 constexpr auto NamesOf(Connection::Use /*unused*/) { return std::array{"other", "store", "ranks"}; }
+constexpr auto NamesOf(ProxyPattern /*unused*/) {
+  return std::array{"idle", "ring", "ring_twice", "chain", "tree", "pair", "other"};
+}
 constexpr auto NamesOf(FindingKind /*unused*/) {
   return std::array{"deadlock", "abandoned", "mismatch", "stall", "slow"};
 }

@@ -165,7 +165,7 @@ class RecordedTarget : public Target {
     return answers_.Always("ReadEndOfJobFile " + path, [&] { return source_->ReadEndOfJobFile(tid, path, size); });
   }
   // The kernel's log is the host's, and no part of the job.
-  std::vector<HostEvent> ReadHostEvents(Nanos /*since*/, bool /*with_ports*/) override { return {}; }
+  std::vector<HostEvent> ReadHostEvents(Nanos /*since*/, const std::vector<GpuUser>& /*users*/) override { return {}; }
 
   void Watch(int pid) override {
     if (source_ != nullptr) source_->Watch(pid);

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "analysis/disagreements.h"
+#include "analysis/mismatches.h"
 #include "analysis/operations.h"
 #include "analysis/rank_advice.h"
 #include "base/rank_text.h"
@@ -35,10 +36,11 @@ std::string ForDeadlock(const LookIndex& job, const Cause& cause) {
       return "Some ranks are in a collective, and others wait to send or receive. All must make these calls in the "
              "same order.";
     }
-    return transfers(cause.evidence[0])
-               ? "Every recv needs a send on the other side, on every path and with the same tag. Where two ranks "
-                 "exchange, use batch_isend_irecv."
-               : "Ranks that share groups must use them in the same order.";
+    if (!transfers(cause.evidence[0])) return "Ranks that share groups must use them in the same order.";
+    const bool has_tags = !job.look().groups[job.Awaited(cause.evidence[0])->in_group->group].on_device;
+    return absl::StrCat("Every recv needs a send on the other side, on every path and ",
+                        has_tags ? "with the same tag" : "in the same order",
+                        ". Where two ranks exchange, use batch_isend_irecv.");
   }
   if (std::ranges::any_of(cause.evidence, in_group)) {
     return "Do not hold up a thread that another rank needs while you wait in a collective.";
@@ -75,9 +77,10 @@ std::string ForMismatch(const LookIndex& job, const Cause& cause) {
     return "A rank has finished a collective that the others still wait in. An empty tensor does that: give all ranks "
            "the same shape.";
   }
-  const GroupWait& wait = *job.Awaited(cause.evidence[0])->in_group;
+  const GroupWait wait = WhereRanksDiffer(job, cause.evidence[0]);
   const auto calls_the_same = [&](const Member& member) {
-    const Operation* operation = FindOperation(member, wait.operation.sequence, member.completion_unknown);
+    const Operation* operation =
+        FindOperation(member, wait.operation.sequence, job.look().groups[wait.group].on_device);
     return operation == nullptr || operation->kind == wait.operation.kind;
   };
   return job.StatusOf(cause.evidence[0])->detail.empty() &&
@@ -189,7 +192,18 @@ std::vector<std::string> AdviceFor(const LookIndex& job, const Cause& cause, Act
     if (advice.empty() || job.StatusOf(cause.evidence[0])->kind == OperationStatus::Kind::kAhead) {
       advice = {ForMismatch(job, cause)};
     }
+    if (job.StatusOf(cause.evidence[0])->differs_at != 0) {
+      advice.emplace_back(
+          "Those calls finished all the same, with wrong results, so the mistake is at or before them: a collective "
+          "that a rank has skipped or added.");
+    }
     return advice;
+  }
+  if (cause.kind == FindingKind::kStall && !RanksThatLeft(job, cause).empty()) {
+    return {
+        "It has destroyed or aborted its group while the others still use it, and NCCL does not tell them. Find what "
+        "made it leave: an exception that was caught, or fewer batches. Let it exit, so that its launcher ends the "
+        "job."};
   }
   // What a group's waiters would be told fits only if nothing else explains why the rank is late.
   std::vector<int> in_groups;

@@ -6,6 +6,7 @@
 
 #include "analysis/user_code.h"
 #include "analysis/wait_graph.h"
+#include "base/gpu_libraries.h"
 #include "base/paths.h"
 #include "base/text.h"
 
@@ -17,7 +18,7 @@ bool OnlyServesTheGpu(const LookIndex& job, int index) {
   const Thread& thread = job.thread(index);
   if (!thread.library_thread || !thread.stack) return false;
   const auto in_library = [](const Frame& frame) {
-    return StartsWithAny(Basename(frame.module), {"libcuda.so", "libnccl.so"}) ||
+    return IsGpuDriver(Basename(frame.module)) || IsNccl(Basename(frame.module)) ||
            absl::StrContains(frame.function, "ProcessGroupNCCL::");
   };
   // A stream's callback can run anything.

@@ -11,7 +11,7 @@
 #include "analysis/hardware.h"
 #include "analysis/location.h"
 #include "analysis/mismatches.h"
-#include "analysis/network.h"
+#include "analysis/rank_advice.h"
 #include "base/paths.h"
 #include "base/rank_text.h"
 #include "base/text.h"
@@ -151,13 +151,15 @@ std::string AbandonedSummary(const LookIndex& job, const Cause& cause) {
 }
 
 std::string MismatchSummary(const LookIndex& job, const Cause& cause) {
-  const GroupWait& wait = *job.Awaited(cause.evidence[0])->in_group;
+  const GroupWait wait = WhereRanksDiffer(job, cause.evidence[0]);
   const OperationStatus& status = *job.StatusOf(cause.evidence[0]);
   const Group& group = job.look().groups[wait.group];
+  const std::string calls = ContrastCalls(job, wait);
   const std::string where = !status.detail.empty() ? absl::StrCat("in group ", group.name, ": ", status.detail)
-                            : group.exact
-                                ? absl::StrCat("at collective #", wait.operation.sequence, " of group ", group.name)
-                                : "at a collective";
+                            : !group.exact         ? "at a collective"
+                            : !calls.empty()
+                                ? absl::StrCat("in group ", group.name, ": ", calls)
+                                : absl::StrCat("at collective #", wait.operation.sequence, " of group ", group.name);
   const bool all = status.odd_ranks.size() == group.members.size();
   return absl::StrCat(FormatRanks(status.odd_ranks), status.odd_ranks.size() == 1 ? " is" : " are",
                       status.kind == OperationStatus::Kind::kAhead ? " out of step with " : " at odds with ",
@@ -186,10 +188,14 @@ std::string RankStallSummary(const LookIndex& job, const Cause& cause) {
   }
   std::erase_if(awaited, [&](int rank) { return waiting.contains(rank); });
   if (awaited.empty() && !cause.by_network) return "";
-  return absl::StrCat(waiting.size(), " of ", Count(std::max(size, waiting.size() + awaited.size()), "rank"),
-                      waiting.size() == 1 ? " has" : " have", " waited ", FormatDuration(waited),
-                      cause.by_network ? ", although " + WhatAgrees(job, cause)
-                                       : " for " + FormatRanks({awaited.begin(), awaited.end()}));
+  const std::vector<int> late(awaited.begin(), awaited.end());
+  const char* have_left = late != RanksThatLeft(job, cause) ? ""
+                          : late.size() == 1                ? ", which has left the group"
+                                                            : ", which have left the group";
+  return absl::StrCat(
+      waiting.size(), " of ", Count(std::max(size, waiting.size() + awaited.size()), "rank"),
+      waiting.size() == 1 ? " has" : " have", " waited ", FormatDuration(waited),
+      cause.by_network ? ", although " + WhatAgrees(job, cause) : " for " + FormatRanks(late) + have_left);
 }
 
 std::string StallSummary(const LookIndex& job, const Cause& cause) {
@@ -254,7 +260,7 @@ void AddProgress(const LookIndex& job, const Cause& cause, Finding& finding) {
       const Group& group = job.look().groups[resource->in_group->group];
       if (!group.exact) continue;
       finding.group = group.name;
-      finding.progress = HistoriesAround(job, *resource->in_group);
+      finding.progress = !finding.histories.empty() ? finding.histories : HistoriesAround(job, *resource->in_group);
       return;
     }
   }
@@ -362,7 +368,7 @@ Finding Describer::DescribeCause(const Cause& cause) {
   } else if (cause.kind == FindingKind::kMismatch) {
     finding.summary = MismatchSummary(job_, cause);
     finding.proven = job_.StatusOf(cause.evidence[0])->certain;
-    const GroupWait& wait = *job_.Awaited(cause.evidence[0])->in_group;
+    const GroupWait wait = WhereRanksDiffer(job_, cause.evidence[0]);
     if (job_.look().groups[wait.group].exact && job_.StatusOf(cause.evidence[0])->detail.empty()) {
       finding.histories = HistoriesAround(job_, wait);
     }
@@ -385,7 +391,8 @@ Finding Describer::DescribeCause(const Cause& cause) {
   finding.advice = AdviceFor(job_, cause, finding.activity.value_or(Activity::kIdle));
   AddProgress(job_, cause, finding);
   AddHardware(job_, cause, finding);
-  if (cause.by_network) AddBrokenLinks(job_, finding);
+  settings_.AddTo(cause, finding);
+  AddNcclErrors(job_, cause, finding);
   return finding;
 }
 

@@ -3,6 +3,7 @@
 
 #include "analysis/cause.h"
 #include "analysis/look_index.h"
+#include "analysis/settings.h"
 
 namespace torchbpf {
 
@@ -11,7 +12,7 @@ std::string InWords(const std::vector<std::string>& items, absl::string_view con
 
 class Describer {
  public:
-  explicit Describer(const LookIndex& job) : job_(job) {}
+  explicit Describer(const LookIndex& job) : job_(job), settings_(job) {}
 
   Entry DescribeThread(int index);
   Finding DescribeCause(const Cause& cause);
@@ -26,6 +27,7 @@ class Describer {
   };
 
   const LookIndex& job_;
+  SettingDifferences settings_;
   absl::flat_hash_map<int, Needs> needs_;  // By resource, as thousands of ranks may wait for thousands of others.
 };
 

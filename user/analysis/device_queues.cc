@@ -188,6 +188,15 @@ std::optional<GroupWait> DeviceQueues::Unrecorded(const DeviceWait& wait, Collec
   return GroupWait{.group = own.group, .rank = own.member->rank, .operation = {.kind = kind}};
 }
 
+std::optional<int> DeviceQueues::GraphsOf(const DeviceWait& wait) const {
+  std::optional<int> most;
+  if (!states_.contains(wait.pid)) return most;
+  for (const Communicator& own : states_.at(wait.pid).device->communicators) {
+    if (wait.group.empty() || wait.group == own.group || wait.group == own.id) most = std::max(most, own.graphs);
+  }
+  return most;
+}
+
 bool DeviceQueues::WaitsUnexplained(int pid) const {
   return WaiterOf(pid) != 0 && EnteringThreadOf(pid) == 0 && states_.at(pid).left.empty();
 }

@@ -25,6 +25,10 @@ class DeviceQueues {
   bool WaitsUnexplained(int pid) const;
   bool IsClosing(int pid) const { return states_.contains(pid) && states_.at(pid).closing; }
 
+  // For a destroy: whether a CUDA graph still uses the communicator, and whether that could be read.
+  bool IsHeldByGraphs(const DeviceWait& wait) const { return GraphsOf(wait) > 0; }
+  bool KnowsOfGraphs(const DeviceWait& wait) const { return GraphsOf(wait).has_value(); }
+
   // Whether the process's GPU has something else to finish before it can begin this collective.
   bool QueuedBehind(int pid, int group, int64_t sequence) const;
 
@@ -49,6 +53,7 @@ class DeviceQueues {
     bool closing = false;
   };
 
+  std::optional<int> GraphsOf(const DeviceWait& wait) const;
   void CountEntering(State& state) const;
   bool Replay(bool by_stream);
   static std::optional<int> RankIn(const State& state, int group);

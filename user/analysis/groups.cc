@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <functional>
+#include <set>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
@@ -76,7 +77,10 @@ class Linker {
     const DeviceWait& wait = *resource.on_device;
     if (resource.kind == WaitKind::kGpuDriver) return std::nullopt;
     if (resource.kind == WaitKind::kNcclDestroy) {
-      if (std::optional<GroupWait> closing = devices_.Unrecorded(wait, CollectiveKind::kDestroy)) return closing;
+      if (devices_.IsHeldByGraphs(wait)) return std::nullopt;
+      if (const std::optional<GroupWait> closing = devices_.Unrecorded(wait, CollectiveKind::kDestroy)) {
+        return Judge(*closing).status.kind != Kind::kAgreed ? closing : std::nullopt;
+      }
     }
     const std::vector<GroupWait> candidates = devices_.Candidates(wait);
     const auto doubt = [&](const GroupWait& candidate) {
@@ -152,8 +156,13 @@ class Linker {
     const int entering = devices_.EnteringThreadOf(rank.pid);
     const Thread* issuer = FindThread(entering != 0 ? entering : member != nullptr ? member->issuer_tid : 0);
     const bool known = issuer != nullptr && (!issuer->library_thread || entering != 0);
-    const std::string note = member == nullptr ? "not in the group yet"
-                             : wait.operation.sequence > 0 && look_.groups[wait.group].exact
+    // NCCL lets no rank issue a collective before all have joined.
+    const Group& group = look_.groups[wait.group];
+    const bool left = member == nullptr && group.on_device && group.exact && wait.operation.sequence > 0;
+    if (left) verdict.status.left.push_back(rank.rank);
+    const std::string note = left                ? "no longer in the group"
+                             : member == nullptr ? "not in the group yet"
+                             : wait.operation.sequence > 0 && group.exact
                                  ? absl::StrCat(member->issued, " issued so far")
                                  : "";
     verdict.parties.push_back(
@@ -297,14 +306,30 @@ class Linker {
     return verdict;
   }
 
+  // On a GPU, small collectives finish even if they differ. The ranks are then out of step, and hang somewhere later.
+  // That does not explain why a rank is `late` which was in step with others that have come.
+  std::optional<OperationStatus> EarlierDifference(const GroupWait& wait, const std::vector<Party>& late) const {
+    const Group& group = look_.groups[wait.group];
+    const int64_t sequence = group.on_device && group.exact ? FirstDifference(group) : 0;
+    if (sequence == 0 || sequence >= wait.operation.sequence) return std::nullopt;
+    const std::vector<Camp> camps = CampsAt(group, sequence);
+    std::set<int> late_ranks;
+    for (const Party& party : late) late_ranks.insert(party.rank.value_or(-1));
+    const auto is_late = [&](int rank) { return late_ranks.contains(rank); };
+    const auto stays_together = [&](const Camp& camp) {
+      return std::ranges::all_of(camp.ranks, is_late) || std::ranges::none_of(camp.ranks, is_late);
+    };
+    if (camps.size() < 2 || !std::ranges::all_of(camps, stays_together)) return std::nullopt;
+    return OperationStatus{.kind = Kind::kDiffers, .odd_ranks = OutsideMajority(camps), .differs_at = sequence};
+  }
+
   Verdict JudgeCollective(const GroupWait& wait) const {
     const Group& group = look_.groups[wait.group];
     Verdict missing;
     Verdict held{.all_issued = true};
     std::vector<int> unseen;
     std::vector<int> ahead;
-    std::vector<const Operation*> kinds;
-    std::vector<std::vector<int>> camps;
+    std::vector<Camp> camps;
     for (const int number : group.ranks) {
       const Rank rank = RankOf(wait.group, number);
       const Member* member = MemberOf(wait.group, number);
@@ -330,14 +355,16 @@ class Linker {
         ahead.push_back(number);
         continue;
       }
-      const size_t camp =
-          std::ranges::find_if(kinds, [&](const Operation* kind) { return Match(*kind, *operation); }) - kinds.begin();
-      if (camp == kinds.size()) kinds.push_back(operation);
-      camps.resize(kinds.size());
-      camps[camp].push_back(number);
+      AddToCamp(*operation, number, camps);
     }
 
     const bool differs = camps.size() > 1;
+    const bool certain = differs && group.exact && missing.parties.empty() && unseen.empty();
+    if (std::optional<OperationStatus> earlier =
+            EarlierDifference(wait, differs ? std::vector<Party>() : missing.parties)) {
+      earlier->certain = certain;
+      return {*std::move(earlier)};
+    }
     if (std::optional<Discrepancy> counts = differs ? std::nullopt : DiscrepancyIn(wait.group)) {
       return {{Kind::kDiffers, std::move(counts->odd_ranks), false, std::move(counts->detail)}};
     }
@@ -348,8 +375,7 @@ class Linker {
     const bool cut_off = std::ranges::any_of(group.ranks, [&](int rank) { return IsCutOff(wait, rank); });
     if (!differs && !unseen.empty() && !cut_off) return Unseen(unseen);
     if (!differs && (ahead.empty() || cut_off)) return {{Kind::kAgreed}};
-    if (!ahead.empty()) camps.push_back(ahead);
-    const bool certain = differs && group.exact && missing.parties.empty() && unseen.empty();
+    if (!ahead.empty()) camps.push_back({nullptr, ahead});
     return {{differs ? Kind::kDiffers : Kind::kAhead, OutsideMajority(camps), certain}};
   }
 
@@ -366,12 +392,27 @@ class Linker {
   absl::flat_hash_map<int, size_t> unexplained_;  // By group: how many of its ranks wait for no known operation.
 };
 
+// For a destroy that waits for no other rank.
+void ExplainDestroy(const DeviceQueues& devices, Resource& resource) {
+  if (devices.IsHeldByGraphs(*resource.on_device)) {
+    resource.what = "the CUDA graphs that captured the group to be deleted";
+    resource.advice =
+        "NCCL does not destroy a communicator while a CUDA graph of the same process still uses it. Delete the graphs "
+        "first, with `del graph` or graph.reset(), and then destroy the group.";
+  } else if (!devices.KnowsOfGraphs(*resource.on_device)) {
+    absl::StrAppend(&resource.advice,
+                    " If a CUDA graph has captured the group, delete it first: NCCL waits for that, and this build of "
+                    "it does not let torchbpf check.");
+  }
+}
+
 }  // namespace
 
 LinkedLook::LinkedLook(Look captured) : look(std::move(captured)), shared(look.resources.size()) {
   const DeviceQueues devices(look);
   Linker linker(look, devices);
   absl::flat_hash_map<const Verdict*, int> first_with;
+  std::map<std::string, int> first_destroy;  // Ranks that cannot destroy their group for one reason are one finding.
   for (int index = 0; index < std::ssize(look.resources); ++index) {
     Resource& resource = look.resources[index];
     if (resource.on_device && (resource.in_group = linker.Place(resource))) {
@@ -387,6 +428,10 @@ LinkedLook::LinkedLook(Look captured) : look(std::move(captured)), shared(look.r
       resource.advice = "";
     }
     shared[index] = index;
+    if (resource.kind == WaitKind::kNcclDestroy && resource.on_device && !resource.in_group) {
+      ExplainDestroy(devices, resource);
+      shared[index] = first_destroy.try_emplace(resource.what, index).first->second;
+    }
     if (!resource.in_group) continue;
     const bool transfer = IsTransfer(resource.in_group->operation);
     const Verdict& verdict = linker.Judge(*resource.in_group);

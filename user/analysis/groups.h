@@ -22,6 +22,8 @@ struct OperationStatus {
   std::vector<int> odd_ranks;  // For kDiffers and kAhead: those outside the majority, or all on a tie.
   bool certain = false;        // All ranks were read, and exactly.
   std::string detail;          // For kDiffers, where only counts show it.
+  int64_t differs_at = 0;      // For kDiffers, where that is a collective before this one, which has finished.
+  std::vector<int> left;       // For kOwed: ranks that live on, but have destroyed or aborted the group.
 
   bool operator==(const OperationStatus&) const = default;
 };

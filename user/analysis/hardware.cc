@@ -8,8 +8,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "analysis/describe.h"
+#include "analysis/fault_location.h"
+#include "analysis/network.h"
 #include "analysis/operations.h"
 #include "base/rank_text.h"
+#include "base/text.h"
 
 namespace torchbpf {
 namespace {
@@ -25,19 +28,18 @@ std::vector<int> Unexplained(const LookIndex& job, const Cause& cause) {
 }
 
 // Those that wait in a later operation only wait for these.
-std::vector<int> UnfinishedRanks(const LookIndex& job, const std::vector<int>& threads) {
+std::vector<int> InOldestOperation(const LookIndex& job, std::vector<int> threads) {
   std::map<int, int64_t> oldest;
   for (const int index : threads) {
     const GroupWait& wait = *job.Awaited(index)->in_group;
     int64_t& sequence = oldest.try_emplace(wait.group, wait.operation.sequence).first->second;
     sequence = std::min(sequence, wait.operation.sequence);
   }
-  std::set<int> ranks;
-  for (const int index : threads) {
+  std::erase_if(threads, [&](int index) {
     const GroupWait& wait = *job.Awaited(index)->in_group;
-    if (wait.operation.sequence == oldest[wait.group]) ranks.insert(wait.rank);
-  }
-  return {ranks.begin(), ranks.end()};
+    return wait.operation.sequence != oldest[wait.group];
+  });
+  return threads;
 }
 
 // What has to agree for an operation to end. A reduction's operator is left out: if that differs, only the result does.
@@ -54,7 +56,6 @@ constexpr auto kArguments = std::to_array<ArgumentRow>({{"operations", "differen
 
 void AddNotCompared(const Group& group, const Operation& awaited, std::set<Argument>& missing) {
   using enum CollectiveKind;
-  if (awaited.kind == kDestroy) return;
   if (IsTransfer(awaited)) {
     missing.insert({Argument::kSizes, Argument::kDtypes});
     return;
@@ -108,26 +109,6 @@ std::string LookAlikes(const LookIndex& job, const GroupWait& wait, const std::s
       no_history || missing.contains(Argument::kRoots) ? ", by starting the job under 'torchbpf run'" : "", ". Then ");
 }
 
-// An error does not end the operation, so the job waits on until a watchdog or a timeout acts.
-void AddErrors(const LookIndex& job, const Cause& cause, Finding& finding) {
-  std::map<std::string, std::set<int>> ranks_by_error;
-  for (const std::vector<int>* threads : {&cause.culprits, &cause.waiters}) {
-    for (const int index : *threads) {
-      const Device* device = job.FindDevice(job.thread(index).pid);
-      const std::optional<int> rank = job.RankOf(job.thread(index).pid);
-      if (device == nullptr || !rank) continue;
-      for (const Communicator& communicator : device->communicators) {
-        if (!communicator.error.empty()) ranks_by_error[communicator.error].insert(*rank);
-      }
-    }
-  }
-  for (const auto& [error, ranks] : ranks_by_error) {
-    finding.advice.push_back(absl::StrCat("NCCL has the error ", error, " on ",
-                                          FormatRanks({ranks.begin(), ranks.end()}),
-                                          ". With NCCL_DEBUG=WARN, the log there says more."));
-  }
-}
-
 bool IsUnrecorded(const LookIndex& job, int index) {
   const Resource* resource = job.Awaited(index);
   return resource != nullptr && resource->on_device && resource->in_group &&
@@ -153,16 +134,62 @@ std::string OrTheyWaitUnrecorded(const LookIndex& job, const std::vector<int>& t
                       FormatRanks(others), ".");
 }
 
-void BlameDevice(const LookIndex& job, const std::vector<int>& threads, Finding& finding) {
-  finding.cause = "device";
-  finding.unfinished_ranks = UnfinishedRanks(job, threads);
-  absl::StrAppend(&finding.summary, "; ", FormatRanks(finding.unfinished_ranks), " did not finish");
+// A first collective on one host that never ends is the usual sign of GPUs that cannot reach each other over PCIe.
+bool NothingHasFinishedOnOneHost(const LookIndex& job, const std::vector<int>& threads) {
+  return !threads.empty() && std::ranges::all_of(threads, [&](int index) {
+    const Device* device = job.FindDevice(job.thread(index).pid);
+    const auto on_one_host = [](const Communicator& own) { return own.hosts == 1 && own.size > 1; };
+    return job.Awaited(index)->in_group->operation.sequence == 1 && device != nullptr &&
+           !device->communicators.empty() && std::ranges::all_of(device->communicators, on_one_host);
+  });
+}
 
+std::string WhereToLook(const LookIndex& job, const std::vector<int>& threads, const Finding& finding) {
   std::set<std::string> versions;
   for (const int index : threads) {
     const Device* device = job.FindDevice(job.thread(index).pid);
     if (device != nullptr && !device->nccl_version.empty()) versions.insert(" " + device->nccl_version);
   }
+  const std::string kernel = " A kernel that never ends does this too; 'torchbpf run --cupti' names it.";
+  if (!finding.suspect_gpus.empty()) {
+    return absl::StrCat("look at ", finding.suspect_gpus.size() == 1 ? "that GPU" : "those GPUs",
+                        " with `nvidia-smi -q` and `dmesg`, and drain ", finding.suspect_hosts[0], " if it is faulty.",
+                        kernel);
+  }
+  if (NothingHasFinishedOnOneHost(job, threads)) {
+    return "suspect the path between the GPUs, as nothing has ever passed over it. Try NCCL_P2P_DISABLE=1. If that "
+           "helps, turn off ACS or the IOMMU for them.";
+  }
+  // Versions are compared as text, which holds from 2.10 to 2.99.
+  const bool has_diagnostics = !versions.empty() && *versions.begin() >= " 2.31";
+  return absl::StrCat("look at the GPU, the network or NCCL", absl::StrJoin(versions, " and"), ", beginning with ",
+                      FormatRanks(finding.unfinished_ranks), ". The evidence singles out no GPU and no link.",
+                      has_diagnostics ? " NCCL_RUN_DIAGNOSTICS=1 tests the paths between GPUs at the next start." : "",
+                      kernel, OrTheyWaitUnrecorded(job, threads));
+}
+
+// Completes the summary.
+std::string NameGpus(const LookIndex& job, const std::vector<int>& pids, Finding& finding) {
+  std::vector<int> ranks;
+  for (const int pid : pids) {
+    const Device& device = *job.FindDevice(pid);
+    finding.suspect_gpus.push_back({job.RankOf(pid), job.HostOf(pid), device.gpu, device.bus_id});
+    if (job.RankOf(pid)) ranks.push_back(*job.RankOf(pid));
+    if (std::ranges::count(finding.suspect_hosts, job.HostOf(pid)) == 0)
+      finding.suspect_hosts.push_back(job.HostOf(pid));
+  }
+  const std::string& bus_id = finding.suspect_gpus[0].bus_id;
+  return absl::StrCat("the GPU of ", pids.size() == 1 ? "" : "one of ", FormatRanks(ranks), " is stuck (",
+                      absl::StrJoin(finding.suspect_hosts, ", "),
+                      pids.size() > 1 || bus_id.empty() ? "" : ", " + bus_id, ")");
+}
+
+void BlameDevice(const LookIndex& job, const std::vector<int>& threads, const std::vector<int>& pids,
+                 Finding& finding) {
+  finding.cause = "device";
+  absl::StrAppend(
+      &finding.summary, "; ",
+      pids.empty() ? FormatRanks(finding.unfinished_ranks) + " did not finish" : NameGpus(job, pids, finding));
   const std::set<Argument> missing = NotCompared(job, threads);
   std::string lead = missing.empty() ? "The program's calls agree, so "
                                      : LookAlikes(job, *job.Awaited(threads[0])->in_group, missing, finding);
@@ -171,10 +198,36 @@ void BlameDevice(const LookIndex& job, const std::vector<int>& threads, Finding&
         "Loading a kernel waits for all that is queued on the GPU, so ranks that have posted a receive can hold each "
         "other up. Rule that out first, with CUDA_MODULE_LOADING=EAGER. Then ";
   }
-  finding.advice = {absl::StrCat(lead, "look at the GPU, the network or NCCL", absl::StrJoin(versions, " and"),
-                                 ", beginning with ", FormatRanks(finding.unfinished_ranks),
-                                 ". A kernel that never ends does this too; 'torchbpf run --cupti' names it.",
-                                 OrTheyWaitUnrecorded(job, threads))};
+  finding.advice = {lead + WhereToLook(job, threads, finding)};
+}
+
+// Returns the processes whose GPU may be the one.
+std::vector<int> BlameHardware(const LookIndex& job, const std::vector<int>& threads, Finding& finding) {
+  std::set<int> ranks;
+  std::vector<int> unfinished;
+  for (const int index : InOldestOperation(job, threads)) {
+    ranks.insert(job.Awaited(index)->in_group->rank);
+    unfinished.push_back(job.thread(index).pid);
+  }
+  finding.unfinished_ranks.assign(ranks.begin(), ranks.end());
+  const FaultLocation fault = LocateFault(job, threads, unfinished);
+  AddBrokenLinks(job, fault.links, finding);
+  const bool by_link = !finding.broken_links.empty();
+  if (!by_link || !fault.links.empty()) finding.why.insert(finding.why.begin(), fault.why.begin(), fault.why.end());
+  if (by_link || threads.empty()) return {};
+  BlameDevice(job, threads, fault.pids, finding);
+  return fault.pids;
+}
+
+// Those about the suspect come first. ACS and the IOMMU are on in many hosts that work.
+void AddHostEvents(const LookIndex& job, const std::vector<int>& suspects, bool with_obstacles, Finding& finding) {
+  std::ranges::copy_if(job.look().host_events, std::back_inserter(finding.host_events), [&](const HostEvent& event) {
+    return with_obstacles || !IsOneOf(event.kind, {"acs", "iommu"});
+  });
+  std::ranges::stable_sort(finding.host_events, std::greater(), [&](const HostEvent& event) {
+    return std::pair(std::ranges::any_of(suspects, [&](int pid) { return IsAboutGpuOf(job, event, pid); }),
+                     std::ranges::count(finding.suspect_hosts, event.host));
+  });
 }
 
 }  // namespace
@@ -193,15 +246,33 @@ void AddHardware(const LookIndex& job, const Cause& cause, Finding& finding) {
       std::ranges::none_of(cause.culprits, beyond_the_process)) {
     return;
   }
-  finding.host_events = job.look().host_events;
   const std::vector<int> threads = cause.by_network ? Unexplained(job, cause) : std::vector<int>();
-  if (!threads.empty()) BlameDevice(job, threads, finding);
+  const std::vector<int> suspects = cause.by_network ? BlameHardware(job, threads, finding) : std::vector<int>();
+  AddHostEvents(job, suspects, NothingHasFinishedOnOneHost(job, threads), finding);
   if (std::ranges::any_of(cause.waiters, [&](int index) { return IsUnrecorded(job, index); })) {
     finding.advice.emplace_back(
         "No record shows what these ranks wait for, as with symmetric memory or a custom all-reduce. The late one is "
         "taken to be the one that does not wait.");
   }
-  AddErrors(job, cause, finding);
+}
+
+void AddNcclErrors(const LookIndex& job, const Cause& cause, Finding& finding) {
+  std::map<std::string, std::set<int>> ranks_by_error;
+  for (const std::vector<int>* threads : {&cause.culprits, &cause.waiters}) {
+    for (const int index : *threads) {
+      const Device* device = job.FindDevice(job.thread(index).pid);
+      const std::optional<int> rank = job.RankOf(job.thread(index).pid);
+      if (device == nullptr || !rank) continue;
+      for (const Communicator& communicator : device->communicators) {
+        if (!communicator.error.empty()) ranks_by_error[communicator.error].insert(*rank);
+      }
+    }
+  }
+  for (const auto& [error, ranks] : ranks_by_error) {
+    finding.advice.push_back(absl::StrCat("NCCL has the error ", error, " on ",
+                                          FormatRanks({ranks.begin(), ranks.end()}),
+                                          ". With NCCL_DEBUG=WARN, the log there says more."));
+  }
 }
 
 }  // namespace torchbpf

@@ -11,7 +11,10 @@ namespace torchbpf {
 // For a cause with no culprit. It completes "although ...", and claims no more than was compared.
 std::string WhatAgrees(const LookIndex& job, const Cause& cause);
 
-// Adds what the host shows. Where the calls of a GPU job agree, it also says so, and which ranks did not finish.
+// Adds what the host shows. Where the ranks' calls agree, it also names the link or the GPU, or says that it cannot.
 void AddHardware(const LookIndex& job, const Cause& cause, Finding& finding);
+
+// An error does not end the operation, so the job waits on until a watchdog or a timeout acts.
+void AddNcclErrors(const LookIndex& job, const Cause& cause, Finding& finding);
 
 }  // namespace torchbpf

@@ -27,7 +27,8 @@ const std::vector<int>& ListIn(const absl::flat_hash_map<int, std::vector<int>>&
 }  // namespace
 
 LookIndex::LookIndex(const LinkedLook& linked_before, const LinkedLook& linked_now, Nanos threshold)
-    : now_(linked_now.look),
+    : before_(linked_before.look),
+      now_(linked_now.look),
       shared_(linked_now.shared),
       threshold_(threshold),
       elapsed_(now_.time_ns - linked_before.look.time_ns),

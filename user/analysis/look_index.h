@@ -16,6 +16,7 @@ class LookIndex {
   LookIndex(const LinkedLook& linked_before, const LinkedLook& linked_now, Nanos threshold);
 
   const Look& look() const { return now_; }
+  const Look& look_before() const { return before_; }
   Nanos threshold() const { return threshold_; }
   int size() const { return static_cast<int>(now_.threads.size()); }
   const Thread& thread(int index) const { return now_.threads[index]; }
@@ -82,6 +83,7 @@ class LookIndex {
     const OperationStatus* status = nullptr;
   };
 
+  const Look& before_;
   const Look& now_;
   const std::vector<int>& shared_;
   Nanos threshold_;

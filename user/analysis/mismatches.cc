@@ -4,6 +4,10 @@
 #include <map>
 #include <span>
 
+#include "absl/strings/str_cat.h"
+#include "analysis/operations.h"
+#include "base/rank_text.h"
+
 namespace torchbpf {
 namespace {
 
@@ -51,6 +55,25 @@ std::vector<Cause> FindMismatches(const LookIndex& job) {
     if (!cause.culprits.empty()) causes.push_back(std::move(cause));
   }
   return causes;
+}
+
+GroupWait WhereRanksDiffer(const LookIndex& job, int index) {
+  GroupWait wait = *job.Awaited(index)->in_group;
+  const int64_t earlier = job.StatusOf(index)->differs_at;
+  if (earlier != 0) wait.operation = *CampsAt(job.look().groups[wait.group], earlier).at(0).operation;
+  return wait;
+}
+
+std::string ContrastCalls(const LookIndex& job, const GroupWait& wait) {
+  std::vector<Camp> camps = CampsAt(job.look().groups[wait.group], wait.operation.sequence);
+  if (camps.size() < 2) return "";
+  std::ranges::stable_sort(camps, {}, [](const Camp& camp) { return camp.ranks.size(); });
+  const Operation& odd = *camps.front().operation;
+  const Operation& usual = *camps.back().operation;
+  const auto text = [&](const Operation& one) {
+    return OperationName(one) + (odd.kind == usual.kind ? OperationDetails(one) : "");
+  };
+  return absl::StrCat(text(odd), " against ", text(usual));
 }
 
 std::vector<RankHistory> HistoriesAround(const LookIndex& job, const GroupWait& wait) {

@@ -9,6 +9,111 @@
 #include "absl/strings/strip.h"
 
 namespace torchbpf {
+namespace {
+
+// Whose the ends of the job's connections are.
+class Addresses {
+ public:
+  explicit Addresses(const LookIndex& job) : job_(job) {
+    for (const Connection& connection : job.look().connections) {
+      by_address_[AddressOf(connection.local)] = by_end_[connection.local] = connection.pid;
+    }
+  }
+
+  int PeerOf(const Connection& near) const {
+    return near.peer_pid != 0 || !by_end_.contains(near.remote) ? near.peer_pid : by_end_.at(near.remote);
+  }
+
+  // Its address, if there is no snapshot of it.
+  std::string PeerHostOf(const Connection& near) const {
+    const std::string address = AddressOf(near.remote);
+    const int pid = PeerOf(near) != 0 ? PeerOf(near) : by_address_.contains(address) ? by_address_.at(address) : 0;
+    return pid != 0 ? job_.HostOf(pid) : address;
+  }
+
+ private:
+  const LookIndex& job_;
+  absl::flat_hash_map<std::string, int> by_end_;
+  absl::flat_hash_map<std::string, int> by_address_;
+};
+
+std::vector<const Connection*> UnansweredOf(const LookIndex& job, const Finding& finding) {
+  std::set<int> pids;
+  for (const Entry& waiter : finding.waiters) pids.insert(waiter.pid);
+  std::vector<const Connection*> unanswered;
+  for (const Connection& connection : job.look().connections) {
+    if (IsBroken(connection) && pids.contains(connection.pid)) unanswered.push_back(&connection);
+  }
+  return unanswered;
+}
+
+std::vector<BrokenLink> ListLinks(const LookIndex& job, const Addresses& addresses,
+                                  const std::vector<std::pair<int, int>>& undelivered,
+                                  const std::vector<const Connection*>& unanswered) {
+  std::vector<BrokenLink> links;
+  std::map<std::pair<int, int>, size_t> without_ends;
+  for (const auto& [from, to] : undelivered) {
+    without_ends[{from, to}] = links.size();
+    links.push_back({job.HostOf(from), job.HostOf(to), "", "", job.RankOf(from), job.RankOf(to)});
+  }
+  for (const Connection* connection : unanswered) {
+    const int peer = addresses.PeerOf(*connection);
+    const auto known = without_ends.extract({connection->pid, peer});
+    (known ? links[known.mapped()] : links.emplace_back()) = {
+        job.HostOf(connection->pid), addresses.PeerHostOf(*connection), connection->local,
+        connection->remote,          job.RankOf(connection->pid),       job.RankOf(peer)};
+  }
+  return links;
+}
+
+// Returns where the links are, in words.
+std::string NameSuspectHosts(Finding& finding) {
+  std::map<std::string, size_t> links_of_host;
+  for (const BrokenLink& link : finding.broken_links) {
+    for (const std::string& host : std::set{link.host, link.peer_host}) ++links_of_host[host];
+  }
+  for (const auto& [host, links] : links_of_host) {
+    if (links == finding.broken_links.size()) finding.suspect_hosts.push_back(host);
+  }
+  const std::string suspects = absl::StrJoin(finding.suspect_hosts, " and ");
+  return finding.suspect_hosts.empty()       ? absl::StrCat("among ", links_of_host.size(), " hosts")
+         : finding.suspect_hosts.size() == 1 ? "to or from " + suspects
+                                             : "between " + suspects;
+}
+
+// The ranks reach their store by the address that the user gave, and each other by an interface that the backend picks.
+// Where the one has worked and the other never has, the difference between the two is the cause.
+std::string AdviceForLinks(const LookIndex& job, const Addresses& addresses,
+                           const std::vector<const Connection*>& unanswered, const std::string& where,
+                           Finding& finding) {
+  const auto refused = std::ranges::find_if(
+      unanswered, [](const Connection* one) { return one->connecting && one->use == Connection::Use::kRanks; });
+  const auto works_beside = [&](const Connection& other) {
+    return other.use == Connection::Use::kStore && !other.unanswered && !other.connecting &&
+           job.HostOf(other.pid) == job.HostOf((*refused)->pid);
+  };
+  const std::vector<Connection>& all = job.look().connections;
+  const auto store = refused != unanswered.end() ? std::ranges::find_if(all, works_beside) : all.end();
+  if (store == all.end()) {
+    return absl::StrCat("Check the connection ", where, ": a link that is down, a firewall, or a host that has died.");
+  }
+  const std::string own = AddressOf((*refused)->local);
+  const bool same_interface = std::ranges::any_of(
+      all, [&](const Connection& other) { return works_beside(other) && AddressOf(other.local) == own; });
+  finding.why.push_back(absl::StrCat("The store's connection between ", store->local, " and ", store->remote,
+                                     " was made, but the ranks' own from ", own, " to ", (*refused)->remote,
+                                     " was never answered"));
+  if (same_interface) {
+    return absl::StrCat("The store is reached over the same interface, so look for a firewall that keeps ports of ",
+                        addresses.PeerHostOf(**refused), " closed. The ranks listen on ports that the kernel picks.");
+  }
+  return absl::StrCat("The ranks have picked another network than the store's. Set ",
+                      job.FindDevice((*refused)->pid) != nullptr ? "NCCL" : "GLOO",
+                      "_SOCKET_IFNAME on every host to the interface that reaches the store: on ",
+                      job.HostOf(store->pid), ", the one with ", AddressOf(store->local), ".");
+}
+
+}  // namespace
 
 std::string AddressOf(const std::string& end) {
   return std::string(absl::StripSuffix(absl::StripPrefix(absl::string_view(end).substr(0, end.rfind(':')), "["), "]"));
@@ -43,34 +148,21 @@ std::vector<Cause> JoinBrokenLinks(const LookIndex& job, std::vector<Cause> stal
   return joined;
 }
 
-void AddBrokenLinks(const LookIndex& job, Finding& finding) {
-  std::set<int> pids;
-  for (const Entry& waiter : finding.waiters) pids.insert(waiter.pid);
-  absl::flat_hash_map<std::string, int> pid_at;
-  for (const Connection& connection : job.look().connections) pid_at[AddressOf(connection.local)] = connection.pid;
-
-  std::map<std::string, size_t> links_of_host;
-  for (const Connection& connection : job.look().connections) {
-    if (!IsBroken(connection) || !pids.contains(connection.pid)) continue;
-    const std::string address = AddressOf(connection.remote);
-    const int peer = connection.peer_pid != 0 ? connection.peer_pid : pid_at[address];
-    const BrokenLink& link = finding.broken_links.emplace_back(
-        BrokenLink{job.HostOf(connection.pid), peer != 0 ? job.HostOf(peer) : address, connection.local,
-                   connection.remote, job.RankOf(connection.pid), job.RankOf(connection.peer_pid)});
-    for (const std::string& host : std::set{link.host, link.peer_host}) ++links_of_host[host];
-  }
+void AddBrokenLinks(const LookIndex& job, const std::vector<std::pair<int, int>>& undelivered, Finding& finding) {
+  const Addresses addresses(job);
+  const std::vector<const Connection*> unanswered = UnansweredOf(job, finding);
+  finding.broken_links = ListLinks(job, addresses, undelivered, unanswered);
   if (finding.broken_links.empty()) return;
-  for (const auto& [host, links] : links_of_host) {
-    if (links == finding.broken_links.size()) finding.suspect_hosts.push_back(host);
-  }
-  const std::string suspects = absl::StrJoin(finding.suspect_hosts, " and ");
-  const std::string where = finding.suspect_hosts.empty()       ? absl::StrCat("among ", links_of_host.size(), " hosts")
-                            : finding.suspect_hosts.size() == 1 ? "to or from " + suspects
-                                                                : "between " + suspects;
+  const std::string where = NameSuspectHosts(finding);
   finding.cause = "network";
-  absl::StrAppend(&finding.summary, "; no data gets through ", where);
-  finding.advice = {absl::StrCat("The program is not at fault. Check the connection ", where,
-                                 ": a link that is down, a firewall, or a host that has died.")};
+  // NCCL's other connections, which carry signs of life, break too. The one that holds up the job is the news.
+  const BrokenLink& first = finding.broken_links[0];
+  const bool one = undelivered.size() == 1 && first.rank && first.peer_rank;
+  absl::StrAppend(&finding.summary, "; no data gets through ",
+                  one ? absl::StrCat("from rank ", *first.rank, " on ", first.host, " to rank ", *first.peer_rank,
+                                     " on ", first.peer_host)
+                      : where);
+  finding.advice = {"The program is not at fault. " + AdviceForLinks(job, addresses, unanswered, where, finding)};
 }
 
 }  // namespace torchbpf

@@ -18,7 +18,8 @@ std::string AddressOf(const std::string& end);
 // A broken link can hold up several groups of a job that have no rank in common. That is one cause.
 std::vector<Cause> JoinBrokenLinks(const LookIndex& job, std::vector<Cause> stalls);
 
-// For a finding in which the ranks' calls agree: the connections of its ranks that are not answered, if there are any.
-void AddBrokenLinks(const LookIndex& job, Finding& finding);
+// For a finding in which the ranks' calls agree: the links between the pids of `undelivered`, which NCCL's counters
+// show, and the TCP connections of its ranks that are not answered. It leaves the finding alone if there are neither.
+void AddBrokenLinks(const LookIndex& job, const std::vector<std::pair<int, int>>& undelivered, Finding& finding);
 
 }  // namespace torchbpf

@@ -15,6 +15,21 @@ bool Match(const Operation& left, const Operation& right);
 // Null if the member has no such collective pending, or in its history.
 const Operation* FindOperation(const Member& member, int64_t sequence, bool also_recent);
 
+// Whether some rank is known to have finished a collective of that kind and size before it.
+bool HasFinishedItsLike(const Group& group, const Operation& operation);
+
+// The members' ranks, sorted by what they issued as that collective. Those whose record lacks it are left out.
+struct Camp {
+  const Operation* operation = nullptr;
+  std::vector<int> ranks;
+};
+void AddToCamp(const Operation& operation, int rank, std::vector<Camp>& camps);
+std::vector<Camp> CampsAt(const Group& group, int64_t sequence);
+std::vector<int> OutsideMajority(const std::vector<Camp>& camps);
+
+// The number of the first collective on record that the members did not issue alike. 0 if there is none.
+int64_t FirstDifference(const Group& group);
+
 // The ranks of all camps but the largest, or of all on a tie.
 std::vector<int> OutsideMajority(std::vector<std::vector<int>> camps);
 

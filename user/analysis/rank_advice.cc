@@ -1,6 +1,7 @@
 #include "analysis/rank_advice.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -80,6 +81,16 @@ std::string ForDifferentPaths(const LookIndex& job, const Cause& cause) {
   if (in_ddp && (rest_at_barrier || 2 * backward < std::ssize(waiting))) return kUnevenInputs;
   return "Only some ranks are inside backward(). Either the others make a call that these do not, or their backward() "
          "has skipped a collective, as when an expert gets no tokens, or they have run out of batches.";
+}
+
+std::vector<int> RanksThatLeft(const LookIndex& job, const Cause& cause) {
+  std::set<const OperationStatus*> seen = {nullptr};
+  std::set<int> ranks;
+  for (const int index : cause.waiters) {
+    const OperationStatus* status = job.StatusOf(index);
+    if (seen.insert(status).second) ranks.insert(status->left.begin(), status->left.end());
+  }
+  return {ranks.begin(), ranks.end()};
 }
 
 std::string ForLateRank(const LookIndex& job, const Cause& cause) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "analysis/cause.h"
 #include "analysis/look_index.h"
@@ -10,6 +11,9 @@ namespace torchbpf {
 
 // For a mismatch, or a cycle of ranks.
 std::string ForDifferentPaths(const LookIndex& job, const Cause& cause);
+
+// Those that the waiters need, and that have destroyed or aborted the group. Sorted.
+std::vector<int> RanksThatLeft(const LookIndex& job, const Cause& cause);
 
 // For a stall behind a rank that is at rest.
 std::string ForLateRank(const LookIndex& job, const Cause& cause);

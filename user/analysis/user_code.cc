@@ -6,6 +6,7 @@
 
 #include "absl/strings/strip.h"
 #include "base/files.h"
+#include "base/gpu_libraries.h"
 #include "base/text.h"
 
 namespace torchbpf {
@@ -101,10 +102,11 @@ bool IsUserBinary(absl::string_view path, const UserCode& user_code) {
   if (IsListed(path, user_code)) return true;
   // Runtimes are no user code wherever they are installed: in conda, pyenv or an unpacked libtorch.
   const bool runtime =
-      StartsWithAny(Basename(path), {"python",   "libpython", "libtorch", "libc10",  "libstdc++", "libc++",
-                                     "libgcc_s", "libgomp",   "libomp",   "libiomp", "libmkl",    "libopenblas",
-                                     "libffi",   "libm.so",   "libnccl",  "libcuda", "libcublas", "libcudnn",
-                                     "libgloo",  "libuv.",    "libtbb",   "libR.so", "libasan",   "libtsan"});
+      StartsWithAny(Basename(path), {"python",   "libpython", "libtorch", "libc10",    "libstdc++", "libc++",
+                                     "libgcc_s", "libgomp",   "libomp",   "libiomp",   "libmkl",    "libopenblas",
+                                     "libffi",   "libm.so",   "libcuda",  "libcublas", "libcudnn",  "libgloo",
+                                     "libuv.",   "libtbb",    "libR.so",  "libasan",   "libtsan"}) ||
+      IsGpuDriver(Basename(path)) || IsNccl(Basename(path));
   return absl::StartsWith(path, "/") && !runtime && !IsLibcPath(path) && !InPythonLibrary(path) && !IsGenerated(path) &&
          !StartsWithAny(path, {"/usr/lib", "/lib/", "/lib64/", "/usr/bin/", "/usr/sbin/", "/bin/", "/sbin/",
                                "/usr/local/lib", "/usr/local/cuda", "/opt/conda/", "/opt/rocm", "/nix/store/"});

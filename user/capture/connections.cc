@@ -19,7 +19,12 @@ int64_t FirstFreePort(Target& target) {
 }  // namespace
 
 std::vector<Connection> ListConnections(const JobView& job, const std::vector<Rank>& ranks) {
-  std::vector<const file_record*> files = Descriptors::Of(job).Outbound();
+  const Descriptors& descriptors = Descriptors::Of(job);
+  // Those between the job's own containers matter only if the network is at fault.
+  std::vector<const file_record*> files = descriptors.Outbound(/*between_containers=*/true);
+  if (std::ranges::none_of(files, [](const file_record* file) { return (file->flags & FILE_UNANSWERED) != 0; })) {
+    files = descriptors.Outbound();
+  }
   if (files.empty()) return {};
   // Both hosts rank a connection alike, so that they keep the same ones.
   std::ranges::stable_sort(files, {}, [](const file_record* file) {

@@ -33,6 +33,15 @@ bool IsOpaque(const ThreadView& thread) {
          std::ranges::none_of(thread.native.frames, [](const NativeFrame& frame) { return frame.binary != nullptr; });
 }
 
+// Whether a wait for ranks or for a GPU has lasted that long, and since the look before.
+bool AnyWaitsForRanks(const Look& look, Nanos least) {
+  return std::ranges::any_of(look.threads, [&](const Thread& thread) {
+    const Resource* resource = thread.wait ? &look.resources[thread.wait->resource] : nullptr;
+    return resource != nullptr && (resource->in_group || resource->on_device) &&
+           thread.wait->first_seen_ns < look.time_ns && thread.wait->age_ns >= least;
+  });
+}
+
 }  // namespace
 
 LookReader::LookReader(Target& target, std::vector<Runtime> runtimes, bool stacks_only)
@@ -183,19 +192,21 @@ Process LookReader::Describe(const ProcessView& process, bool rests) const {
                                                                                               : entry.title,
           .user_paths = std::move(user_paths),
           .listening = rests && Descriptors::Listens(job_, process),
-          .ignored = job_.user_code.ignored};
+          .ignored = job_.user_code.ignored,
+          .torch_version = membership.torch_version};
 }
 
-// Asking an adapter for its state can be slow, so this is done only once ranks or GPUs have kept someone waiting.
-void LookReader::AddHostEvents(Look& look) const {
-  const bool wanted = std::ranges::any_of(look.threads, [&](const Thread& thread) {
-    const Resource* resource = thread.wait ? &look.resources[thread.wait->resource] : nullptr;
-    return resource != nullptr && (resource->in_group || resource->on_device) &&
-           thread.wait->first_seen_ns < look.time_ns;
-  });
-  if (!wanted) return;
+// Asking an adapter for its state can be slow, so this is done only once ranks or GPUs have kept someone waiting, and
+// when a process first uses a GPU, for the counters to start from.
+void LookReader::AddHostEvents(Look& look) {
+  const bool new_gpu = std::exchange(devices_seen_, look.devices.size()) < look.devices.size();
+  const bool wanted = AnyWaitsForRanks(look, 0);
+  if (!wanted && !new_gpu) return;
   const Nanos start = std::ranges::min(look.processes, {}, &Process::start_ns).start_ns;
-  look.host_events = job_.target.ReadHostEvents(start, !look.devices.empty());
+  std::vector<GpuUser> users;
+  for (const Device& device : look.devices) users.push_back({job_.processes.at(device.pid).live_tid(), device.bus_id});
+  std::vector<HostEvent> events = job_.target.ReadHostEvents(start, users);
+  if (wanted) look.host_events = std::move(events);
 }
 
 void LookReader::ListGaps(Look& look) const {
@@ -223,7 +234,9 @@ absl::StatusOr<Look> LookReader::Read() {
   look.ranks = readings.ranks.ranks;
   look.groups = readings.ranks.groups;
   look.devices = readings.gpus.devices;
-  if (all_connections_ || !UnseenRanks(look).empty()) look.connections = ListConnections(job_, look.ranks);
+  if (all_connections_ || !UnseenRanks(look).empty() || AnyWaitsForRanks(look, kSecond)) {
+    look.connections = ListConnections(job_, look.ranks);
+  }
   std::set<int> resting;
   for (Thread& thread : look.threads) {
     if (WaitForRanks(look, thread) && thread.wait->first_seen_ns < look.time_ns && thread.runs_on == 0) {

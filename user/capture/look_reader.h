@@ -43,7 +43,7 @@ class LookReader {
   void TrackThreads(Look& look);
   SeenThread Explain(const ThreadView& thread);
   Process Describe(const ProcessView& process, bool rests) const;
-  void AddHostEvents(Look& look) const;
+  void AddHostEvents(Look& look);
   void ListGaps(Look& look) const;
 
   std::vector<Runtime> runtimes_;
@@ -55,6 +55,7 @@ class LookReader {
   WaitTracker tracker_;
 
   bool all_connections_ = false;
+  size_t devices_seen_ = 0;
   bool undecided_ = false;
   std::vector<SuspectedPoll> suspected_polls_;
   std::vector<exit_record> process_exits_;

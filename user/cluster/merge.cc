@@ -4,6 +4,7 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "analysis/network.h"
 #include "base/text.h"
 #include "cluster/duplicate_jobs.h"
 #include "cluster/job_names.h"
@@ -44,8 +45,8 @@ class Ids {
 // Builds one merged look.
 class Joiner {
  public:
-  Joiner(Ids& ids, const JobNames& names, const ConnectionEnds& all_ends)
-      : ids_(ids), names_(names), all_ends_(all_ends) {}
+  Joiner(Ids& ids, const JobNames& names, const ConnectionEnds& all_ends, bool any_broken)
+      : ids_(ids), names_(names), all_ends_(all_ends), any_broken_(any_broken) {}
 
   void Reserve(size_t threads, size_t resources) {
     look_.threads.reserve(threads);
@@ -84,7 +85,11 @@ class Joiner {
     }
     for (Connection connection : connections) {
       const std::vector<ConnectionEnds::End>& ends = all_ends_.FarEndsOf(connection);
-      if (!connection.unanswered && (!ends.empty() || connection.use != Connection::Use::kRanks)) continue;
+      const bool leads_elsewhere = ends.empty() && connection.use == Connection::Use::kRanks;
+      // Beside a broken link, it helps to know whose each address is, and how the store is reached.
+      const bool contrasts = any_broken_ && (addresses_.insert(AddressOf(connection.local)).second ||
+                                             connection.use == Connection::Use::kStore);
+      if (!connection.unanswered && !leads_elsewhere && !contrasts) continue;
       if (!ends.empty()) connection.peer_pid = ids_.Of(ends[0].snapshot, ends[0].connection->pid);
       Renumber(connection.pid);
       look_.connections.push_back(std::move(connection));
@@ -201,6 +206,8 @@ class Joiner {
   Ids& ids_;
   const JobNames& names_;
   const ConnectionEnds& all_ends_;
+  bool any_broken_;
+  std::set<std::string> addresses_;
   int snapshot_ = 0;
   Look look_;
   absl::flat_hash_map<const int*, std::pair<SharedList<int>, size_t>> known_lists_;
@@ -229,8 +236,10 @@ Snapshot Merge(std::vector<Snapshot> snapshots, Nanos threshold) {
   Snapshot merged{.unix_time = snapshots.back().unix_time, .threshold_ns = threshold};
   for (Snapshot& snapshot : snapshots) std::ranges::move(snapshot.exits, std::back_inserter(merged.exits));
   std::ranges::stable_sort(merged.exits, {}, &Exit::unix_ms);
+  const bool any_broken = std::ranges::any_of(
+      snapshots, [](const Snapshot& snapshot) { return std::ranges::any_of(snapshot.looks[1].connections, IsBroken); });
   for (const size_t which : {0, 1}) {
-    Joiner joiner(ids, names, all_ends);
+    Joiner joiner(ids, names, all_ends, any_broken);
     size_t threads = 0;
     size_t resources = 0;
     for (const Snapshot& snapshot : snapshots) {

@@ -24,17 +24,25 @@ std::string ScriptOf(const Look& look, int pid) {
   return outermost != main->stack->rend() ? outermost->file : "";
 }
 
-// The jobs in which someone waits for others to join.
+// The group that the thread waits to join, or else one whose work its GPU has not finished. -1 if there is none.
+int IncompleteGroup(const Look& look, const Thread& thread) {
+  const Resource* resource = thread.wait ? &look.resources[thread.wait->resource] : nullptr;
+  if (resource != nullptr && resource->in_group && resource->in_group->joining) return resource->in_group->group;
+  if (resource == nullptr || !resource->on_device) return -1;
+  const auto device = std::ranges::find(look.devices, thread.pid, &Device::pid);
+  return device != look.devices.end() && !device->queue.empty() ? device->queue[0].group : -1;
+}
+
+// The jobs in which someone may wait for a process that is in no group: it has not joined yet, or it has left.
 std::map<StoreId, Forming> FormingJobs(const std::vector<Snapshot>& snapshots, const JobNames& names) {
   std::map<StoreId, Forming> jobs;
   std::set<std::pair<const Forming*, const int*>> counted;
   for (size_t index = 0; index < snapshots.size(); ++index) {
     const Look& look = snapshots[index].looks.back();
     for (const Thread& thread : look.threads) {
-      const std::optional<GroupWait>& wait =
-          thread.wait ? look.resources[thread.wait->resource].in_group : std::nullopt;
-      if (!wait || !wait->joining) continue;
-      const Group& group = look.groups[wait->group];
+      const int awaited = IncompleteGroup(look, thread);
+      if (awaited < 0) continue;
+      const Group& group = look.groups[awaited];
       Forming& job = jobs[names[index].at(group.job)];
       job.stores.insert(group.job);
       job.scripts.insert(ScriptOf(look, thread.pid));

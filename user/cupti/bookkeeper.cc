@@ -11,7 +11,12 @@ namespace {
 
 using Launch = KernelLedger::Launch;
 
+bool IsAmong(CUpti_CallbackId id, const auto& callbacks) { return std::ranges::count(callbacks, id) > 0; }
+
 uint64_t StreamOf(CUpti_CallbackId id, const void* parameters) {
+  if (IsAmong(id, kGraphLaunchCallbacks)) {
+    return reinterpret_cast<uint64_t>(static_cast<const cuGraphLaunch_params*>(parameters)->hStream);
+  }
   const bool extended =
       id == CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx || id == CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx_ptsz;
   // The other four have their stream in the same place.
@@ -33,7 +38,9 @@ void Bookkeeper::Enter(CUpti_CallbackId id, const CUpti_CallbackData& data) {
            .stream = StreamOf(id, data.functionParams),
            .launched_ns = std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(),
            .correlation = data.correlationId};
-  const char* name = data.symbolName != nullptr ? data.symbolName : "?";
+  const char* name = IsAmong(id, kGraphLaunchCallbacks) ? KernelLedger::kGraph
+                     : data.symbolName != nullptr       ? data.symbolName
+                                                        : "?";
   std::memcpy(slot->name.data(), name, strnlen(name, slot->name.size()));
   std::atomic_ref(slot->number).store(++ledger_.launched, std::memory_order_release);
 }
@@ -59,24 +66,28 @@ void Bookkeeper::OnCallback(CUpti_CallbackId id, const CUpti_CallbackData& data)
                       *static_cast<const CUresult*>(data.functionReturnValue) != CUDA_SUCCESS;
   const std::lock_guard lock(mutex_);
   // What is launched into a graph does not run, and has no record.
-  if (id == kCaptureCallbacks[0] || id == kCaptureCallbacks[1]) {
+  if (IsAmong(id, kBeginCaptureCallbacks) || IsAmong(id, kBeginInnerCaptureCallbacks)) {
     captures_ += static_cast<int>(!entering && !failed);
-  } else if (id == kCaptureCallbacks[2] || id == kCaptureCallbacks[3]) {
+  } else if (IsAmong(id, kEndCaptureCallbacks)) {
     captures_ -= static_cast<int>(!entering && captures_ > 0);
-  } else if (std::ranges::count(kLaunchCallbacks, id) > 0) {
+  } else if (IsAmong(id, kLaunchCallbacks) || IsAmong(id, kGraphLaunchCallbacks)) {
     if (entering && captures_ == 0) Enter(id, data);
     if (failed) StrikeOut(data.correlationId, /*with_earlier=*/false);
   }
 }
 
 void Bookkeeper::OnRecord(const CUpti_Activity& record) {
-  if (record.kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && record.kind != CUPTI_ACTIVITY_KIND_KERNEL) return;
-  // Every later version of the record begins as this one does.
-  CUpti_ActivityKernel4 kernel;
-  std::memcpy(&kernel, &record, sizeof kernel);
-  if (kernel.end == CUPTI_TIMESTAMP_UNKNOWN) return;  // Someone has forced a flush.
-  const std::lock_guard lock(mutex_);
-  StrikeOut(kernel.correlationId, /*with_earlier=*/true);
+  // Every later version of a record begins as the first one does.
+  const auto read = [&](auto fields) {
+    std::memcpy(&fields, &record, sizeof fields);
+    if (fields.end == CUPTI_TIMESTAMP_UNKNOWN) return;  // Someone has forced a flush.
+    const std::lock_guard lock(mutex_);
+    StrikeOut(fields.correlationId, /*with_earlier=*/true);
+  };
+  if (record.kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) read(CUpti_ActivityGraphTrace{});
+  if (record.kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL || record.kind == CUPTI_ACTIVITY_KIND_KERNEL) {
+    read(CUpti_ActivityKernel4{});
+  }
 }
 
 }  // namespace torchbpf

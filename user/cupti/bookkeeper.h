@@ -16,9 +16,14 @@ inline constexpr std::array kLaunchCallbacks = {CUPTI_DRIVER_TRACE_CBID_cuLaunch
                                                 CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx_ptsz,
                                                 CUPTI_DRIVER_TRACE_CBID_cuLaunchCooperativeKernel,
                                                 CUPTI_DRIVER_TRACE_CBID_cuLaunchCooperativeKernel_ptsz};
-inline constexpr std::array kCaptureCallbacks = {
-    CUPTI_DRIVER_TRACE_CBID_cuStreamBeginCapture_v2, CUPTI_DRIVER_TRACE_CBID_cuStreamBeginCapture_v2_ptsz,
-    CUPTI_DRIVER_TRACE_CBID_cuStreamEndCapture, CUPTI_DRIVER_TRACE_CBID_cuStreamEndCapture_ptsz};
+inline constexpr std::array kGraphLaunchCallbacks = {CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch,
+                                                     CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch_ptsz};
+inline constexpr std::array kBeginCaptureCallbacks = {CUPTI_DRIVER_TRACE_CBID_cuStreamBeginCapture_v2,
+                                                      CUPTI_DRIVER_TRACE_CBID_cuStreamBeginCapture_v2_ptsz};
+// cuStreamBeginCaptureToGraph, by number, as headers before 12.3 lack it. So may the job's CUPTI.
+inline constexpr std::array<CUpti_CallbackId, 2> kBeginInnerCaptureCallbacks = {720, 721};
+inline constexpr std::array kEndCaptureCallbacks = {CUPTI_DRIVER_TRACE_CBID_cuStreamEndCapture,
+                                                    CUPTI_DRIVER_TRACE_CBID_cuStreamEndCapture_ptsz};
 
 // It allocates nothing, and may be called from any thread.
 class Bookkeeper {

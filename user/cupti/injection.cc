@@ -132,9 +132,16 @@ void Start() {
     }
   };
   enable(kLaunchCallbacks);
-  enable(kCaptureCallbacks);
+  enable(kBeginCaptureCallbacks);
+  enable(kEndCaptureCallbacks);
+  for (const CUpti_CallbackId id : kBeginInnerCaptureCallbacks) {
+    if (subscribed) cupti.enable_callback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
+  }
   if (result == CUPTI_SUCCESS) result = cupti.register_buffers(OnBufferWanted, OnBufferDone);
   if (result == CUPTI_SUCCESS) result = cupti.enable_activity(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+  if (result == CUPTI_SUCCESS && cupti.enable_activity(CUPTI_ACTIVITY_KIND_GRAPH_TRACE) == CUPTI_SUCCESS) {
+    enable(kGraphLaunchCallbacks);
+  }
   if (result == CUPTI_SUCCESS && !StartFlushing()) result = CUPTI_ERROR_OUT_OF_MEMORY;
   if (result == CUPTI_SUCCESS) {
     torchbpf_kernel_ledger.recording = 1;

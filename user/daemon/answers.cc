@@ -4,6 +4,7 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "base/text.h"
 #include "base/time.h"
 #include "monitor/timing.h"
 #include "snapshot/snapshot_file.h"
@@ -23,7 +24,9 @@ std::set<int> ProcessesOf(uid_t uid, const Snapshot& history) {
 // The kernel's line on a killed process names it.
 void DropKernelLines(Snapshot& snapshot) {
   for (Look& look : snapshot.looks) {
-    std::erase_if(look.host_events, [](const HostEvent& event) { return event.kind != "port_down"; });
+    std::erase_if(look.host_events, [](const HostEvent& event) {
+      return !IsOneOf(event.kind, {"port_down", "port_errors", "acs", "iommu"});
+    });
   }
 }
 

@@ -78,6 +78,22 @@ Dwarf_Word Number(Dwarf_Die* entry, unsigned name) {
   return number;
 }
 
+void AddMembers(Dwarf_Die* type, uint64_t start, int depth, int& budget, std::map<std::string, uint64_t>& members) {
+  Dwarf_Die member;
+  if (depth > kMaxNesting || dwarf_child(type, &member) != 0) return;
+  do {
+    if (dwarf_tag(&member) != DW_TAG_member) continue;
+    const uint64_t offset = start + Number(&member, DW_AT_data_member_location);
+    Dwarf_Attribute attribute;
+    Dwarf_Die part;
+    if (const std::string name = Text(&member, DW_AT_name); !name.empty()) {
+      members[name] = offset;
+    } else if (dwarf_formref_die(dwarf_attr(&member, DW_AT_type, &attribute), &part) != nullptr) {
+      AddMembers(&part, offset, depth + 1, budget, members);
+    }
+  } while (members.size() < kMaxMembers && --budget > 0 && dwarf_siblingof(&member, &member) == 0);
+}
+
 std::string FunctionName(Dwarf_Die* scope) {
   const std::string linkage_name = Text(scope, DW_AT_linkage_name);
   return absl::StartsWith(linkage_name, "_Z") ? Demangle(linkage_name) : Text(scope, DW_AT_name);
@@ -126,16 +142,9 @@ std::map<std::string, uint64_t> DebugInfo::MembersOf(absl::string_view type, uin
   int budget = kMaxEntriesVisited;
   if (unit == nullptr || dwarf_child(unit, &entry) != 0) return members;
   do {
-    Dwarf_Die member;
-    if (dwarf_tag(&entry) != DW_TAG_structure_type || Text(&entry, DW_AT_name) != type ||
-        dwarf_child(&entry, &member) != 0) {
-      continue;
-    }
-    do {
-      if (dwarf_tag(&member) == DW_TAG_member) {
-        members[Text(&member, DW_AT_name)] = Number(&member, DW_AT_data_member_location);
-      }
-    } while (members.size() < kMaxMembers && --budget > 0 && dwarf_siblingof(&member, &member) == 0);
+    if (dwarf_tag(&entry) != DW_TAG_structure_type || Text(&entry, DW_AT_name) != type) continue;
+    AddMembers(&entry, 0, 0, budget, members);
+    if (!members.empty()) members[kSizeOfStruct] = Number(&entry, DW_AT_byte_size);
   } while (members.empty() && --budget > 0 && dwarf_siblingof(&entry, &entry) == 0);
   return members;
 }

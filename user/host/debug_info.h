@@ -23,7 +23,7 @@ class DebugInfo {
   // Innermost first: each inlined call, then the function that holds them. Empty without debug info.
   std::vector<SourcePlace> PlacesAt(uint64_t address);
 
-  // The offsets of a top-level struct's members, as the source file of the code at `address` sees it.
+  // As ObjectFile::MembersOf.
   std::map<std::string, uint64_t> MembersOf(absl::string_view type, uint64_t address);
 
   // Has the symbols that were stripped from the file itself. May be null.

@@ -1,53 +1,36 @@
 #include "host/host_events.h"
 
 #include <fcntl.h>
+#include <syslog.h>
 
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <filesystem>
+#include <set>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "base/text.h"
+#include "host/gpu_paths.h"
 
 namespace torchbpf {
 namespace {
 
-constexpr size_t kMaxLines = 32;
+constexpr ptrdiff_t kMaxLinesOfKind = 16;  // So that a flood of one kind does not push out the others.
 constexpr size_t kMaxRecordsRead = 1 << 16;
 constexpr size_t kMaxLineSize = 300;
-constexpr size_t kMaxPorts = 256;
-constexpr const char* kAdapters = "/sys/class/infiniband";
+constexpr size_t kMaxBusIds = 1024;
 
-std::vector<std::filesystem::path> Entries(const std::filesystem::path& folder) {
-  std::vector<std::filesystem::path> entries;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end;
-       !error && entry != end && entries.size() < kMaxPorts; entry.increment(error)) {
-    entries.push_back(entry->path());
-  }
-  std::ranges::sort(entries);
-  return entries;
-}
-
-// The files read like "1: DOWN" and "2: Polling".
-std::string StateIn(const std::filesystem::path& file) {
-  const std::string text = ReadFile(file, kMaxLineSize).value_or("");
-  return std::string(absl::StripAsciiWhitespace(text.substr(text.find(':') + 1)));
-}
-
-void AddPorts(std::vector<HostEvent>& events) {
-  for (const std::filesystem::path& adapter : Entries(kAdapters)) {
-    for (const std::filesystem::path& port : Entries(adapter / "ports")) {
-      const std::string state = StateIn(port / "state");
-      if (state.empty() || absl::StartsWith(state, "ACTIVE")) continue;
-      events.push_back(
-          {"port_down", absl::StrCat("InfiniBand port ", adapter.filename().string(), ":", port.filename().string(),
-                                     " is ", state, " (", StateIn(port / "phys_state"), ")")});
-    }
-  }
+// Null for a line that tells of no fault. Drivers also log when they start, and then with a low priority.
+const char* KindOfLine(absl::string_view line, int priority) {
+  const bool warns = LOG_PRI(priority) <= LOG_WARNING;
+  if (ContainsAny(line, {"NVRM: Xid", "SXid", "fallen off the bus"})) return "xid";
+  if (absl::StrContains(line, "ut of memory: Kill")) return "oom";
+  if (ContainsAny(line, {"PCIe Bus Error", "error received", "error message received"})) return "aer";
+  if (ContainsAny(line, {"DMAR: [DMA", "IO_PAGE_FAULT"})) return "iommu_fault";
+  if (StartsWithAny(line, {"mlx5", "infiniband ", "efa "}) && (warns || absl::StrContains(line, "Link down")))
+    return "adapter";
+  return warns && absl::StrContains(line, "amdgpu") ? "amdgpu" : nullptr;
 }
 
 }  // namespace
@@ -68,25 +51,39 @@ void HostEvents::ReadLog() {
     if (size <= 0) return;
     for (const absl::string_view line : absl::StrSplit(absl::string_view(buffer.data(), size), '\n')) {
       const std::pair<absl::string_view, absl::string_view> parts = absl::StrSplit(line, absl::MaxSplits(';', 1));
-      const char* kind = ContainsAny(parts.second, {"NVRM: Xid", "SXid", "fallen off the bus"}) ? "xid"
-                         : absl::StrContains(parts.second, "ut of memory: Kill")                ? "oom"
-                                                                                                : nullptr;
       const std::vector<absl::string_view> fields = absl::StrSplit(parts.first, ',');
+      int priority = 0;
       uint64_t microseconds = 0;
-      if (kind == nullptr || fields.size() < 3 || !absl::SimpleAtoi(fields[2], &microseconds)) continue;
-      if (lines_.size() == kMaxLines) lines_.pop_front();
+      if (fields.size() < 3 || !absl::SimpleAtoi(fields[0], &priority) || !absl::SimpleAtoi(fields[2], &microseconds)) {
+        continue;
+      }
+      const char* kind = KindOfLine(parts.second, priority);
+      if (kind == nullptr) continue;
+      const auto alike = [&](const auto& other) { return other.second.kind == kind; };
+      if (std::ranges::count_if(lines_, alike) == kMaxLinesOfKind) lines_.erase(std::ranges::find_if(lines_, alike));
       lines_.emplace_back(microseconds * 1000, HostEvent{kind, std::string(parts.second.substr(0, kMaxLineSize))});
     }
   }
 }
 
-std::vector<HostEvent> HostEvents::Read(Nanos since, bool with_ports) {
+std::vector<HostEvent> HostEvents::Read(Nanos since, const std::vector<GpuUser>& users) {
   ReadLog();
   std::vector<HostEvent> events;
   for (const auto& [time, event] : lines_) {
     if (time >= since) events.push_back(event);
   }
-  if (with_ports) AddPorts(events);
+  if (!users.empty()) std::ranges::move(ports_.Read(since), std::back_inserter(events));
+  std::set<std::string> said;
+  for (const auto& [tid, bus_id] : users) {
+    if (const std::optional<HostEvent> full = FullSharedMemory(tid); full && said.insert(full->text).second) {
+      events.push_back(*full);
+    }
+    if (bus_id.empty() || !said.insert(bus_id).second) continue;
+    if (obstacles_.size() > kMaxBusIds) obstacles_.clear();
+    const auto [known, is_new] = obstacles_.try_emplace(bus_id);
+    if (is_new) known->second = PeerToPeerObstacles(bus_id);
+    std::ranges::copy(known->second, std::back_inserter(events));
+  }
   for (HostEvent& event : events) event.host = HostName();
   return events;
 }

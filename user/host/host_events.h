@@ -1,13 +1,13 @@
-// What the host says of its hardware: the kernel log's lines on GPU faults and on running out of memory, and the
-// InfiniBand ports that are down.
+// What the host says of its hardware: the kernel log's lines on faults, and the state of what lies between GPUs.
 #pragma once
 
-#include <deque>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "base/files.h"
-#include "torchbpf/snapshot.h"
+#include "host/infiniband.h"
+#include "target/target.h"
 
 namespace torchbpf {
 
@@ -15,14 +15,16 @@ std::string HostName();
 
 class HostEvents {
  public:
-  // Lines of the log from `since` on, which is in monotonic time. Ports matter only to a job that uses GPUs.
-  std::vector<HostEvent> Read(Nanos since, bool with_ports);
+  // As Target::ReadHostEvents. `since` is in monotonic time.
+  std::vector<HostEvent> Read(Nanos since, const std::vector<GpuUser>& users);
 
  private:
   void ReadLog();
 
   UniqueFd log_;
-  std::deque<std::pair<Nanos, HostEvent>> lines_;
+  std::vector<std::pair<Nanos, HostEvent>> lines_;
+  InfinibandPorts ports_;
+  std::map<std::string, std::vector<HostEvent>> obstacles_;  // By bus id. They do not change.
 };
 
 }  // namespace torchbpf

@@ -150,8 +150,8 @@ std::unique_ptr<Breakpoint> ProcTarget::SetBreakpoint(int tid, Address instructi
   return SetHardwareBreakpoint(tid, instruction);
 }
 
-std::vector<HostEvent> ProcTarget::ReadHostEvents(Nanos since, bool with_ports) {
-  return host_events_.Read(since, with_ports);
+std::vector<HostEvent> ProcTarget::ReadHostEvents(Nanos since, const std::vector<GpuUser>& users) {
+  return host_events_.Read(since, users);
 }
 
 absl::StatusOr<std::vector<ThreadFacts>> BpfTarget::ListThreads() {

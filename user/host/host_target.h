@@ -38,7 +38,7 @@ class ProcTarget : public Target {
   std::unique_ptr<Breakpoint> SetBreakpoint(int tid, Address instruction) override;
   SyscallTracing Tracing() override { return {}; }
   Events TakeEvents() override { return {}; }
-  std::vector<HostEvent> ReadHostEvents(Nanos since, bool with_ports) override;
+  std::vector<HostEvent> ReadHostEvents(Nanos since, const std::vector<GpuUser>& users) override;
 
   // Fails only if none of the job's processes may be read.
   absl::Status CheckAccessToJob();

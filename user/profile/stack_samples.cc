@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "analysis/profile.h"
+#include "base/gpu_libraries.h"
 #include "capture/stacks.h"
 #include "runtimes/autograd/engine_stack.h"
 #include "runtimes/cpython/interpreter.h"
@@ -121,7 +122,7 @@ std::optional<std::string> AwaitedInFrames(const std::vector<Frame>& frames) {
       return LabelOf(WaitKind::kLoaderBatch);
     }
     if (std::optional<std::string> operation = OperationAt(frame)) return operation;
-    if (absl::StartsWith(Basename(frame.module), "libcuda.so")) return LabelOf(WaitKind::kGpu);
+    if (IsGpuDriver(Basename(frame.module))) return LabelOf(WaitKind::kGpu);
   }
   const auto caller = std::ranges::find_if(
       frames, [](const Frame& frame) { return !absl::StartsWith(Basename(frame.module), "libc."); });

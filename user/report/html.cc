@@ -105,6 +105,9 @@ std::string Section(const Finding& finding, int number) {
   const char* kind = NameOf(finding.kind);
   std::string text = Tag("h1", absl::StrCat(Tag("span", kind, absl::StrCat("kind ", kind)), Escaped(finding.summary),
                                             " ", Tag("small", finding.proven ? "proven" : "inferred")));
+  std::string reasons;
+  for (const std::string& reason : finding.why) reasons += Tag("li", Escaped(reason));
+  if (!reasons.empty()) text += Tag("ul", reasons);
   for (const std::string& advice : finding.advice) text += Tag("p", Escaped(advice));
   if (finding.timeout_in_ns) {
     text += Tag("p", absl::StrCat("The group's timeout ends the job in ", FormatDuration(*finding.timeout_in_ns), "."));

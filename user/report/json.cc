@@ -20,6 +20,10 @@ const int* OrNull(const int& id) { return id != 0 ? &id : nullptr; }
 const std::string* OrNull(const std::string& text) { return !text.empty() ? &text : nullptr; }
 double Seconds(Nanos time) { return static_cast<double>(time - time % kMillisecond) / kSecond; }
 
+struct Reason {
+  absl::string_view text;
+};
+
 class Renderer {
  public:
   std::string Render(const Report& report, bool all_threads) && {
@@ -112,11 +116,20 @@ class Renderer {
   void Fields(const BrokenLink& link) {
     Field("host", link.host);
     Field("peer_host", link.peer_host);
-    Field("local", link.local);
-    Field("remote", link.remote);
+    Field("local", OrNull(link.local));
+    Field("remote", OrNull(link.remote));
     Field("rank", link.rank);
     Field("peer_rank", link.peer_rank);
   }
+
+  void Fields(const SuspectGpu& suspect) {
+    Field("rank", suspect.rank);
+    Field("host", suspect.host);
+    Field("gpu", OrNull(suspect.gpu));
+    Field("bus_id", OrNull(suspect.bus_id));
+  }
+
+  void Fields(const Reason& reason) { Field("text", reason.text); }
 
   void Fields(const Kernel& kernel) {
     Field("name", kernel.name);
@@ -265,12 +278,14 @@ class Renderer {
     if (!finding.unfinished_ranks.empty()) Field("unfinished_ranks", finding.unfinished_ranks);
     if (!finding.not_compared.empty()) Field("not_compared", finding.not_compared);
     if (!finding.host_events.empty()) Field("host_events", finding.host_events);
-    if (!finding.broken_links.empty()) {
-      Field("broken_links", finding.broken_links);
-      Field("suspect_hosts", finding.suspect_hosts);
-    }
+    if (!finding.broken_links.empty()) Field("broken_links", finding.broken_links);
+    if (!finding.suspect_gpus.empty()) Field("suspect_gpus", finding.suspect_gpus);
+    if (!finding.broken_links.empty() || !finding.suspect_gpus.empty()) Field("suspect_hosts", finding.suspect_hosts);
     if (finding.timeout_in_ns) Field("timeout_in_seconds", Seconds(*finding.timeout_in_ns));
     if (!finding.histories.empty()) Field("collectives", finding.histories);
+    std::vector<Reason> why;
+    for (const std::string& text : finding.why) why.push_back({text});
+    Field("why", why);
     Field("advice", finding.advice);
     Field("culprits", finding.culprits);
     Field("waiters", finding.waiters);

@@ -67,6 +67,8 @@ class Page {
       Line(Paint(Style::kDim, "\n  Also named above:"));
       AddRows(RowsOf(finding.related), std::nullopt);
     }
+    if (!finding.why.empty()) Line("\n  Why:");
+    for (const std::string& reason : finding.why) text_ += Wrap(Printable(reason) + ".", "    ", kPageWidth);
     AddBeliefs(finding.beliefs);
     AddHistories(finding.histories);
     AddLinks(finding.broken_links);
@@ -214,11 +216,16 @@ class Page {
 
   void AddLinks(const std::vector<BrokenLink>& links) {
     if (links.empty()) return;
-    Line("\n  Sent, and never acknowledged:");
+    Line("\n  Sent, and never received:");
     for (size_t i = 0; i < std::min(links.size(), kMaxLinkRows); ++i) {
       const BrokenLink& link = links[i];
+      const auto end = [](const std::string& host, const std::string& address) {
+        return address.empty() ? host : absl::StrCat(host, " (", address, ")");
+      };
       Detail(link.rank ? FormatRanks({*link.rank}) : "",
-             Printable(absl::StrCat(link.host, " (", link.local, ") to ", link.peer_host, " (", link.remote, ")")));
+             Printable(absl::StrCat(end(link.host, link.local), " to ",
+                                    link.peer_rank ? FormatRanks({*link.peer_rank}) + " on " : "",
+                                    end(link.peer_host, link.remote))));
     }
     if (links.size() > kMaxLinkRows) {
       Detail("", absl::StrCat("and ", links.size() - kMaxLinkRows, " more (--format json)"));
@@ -266,9 +273,11 @@ class Page {
         if (!entry.gpu.empty() && pids.insert(entry.pid).second) users.push_back(&entry);
       }
     }
-    std::stable_partition(users.begin(), users.end(), [&](const Entry* entry) {
-      return std::ranges::binary_search(finding.unfinished_ranks, entry->rank.value_or(-1));
+    std::ranges::stable_sort(users, {}, [&](const Entry* entry) {
+      return std::tuple(std::ranges::count(finding.suspect_gpus, entry->rank, &SuspectGpu::rank) == 0,
+                        !std::ranges::binary_search(finding.unfinished_ranks, entry->rank.value_or(-1)), entry->rank);
     });
+    if (!finding.suspect_gpus.empty()) users.resize(std::min(users.size(), finding.suspect_gpus.size()));
     if (users.empty() && finding.host_events.empty()) return;
     Line("\n  Hardware:");
     const size_t shown = users.size() <= kMaxHardwareRows ? users.size() : kHardwareRowsOfMany;

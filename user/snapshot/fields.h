@@ -70,7 +70,17 @@ void ForEachField(Visitor visit) {
            TORCHBPF_FIELD(timeout_in_ns));
   } else if constexpr (std::is_same_v<Type, Communicator>) {
     fields(TORCHBPF_FIELD(address), TORCHBPF_FIELD(id), TORCHBPF_FIELD(rank), TORCHBPF_FIELD(size),
-           TORCHBPF_FIELD(device), TORCHBPF_FIELD(launches), TORCHBPF_FIELD(error));
+           TORCHBPF_FIELD(device), TORCHBPF_FIELD(launches), TORCHBPF_FIELD(error), TORCHBPF_FIELD(group),
+           TORCHBPF_FIELD(hosts), TORCHBPF_FIELD(host), TORCHBPF_FIELD(graphs), TORCHBPF_FIELD(proxy));
+  } else if constexpr (std::is_same_v<Type, Proxy>) {
+    fields(TORCHBPF_FIELD(operations), TORCHBPF_FIELD(ring_next), TORCHBPF_FIELD(tree_parent));
+  } else if constexpr (std::is_same_v<Type, ProxyOperation>) {
+    fields(TORCHBPF_FIELD(rank), TORCHBPF_FIELD(peer), TORCHBPF_FIELD(sends), TORCHBPF_FIELD(channel),
+           TORCHBPF_FIELD(base), TORCHBPF_FIELD(pattern), TORCHBPF_FIELD(number), TORCHBPF_FIELD(simple),
+           TORCHBPF_FIELD(chunk), TORCHBPF_FIELD(steps), TORCHBPF_FIELD(posted), TORCHBPF_FIELD(network),
+           TORCHBPF_FIELD(arrived), TORCHBPF_FIELD(gpu));
+  } else if constexpr (std::is_same_v<Type, Setting>) {
+    fields(TORCHBPF_FIELD(name), TORCHBPF_FIELD(value));
   } else if constexpr (std::is_same_v<Type, NcclCall>) {
     fields(TORCHBPF_FIELD(function), TORCHBPF_FIELD(tid), TORCHBPF_FIELD(communicator), TORCHBPF_FIELD(operation),
            TORCHBPF_FIELD(stream), TORCHBPF_FIELD(size), TORCHBPF_FIELD(rank), TORCHBPF_FIELD(color));
@@ -78,7 +88,8 @@ void ForEachField(Visitor visit) {
     fields(TORCHBPF_FIELD(name), TORCHBPF_FIELD(stream), TORCHBPF_FIELD(behind), TORCHBPF_FIELD(age_ns));
   } else if constexpr (std::is_same_v<Type, Device>) {
     fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(gpu), TORCHBPF_FIELD(nccl_version), TORCHBPF_FIELD(layout),
-           TORCHBPF_FIELD(queue), TORCHBPF_FIELD(communicators), TORCHBPF_FIELD(calls), TORCHBPF_FIELD(kernels));
+           TORCHBPF_FIELD(queue), TORCHBPF_FIELD(communicators), TORCHBPF_FIELD(calls), TORCHBPF_FIELD(kernels),
+           TORCHBPF_FIELD(bus_id), TORCHBPF_FIELD(settings));
   } else if constexpr (std::is_same_v<Type, HostEvent>) {
     fields(TORCHBPF_FIELD(kind), TORCHBPF_FIELD(text), TORCHBPF_FIELD(host));
   } else if constexpr (std::is_same_v<Type, Group>) {
@@ -117,7 +128,7 @@ void ForEachField(Visitor visit) {
            TORCHBPF_FIELD(name), TORCHBPF_FIELD(role), TORCHBPF_FIELD(python_version), TORCHBPF_FIELD(zombie),
            TORCHBPF_FIELD(host), TORCHBPF_FIELD(slurm_job), TORCHBPF_FIELD(claim), TORCHBPF_FIELD(role_kind),
            TORCHBPF_FIELD(title), TORCHBPF_FIELD(user_paths), TORCHBPF_FIELD(listening), TORCHBPF_FIELD(ignored),
-           TORCHBPF_FIELD(owner), TORCHBPF_FIELD(steps));
+           TORCHBPF_FIELD(owner), TORCHBPF_FIELD(steps), TORCHBPF_FIELD(torch_version), TORCHBPF_UNSAVED(from_dump));
   } else if constexpr (std::is_same_v<Type, Occupation>) {
     fields(TORCHBPF_FIELD(use), TORCHBPF_FIELD(stack), TORCHBPF_FIELD(operation), TORCHBPF_FIELD(end_pid),
            TORCHBPF_FIELD(end_tid), TORCHBPF_FIELD(end_label), TORCHBPF_FIELD(end_use), TORCHBPF_FIELD(end_stack),
@@ -133,7 +144,8 @@ void ForEachField(Visitor visit) {
     fields(TORCHBPF_FIELD(rank), TORCHBPF_FIELD(job));
   } else if constexpr (std::is_same_v<Type, Connection>) {
     fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(local), TORCHBPF_FIELD(remote), TORCHBPF_FIELD(use),
-           TORCHBPF_FIELD(sent), TORCHBPF_FIELD(received), TORCHBPF_FIELD(unanswered), TORCHBPF_UNSAVED(peer_pid));
+           TORCHBPF_FIELD(sent), TORCHBPF_FIELD(received), TORCHBPF_FIELD(unanswered), TORCHBPF_UNSAVED(peer_pid),
+           TORCHBPF_FIELD(connecting));
   } else if constexpr (std::is_same_v<Type, Gap>) {
     fields(TORCHBPF_FIELD(code), TORCHBPF_FIELD(message), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(could_hide_finding),
            TORCHBPF_FIELD(command), TORCHBPF_UNSAVED(host));

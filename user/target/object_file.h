@@ -18,6 +18,8 @@ struct Symbol {
   uint64_t size = 0;
 };
 
+inline constexpr const char* kSizeOfStruct = "sizeof";
+
 struct SourcePlace {
   std::string function;  // Empty if only the line is known.
   std::string file;
@@ -50,7 +52,8 @@ class ObjectFile {
   // Innermost first: each inlined call, then the function that holds them. Empty without debug info.
   virtual std::vector<SourcePlace> PlacesAt(uint64_t address, int tid) = 0;
 
-  // The offsets of a top-level struct's members, as the source file of the code at `address` sees it.
+  // The offsets of a top-level struct's members, as the source file of the code at `address` sees it. Those of its
+  // anonymous parts count as its own, and kSizeOfStruct gives its size.
   virtual std::map<std::string, uint64_t> MembersOf(absl::string_view type, uint64_t address, int tid) = 0;
 };
 

@@ -1,7 +1,7 @@
 #include "target/other_processes.h"
 
+#include "base/gpu_libraries.h"
 #include "base/paths.h"
-#include "base/text.h"
 
 namespace torchbpf {
 
@@ -15,7 +15,8 @@ std::vector<Mapping> MappingsOf(Target& target, int tid) {
 
 bool MapsTorchOrNccl(const std::vector<Mapping>& mappings) {
   return std::ranges::any_of(mappings, [](const Mapping& mapping) {
-    return mapping.executable && StartsWithAny(Basename(mapping.path), {"libtorch_cpu", "libnccl"});
+    const absl::string_view name = Basename(mapping.path);
+    return mapping.executable && (absl::StartsWith(name, "libtorch_cpu") || IsNccl(name));
   });
 }
 

@@ -73,6 +73,11 @@ struct TimedOutRead {
   bool essential = false;  // Its absence could hide a finding.
 };
 
+struct GpuUser {
+  int tid = 0;
+  std::string bus_id;  // Empty if it is not known.
+};
+
 // Tells whether a thread has come to an instruction, such as the one that a call returns to. That is the only exact
 // sign of progress for a thread that spins: a healthy job can be in the same synchronisation at every look.
 class Breakpoint {
@@ -131,8 +136,8 @@ class Target {
   virtual std::unique_ptr<Breakpoint> SetBreakpoint(int tid, Address instruction) = 0;
   virtual SyscallTracing Tracing() = 0;
   virtual Events TakeEvents() = 0;
-  // Faults of GPUs and kills for want of memory from `since` on; `with_ports` adds the InfiniBand ports that are down.
-  virtual std::vector<HostEvent> ReadHostEvents(Nanos since, bool with_ports) = 0;
+  // The kernel's lines on faults from `since` on. With `users`, also the state of what lies between their GPUs.
+  virtual std::vector<HostEvent> ReadHostEvents(Nanos since, const std::vector<GpuUser>& users) = 0;
 };
 
 }  // namespace torchbpf

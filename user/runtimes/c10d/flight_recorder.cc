@@ -164,7 +164,7 @@ void SpreadCompletion(std::vector<Recorded>& entries) {
 
 void FlightRecorder::FindRings(const ProcessView& process) {
   std::vector<Address> nodes;
-  for (const char* name : {"libtorch_cpu", "libtorch_cuda.so"}) {
+  for (const char* name : {"libtorch_cpu", "libtorch_cuda.so", "libtorch_hip.so"}) {
     const Module* library = process.space->ModuleNamed(name);
     for (const char* root : kRoots) {
       if (const std::optional<Address> address = library != nullptr ? library->Find(root) : std::nullopt) {

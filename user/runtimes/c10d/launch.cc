@@ -17,38 +17,33 @@ constexpr size_t kMaxVariables = 2048;
 constexpr size_t kMaxVariableSize = 320;
 constexpr int kMaxRank = 1 << 20;
 
-using Environment = std::map<std::string, std::string>;
+const Names kLaunchVariables = {"RANK",
+                                "LOCAL_RANK",
+                                "NODE_RANK",
+                                "SLURM_PROCID",
+                                "OMPI_COMM_WORLD_RANK",
+                                "WORLD_SIZE",
+                                "MASTER_ADDR",
+                                "MASTER_PORT",
+                                "LOCAL_WORLD_SIZE",
+                                "GROUP_RANK",
+                                "SLURM_JOB_ID",
+                                "TORCH_GLOO_LAZY_INIT",
+                                "OMPI_COMM_WORLD_SIZE",
+                                "PMI_RANK",
+                                "PMI_SIZE",
+                                "PMIX_NAMESPACE",
+                                "SLURM_NTASKS"};
 
-void Keep(absl::string_view variable, Environment& environment) {
+void Keep(absl::string_view variable, Names wanted, Environment& environment) {
   const std::pair<std::string, std::string> parts = absl::StrSplit(variable, absl::MaxSplits('=', 1));
-  if (IsOneOf(parts.first,
-              {"RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "WORLD_SIZE", "MASTER_ADDR",
-               "MASTER_PORT", "LOCAL_WORLD_SIZE", "GROUP_RANK", "SLURM_JOB_ID", "TORCH_GLOO_LAZY_INIT",
-               "OMPI_COMM_WORLD_SIZE", "PMI_RANK", "PMI_SIZE", "PMIX_NAMESPACE", "SLURM_NTASKS"})) {
-    environment.insert(parts);
-  }
-}
-
-// /proc/PID/environ misses what the process has set since it started, so this follows the C library's own pointer.
-Environment PresentEnvironment(const ProcessView& process) {
-  Environment environment;
-  for (const Module* module :
-       {process.space->Executable(), process.space->ModuleNamed("libc.so"), process.space->ModuleNamed("libc-2")}) {
-    const std::optional<Address> table = module != nullptr ? module->Exported("__environ") : std::nullopt;
-    if (!table) continue;
-    for (const Address variable : process.memory->Words(process.memory->Follow(*table), kMaxVariables)) {
-      if (variable == 0) break;
-      Keep(process.memory->CString(variable, kMaxVariableSize).value_or(""), environment);
-    }
-    break;
-  }
-  return environment;
+  if (IsOneOf(parts.first, wanted)) environment.insert(parts);
 }
 
 Environment FirstEnvironment(Target& target, int pid) {
   Environment environment;
   const std::string text = target.ReadEnvironment(pid);
-  for (const absl::string_view variable : absl::StrSplit(text, '\0')) Keep(variable, environment);
+  for (const absl::string_view variable : absl::StrSplit(text, '\0')) Keep(variable, kLaunchVariables, environment);
   return environment;
 }
 
@@ -85,9 +80,29 @@ void AddFromFrames(python::Interpreter& python, const python::PyThread& main, La
 
 }  // namespace
 
+// /proc/PID/environ misses what the process has set since it started, so this follows the C library's own pointer.
+Environment PresentEnvironment(const ProcessView& process, Names wanted) {
+  Environment environment;
+  for (const Module* module :
+       {process.space->Executable(), process.space->ModuleNamed("libc.so"), process.space->ModuleNamed("libc-2")}) {
+    const std::optional<Address> table = module != nullptr ? module->Exported("__environ") : std::nullopt;
+    if (!table) continue;
+    for (const Address variable : process.memory->Words(process.memory->Follow(*table), kMaxVariables)) {
+      if (variable == 0) break;
+      Keep(process.memory->CString(variable, kMaxVariableSize).value_or(""), wanted, environment);
+    }
+    break;
+  }
+  return environment;
+}
+
+std::string TorchVersionOf(python::Interpreter* python) {
+  return python != nullptr ? python->objects().String(python->ModuleGlobal("torch.version", "__version__")) : "";
+}
+
 Launch LaunchOf(const python::Interpreters& pythons, const ProcessView& process) {
   if (!process.readable()) return {};
-  Environment environment = PresentEnvironment(process);
+  Environment environment = PresentEnvironment(process, kLaunchVariables);
   Launch launch{RankIn(environment), Number(environment, "WORLD_SIZE")};
   if (const std::optional<int> port = Number(environment, "MASTER_PORT")) {
     launch.store = TcpStoreId(process, environment["MASTER_ADDR"], *port);
@@ -115,7 +130,7 @@ bool IsLauncher(const JobView& job, const python::Interpreters& pythons, const P
            });
   };
   const auto has_local_rank = [](const ProcessView& one) {
-    return one.readable() && PresentEnvironment(one).contains("LOCAL_RANK");
+    return one.readable() && PresentEnvironment(one, kLaunchVariables).contains("LOCAL_RANK");
   };
   if (runs_torchrun(process)) return true;
   return !has_local_rank(process) && std::ranges::any_of(job.processes, [&](const auto& other) {
@@ -125,7 +140,7 @@ bool IsLauncher(const JobView& job, const python::Interpreters& pythons, const P
 }
 
 std::optional<MpiLaunch> MpiLaunchOf(const ProcessView& process) {
-  Environment environment = PresentEnvironment(process);
+  Environment environment = PresentEnvironment(process, kLaunchVariables);
   for (const auto& [rank_name, size_name] :
        {std::pair("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), std::pair("PMI_RANK", "PMI_SIZE"),
         std::pair("SLURM_PROCID", "SLURM_NTASKS")}) {

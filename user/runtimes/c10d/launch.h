@@ -1,10 +1,12 @@
 // What a process's launcher has told it. That is all there is to know of a rank until it joins its group.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/text.h"
 #include "runtimes/cpython/interpreter.h"
 
 namespace torchbpf {
@@ -18,6 +20,12 @@ struct Launch {
   int count_here = 0;
   bool lazy = false;  // Gloo connects two ranks only once they first exchange data.
 };
+
+using Environment = std::map<std::string, std::string>;
+Environment PresentEnvironment(const ProcessView& process, Names wanted);
+
+// Empty if `python` is null, or has not imported PyTorch.
+std::string TorchVersionOf(python::Interpreter* python);
 
 // From a few variables of its present environment, and from its outermost Python frames.
 Launch LaunchOf(const python::Interpreters& pythons, const ProcessView& process);

@@ -52,7 +52,8 @@ using LocalGroups = PerProcess<std::list<LocalGroup>>;
 struct Membership {
   bool is_rank = false;
   bool joins = false;                    // It waits for a group to form.
-  std::optional<std::string> slurm_job;  // Read once it is a rank.
+  std::optional<std::string> slurm_job;  // These two are read once it is a rank.
+  std::string torch_version;
   std::optional<Claim> claim;
 };
 

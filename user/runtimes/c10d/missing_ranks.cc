@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/gpu_libraries.h"
 #include "runtimes/c10d/launch.h"
 #include "runtimes/c10d/stores.h"
 #include "runtimes/ipc/descriptors.h"
@@ -37,14 +38,22 @@ bool IsParentOfRanks(const RankEvidence& evidence, const ProcessView& process) {
   });
 }
 
+// Only NCCL lets a rank leave unnoticed, and a GPU's driver keeps threads for as long as the process lives. The orphan
+// of a dead rank carries that rank's settings too, but has no such thread.
+bool HasUsedAGpu(const ProcessView& process) {
+  const auto in_driver = [](const NativeFrame& frame) { return IsGpuDriver(frame.library()); };
+  return std::ranges::any_of(
+      process.threads, [&](const auto& thread) { return std::ranges::any_of(thread.second.native.frames, in_driver); });
+}
+
 struct Unjoined {
   Present found;
   bool in_doubt = false;  // Some process may be one of the rest.
 };
 
-// Processes that are on their way to becoming the `absent` ranks.
-Unjoined FindUnjoined(const RankEvidence& evidence, const StoreId& store, const Present& present,
-                      std::set<int> absent) {
+// Processes that are on their way to becoming the `absent` ranks or, once the ranks have `connected`, that have left.
+Unjoined FindUnjoined(const RankEvidence& evidence, const StoreId& store, const Present& present, std::set<int> absent,
+                      bool connected) {
   const JobView& job = evidence.job;
   std::map<int, std::vector<const ProcessView*>> claims;
   std::vector<const ProcessView*> unnumbered;
@@ -55,6 +64,7 @@ Unjoined FindUnjoined(const RankEvidence& evidence, const StoreId& store, const 
     if (evidence.memberships.Of(process).is_rank || !process.readable() || !evidence.roles.Of(process).may_be_rank()) {
       continue;
     }
+    if (connected && !HasUsedAGpu(process)) continue;
     const Launch launch = LaunchOf(evidence.python, process);
     const bool other_store = !launch.store.empty() && launch.store != store && store.kind() != StoreKind::kFile;
     if (launch.store != store && (other_store || !IsSibling(process, present))) continue;
@@ -162,10 +172,8 @@ std::vector<Rank> MissingRanks::Take(const RankEvidence& evidence, const StoreId
   if (std::ranges::any_of(absent, never_seen) && LaunchOf(evidence.python, *present.begin()->second).lazy) {
     links.connected = false;
   }
-  // Once the ranks are connected no one is late, and what still carries a dead rank's settings is only its orphan.
-  Unjoined unjoined = absent.empty() || links.connected || links.standalone
-                          ? Unjoined()
-                          : FindUnjoined(evidence, store, present, absent);
+  Unjoined unjoined =
+      absent.empty() || links.standalone ? Unjoined() : FindUnjoined(evidence, store, present, absent, links.connected);
   live.merge(unjoined.found);
   for (const auto& [rank, identity] : last_seen_) {
     const ProcessView* process = job.FindProcess(identity.first);

@@ -222,8 +222,9 @@ RankReadings MatchRanks(const JobView& job, const python::Interpreters& pythons,
     Membership& membership = readings.memberships[process] = process.State<Membership>();
     membership.is_rank = AssignWorlds(pythons, process, readings.local[process], by_store);
     membership.joins = std::ranges::any_of(readings.local[process], &LocalGroup::joining);
-    if (!membership.is_rank) continue;
-    if (!membership.slurm_job) membership.slurm_job = SlurmJobOf(job.target, process.live_tid());
+    if (!membership.is_rank || membership.slurm_job) continue;
+    membership.slurm_job = SlurmJobOf(job.target, process.live_tid());
+    membership.torch_version = TorchVersionOf(pythons.Of(process));
   }
   const RankEvidence evidence{job, pythons, roles, readings.memberships};
   auto& known = job.states.Get<KnownJobs>().by_store;

@@ -6,8 +6,10 @@
 #include "runtimes/cuda/gpus.h"
 #include "runtimes/cuda/host_calls.h"
 #include "runtimes/cuda/kernels.h"
+#include "runtimes/cuda/other_accelerators.h"
 #include "runtimes/futex.h"
 #include "runtimes/readings.h"
+#include "torchbpf/kernel_ledger.h"
 
 namespace torchbpf {
 namespace {
@@ -42,10 +44,11 @@ std::optional<GpuCall> GpuCallOf(const ThreadView& thread) {
   const std::optional<CallOnStack> call = FindGpuCall(stack);
   if (!call) return std::nullopt;
   const bool unnamed = call->name.empty();
-  return GpuCall{.kind = unnamed && !MapsAGpu(*thread.process) ? GpuCallKind::kStarting : call->kind,
-                 .name = absl::StrCat(unnamed ? "a CUDA call" : call->name, call->loads ? ", to load a kernel" : ""),
-                 .returns_to = frames[call->caller].registers.value[REG_IP],
-                 .loads = call->loads};
+  return GpuCall{
+      .kind = unnamed && !MapsAGpu(*thread.process) ? GpuCallKind::kStarting : call->kind,
+      .name = absl::StrCat(unnamed ? "a call to the driver" : call->name, call->loads ? ", to load a kernel" : ""),
+      .returns_to = frames[call->caller].registers.value[REG_IP],
+      .loads = call->loads};
 }
 
 // The stack of a thread that spins is now and then torn, and a loop with no frame of its own shows only in what it
@@ -83,7 +86,8 @@ std::string Advice(const GpuCall& call, const Device& device) {
   const std::string nccl = absl::StrCat("NCCL", device.nccl_version.empty() ? "" : " ", device.nccl_version);
   switch (call.kind) {
     case GpuCallKind::kStarting:
-      return "The driver has not started. If nvidia-smi hangs too, the fault is this host's: look for Xid lines in "
+      return "The driver has not started. If nvidia-smi or rocm-smi hangs too, the fault is this host's: look for Xid "
+             "lines in "
              "`dmesg`. Without persistence mode, many GPUs can take a minute to start.";
     case GpuCallKind::kConnecting:
       return "Every rank of a communicator has to join it. NCCL_DEBUG=INFO shows how far each has come.";
@@ -106,12 +110,13 @@ std::string Advice(const GpuCall& call, const Device& device) {
 }
 
 std::pair<WaitKind, std::string> Awaited(const GpuCall& call, const Device& device) {
-  if (call.kind == GpuCallKind::kStarting) return {WaitKind::kGpuDriver, "the CUDA driver to start, in " + call.name};
+  if (call.kind == GpuCallKind::kStarting) return {WaitKind::kGpuDriver, "the GPU's driver to start, in " + call.name};
   if (call.kind != GpuCallKind::kWaiting) {
     return {call.kind == GpuCallKind::kClosing ? WaitKind::kNcclDestroy : WaitKind::kNcclCall,
             call.name + " to return"};
   }
-  const std::string work = device.kernels.empty() ? "its work" : "kernel " + device.kernels[0].name;
+  std::string work = device.kernels.empty() ? "its work" : device.kernels[0].name;
+  if (!device.kernels.empty() && work != KernelLedger::kGraph) work.insert(0, "kernel ");
   return {WaitKind::kGpu, absl::StrCat("the GPU to finish ", work, ", in ", call.name)};
 }
 
@@ -136,6 +141,7 @@ void AddDevice(const JobView& job, const ProcessView& process, const GpuCalls& c
     return;
   }
   device.gpu = DescribeGpu(job, process, use.gpu);
+  device.bus_id = BusIdText(use.gpu.bus_id);
   gpus.devices.push_back(device);
   const auto unplaced = [](const LocalGroup& group) { return group.on_device && group.index < 0; };
   if (calls.any_lasts && std::ranges::any_of(groups, unplaced)) {
@@ -268,6 +274,8 @@ GpuReadings ReadDevices(const JobView& job, const GpuCalls& calls, PerProcess<Gp
   return gpus;
 }
 
-Runtime CudaRuntime() { return {.waits = {{Layer::kDevice, WaitOf}, {Layer::kObstacle, ShutOutWatchdog}}}; }
+Runtime CudaRuntime() {
+  return {.inspect = NoteOtherAccelerator, .waits = {{Layer::kDevice, WaitOf}, {Layer::kObstacle, ShutOutWatchdog}}};
+}
 
 }  // namespace torchbpf

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/text.h"
 #include "target/other_processes.h"
 
 namespace torchbpf {
@@ -24,8 +25,7 @@ struct KnownGpus {
 };
 
 std::string DescribeSlot(Target& target, int64_t bus_id) {
-  std::string text =
-      absl::StrFormat("%04x:%02x:%02x.%x", bus_id >> 20, bus_id >> 12 & 0xff, bus_id >> 4 & 0xff, bus_id & 0xf);
+  std::string text = BusIdText(bus_id);
   const std::string information =
       target.ReadKernelFile("/proc/driver/nvidia/gpus/" + text + "/information", kMaxInformationSize);
   for (absl::string_view line : absl::StrSplit(information, '\n')) {
@@ -37,10 +37,15 @@ std::string DescribeSlot(Target& target, int64_t bus_id) {
 }
 
 bool IsGpu(const Mapping& mapping) {
-  return absl::StartsWith(mapping.path, "/dev/nvidia") && absl::ascii_isdigit(mapping.path.back());
+  return StartsWithAny(mapping.path, {"/dev/nvidia", "/dev/dri/renderD"}) && absl::ascii_isdigit(mapping.path.back());
 }
 
 }  // namespace
+
+std::string BusIdText(int64_t bus_id) {
+  if (bus_id <= 0) return "";
+  return absl::StrFormat("%04x:%02x:%02x.%x", bus_id >> 20, bus_id >> 12 & 0xff, bus_id >> 4 & 0xff, bus_id & 0xf);
+}
 
 // The mappings are read again only when code is loaded, which the driver was before it made the context.
 bool MapsAGpu(const ProcessView& process) {

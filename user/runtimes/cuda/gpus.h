@@ -14,6 +14,9 @@ struct GpuIds {
   int64_t bus_id = 0;
 };
 
+// Such as "0000:19:00.0". Empty if it is not known.
+std::string BusIdText(int64_t bus_id);
+
 // Without any id, by the devices that the process has mapped. Empty if there are none.
 std::string DescribeGpu(const JobView& job, const ProcessView& process, const GpuIds& ids);
 

@@ -5,7 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 #include "analysis/user_code.h"
-#include "base/text.h"
+#include "base/gpu_libraries.h"
 
 namespace torchbpf {
 namespace {
@@ -22,17 +22,24 @@ absl::string_view After(Names prefixes, absl::string_view function) {
   return "";
 }
 
-absl::string_view CudaName(const NamedFrame& frame) { return After({"__cuda", "cuda", "cu"}, frame.function); }
-absl::string_view NcclName(const NamedFrame& frame) { return After({"pnccl", "nccl"}, frame.function); }
-bool InDriver(const NamedFrame& frame) { return absl::StartsWith(frame.library, "libcuda.so"); }
-bool InNccl(const NamedFrame& frame) { return absl::StartsWith(frame.library, "libnccl.so"); }
-bool Loads(const NamedFrame& frame) { return InDriver(frame) && StartsWithAny(CudaName(frame), {"Module", "Library"}); }
+// HIP's functions are named as CUDA's are, and RCCL's are NCCL's. Both may jump to an inner function of the like name.
+absl::string_view CudaName(const NamedFrame& frame) {
+  return After({"__cuda", "cuda", "cu", "hip::hip", "hip"}, frame.function);
+}
+absl::string_view NcclName(const NamedFrame& frame) {
+  return absl::StripSuffix(After({"pnccl", "nccl"}, frame.function), "_impl");
+}
+bool InDriver(const NamedFrame& frame) { return IsGpuDriver(frame.library); }
+bool Loads(const NamedFrame& frame) {
+  return InDriver(frame) && StartsWithAny(CudaName(frame), {"ModuleLoad", "ModuleGet", "Library"});
+}
 
 // Compiling can take minutes, and every library registers its kernels as it is loaded. Neither needs the GPU.
 bool IsWork(const NamedFrame& frame) {
   return StartsWithAny(frame.library, {"libnvidia-ptxjit", "libnvidia-nvvm", "libnvidia-gpucomp", "libnvidia-tileiras",
-                                       "libnvJitLink", "libnvrtc"}) ||
-         StartsWithAny(frame.function, {"__cudaRegister", "__cudaUnregister", "cuLink"});
+                                       "libnvJitLink", "libnvrtc", "libamd_comgr", "libhiprtc"}) ||
+         StartsWithAny(frame.function,
+                       {"__cudaRegister", "__cudaUnregister", "cuLink", "__hipRegister", "__hipUnregister"});
 }
 
 // The CUDA runtime and NCCL may be linked into anything, so their public names count wherever they are.
@@ -42,10 +49,29 @@ std::optional<Kind> CudaKind(const NamedFrame& frame) {
       StartsWithAny(name, {"DevicePrimaryCtxRetain", "CtxCreate"})) {
     return Kind::kStarting;
   }
-  const bool blocks =
-      StartsWithAny(name, {"StreamSynchronize", "EventSynchronize", "DeviceSynchronize", "CtxSynchronize", "Memcpy",
-                           "Memset", "Free", "MemFree", "Malloc", "MemAlloc", "HostAlloc", "Launch", "GraphLaunch",
-                           "EventRecord", "EventQuery", "EventDestroy", "StreamWaitEvent", "StreamQuery"});
+  const bool blocks = StartsWithAny(name, {"StreamSynchronize",
+                                           "EventSynchronize",
+                                           "DeviceSynchronize",
+                                           "CtxSynchronize",
+                                           "Memcpy",
+                                           "Memset",
+                                           "Free",
+                                           "MemFree",
+                                           "Malloc",
+                                           "MemAlloc",
+                                           "HostAlloc",
+                                           "Launch",
+                                           "GraphLaunch",
+                                           "EventRecord",
+                                           "EventQuery",
+                                           "EventDestroy",
+                                           "StreamWaitEvent",
+                                           "StreamQuery",
+                                           "HostMalloc",
+                                           "HostFree",
+                                           "ModuleLaunch",
+                                           "ExtLaunch",
+                                           "ExtModuleLaunch"});
   return blocks || Loads(frame) ? std::optional(Kind::kWaiting) : std::nullopt;
 }
 
@@ -109,7 +135,7 @@ std::optional<CallOnStack> FindGpuCall(std::span<const NamedFrame> stack) {
     if (!kind) kind = TorchKind(frame, i > 0 ? stack[i - 1].function : "");
     if (!kind) kind = CudaKind(frame);
     // The driver's inner functions have no names. The runtime's count only on the way into it.
-    const bool passes_on = call && (InNccl(frame) || absl::StartsWith(frame.library, "libcudart"));
+    const bool passes_on = call && (IsNccl(frame.library) || absl::StartsWith(frame.library, "libcudart"));
     if (!kind && !InDriver(frame) && !passes_on) continue;
     if (!call) call.emplace();
     call->caller = i + 1;

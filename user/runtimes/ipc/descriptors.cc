@@ -72,13 +72,16 @@ std::vector<const file_record*> Descriptors::ConnectionsOf(int pid) const {
   return connections;
 }
 
-std::vector<const file_record*> Descriptors::Outbound() const {
+std::vector<const file_record*> Descriptors::Outbound(bool between_containers) const {
   std::vector<const file_record*> connections;
   for (const auto& [id, file] : files_) {
     const bool open = file.remote_port != 0 && (file.state == TCP_ESTABLISHED || file.state == TCP_SYN_SENT);
     if (!open || (file.flags & FILE_OF_UNWATCHED) != 0 || IsLoopback(file)) continue;
-    const auto watched = [](const file_record* peer) { return (peer->flags & FILE_OF_UNWATCHED) == 0; };
-    if (std::ranges::none_of(PeersOf(file, Direction::kWrite), watched)) connections.push_back(&file);
+    const auto beside_it = [&, &near = file](const file_record* peer) {
+      return (peer->flags & FILE_OF_UNWATCHED) == 0 &&
+             (!between_containers || peer->net_namespace == near.net_namespace);
+    };
+    if (std::ranges::none_of(PeersOf(file, Direction::kWrite), beside_it)) connections.push_back(&file);
   }
   return connections;
 }
@@ -180,7 +183,8 @@ Connection DescribeConnection(const file_record& file) {
           .remote = NameOfEnd(file.remote_address, file.remote_port),
           .sent = file.sent,
           .received = file.received,
-          .unanswered = (file.flags & FILE_UNANSWERED) != 0};
+          .unanswered = (file.flags & FILE_UNANSWERED) != 0,
+          .connecting = file.state == TCP_SYN_SENT};
 }
 
 std::string DescribeFile(const ThreadView& thread, const file_record& file) {

@@ -25,8 +25,9 @@ class Descriptors {
   // Those that are established TCP connections.
   std::vector<const file_record*> ConnectionsOf(int pid) const;
 
-  // The job's TCP connections, those being made too, whose other ends are not on this host.
-  std::vector<const file_record*> Outbound() const;
+  // The job's TCP connections, those being made too, whose other ends are not on this host, or with
+  // `between_containers` not in the same network namespace.
+  std::vector<const file_record*> Outbound(bool between_containers = false) const;
 
   // Whether the process has a listening socket. The answer may be a few seconds old.
   static bool Listens(const JobView& job, const ProcessView& process);

@@ -53,14 +53,17 @@ std::optional<LiveCommunicator> Read(Memory& memory, Address address, const Layo
     return std::nullopt;
   }
   facts.error = ErrorName(field(layout.error));
+  if (facts.error.empty() && layout.proxy_error != 0) {
+    facts.error =
+        ErrorName(memory.Read<int32_t>(memory.Follow(address + layout.proxy) + layout.proxy_error).value_or(0));
+  }
+  facts.hosts = std::max(field(layout.nodes), 0);
+  facts.host = std::max(field(layout.node), 0);
+  if (layout.graph_references != 0) facts.graphs = std::max(field(layout.graph_references), 0);
   const int index = layout.nvml_device != 0 ? field(layout.nvml_device) : -1;
   const GpuIds gpu{facts.device, index >= 0 && index < kMaxDevices ? std::optional(index) : std::nullopt,
                    layout.bus_id != 0 ? static_cast<int64_t>(memory.Follow(address + layout.bus_id) % kMaxCount) : 0};
-  LiveCommunicator live{.facts = std::move(facts),
-                        .layout = &layout,
-                        .gpu = gpu,
-                        .one_host = field(layout.nodes) == 1,
-                        .in_graph = field(layout.graph_references) > 0};
+  LiveCommunicator live{.facts = std::move(facts), .layout = &layout, .gpu = gpu};
   const std::vector<uint64_t> counters = memory.Words(address + layout.counters, layout.counter_count);
   if (counters.empty() || std::ranges::max(counters) >= kMaxCount) return live;
   live.launched = 0;
@@ -77,7 +80,10 @@ std::optional<LiveCommunicator> Read(Memory& memory, Address address, const Layo
 std::optional<LiveCommunicator> ReadCommunicator(const ProcessView& process, Address address) {
   for (const Module* library : Libraries(process)) {
     const Layout* layout = LayoutOf(process, *library);
-    if (auto live = layout != nullptr ? Read(*process.memory, address, *layout) : std::nullopt) return live;
+    std::optional<LiveCommunicator> live = layout != nullptr ? Read(*process.memory, address, *layout) : std::nullopt;
+    if (!live) continue;
+    live->library = library->binary.get();
+    return live;
   }
   return std::nullopt;
 }

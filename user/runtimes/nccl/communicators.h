@@ -14,10 +14,13 @@ namespace torchbpf::nccl {
 struct LiveCommunicator {
   Communicator facts;
   const Layout* layout = nullptr;
+  Binary* library = nullptr;
   std::optional<int64_t> launched;  // Collectives, of which any may be unfinished.
   GpuIds gpu;
-  bool one_host = false;
-  bool in_graph = false;  // A CUDA graph has captured some of its work, and replays it uncounted.
+
+  bool one_host() const { return facts.hosts == 1; }
+  // A CUDA graph has captured some of its work, and replays it uncounted.
+  bool in_graph() const { return facts.graphs > 0; }
 };
 
 // Nothing unless there is a communicator at `address`, by the layout of one of the process's libraries.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/text.h"
+#include "base/gpu_libraries.h"
 #include "runtimes/nccl/probe_record.h"
 #include "target/accessors.h"
 
@@ -36,7 +36,8 @@ uint64_t FieldOf(ObjectFile& file, absl::string_view accessor) {
   return loads.empty() ? 0 : std::ranges::max(loads);
 }
 
-std::optional<Layout> FromDwarf(std::map<std::string, uint64_t> members, int version) {
+std::optional<Layout> FromDwarf(ObjectFile& file, uint64_t anchor, int tid, int version) {
+  std::map<std::string, uint64_t> members = file.MembersOf("ncclComm", anchor, tid);
   if (!members.contains("rank") || !members.contains("nRanks") || !members.contains("commHash")) return std::nullopt;
   Layout layout{.version = version,
                 .source = "dwarf",
@@ -49,7 +50,10 @@ std::optional<Layout> FromDwarf(std::map<std::string, uint64_t> members, int ver
                 .bus_id = members["busId"],
                 .nvml_device = members["nvmlDev"],
                 .error = members["asyncResult"],
+                .proxy = members["proxyState"],
+                .proxy_error = file.MembersOf("ncclProxyState", anchor, tid)["asyncResult"],
                 .nodes = members["nNodes"],
+                .node = members["node"],
                 .graph_references = std::max(members["localPersistentRefs"], members["persistentRefs"])};
   // Before 2.26, only a profiler plugin made seqNumber count.
   const bool by_kind = members.contains("seqNumber") && (version == 0 || version >= 22600);
@@ -81,7 +85,8 @@ std::vector<const Module*> Libraries(const ProcessView& process) {
     known.code.clear();
     const Module* program = process.space->Executable();
     for (const Mapping& mapping : process.space->mappings()) {
-      const bool likely = ContainsAny(Basename(mapping.path), {"nccl", "libtorch_cuda.so"}) ||
+      const absl::string_view name = Basename(mapping.path);
+      const bool likely = IsNccl(name) || absl::StrContains(name, "nccl") || IsTorchForGpus(name) ||
                           (program != nullptr && mapping.path == program->binary->path());
       const Module* module =
           likely && known.code.size() < kMaxLibraries ? process.space->ModuleAt(mapping.start) : nullptr;
@@ -95,13 +100,20 @@ std::vector<const Module*> Libraries(const ProcessView& process) {
   return libraries;
 }
 
+const Module* TorchForGpus(const ProcessView& process) {
+  for (const Mapping& mapping : process.space->mappings()) {
+    if (mapping.executable && IsTorchForGpus(Basename(mapping.path))) return process.space->ModuleAt(mapping.start);
+  }
+  return nullptr;
+}
+
 const Layout* LayoutOf(const ProcessView& process, const Module& library) {
   auto& known = library.binary->State<KnownLayout>();
   ObjectFile& file = library.binary->file();
   if (!std::exchange(known.sought, true)) {
     const int version = VersionOf(file);
     const Symbol anchor = file.Find(kAccessor).value_or(file.Find("ncclAllReduce").value_or(Symbol{}));
-    known.layout = FromDwarf(file.MembersOf("ncclComm", anchor.address, process.live_tid()), version);
+    known.layout = FromDwarf(file, anchor.address, process.live_tid(), version);
     if (!known.layout) known.layout = FromAccessors(file, version);
     if (known.layout && std::max(known.layout->rank, known.layout->counters) > kMaxOffset) known.layout.reset();
   }

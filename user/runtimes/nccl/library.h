@@ -25,7 +25,10 @@ struct Layout {
   uint64_t bus_id = 0;
   uint64_t nvml_device = 0;
   uint64_t error = 0;
+  uint64_t proxy = 0;
+  uint64_t proxy_error = 0;  // In what `proxy` points to.
   uint64_t nodes = 0;
+  uint64_t node = 0;
   uint64_t graph_references = 0;
   uint64_t counters = 0;
   int counter_count = 0;  // One for each kind of collective, or one for all.
@@ -33,6 +36,9 @@ struct Layout {
 
 // Whether it is a library of its own or linked into another file.
 std::vector<const Module*> Libraries(const ProcessView& process);
+
+// PyTorch's library with ProcessGroupNCCL, or null.
+const Module* TorchForGpus(const ProcessView& process);
 
 // Null if it has neither DWARF nor accessors that we can decode.
 const Layout* LayoutOf(const ProcessView& process, const Module& library);

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
-#include "base/text.h"
+#include "base/gpu_libraries.h"
+#include "runtimes/c10d/launch.h"
 #include "runtimes/nccl/connecting.h"
 #include "runtimes/nccl/members.h"
+#include "runtimes/nccl/proxy.h"
+#include "runtimes/nccl/settings.h"
 #include "runtimes/readings.h"
 
 namespace torchbpf::nccl {
@@ -33,13 +36,13 @@ struct Known {
   bool work_lasts = false;
   uint64_t head = 0;  // Identifies the oldest operation that was last known to be unfinished.
   CallLog log;
+  std::map<std::string, ProxyReader> proxies;  // By the communicator's id.
+  std::optional<std::vector<Setting>> settings;
 };
 
 // Before 2.6, a batch of sends and receives takes a collective's number.
 bool CountsTransfers(python::Interpreter* python) {
-  return python != nullptr &&
-         StartsWithAny(python->objects().String(python->ModuleGlobal("torch.version", "__version__")),
-                       {"2.2.", "2.3.", "2.4.", "2.5."});
+  return StartsWithAny(TorchVersionOf(python), {"2.2.", "2.3.", "2.4.", "2.5."});
 }
 
 // One look at one process.
@@ -150,10 +153,10 @@ class Reading {
     }
   }
 
-  bool Entering() const {
-    return std::ranges::any_of(calls_.by_tid,
-                               [](const auto& call) { return call.second.kind == GpuCallKind::kEntering; });
+  bool AnyCallIs(GpuCallKind kind) const {
+    return std::ranges::any_of(calls_.by_tid, [&](const auto& call) { return call.second.kind == kind; });
   }
+  bool Entering() const { return AnyCallIs(GpuCallKind::kEntering); }
 
   void NoteGraphs(bool captured, LocalGroup& group) {
     group.uncounted = captured || calls_.replays_graphs;
@@ -170,9 +173,10 @@ class Reading {
     for (const Address address : watched.communicators) {
       const auto live = live_.find(address);
       if (live != live_.end() && own == nullptr && live->second.facts.size == group.size) own = &live->second;
+      if (live != live_.end()) live->second.facts.group = group.name;
       unclaimed_.erase(address);
     }
-    NoteGraphs(own != nullptr && own->in_graph, group);
+    NoteGraphs(own != nullptr && own->in_graph(), group);
     const auto call = calls_.by_tid.find(watchdog);
     const bool trusted = !watched.closing && process_.threads.at(watchdog).facts.asleep_ns < kWatchdogStuck &&
                          (call == calls_.by_tid.end() || !call->second.lasting);
@@ -191,7 +195,7 @@ class Reading {
     group.member.counts_transfers = (works || !recorded_.empty()) && wait_lasts_ && CountsTransfers(python_);
     watched.issued = group.member.issued;
     group.connected = own != nullptr || group.member.issued > 1;
-    group.one_host = own != nullptr && own->one_host;
+    group.one_host = own != nullptr && own->one_host();
     if (own != nullptr) group.communicator = own->facts.id;
   }
 
@@ -213,9 +217,9 @@ class Reading {
                                                           .rank = live.facts.rank,
                                                           .size = live.facts.size,
                                                           .on_device = true,
-                                                          .one_host = live.one_host,
+                                                          .one_host = live.one_host(),
                                                           .anonymous = true});
-      NoteGraphs(live.in_graph, group);
+      NoteGraphs(live.in_graph(), group);
       FromCommunicator(live, known_.log, Entering(), group, bare_queue_);
       if (!live.launched && wait_lasts_ && group.uncounted) {
         job_.AddGap({GapCode::kNcclCountsUnknown,
@@ -223,6 +227,17 @@ class Reading {
                      "A rank is taken to be late if it does not wait for its GPU",
                      process_.pid()});
       }
+    }
+  }
+
+  void AddCommunicators() {
+    std::map<std::string, ProxyReader> before = std::exchange(known_.proxies, {});
+    for (const auto& [address, live] : live_) {
+      known_.proxies.insert(before.extract(live.facts.id));
+      ProxyReader& reader = known_.proxies[live.facts.id];
+      use_.device.communicators.emplace_back(live.facts).proxy = reader.Read(process_, live, thorough_);
+      // One large operation on a slow network gets somewhere all the while.
+      if (reader.moves() != 0) use_.progress = Fingerprint(use_.progress, reader.moves());
     }
   }
 
@@ -248,8 +263,12 @@ class Reading {
     Device& device = use_.device;
     const std::deque<NcclCall>& calls = known_.log.calls();
     device.calls.assign(calls.end() - static_cast<ptrdiff_t>(std::min(calls.size(), kCallsShown)), calls.end());
-    for (const auto& [address, live] : live_) device.communicators.push_back(live.facts);
+    AddCommunicators();
     if (live_.empty() && calls_.by_tid.empty() && calls.empty()) return;
+    // NCCL reads them once, as it makes its first communicator.
+    if (!known_.settings && (!live_.empty() || AnyCallIs(GpuCallKind::kConnecting)))
+      known_.settings = SettingsOf(process_);
+    device.settings = known_.settings;
     const Layout* layout = live_.empty() ? LayoutOf(process_, *Libraries(process_)[0]) : live_.begin()->second.layout;
     if (layout == nullptr) {
       job_.AddGap({GapCode::kUnknownNcclLayout,
@@ -290,12 +309,11 @@ struct Relevance {
 bool MayUseNccl(const ProcessView& process) {
   auto& known = process.State<Relevance>();
   if (std::exchange(known.space_version, process.space_version) != process.space_version) {
-    const auto maps = [&](absl::string_view prefix) {
-      return std::ranges::any_of(process.space->mappings(), [&](const Mapping& mapping) {
-        return absl::StartsWith(Basename(mapping.path), prefix);
-      });
+    const auto maps = [&](auto is_it) {
+      return std::ranges::any_of(process.space->mappings(),
+                                 [&](const Mapping& mapping) { return is_it(Basename(mapping.path)); });
     };
-    known.on_purpose = maps("libcuda.so") || !maps("libtorch_cuda.so");
+    known.on_purpose = maps(IsGpuDriver) || !maps(IsTorchForGpus);
   }
   return (known.on_purpose || known.suspected) && !Libraries(process).empty();
 }

@@ -46,7 +46,7 @@ std::optional<ProcessGroup> ReadGroup(const ProcessView& process, Rtti& rtti, Ad
   const auto store = std::ranges::find_if(fields, [&](Address field) { return rtti.IsA(field, "N4c10d5StoreE"); });
   if (store == fields.end()) return std::nullopt;
   // They follow the reference counts, which take one word or two. Up to 2.1, a sequence number lies between.
-  const Module* library = process.space->ModuleNamed("libtorch_cuda.so");
+  const Module* library = TorchForGpus(process);
   const bool old = library != nullptr && library->Exported("_ZN4c10d16ProcessGroupNCCL15workCleanupLoopEv");
   for (const Address offset : old ? std::vector<Address>{88} : std::vector<Address>{16, 24}) {
     const auto [rank, size] = memory.Read<std::array<int32_t, 2>>(address + offset).value_or(std::array{0, 0});
@@ -160,7 +160,7 @@ std::vector<LiveCommunicator> CommunicatorsOf(const ProcessView& process, const 
 std::optional<WorkList> ReadWorkList(const ProcessView& process, const ProcessGroup& group, Nanos now) {
   Memory& memory = *process.memory;
   Rtti rtti(memory);
-  const Module* library = process.space->ModuleNamed("libtorch_cuda.so");
+  const Module* library = TorchForGpus(process);
   if (library == nullptr || !rtti.IsA(group.address, kLegacyGroup)) return std::nullopt;
   auto& layout = library->binary->State<WorkLayout>();
   if (!layout.sought) {

@@ -1,0 +1,234 @@
+#include "analysis/fault_location.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "absl/strings/strip.h"
+#include "analysis/proxy_counters.h"
+#include "base/rank_text.h"
+#include "base/text.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr size_t kMaxLinksExplained = 2;
+
+// A communicator, with the process of each of its ranks.
+struct Shared {
+  CommunicatorViews views;
+  std::map<int, int> pids;
+  bool moves = false;  // Its counters have changed between the two looks.
+};
+
+class Locator {
+ public:
+  explicit Locator(const LookIndex& job) : job_(job) {}
+
+  FaultLocation Locate(const std::vector<int>& threads, const std::vector<int>& unfinished) && {
+    ListCommunicators(threads);
+    for (const auto& [id, shared] : communicators_) AddLinks(shared);
+    if (!found_.links.empty()) return std::move(found_);
+    const std::set<int> behind(unfinished.begin(), unfinished.end());
+    std::set<int> pids = ByCounters(threads, behind);
+    if (pids.empty()) pids = ByBeingLast(threads, behind);
+    if (pids.size() != 1) pids = ByKernelLog(pids.empty() ? behind : pids, pids);
+    found_.pids.assign(pids.begin(), pids.end());
+    return std::move(found_);
+  }
+
+ private:
+  std::string Name(int pid) const {
+    const std::optional<int> rank = job_.RankOf(pid);
+    return rank ? FormatRanks({*rank}) : absl::StrCat("pid ", job_.look().HostId(pid));
+  }
+
+  const GroupWait& WaitOf(int index) const { return *job_.Awaited(index)->in_group; }
+
+  void ListCommunicators(const std::vector<int>& threads) {
+    for (const int index : threads) {
+      if (const Device* device = job_.FindDevice(job_.thread(index).pid)) {
+        for (const Communicator& own : device->communicators) communicators_[own.id];
+      }
+    }
+    for (const Device& device : job_.look().devices) {
+      for (const Communicator& own : device.communicators) {
+        const auto shared = communicators_.find(own.id);
+        if (shared == communicators_.end()) continue;
+        shared->second.views[own.rank] = &own;
+        shared->second.pids[own.rank] = device.pid;
+      }
+    }
+    for (const Device& device : job_.look_before().devices) {
+      for (const Communicator& before : device.communicators) {
+        const auto shared = communicators_.find(before.id);
+        if (shared == communicators_.end() || !before.proxy || !shared->second.views.contains(before.rank)) continue;
+        shared->second.moves = shared->second.moves || before.proxy != shared->second.views[before.rank]->proxy;
+      }
+    }
+    std::erase_if(communicators_, [](const auto& entry) { return entry.second.moves; });
+  }
+
+  void AddLinks(const Shared& shared) {
+    for (const Undelivered& lost : FindUndelivered(shared.views)) {
+      const std::pair link(shared.pids.at(lost.from), shared.pids.at(lost.to));
+      if (!seen_links_.insert(link).second) continue;
+      found_.links.push_back(link);
+      if (found_.why.size() == kMaxLinksExplained) continue;
+      found_.why.push_back(absl::StrCat("On NCCL's channel ", lost.channel, ", ", Name(link.first), " has ",
+                                        Count(lost.sent, "step"), " of data for ", Name(link.second),
+                                        ", which has received ", lost.received, " and waits for the next"));
+    }
+  }
+
+  static bool AnyActive(const Communicator& view, bool pairs) {
+    return view.proxy && std::ranges::any_of(view.proxy->operations, [&](const ProxyOperation& end) {
+             return end.active() && (end.pattern == ProxyPattern::kPair) == pairs;
+           });
+  }
+
+  // NCCL does these as sends and receives.
+  static bool UsesPairs(const Operation& operation, const Shared& shared) {
+    using enum CollectiveKind;
+    const auto in_collective = [](const auto& view) { return AnyActive(*view.second, /*pairs=*/false); };
+    return operation.kind == kAny ? std::ranges::none_of(shared.views, in_collective)
+                                  : operation.kind.IsOneOf({kSend, kRecv, kAllToAll, kGather, kScatter});
+  }
+
+  // The communicators of the awaited groups, each with whether it is awaited for sends and receives.
+  std::map<std::string, bool> Awaited(const std::vector<int>& threads) const {
+    std::map<std::string, bool> awaited;
+    for (const int index : threads) {
+      const Device* device = job_.FindDevice(job_.thread(index).pid);
+      if (device == nullptr) continue;
+      const std::string& group = job_.look().groups[WaitOf(index).group].name;
+      // Where no one keeps track of what has finished, the GPU may as well be in any other.
+      const bool order_known = std::ranges::any_of(device->queue, &Queued::unfinished);
+      for (const Communicator& own : device->communicators) {
+        if (!communicators_.contains(own.id) || awaited.contains(own.id)) continue;
+        if (order_known && own.group != group) continue;
+        const Operation any{.kind = CollectiveKind::kAny};
+        awaited[own.id] = UsesPairs(order_known ? WaitOf(index).operation : any, communicators_.at(own.id));
+      }
+    }
+    return awaited;
+  }
+
+  // What is queued behind a stuck operation lags too. So a GPU that does all it can in one communicator is excused in
+  // the others, and one fault has to explain all that remains.
+  std::set<int> ByCounters(const std::vector<int>& threads, const std::set<int>& behind) {
+    std::vector<std::pair<const Shared*, Lag>> lags;
+    std::set<int> excused;
+    for (const auto& [id, pairs] : Awaited(threads)) {
+      const Shared& shared = communicators_.at(id);
+      std::set<int> suspects;
+      for (Lag& lag : FindLags(shared.views, pairs)) {
+        suspects.insert(lag.ranks.begin(), lag.ranks.end());
+        lags.emplace_back(&shared, std::move(lag));
+      }
+      const auto is_active = [&, pairs = pairs](const auto& view) { return AnyActive(*view.second, pairs); };
+      for (const auto& view : shared.views) {
+        if (!suspects.contains(view.first) && (pairs ? is_active(view) : !suspects.empty() || is_active(view))) {
+          excused.insert(shared.pids.at(view.first));
+        }
+      }
+    }
+    std::map<int, size_t> votes;
+    std::set<std::pair<const Shared*, int>> hosts;
+    std::vector<std::string> why;
+    for (const auto& [shared, lag] : lags) {
+      bool counts = false;
+      for (const int rank : lag.ranks) {
+        if (excused.contains(shared->pids.at(rank))) continue;
+        counts = true;
+        ++votes[shared->pids.at(rank)];
+        hosts.emplace(shared, shared->views.at(rank)->host);
+      }
+      if (counts) why.push_back(Explain(*shared, lag));
+    }
+    std::set<int> pids;
+    for (const auto& [pid, count] : votes) {
+      if (count == why.size()) pids.insert(pid);
+    }
+    // A rank that is held up by its neighbour on one channel cannot begin the next kernel on any.
+    if (pids.empty() && hosts.size() == 1) {
+      for (const auto& [pid, count] : votes) pids.insert(pid);
+    }
+    if (std::ranges::any_of(pids, [&](int pid) { return behind.contains(pid); })) {
+      std::erase_if(pids, [&](int pid) { return !behind.contains(pid); });
+    }
+    if (!pids.empty()) found_.why = {why[0], "The network has delivered all that was sent"};
+    if (pids.empty() && !why.empty())
+      found_.why = {"The GPUs of several hosts are behind what the network has delivered"};
+    return pids;
+  }
+
+  std::string Explain(const Shared& shared, const Lag& lag) const {
+    return absl::StrCat("On NCCL's channel ", lag.channel, ", ", Name(shared.pids.at(lag.rank)), "'s GPU has ",
+                        lag.sends ? "sent " : "taken ", Count(lag.done, "step"), " of data ",
+                        lag.sends ? "to " : "from ", Name(shared.pids.at(lag.peer)), ", where ", lag.possible,
+                        " were possible");
+  }
+
+  // The others have finished the collective, and no link could be keeping anything from this one.
+  std::set<int> ByBeingLast(const std::vector<int>& threads, const std::set<int>& behind) {
+    if (behind.size() != 1) return {};
+    const int pid = *behind.begin();
+    const int index = *std::ranges::find_if(threads, [&](int one) { return job_.thread(one).pid == pid; });
+    const Group& group = job_.look().groups[WaitOf(index).group];
+    const Device* device = job_.FindDevice(pid);
+    const int64_t sequence = WaitOf(index).operation.sequence;
+    const auto has_finished = [&](const Member& member) {
+      return !member.completion_unknown && std::ranges::count(member.pending, sequence, &Operation::sequence) == 0;
+    };
+    const auto needs_no_link = [&](const Communicator& own) {
+      const auto receives = [&](const ProxyOperation& end) {
+        return !end.sends && end.network < end.steps && end.gpu == end.network;
+      };
+      return own.group == group.name &&
+             (own.hosts == 1 || (own.proxy && std::ranges::none_of(own.proxy->operations, receives)));
+    };
+    const auto finished = static_cast<size_t>(std::ranges::count_if(group.members, has_finished));
+    if (sequence == 0 || finished == 0 || finished + 1 != group.ranks.size() || device == nullptr ||
+        std::ranges::none_of(device->communicators, needs_no_link)) {
+      return {};
+    }
+    found_.why = {absl::StrCat("Every rank but ", Name(pid), " has finished ", OperationName(WaitOf(index).operation))};
+    return behind;
+  }
+
+  // The one of `candidates` whose GPU has had a fault, or else `otherwise`.
+  std::set<int> ByKernelLog(const std::set<int>& candidates, const std::set<int>& otherwise) {
+    std::set<int> pids;
+    for (const HostEvent& event : job_.look().host_events) {
+      if (event.kind != "xid") continue;
+      std::ranges::copy_if(candidates, std::inserter(pids, pids.end()),
+                           [&](int pid) { return IsAboutGpuOf(job_, event, pid); });
+    }
+    if (pids.size() != 1) return otherwise;
+    found_.why.push_back(absl::StrCat("The kernel has logged an Xid error for ", Name(*pids.begin()),
+                                      "'s GPU since the job began, and none for the others"));
+    return pids;
+  }
+
+  const LookIndex& job_;
+  std::map<std::string, Shared> communicators_;  // Those of the waiting ranks that are at rest, by id.
+  std::set<std::pair<int, int>> seen_links_;
+  FaultLocation found_;
+};
+
+}  // namespace
+
+FaultLocation LocateFault(const LookIndex& job, const std::vector<int>& threads, const std::vector<int>& unfinished) {
+  return Locator(job).Locate(threads, unfinished);
+}
+
+// NVIDIA's driver leaves out the function, as in "PCI:0000:19:00", and Intel's IOMMU the domain, as in "[19:00.0]".
+bool IsAboutGpuOf(const LookIndex& job, const HostEvent& event, int pid) {
+  const Device* device = job.FindDevice(pid);
+  if (device == nullptr || device->bus_id.empty() || event.host != job.HostOf(pid)) return false;
+  return ContainsAny(event.text, {absl::StripSuffix(device->bus_id, ".0"),
+                                  absl::StrCat("[", absl::StripPrefix(device->bus_id, "0000:"), "]")});
+}
+
+}  // namespace torchbpf

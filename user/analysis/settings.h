@@ -1,0 +1,34 @@
+// Ranks that were set up differently: with other versions of NCCL or PyTorch, or other values of NCCL's variables.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "analysis/cause.h"
+#include "analysis/look_index.h"
+
+namespace torchbpf {
+
+class SettingDifferences {
+ public:
+  explicit SettingDifferences(const LookIndex& job) : job_(job) {}
+
+  // Any finding among such ranks mentions it. Where nothing else explains a stall, and the ranks have never shown that
+  // they can do this as they are, that makes it a mismatch.
+  void AddTo(const Cause& cause, Finding& finding);
+
+ private:
+  struct Difference {
+    std::string name;
+    std::string text;
+    std::vector<int> odd_ranks;
+  };
+
+  const std::vector<Difference>& Of(const StoreId& store);
+
+  const LookIndex& job_;
+  std::map<StoreId, std::vector<Difference>> by_job_;
+};
+
+}  // namespace torchbpf
