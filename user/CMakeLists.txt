@@ -28,6 +28,11 @@ add_dependencies(torchbpf_readers torchbpf_analysis)
 file(GLOB SOURCES base/*.cc snapshot/subset.cc)
 set_source_files_properties(${SOURCES} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
+# The dumps of PyTorch's Flight Recorder, whose entries are read as those in a job's memory are.
+file(GLOB SOURCES CONFIGURE_DEPENDS dumps/*.cc)
+add_library(torchbpf_dumps STATIC ${SOURCES})
+target_link_libraries(torchbpf_dumps PUBLIC torchbpf_readers)
+
 # The Target that is this machine.
 file(GLOB SOURCES CONFIGURE_DEPENDS kernel/*.cc host/*.cc profile/*.cc)
 add_library(torchbpf_host STATIC ${SOURCES})
@@ -43,13 +48,13 @@ target_link_libraries(torchbpf_daemon PUBLIC torchbpf_host PRIVATE http)
 file(GLOB SOURCES CONFIGURE_DEPENDS cli/*.cc)
 add_executable(torchbpf ${SOURCES})
 set_source_files_properties(cli/main.cc PROPERTIES COMPILE_DEFINITIONS TORCHBPF_VERSION="${PROJECT_VERSION}")
-target_link_libraries(torchbpf PRIVATE torchbpf_daemon CLI11::CLI11)
+target_link_libraries(torchbpf PRIVATE torchbpf_daemon torchbpf_dumps CLI11::CLI11)
 if(TORCHBPF_STATIC)
   target_link_options(torchbpf PRIVATE -static-pie -Wl,--gc-sections,-z,relro,-z,now)
 endif()
 set_target_properties(torchbpf PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-foreach(target torchbpf_analysis torchbpf_readers torchbpf_host torchbpf_daemon torchbpf)
+foreach(target torchbpf_analysis torchbpf_readers torchbpf_dumps torchbpf_host torchbpf_daemon torchbpf)
   target_precompile_headers(${target} PRIVATE <algorithm> <functional> <map> <set> <absl/container/flat_hash_map.h>
                             <absl/status/statusor.h> <absl/strings/str_cat.h> <absl/strings/str_split.h>)
   unite_by_folder(${target})

@@ -17,6 +17,8 @@ enum class Activity { kIdle, kIo, kComputing };
 
 enum class ProgressState { kMoving, kIdle, kStill };
 
+inline constexpr const char* kUnknownState = "unknown";  // Of a rank that is known only from its dump.
+
 // A thread or an asyncio task, as a report names it. Ids that cannot be known are 0.
 struct Entry {
   int pid = 0;  // These two are the look's own, which no other entry has.

@@ -12,6 +12,7 @@
 #include "base/time.h"
 #include "cluster/host_list.h"
 #include "cluster/merge.h"
+#include "dumps/dumped_ranks.h"
 #include "host/mapped_file.h"
 #include "report/flame_tree.h"
 #include "report/graph.h"
@@ -70,6 +71,21 @@ void FuzzSnapshots(absl::string_view input) {
   RenderJson(report, false);
   RenderDot(report);
   RenderHtml(report, ProfileOf(snapshot, /*wall=*/true), "", false);
+}
+
+// The input is the dump of each of three ranks, or with a line of dashes in it, of the first and then of the others.
+void FuzzDumps(absl::string_view input) {
+  const std::pair<absl::string_view, absl::string_view> files = absl::StrSplit(input, absl::MaxSplits("\n---\n", 1));
+  std::vector<RankDump> dumps;
+  for (const char* name : {"trace_0", "trace_1", "trace_2"}) {
+    absl::StatusOr<RankDump> dump = ParseDump(name, dumps.empty() || files.second.empty() ? files.first : files.second);
+    if (dump.ok()) dumps.push_back(*std::move(dump));
+  }
+  Snapshot snapshot{.threshold_ns = kSecond};
+  if (dumps.empty() || !AddDumps(std::move(dumps), 0, snapshot).ok()) return;
+  const Report report = Judge(snapshot);
+  RenderText(report, {.stacks = true});
+  RenderJson(report, false);
 }
 
 // Changed bytes seldom get past the parser. Here each three change one number in the real snapshots of a job.
@@ -179,15 +195,11 @@ void FuzzHostList(absl::string_view input) { ExpandHostList(input).IgnoreError()
 }  // namespace
 
 const std::map<std::string, FuzzTarget>& FuzzTargets() {
-  static const std::map<std::string, FuzzTarget> kTargets = {{"snapshots", FuzzSnapshots},
-                                                             {"numbers", FuzzNumbers},
-                                                             {"unpack", FuzzUnpack},
-                                                             {"elf", FuzzElf},
-                                                             {"objects", FuzzObjects},
-                                                             {"code_tables", FuzzCodeTables},
-                                                             {"text", FuzzText},
-                                                             {"host_list", FuzzHostList},
-                                                             {"recordings", FuzzRecordings}};
+  static const std::map<std::string, FuzzTarget> kTargets = {
+      {"snapshots", FuzzSnapshots},    {"dumps", FuzzDumps}, {"numbers", FuzzNumbers},
+      {"unpack", FuzzUnpack},          {"elf", FuzzElf},     {"objects", FuzzObjects},
+      {"code_tables", FuzzCodeTables}, {"text", FuzzText},   {"host_list", FuzzHostList},
+      {"recordings", FuzzRecordings}};
   return kTargets;
 }
 

@@ -67,6 +67,10 @@ Report Analyze(Look before, Look now, Nanos threshold, const UserCode& user_code
                 .devices = look.devices,
                 .probes = look.probes};
   if (look.origins) report.hosts = look.origins->hosts;
+  std::erase_if(report.devices, [&](const Device& device) {
+    const Process* process = job.FindProcess(device.pid);
+    return process != nullptr && process->from_dump;
+  });
   for (Device& device : report.devices) device.pid = look.HostId(device.pid);
   Describer describer(job);
 

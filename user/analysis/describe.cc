@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "analysis/advice.h"
 #include "analysis/disagreements.h"
+#include "analysis/dump_findings.h"
 #include "analysis/hardware.h"
 #include "analysis/location.h"
 #include "analysis/mismatches.h"
@@ -173,6 +174,7 @@ std::string RankStallSummary(const LookIndex& job, const Cause& cause) {
   std::set<int> resources;
   Nanos waited = 0;
   size_t size = 0;
+  const StoreId* store = nullptr;
   for (const int index : cause.waiters) {
     const Resource* resource = job.Awaited(index);
     if (resource == nullptr || !resource->in_group) continue;
@@ -180,21 +182,24 @@ std::string RankStallSummary(const LookIndex& job, const Cause& cause) {
       return "";
     }
     waiting.insert(resource->in_group->rank);
+    store = &job.look().groups[resource->in_group->group].job;
     if (resources.insert(job.ResourceOf(index)).second) {
       for (const Party& party : job.PartiesOf(index)) awaited.insert(party.rank.value_or(resource->in_group->rank));
     }
-    waited = std::max(waited, job.Waited(index));
+    if (!job.FromDump(index)) waited = std::max(waited, job.Waited(index));
     size = std::max(size, job.look().groups[resource->in_group->group].ranks.size());
   }
   std::erase_if(awaited, [&](int rank) { return waiting.contains(rank); });
   if (awaited.empty() && !cause.by_network) return "";
+  const std::string have_waited =
+      waited == 0 ? (waiting.size() == 1 ? " waits" : " wait")
+                  : absl::StrCat(waiting.size() == 1 ? " has" : " have", " waited ", FormatDuration(waited));
   const std::vector<int> late(awaited.begin(), awaited.end());
   const char* have_left = late != RanksThatLeft(job, cause) ? ""
                           : late.size() == 1                ? ", which has left the group"
                                                             : ", which have left the group";
   return absl::StrCat(
-      waiting.size(), " of ", Count(std::max(size, waiting.size() + awaited.size()), "rank"),
-      waiting.size() == 1 ? " has" : " have", " waited ", FormatDuration(waited),
+      waiting.size(), " of ", Count(std::max(size, waiting.size() + awaited.size()), "rank"), have_waited,
       cause.by_network ? ", although " + WhatAgrees(job, cause) : " for " + FormatRanks(late) + have_left);
 }
 
@@ -208,7 +213,9 @@ std::string StallSummary(const LookIndex& job, const Cause& cause) {
   }
   const auto longest = [&](const std::vector<int>& threads) {
     Nanos waited = 0;
-    for (const int index : threads) waited = std::max({waited, job.Waited(index), job.InTask(index)});
+    for (const int index : threads) {
+      if (!job.FromDump(index)) waited = std::max({waited, job.Waited(index), job.InTask(index)});
+    }
     return FormatDuration(waited);
   };
   const auto have_waited = [&](const std::vector<int>& threads) {
@@ -311,6 +318,11 @@ Entry Describer::DescribeThread(int index) {
   if (entry.coroutine) entry.host_tid = job_.look().HostId(thread.runs_on);
   entry.inside = FrameworkFrameOf(thread.stack, thread.wait.has_value());
   entry.quiet_ns = job_.Quiet(index);
+  if (job_.FromDump(index)) {
+    entry.host_pid = entry.host_tid = 0;
+    entry.waited_ns = entry.quiet_ns = 0;
+    entry.state = kUnknownState;
+  }
   if (const Device* device = job_.FindDevice(thread.pid)) entry.gpu = device->gpu;
   if (const Resource* resource = job_.Awaited(index)) {
     entry.wait_kind = resource->kind;
@@ -389,6 +401,7 @@ Finding Describer::DescribeCause(const Cause& cause) {
   std::ranges::copy(cause.waiters, std::back_inserter(named));
   for (const int index : NeededBy(std::move(named))) finding.related.push_back(DescribeThread(index));
   finding.advice = AdviceFor(job_, cause, finding.activity.value_or(Activity::kIdle));
+  AddWhatDumpsShow(job_, cause, finding);
   AddProgress(job_, cause, finding);
   AddHardware(job_, cause, finding);
   settings_.AddTo(cause, finding);

@@ -423,7 +423,7 @@ LinkedLook::LinkedLook(Look captured) : look(std::move(captured)), shared(look.r
       } else {
         resource.kind = operation.kind.row().wait;
         resource.what = absl::StrCat(OperationName(operation), " on group ", group, OperationDetails(operation),
-                                     ", in ", resource.on_device->call);
+                                     resource.on_device->call.empty() ? "" : ", in ", resource.on_device->call);
       }
       resource.advice = "";
     }

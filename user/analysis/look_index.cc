@@ -135,6 +135,11 @@ Nanos LookIndex::InTask(int index) const {
              : 0;
 }
 
+bool LookIndex::FromDump(int index) const {
+  const Process* process = FindProcess(thread(index).pid);
+  return process != nullptr && process->from_dump;
+}
+
 bool LookIndex::Moves(int index) const {
   const Thread& is = thread(index);
   const Thread* was = facts_[index].earlier;

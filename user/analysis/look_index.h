@@ -53,6 +53,8 @@ class LookIndex {
 
   // For how long it has shown no sign of progress.
   Nanos Quiet(int index) const { return thread(index).quiet_ns.value_or(thread(index).in_place_ns); }
+  // All that is known of it is a dump, which has no ids, no state and no ages.
+  bool FromDump(int index) const;
   // Whether it was seen to make progress within the threshold.
   bool Moves(int index) const;
   // Whether a rank has issued a collective between the two looks.

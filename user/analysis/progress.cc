@@ -57,7 +57,9 @@ Progress JudgeProgress(const LookIndex& job, const Dependencies& dependencies, b
   const std::vector<int> foreground = dependencies.Foreground();
   Progress progress{.quiet_ns = foreground.empty() ? 0 : std::numeric_limits<Nanos>::max()};
   for (const int index : foreground) progress.quiet_ns = std::min(progress.quiet_ns, job.Quiet(index));
-  if (job.RanksMove() || std::ranges::any_of(foreground, [&](int index) { return job.Moves(index); })) {
+  if (!foreground.empty() && std::ranges::all_of(foreground, [&](int index) { return job.FromDump(index); })) {
+    progress.quiet_ns = 0;
+  } else if (job.RanksMove() || std::ranges::any_of(foreground, [&](int index) { return job.Moves(index); })) {
     progress.state = ProgressState::kMoving;
     if (!has_findings) progress.advice = {"If it moves too slowly, `torchbpf slow` names what holds it back."};
   } else if (!has_findings && IsIdle(job, dependencies, foreground)) {

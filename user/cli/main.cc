@@ -289,11 +289,13 @@ class CommandLine {
   }
 
   void AddAnalyze() {
-    CLI::App& analyze = Add("analyze", "Judge saved snapshots, of one host or many; needs no privileges",
+    CLI::App& analyze = Add("analyze", "Judge saved snapshots or Flight Recorder dumps; needs no privileges",
                             "  torchbpf analyze hang.json --stacks\n  torchbpf analyze node1.json.gz node2.json.gz\n"
                             "  torchbpf analyze incidents/",
                             [this] { return AnalyzeFiles(paths_, analysis_threshold_, report_); });
-    analyze.add_option("FILE", paths_, "What 'torchbpf dump' wrote, or a folder of those; - is standard input")
+    analyze
+        .add_option("FILE", paths_,
+                    "What 'torchbpf dump' or the Flight Recorder wrote, or a folder; - is standard input")
         ->required();
     AddThreshold(analyze, analysis_threshold_, "the dump's");
     AddReportOptions(analyze, /*with_pictures=*/true);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <limits>
 #include <map>
 
 #include "absl/strings/ascii.h"
@@ -9,7 +10,9 @@
 #include "base/files.h"
 #include "base/parallel.h"
 #include "base/text.h"
+#include "cli/commands.h"
 #include "cluster/merge.h"
+#include "dumps/dumped_ranks.h"
 #include "snapshot/snapshot_file.h"
 
 namespace torchbpf {
@@ -24,9 +27,10 @@ struct Input {
   std::string path;
   bool expected = true;  // A folder may hold other files too.
   absl::StatusOr<Snapshot> snapshot = absl::UnknownError("not read yet");
+  std::optional<RankDump> dump;
 };
 
-// Further down, only files that are named like snapshots count.
+// Further down, only files that are named like snapshots or dumps count.
 absl::Status AddFolder(const std::string& folder, std::vector<Input>& inputs) {
   std::map<std::string, bool> paths;
   std::error_code error;
@@ -38,18 +42,23 @@ absl::Status AddFolder(const std::string& folder, std::vector<Input>& inputs) {
     const bool hidden = absl::StartsWith(name, ".");
     if (hidden || entry.depth() >= kMaxFolderDepth) entry.disable_recursion_pending();
     const bool expected = ContainsAny(name, {".json", kMissingSuffix});
-    if (hidden || (!expected && entry.depth() > 0)) continue;
+    const bool like_dump =
+        RankInName(name) && (name.find('.') == std::string::npos || ContainsAny(name, {".pkl", ".pickle"}));
+    if (hidden || (!expected && !like_dump && entry.depth() > 0)) continue;
     std::error_code gone;
     const uintmax_t size = entry->file_size(gone);
-    const bool wanted = expected ? !gone || !entry->exists(gone) : !gone && size > 0 && size <= kMaxSnapshotSize;
+    const bool wanted =
+        expected ? !gone || !entry->exists(gone) : !gone && (size > 0 || like_dump) && size <= kMaxSnapshotSize;
     if (wanted) paths.emplace(entry->path(), expected);
   }
   for (const auto& [path, expected] : paths) inputs.push_back({path, expected});
   if (error) return absl::InvalidArgumentError(error.message());
-  return paths.empty() ? absl::NotFoundError("it has no snapshots") : absl::OkStatus();
+  return paths.empty() ? absl::NotFoundError("it has no snapshots and no dumps") : absl::OkStatus();
 }
 
-absl::StatusOr<Snapshot> Load(const std::string& path) {
+// If it is a dump, that goes into `input`.
+absl::StatusOr<Snapshot> Load(Input& input) {
+  const std::string& path = input.path;
   if (absl::string_view host = Basename(path); absl::ConsumeSuffix(&host, kMissingSuffix)) {
     const std::string reason = ReadFile(path, kMaxReasonSize).value_or("");
     return absl::NotFoundError(
@@ -63,8 +72,15 @@ absl::StatusOr<Snapshot> Load(const std::string& path) {
                         absl::StrCat(refusal, bytes.status().message(), ". Give a file that 'torchbpf dump' wrote."));
   }
   absl::StatusOr<Snapshot> snapshot = ParseSnapshot(*bytes);
-  if (!snapshot.ok()) return absl::InvalidArgumentError(absl::StrCat(refusal, snapshot.status().message()));
-  return snapshot;
+  if (snapshot.ok()) return snapshot;
+  absl::StatusOr<RankDump> dump = ParseDump(path, *bytes);
+  const bool is_dump = !absl::IsNotFound(dump.status());
+  if (dump.ok()) input.dump = *std::move(dump);
+  // A checkpoint is a pickle too, but not of plain data. An empty file is what a rank leaves that is killed as it
+  // dumps.
+  input.expected = input.expected || bytes->empty() || (is_dump && !absl::IsUnimplemented(dump.status()));
+  return absl::InvalidArgumentError(
+      absl::StrCat(refusal, is_dump ? dump.status().message() : snapshot.status().message()));
 }
 
 }  // namespace
@@ -83,30 +99,39 @@ absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Na
     }
   }
   InParallel(inputs.size(), std::min(std::thread::hardware_concurrency(), kMaxReaders),
-             [&](size_t index) { inputs[index].snapshot = Load(inputs[index].path); });
+             [&](size_t index) { inputs[index].snapshot = Load(inputs[index]); });
 
   std::vector<Snapshot> snapshots;
+  std::vector<RankDump> dumps;
+  int64_t started = std::numeric_limits<int64_t>::max();
   for (Input& input : inputs) {
     const absl::Status& status = input.snapshot.status();
     if (status.ok()) {
+      started = std::min(started, StartOfJob(*input.snapshot));
       snapshots.push_back(*std::move(input.snapshot));
+    } else if (input.dump) {
+      dumps.push_back(*std::move(input.dump));
     } else if (input.expected) {
       gaps.push_back({absl::IsNotFound(status) ? GapCode::kSnapshotMissing : GapCode::kSnapshotDamaged,
                       std::string(absl::StripSuffix(status.message(), ".")), 0, true});
     } else {
-      gaps.push_back(
-          {GapCode::kFileSkipped, absl::StrCat(input.path, " could not be read as a snapshot, and was left out")});
+      gaps.push_back({GapCode::kFileSkipped,
+                      absl::StrCat(input.path, " could not be read as a snapshot or a dump, and was left out")});
     }
   }
-  if (snapshots.empty()) {
+  if (snapshots.empty() && dumps.empty()) {
     const Gap& worst = *std::ranges::max_element(gaps, {}, &Gap::could_hide_finding);
     return absl::InvalidArgumentError(
         absl::StrCat(gaps.size() > 1 ? absl::StrCat("none of ", gaps.size(), " files could be read. For one, ") : "",
                      worst.message, ".", worst.could_hide_finding ? "" : " Give a file that 'torchbpf dump' wrote."));
   }
+  if (snapshots.empty()) snapshots.push_back({.threshold_ns = kDefaultThreshold});
   if (threshold == 0) threshold = std::ranges::min_element(snapshots, {}, &Snapshot::threshold_ns)->threshold_ns;
   Snapshot merged = snapshots.size() == 1 ? std::move(snapshots[0]) : Merge(std::move(snapshots), threshold);
   merged.threshold_ns = threshold;
+  if (const absl::Status status = dumps.empty() ? absl::OkStatus() : AddDumps(std::move(dumps), started, merged);
+      !status.ok())
+    return status;
   std::ranges::sort(gaps);
   std::vector<Gap>& all = merged.looks.back().gaps;
   all.insert(all.begin(), gaps.begin(), gaps.end());

@@ -1,4 +1,4 @@
-// Reading what a user names: files and folders of snapshots.
+// Reading what a user names: files and folders of snapshots, and of the Flight Recorder's dumps.
 #pragma once
 
 #include <string>

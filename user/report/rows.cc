@@ -90,6 +90,9 @@ std::string Headline(const Report& report) {
   const bool blind = std::ranges::any_of(report.gaps, &Gap::could_hide_finding);
   const Progress& progress = report.progress;
   if (report.thread_count == 0) return "The job has ended";
+  if (std::ranges::any_of(report.gaps, [](const Gap& gap) { return gap.code == GapCode::kDumpsOnly; })) {
+    return "The dumps show no cause";
+  }
   if (progress.state == ProgressState::kStill) {
     return absl::StrCat("Nothing has moved for at least ", FormatDuration(progress.quiet_ns),
                         blind ? ", and the cause could be hidden" : ", and no cause was found");

@@ -314,7 +314,7 @@ class Page {
     if (row.culprit && !options_.stacks) AddCallers(entry);
     const bool many = row.entries.size() > 1;
     const bool contained = entry.local_pid != 0 && entry.local_pid != entry.host_pid;
-    if (row.culprit && entry.pid != 0 && (many_hosts_ || contained)) {
+    if (row.culprit && entry.host_pid != 0 && (many_hosts_ || contained)) {
       const bool one_process = std::ranges::count(row.entries, entry.pid, &Entry::pid) == std::ssize(row.entries);
       Detail("on", Whereabouts(entry) + (one_process ? "" : ", and others (--format json)"));
     }
@@ -325,12 +325,12 @@ class Page {
     if (!entry.task.empty() && entry.wait_kind != WaitKind::kCollective) {
       Detail(many ? "are in" : "is in", Printable(entry.task));
     }
-    if (entry.wait_kind.empty()) {
+    if (entry.wait_kind.empty() && entry.state != kUnknownState) {
       const Nanos quiet = std::ranges::min(row.entries, {}, &Entry::quiet_ns)->quiet_ns;
       const bool spins = python_stacks_ && age.empty() && quiet >= kSecond;
       Detail(many ? "are" : "is",
              entry.state + (spins ? ", with no sign of progress for at least " + FormatDuration(quiet) : age));
-    } else {
+    } else if (!entry.wait_kind.empty()) {
       Detail(many ? "wait for" : "waits for", Printable(entry.waits_for) + (row.varied ? ", or the like" : age));
       if (!entry.released_by.empty() && !row.varied) Detail(many ? "need" : "needs", Printable(entry.released_by));
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
@@ -8,12 +9,32 @@
 
 namespace torchbpf {
 
-// Of a c10::ScalarType.
+// By c10::ScalarType: its name in C++, and in Python.
+inline constexpr auto kDtypes = std::to_array<std::pair<const char*, const char*>>({{"Byte", "uint8"},
+                                                                                    {"Char", "int8"},
+                                                                                    {"Short", "int16"},
+                                                                                    {"Int", "int32"},
+                                                                                    {"Long", "int64"},
+                                                                                    {"Half", "float16"},
+                                                                                    {"Float", "float32"},
+                                                                                    {"Double", "float64"},
+                                                                                    {"ComplexHalf", "complex32"},
+                                                                                    {"ComplexFloat", "complex64"},
+                                                                                    {"ComplexDouble", "complex128"},
+                                                                                    {"Bool", "bool"},
+                                                                                    {"QInt8", "qint8"},
+                                                                                    {"QUInt8", "quint8"},
+                                                                                    {"QInt32", "qint32"},
+                                                                                    {"BFloat16", "bfloat16"}});
+
 inline std::string DtypeName(uint16_t index) {
-  static constexpr std::array kNames = {"uint8",   "int8",    "int16",     "int32",     "int64",      "float16",
-                                        "float32", "float64", "complex32", "complex64", "complex128", "bool",
-                                        "qint8",   "quint8",  "qint32",    "bfloat16"};
-  return index < kNames.size() ? kNames.at(index) : absl::StrCat("dtype ", index);
+  return index < kDtypes.size() ? kDtypes.at(index).second : absl::StrCat("dtype ", index);
+}
+
+// Empty for one that is not listed, so that it is not taken to differ from the same one read by its number.
+inline std::string DtypeName(const std::string& in_cpp) {
+  const auto* found = std::ranges::find_if(kDtypes, [&](const auto& names) { return in_cpp == names.first; });
+  return found != kDtypes.end() ? found->second : "";
 }
 
 }  // namespace torchbpf

@@ -4,10 +4,6 @@
 #include <set>
 #include <utility>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
-#include "base/rank_text.h"
 #include "base/text.h"
 #include "runtimes/c10d/dtypes.h"
 #include "target/std_types.h"
@@ -78,86 +74,13 @@ std::optional<std::vector<uint64_t>> ReadSmallVector(Memory& memory, Address add
   return memory.Words(data, std::min((*counts)[0], kMaxDimensions));
 }
 
-// PyTorch has many names for each collective, and ranks may mix them.
-Operation OperationNamed(absl::string_view name) {
-  if (StartsWithAny(name, {"send", "recv"})) {
-    Operation transfer{.kind = absl::StartsWith(name, "send") ? CollectiveKind::kSend : CollectiveKind::kRecv};
-    int peer = 0;
-    if (absl::SimpleAtoi(name.substr(name.find_last_of(">-") + 1), &peer) && peer >= 0) transfer.peer = peer;
-    return transfer;
-  }
-  // The first that matches counts.
-  static constexpr auto kParts = std::to_array<std::pair<const char*, CollectiveKind>>({
-      {"barrier", CollectiveKind::kBarrier},
-      {"reduce_scatter", CollectiveKind::kReduceScatter},
-      {"all_gather", CollectiveKind::kAllGather},
-      {"allgather", CollectiveKind::kAllGather},
-      {"all_reduce", CollectiveKind::kAllReduce},
-      {"allreduce", CollectiveKind::kAllReduce},
-      {"all_to_all", CollectiveKind::kAllToAll},
-      {"alltoall", CollectiveKind::kAllToAll},
-      {"broadcast", CollectiveKind::kBroadcast},
-      {"reduce", CollectiveKind::kReduce},
-      {"gather", CollectiveKind::kGather},
-      {"scatter", CollectiveKind::kScatter},
-  });
-  for (const auto& [part, kind] : kParts) {
-    if (absl::StrContains(name, part)) return {.kind = kind};
-  }
-  return {.kind = CollectiveKind::kAny};
-}
-
-// The forms of all_gather and reduce_scatter that take a list allow tensors of unequal sizes.
-bool SizesMustAgree(absl::string_view name, const Operation& operation) {
-  if (absl::StrContains(name, "coalesced")) return false;
-  if (operation.kind.IsOneOf({CollectiveKind::kAllGather, CollectiveKind::kReduceScatter})) {
-    return ContainsAny(name, {"_base", "_single"});
-  }
-  return operation.kind.row().same_tensor;
-}
-
-// Those of its one input.
-void AddSize(Memory& memory, Address fields, absl::string_view name, const std::vector<uint64_t>& dimensions,
-             Operation& operation) {
-  const bool sized = SizesMustAgree(name, operation);
-  if (dimensions.size() != 1 ||
-      (!sized && (operation.kind != CollectiveKind::kAllGather || absl::StrContains(name, "coalesced")))) {
-    return;
-  }
-  const std::optional<std::vector<uint64_t>> sizes = ReadSmallVector(memory, fields + kSizes);
+std::optional<RecordedTensor> OnlyInput(Memory& memory, Address fields, const std::vector<uint64_t>& dimensions) {
+  if (dimensions.size() != 1) return std::nullopt;
+  std::optional<std::vector<uint64_t>> sizes = ReadSmallVector(memory, fields + kSizes);
   const std::optional<uint8_t> dtype = memory.Read<uint8_t>(memory.Follow(fields, kInputDtypes));
-  if (!sizes || !dtype || sizes->size() < dimensions[0]) return;
-  operation.dtype = DtypeName(*dtype);
-  uint64_t count = 1;
-  for (size_t i = 0; i < dimensions[0]; ++i) count *= (*sizes)[i];
-  if (count >> 48 == 0 && sized) operation.count = count;
-}
-
-// The entry that ends a batch of sends and receives has their number, but also that of the last collective.
-void UnnumberBatchesOfTransfers(std::vector<Recorded>& entries) {
-  std::map<std::string, const Recorded*> previous;
-  for (Recorded& entry : entries) {
-    const Recorded* before = std::exchange(previous[entry.group], &entry);
-    if (entry.ends_batch &&
-        (before == nullptr || (IsTransfer(before->operation) && before->transfer == entry.transfer))) {
-      entry.operation.sequence = 0;
-    }
-  }
-}
-
-// Only the last of the entries that were launched as one is ever retired. A group's work ends in order.
-void SpreadCompletion(std::vector<Recorded>& entries) {
-  std::set<std::string> groups_done;
-  std::set<std::pair<std::string, int64_t>> transfers_done;
-  for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
-    if (entry->operation.sequence > 0) {
-      if (entry->finished) groups_done.insert(entry->group);
-      entry->finished = groups_done.contains(entry->group);
-    } else {
-      if (entry->finished) transfers_done.emplace(entry->group, entry->transfer);
-      entry->finished = transfers_done.contains({entry->group, entry->transfer});
-    }
-  }
+  if (!sizes || !dtype || sizes->size() < dimensions[0]) return std::nullopt;
+  sizes->resize(dimensions[0]);
+  return RecordedTensor{DtypeName(*dtype), *std::move(sizes)};
 }
 
 }  // namespace
@@ -193,27 +116,20 @@ std::optional<FlightRecorder::Slot> FlightRecorder::ReadSlot(Memory& memory, Add
   const std::optional<StdString> group = ReadStdString(memory, anchor + kCollectiveSequence - string_size);
   if (!dimensions || !group) return std::nullopt;
   const Address fields = name->end;
-  const std::pair<std::string, std::string> parts = absl::StrSplit(name->text, absl::MaxSplits(':', 1));
   const auto number = [&](Address address, int bits) {
     return static_cast<int64_t>(memory.Follow(address) % (1ULL << bits));
   };
-  Slot slot{.entry = {.id = memory.Follow(entry),
-                      .backend = parts.first.substr(0, 4),
-                      .group = group->text,
-                      .operation = OperationNamed(parts.second),
-                      .transfer = number(anchor + kTransferSequence, 48),
-                      .ends_batch = parts.second == "coalesced",
-                      .created_ns = number(fields + kCreated, 62),
-                      .timeout_ns = number(fields + kTimeout, 40) * kMillisecond},
-            .retired = fields + kThread};
+  const int64_t sequence =
+      memory.Read<uint8_t>(fields + kIsTransfer) != 1 ? number(anchor + kCollectiveSequence, 48) : 0;
+  Slot slot{RecordedCall(name->text, sequence, OnlyInput(memory, fields, *dimensions)), fields + kThread};
+  slot.entry.id = memory.Follow(entry);
+  slot.entry.group = group->text;
+  slot.entry.transfer = number(anchor + kTransferSequence, 48);
+  slot.entry.created_ns = number(fields + kCreated, 62);
+  slot.entry.timeout_ns = number(fields + kTimeout, 40) * kMillisecond;
   if (slot.retired + 8 < entry + ring.entry_size) {
     slot.entry.pthread = memory.Follow(slot.retired);
     slot.retired += 8 + string_size;
-  }
-  Operation& operation = slot.entry.operation;
-  if (memory.Read<uint8_t>(fields + kIsTransfer) != 1 && !IsTransfer(operation)) {
-    operation.sequence = number(anchor + kCollectiveSequence, 48);
-    AddSize(memory, fields, parts.second, *dimensions, operation);
   }
   return slot.retired < entry + ring.entry_size ? std::optional(slot) : std::nullopt;
 }
@@ -261,8 +177,7 @@ std::vector<Recorded> FlightRecorder::Read(const ProcessView& process, absl::str
     }
   }
   std::ranges::stable_sort(entries, {}, &Recorded::id);
-  UnnumberBatchesOfTransfers(entries);
-  SpreadCompletion(entries);
+  SettleBatches(entries);
   return entries;
 }
 

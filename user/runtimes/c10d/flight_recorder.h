@@ -7,22 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "runtimes/c10d/recorded.h"
 #include "target/job_view.h"
 
 namespace torchbpf {
-
-struct Recorded {
-  uint64_t id = 0;
-  std::string backend;
-  std::string group;
-  Operation operation;      // Its peer is a rank in the group.
-  int64_t transfer = 0;     // Its place among the group's sends and receives.
-  bool ends_batch = false;  // It is no operation, but stands for those before it, which were launched as one.
-  bool finished = false;
-  Nanos created_ns = 0;  // By the wall clock.
-  Nanos timeout_ns = 0;
-  Address pthread = 0;
-};
 
 class FlightRecorder {
  public:

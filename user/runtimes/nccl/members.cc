@@ -62,8 +62,8 @@ LocalGroup ViewOf(const ProcessGroup& group) {
           .connected = false};
 }
 
-void FromRecorder(const ProcessView& process, const std::vector<Recorded>& entries, Nanos wall_time, bool trusted,
-                  LocalGroup& group, std::vector<Ordered>& queue) {
+void FromRecorder(const std::vector<Recorded>& entries, Nanos wall_time, bool trusted, LocalGroup& group,
+                  std::vector<Ordered>& queue) {
   LocalMember& member = group.member;
   std::vector<Ordered> added;
   const int64_t last_finished =
@@ -72,7 +72,6 @@ void FromRecorder(const ProcessView& process, const std::vector<Recorded>& entri
     ++order;
     Operation operation = entry.operation;
     if (entry.group != group.name || (operation.sequence == 0 && !IsTransfer(operation))) continue;
-    if (const ThreadView* issuer = process.ThreadByPthread(entry.pthread)) member.issuer_tid = issuer->tid();
     // NCCL's own count is that of one rank's share.
     if (operation.kind == CollectiveKind::kReduceScatter && operation.count) *operation.count /= group.size;
     if (operation.sequence > 0) {

@@ -21,8 +21,8 @@ struct Ordered {
 LocalGroup ViewOf(const ProcessGroup& group);
 
 // `trusted` says that the watchdog runs, so that what it has not marked as finished is not.
-void FromRecorder(const ProcessView& process, const std::vector<Recorded>& entries, Nanos wall_time, bool trusted,
-                  LocalGroup& group, std::vector<Ordered>& queue);
+void FromRecorder(const std::vector<Recorded>& entries, Nanos wall_time, bool trusted, LocalGroup& group,
+                  std::vector<Ordered>& queue);
 void FromWorkList(const WorkList& works, Nanos now, bool trusted, LocalGroup& group, std::vector<Ordered>& queue);
 
 // Launch counts and probes, neither of which tells what has finished.

@@ -167,6 +167,14 @@ class Reading {
                  process_.pid()});
   }
 
+  int LastIssuerOn(const std::string& group) const {
+    for (auto entry = recorded_.rbegin(); entry != recorded_.rend(); ++entry) {
+      const ThreadView* issuer = entry->group == group ? process_.ThreadByPthread(entry->pthread) : nullptr;
+      if (issuer != nullptr) return issuer->tid();
+    }
+    return 0;
+  }
+
   void AddProcessGroup(int watchdog, Watched& watched) {
     LocalGroup& group = groups_.emplace_back(ViewOf(watched.group));
     const LiveCommunicator* own = nullptr;
@@ -183,7 +191,8 @@ class Reading {
     const std::optional<WorkList> works =
         recorded_.empty() ? ReadWorkList(process_, watched.group, job_.now) : std::nullopt;
     if (!recorded_.empty()) {
-      FromRecorder(process_, recorded_, job_.wall_time, trusted, group, queue_);
+      FromRecorder(recorded_, job_.wall_time, trusted, group, queue_);
+      group.member.issuer_tid = LastIssuerOn(group.name);
       if (group.member.recent.empty()) group.member.issued = watched.issued;
       group.exact = !group.member.recent.empty() || own == nullptr || own->launched == 0;
     } else if (works) {
