@@ -15,6 +15,7 @@ import traceback
 from datetime import timedelta
 from pathlib import Path
 
+import sockets
 import torch
 import torch.distributed as dist
 
@@ -22,14 +23,22 @@ HOLD_S = 30
 CASES = {}
 GPU_WAIT = {"says": r"the GPU to finish", "culprit_line": True}
 RANK_1_LATE = {"ranks": 2, "says": r"^stall: 1 of 2 ranks has waited \S+ for rank 1", "culprit_line": True}
+# The proxy's counters were read, and with them the memory that it shares with the GPU.
+COUNTERS = {"ranks": 3, "saved": r'"sends":true,[^}]*"gpu":'}
+RANK_1_STUCK = COUNTERS | {"says": r"the GPU of rank 1 is stuck"}
+LINK_CUT = COUNTERS | {"says": r"no data gets through (to or from|from rank \d on \S+ to) rank 1"}
 QUIET = {"says": r"^no finding$"}
 
 
-def case(claim, says, ranks=1, culprit_line=False, live=False, cupti=False, env=None):
-    """`says` has to match the findings, gaps and devices of the report, as tools/gpu-check writes them on one line."""
+def case(claim, says, ranks=1, culprit_line=False, live=False, cupti=False, env=None, saved=""):
+    """`says` has to match the findings, gaps and devices of the report, as tools/gpu-check writes them on one line.
+
+    `saved` has to match the text of the snapshot.
+    """
 
     def register(main):
         facts = {"claim": claim, "says": says, "culprit_line": culprit_line, "live": live, "cupti": cupti}
+        facts["saved"] = saved
         CASES[main.__name__] = (main, ranks, env or {}, facts)
 
     return register
@@ -190,6 +199,100 @@ def free(x):
 @case("A wait for room in the launch queue is seen", **GPU_WAIT)
 def full_queue(x):
     busy(), ready(), [x.add_(1) for _ in range(20000)]
+
+
+@case(
+    "CUPTI tells a graph that has not ended from one that has", says=r"finish a CUDA graph.*\"behind\": 0", cupti=True
+)
+def cupti_graph(x):
+    graphs = {0.001: torch.cuda.CUDAGraph(), HOLD_S: torch.cuda.CUDAGraph()}
+    for seconds, captured in graphs.items():
+        with torch.cuda.graph(captured):
+            busy(seconds)
+    [captured.replay() for captured in graphs.values()], ready(), torch.cuda.synchronize()
+
+
+def all_reduce_after(fault, x, count):
+    """The first one connects. Rank 1 has the fault before the second."""
+    rank, data = join(x), torch.ones(count, device="cuda")
+    dist.all_reduce(data), torch.cuda.synchronize(), time.sleep(0.5)
+    if rank == 1:
+        fault()
+    time.sleep(0.5), ready(), dist.all_reduce(data), torch.cuda.synchronize()
+
+
+RING, TREE = ({"NCCL_ALGO": f"Ring;allreduce:{name}"} for name in ("Ring", "Tree"))
+
+
+@case("A GPU that does not send is located in a ring", **RANK_1_STUCK, env=RING)
+def stuck_in_ring(x):
+    all_reduce_after(busy, x, 1 << 24)
+
+
+@case("So is one in a tree", **RANK_1_STUCK, env=TREE)
+def stuck_in_tree(x):
+    all_reduce_after(busy, x, 1 << 24)
+
+
+@case("So is one in a small collective, whose protocol is LL", **RANK_1_STUCK)
+def stuck_with_ll(x):
+    all_reduce_after(busy, x, 1)
+
+
+@case("So is one with LL128", **RANK_1_STUCK, env={"NCCL_PROTO": "LL128"})
+def stuck_with_ll128(x):
+    all_reduce_after(busy, x, 1 << 20)
+
+
+@case("So is one in a replayed graph, whose proxy has not been told", ranks=3, says=RANK_1_STUCK["says"])
+def stuck_in_graph(x):
+    rank = join(x)
+    with torch.cuda.graph(captured := torch.cuda.CUDAGraph()):
+        dist.all_reduce(x)
+    captured.replay(), torch.cuda.synchronize(), busy(HOLD_S * (rank == 1))
+    ready(), captured.replay(), torch.cuda.synchronize()
+
+
+@case("A link that delivers nothing is located, and no GPU is blamed", **LINK_CUT, env=RING)
+def link_cut(x):
+    all_reduce_after(sockets.drop_incoming, x, 1 << 24)
+
+
+@case("So is one in a small collective", **LINK_CUT)
+def link_cut_with_ll(x):
+    all_reduce_after(sockets.drop_incoming, x, 1024)
+
+
+@case("A destroy waits for the graphs that captured the group", ranks=2, says=r"the CUDA graphs that captured")
+def destroy_with_graph(x):
+    join(x)
+    with torch.cuda.graph(captured := torch.cuda.CUDAGraph()):
+        dist.all_reduce(x)
+    captured.replay(), torch.cuda.synchronize(), ready(), dist.destroy_process_group()
+
+
+@case(
+    "A rank that has aborted its group is not called dead", **RANK_1_LATE | {"says": "rank 1, which has left the group"}
+)
+def left_group(x):
+    if join(x) == 1:
+        dist.distributed_c10d._abort_process_group(), ready(), time.sleep(HOLD_S)
+    ready(), dist.all_reduce(x), x.sum().item()
+
+
+@case("A barrier finishes against an all-reduce, and that is shown", ranks=3, says=r"barrier #2 against all_reduce #2")
+def skipped_collective(x):
+    if join(x) != 1:
+        dist.all_reduce(x[:1])
+    ready(), dist.barrier(), time.sleep(HOLD_S)
+
+
+@case("Buffers of different sizes are a mismatch", ranks=3, says=r"^mismatch: NCCL_BUFFSIZE differs on rank 1")
+def buffers_differ(x):
+    if os.environ["RANK"] == "1":
+        os.environ["NCCL_BUFFSIZE"] = "65536"
+    os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
+    join(x), ready(), dist.all_reduce(torch.ones(1 << 24, device="cuda")), torch.cuda.synchronize()
 
 
 def dump_when_asked(rank):

@@ -16,8 +16,9 @@ faults = ctypes.CDLL(None)
 variant = "".join(sys.argv[1:])
 
 
-def _rank(rank, main, size, folder, backend, eager):
+def _rank(rank, main, size, folder, backend, eager, before_joining):
     torch.cuda.set_device(rank)
+    before_joining(rank)
     options = {"device_id": torch.device("cuda", rank)} if eager else {}
     if backend:
         dist.init_process_group(backend, f"file://{folder}/store", HOUR, size, rank, **options)
@@ -25,10 +26,15 @@ def _rank(rank, main, size, folder, backend, eager):
     main(rank)
 
 
-def launch(main, size, backend="nccl", eager=False):
+def launch(main, size, backend="nccl", eager=False, before_joining=lambda rank: None):
     os.register_at_fork(after_in_child=faults.standInDropInheritedProbes)
-    arguments = (main, size, tempfile.mkdtemp(), backend, eager)
+    arguments = (main, size, tempfile.mkdtemp(), backend, eager, before_joining)
     mp.start_processes(_rank, args=arguments, nprocs=size, start_method="fork")
+
+
+def hosts_of(size):
+    """For `before_joining`: NCCL takes that many ranks to share a host, and joins the hosts by sockets."""
+    return lambda rank: os.environ.update(NCCL_HOSTID=f"host{rank // size}")
 
 
 def steps(rank, late_rank):

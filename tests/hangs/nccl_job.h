@@ -6,15 +6,19 @@
 #include <unistd.h>
 
 #include <array>
+#include <vector>
 
 #include "hang.h"
 #include "stand_in.h"
+
+// Collectives of this many elements do not fit into NCCL's buffers, so they cannot finish if the ranks differ.
+constexpr size_t kLarge = 1 << 22;
 
 struct Rank {
   int number = 0;
   std::array<ncclComm_t, 2> communicators{};
   cudaStream_t stream = nullptr;
-  std::array<float, 64> data{};
+  std::vector<float> data = std::vector<float>(2 * kLarge);
 
   void AllReduce(size_t count = 1, int communicator = 0) {
     ncclAllReduce(data.data(), data.data(), count, ncclFloat, ncclSum, communicators.at(communicator), stream);
@@ -33,7 +37,7 @@ inline int Launch(int size, void (*main)(Rank&)) {
     for (size_t i = 0; i < ids.size(); ++i) ncclCommInitRank(&rank.communicators.at(i), size, ids.at(i), rank.number);
     standInAwaitProbes();
     for (int step = 0; step < 30; ++step) {
-      rank.AllReduce(rank.data.size(), step % 2);
+      rank.AllReduce(64, step % 2);
       cudaStreamSynchronize(rank.stream);
     }
     main(rank);

@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -32,10 +33,13 @@ def include_flags(python: str | None = None) -> list[str]:
     return [f"-I{SOURCES}", *(f"-isystem{folder}" for folder in folders if folder.exists())]
 
 
+def own_nccl(python: str | None = None) -> Path:
+    return next(package / "lib/libnccl.so.2" for package in nvidia_packages(python) if package.name == "nccl")
+
+
 def real_nccl(python: str | None = None) -> Path:
     """TORCHBPF_TEST_NCCL names another than PyTorch's own."""
-    own = (package / "lib/libnccl.so.2" for package in nvidia_packages(python) if package.name == "nccl")
-    return Path(os.environ.get("TORCHBPF_TEST_NCCL") or next(own))
+    return Path(os.environ.get("TORCHBPF_TEST_NCCL") or own_nccl(python))
 
 
 @functools.cache
@@ -69,6 +73,13 @@ def libraries(python: str | None = None, stripped: bool = False) -> list[str]:
     """The real NCCL, then the stand-ins for CUDA and NVML."""
     nccl = built(python) / "libnccl.so.2" if stripped else real_nccl(python)
     return [str(path) for path in (nccl, built(python) / "libcuda.so.1", built(python) / "libnvidia-ml.so.1")]
+
+
+def prefix(python: str | None = None, stripped: bool = False, inner: Sequence[str] = ()) -> list[str]:
+    """Runs an interpreter on the stand-in. PyTorch loads its NCCL by its path, so another has to be mounted there."""
+    (nccl, *stand_ins), own = libraries(python, stripped), str(own_nccl(python))
+    mount = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" "$1" && shift && exec "$@"', nccl, own]
+    return [*mount * (nccl != own), *inner, "env", "LD_PRELOAD=" + ":".join([own, *stand_ins])]
 
 
 def driver_threads() -> str:

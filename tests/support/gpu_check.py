@@ -1,6 +1,7 @@
 """Runs tools/gpu-check on the stand-in."""
 
 import re
+import shlex
 import subprocess
 import sys
 import tarfile
@@ -19,7 +20,7 @@ def run(start, *options, prefix=()):
     subprocess.run(
         [sys.executable, TOOL, "--prepare", "--build", Path(TORCHBPF).parent, "--bundle", bundle], check=True
     )
-    python.write_text(f'#!/bin/sh\nLD_PRELOAD={":".join(stand_in.libraries(PYTHON))} exec {PYTHON} "$@"\n')
+    python.write_text(f'#!/bin/sh\nexec {shlex.join([*stand_in.prefix(PYTHON), PYTHON])} "$@"\n')
     python.chmod(0o755)
     command = [*prefix, sys.executable, TOOL, "--bundle", bundle, "--python", python, "--out", start.folder, *options]
     printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False).stdout

@@ -201,9 +201,8 @@ std::vector<std::string> AdviceFor(const LookIndex& job, const Cause& cause, Act
   }
   if (cause.kind == FindingKind::kStall && !RanksThatLeft(job, cause).empty()) {
     return {
-        "It has destroyed or aborted its group while the others still use it, and NCCL does not tell them. Find what "
-        "made it leave: an exception that was caught, or fewer batches. Let it exit, so that its launcher ends the "
-        "job."};
+        "It has destroyed or aborted its group while the others still use it. Find what made it leave: an exception "
+        "that was caught, or fewer batches. If it exits with an error, its launcher ends the job."};
   }
   // What a group's waiters would be told fits only if nothing else explains why the rank is late.
   std::vector<int> in_groups;

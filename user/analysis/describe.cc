@@ -194,12 +194,16 @@ std::string RankStallSummary(const LookIndex& job, const Cause& cause) {
   const std::string have_waited =
       waited == 0 ? (waiting.size() == 1 ? " waits" : " wait")
                   : absl::StrCat(waiting.size() == 1 ? " has" : " have", " waited ", FormatDuration(waited));
+  // A chain that passes through several groups is one of the whole job.
+  if (waiting.size() + awaited.size() > size) {
+    size = std::max<size_t>(waiting.size() + awaited.size(), std::ranges::count(job.look().ranks, *store, &Rank::job));
+  }
   const std::vector<int> late(awaited.begin(), awaited.end());
   const char* have_left = late != RanksThatLeft(job, cause) ? ""
                           : late.size() == 1                ? ", which has left the group"
                                                             : ", which have left the group";
   return absl::StrCat(
-      waiting.size(), " of ", Count(std::max(size, waiting.size() + awaited.size()), "rank"), have_waited,
+      waiting.size(), " of ", Count(size, "rank"), have_waited,
       cause.by_network ? ", although " + WhatAgrees(job, cause) : " for " + FormatRanks(late) + have_left);
 }
 

@@ -188,6 +188,10 @@ std::optional<GroupWait> DeviceQueues::Unrecorded(const DeviceWait& wait, Collec
   return GroupWait{.group = own.group, .rank = own.member->rank, .operation = {.kind = kind}};
 }
 
+int DeviceQueues::AnyGroupOf(int pid) const {
+  return states_.contains(pid) && !states_.at(pid).groups.empty() ? states_.at(pid).groups[0].group : -1;
+}
+
 std::optional<int> DeviceQueues::GraphsOf(const DeviceWait& wait) const {
   std::optional<int> most;
   if (!states_.contains(wait.pid)) return most;

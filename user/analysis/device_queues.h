@@ -25,6 +25,8 @@ class DeviceQueues {
   bool WaitsUnexplained(int pid) const;
   bool IsClosing(int pid) const { return states_.contains(pid) && states_.at(pid).closing; }
 
+  int AnyGroupOf(int pid) const;  // -1 if it is in none.
+
   // For a destroy: whether a CUDA graph still uses the communicator, and whether that could be read.
   bool IsHeldByGraphs(const DeviceWait& wait) const { return GraphsOf(wait) > 0; }
   bool KnowsOfGraphs(const DeviceWait& wait) const { return GraphsOf(wait).has_value(); }

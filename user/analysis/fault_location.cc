@@ -185,8 +185,8 @@ class Locator {
       const auto receives = [&](const ProxyOperation& end) {
         return !end.sends && end.network < end.steps && end.gpu == end.network;
       };
-      return own.group == group.name &&
-             (own.hosts == 1 || (own.proxy && std::ranges::none_of(own.proxy->operations, receives)));
+      return own.group == group.name && (own.hosts == 1 || (own.proxy && own.error.empty() &&
+                                                            std::ranges::none_of(own.proxy->operations, receives)));
     };
     const auto finished = static_cast<size_t>(std::ranges::count_if(group.members, has_finished));
     if (sequence == 0 || finished == 0 || finished + 1 != group.ranks.size() || device == nullptr ||

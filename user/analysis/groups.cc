@@ -412,7 +412,8 @@ LinkedLook::LinkedLook(Look captured) : look(std::move(captured)), shared(look.r
   const DeviceQueues devices(look);
   Linker linker(look, devices);
   absl::flat_hash_map<const Verdict*, int> first_with;
-  std::map<std::string, int> first_destroy;  // Ranks that cannot destroy their group for one reason are one finding.
+  // The ranks of a job that do not come back from NCCL, with no one to wait for, are one finding.
+  std::map<std::pair<StoreId, std::string>, int> first_in_nccl;
   for (int index = 0; index < std::ssize(look.resources); ++index) {
     Resource& resource = look.resources[index];
     if (resource.on_device && (resource.in_group = linker.Place(resource))) {
@@ -428,9 +429,14 @@ LinkedLook::LinkedLook(Look captured) : look(std::move(captured)), shared(look.r
       resource.advice = "";
     }
     shared[index] = index;
-    if (resource.kind == WaitKind::kNcclDestroy && resource.on_device && !resource.in_group) {
-      ExplainDestroy(devices, resource);
-      shared[index] = first_destroy.try_emplace(resource.what, index).first->second;
+    if (resource.on_device && !resource.in_group &&
+        resource.kind.IsOneOf({WaitKind::kNcclDestroy, WaitKind::kNcclCall})) {
+      const bool destroys = resource.kind == WaitKind::kNcclDestroy;
+      if (destroys) ExplainDestroy(devices, resource);
+      if (const int group = devices.AnyGroupOf(resource.on_device->pid); group >= 0) {
+        shared[index] =
+            first_in_nccl.try_emplace({look.groups[group].job, destroys ? resource.what : ""}, index).first->second;
+      }
     }
     if (!resource.in_group) continue;
     const bool transfer = IsTransfer(resource.in_group->operation);

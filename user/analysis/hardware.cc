@@ -102,11 +102,13 @@ std::string LookAlikes(const LookIndex& job, const GroupWait& wait, const std::s
     look_alikes.emplace_back(kArguments.at(static_cast<size_t>(argument)).look_alike);
   }
   if (no_history) look_alikes.emplace_back("a send without its recv");
-  return absl::StrCat(
-      "The ranks' ", InWords(finding.not_compared, "and"),
-      " could not be compared, and a fault of the hardware looks like ", InWords(look_alikes, "or"),
-      ". Rule that out first",
-      no_history || missing.contains(Argument::kRoots) ? ", by starting the job under 'torchbpf run'" : "", ". Then ");
+  return absl::StrCat("The ranks' ", InWords(finding.not_compared, "and"),
+                      " could not be compared, and a fault of the hardware looks like ", InWords(look_alikes, "or"),
+                      ". Rule that out first",
+                      !group.uncounted && (no_history || missing.contains(Argument::kRoots))
+                          ? ", by starting the job under 'torchbpf run'"
+                          : "",
+                      ". Then ");
 }
 
 bool IsUnrecorded(const LookIndex& job, int index) {

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "base/rank_text.h"
 
 namespace torchbpf {
 namespace {
@@ -79,6 +80,25 @@ std::string NameSuspectHosts(Finding& finding) {
   return finding.suspect_hosts.empty()       ? absl::StrCat("among ", links_of_host.size(), " hosts")
          : finding.suspect_hosts.size() == 1 ? "to or from " + suspects
                                              : "between " + suspects;
+}
+
+// NCCL's other connections, which carry signs of life, break too. Those that hold up the job are the news. Empty unless
+// they have a rank in common.
+std::string NameRanks(const LookIndex& job, const std::vector<std::pair<int, int>>& undelivered) {
+  if (undelivered.empty()) return "";
+  const auto name = [&](int pid) {
+    return absl::StrCat(FormatRanks({job.RankOf(pid).value_or(0)}), " on ", job.HostOf(pid));
+  };
+  const auto is_common = [&](int pid) {
+    return job.RankOf(pid) &&
+           std::ranges::all_of(undelivered, [&](const auto& link) { return link.first == pid || link.second == pid; });
+  };
+  const auto [from, to] = undelivered[0];
+  if (is_common(from) && is_common(to)) {
+    return undelivered.size() == 1 ? absl::StrCat("from ", name(from), " to ", name(to))
+                                   : absl::StrCat("between ", name(from), " and ", name(to));
+  }
+  return is_common(from) || is_common(to) ? "to or from " + name(is_common(from) ? from : to) : "";
 }
 
 // The ranks reach their store by the address that the user gave, and each other by an interface that the backend picks.
@@ -155,13 +175,8 @@ void AddBrokenLinks(const LookIndex& job, const std::vector<std::pair<int, int>>
   if (finding.broken_links.empty()) return;
   const std::string where = NameSuspectHosts(finding);
   finding.cause = "network";
-  // NCCL's other connections, which carry signs of life, break too. The one that holds up the job is the news.
-  const BrokenLink& first = finding.broken_links[0];
-  const bool one = undelivered.size() == 1 && first.rank && first.peer_rank;
-  absl::StrAppend(&finding.summary, "; no data gets through ",
-                  one ? absl::StrCat("from rank ", *first.rank, " on ", first.host, " to rank ", *first.peer_rank,
-                                     " on ", first.peer_host)
-                      : where);
+  const std::string between_ranks = NameRanks(job, undelivered);
+  absl::StrAppend(&finding.summary, "; no data gets through ", between_ranks.empty() ? where : between_ranks);
   finding.advice = {"The program is not at fault. " + AdviceForLinks(job, addresses, unanswered, where, finding)};
 }
 

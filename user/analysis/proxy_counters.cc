@@ -46,10 +46,6 @@ bool AreAlike(const ProxyOperation& one, const ProxyOperation& other) {
          std::tie(other.pattern, other.simple, other.chunk, other.steps);
 }
 
-// A proxy thread ends at its first error. Any but the network's means that it was sent something that it did not
-// expect.
-bool WasMisused(const Communicator& view) { return !IsOneOf(view.error, {"", "ncclRemoteError", "ncclSystemError"}); }
-
 // Ranks that differ in their calls or settings get stuck in ways that look like either fault.
 bool Disagree(const CommunicatorViews& views, const Connections& connections) {
   const auto differ = [](const auto& connection) {
@@ -57,8 +53,11 @@ bool Disagree(const CommunicatorViews& views, const Connections& connections) {
     return send != nullptr && receive != nullptr && send->active() && receive->active() &&
            send->base == receive->base && !AreAlike(*send, *receive);
   };
-  return std::ranges::any_of(connections, differ) ||
-         std::ranges::any_of(views, [](const auto& view) { return WasMisused(*view.second); });
+  // Any error but the network's means that a rank was sent something that it did not expect.
+  const auto misused = [](const auto& view) {
+    return !IsOneOf(view.second->error, {"", "ncclRemoteError", "ncclSystemError"});
+  };
+  return std::ranges::any_of(connections, differ) || std::ranges::any_of(views, misused);
 }
 
 Lag LagAt(const ProxyOperation& end, int64_t done, int64_t possible) {
@@ -70,16 +69,18 @@ std::vector<Lag> LagsInPairs(const CommunicatorViews& views, const Connections& 
   std::vector<const ProxyOperation*> ends;
   absl::flat_hash_map<std::pair<int, int>, int64_t> first_batch;
   std::set<int> seen_at_work;
+  std::set<std::tuple<int, int, int64_t>> begun;  // By rank, channel and batch.
   for (const auto& [key, both] : connections) {
     for (const ProxyOperation* end : {both.send, both.receive}) {
       if (end == nullptr || end->pattern != ProxyPattern::kPair) continue;
       ends.push_back(end);
       seen_at_work.insert(end->rank);
+      if (end->gpu > 0) begun.emplace(end->rank, end->channel, end->number);
       int64_t& first = first_batch.try_emplace({end->rank, end->channel}, end->number).first->second;
       first = std::min(first, end->number);
     }
   }
-  // The GPU may be in an earlier batch, with a rank of its own host of which no proxy knows.
+  // A GPU that has not begun it may be in an earlier batch, with a rank of its own host of which no proxy knows.
   std::map<int, std::set<int>> unseen_on_host;
   for (const auto& [rank, view] : views) {
     if (!seen_at_work.contains(rank)) unseen_on_host[view->host].insert(rank);
@@ -88,8 +89,9 @@ std::vector<Lag> LagsInPairs(const CommunicatorViews& views, const Connections& 
   for (const ProxyOperation* end : ends) {
     const int64_t possible = end->sends ? end->posted : end->arrived;
     if (end->number != first_batch.at({end->rank, end->channel}) || end->gpu.value_or(possible) >= possible) continue;
+    Lag& lag = lags.emplace_back(LagAt(*end, *end->gpu, possible));
     const std::set<int>& others = unseen_on_host[views.at(end->rank)->host];
-    lags.emplace_back(LagAt(*end, *end->gpu, possible)).ranks.insert(others.begin(), others.end());
+    if (!begun.contains({end->rank, end->channel, end->number})) lag.ranks.insert(others.begin(), others.end());
   }
   return lags;
 }
@@ -192,12 +194,17 @@ std::vector<Lag> LagsInCollective(const CommunicatorViews& views, const Connecti
 std::vector<Undelivered> FindUndelivered(const CommunicatorViews& views) {
   const Connections connections = ConnectionsOf(views);
   if (Disagree(views, connections)) return {};
+  // A proxy thread ends at its first error, which stops all its connections. The one at fault explains every error.
+  std::set<int> failed;
+  for (const auto& [rank, view] : views) {
+    if (!view->error.empty()) failed.insert(rank);
+  }
   std::vector<Undelivered> found;
   for (const auto& [key, both] : connections) {
     const auto& [send, receive] = both;
     if (send == nullptr || receive == nullptr || receive->posted <= receive->network) continue;
     const int64_t sent = send->base + send->gpu.value_or(send->network) - receive->base;
-    if (sent > receive->network) {
+    if (sent > receive->network && failed.count(send->rank) + failed.count(receive->rank) == failed.size()) {
       found.push_back({send->rank, receive->rank, send->channel, std::min(sent, receive->steps), receive->network});
     }
   }
@@ -206,7 +213,8 @@ std::vector<Undelivered> FindUndelivered(const CommunicatorViews& views) {
 
 std::vector<Lag> FindLags(const CommunicatorViews& views, bool pairs) {
   const auto is_whole = [&](const auto& view) {
-    return view.second->proxy && view.second->size == std::ssize(views) && view.first < std::ssize(views);
+    return view.second->proxy && view.second->error.empty() && view.second->size == std::ssize(views) &&
+           view.first < std::ssize(views);
   };
   if (!std::ranges::all_of(views, is_whole)) return {};
   const Connections connections = ConnectionsOf(views);

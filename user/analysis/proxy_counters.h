@@ -36,7 +36,8 @@ struct Lag {
 };
 
 // In the oldest collective that is under way, or with `pairs` in its sends and receives. Empty also if a rank's
-// counters are missing, if the ranks are not in the same operation, or if its algorithm is not a ring or a tree.
+// counters are missing or it has an error, if the ranks are not in the same operation, or if its algorithm is not a
+// ring or a tree.
 std::vector<Lag> FindLags(const CommunicatorViews& views, bool pairs);
 
 }  // namespace torchbpf

@@ -1,6 +1,8 @@
 #include "analysis/settings.h"
 
 #include <algorithm>
+#include <set>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -88,10 +90,11 @@ const std::vector<SettingDifferences::Difference>& SettingDifferences::Of(const 
     for (const Setting& setting : *environment) names.insert(setting.name);
   }
   for (const std::string& name : names) {
+    std::map<std::string, std::string> spellings;  // NCCL takes "Ring" and "RING" alike.
     for (const auto& [rank, environment] : environments) {
       const auto found = std::ranges::find(*environment, name, &Setting::name);
-      // NCCL takes "Ring" and "RING" alike.
-      settings[name][found != environment->end() ? absl::AsciiStrToLower(found->value) : kUnset].push_back(rank);
+      const std::string value = found != environment->end() ? found->value : kUnset;
+      settings[name][spellings.try_emplace(absl::AsciiStrToLower(value), value).first->second].push_back(rank);
     }
   }
   for (const auto& [name, ranks_by_value] : settings) {

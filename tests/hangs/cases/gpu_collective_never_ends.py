@@ -5,7 +5,7 @@
 # advice: The program's calls agree
 # cause: device
 # marks: 3
-# says: calls agree; rank 1 did not finish \| .*GPU, the network or NCCL 2\.\d+\.\d+[^|]*\| idle
+# says: calls agree; the GPU of rank 1 is stuck \(\S+, 0000:19:00.0\)
 # torch: 2.11
 # gpu: stand-in
 import gpu_job

@@ -6,6 +6,8 @@
 # says: to destroy group 0
 # torch: 2.6
 # gpu: stand-in
+# variants: whole stripped
+# gpu in stripped: stripped
 # never: not running
 import gpu_job
 import hang

@@ -3,7 +3,7 @@
 # certainty: inferred
 # advice: The driver has not started
 # marks: 1
-# says: the CUDA driver to start
+# says: the GPU's driver to start
 # torch: 2.5
 # gpu: stand-in
 import gpu_job

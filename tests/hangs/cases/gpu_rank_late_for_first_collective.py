@@ -7,6 +7,8 @@
 # says: for rank 1
 # torch: 2.1
 # gpu: stand-in
+# variants: whole stripped
+# gpu in stripped: stripped
 import gpu_job
 import hang
 import time

@@ -1,4 +1,4 @@
-# Only rank 0 reduces the loss for its log.
+# Only rank 0 reduces a gradient for its log. The tensor is too large for NCCL to pair that with the all-reduce.
 # expect: mismatch
 # certainty: proven
 # advice: Only some ranks make that call, because of
@@ -13,16 +13,16 @@ import torch.distributed as dist
 
 
 def main(rank):
-    loss = torch.ones(1, device="cuda")
+    gradient = torch.ones(1 << 22, device="cuda")
     for step in range(100):
         if rank == 0 and step == 4:
-            dist.reduce(loss, dst=0)
+            dist.reduce(gradient, dst=0)
             hang.culprit(rank)
-            loss.item()
-        dist.all_reduce(loss)
+            gradient[0].item()
+        dist.all_reduce(gradient)
         if step == 4:
             hang.waiter(rank)
-        loss.item()
+        gradient[0].item()
 
 
 gpu_job.launch(main, 3)

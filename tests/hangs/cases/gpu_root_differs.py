@@ -14,12 +14,12 @@ import torch.distributed as dist
 
 
 def main(rank):
-    seed = torch.ones(1, device="cuda")
+    weights = torch.ones(1 << 22, device="cuda")
     for step in range(4):
-        dist.broadcast(seed, src=0)
-    dist.broadcast(seed, src=2 if rank == 2 else 0)
+        dist.broadcast(weights, src=0)
+    dist.broadcast(weights, src=2 if rank == 2 else 0)
     (hang.culprit if rank == 2 else hang.waiter)(rank)
-    seed.item()
+    dist.barrier()
 
 
 gpu_job.launch(main, 3)

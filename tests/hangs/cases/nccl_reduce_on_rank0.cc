@@ -11,12 +11,12 @@
 int main() {
   return Launch(3, [](Rank& rank) {
     if (rank.number == 0) {
-      ncclReduce(rank.data.data(), rank.data.data(), 1, ncclFloat, ncclSum, 0, rank.communicators[0], rank.stream);
-      rank.AllReduce();
+      ncclReduce(rank.data.data(), rank.data.data(), kLarge, ncclFloat, ncclSum, 0, rank.communicators[0], rank.stream);
+      rank.AllReduce(kLarge);
       HANG_CULPRIT();
       cudaStreamSynchronize(rank.stream);
     }
-    rank.AllReduce();
+    rank.AllReduce(kLarge);
     HANG_WAITER();
     cudaStreamSynchronize(rank.stream);
   });

@@ -10,7 +10,8 @@
 
 int main() {
   return Launch(3, [](Rank& rank) {
-    rank.AllReduce(rank.number == 2 ? 7 : 8);
+    rank.AllReduce(rank.number == 2 ? 2 * kLarge : kLarge);
+    rank.AllReduce(kLarge, 1);
     if (rank.number == 2) {
       HANG_CULPRIT();
       cudaStreamSynchronize(rank.stream);

@@ -82,7 +82,7 @@ std::optional<LiveCommunicator> ReadCommunicator(const ProcessView& process, Add
     const Layout* layout = LayoutOf(process, *library);
     std::optional<LiveCommunicator> live = layout != nullptr ? Read(*process.memory, address, *layout) : std::nullopt;
     if (!live) continue;
-    live->library = library->binary.get();
+    live->library = library;
     return live;
   }
   return std::nullopt;

@@ -14,7 +14,7 @@ namespace torchbpf::nccl {
 struct LiveCommunicator {
   Communicator facts;
   const Layout* layout = nullptr;
-  Binary* library = nullptr;
+  const Module* library = nullptr;
   std::optional<int64_t> launched;  // Collectives, of which any may be unfinished.
   GpuIds gpu;
 

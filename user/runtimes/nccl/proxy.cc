@@ -6,7 +6,6 @@
 namespace torchbpf::nccl {
 namespace {
 
-constexpr absl::string_view kAnchor = "_ZL17sendProxyProgressP14ncclProxyStateP13ncclProxyArgs";  // In net.cc.
 constexpr size_t kMaxOperations = 1024;
 constexpr int kMaxChannels = 64;
 constexpr int kTreeArity = 3;
@@ -208,10 +207,11 @@ class ProxyWalk {
 }  // namespace
 
 std::optional<Proxy> ProxyReader::Read(const ProcessView& process, const LiveCommunicator& communicator, bool wanted) {
-  const std::optional<Symbol> anchor =
-      communicator.facts.hosts > 1 ? communicator.library->file().Find(kAnchor) : std::nullopt;
-  if (!anchor) return std::nullopt;
-  Object::Source source{process, *communicator.library, anchor->address};
+  const Module& library = *communicator.library;
+  const std::optional<Address> transport = communicator.facts.hosts > 1 ? library.Find("netTransport") : std::nullopt;
+  if (!transport) return std::nullopt;
+  // After its name, that table has functions of net.cc, which is the only file to define all the structs.
+  Object::Source source{process, *library.binary, process.memory->Follow(*transport, sizeof(Address)) - library.bias};
   ProxyWalk walk(source, communicator.facts);
   const uint64_t launches = walk.communicator().Word("opCount");
   const bool at_rest = std::exchange(launches_, launches).value_or(launches) == launches;
