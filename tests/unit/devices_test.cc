@@ -148,6 +148,27 @@ TEST_F(Devices, ARankThatDoesNotWaitIsNamedAsTheOtherExplanation) {
   EXPECT_THAT(Only().advice, ElementsAre(HasSubstr("they may simply be waiting for rank 0")));
 }
 
+TEST_F(Devices, AnotherVersionIsTheCauseOnlyOfWhatHasNeverWorked) {
+  for (const int rank : {0, 1, 2}) {
+    look.devices[rank].nccl_version = rank == 2 ? "2.27.5" : "2.28.9";
+    look.processes[rank].torch_version = rank == 2 ? "2.10.0" : "2.11.0";
+    Launches(rank, 0, {CollectiveKind::kAllReduce, 0, 8});
+    Synchronises(rank);
+  }
+  EXPECT_EQ(Verdict(), "mismatch 300 <- 100,200");
+  EXPECT_THAT(Only().why, ElementsAre("NCCL's version is 2.27.5 on rank 2, and 2.28.9 on ranks 0,1",
+                                      "PyTorch's version is 2.10.0 on rank 2, and 2.11.0 on ranks 0,1"));
+  for (const int rank : {0, 1, 2}) {
+    Launches(rank, 0, {CollectiveKind::kAllReduce, 0, 8});
+    Member& member = look.groups[0].members[rank];
+    member.completion_unknown = false;
+    member.pending = {look.devices[rank].queue.back().operation};
+    look.devices[rank].queue = {{.operation = member.pending[0], .unfinished = true}};
+  }
+  EXPECT_EQ(Only().cause, "device");
+  EXPECT_THAT(Only().why, testing::Contains(HasSubstr("NCCL's version is 2.27.5 on rank 2")));
+}
+
 TEST_F(Devices, AWatchdogStandsForItsMainThread) {
   for (const int rank : {0, 1, 2}) {
     Launches(rank, 0, {rank == 0 ? CollectiveKind::kReduce : CollectiveKind::kAllReduce});

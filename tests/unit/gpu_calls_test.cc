@@ -104,6 +104,20 @@ TEST(GpuCall, StartsTheDriverWhicheverCallComesFirst) {
               Is(kStarting, "cudaMalloc", 5));
 }
 
+TEST(GpuCall, IsTheSameInRocm) {
+  const NamedFrame hsa{"libhsa-runtime64.so.1", ""};
+  const auto hip = [](absl::string_view function) { return NamedFrame{"libamdhip64.so.6", function}; };
+  const auto rccl = [](absl::string_view function) { return NamedFrame{"librccl.so.1", function}; };
+  EXPECT_THAT(FindGpuCall(Frames{kLibc, hsa, hip(""), hip("hipMemcpyWithStream"), kPython}),
+              Is(kWaiting, "hipMemcpyWithStream", 4));
+  EXPECT_THAT(FindGpuCall(Frames{hsa, hip("hip::hipStreamSynchronize"), kPython}),
+              Is(kWaiting, "hip::hipStreamSynchronize", 2));
+  EXPECT_THAT(FindGpuCall(Frames{kLibc, rccl(""), rccl("ncclCommInitRank_impl"), kPython}),
+              Is(kConnecting, "ncclCommInitRank_impl", 3));
+  EXPECT_FALSE(FindGpuCall(Frames{kLibc, hsa, hsa, kLibc, kLibc}));
+  EXPECT_FALSE(FindGpuCall(Frames{{"libamd_comgr.so.2", ""}, hip("hipLaunchKernel"), kPython}));
+}
+
 TEST(GpuCall, IsAnyFunctionOfNcclThatTheProgramCalls) {
   EXPECT_THAT(FindGpuCall(Frames{kLibc, Nccl("ncclGroupEndInternal"), Nccl("pncclCommWindowRegister"), kPython}),
               Is(kMeeting, "ncclCommWindowRegister", 3));

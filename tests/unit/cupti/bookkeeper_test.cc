@@ -91,6 +91,24 @@ TEST_F(Ledger, FailedAndCapturedLaunchesNeverRun) {
   EXPECT_THAT(Unfinished(), ElementsAre("first", "last"));
 }
 
+TEST_F(Ledger, TheEndOfAnInnerCaptureLeavesTheOuterOneGoing) {
+  Call(CUPTI_DRIVER_TRACE_CBID_cuStreamBeginCapture_v2, nullptr);
+  Call(kBeginInnerCaptureCallbacks[0], nullptr);
+  Call(CUPTI_DRIVER_TRACE_CBID_cuStreamEndCapture, nullptr);
+  Launch("captured");
+  EXPECT_THAT(Unfinished(), IsEmpty());
+}
+
+TEST_F(Ledger, AGraphIsUnfinishedUntilItsRecordComes) {
+  const cuGraphLaunch_params parameters{.hStream = Stream(1)};
+  Call(CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch, &parameters);
+  EXPECT_THAT(Unfinished(), ElementsAre(KernelLedger::kGraph));
+  const CUpti_ActivityGraphTrace record{
+      .kind = CUPTI_ACTIVITY_KIND_GRAPH_TRACE, .correlationId = correlation_, .end = 1};
+  keeper_.OnRecord(*reinterpret_cast<const CUpti_Activity*>(&record));
+  EXPECT_THAT(Unfinished(), IsEmpty());
+}
+
 TEST_F(Ledger, AnExtendedLaunchHasItsStreamInItsConfiguration) {
   const CUlaunchConfig config{.hStream = Stream(1)};
   const cuLaunchKernelEx_params parameters{.config = &config};
