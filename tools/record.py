@@ -5,10 +5,12 @@ usage: tools/record.py [NAME=PREFIX...]
 
 Each NAME is first recorded anew, which needs root. PREFIX is an environment that has bin/python, and NAME says what is
 in it: python-3.12, torch-2.6, or torch-current. BUILD in the environment names a folder other than build.
+A PyTorch whose own NCCL is older than 2.27 needs another in TORCHBPF_TEST_NCCL.
 """
 
 import lzma
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -38,13 +40,16 @@ def cases_of(name: str) -> list[Path]:
 def record_in_namespaces(name: str, prefix: str) -> None:
     """The job gets fixed paths, a host name and an environment, so that nothing of this machine is recorded."""
     subprocess.run(["mount", "-t", "tmpfs", "none", "/opt"], check=True)
-    for source, place in ((prefix, ENVIRONMENT), (ROOT / "tests", TESTS)):
+    for source, place in ((prefix, ENVIRONMENT), (ROOT / "tests", TESTS), (ROOT / ".venv", TESTS.parent / ".venv")):
         subprocess.run(["mount", "--bind", "-o", "X-mount.mkdir", source, place], check=True)
     subprocess.run(["mount", "-t", "tmpfs", "none", "/mnt"], check=True)
     socket.sethostname("node")
     os.chdir(TESTS)
+    nccl = os.environ.get("TORCHBPF_TEST_NCCL", "")
     os.environ.clear()
     os.environ.update(PATH="/usr/bin:/bin", TMPDIR="/mnt", LANG="C.UTF-8")
+    if nccl:
+        os.environ["TORCHBPF_TEST_NCCL"] = shutil.copy(nccl, "/mnt")
     sys.dont_write_bytecode = True
     sys.path.insert(0, str(TESTS / "hangs"))
     import runner

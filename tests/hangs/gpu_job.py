@@ -47,11 +47,12 @@ def steps(rank, late_rank):
         yield step == 3 and rank == late_rank and variant != "healthy"
 
 
-def flight_record(form=""):
-    """As a pickle, or with `_json` as JSON. Before PyTorch 2.16, NCCL has a recorder of its own."""
+def flight_record(form="", backend="nccl"):
+    """As a pickle, or with `_json` as JSON."""
     c10d = torch._C._distributed_c10d
-    separate = dist.get_backend() == "nccl" and torch.__version__ < "2.16"
-    return getattr(c10d, ("_dump_nccl_trace" if separate else "_dump_fr_trace") + form)()
+    if backend == "nccl" and torch.__version__ >= "2.16":
+        return getattr(c10d, f"_dump_fr_trace{form}")(backend="nccl2")
+    return getattr(c10d, ("_dump_nccl_trace" if backend == "nccl" else "_dump_fr_trace") + form)()
 
 
 def compute(seconds):

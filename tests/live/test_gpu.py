@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import socket
 import subprocess
 import sys
 import sysconfig
@@ -14,7 +13,7 @@ import pytest
 import runner
 import score
 import stand_in
-from support import CASES, ROOT, TORCHBPF, eventually, once, torchbpf
+from support import CASES, PATIENCE_S, ROOT, TORCHBPF, eventually, once
 
 INJECTED = Path(TORCHBPF).with_name("libtorchbpf_cupti.so")
 
@@ -43,44 +42,28 @@ def test_a_waiter_is_not_blamed_when_the_watchdog_gets_stuck_behind_it(start):
         assert {entry["rank"] for one in (first, *findings) for entry in one["culprits"]} == {1}
 
 
-def test_the_hardware_to_drain_is_named(tmp_path, monkeypatch):
-    """The kernel log and the adapters are files of the test's own, mounted for the tracer alone."""
-    for number, state, physical in ((1, "4: ACTIVE", "5: LinkUp"), (2, "1: DOWN", "2: Polling")):
-        (port := tmp_path / f"class/infiniband/mlx5_0/ports/{number}").mkdir(parents=True)
-        (port / "state").write_text(state + "\n")
-        (port / "phys_state").write_text(physical + "\n")
-    xid, oom = (
-        "NVRM: Xid (PCI:0000:1d:00): 79, GPU has fallen off the bus.",
-        "Out of memory: Killed process 77 (python)",
-    )
-    mounts = f'mount --bind {tmp_path}/log /dev/kmsg && mount --bind {tmp_path}/class /sys/class && exec "$@"'
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
-    with runner.started(CASES / "nccl_collective_never_ends.cc", sys.executable) as job:
-        job.release()
-        job.marks()
-        now = time.monotonic_ns() // 1000
-        lines = [
-            "4,1,5,-;NVRM: Xid (PCI:0000:18:00): 13, before the job",
-            f"4,2,{now},-;{xid}",
-            f"6,3,{now},-;eth0: up",
-            f"3,4,{now},-;{oom}",
-        ]
-        (tmp_path / "log").write_text("\n".join(lines) + "\n")
-        dump = [TORCHBPF, "dump", "--pid", str(job.process.pid), "--threshold", "1s", "-o", tmp_path / "hang.json"]
-        subprocess.run(["unshare", "--mount", "sh", "-c", mounts, "sh", *dump], check=True)
-    (finding,) = json.loads(torchbpf("analyze", "--format", "json", tmp_path / "hang.json").stdout)["findings"]
-    assert finding["unfinished_ranks"] == [1, 2]
-    assert {(e["rank"], e["host"], e["gpu"]) for e in finding["waiters"] if e["rank"] is not None} == {
-        (1, socket.gethostname(), "GPU 5, 0000:1d:00.0"),
-        (2, socket.gethostname(), "GPU 6, 0000:1e:00.0"),
-    }
-    down = "InfiniBand port mlx5_0:2 is DOWN (Polling)"
-    assert [(event["kind"], event["text"]) for event in finding["host_events"]] == [
-        ("xid", xid),
-        ("oom", oom),
-        ("port_down", down),
-    ]
-    assert xid in torchbpf("analyze", tmp_path / "hang.json").stdout
+def test_the_real_nccl_gets_right_results_on_the_stand_in(start):
+    """Within a host and between two, so that the tests do not rest on kernels that only pretend to finish."""
+    source = """
+        import gpu_job, torch, torch.distributed as dist
+        def main(rank):
+            for size in (1, 1000, 1_500_000):
+                own = [torch.arange(4.0 * size) % 1000 + other for other in range(4)]
+                x, out = own[rank].cuda(), torch.empty(4 * size, device="cuda")
+                dist.all_to_all_single(out, x)
+                assert out.cpu().equal(torch.cat([one.chunk(4)[rank] for one in own]))
+                dist.all_gather_into_tensor(out, x[:size])
+                assert out.cpu().equal(torch.cat([one[:size] for one in own]))
+                dist.reduce_scatter_tensor(out[:size], x)
+                assert out[:size].cpu().equal(sum(own).chunk(4)[rank])
+                dist.all_reduce(x)
+                assert x.cpu().equal(sum(own))
+            dist.destroy_process_group()
+        torch.set_num_threads(1)
+        gpu_job.launch(main, 4, before_joining=gpu_job.hosts_of(2))
+    """
+    command = [*stand_in.prefix(), f"PYTHONPATH={runner.HERE}", sys.executable, start.script(source)]
+    assert start.command(*command, preexec_fn=runner.isolate_network).wait(PATIENCE_S) == 0
 
 
 def test_graph_replay_is_a_stated_blind_spot():

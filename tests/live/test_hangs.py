@@ -31,9 +31,11 @@ def test_case(case, variant, modes):
 
 
 def each_run_under_the_daemon():
-    """The matrix has them all. Otherwise there are those that poll, which only tracing shows, and one in twenty."""
+    """The matrix has them all. Otherwise there are those that need tracing or NCCL's proxy, and one in twenty."""
     for number, case in enumerate(runner.cases()):
-        usual = "matrix" not in runner.header(case) and (number % 20 == 0 or re.search("polls_|stale_", case.stem))
+        usual = "matrix" not in runner.header(case) and (
+            number % 20 == 0 or re.search("polls_|stale_|stops_delivering", case.stem)
+        )
         for variant, mode in runner.runs(case):
             if mode == "daemon" and (usual or sys.executable != PYTHON):
                 yield pytest.param(case, variant, id="-".join(filter(None, (case.stem, variant))))

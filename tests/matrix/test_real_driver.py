@@ -18,5 +18,5 @@ def test_a_driver_that_does_not_start_is_unwound_to_the_users_line(start, call, 
     (finding,) = eventually(lambda: once(job.pid, "--threshold", "1s")["findings"])
     (culprit,) = finding["culprits"]
     assert (culprit["wait"]["kind"], culprit["location"]["line"]) == ("gpu_driver", 3)
-    assert culprit["wait"]["what"] == f"the CUDA driver to start, in {named}"
+    assert culprit["wait"]["what"] == f"the GPU's driver to start, in {named}"
     assert "libcuda.so" in torchbpf("watch", "--once", "--stacks", "--threshold", "1s", "--pid", job.pid).stdout

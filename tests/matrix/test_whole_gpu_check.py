@@ -1,7 +1,7 @@
 import gpu_check
 
-# The stand-in has no cuBLAS, no CUPTI, and nothing for Triton to compile for.
-NEED_A_GPU = {"triton", "cublas", "cupti"}
+# The stand-in has no cuBLAS, no CUPTI, no LL128, and nothing for Triton to compile for.
+NEED_A_GPU = {"triton", "cublas", "cupti", "cupti_graph", "stuck_with_ll128"}
 
 
 def test_every_case_that_the_stand_in_can_run_holds_and_replays(start):

@@ -59,6 +59,7 @@ def test_a_gpu_or_a_link_at_a_random_place_is_named(cluster):
             time.sleep(3)
             findings = cluster.findings()
         print(seed, collective, truth, [finding["summary"] for finding in findings], flush=True)
+        assert all(link["rank"] is not None for one in findings for link in one.get("broken_links", []))
         if healthy["status"] != 0 or [(named(one), one["culprits"]) for one in findings] != [(truth, [])]:
             wrong.append((seed, healthy["findings"], healthy["gaps"], truth, list(map(named, findings))))
     assert wrong == []

@@ -60,9 +60,9 @@ std::vector<BrokenLink> ListLinks(const LookIndex& job, const Addresses& address
   for (const Connection* connection : unanswered) {
     const int peer = addresses.PeerOf(*connection);
     const auto known = without_ends.extract({connection->pid, peer});
-    (known ? links[known.mapped()] : links.emplace_back()) = {
-        job.HostOf(connection->pid), addresses.PeerHostOf(*connection), connection->local,
-        connection->remote,          job.RankOf(connection->pid),       job.RankOf(peer)};
+    BrokenLink& link = known ? links[known.mapped()] : links.emplace_back();
+    link = {job.HostOf(connection->pid), addresses.PeerHostOf(*connection), connection->local,
+            connection->remote,          job.RankOf(connection->pid),       job.RankOf(peer)};
   }
   return links;
 }

@@ -16,11 +16,14 @@ constexpr Nanos kClockSkew = 60 * kSecond;
 // A dump does not say when it was written. It is taken to be of a hang, whatever the threshold.
 constexpr Nanos kUnknownAge = Nanos{1} << 60;
 
-// The same dump may be there as a pickle and as JSON, which has no stacks.
+// The same dump may be there as a pickle and as JSON, which has no stacks. That of a backend which the rank has not
+// used is empty.
 absl::Status DropCopies(std::vector<RankDump>& dumps) {
-  std::ranges::sort(dumps, {}, [](const RankDump& dump) { return std::tuple(dump.rank, !dump.stack, dump.path); });
+  std::ranges::sort(dumps, {}, [](const RankDump& dump) {
+    return std::tuple(dump.rank, dump.last_issued_ns == 0, !dump.stack, dump.path);
+  });
   const auto twin = std::ranges::adjacent_find(dumps, [](const RankDump& one, const RankDump& next) {
-    return one.rank == next.rank && one.last_issued_ns != next.last_issued_ns;
+    return one.rank == next.rank && next.last_issued_ns != 0 && one.last_issued_ns != next.last_issued_ns;
   });
   if (twin != dumps.end()) {
     return absl::InvalidArgumentError(absl::StrCat(twin->path, " and ", std::next(twin)->path,
@@ -245,6 +248,11 @@ absl::Status AddDumps(std::vector<RankDump> dumps, int64_t started, Snapshot& sn
   std::vector<Gap> gaps;
   DropEarlierRuns(dumps, gaps);
   const bool alone = snapshot.looks.empty();
+  if (alone && std::ranges::count(dumps, 0, &RankDump::last_issued_ns) == std::ssize(dumps)) {
+    return absl::InvalidArgumentError(
+        "the Flight Recorder's dumps have no entries. Run the job with TORCH_FR_BUFFER_SIZE=2000, and if you dump by "
+        "hand, dump the backend that hangs.");
+  }
   const std::optional<StoreId> job = alone ? StoreId(StoreKind::kOther, "dumps") : JobOf(dumps, started, snapshot);
   if (!job) {
     snapshot.looks.back().gaps.push_back(
