@@ -299,7 +299,8 @@ Block PlanBlock(const Struct& arguments, const Channel& channel, Struct batch, s
     if (transfers && !extends) block.emplace_back();
     for (int index = 0; index < 64; ++index) {
       if ((batch.Number("offsetBitset") >> index & 1) == 0) continue;
-      const int64_t offset = batch.Number("offsetBase") + index * static_cast<int64_t>(Named(NcclFields(), type).size) / 8;
+      const int64_t offset =
+          batch.Number("offsetBase") + index * static_cast<int64_t>(Named(NcclFields(), type).size) / 8;
       const Struct work(type, storage + (offset & mask));
       if (transfers) {
         AddTransfers(channel, work, block.back());
