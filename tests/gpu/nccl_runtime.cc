@@ -162,13 +162,8 @@ void* Replacement(const std::string& name) {
 }
 
 void Redirect(const Extent& function) {
-#ifdef __aarch64__
-  constexpr std::string_view kLoad("\x50\x00\x00\x58\x00\x02\x1f\xd6", 8);  // ldr x16, 8; br x16
-  constexpr std::string_view kJump;
-#else
   constexpr std::string_view kLoad = "\x49\xbb";      // movabs r11
   constexpr std::string_view kJump = "\x41\xff\xe3";  // jmp r11
-#endif
   const void* target = Replacement(std::string(function.name));
   const std::string code = std::string(kLoad).append(reinterpret_cast<const char*>(&target), sizeof target) += kJump;
   if (function.size < code.size()) return;
@@ -208,15 +203,11 @@ std::vector<uint8_t*> NcclOperations() {
 void standInHoldNcclLaunches() { hold_launch = true; }
 
 void standInAwaitProbes() {
-#ifdef __aarch64__
-  constexpr uint32_t kBreakpoint = 0xd42000a0;  // brk #5
-#else
   constexpr uint8_t kBreakpoint = 0xcc;
-#endif
   const char* traced = std::getenv("HANG_TRACED");
   if (traced == nullptr || std::strcmp(traced, "1") != 0) return;
   for (const volatile uint8_t* code : NcclOperations()) {
-    while (*reinterpret_cast<const volatile decltype(kBreakpoint)*>(code) != kBreakpoint) usleep(10'000);
+    while (*code != kBreakpoint) usleep(10'000);
   }
 }
 

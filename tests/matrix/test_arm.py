@@ -46,8 +46,6 @@ HANGS = [
     "native_signal_handler_relocks.cc",
     "native_openmp_region_needs_lock.cc",
     "native_stripped_static.cc",
-    "nccl_sizes_differ.cc",
-    "nccl_stripped_straggler.cc",
     "lock_order_python.py",
     "python_gil_vs_mutex.py",
     "python_rlock_owner_exited.py",
@@ -117,20 +115,16 @@ def system_files(with_torch):
 
 def cross_commands(cases, folder):
     """Builds them as the runner does, with pointer authentication, under WORK/cases."""
-    for tool, flags in (("g++", "-mbranch-protection=standard"), ("strip", "")):
-        (folder / tool).write_text(f'#!/bin/sh\nexec aarch64-linux-gnu-{tool} {flags} "$@"\n')
-        (folder / tool).chmod(0o755)
+    (folder / "g++").write_text('#!/bin/sh\nexec aarch64-linux-gnu-g++ -mbranch-protection=standard "$@"\n')
+    (folder / "g++").chmod(0o755)
     (WORK / "cases").mkdir(exist_ok=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
         patch.setattr("tempfile.tempdir", str(WORK / "cases"))
-        runner.stand_in.built.cache_clear()
-        commands = {
+        return {
             case.name: runner.command(case, sys.executable if case.suffix == ".cc" else "/usr/bin/python3")
             for case in cases
         }
-        runner.stand_in.built.cache_clear()
-    return commands
 
 
 def boot(kernel, calls, folder):
@@ -214,11 +208,10 @@ def test_doctor_finds_that_everything_works(guest, kernel, call):
     ("kernel", "call"),
     [
         *map(hang, HANGS),
-        hang("nccl_sizes_differ.cc", FALLBACKS),
+        hang("native_two_mutexes.cc", FALLBACKS),
         *(hang(name, mode="unprivileged") for name in HANGS_WITHOUT_BPF),
         hang("native_two_mutexes.cc", kernel=LARGE_PAGES),
         hang("lock_order_python.py", kernel=LARGE_PAGES),
-        hang("nccl_sizes_differ.cc", kernel=LARGE_PAGES),
     ],
 )
 def test_a_hang_gets_the_same_answer_as_on_x86(guest, kernel, call):

@@ -25,13 +25,13 @@ class Locator {
  public:
   explicit Locator(const LookIndex& job) : job_(job) {}
 
-  FaultLocation Locate(const std::vector<int>& threads, const std::vector<int>& unfinished) && {
+  FaultLocation Locate(const std::vector<int>& threads, const std::vector<int>& unfinished, bool calls_agree) && {
     ListCommunicators(threads);
     for (const auto& [id, shared] : communicators_) AddLinks(shared);
     if (!found_.links.empty()) return std::move(found_);
     const std::set<int> behind(unfinished.begin(), unfinished.end());
     std::set<int> pids = ByCounters(threads, behind);
-    if (pids.empty()) pids = ByBeingLast(threads, behind);
+    if (pids.empty() && calls_agree) pids = ByBeingLast(threads, behind);
     if (pids.size() != 1) pids = ByKernelLog(pids.empty() ? behind : pids, pids);
     found_.pids.assign(pids.begin(), pids.end());
     return std::move(found_);
@@ -219,8 +219,9 @@ class Locator {
 
 }  // namespace
 
-FaultLocation LocateFault(const LookIndex& job, const std::vector<int>& threads, const std::vector<int>& unfinished) {
-  return Locator(job).Locate(threads, unfinished);
+FaultLocation LocateFault(const LookIndex& job, const std::vector<int>& threads, const std::vector<int>& unfinished,
+                          bool calls_agree) {
+  return Locator(job).Locate(threads, unfinished, calls_agree);
 }
 
 // NVIDIA's driver leaves out the function, as in "PCI:0000:19:00", and Intel's IOMMU the domain, as in "[19:00.0]".

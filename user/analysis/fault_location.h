@@ -16,7 +16,9 @@ struct FaultLocation {
 };
 
 // `threads` wait in operations that all ranks have issued, and `unfinished` are the pids of those in the oldest.
-FaultLocation LocateFault(const LookIndex& job, const std::vector<int>& threads, const std::vector<int>& unfinished);
+// Unless their calls are known to agree, a rank may be the last only because it expects more than it is sent.
+FaultLocation LocateFault(const LookIndex& job, const std::vector<int>& threads, const std::vector<int>& unfinished,
+                          bool calls_agree);
 
 // Whether the line of the host's log, or the like, is about the GPU of that process.
 bool IsAboutGpuOf(const LookIndex& job, const HostEvent& event, int pid);

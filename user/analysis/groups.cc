@@ -156,9 +156,10 @@ class Linker {
     const int entering = devices_.EnteringThreadOf(rank.pid);
     const Thread* issuer = FindThread(entering != 0 ? entering : member != nullptr ? member->issuer_tid : 0);
     const bool known = issuer != nullptr && (!issuer->library_thread || entering != 0);
-    // NCCL lets no rank issue a collective before all have joined.
+    // NCCL lets no rank issue a collective before all have joined. A first one of no known kind may be the joining.
     const Group& group = look_.groups[wait.group];
-    const bool left = member == nullptr && group.on_device && group.exact && wait.operation.sequence > 0;
+    const bool all_joined = wait.operation.sequence > (wait.operation.kind == CollectiveKind::kAny ? 1 : 0);
+    const bool left = member == nullptr && group.on_device && group.exact && all_joined;
     if (left) verdict.status.left.push_back(rank.rank);
     const std::string note = left                ? "no longer in the group"
                              : member == nullptr ? "not in the group yet"

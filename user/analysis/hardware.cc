@@ -212,7 +212,7 @@ std::vector<int> BlameHardware(const LookIndex& job, const std::vector<int>& thr
     unfinished.push_back(job.thread(index).pid);
   }
   finding.unfinished_ranks.assign(ranks.begin(), ranks.end());
-  const FaultLocation fault = LocateFault(job, threads, unfinished);
+  const FaultLocation fault = LocateFault(job, threads, unfinished, NotCompared(job, threads).empty());
   AddBrokenLinks(job, fault.links, finding);
   const bool by_link = !finding.broken_links.empty();
   if (!by_link || !fault.links.empty()) finding.why.insert(finding.why.begin(), fault.why.begin(), fault.why.end());

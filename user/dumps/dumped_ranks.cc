@@ -102,10 +102,15 @@ class Filler {
     for (const RankDump& dump : dumps_) {
       if (dump.groups.contains(name)) ranks.push_back(dump.rank);
     }
-    if (name == "0") {
-      ranks.resize(ranks.back() + 1);
-      std::iota(ranks.begin(), ranks.end(), 0);
+    if (name != "0") return ranks;
+    int last = ranks.back();
+    for (const RankDump& dump : dumps_) {
+      for (const auto& [other, listed] : dump.groups) {
+        if (!listed.ranks.empty()) last = std::max(last, *std::prev(listed.ranks.end()));
+      }
     }
+    ranks.resize(last + 1);
+    std::iota(ranks.begin(), ranks.end(), 0);
     return ranks;
   }
 

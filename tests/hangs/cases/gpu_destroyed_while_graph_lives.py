@@ -1,6 +1,7 @@
 # All ranks destroy their group while a CUDA graph that captured it is still alive (pytorch#115388).
 # expect: stall
-# certainty: inferred
+# certainty: inferred proven
+# why: In PyTorch 2.11, the watchdog also waits for a mutex that the rank holds.
 # advice: Delete the graphs first
 # advice in stripped: If a CUDA graph has captured the group, delete it first
 # marks: 2

@@ -25,7 +25,8 @@ def main(rank):
     x = torch.ones(64, device="cuda")
     for leaves in gpu_job.steps(rank, late_rank=2):
         if leaves:
-            dist.distributed_c10d._abort_process_group() if gpu_job.variant == "aborts" else dist.destroy_process_group()
+            aborts = gpu_job.variant == "aborts"
+            dist.distributed_c10d._abort_process_group() if aborts else dist.destroy_process_group()
             hang.culprit(rank)
             time.sleep(3600)
         dist.all_reduce(x)

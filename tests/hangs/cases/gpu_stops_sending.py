@@ -1,11 +1,14 @@
 # Rank 2's GPU stops in the middle of a collective. It shares its host with rank 3, and the hop between those two passes
-# no proxy. With `graph`, the proxy hears of an operation only once the GPU comes to it.
+# no proxy. With `graph`, the proxy hears of an operation only once the GPU comes to it. In a tree, the counters may fit
+# either GPU of the host.
 # expect: stall
 # certainty: inferred
 # advice: look at that GPU
 # cause: device
 # marks: 4
 # says: the GPU of rank 2 is stuck \(\S+, 0000:1a:00.0\)
+# advice in tree: look at th
+# says in tree: the GPU of (rank 2|one of ranks 2,3) is stuck
 # torch: 2.11
 # gpu: stand-in
 # variants: ring tree all_to_all graph healthy

@@ -18,6 +18,7 @@ constexpr size_t kMaxFramesSearched = 12;
 
 struct Path {
   Nanos wait_began = 0;
+  int line = 0;  // Two waits for a GPU may be taken for one until the breakpoint is set.
   std::string rank_test;
   bool unreduced = false;
 };
@@ -93,8 +94,10 @@ void AddPathOfRank(const Readings& readings, const ThreadView& view, Thread& thr
   std::map<int, Path>& known = view.process->State<KnownPaths>().by_tid;
   std::erase_if(known, [&](const auto& entry) { return !view.process->threads.contains(entry.first); });
   Path& path = known[view.tid()];
-  if (path.wait_began != thread.wait->first_seen_ns) {
-    path = {thread.wait->first_seen_ns, RankTestOf(view), HasUnreducedModel(*python, *python->ThreadOf(view))};
+  const auto own = std::ranges::find_if(*view.stack, [](const Frame& frame) { return frame.python && frame.user; });
+  const int line = own != view.stack->end() ? own->line : 0;
+  if (path.wait_began != thread.wait->first_seen_ns || path.line != line) {
+    path = {thread.wait->first_seen_ns, line, RankTestOf(view), HasUnreducedModel(*python, *python->ThreadOf(view))};
   }
   thread.rank_test = path.rank_test;
   thread.unreduced = path.unreduced;
