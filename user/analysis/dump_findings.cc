@@ -37,8 +37,7 @@ void AddWhatDumpsShow(const LookIndex& job, const Cause& cause, Finding& finding
   finding.activity.reset();
   finding.advice = {
       "Dumps alone cannot tell whether a rank's program or its GPU has stopped. Read the end of that rank's log, and "
-      "look "
-      "for Xid lines in `dmesg` on its host."};
+      "look for Xid lines in `dmesg` on its host."};
 }
 
 }  // namespace torchbpf

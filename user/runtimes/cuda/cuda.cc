@@ -68,8 +68,9 @@ std::optional<Visit> FollowCall(const ThreadView& thread, std::optional<Visit> p
   if (!thread.ran) return std::nullopt;
   const bool returned = !past || (past->breakpoint && past->breakpoint->WasHit());
   std::optional<GpuCall> call = GpuCallOf(thread);
-  if (!returned &&
-      (call ? call->returns_to == past->call.returns_to : past->breakpoint && MayHide(thread, past->call))) {
+  // A call may end before its breakpoint is set, and all calls through ctypes return to one place.
+  const auto is_same = [&] { return call->returns_to == past->call.returns_to && call->name == past->call.name; };
+  if (!returned && (call ? is_same() : past->breakpoint && MayHide(thread, past->call))) {
     past->call.lasting = true;
     return past;
   }
@@ -87,8 +88,7 @@ std::string Advice(const GpuCall& call, const Device& device) {
   switch (call.kind) {
     case GpuCallKind::kStarting:
       return "The driver has not started. If nvidia-smi or rocm-smi hangs too, the fault is this host's: look for Xid "
-             "lines in "
-             "`dmesg`. Without persistence mode, many GPUs can take a minute to start.";
+             "lines in `dmesg`. Without persistence mode, many GPUs can take a minute to start.";
     case GpuCallKind::kConnecting:
       return "Every rank of a communicator has to join it. NCCL_DEBUG=INFO shows how far each has come.";
     case GpuCallKind::kEntering:
