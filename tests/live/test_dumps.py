@@ -48,6 +48,10 @@ def gaps(report):
 @pytest.mark.parametrize("backend", ["gloo", "nccl"])
 def test_a_late_rank_is_named_from_pickles_and_from_json(dumps, backend):
     folder = dumps(backend, "late")
+    late = folder / "trace_1.json"
+    (rewritten := folder.parent / late.name).write_text(json.dumps(json.loads(late.read_text(), parse_int=float)))
+    (finding,) = analyze(folder / "trace_0", rewritten)["findings"]
+    assert "rank 1 (3 issued so far)" in finding["waiters"][0]["wait"]["released_by"]
     for paths in ([folder], folder.glob("*.json"), folder.glob("trace_?")):
         report = analyze(*paths)
         assert (report["status"], verdict(report)) == (1, [("stall", [1], [0, 2])])

@@ -1,6 +1,7 @@
 #include "dumps/dump_file.h"
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 
 #include "absl/strings/ascii.h"
@@ -45,9 +46,10 @@ absl::string_view StringOf(const Value& value) {
 
 std::string TextOf(const Value& value) { return std::string(StringOf(value).substr(0, kMaxTextSize)); }
 
-// The JSON has some numbers as strings.
+// The JSON has some numbers as strings, and a program that rewrites it may turn 3 into 3.0.
 int64_t NumberOf(const Value& value, int bits = 48) {
   int64_t number = value.IsInt64() ? value.GetInt64() : 0;
+  if (value.IsDouble() && std::abs(value.GetDouble()) < 0x1p62) number = static_cast<int64_t>(value.GetDouble());
   if (value.IsString() && !absl::SimpleAtoi(StringOf(value), &number)) number = 0;
   return number >= 0 && number >> bits == 0 ? number : 0;
 }
