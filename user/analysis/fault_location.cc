@@ -158,8 +158,9 @@ class Locator {
       std::erase_if(pids, [&](int pid) { return !behind.contains(pid); });
     }
     if (!pids.empty()) found_.why = {why[0], "The network has delivered all that was sent"};
-    if (pids.empty() && !why.empty())
+    if (pids.empty() && !why.empty()) {
       found_.why = {"The GPUs of several hosts are behind what the network has delivered"};
+    }
     return pids;
   }
 

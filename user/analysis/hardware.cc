@@ -177,8 +177,9 @@ std::string NameGpus(const LookIndex& job, const std::vector<int>& pids, Finding
     const Device& device = *job.FindDevice(pid);
     finding.suspect_gpus.push_back({job.RankOf(pid), job.HostOf(pid), device.gpu, device.bus_id});
     if (job.RankOf(pid)) ranks.push_back(*job.RankOf(pid));
-    if (std::ranges::count(finding.suspect_hosts, job.HostOf(pid)) == 0)
+    if (std::ranges::count(finding.suspect_hosts, job.HostOf(pid)) == 0) {
       finding.suspect_hosts.push_back(job.HostOf(pid));
+    }
   }
   const std::string& bus_id = finding.suspect_gpus[0].bus_id;
   return absl::StrCat("the GPU of ", pids.size() == 1 ? "" : "one of ", FormatRanks(ranks), " is stuck (",

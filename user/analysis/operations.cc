@@ -82,8 +82,9 @@ int64_t FirstDifference(const Group& group) {
     if (!histories.insert(member.recent.begin()).second) continue;
     for (const Operation& operation : member.recent) {
       if (operation.kind == CollectiveKind::kAny || (first != 0 && operation.sequence >= first)) continue;
-      if (!Match(*issued.try_emplace(operation.sequence, &operation).first->second, operation))
+      if (!Match(*issued.try_emplace(operation.sequence, &operation).first->second, operation)) {
         first = operation.sequence;
+      }
     }
   }
   return first;

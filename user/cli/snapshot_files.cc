@@ -75,7 +75,7 @@ absl::StatusOr<Snapshot> Load(Input& input) {
   if (snapshot.ok()) return snapshot;
   absl::StatusOr<RankDump> dump = ParseDump(path, *bytes);
   const bool is_dump = !absl::IsNotFound(dump.status());
-  if (dump.ok()) input.dump = *std::move(dump);
+  if (dump.ok()) input.dump = std::move(*dump);
   // A checkpoint is a pickle too, but not of plain data. An empty file is what a rank leaves that is killed as it
   // dumps.
   input.expected = input.expected || bytes->empty() || (is_dump && !absl::IsUnimplemented(dump.status()));
@@ -130,8 +130,9 @@ absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Na
   Snapshot merged = snapshots.size() == 1 ? std::move(snapshots[0]) : Merge(std::move(snapshots), threshold);
   merged.threshold_ns = threshold;
   if (const absl::Status status = dumps.empty() ? absl::OkStatus() : AddDumps(std::move(dumps), started, merged);
-      !status.ok())
+      !status.ok()) {
     return status;
+  }
   std::ranges::sort(gaps);
   std::vector<Gap>& all = merged.looks.back().gaps;
   all.insert(all.begin(), gaps.begin(), gaps.end());

@@ -150,8 +150,9 @@ void AddEntries(std::span<const Value> fields, RankDump& dump) {
     group.member = {.issued = local.member.issued, .pending = local.member.pending, .recent = local.member.recent};
   }
   std::ranges::sort(queue, {}, &nccl::Ordered::order);
-  for (const nccl::Ordered& one : queue)
+  for (const nccl::Ordered& one : queue) {
     dump.unfinished.push_back({entries[one.local.id].group, one.local.queued.operation});
+  }
   if (!fields.empty()) dump.stack = StackOf(queue.empty() ? fields.back() : fields[queue[0].local.id]);
 }
 

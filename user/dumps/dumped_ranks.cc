@@ -30,8 +30,8 @@ absl::Status DropCopies(std::vector<RankDump>& dumps) {
                                                    " are different dumps of rank ", twin->rank,
                                                    ". Give the dumps of one run of one job."));
   }
-  const auto copies = std::ranges::unique(dumps, {}, &RankDump::rank);
-  dumps.erase(copies.begin(), copies.end());
+  const auto same_rank = [](const RankDump& one, const RankDump& next) { return one.rank == next.rank; };
+  dumps.erase(std::unique(dumps.begin(), dumps.end(), same_rank), dumps.end());
   return absl::OkStatus();
 }
 
@@ -51,9 +51,10 @@ void DropEarlierRuns(std::vector<RankDump>& dumps, std::vector<Gap>& gaps) {
                                 finished[{group.first, group.second.ranks.begin()}] - dump.last_issued_ns >
                                     dump.timeout_ns + kClockSkew;
                        });
-    if (stale)
+    if (stale) {
       gaps.push_back(
           {GapCode::kFileSkipped, dump.path + " is of an earlier run than the other dumps, and was left out"});
+    }
     return stale;
   });
 }

@@ -61,8 +61,9 @@ std::optional<HostEvent> FullSharedMemory(int tid) {
   const UniqueFd root(open(ProcPath(tid, "root").c_str(), O_PATH | O_CLOEXEC));
   const std::optional<UniqueFd> folder = root ? FindCachedInRoot(root, "/dev/shm") : std::nullopt;
   struct statfs space {};
-  if (!folder || !*folder || !IsLocalFile(tid, folder->get()) || fstatfs(folder->get(), &space) != 0)
+  if (!folder || !*folder || !IsLocalFile(tid, folder->get()) || fstatfs(folder->get(), &space) != 0) {
     return std::nullopt;
+  }
   const uint64_t free = space.f_bavail * space.f_bsize;
   if (space.f_blocks == 0 || free >= kLeastFree) return std::nullopt;
   return HostEvent{"shm_full", absl::StrCat("The job's /dev/shm has ", free >> 20, " of ",

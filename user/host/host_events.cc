@@ -28,8 +28,9 @@ const char* KindOfLine(absl::string_view line, int priority) {
   if (absl::StrContains(line, "ut of memory: Kill")) return "oom";
   if (ContainsAny(line, {"PCIe Bus Error", "error received", "error message received"})) return "aer";
   if (ContainsAny(line, {"DMAR: [DMA", "IO_PAGE_FAULT"})) return "iommu_fault";
-  if (StartsWithAny(line, {"mlx5", "infiniband ", "efa "}) && (warns || absl::StrContains(line, "Link down")))
+  if (StartsWithAny(line, {"mlx5", "infiniband ", "efa "}) && (warns || absl::StrContains(line, "Link down"))) {
     return "adapter";
+  }
   return warns && absl::StrContains(line, "amdgpu") ? "amdgpu" : nullptr;
 }
 

@@ -1,5 +1,6 @@
 # Two ranks on NCCL, whose hosts run ahead and then spin. Rank 1 is late with its input, or its GPU takes longer.
-# In the variant `overlapped` it only logs while its GPU works, which costs the job nothing.
+# In the variant `overlapped` it only logs while its GPU works, which costs the job nothing. The wait that follows
+# has to be long enough to be sampled, although the pretend GPUs take the CPU from it.
 # expect: slow
 # expect in overlapped: healthy
 # marks: 1
@@ -34,7 +35,7 @@ class Clips(torch.utils.data.IterableDataset):
 def main(rank):
     x, fault = torch.ones(64, device="cuda"), gpu_job.variant if rank == 1 else ""
     for step in torch.utils.data.DataLoader(Clips(fault == "input"), None):
-        gpu_job.compute(0.2 if fault == "device" else 0.1)
+        gpu_job.compute(0.2 if fault == "device" or gpu_job.variant == "overlapped" else 0.1)
         if gpu_job.variant == "device":
             if step == 2 and fault:
                 hang.culprit(rank)

@@ -275,8 +275,9 @@ class Reading {
     AddCommunicators();
     if (live_.empty() && calls_.by_tid.empty() && calls.empty()) return;
     // NCCL reads them once, as it makes its first communicator.
-    if (!known_.settings && (!live_.empty() || AnyCallIs(GpuCallKind::kConnecting)))
+    if (!known_.settings && (!live_.empty() || AnyCallIs(GpuCallKind::kConnecting))) {
       known_.settings = SettingsOf(process_);
+    }
     device.settings = known_.settings;
     const Layout* layout = live_.empty() ? LayoutOf(process_, *Libraries(process_)[0]) : live_.begin()->second.layout;
     if (layout == nullptr) {
