@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 from datetime import timedelta
+from multiprocessing.sharedctypes import RawValue
 
 import hang
 import torch
@@ -81,10 +82,14 @@ class Communicator:
         _fields_ = [("internal", ctypes.c_byte * 128)]
 
     def __init__(self):
-        self.id, self.handle = self.Id(), ctypes.c_void_p()
-        faults.ncclGetUniqueId(ctypes.byref(self.id))
+        self.id, self.handle, self.made = RawValue(self.Id), ctypes.c_void_p(), mp.get_context("fork").Event()
 
     def join(self, rank, size):
+        """Making the id starts a thread, which a later fork could catch with one of NCCL's locks held."""
+        if rank == 0:
+            faults.ncclGetUniqueId(ctypes.byref(self.id))
+            self.made.set()
+        self.made.wait()
         faults.ncclCommInitRank(ctypes.byref(self.handle), size, self.id, rank)
 
     def all_reduce(self, x):

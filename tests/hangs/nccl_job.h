@@ -2,10 +2,12 @@
 #pragma once
 
 #include <nccl.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <vector>
 
 #include "hang.h"
@@ -27,11 +29,21 @@ struct Rank {
 
 // Forks the ranks, which each take a few steps together and then run `main`.
 inline int Launch(int size, void (*main)(Rank&)) {
-  std::array<ncclUniqueId, 2> ids{};
-  for (ncclUniqueId& id : ids) ncclGetUniqueId(&id);
+  // Making an id starts a thread, which a later fork could catch with one of NCCL's locks held. So rank 0 makes them.
+  struct Shared {
+    std::array<ncclUniqueId, 2> ids;
+    std::atomic<bool> made;
+  };
+  auto& [ids, made] =
+      *new (mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)) Shared{};
   for (Rank rank; rank.number < size; ++rank.number) {
     if (fork() != 0) continue;
     standInDropInheritedProbes();
+    if (rank.number == 0) {
+      for (ncclUniqueId& id : ids) ncclGetUniqueId(&id);
+      made = true;
+    }
+    while (!made) usleep(1000);
     cudaSetDevice(rank.number);
     cudaStreamCreate(&rank.stream);
     for (size_t i = 0; i < ids.size(); ++i) ncclCommInitRank(&rank.communicators.at(i), size, ids.at(i), rank.number);

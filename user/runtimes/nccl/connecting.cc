@@ -55,10 +55,13 @@ void AddConnecting(const ThreadView& thread, const GpuCall& call, python::Interp
   }
   LocalGroup& group = groups.emplace_back(
       owner ? ViewOf(*owner) : LocalGroup{.name = "0", .backend = "nccl", .from_launcher = true, .on_device = true});
+  MarkJoining(thread.tid(), owner ? "their first collective on group " + owner->name : call.name, group);
+}
+
+// A call that joins is only shown, and never compared with another.
+void MarkJoining(int tid, const std::string& awaited, LocalGroup& group) {
   group.joining = true;
-  // A call that joins is only shown, and never compared with another.
-  const std::string awaited = owner ? "their first collective on group " + owner->name : call.name;
-  group.member = {.issuer_tid = thread.tid(), .pending = {{.kind = OpenEnum<CollectiveKind>::FromName(awaited)}}};
+  group.member = {.issuer_tid = tid, .pending = {{.kind = OpenEnum<CollectiveKind>::FromName(awaited)}}};
 }
 
 }  // namespace torchbpf::nccl

@@ -14,4 +14,6 @@ namespace torchbpf::nccl {
 void AddConnecting(const ThreadView& thread, const GpuCall& call, python::Interpreter* python,
                    std::list<LocalGroup>& groups, std::vector<Ordered>& queue);
 
+void MarkJoining(int tid, const std::string& awaited, LocalGroup& group);
+
 }  // namespace torchbpf::nccl

@@ -228,6 +228,14 @@ class Reading {
                                                           .on_device = true,
                                                           .one_host = live.one_host(),
                                                           .anonymous = true});
+      // NCCL counts the hosts once all ranks have joined.
+      const auto joins =
+          std::ranges::find(calls_.by_tid, GpuCallKind::kConnecting, [](const auto& call) { return call.second.kind; });
+      if (live.layout->nodes != 0 && live.facts.hosts == 0 && joins != calls_.by_tid.end()) {
+        MarkJoining(joins->first, joins->second.name, group);
+        if (ProcessGroupOf(process_.threads.at(joins->first))) groups_.pop_back();  // That one stands for it.
+        continue;
+      }
       NoteGraphs(live.in_graph(), group);
       FromCommunicator(live, known_.log, Entering(), group, bare_queue_);
       if (!live.launched && wait_lasts_ && group.uncounted) {
