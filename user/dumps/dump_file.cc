@@ -188,7 +188,7 @@ absl::StatusOr<RankDump> ParseDump(const std::string& path, absl::string_view by
   const Value& version = FieldOf(file, file.HasMember("nccl_version") ? "nccl_version" : "comm_lib_version");
   RankDump dump{.path = path, .rank = *rank, .nccl_version = TextOf(version)};
   size_t listed = 0;
-  for (const auto& [name, config] : file["pg_config"].GetObject()) {
+  for (const auto& [name, config] : FieldOf(file, "pg_config").GetObject()) {
     const SharedList<int> ranks = dump.groups[TextOf(name)].ranks = RanksIn(StringOf(FieldOf(config, "ranks")));
     if (dump.groups.size() > kMaxGroups || (listed += ranks.size()) > kMaxRanksInGroups) {
       return absl::ResourceExhaustedError("it has more groups than any job has");
