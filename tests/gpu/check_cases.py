@@ -287,7 +287,7 @@ def skipped_collective(x):
     ready(), dist.barrier(), time.sleep(HOLD_S)
 
 
-@case("Buffers of different sizes are a mismatch", ranks=3, says=r"^mismatch: NCCL_BUFFSIZE differs on rank 1")
+@case("Buffers of different sizes are named", ranks=3, says=r"^stall: NCCL_BUFFSIZE differs on rank 1")
 def buffers_differ(x):
     if os.environ["RANK"] == "1":
         os.environ["NCCL_BUFFSIZE"] = "65536"

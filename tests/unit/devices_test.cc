@@ -155,7 +155,7 @@ TEST_F(Devices, AnotherVersionIsTheCauseOnlyOfWhatHasNeverWorked) {
     Launches(rank, 0, {CollectiveKind::kAllReduce, 0, 8});
     Synchronises(rank);
   }
-  EXPECT_EQ(Verdict(), "mismatch 300 <- 100,200");
+  EXPECT_EQ(Verdict(), "stall 300 <- 100,200");
   EXPECT_THAT(Only().why, ElementsAre("NCCL's version is 2.27.5 on rank 2, and 2.28.9 on ranks 0,1",
                                       "PyTorch's version is 2.10.0 on rank 2, and 2.11.0 on ranks 0,1"));
   for (const int rank : {0, 1, 2}) {

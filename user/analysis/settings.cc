@@ -127,7 +127,7 @@ void SettingDifferences::AddTo(const Cause& cause, Finding& finding) {
   }
   const std::vector<int> ranks(odd.begin(), odd.end());
   BlameRanks(ranks, finding);
-  finding = {.kind = FindingKind::kMismatch,
+  finding = {.kind = FindingKind::kStall,
              .summary = absl::StrCat(InWords(names, "and"), names.size() == 1 ? " differs on " : " differ on ",
                                      FormatRanks(ranks)),
              .culprits = std::move(finding.culprits),

@@ -15,7 +15,7 @@ class SettingDifferences {
   explicit SettingDifferences(const LookIndex& job) : job_(job) {}
 
   // Any finding among such ranks mentions it. Where nothing else explains a stall, and the ranks have never shown that
-  // they can do this as they are, that makes it a mismatch.
+  // they can do this as they are, it is named as the cause. That is still a stall, as a slow start looks the same.
   void AddTo(const Cause& cause, Finding& finding);
 
  private:

@@ -1,5 +1,5 @@
 # One rank's environment has a variable of NCCL's that the others lack. The `harmless` one changes nothing for this job.
-# expect: mismatch
+# expect: stall
 # certainty: inferred
 # advice: have to be the same on all
 # advice in buffers: have to be the same on all | NCCL has the error
