@@ -134,6 +134,12 @@ class Reading {
     const std::vector<Address> listed = ListedCommunicators(process_);
     addresses.insert(listed.begin(), listed.end());
     for (const NcclCall& call : known_.log.calls()) addresses.insert(call.communicator);
+    for (const auto& [tid, call] : calls_.by_tid) {
+      const ThreadView& thread = process_.threads.at(tid);
+      if (call.kind != GpuCallKind::kConnecting || !call.lasting || ProcessGroupOf(thread)) continue;
+      const std::optional<LiveCommunicator> half_made = CommunicatorOnStack(thread);
+      if (half_made && half_made->layout->nodes != 0) addresses.insert(half_made->facts.address);
+    }
     // Beside PyTorch's groups there may be communicators of a library's own, and each brings threads with it.
     const bool scan_is_due =
         process_.threads.size() > known_.threads_at_scan || (known_.by_thread.empty() && job_.now >= known_.next_scan);
