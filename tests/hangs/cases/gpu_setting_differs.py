@@ -35,8 +35,11 @@ def set_up(rank):
 
 def main(rank):
     x = torch.ones(1 << 20, device="cuda")
-    hang.steady() if gpu_job.variant == "harmless" else (hang.suspect if rank == 2 else hang.waiter)(rank)
-    for _ in itertools.count():
+    if gpu_job.variant != "harmless":
+        (hang.suspect if rank == 2 else hang.waiter)(rank)
+    for step in itertools.count():
+        if step == 2 and gpu_job.variant == "harmless":
+            hang.steady()
         dist.all_reduce(x)
         torch.cuda.synchronize()
 
