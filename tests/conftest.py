@@ -1,6 +1,8 @@
 """These tests run the real program. A test's folder is its tier, and all but the rootless tier fail without root."""
 
+import ctypes
 import os
+import subprocess
 import tempfile
 import zlib
 from pathlib import Path
@@ -11,6 +13,7 @@ from hosts import Host
 
 # They share the helpers of the daemon's live tests.
 NEED_PROMETHEUS = {"test_prometheus_pages_for_the_hung_job_alone", "test_the_shipped_rules_keep_their_delays"}
+CLONE_NEWNS = 0x20000
 
 
 def pytest_addoption(parser):
@@ -33,6 +36,24 @@ def requirements(request):
     if not request.node.get_closest_marker("rootless"):
         assert os.geteuid() == 0, "this test loads BPF programs: run it with tools/test, which uses sudo"
     assert os.access(support.TORCHBPF, os.X_OK), f"{support.TORCHBPF} is missing: run tools/build"
+
+
+@pytest.fixture(scope="session")
+def own_mounts():
+    assert ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0, "cannot make a mount namespace: run tools/test"
+    subprocess.run(["mount", "--make-rslave", "/"], check=True)
+
+
+@pytest.fixture(autouse=True)
+def own_shared_memory(request, requirements):
+    """A job that is killed leaves its files in /dev/shm. NCCL's take 65 MB of the machine's memory for each rank."""
+    if request.node.get_closest_marker("rootless"):
+        yield
+        return
+    request.getfixturevalue("own_mounts")
+    subprocess.run(["mount", "-t", "tmpfs", "shm", "/dev/shm"], check=True)
+    yield
+    subprocess.run(["umount", "--lazy", "/dev/shm"], check=True)
 
 
 @pytest.fixture

@@ -54,9 +54,7 @@ class Cluster:
         self.login.shell("ip link add eth0 type bridge")
         for number, host in enumerate(hosts):
             if number > 0:
-                with self.login.network():
-                    link = f"ip link add to{number} up master eth0 type veth peer name eth0 netns {host.init}"
-                    subprocess.run(link.split(), check=True)
+                host.plug_in(self.login, "eth0", f"to{number}")
             host.shell(f"""
                 ip address add 10.77.0.{number + 1}/24 dev eth0; ip link set eth0 up
                 mount --bind hosts /etc/hosts; mount --bind passwd /etc/passwd

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import subprocess
 from pathlib import Path
 
 import runner
@@ -23,9 +22,7 @@ class GpuCluster:
         for name, network in NETWORKS.items():
             self.switch.shell(f"ip link add {name} up type bridge")
             for number, node in enumerate(self.nodes):
-                with self.switch.network():
-                    link = f"ip link add {name}-{number} up master {name} type veth peer name {name} netns {node.init}"
-                    subprocess.run(link.split(), check=True)
+                node.plug_in(self.switch, name, f"{name}-{number}")
                 node.shell(f"ip address add {network}.{number + 1}/24 dev {name}; ip link set {name} up")
         program, env = [*stand_in.prefix(PYTHON), PYTHON, runner.HERE / "gpu_hosts.py"], os.environ.copy()
         self.launchers = [node.command(*program, 2 * number, env=env) for number, node in enumerate(self.nodes)]
@@ -51,6 +48,8 @@ class GpuCluster:
             os.kill(pid, signal.SIGKILL)
         eventually(lambda: not any(map(is_alive, ranks)))
         self.switch.shell("nft flush ruleset")
+        for node in self.nodes:
+            node.shell("rm -f /dev/shm/nccl-*")
 
     def drop(self, *rules):
         """In the switch, so that no host has an error."""

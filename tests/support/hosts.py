@@ -26,10 +26,11 @@ def become(user):
 class Host:
     def __init__(self, start, folder, name="node"):
         self.start, self.folder, self.name, self.jobs = start, Path(folder), name, 0
-        setup = f"ip link set lo up && mount -t tmpfs none /run && hostname {name} && echo ready"
+        setup = f"ip link set lo up && mount -t tmpfs none /run && mount -t tmpfs none /dev/shm && hostname {name}"
         # The shell stays, to reap orphans as init does.
         spaces = ["--pid", "--net", "--uts"]
-        holder = start.command("unshare", *spaces, "--fork", "--mount-proc", "sh", "-c", f"{setup} && sleep 3600; exit")
+        script = f"{setup} && echo ready && sleep 3600; exit"
+        holder = start.command("unshare", *spaces, "--fork", "--mount-proc", "sh", "-c", script)
         holder.out.until("ready")
         self.init = runner.descendants(holder.pid)[0]
         self.enter = ["nsenter", "--target", str(self.init), *spaces, "--mount", "env", f"--chdir={folder}"]
@@ -51,6 +52,12 @@ class Host:
         result = self.run("sh", "-ec", script, user=user)
         assert result.returncode == 0, result.stderr
         return result.stdout.strip()
+
+    def plug_in(self, switch, bridge, port):
+        """Gives this host a device with the bridge's name, whose other end is `port` of that bridge on `switch`."""
+        with switch.network():
+            link = f"ip link add {port} up master {bridge} type veth peer name {bridge} netns {self.init}"
+            subprocess.run(link.split(), check=True)
 
     def case(self, name):
         """Returns when the hang has begun."""
