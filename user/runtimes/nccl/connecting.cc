@@ -32,15 +32,24 @@ std::optional<Operation> LoneTransferOf(const ThreadView& thread, python::Interp
                    .peer = script != nullptr ? PeerOf(*python, *script) : std::nullopt};
 }
 
+// A call that joins is only shown, and never compared with another.
+void MarkJoining(int tid, const std::string& awaited, LocalGroup& group) {
+  group.joining = true;
+  group.member = {.issuer_tid = tid, .pending = {{.kind = OpenEnum<CollectiveKind>::FromName(awaited)}}};
+}
+
 }  // namespace
 
 void AddConnecting(const ThreadView& thread, const GpuCall& call, python::Interpreter* python,
-                   std::list<LocalGroup>& groups, std::vector<Ordered>& queue) {
+                   std::vector<LocalGroup> half_made, std::list<LocalGroup>& groups, std::vector<Ordered>& queue) {
+  const std::optional<ProcessGroup> owner = ProcessGroupOf(thread);
+  if (!owner) {
+    for (LocalGroup& group : half_made) MarkJoining(thread.tid(), call.name, groups.emplace_back(std::move(group)));
+  }
   const auto by_this_thread = [&](const LocalGroup& other) {
     return other.joining && other.member.issuer_tid == thread.tid();
   };
   if (std::ranges::any_of(groups, by_this_thread)) return;
-  const std::optional<ProcessGroup> owner = ProcessGroupOf(thread);
   // Which ranks a split or a further bare communicator is for cannot be told.
   if (!owner && !groups.empty()) return;
   if (owner) {
@@ -56,12 +65,6 @@ void AddConnecting(const ThreadView& thread, const GpuCall& call, python::Interp
   LocalGroup& group = groups.emplace_back(
       owner ? ViewOf(*owner) : LocalGroup{.name = "0", .backend = "nccl", .from_launcher = true, .on_device = true});
   MarkJoining(thread.tid(), owner ? "their first collective on group " + owner->name : call.name, group);
-}
-
-// A call that joins is only shown, and never compared with another.
-void MarkJoining(int tid, const std::string& awaited, LocalGroup& group) {
-  group.joining = true;
-  group.member = {.issuer_tid = tid, .pending = {{.kind = OpenEnum<CollectiveKind>::FromName(awaited)}}};
 }
 
 }  // namespace torchbpf::nccl

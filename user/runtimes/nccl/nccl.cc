@@ -73,7 +73,7 @@ class Reading {
     AddBareCommunicators();
     for (const auto& [tid, call] : calls_.by_tid) {
       if (call.kind == GpuCallKind::kConnecting) {
-        AddConnecting(process_.threads.at(tid), call, python_, groups_, queue_);
+        AddConnecting(process_.threads.at(tid), call, python_, std::exchange(half_made_, {}), groups_, queue_);
       }
     }
     Publish();
@@ -227,21 +227,19 @@ class Reading {
                      process_.pid()});
       }
       if (holders[live.facts.id] > 1 || live.facts.size == 1) continue;
-      LocalGroup& group = groups_.emplace_back(LocalGroup{.name = live.facts.id,
-                                                          .backend = "nccl",
-                                                          .rank = live.facts.rank,
-                                                          .size = live.facts.size,
-                                                          .on_device = true,
-                                                          .one_host = live.one_host(),
-                                                          .anonymous = true});
+      LocalGroup view{.name = live.facts.id,
+                      .backend = "nccl",
+                      .rank = live.facts.rank,
+                      .size = live.facts.size,
+                      .on_device = true,
+                      .one_host = live.one_host(),
+                      .anonymous = true};
       // NCCL counts the hosts once all ranks have joined.
-      const auto joins =
-          std::ranges::find(calls_.by_tid, GpuCallKind::kConnecting, [](const auto& call) { return call.second.kind; });
-      if (live.layout->nodes != 0 && live.facts.hosts == 0 && joins != calls_.by_tid.end()) {
-        MarkJoining(joins->first, joins->second.name, group);
-        if (ProcessGroupOf(process_.threads.at(joins->first))) groups_.pop_back();  // That one stands for it.
+      if (live.layout->nodes != 0 && live.facts.hosts == 0 && AnyCallIs(GpuCallKind::kConnecting)) {
+        half_made_.push_back(std::move(view));
         continue;
       }
+      LocalGroup& group = groups_.emplace_back(std::move(view));
       NoteGraphs(live.in_graph(), group);
       FromCommunicator(live, known_.log, Entering(), group, bare_queue_);
       if (!live.launched && wait_lasts_ && group.uncounted) {
@@ -318,6 +316,7 @@ class Reading {
   bool thorough_;
   std::map<Address, LiveCommunicator> live_;
   std::set<Address> unclaimed_;
+  std::vector<LocalGroup> half_made_;
   std::vector<Recorded> recorded_;
   std::vector<Ordered> queue_;
   std::vector<Ordered> bare_queue_;
