@@ -8,6 +8,7 @@ enum {
   MAX_THREAD_STACK = 1 << 28,
   NS_PER_SLEEP_SAMPLE = 500 * 1000,
   NS_PER_PREEMPTION_SAMPLE = 100 * 1000 * 1000,
+  NS_PER_YIELD_SAMPLE = 10 * 1000 * 1000,
   BURST_NS = 100 * 1000 * 1000,
   GOLDEN_RATIO = 0x61c88647,
 };
@@ -121,7 +122,6 @@ static __always_inline bool only_computes(struct task_struct* task) {
 // Python sleeps at one place on behalf of many lines. Native code has one stack for each, near enough.
 static __always_inline bool is_worth_a_copy(const struct off_cpu_record* wait) {
   if (!follows_wakers) return 1;
-  if (wait->key == KEY_PREEMPTED) return 0;
   const __u64 place = wait->key + wait->tid;
   const bool sent = 1;
   if (bpf_map_lookup_elem(&python_walks, &wait->tid)) return 1;
@@ -132,6 +132,15 @@ static __always_inline bool take_ration(__u64* until, __u64 now, __u64 cost) {
   if (*until > now) return 0;
   *until = (*until + BURST_NS > now ? *until : now - BURST_NS) + cost;
   return 1;
+}
+
+// A thread that spins on sched_yield beside others, as in a wait for a GPU, is hardly ever on a CPU when the timer comes.
+// Libraries' own threads yield all the time, and no timeline is made of them.
+static __always_inline void sample_if_yielding(struct off_cpu_state* state, __u64 now) {
+  struct pt_regs* registers = current_saved_registers();
+  if (now < state->preemptions_sampled_until || (__s32)SAVED_REGISTER(registers, SYSCALL_NUMBER) != NR_SCHED_YIELD) return;
+  state->preemptions_sampled_until = now + NS_PER_YIELD_SAMPLE;
+  if (state->wait.tid == state->wait.pid || bpf_map_lookup_elem(&python_walks, &state->wait.tid)) send_moment(KEY_RUNNING);
 }
 
 static __always_inline struct off_cpu_state* timing_of(struct task_struct* task, __u64 start_ns) {
@@ -162,7 +171,9 @@ static __always_inline void leave_cpu(struct task_struct* task, bool preempted) 
   state->wait.woken_ns = 0;
   state->wait.waker = 0;
   state->wait.key = sleeps ? place | 1ULL << 63 : KEY_PREEMPTED;
-  if (take_ration(sleeps ? &state->sleeps_sampled_until : &state->preemptions_sampled_until, now,
+  if (follows_wakers && !sleeps) {
+    sample_if_yielding(state, now);
+  } else if (take_ration(sleeps ? &state->sleeps_sampled_until : &state->preemptions_sampled_until, now,
                   sleeps ? NS_PER_SLEEP_SAMPLE : NS_PER_PREEMPTION_SAMPLE) &&
       is_worth_a_copy(&state->wait)) {
     send_moment(state->wait.key);

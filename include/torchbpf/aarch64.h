@@ -33,6 +33,7 @@ enum syscall_number {
   NR_FUTEX = 98,
   NR_NANOSLEEP = 101,
   NR_CLOCK_NANOSLEEP = 115,
+  NR_SCHED_YIELD = 124,
   NR_STATX = 291,
   NR_FACCESSAT2 = 439,
 

@@ -44,6 +44,7 @@ enum syscall_number {
   NR_POLL = 7,
   NR_ACCESS = 21,
   NR_SELECT = 23,
+  NR_SCHED_YIELD = 24,
   NR_PAUSE = 34,
   NR_NANOSLEEP = 35,
   NR_VFORK = 58,

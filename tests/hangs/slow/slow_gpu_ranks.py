@@ -1,16 +1,19 @@
 # Two ranks on NCCL, whose hosts run ahead and then spin. Rank 1 is late with its input, or its GPU takes longer.
-# In the variant `overlapped` it only logs while its GPU works, which costs the job nothing. The wait that follows
-# has to be long enough to be sampled, although the pretend GPUs take the CPU from it.
+# In the variant `overlapped` it only logs while its GPU works, which costs the job nothing. In `crowded` it also
+# shares its CPU with a process that never yields.
 # expect: slow
 # expect in overlapped: healthy
+# expect in crowded: healthy
 # marks: 1
 # cause in input: input
 # cause in device: device
-# variants: input device overlapped
+# variants: input device overlapped crowded
 # modes: slow
 # torch: 2.5
 # gpu: stand-in
 import itertools
+import os
+import subprocess
 import time
 
 import gpu_job
@@ -34,14 +37,17 @@ class Clips(torch.utils.data.IterableDataset):
 
 def main(rank):
     x, fault = torch.ones(64, device="cuda"), gpu_job.variant if rank == 1 else ""
+    if fault == "crowded":
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        subprocess.Popen(["sh", "-c", "while :; do :; done"])
     for step in torch.utils.data.DataLoader(Clips(fault == "input"), None):
-        gpu_job.compute(0.2 if fault == "device" or gpu_job.variant == "overlapped" else 0.1)
+        gpu_job.compute(0.2 if fault == "device" else 0.1)
         if gpu_job.variant == "device":
             if step == 2 and fault:
                 hang.culprit(rank)
             torch.cuda.synchronize()
         dist.all_reduce(x)
-        if fault == "overlapped":
+        if fault in ("overlapped", "crowded"):
             if step == 2:
                 hang.steady()
             time.sleep(0.06)
