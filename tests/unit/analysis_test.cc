@@ -1,5 +1,6 @@
 #include "analysis/analysis.h"
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "analysis/describe.h"
@@ -168,6 +169,18 @@ TEST(Location, IsTheInnermostUserFrameOrElseTheInnermostWithAName) {
   frames.push_back({.function = "train", .line = 9, .user = true});
   frames.push_back({.function = "main", .line = 20, .user = true});
   EXPECT_EQ(LocationOf(std::make_shared<std::vector<Frame>>(frames))->function, "train");
+}
+
+TEST_F(Analysis, ALoopThatPollsKeepsItsAdviceWhileItIsQueuedForACpu) {
+  Locks(100, {ByThread(101)});
+  Runs(101).loops = true;
+  Runs(101).quiet_ns = kLong;
+  Look before = look;
+  before.time_ns -= kSecond;
+  before.threads[1].state = ThreadState::kSleeping;
+  const Report report = Analyze(before, look, kThreshold);
+  ASSERT_EQ(Verdict(report), "stall 101 <- 100");
+  EXPECT_THAT(report.findings[0].advice, testing::ElementsAre(testing::StartsWith("It sleeps briefly")));
 }
 
 }  // namespace

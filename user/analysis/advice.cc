@@ -128,16 +128,16 @@ std::string ForRestingCulprit(const LookIndex& job, int index) {
     return "It is making progress, but keeps the others waiting meanwhile. If that is meant to take this long, raise "
            "--threshold.";
   }
+  // On a busy machine, such a loop is often caught between two sleeps, in the queue for a CPU.
+  if (resource == nullptr ? culprit.loops : resource->kind == WaitKind::kSleep && culprit.wait->polls) {
+    return "It sleeps briefly again and again, as a loop that polls does. Find what that loop waits for.";
+  }
   if (resource == nullptr) return "";
   if (resource->belief && resource->belief->local_file) {
     return "No other rank is in sight, and the store is a file that only this host can open. A world size starts no "
            "processes: start each rank, as torchrun does.";
   }
-  if (resource->kind == WaitKind::kSleep) {
-    return culprit.wait->polls
-               ? "It sleeps briefly again and again, as a loop that polls does. Find what that loop waits for."
-               : "It is in a long sleep while others wait for it.";
-  }
+  if (resource->kind == WaitKind::kSleep) return "It is in a long sleep while others wait for it.";
   const bool lasted = job.Waited(index) >= job.threshold();
   if (lasted && resource->searched && job.PartiesOf(index).empty()) {
     return "No live thread has code that would end that wait. Find what should have: it may have ended, or never "
