@@ -139,6 +139,7 @@ def sizes_differ(x):
     shard = torch.ones(2**20 << join(x), device="cuda")
     whole = torch.empty(2 * len(shard), device="cuda")
     ready(), dist.all_gather_into_tensor(whole, shard), x.sum().item()
+    time.sleep(HOLD_S)  # The rank with the smaller shard finishes.
 
 
 @case("A rank that does not replay a graph is blamed", **RANK_1_LATE | {"says": "for rank 1.*cuda_graph_replay"})
