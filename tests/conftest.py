@@ -3,11 +3,13 @@
 import ctypes
 import os
 import subprocess
+import sys
 import tempfile
 import zlib
 from pathlib import Path
 
 import pytest
+import runner
 import support
 from hosts import Host
 
@@ -61,6 +63,13 @@ def start(tmp_path, public_folder):
     """Starts processes, and ends them with all their descendants after the test, before the folders go."""
     with support.Processes(tmp_path) as processes:
         yield processes
+
+
+@pytest.fixture
+def recent_torch():
+    """Only an environment of the matrix may be too old."""
+    if sys.executable != support.PYTHON and not runner.has_torch(support.PYTHON, "2.11"):
+        pytest.skip("the job is written for PyTorch 2.11")
 
 
 @pytest.fixture

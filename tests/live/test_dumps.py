@@ -5,22 +5,17 @@ import json
 import os
 import pickle
 import shutil
-import sys
 
 import flight_dumps
 import pytest
-import runner
 from support import PATIENCE_S, PYTHON, torchbpf
 
 pytestmark = pytest.mark.torch
 
 
 @pytest.fixture
-def dumps(start):
+def dumps(recent_torch, start):
     def write(backend, trouble):
-        version = tuple(map(int, runner.torch_facts(PYTHON)["version"].split(".")[:2]))
-        if version < (2, 11) and sys.executable != PYTHON:
-            pytest.skip("the job is written for PyTorch 2.11")
         job = flight_dumps.write(PYTHON, backend, trouble, start.folder / "dumps")
         assert (job.wait(PATIENCE_S) == 0) == (trouble != "timeout")
         return start.folder / "dumps"

@@ -65,7 +65,7 @@ def test_a_gpu_or_a_link_at_a_random_place_is_named(cluster):
     assert wrong == []
 
 
-def test_faults_of_the_set_up_and_a_rank_that_leaves(cluster):
+def test_faults_of_the_set_up_and_a_rank_that_leaves(recent_torch, cluster):
     cluster.drop(*(f"iifname ib0-{number}" for number in range(4)))
     with cluster.job(runs=False):
         time.sleep(3)
@@ -88,7 +88,7 @@ def test_faults_of_the_set_up_and_a_rank_that_leaves(cluster):
     assert "left" in finding["summary"]
 
 
-def test_dumps_stand_in_for_a_host_that_gave_no_snapshot(cluster):
+def test_dumps_stand_in_for_a_host_that_gave_no_snapshot(recent_torch, cluster):
     with cluster.job(files=["sleep4", "sleep5"]) as folder:
         eventually(lambda: not any(folder.glob("sleep*")))
         cluster.findings()

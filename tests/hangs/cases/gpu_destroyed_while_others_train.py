@@ -4,7 +4,7 @@
 # advice: A rank is destroying its group
 # marks: 3
 # says: to destroy group 0
-# torch: 2.6
+# torch: 2.11
 # gpu: stand-in
 # variants: whole stripped
 # gpu in stripped: stripped
