@@ -51,6 +51,7 @@ struct Proxy {
   std::vector<ProxyOperation> operations;  // Of idle connections, only those of the ring and the tree.
   std::vector<int> ring_next;              // These two are by channel. The root of a tree is its own parent.
   std::vector<int> tree_parent;
+  bool gave_up = false;  // A receive has ended before its last step. NCCL 2.26 and 2.27 keep no error for that.
 
   bool operator==(const Proxy&) const = default;
 };

@@ -119,6 +119,17 @@ TEST(ProxyCounters, NeverExcuseTheStuckGpuOrSuspectAnotherHost) {
   }
 }
 
+TEST(ProxyCounters, BlameNoGpuOnceAProxyHasGivenUpAReceive) {
+  Ring ring(3, 1);
+  ring.StopGpu(2, ring.Length() / 3);
+  CommunicatorViews views = ring.Play();
+  ASSERT_THAT(FindLags(views, false), testing::Not(IsEmpty()));
+  Communicator failed = *views.at(1);
+  failed.proxy->gave_up = true;
+  views[1] = &failed;
+  EXPECT_THAT(FindLags(views, false), IsEmpty());
+}
+
 TEST(ProxyCounters, NameTheLinkThatIsCutAndNoGpu) {
   for (const int after : {0, 7, 100}) {
     Ring ring(4, 8);

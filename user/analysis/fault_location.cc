@@ -186,7 +186,7 @@ class Locator {
       const auto receives = [&](const ProxyOperation& end) {
         return !end.sends && end.network < end.steps && end.gpu == end.network;
       };
-      return own.group == group.name && (own.hosts == 1 || (own.proxy && own.error.empty() &&
+      return own.group == group.name && (own.hosts == 1 || (own.proxy && own.error.empty() && !own.proxy->gave_up &&
                                                             std::ranges::none_of(own.proxy->operations, receives)));
     };
     const auto finished = static_cast<size_t>(std::ranges::count_if(group.members, has_finished));

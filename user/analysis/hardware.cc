@@ -11,6 +11,7 @@
 #include "analysis/fault_location.h"
 #include "analysis/network.h"
 #include "analysis/operations.h"
+#include "analysis/proxy_counters.h"
 #include "base/rank_text.h"
 #include "base/text.h"
 
@@ -267,13 +268,13 @@ void AddNcclErrors(const LookIndex& job, const Cause& cause, Finding& finding) {
       const std::optional<int> rank = job.RankOf(job.thread(index).pid);
       if (device == nullptr || !rank) continue;
       for (const Communicator& communicator : device->communicators) {
-        if (!communicator.error.empty()) ranks_by_error[communicator.error].insert(*rank);
+        if (!communicator.error.empty()) ranks_by_error["has the error " + communicator.error].insert(*rank);
+        if (HasUnkeptError(communicator)) ranks_by_error["has given up a receive after an error"].insert(*rank);
       }
     }
   }
   for (const auto& [error, ranks] : ranks_by_error) {
-    finding.advice.push_back(absl::StrCat("NCCL has the error ", error, " on ",
-                                          FormatRanks({ranks.begin(), ranks.end()}),
+    finding.advice.push_back(absl::StrCat("NCCL ", error, " on ", FormatRanks({ranks.begin(), ranks.end()}),
                                           ". With NCCL_DEBUG=WARN, the log there says more."));
   }
 }

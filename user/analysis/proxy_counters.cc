@@ -53,9 +53,10 @@ bool Disagree(const CommunicatorViews& views, const Connections& connections) {
     return send != nullptr && receive != nullptr && send->active() && receive->active() &&
            send->base == receive->base && !AreAlike(*send, *receive);
   };
-  // Any error but the network's means that a rank was sent something that it did not expect.
+  // Any error but the network's means that a rank was sent something that it did not expect. So may one that
+  // NCCL has not kept.
   const auto misused = [](const auto& view) {
-    return !IsOneOf(view.second->error, {"", "ncclRemoteError", "ncclSystemError"});
+    return HasUnkeptError(*view.second) || !IsOneOf(view.second->error, {"", "ncclRemoteError", "ncclSystemError"});
   };
   return std::ranges::any_of(connections, differ) || std::ranges::any_of(views, misused);
 }

@@ -14,6 +14,8 @@ namespace torchbpf {
 // One communicator, as each of its ranks that was seen has it.
 using CommunicatorViews = std::map<int, const Communicator*>;
 
+inline bool HasUnkeptError(const Communicator& view) { return view.error.empty() && view.proxy && view.proxy->gave_up; }
+
 // Data that one rank has ready or has sent, and that the other waits for.
 struct Undelivered {
   int from = 0;

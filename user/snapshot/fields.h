@@ -73,7 +73,7 @@ void ForEachField(Visitor visit) {
            TORCHBPF_FIELD(device), TORCHBPF_FIELD(launches), TORCHBPF_FIELD(error), TORCHBPF_FIELD(group),
            TORCHBPF_FIELD(hosts), TORCHBPF_FIELD(host), TORCHBPF_FIELD(graphs), TORCHBPF_FIELD(proxy));
   } else if constexpr (std::is_same_v<Type, Proxy>) {
-    fields(TORCHBPF_FIELD(operations), TORCHBPF_FIELD(ring_next), TORCHBPF_FIELD(tree_parent));
+    fields(TORCHBPF_FIELD(operations), TORCHBPF_FIELD(ring_next), TORCHBPF_FIELD(tree_parent), TORCHBPF_FIELD(gave_up));
   } else if constexpr (std::is_same_v<Type, ProxyOperation>) {
     fields(TORCHBPF_FIELD(rank), TORCHBPF_FIELD(peer), TORCHBPF_FIELD(sends), TORCHBPF_FIELD(channel),
            TORCHBPF_FIELD(base), TORCHBPF_FIELD(pattern), TORCHBPF_FIELD(number), TORCHBPF_FIELD(simple),

@@ -4,12 +4,12 @@
 # expect: stall
 # certainty: inferred
 # advice: The program is not at fault
-# advice in reset: singles out no GPU and no link | NCCL has the error
+# advice in reset: singles out no GPU and no link | NCCL has
 # cause: network
 # cause in reset: device
 # marks: 3
 # says: no data gets through (to or from|from rank 0 on \S+ to) rank 1
-# says in reset: NCCL has the error nccl(Remote|System)Error on rank
+# says in reset: NCCL has (the error nccl(Remote|System)Error|given up a receive after an error) on rank
 # torch: 2.5
 # gpu: stand-in
 # variants: silent reset

@@ -176,6 +176,13 @@ class ProxyWalk {
     return size == 0 || resources.At<uint32_t>(end - sizeof(uint32_t)) == static_cast<uint32_t>(step + 1);
   }
 
+  // The proxy ends a receive when the GPU has taken all its steps, or at an error.
+  void AddIdle(const Object& connection) {
+    const ProxyOperation* end = Add(connection);
+    if (end == nullptr || end->sends) return;
+    if (ResourcesOf(connection).Target("sendMem", "ncclSendMem").Steps("head") < end->base) proxy_.gave_up = true;
+  }
+
   // Its place in the ring and in the tree, and how much has passed on those of their connections that are idle.
   void AddChannel(const Object& channel) {
     const Object ring = channel.Inner("ring", "ncclRing");
@@ -191,7 +198,7 @@ class ProxyWalk {
         const Object connector = channel.Target("peers", peer, "ncclChannelPeer").Inner(direction, "ncclConnector");
         const Object proxy = connector.Inner("proxyConn", "ncclProxyConnector");
         if (connector.Int("connected") != 0 && proxy.Int("sameProcess") != 0) {
-          Add(proxy.Target("connection", "ncclProxyConnection"));
+          AddIdle(proxy.Target("connection", "ncclProxyConnection"));
         }
       }
     }
@@ -216,7 +223,7 @@ std::optional<Proxy> ProxyReader::Read(const ProcessView& process, const LiveCom
   const uint64_t launches = walk.communicator().Word("opCount");
   const bool at_rest = std::exchange(launches_, launches).value_or(launches) == launches;
   if (!at_rest) last_.reset();
-  const bool was_idle = last_ && std::ranges::none_of(last_->operations, &ProxyOperation::active);
+  const bool was_idle = last_ && !last_->gave_up && std::ranges::none_of(last_->operations, &ProxyOperation::active);
   if ((!at_rest && !wanted) || (was_idle && !walk.FirstActive())) return last_;
   std::optional<Proxy> proxy = std::move(walk).Take();
   moves_ += static_cast<int>(last_ && proxy && last_ != proxy);
