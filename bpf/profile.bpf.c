@@ -134,13 +134,15 @@ static __always_inline bool take_ration(__u64* until, __u64 now, __u64 cost) {
   return 1;
 }
 
-// A thread that spins on sched_yield beside others, as in a wait for a GPU, is hardly ever on a CPU when the timer comes.
-// Libraries' own threads yield all the time, and no timeline is made of them.
+// A thread that spins on sched_yield beside others, as in a wait for a GPU, is hardly ever on a CPU when the timer
+// comes. Libraries' own threads yield all the time, and no timeline is made of them.
 static __always_inline void sample_if_yielding(struct off_cpu_state* state, __u64 now) {
   struct pt_regs* registers = current_saved_registers();
-  if (now < state->preemptions_sampled_until || (__s32)SAVED_REGISTER(registers, SYSCALL_NUMBER) != NR_SCHED_YIELD) return;
+  if (now < state->preemptions_sampled_until || (__s32)SAVED_REGISTER(registers, SYSCALL_NUMBER) != NR_SCHED_YIELD)
+    return;
   state->preemptions_sampled_until = now + NS_PER_YIELD_SAMPLE;
-  if (state->wait.tid == state->wait.pid || bpf_map_lookup_elem(&python_walks, &state->wait.tid)) send_moment(KEY_RUNNING);
+  if (state->wait.tid == state->wait.pid || bpf_map_lookup_elem(&python_walks, &state->wait.tid))
+    send_moment(KEY_RUNNING);
 }
 
 static __always_inline struct off_cpu_state* timing_of(struct task_struct* task, __u64 start_ns) {
@@ -174,8 +176,8 @@ static __always_inline void leave_cpu(struct task_struct* task, bool preempted) 
   if (follows_wakers && !sleeps) {
     sample_if_yielding(state, now);
   } else if (take_ration(sleeps ? &state->sleeps_sampled_until : &state->preemptions_sampled_until, now,
-                  sleeps ? NS_PER_SLEEP_SAMPLE : NS_PER_PREEMPTION_SAMPLE) &&
-      is_worth_a_copy(&state->wait)) {
+                         sleeps ? NS_PER_SLEEP_SAMPLE : NS_PER_PREEMPTION_SAMPLE) &&
+             is_worth_a_copy(&state->wait)) {
     send_moment(state->wait.key);
   }
 }
