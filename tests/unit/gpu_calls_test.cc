@@ -68,6 +68,11 @@ TEST(GpuCall, ConnectsInAStrippedNccl) {
               Is(kConnecting, "ncclCommInitRankConfig", 4));
 }
 
+TEST(GpuCall, ConnectsAtTheEndOfAGroupThatMakesACommunicator) {
+  EXPECT_THAT(FindGpuCall(Frames{kLibc, Nccl("ncclGroupEnd"), Torch("c10d::ProcessGroupNCCL::getNCCLComm"), kPython}),
+              Is(kConnecting, "c10d::ProcessGroupNCCL::getNCCLComm", 3));
+}
+
 TEST(GpuCall, ClosesWhateverItWaitsInside) {
   // NVIDIA/nccl#829
   EXPECT_THAT(FindGpuCall(Frames{kDriver, Cudart("cudaStreamSynchronize"), Nccl("ncclStrongStreamSynchronize"),

@@ -102,6 +102,8 @@ std::optional<Kind> TorchKind(const NamedFrame& frame, absl::string_view callee)
                        "createNcclComm", "waitForNcclChildComm", "waitReady", "waitUntilInitialized"})) {
     return Kind::kConnecting;
   }
+  // A communicator that is made within a group of calls connects at the group's end, as in PyTorch 2.1.
+  if (method == "getNCCLComm" && absl::StrContains(callee, "ncclGroupEnd")) return Kind::kConnecting;
   if (IsOneOf(method, {"waitForNcclCompletion", "waitForNcclOperation", "groupEndNonblocking", "NCCL_CHECK_TIMEOUT"})) {
     return Kind::kEntering;
   }
