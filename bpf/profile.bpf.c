@@ -134,15 +134,15 @@ static __always_inline bool take_ration(__u64* until, __u64 now, __u64 cost) {
   return 1;
 }
 
-// A thread that spins on sched_yield beside others, as in a wait for a GPU, is hardly ever on a CPU when the timer
-// comes. Libraries' own threads yield all the time, and no timeline is made of them.
+// A thread that spins on sched_yield beside others, as in a wait for a GPU, is seldom on a CPU when the timer comes.
+// Libraries' own threads yield all the time, and no timeline is made of them.
 static __always_inline void sample_if_yielding(struct off_cpu_state* state, __u64 now) {
   struct pt_regs* registers = current_saved_registers();
-  if (now < state->preemptions_sampled_until || (__s32)SAVED_REGISTER(registers, SYSCALL_NUMBER) != NR_SCHED_YIELD)
-    return;
+  const bool yields = (__s32)SAVED_REGISTER(registers, SYSCALL_NUMBER) == NR_SCHED_YIELD;
+  if (!yields || now < state->preemptions_sampled_until) return;
   state->preemptions_sampled_until = now + NS_PER_YIELD_SAMPLE;
-  if (state->wait.tid == state->wait.pid || bpf_map_lookup_elem(&python_walks, &state->wait.tid))
-    send_moment(KEY_RUNNING);
+  const bool is_main = state->wait.tid == state->wait.pid;
+  if (is_main || bpf_map_lookup_elem(&python_walks, &state->wait.tid)) send_moment(KEY_RUNNING);
 }
 
 static __always_inline struct off_cpu_state* timing_of(struct task_struct* task, __u64 start_ns) {
