@@ -97,6 +97,12 @@ TEST(Merging, TellsARankThatIsAheadFromASnapshotThatIsLater) {
   EXPECT_EQ(Judge({early, Node("b", 1).WaitsIn(6).ConnectsTo("a", 200, 200)}), "snapshots_apart!");
 }
 
+TEST(Merging, IgnoresNcclsSignsOfLifeToARankThatHasNoCommunicatorAnyMore) {
+  Node waiter = Node("a", 0).WaitsIn(5).ConnectsTo("b", 200, 200);
+  waiter.look.devices = {{.pid = 100}};
+  EXPECT_EQ(Judge({waiter, Node("b", 1).ConnectsTo("a", 100, 100)}), "stall b <- a");
+}
+
 TEST(Merging, TellsALaterSnapshotOfAGpuJobByItsCounts) {
   std::vector<Node> nodes = {Node("a", 0).WaitsIn(5), Node("b", 1)};
   for (Node& node : nodes) node.look.groups[0].on_device = true;

@@ -27,18 +27,22 @@ absl::flat_hash_set<std::pair<int, int>> LongWaiters(const std::vector<Snapshot>
   return waiters;
 }
 
-// NCCL's ranks keep sending each other signs of life, so bytes say nothing of the jobs that use it.
+// NCCL's ranks keep sending each other signs of life, so bytes say nothing of the jobs that use it. That goes
+// on after a rank has left its group and has no communicator any more.
 void FindByBytes(const std::vector<Snapshot>& snapshots, const ConnectionEnds& all_ends, Nanos threshold,
                  Found& found) {
   const absl::flat_hash_set<std::pair<int, int>> waiters = LongWaiters(snapshots, threshold);
+  absl::flat_hash_set<std::pair<int, int>> on_device;
+  for (int index = 0; index < std::ssize(snapshots); ++index) {
+    for (const Device& device : snapshots[index].looks.back().devices) on_device.emplace(index, device.pid);
+  }
   for (int index = 0; index < std::ssize(snapshots); ++index) {
     const Look& look = snapshots[index].looks.back();
-    absl::flat_hash_set<int> on_device;
-    for (const Device& device : look.devices) on_device.insert(device.pid);
     for (const Connection& near : look.connections) {
-      if (near.use != Connection::Use::kRanks || on_device.contains(near.pid)) continue;
+      if (near.use != Connection::Use::kRanks || on_device.contains({index, near.pid})) continue;
       for (const ConnectionEnds::End& far : all_ends.FarEndsOf(near)) {
         if (far.connection->use != Connection::Use::kRanks || !IsStale(near, *far.connection)) continue;
+        if (on_device.contains({far.snapshot, far.connection->pid})) continue;
         // What two moving ranks send each other does not change what they owe to those that wait.
         if (waiters.contains({index, near.pid}) || waiters.contains({far.snapshot, far.connection->pid})) {
           found.emplace_back(index, near.pid);
