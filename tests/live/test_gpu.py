@@ -130,7 +130,7 @@ def test_the_drivers_threads_do_not_hide_a_deadlock_that_rests_on_a_guess(monkey
     score.judge(CASES / "python_missing_sentinel.py", sys.executable, TORCHBPF, "late live", "Queue")
 
 
-@pytest.mark.long
+@pytest.mark.alone  # Beside other jobs whose ranks spin, gdb runs out of the time that gpu-check gives it.
 @pytest.mark.shipped
 def test_gpu_check_keeps_the_report_and_the_truth_beside_it(start):
     outcomes, unpacked = gpu_check.run(start, "--only", "late_rank")
