@@ -156,8 +156,11 @@ void FlightRecorder::Update(Memory& memory, Address recorder, bool whole, Ring& 
     const Address entry = header->begin + (header->next + count - back) % count * ring.entry_size;
     const auto known = ring.slots.find(entry);
     const bool same = known != ring.slots.end() && known->second.entry.id == memory.Follow(entry);
-    std::optional<Slot> slot = same ? std::optional(std::move(known->second)) : ReadSlot(memory, entry, ring);
+    // The job runs on, so a new entry may point into memory that was copied before the entry was written.
+    std::optional<Slot> slot = same && known->second.settled ? std::nullopt : ReadSlot(memory, entry, ring);
+    if (!slot && same) slot = std::move(known->second);
     if (!slot) continue;
+    slot->settled = same;
     slot->entry.finished = memory.Read<uint8_t>(slot->retired) == 1;
     slots.emplace(entry, *std::move(slot));
   }

@@ -21,6 +21,7 @@ class FlightRecorder {
   struct Slot {
     Recorded entry;
     Address retired = 0;
+    bool settled = false;  // It has been read again since it first appeared.
   };
   struct Ring {
     std::map<Address, Slot> slots;
