@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(torchbpf VERSION 0.1.0 LANGUAGES CXX)
+project(torchbpf VERSION 0.2.0 LANGUAGES CXX)
 include(CMakeDependentOption)
 
 option(TORCHBPF_TESTS "Build the unit tests" ON)
@@ -17,7 +17,15 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_CXX_FLAGS_QUICK "-O0 -DNDEBUG") # For a build that only runs the rootless tests once.
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD ON) # It can hide a missing #include, so tools/lint also compiles each file alone.
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # It caches what uses a precompiled header only with these two, and shares it between checkouts only with the folder.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_SLOPPINESS=pch_defines,time_macros
+                                  CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+  add_compile_options($<IF:$<CXX_COMPILER_ID:GNU>,-fpch-preprocess,SHELL:-Xclang\ -fno-pch-timestamp>)
+endif()
 
 set(WARNINGS -Wall -Wextra $<$<BOOL:${TORCHBPF_WERROR}>:-Werror>)
 # Designated initialisers leave fields at their defaults on purpose, and GCC warns of each.

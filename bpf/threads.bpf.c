@@ -48,6 +48,7 @@ static __always_inline void read_identity(struct task_struct* task, struct task_
   record.local_pid = BPF_CORE_READ(local_leader, nr);
   record.local_tid = BPF_CORE_READ(local, nr);
   record.pid_namespace = BPF_CORE_READ(local, ns, ns.inum);
+  record.uid = BPF_CORE_READ(task, real_cred, uid.val);
   record.start_ns = BPF_CORE_READ(task, start_time);
   record.process_start_ns = BPF_CORE_READ(leader, start_time);
   record.exec_count = exec_mark_of(task);

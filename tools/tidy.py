@@ -56,20 +56,28 @@ def check(sources: list[Path], flags: list[str]) -> str:
     return "" if result.returncode == 0 else result.stdout + result.stderr
 
 
-def main() -> int:
+def compile_flags() -> dict[Path, list[str]]:
+    """Those that say what a source means, as the build has them."""
     flags = {}
     for entry in json.loads((ROOT / "build/compile_commands.json").read_text()):
         unit = Path(entry["file"])
         included = re.findall(r'#include "(.+)"', unit.read_text()) if unit.parent.name == "Unity" else []
         for source in (unit, *map(Path, included)):
             flags[source] = re.findall(r" (-D\S+|-I\S+|-isystem \S+|-std=\S+)", entry["command"])
+    return flags
+
+
+def joined(flags: dict[Path, list[str]], sources: list[Path]) -> list[str]:
+    used = dict.fromkeys(flag for source in sources for flag in flags.get(source, []))
+    return [word for flag in used for word in shlex.split(flag)]
+
+
+def main() -> int:
+    flags = compile_flags()
     folders: dict[tuple[str, ...], list[Path]] = defaultdict(list)
     for name in sys.argv[1:]:
         folders[Path(name).parts[:2]].append(ROOT / name)
-    work = []
-    for sources in folders.values():
-        used = dict.fromkeys(flag for source in sources for flag in flags.get(source, []))
-        work += [(batch, [word for flag in used for word in shlex.split(flag)]) for batch in batches(sources)]
+    work = [(batch, joined(flags, sources)) for sources in folders.values() for batch in batches(sources)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         complaints = "".join(pool.map(lambda job: check(*job), work))
     print(complaints, end="")

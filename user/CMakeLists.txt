@@ -10,6 +10,8 @@ endforeach()
 # Everything from the Snapshot on. It links neither libbpf nor elfutils, which keeps it pure.
 file(GLOB SOURCES CONFIGURE_DEPENDS base/*.cc snapshot/*.cc analysis/*.cc slow/*.cc cluster/*.cc report/*.cc monitor/*.cc)
 add_library(torchbpf_analysis STATIC ${SOURCES})
+set_source_files_properties(base/version.cc PROPERTIES COMPILE_DEFINITIONS TORCHBPF_VERSION="${PROJECT_VERSION}"
+                                                       SKIP_PRECOMPILE_HEADERS ON)
 target_include_directories(torchbpf_analysis PUBLIC . ../include)
 target_link_libraries(torchbpf_analysis PUBLIC abseil unicode Threads::Threads PRIVATE compression)
 target_include_directories(torchbpf_analysis SYSTEM PUBLIC ${RAPIDJSON} PRIVATE ${GENERATED} ${PROTOZERO})
@@ -47,7 +49,6 @@ target_link_libraries(torchbpf_daemon PUBLIC torchbpf_host PRIVATE http)
 
 file(GLOB SOURCES CONFIGURE_DEPENDS cli/*.cc)
 add_executable(torchbpf ${SOURCES})
-set_source_files_properties(cli/main.cc PROPERTIES COMPILE_DEFINITIONS TORCHBPF_VERSION="${PROJECT_VERSION}")
 target_link_libraries(torchbpf PRIVATE torchbpf_daemon torchbpf_dumps CLI11::CLI11)
 if(TORCHBPF_STATIC)
   target_link_options(torchbpf PRIVATE -static-pie -Wl,--gc-sections,-z,relro,-z,now)

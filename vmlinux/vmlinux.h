@@ -87,6 +87,7 @@ typedef struct refcount_struct {
 
 struct signal_struct {
   atomic_t live;
+  unsigned int flags;
   struct mm_struct* oom_mm;
 };
 
@@ -195,6 +196,14 @@ struct files_struct {
   struct fdtable* fdt;
 };
 
+typedef struct {
+  __u32 val;
+} kuid_t;
+
+struct cred {
+  kuid_t uid;
+};
+
 struct task_struct {
   unsigned int __state;
   unsigned int flags;
@@ -216,6 +225,7 @@ struct task_struct {
   unsigned long nivcsw;
   __u64 start_time;
   __u64 self_exec_id;
+  const struct cred* real_cred;
   char comm[16];
   struct files_struct* files;
   struct signal_struct* signal;

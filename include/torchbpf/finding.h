@@ -110,6 +110,8 @@ struct Finding {
   std::vector<Entry> related;        // Threads that those above need, but that are neither to blame nor held up.
   std::vector<BeliefRow> beliefs;    // Where ranks disagree on how to meet.
   std::optional<double> lost_share;  // Slowness only: of the job's time, what it would gain without this cause.
+  // It holds up no main thread, and the main work beside it goes on. So it does not explain a death.
+  bool in_background = false;
 };
 
 // Whether the job gets anywhere, whether or not its waits are understood.
@@ -161,6 +163,7 @@ struct Report {
   int64_t unix_time = 0;     // Of the last look, where there are exits.
   bool job_ended = false;    // Any findings stood until then: it died hung.
   std::optional<Pace> pace;  // From `slow`.
+  std::string captured_by;   // As the snapshot has it.
 };
 
 }  // namespace torchbpf

@@ -42,6 +42,7 @@ enum class GapCode {
   kWithoutBpf,
   kUnknownAccelerator,
   kDumpsOnly,
+  kInspectionCutShort,
 };
 
 struct GapCodeRow {
@@ -85,6 +86,7 @@ inline constexpr auto kGapCodes = std::to_array<GapCodeRow>({
     {GapCode::kWithoutBpf, "without_bpf"},
     {GapCode::kUnknownAccelerator, "unknown_accelerator", true},
     {GapCode::kDumpsOnly, "dumps_only", true},
+    {GapCode::kInspectionCutShort, "inspection_cut_short", true},
 });
 static_assert(IsInEnumOrder(kGapCodes));
 constexpr const auto& TableOf(GapCode /*unused*/) { return kGapCodes; }

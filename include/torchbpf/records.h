@@ -95,6 +95,8 @@ struct thread_record {
   __u32 exit_state;
   __u32 flags;  // enum thread_flag
   __s32 exit_code;
+  __u32 uid;  // The real one, as the host's user namespace has it.
+  __u32 padding;
   __s64 syscall;
   __u64 start_ns;
   __u64 process_start_ns;
@@ -280,7 +282,7 @@ struct profile_sample {
 #else
 #define TORCHBPF_ASSERT_SIZE(type, size) _Static_assert(sizeof(struct type) == (size), #type)
 #endif
-TORCHBPF_ASSERT_SIZE(thread_record, 464 + 8 * REGISTER_COUNT);
+TORCHBPF_ASSERT_SIZE(thread_record, 472 + 8 * REGISTER_COUNT);
 TORCHBPF_ASSERT_SIZE(exit_record, 64);
 TORCHBPF_ASSERT_SIZE(scan_record, 56);
 TORCHBPF_ASSERT_SIZE(file_record, 104);

@@ -29,8 +29,9 @@ struct Frame {
   std::string module;   // The ELF file; empty for a Python frame.
   uint64_t offset = 0;  // In that file's address space.
   bool python = false;
-  bool user = false;   // Not the standard library, an installed package or a system header.
-  std::string source;  // The text of the line, in user frames whose file could be read.
+  bool user = false;            // Not the standard library, an installed package or a system header.
+  std::string source;           // The text of the line, in user frames whose file could be read.
+  bool source_changed = false;  // Its file is no longer what the job has loaded, so there is no `source`.
 
   auto operator<=>(const Frame&) const = default;
 };
@@ -243,6 +244,7 @@ struct Process {
   std::optional<int64_t> steps;         // A rank's backward passes so far. Likewise.
   std::string torch_version;            // Of a rank.
   bool from_dump = false;               // All that is known of it is its Flight Recorder's dump. Not saved.
+  std::optional<uint32_t> uid;          // Its real user. Empty in the snapshots of 0.1.0.
 };
 
 // One end of a TCP connection whose other end is not on this host.
@@ -379,6 +381,7 @@ struct Snapshot {
   std::vector<Look> looks;       // Oldest first. A finding has to hold in the last two.
   std::optional<JobLabels> job;  // In an incident.
   std::vector<Exit> exits;       // In that of a job which died: from the first death on, in order.
+  std::string captured_by;       // The version of torchbpf. Empty if that was 0.1.0, or if several were merged.
 };
 
 }  // namespace torchbpf

@@ -6,7 +6,6 @@ set(TORCHBPF_BUILT "" CACHE PATH "A finished build folder to take the files from
 if(NOT TORCHBPF_BUILT)
   include(prerequisites.cmake)
   option(TORCHBPF_TESTS "Build the unit tests" OFF)
-  set(CMAKE_UNITY_BUILD ON)
   foreach(packages ${CMAKE_PREFIX_PATH})
     file(GLOB headers ${packages}/nvidia/cu13/include)
     list(APPEND CMAKE_INCLUDE_PATH ${headers})

@@ -34,7 +34,7 @@ inline auto FieldsOf(ThreadFacts& v) {
   return std::tie(v.pid, v.tid, v.parent_pid, v.local_pid, v.local_tid, v.pid_namespace, v.name, v.state, v.ended,
                   v.exit_code, v.forked, v.start_ns, v.process_start_ns, v.exec_count, v.code_pages, v.switches,
                   v.sleeps, v.cpu_ns, v.io_bytes, v.asleep_ns, v.syscall, v.registers, v.tls_base, v.exit_futex,
-                  v.history, v.futex);
+                  v.history, v.futex, v.uid);
 }
 template <typename First, typename Second>
 auto FieldsOf(std::pair<First, Second>& v) {

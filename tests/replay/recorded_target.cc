@@ -164,6 +164,9 @@ class RecordedTarget : public Target {
   std::string ReadEndOfJobFile(int tid, const std::string& path, size_t size) override {
     return answers_.Always("ReadEndOfJobFile " + path, [&] { return source_->ReadEndOfJobFile(tid, path, size); });
   }
+  FileStamp StampOfJobFile(int tid, const std::string& path) override {
+    return answers_.Always("StampOfJobFile " + path, [&] { return source_->StampOfJobFile(tid, path); });
+  }
   // The kernel's log is the host's, and no part of the job.
   std::vector<HostEvent> ReadHostEvents(Nanos /*since*/, const std::vector<GpuUser>& /*users*/) override { return {}; }
 

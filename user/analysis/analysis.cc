@@ -39,6 +39,7 @@ bool IsAtWork(const Look& before, const LookIndex& job) {
 
 void AddIncident(const Snapshot& snapshot, Report& report) {
   report.job = snapshot.job;
+  report.captured_by = snapshot.captured_by;
   if (snapshot.exits.empty()) return;
   report.exits = snapshot.exits;
   report.unix_time = snapshot.unix_time;

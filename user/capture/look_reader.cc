@@ -193,7 +193,8 @@ Process LookReader::Describe(const ProcessView& process, bool rests) const {
           .user_paths = std::move(user_paths),
           .listening = rests && Descriptors::Listens(job_, process),
           .ignored = job_.user_code.ignored,
-          .torch_version = membership.torch_version};
+          .torch_version = membership.torch_version,
+          .uid = process.uid()};
 }
 
 // Asking an adapter for its state can be slow, so this is done only once ranks or GPUs have kept someone waiting, and

@@ -34,9 +34,9 @@ absl::Status Print(absl::string_view text) {
 }
 
 absl::Status PrintReport(const Report& report, const ReportOptions& options) {
-  return Print(options.format == Format::kJson
-                   ? RenderJson(report, options.all_threads)
-                   : RenderText(report, {WantsColour(STDOUT_FILENO), options.all_threads, options.stacks}));
+  return Print(options.format == Format::kJson ? RenderJson(report, options.all_threads)
+                                               : RenderText(report, {WantsColour(STDOUT_FILENO), options.all_threads,
+                                                                     options.stacks, /*version=*/true}));
 }
 
 absl::StatusOr<int> PrintVerdict(Snapshot snapshot, const ReportOptions& options) {

@@ -13,6 +13,7 @@
 #include "base/duration_text.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "base/version.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/find_jobs.h"
@@ -57,7 +58,7 @@ CommandHelp HelpOf(const CLI::App& command) {
 class CommandLine {
  public:
   CommandLine() {
-    app_.set_version_flag("--version", "torchbpf " TORCHBPF_VERSION);
+    app_.set_version_flag("--version", absl::StrCat("torchbpf ", Version()));
     app_.require_subcommand(0, 1);
     AddWatch();
     AddPs();

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "base/time.h"
+#include "base/version.h"
 #include "cli/console.h"
 #include "cli/live_source.h"
 #include "host/perf_stacks.h"
@@ -86,7 +87,8 @@ absl::StatusOr<Snapshot> RecordTimelines(CaptureOptions capture, Nanos duration)
 
   ScheduleLog log;
   ProfileRecorder recorder(capturer, /*wall=*/true, &log);
-  Snapshot snapshot{.host = HostName(), .threshold_ns = capture.threshold, .looks = {*std::move(look)}};
+  Snapshot snapshot{
+      .host = HostName(), .threshold_ns = capture.threshold, .looks = {*std::move(look)}, .captured_by = Version()};
   // If the job ends meanwhile, it is judged up to the last look that had all of it.
   const auto keep = [&](Look next) {
     if (next.threads.empty() || LiveRanks(next) < LiveRanks(snapshot.looks.back())) return;

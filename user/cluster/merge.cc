@@ -234,6 +234,9 @@ Snapshot Merge(std::vector<Snapshot> snapshots, Nanos threshold) {
 
   Ids ids(snapshots);
   Snapshot merged{.unix_time = snapshots.back().unix_time, .threshold_ns = threshold};
+  if (std::ranges::count(snapshots, snapshots[0].captured_by, &Snapshot::captured_by) == std::ssize(snapshots)) {
+    merged.captured_by = snapshots[0].captured_by;
+  }
   for (Snapshot& snapshot : snapshots) std::ranges::move(snapshot.exits, std::back_inserter(merged.exits));
   std::ranges::stable_sort(merged.exits, {}, &Exit::unix_ms);
   const bool any_broken = std::ranges::any_of(

@@ -44,7 +44,10 @@ Snapshot OwnPart(uid_t uid, const Snapshot& incident) {
 }
 
 std::string AnswerFor(uid_t uid, const std::set<int>& pids, const Snapshot& history) {
-  Snapshot own{history.host, history.unix_time, history.threshold_ns};
+  Snapshot own{.host = history.host,
+               .unix_time = history.unix_time,
+               .threshold_ns = history.threshold_ns,
+               .captured_by = history.captured_by};
   for (auto look = history.looks.end() - 2; look != history.looks.end(); ++look) {
     own.looks.push_back(Subset(*look, pids));
   }

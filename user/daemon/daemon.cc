@@ -67,7 +67,7 @@ void Daemon::CallHook(const Snapshot& incident, FindingKind kind, const std::str
   if (!hook_.wanted()) return;
   const Report report = Analyze(incident, incident.threshold_ns);
   const JobLabels job = incident.job.value_or(JobLabels());
-  hook_.Add(options_.json ? RenderJson(report, false) : RenderText(report, {}),
+  hook_.Add(options_.json ? RenderJson(report, false) : RenderText(report, {.version = true}),
             {"TORCHBPF_INCIDENT=" + path, absl::StrCat("TORCHBPF_KIND=", NameOf(kind)), "TORCHBPF_JOB=" + job.id,
              "TORCHBPF_USER=" + job.user, "TORCHBPF_SLURM_JOB=" + job.slurm_job});
 }

@@ -67,7 +67,8 @@ ThreadFacts FactsOf(const thread_record& record) {
           .tls_base = record.tls_base,
           .exit_futex = record.clear_child_tid,
           .history = record.history,
-          .futex = record.futex};
+          .futex = record.futex,
+          .uid = record.uid};
 }
 
 }  // namespace
@@ -134,6 +135,8 @@ std::string ProcTarget::ReadJobFile(int tid, const std::string& path, size_t lim
 std::string ProcTarget::ReadEndOfJobFile(int tid, const std::string& path, size_t size) {
   return ReadEndAsProcess(tid, path, size);
 }
+
+FileStamp ProcTarget::StampOfJobFile(int tid, const std::string& path) { return StampAsProcess(tid, path); }
 
 Mount ProcTarget::MountOf(int tid, const std::string& absolute_path) { return MountOfPath(tid, absolute_path); }
 bool ProcTarget::IsLocalDevice(int tid, uint64_t device) { return torchbpf::IsLocalDevice(tid, device); }

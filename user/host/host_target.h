@@ -32,6 +32,7 @@ class ProcTarget : public Target {
   std::string ReadEnvironment(int tid) override;
   std::string ReadJobFile(int tid, const std::string& path, size_t limit) override;
   std::string ReadEndOfJobFile(int tid, const std::string& path, size_t size) override;
+  FileStamp StampOfJobFile(int tid, const std::string& path) override;
   Mount MountOf(int tid, const std::string& absolute_path) override;
   bool IsLocalDevice(int tid, uint64_t device) override;
   std::vector<TimedOutRead> TakeTimeouts() override;

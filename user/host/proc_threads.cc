@@ -122,6 +122,7 @@ std::optional<ThreadFacts> ProcThreads::ReadThread(int pid, int tid) const {
                      .exec_count = stat->image,
                      .code_pages = Fingerprint(LastNumberOn(status, "VmExe:"), LastNumberOn(status, "VmLib:")),
                      .sleeps = static_cast<uint64_t>(LastNumberOn(status, "voluntary_ctxt_switches:"))};
+  if (const std::vector<int64_t> uids = NumbersOnLine(status, "Uid:"); !uids.empty()) thread.uid = uids[0];
   thread.switches = thread.sleeps + LastNumberOn(status, "nonvoluntary_ctxt_switches:");
 
   const auto found = last_.find(tid);

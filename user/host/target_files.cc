@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "absl/time/time.h"
 #include "base/text.h"
 #include "host/job_user.h"
 #include "host/mounts.h"
@@ -183,6 +184,24 @@ std::string ReadEndAsProcess(int tid, const std::string& path, size_t size) {
   std::string text(size, '\0');
   text.resize(file ? std::max<ssize_t>(pread(file.get(), text.data(), size, start_in(file.get())), 0) : 0);
   return text;
+}
+
+FileStamp StampAsProcess(int tid, const std::string& path) {
+  const auto stamp_of = [](int file) {
+    struct stat info {};
+    const auto nanos = [](const timespec& time) { return absl::ToInt64Nanoseconds(absl::DurationFromTimespec(time)); };
+    return fstat(file, &info) == 0 ? FileStamp{info.st_ino, nanos(info.st_mtim), nanos(info.st_ctim)} : FileStamp();
+  };
+  const std::optional<JobFile> file = NamedBy(tid, path);
+  if (!file) return {};
+  if (const std::optional<UniqueFd> local = file->OpenAtOnce(tid)) return stamp_of(local->get());
+  const UniqueFd copy =
+      file->Copy(RequestFor(tid, file->path, /*essential=*/false), [&](ReaderProcess& reader, int from) {
+        const FileStamp stamp = stamp_of(from);
+        return reader.Write({reinterpret_cast<const char*>(&stamp), sizeof stamp});
+      });
+  FileStamp stamp;
+  return pread(copy.get(), &stamp, sizeof stamp, 0) == sizeof stamp ? stamp : FileStamp();
 }
 
 std::unique_ptr<ElfFile> OpenElfAsProcess(int tid, const std::string& path) {

@@ -29,6 +29,7 @@ class ReaderProcess {
   // To the same offset, so that what is left out stays a hole.
   bool Copy(int from, uint64_t offset, uint64_t size);
   bool Resize(uint64_t size) const;
+  bool Write(absl::string_view bytes) const { return WriteAll(copy_, bytes).ok(); }
 
   // As BecomeUser does. `user_namespace` is a link in /proc.
   bool Become(const TaskStatus& user, const std::string& user_namespace);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/analysis.h"
+#include "base/version.h"
 #include "monitor/group_timeouts.h"
 #include "monitor/timing.h"
 
@@ -25,7 +26,7 @@ Monitor::Monitor(Mode& mode, LookSource& source, const Clock& clock, MonitorClie
       clock_(clock),
       client_(client),
       settings_(mode.settings()),
-      history_{.host = source.Host(), .threshold_ns = settings_.threshold},
+      history_{.host = source.Host(), .threshold_ns = settings_.threshold, .captured_by = Version()},
       progress_(settings_.threshold) {}
 
 bool Monitor::Finished() { return looks_taken_ >= 2 && (mode_.finished() || job_ended() || client_.ShouldStop()); }

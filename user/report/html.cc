@@ -14,6 +14,7 @@
 #include "report/markup.h"
 #include "report/pace_rows.h"
 #include "report/terminal.h"
+#include "report/text.h"
 #include "report/timeline_svg.h"
 #include "torchbpf/names.h"
 
@@ -228,7 +229,7 @@ std::string RenderHtml(const Report& report, const Profile& profile, const std::
   body += Tag("p",
               Escaped(absl::StrCat(subtitle, "; ", Count(report.thread_count, "thread"), " in ",
                                    Count(report.process_count, "process"), "; threshold ",
-                                   FormatDuration(report.threshold_ns), ".")),
+                                   FormatDuration(report.threshold_ns), "; ", VersionLine(report), ".")),
               "aside");
   return absl::StrCat(R"(<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">

@@ -4,6 +4,7 @@
 
 #include "base/json_writer.h"
 #include "base/text.h"
+#include "base/version.h"
 #include "torchbpf/names.h"
 
 namespace torchbpf {
@@ -295,6 +296,8 @@ class Renderer {
 
   void Fields(const Report& report, bool all_threads) {
     Field("schema", kSchema);
+    Field("torchbpf_version", absl::string_view(Version()));
+    if (!report.captured_by.empty()) Field("captured_by", report.captured_by);
     Field("gaps", report.gaps);
     Field("threshold_seconds", Seconds(report.threshold_ns));
     Field("processes", report.process_count);

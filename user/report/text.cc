@@ -11,6 +11,7 @@
 #include "base/rank_text.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "base/version.h"
 #include "report/exits.h"
 #include "report/pace_rows.h"
 #include "report/terminal.h"
@@ -129,6 +130,12 @@ class Page {
       Line(&row == table.data() ? Paint(Style::kDim, line) : line);
     }
     Line("");
+  }
+
+  void AddVersion(const Report& report) {
+    if (!options_.version) return;
+    absl::StripTrailingAsciiWhitespace(&text_);
+    Line("\n\n" + Paint(Style::kDim, "  " + VersionLine(report)));
   }
 
   void AddExits(const Report& report) {
@@ -402,6 +409,7 @@ std::string RenderText(const Report& report, const TextOptions& options) {
   if (report.pace) {
     page.AddPace(report, *report.pace);
     page.AddGaps(report);
+    page.AddVersion(report);
     return std::move(page).text();
   }
   if (report.job) page.Line(Printable(absl::StrCat("In ", JobName(*report.job), ":")) + "\n");
@@ -434,7 +442,13 @@ std::string RenderText(const Report& report, const TextOptions& options) {
         page.Paint(Style::kDim, absl::StrCat("  ", Count(idle.size(), "idle thread"), " hidden (--all-threads).")));
   }
   page.AddGaps(report);
+  page.AddVersion(report);
   return std::move(page).text();
+}
+
+std::string VersionLine(const Report& report) {
+  const bool other = !report.captured_by.empty() && report.captured_by != Version();
+  return absl::StrCat("torchbpf ", Version(), other ? ", on a snapshot by " + Printable(report.captured_by) : "");
 }
 
 std::string JobName(const JobLabels& job) {

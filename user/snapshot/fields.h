@@ -47,7 +47,8 @@ void ForEachField(Visitor visit) {
   };
   if constexpr (std::is_same_v<Type, Frame>) {
     fields(TORCHBPF_FIELD(function), TORCHBPF_FIELD(file), TORCHBPF_FIELD(line), TORCHBPF_FIELD(module),
-           TORCHBPF_FIELD(offset), TORCHBPF_FIELD(python), TORCHBPF_FIELD(user), TORCHBPF_FIELD(source));
+           TORCHBPF_FIELD(offset), TORCHBPF_FIELD(python), TORCHBPF_FIELD(user), TORCHBPF_FIELD(source),
+           TORCHBPF_FIELD(source_changed));
   } else if constexpr (std::is_same_v<Type, Party>) {
     fields(TORCHBPF_FIELD(kind), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(tid), TORCHBPF_FIELD(note), TORCHBPF_FIELD(rank),
            TORCHBPF_FIELD(connection), TORCHBPF_FIELD(ending), TORCHBPF_FIELD(name));
@@ -128,7 +129,8 @@ void ForEachField(Visitor visit) {
            TORCHBPF_FIELD(name), TORCHBPF_FIELD(role), TORCHBPF_FIELD(python_version), TORCHBPF_FIELD(zombie),
            TORCHBPF_FIELD(host), TORCHBPF_FIELD(slurm_job), TORCHBPF_FIELD(claim), TORCHBPF_FIELD(role_kind),
            TORCHBPF_FIELD(title), TORCHBPF_FIELD(user_paths), TORCHBPF_FIELD(listening), TORCHBPF_FIELD(ignored),
-           TORCHBPF_FIELD(owner), TORCHBPF_FIELD(steps), TORCHBPF_FIELD(torch_version), TORCHBPF_UNSAVED(from_dump));
+           TORCHBPF_FIELD(owner), TORCHBPF_FIELD(steps), TORCHBPF_FIELD(torch_version), TORCHBPF_UNSAVED(from_dump),
+           TORCHBPF_FIELD(uid));
   } else if constexpr (std::is_same_v<Type, Occupation>) {
     fields(TORCHBPF_FIELD(use), TORCHBPF_FIELD(stack), TORCHBPF_FIELD(operation), TORCHBPF_FIELD(end_pid),
            TORCHBPF_FIELD(end_tid), TORCHBPF_FIELD(end_label), TORCHBPF_FIELD(end_use), TORCHBPF_FIELD(end_stack),
@@ -162,7 +164,7 @@ void ForEachField(Visitor visit) {
   } else {
     static_assert(std::is_same_v<Type, Snapshot>);
     fields(TORCHBPF_FIELD(host), TORCHBPF_FIELD(unix_time), TORCHBPF_FIELD(threshold_ns), TORCHBPF_FIELD(looks),
-           TORCHBPF_FIELD(job), TORCHBPF_FIELD(exits));
+           TORCHBPF_FIELD(job), TORCHBPF_FIELD(exits), TORCHBPF_FIELD(captured_by));
   }
 }
 

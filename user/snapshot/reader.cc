@@ -35,7 +35,7 @@ const Json* FieldOf(const Json& object, const char* name) {
 }
 
 std::string KeyOf(const Frame& frame) {
-  std::string key = absl::StrCat(frame.line, " ", frame.offset, " ", frame.python, frame.user);
+  std::string key = absl::StrCat(frame.line, " ", frame.offset, " ", frame.python, frame.user, frame.source_changed);
   for (const std::string* text : {&frame.function, &frame.file, &frame.module, &frame.source}) {
     absl::StrAppend(&key, " ", text->size(), ":", *text);
   }

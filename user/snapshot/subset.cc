@@ -79,7 +79,8 @@ Look Subset(const Look& look, const std::set<int>& pids) {
 }
 
 Snapshot Subset(const Snapshot& snapshot, const std::set<int>& pids) {
-  Snapshot part{snapshot.host, snapshot.unix_time, snapshot.threshold_ns, {}, snapshot.job, snapshot.exits};
+  Snapshot part{snapshot.host, snapshot.unix_time, snapshot.threshold_ns, {},
+                snapshot.job,  snapshot.exits,     snapshot.captured_by};
   for (const Look& look : snapshot.looks) {
     if (Look kept = Subset(look, pids); !kept.threads.empty()) part.looks.push_back(std::move(kept));
   }

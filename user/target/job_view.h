@@ -25,6 +25,8 @@ struct ProcessView;
 struct ScriptFrame {
   Frame frame;
   Address anchor = 0;  // Lies in the native frame that executes it. 0 if unknown.
+  Address code = 0;    // The function's compiled code, and the line on which that begins.
+  int first_line = 0;
 };
 
 // Hashes of what a thread's frames hold. A change in one is a sign of progress.
@@ -78,11 +80,13 @@ struct ProcessView {
   absl::flat_hash_map<Address, const ThreadView*> by_exit_futex;  // What pthread_join waits on.
   std::unique_ptr<Memory> memory;                                 // These two are of use only while it is readable.
   std::unique_ptr<AddressSpace> space;
+  int root = 0;                                       // See JobView::RootOf.
   int space_version = 0;                              // Changes when the process loads or unloads code.
   mutable std::map<std::string, ProbeInbox> inboxes;  // By probe. Its module takes the records out.
 
   int pid() const { return leader.pid; }
   int parent_pid() const { return leader.parent_pid; }
+  uint32_t uid() const { return leader.uid; }
   bool forked() const { return leader.forked; }
   bool zombie() const { return threads.empty(); }
   bool readable() const { return space != nullptr; }

@@ -73,6 +73,13 @@ struct TimedOutRead {
   bool essential = false;  // Its absence could hide a finding.
 };
 
+// Tells whether a file is still the one that it was. All zeros if it cannot be read.
+struct FileStamp {
+  uint64_t inode = 0;
+  Nanos modified = 0;  // By the wall clock. Whoever copies a file can set this one, but not the next.
+  Nanos changed = 0;
+};
+
 struct GpuUser {
   int tid = 0;
   std::string bus_id;  // Empty if it is not known.
@@ -126,6 +133,7 @@ class Target {
   virtual std::string ReadJobFile(int tid, const std::string& path, size_t limit) = 0;
   // The same, but the last `size` bytes of a file of any length.
   virtual std::string ReadEndOfJobFile(int tid, const std::string& path, size_t size) = 0;
+  virtual FileStamp StampOfJobFile(int tid, const std::string& path) = 0;
   // By the name alone, without touching that file system. Empty if there is none.
   virtual Mount MountOf(int tid, const std::string& absolute_path) = 0;
   // Whether the file system on that device answers without a server's help.

@@ -42,6 +42,8 @@ struct ThreadFacts {
   // What probes have seen. All zeros where there have been none.
   thread_history history{};
   futex_history futex{};  // Of the address in the first syscall argument.
+
+  uint32_t uid = 0;  // The real one.
 };
 
 }  // namespace torchbpf

@@ -70,8 +70,9 @@ std::optional<PyFrame> Frames::ReadFrame(Address address) {
     if (!objects_.String(script).empty()) frame.file = objects_.String(script);
   }
   frame.function = objects_.String(memory_.Follow(frame.code, layout_.code_name));
-  frame.line = LineAt(layout_.minor, objects_.Bytes(memory_.Follow(frame.code, layout_.code_lines)),
-                      memory_.Read<int32_t>(frame.code + layout_.code_first_line).value_or(0), frame.offset);
+  frame.first_line = memory_.Read<int32_t>(frame.code + layout_.code_first_line).value_or(0);
+  frame.line = LineAt(layout_.minor, objects_.Bytes(memory_.Follow(frame.code, layout_.code_lines)), frame.first_line,
+                      frame.offset);
   return frame;
 }
 

@@ -17,6 +17,7 @@ struct PyFrame {
   Address anchor = 0;  // On the C stack of the call that evaluates it. 0 in 3.9.
   int offset = 0;      // Of the current instruction, in bytes.
   int line = 0;
+  int first_line = 0;
   std::string file;
   std::string function;
 

@@ -118,8 +118,10 @@ std::vector<ScriptFrame> ScriptOf(const std::vector<PyFrame>& stack) {
   std::vector<ScriptFrame> script;
   script.reserve(stack.size());
   for (const PyFrame& frame : stack) {
-    script.push_back(
-        {{.function = frame.function, .file = frame.file, .line = frame.line, .python = true}, frame.anchor});
+    script.push_back({{.function = frame.function, .file = frame.file, .line = frame.line, .python = true},
+                      frame.anchor,
+                      frame.code,
+                      frame.first_line});
   }
   return script;
 }
