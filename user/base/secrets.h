@@ -1,3 +1,5 @@
+// Snapshots hold no command lines and no environment, but any text that is taken from a job may quote a secret.
+// A secret is known by its shape or by the name beside it, and *** takes its place. Mask a text before cutting it.
 #pragma once
 
 #include <string>
@@ -6,8 +8,13 @@
 
 namespace torchbpf {
 
-// Snapshots hold no command lines, but a source line or an exception may quote one. This puts *** for the value of an
-// option, a variable or an argument that is named like a secret, for the password of a URL, and for well-known tokens.
+// For an exception, a name, a path or a URL.
 std::string MaskSecrets(absl::string_view text);
+
+// For a line of a program, in which only literals and comments can be secrets.
+std::string MaskSecretsInCode(absl::string_view line);
+
+// For the path of a source file or a library. Package managers and caches put digests into those, which stay.
+std::string MaskSecretsInCodePath(absl::string_view path);
 
 }  // namespace torchbpf

@@ -251,6 +251,7 @@ absl::StatusOr<Look> LookReader::Read() {
   }
   AddHostEvents(look);
   ListGaps(look);
+  masker_.Mask(look);
   return look;
 }
 

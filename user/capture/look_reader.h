@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "capture/masking.h"
 #include "capture/wait_tracker.h"
 #include "monitor/suspected_poll.h"
 #include "runtimes/readings.h"
@@ -53,6 +54,7 @@ class LookReader {
   JobView job_;
   std::optional<Readings> readings_;
   WaitTracker tracker_;
+  LookMasker masker_;
 
   bool all_connections_ = false;
   size_t devices_seen_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "runtimes/cpython/entry_point.h"
 #include "runtimes/cpython/work_signs.h"
@@ -39,13 +40,17 @@ void AppendNative(const NativeFrame& native, int tid, std::vector<Frame>& frames
   }
 }
 
-void AddSourceLines(python::Interpreter* python, const ProcessView& process, std::vector<Frame>& frames) {
+// `scripts` has one for each Python frame.
+void AddSourceLines(python::Interpreter* python, const ProcessView& process, const std::vector<ScriptFrame>& scripts,
+                    std::vector<Frame>& frames) {
   size_t shown = 0;
+  auto next_script = scripts.begin();
   for (Frame& frame : frames) {
+    const ScriptFrame* script = frame.python ? &*next_script++ : nullptr;
     if (!frame.user || frame.line == 0 || ++shown > kSourceLinesShown) continue;
-    frame.source = process.State<SourceFiles>().Line(*process.target, process.live_tid(), frame.file, frame.line);
+    process.State<SourceFiles>().Quote(process, script, frame);
     // A notebook's cell is in no file.
-    if (frame.source.empty() && frame.python && python != nullptr) {
+    if (frame.source.empty() && !frame.source_changed && frame.python && python != nullptr) {
       frame.source = TidyLine(python->CachedLine(frame.file, frame.line));
     }
   }
@@ -106,7 +111,12 @@ std::vector<Frame> MergeFrames(python::Interpreter* python, const ProcessView& p
   }
   for (; script != scripts.end(); ++script) frames.push_back(script->frame);
   process.classifier->MarkUserFrames(frames);
-  AddSourceLines(python, process, frames);
+  AddSourceLines(python, process, scripts, frames);
+  for (Frame& frame : frames) {
+    if (!frame.user) continue;
+    frame.file = MaskSecretsInCodePath(frame.file);
+    frame.module = MaskSecretsInCodePath(frame.module);
+  }
   return frames;
 }
 

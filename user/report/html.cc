@@ -49,9 +49,10 @@ std::string Details(const Entry& entry) {
     absl::StrAppend(&facts, ". On ", Escaped(Whereabouts(entry)), entry.gpu.empty() ? "" : ", ", Escaped(entry.gpu));
   }
   std::string text = Tag("p", facts + ".");
-  if (entry.location && !entry.location->source.empty()) {
-    text += Tag("pre", Escaped(absl::StrCat(entry.location->file, ":", entry.location->line)) + "\n" +
-                           Tag("b", Escaped(entry.location->source)));
+  if (entry.location && (!entry.location->source.empty() || entry.location->source_changed)) {
+    text +=
+        Tag("pre", Escaped(absl::StrCat(entry.location->file, ":", entry.location->line)) + "\n" +
+                       (entry.location->source_changed ? kSourceChanged : Tag("b", Escaped(entry.location->source))));
   }
   std::string frames;
   for (size_t i = 0; entry.stack && i < std::min(entry.stack->size(), kMaxFrames); ++i) {

@@ -76,6 +76,7 @@ class Renderer {
     Field("line", frame.line);
     Field("function", frame.function);
     if (!frame.source.empty()) Field("source", frame.source);
+    if (frame.source_changed) Field("source_changed", true);
     if (!frame.python) {
       Field("module", frame.module);
       Field("offset", frame.offset);

@@ -8,6 +8,8 @@
 
 namespace torchbpf {
 
+inline constexpr const char* kSourceChanged = "(not quoted: the file has changed since the job started)";
+
 // Threads that are in the same place and wait for the same thing.
 struct Row {
   std::vector<const Entry*> entries;

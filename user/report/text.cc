@@ -303,7 +303,8 @@ class Page {
     const std::string code = !frame.source.empty()    ? frame.source
                              : frame.function.empty() ? ""
                                                       : "in " + frame.function;
-    return absl::StrCat(Paint(Style::kCyan, Where(frame)), "  ", Printable(code));
+    return absl::StrCat(Paint(Style::kCyan, Where(frame)), "  ", Printable(code),
+                        frame.source_changed ? Paint(Style::kDim, absl::StrCat(" ", kSourceChanged)) : "");
   }
 
   void Detail(const std::string& verb, absl::string_view text) {

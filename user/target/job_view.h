@@ -80,8 +80,9 @@ struct ProcessView {
   absl::flat_hash_map<Address, const ThreadView*> by_exit_futex;  // What pthread_join waits on.
   std::unique_ptr<Memory> memory;                                 // These two are of use only while it is readable.
   std::unique_ptr<AddressSpace> space;
-  int root = 0;                                       // See JobView::RootOf.
-  int space_version = 0;                              // Changes when the process loads or unloads code.
+  Nanos program_started = 0;  // By the wall clock. A fork has the code of its parent, and so this too.
+  int root = 0;               // See JobView::RootOf.
+  int space_version = 0;      // Changes when the process loads or unloads code.
   mutable std::map<std::string, ProbeInbox> inboxes;  // By probe. Its module takes the records out.
 
   int pid() const { return leader.pid; }

@@ -70,6 +70,11 @@ void UpdateProcess(const std::vector<const ThreadFacts*>& listed, Nanos elapsed,
   process.threads = std::move(threads);
 }
 
+Nanos StartOfProgram(const JobView& job, const ProcessView& process) {
+  const std::vector<const ProcessView*> ancestors = job.ForkAncestorsOf(process);
+  return job.wall_time - (job.now - (ancestors.empty() ? &process : ancestors.back())->leader.process_start_ns);
+}
+
 // Reading a process's mappings takes its memory-map lock, so it is done only when code was loaded, or when a thread
 // has come to rest on a futex that may lie in shared memory which we do not know of.
 bool HasNewSharedWait(ProcessView& process) {
@@ -149,6 +154,7 @@ void UpdateProcesses(const std::vector<ThreadFacts>& threads, Nanos elapsed, Bin
     reread_mappings = HasNewSharedWait(job.processes[pid]) || reread_mappings;
   }
   for (auto& [pid, process] : job.processes) {
+    if (process.program_started == 0) process.program_started = StartOfProgram(job, process);
     if (process.zombie()) {
       process.space.reset();
     } else {

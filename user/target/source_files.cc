@@ -11,6 +11,7 @@ namespace {
 constexpr size_t kMaxFileSize = 4 << 20;
 constexpr size_t kMaxLineSize = 200;
 constexpr size_t kMaxCachedLines = 4096;
+constexpr Nanos kStartIsKnownWithin = 20 * kMillisecond;  // /proc gives it in hundredths of a second.
 
 std::vector<std::string> TestsBeforeLine(absl::string_view text, int line) {
   constexpr size_t kMaxTests = 16;
@@ -35,29 +36,54 @@ std::vector<std::string> TestsBeforeLine(absl::string_view text, int line) {
   return tests;
 }
 
+// When a module was imported is not recorded, but it was after the process had started. Compiled code is as old as its
+// binary. This is asked after the file was read, so that an edit in between is not missed.
+bool HasChanged(const ProcessView& process, const Frame& frame) {
+  const FileStamp source = process.target->StampOfJobFile(process.live_tid(), frame.file);
+  if (frame.python) return source.changed > process.program_started + kStartIsKnownWithin;
+  const Nanos built = process.target->StampOfJobFile(process.live_tid(), frame.module).modified;
+  return built != 0 && source.modified > built;
+}
+
+// Code can be older than its process, as when it was pickled, and a path can come to mean another file. A function then
+// mostly begins on another line. One that the file does not define at all was generated.
+bool HasMoved(const std::vector<absl::string_view>& lines, const ScriptFrame& script) {
+  const std::string definition = absl::StrCat("def ", script.frame.function, "(");
+  const auto defines = [&](absl::string_view line) { return absl::StrContains(line, definition); };
+  if (script.first_line < 1 || std::ranges::none_of(lines, defines)) return false;
+  if (script.first_line > std::ssize(lines)) return true;
+  const absl::string_view first = lines[script.first_line - 1];
+  return !defines(first) && !absl::StartsWith(absl::StripLeadingAsciiWhitespace(first), "@");
+}
+
 }  // namespace
 
 std::string TidyLine(absl::string_view line) {
-  return MaskSecrets(absl::StripAsciiWhitespace(line).substr(0, kMaxLineSize));
+  return MaskSecretsInCode(absl::StripAsciiWhitespace(line)).substr(0, kMaxLineSize);
 }
 
-const std::string& SourceFiles::Line(Target& target, int tid, const std::string& path, int line) {
+void SourceFiles::Quote(const ProcessView& process, const ScriptFrame* script, Frame& frame) {
   if (lines_.size() > kMaxCachedLines) lines_.clear();
-  const auto [slot, is_new] = lines_.try_emplace({path, line});
-  if (!is_new) return slot->second;
-  const std::string text = target.ReadJobFile(tid, path, kMaxFileSize);
-  for (const absl::string_view candidate : absl::StrSplit(text, '\n')) {
-    if (--line != 0) continue;
-    slot->second = TidyLine(candidate);
-    break;
+  const auto [slot, is_new] = lines_.try_emplace({frame.file, frame.line, script != nullptr ? script->code : 0}, "");
+  const std::string text = is_new ? process.target->ReadJobFile(process.live_tid(), frame.file, kMaxFileSize) : "";
+  if (!text.empty()) {
+    const std::vector<absl::string_view> lines = absl::StrSplit(text, '\n');
+    if (HasChanged(process, frame) || (script != nullptr && HasMoved(lines, *script))) {
+      slot->second.reset();
+    } else if (frame.line > 0 && frame.line <= std::ssize(lines)) {
+      slot->second = TidyLine(lines[frame.line - 1]);
+    }
   }
-  return slot->second;
+  frame.source = slot->second.value_or("");
+  frame.source_changed = !slot->second;
 }
 
-const std::vector<std::string>& SourceFiles::TestsBefore(Target& target, int tid, const std::string& path, int line) {
+const std::vector<std::string>& SourceFiles::TestsBefore(const ProcessView& process, const Frame& frame) {
   if (tests_.size() > kMaxCachedLines) tests_.clear();
-  const auto [slot, is_new] = tests_.try_emplace({path, line});
-  if (is_new) slot->second = TestsBeforeLine(target.ReadJobFile(tid, path, kMaxFileSize), line);
+  const auto [slot, is_new] = tests_.try_emplace({frame.file, frame.line});
+  const std::string text = is_new ? process.target->ReadJobFile(process.live_tid(), frame.file, kMaxFileSize) : "";
+  if (!text.empty() && !HasChanged(process, frame)) slot->second = TestsBeforeLine(text, frame.line);
+  if (frame.source_changed) slot->second.clear();
   return slot->second;
 }
 

@@ -3,28 +3,31 @@
 
 #include <map>
 #include <string>
+#include <tuple>
 #include <vector>
 
-#include "target/target.h"
+#include "target/job_view.h"
 
 namespace torchbpf {
 
-// Trimmed, cut to a length that a report can show, and with its secrets masked.
+// Trimmed, with its secrets masked, and cut to a length that a report can show.
 std::string TidyLine(absl::string_view line);
 
-// The files that one process names.
+// The files that one process names. It quotes none that may have changed since the code was made from it.
 class SourceFiles {
  public:
-  // Trimmed. Empty unless the file is a regular one that the user of thread `tid` can read.
-  const std::string& Line(Target& target, int tid, const std::string& path, int line);
+  // Sets `source` or `source_changed`, or neither unless the file is a regular one that the process's user can read.
+  // `script` is null for a native frame.
+  void Quote(const ProcessView& process, const ScriptFrame* script, Frame& frame);
 
   // In Python source, the tests that decide whether a line is reached, innermost first: each `if` around it, and each
   // before it in its function that returns or continues at once.
-  const std::vector<std::string>& TestsBefore(Target& target, int tid, const std::string& path, int line);
+  const std::vector<std::string>& TestsBefore(const ProcessView& process, const Frame& frame);
 
  private:
   std::map<std::pair<std::string, int>, std::vector<std::string>> tests_;
-  std::map<std::pair<std::string, int>, std::string> lines_;
+  // Also by the compiled code, as a module can be loaded again. Nothing for a file that has changed.
+  std::map<std::tuple<std::string, int, Address>, std::optional<std::string>> lines_;
 };
 
 }  // namespace torchbpf

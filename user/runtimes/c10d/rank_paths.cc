@@ -33,8 +33,7 @@ std::string RankTestOf(const ThreadView& view) {
     if (frame.python && !frame.user && Basename(frame.file) == "rank_zero.py") return "@rank_zero_only";
     if (!frame.python || !frame.user || ++frames > kMaxFramesSearched) continue;
     const ProcessView& process = *view.process;
-    for (const std::string& test :
-         process.State<SourceFiles>().TestsBefore(*process.target, process.live_tid(), frame.file, frame.line)) {
+    for (const std::string& test : process.State<SourceFiles>().TestsBefore(process, frame)) {
       if (ContainsAny(absl::AsciiStrToLower(test), {"rank", "is_main", "is_master", "main_process", "process_zero",
                                                     "global_zero", "process_index"})) {
         return test;

@@ -25,7 +25,7 @@ std::string InMemory(Interpreter& python, const PyThread* main) {
 }
 
 std::string Shortened(absl::string_view error) {
-  return MaskSecrets(error.substr(0, std::min(error.find('\n'), kMaxMessageSize)));
+  return MaskSecrets(error.substr(0, error.find('\n'))).substr(0, kMaxMessageSize);
 }
 
 // The first line after the frames that `traceback` begins in.

@@ -1,0 +1,23 @@
+// Takes the secrets out of what a look quotes from the job.
+#pragma once
+
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "torchbpf/snapshot.h"
+
+namespace torchbpf {
+
+class LookMasker {
+ public:
+  // All but its stacks, which are masked as they are built.
+  void Mask(Look& look);
+
+ private:
+  void Mask(std::string& text);
+
+  // Most texts come again in each thread and each look.
+  absl::flat_hash_map<std::string, std::string> masked_;
+};
+
+}  // namespace torchbpf
