@@ -174,7 +174,7 @@ std::optional<int> RankInName(absl::string_view path) {
 absl::StatusOr<RankDump> ParseDump(const std::string& path, absl::string_view bytes) {
   rapidjson::Document file;
   const bool pickled = IsPickle(bytes);
-  const absl::Status parsed = pickled ? ParsePickle(bytes, file) : ParseJsonTree(bytes, file);
+  const absl::Status parsed = pickled ? ParsePickle(bytes, file) : ParseJsonTree(bytes, file).status();
   if (!parsed.ok() && pickled) return parsed;
   if (!parsed.ok() || !FieldOf(file, "version").IsString() || !FieldOf(file, "pg_config").IsObject()) {
     return absl::NotFoundError("it is no dump of the Flight Recorder");

@@ -2,6 +2,8 @@
 
 #include <rapidjson/encodedstream.h>
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "snapshot/snapshot_file.h"
 #include "snapshot/unpack.h"
@@ -31,51 +33,88 @@ namespace {
 using rapidjson::SizeType;
 
 constexpr int kMaxNesting = 16;
-constexpr size_t kMaxValues = 16'000'000;
+constexpr size_t kMaxToken = 16 << 20;
+constexpr size_t kLongestInlineString = 13;
+
+// Ends early within a text that is too long, which the parser would collect whole before it shows it to the builder.
+class TokenLimit {
+ public:
+  using Ch = char;
+
+  explicit TokenLimit(Unpacker& bytes) : bytes_(bytes) {}
+
+  char Take() { return ++in_token_ <= kMaxToken ? bytes_.Take() : '\0'; }
+  const char* Peek4() const { return bytes_.Peek4(); }
+  size_t Tell() const { return bytes_.Tell(); }
+
+  void EndToken() { in_token_ = exceeded() ? in_token_ : 0; }
+  bool exceeded() const { return in_token_ > kMaxToken; }
+
+ private:
+  Unpacker& bytes_;
+  size_t in_token_ = 0;
+};
 
 // Builds the tree, and stops the parser before that takes too much stack or memory.
 class BoundedBuilder {
  public:
-  explicit BoundedBuilder(rapidjson::Document& tree) : tree_(tree) {}
+  BoundedBuilder(rapidjson::Document& tree, TokenLimit& input, size_t spent)
+      : tree_(tree), input_(input), kept_(spent) {}
 
-  bool Null() { return Count() && tree_.Null(); }
-  bool Bool(bool value) { return Count() && tree_.Bool(value); }
-  bool Int(int value) { return Count() && tree_.Int(value); }
-  bool Uint(unsigned value) { return Count() && tree_.Uint(value); }
-  bool Int64(int64_t value) { return Count() && tree_.Int64(value); }
-  bool Uint64(uint64_t value) { return Count() && tree_.Uint64(value); }
-  bool Double(double value) { return Count() && tree_.Double(value); }
-  bool RawNumber(const char* text, SizeType size, bool copy) { return Count() && tree_.RawNumber(text, size, copy); }
-  bool String(const char* text, SizeType size, bool copy) { return Count() && tree_.String(text, size, copy); }
-  bool Key(const char* text, SizeType size, bool copy) { return tree_.Key(text, size, copy); }
+  bool Null() { return Push() && tree_.Null(); }
+  bool Bool(bool value) { return Push() && tree_.Bool(value); }
+  bool Int(int value) { return Push() && tree_.Int(value); }
+  bool Uint(unsigned value) { return Push() && tree_.Uint(value); }
+  bool Int64(int64_t value) { return Push() && tree_.Int64(value); }
+  bool Uint64(uint64_t value) { return Push() && tree_.Uint64(value); }
+  bool Double(double value) { return Push() && tree_.Double(value); }
+  bool RawNumber(const char* text, SizeType size, bool copy) { return Push(size) && tree_.RawNumber(text, size, copy); }
+  bool String(const char* text, SizeType size, bool copy) { return Push(size) && tree_.String(text, size, copy); }
+  bool Key(const char* text, SizeType size, bool copy) { return Push(size) && tree_.Key(text, size, copy); }
   bool StartObject() { return Enter() && tree_.StartObject(); }
-  bool EndObject(SizeType size) { return Leave() && tree_.EndObject(size); }
+  bool EndObject(SizeType size) { return Leave(size_t{2} * size) && tree_.EndObject(size); }
   bool StartArray() { return Enter() && tree_.StartArray(); }
-  bool EndArray(SizeType size) { return Leave() && tree_.EndArray(size); }
+  bool EndArray(SizeType size) { return Leave(size) && tree_.EndArray(size); }
 
   // Null while it is within the limits.
   const char* Excess() const {
-    return depth_ > kMaxNesting   ? "it nests too deeply"
-           : values_ > kMaxValues ? "it has over 16 million values"
-                                  : nullptr;
+    return depth_ > kMaxNesting ? "it nests too deeply"
+           : !Fits()            ? kTooMuchMemory
+           : input_.exceeded()  ? "it has a text of over 16 MB"
+                                : nullptr;
   }
+  size_t kept() const { return kept_; }
 
  private:
-  bool Count() { return ++values_ <= kMaxValues; }
-  bool Enter() { return ++depth_ <= kMaxNesting && Count(); }
-  bool Leave() { return --depth_ >= 0; }
+  // The tree keeps a value on a stack until its list or object ends, and then copies it.
+  bool Push(size_t text_size = 0) {
+    input_.EndToken();
+    most_stacked_ = std::max(most_stacked_, ++stacked_);
+    kept_ += sizeof(rapidjson::Value) + (text_size > kLongestInlineString ? text_size + sizeof(void*) : 0);
+    return Fits();
+  }
+  bool Enter() { return ++depth_ <= kMaxNesting && Push(); }
+  bool Leave(size_t values) {
+    stacked_ -= values;
+    return --depth_ >= 0;
+  }
+  bool Fits() const { return kept_ + most_stacked_ * sizeof(rapidjson::Value) <= kMaxSnapshotMemory; }
 
   rapidjson::Document& tree_;
+  TokenLimit& input_;
+  size_t kept_;
   int depth_ = 0;
-  size_t values_ = 0;
+  size_t stacked_ = 0;
+  size_t most_stacked_ = 0;
 };
 
 }  // namespace
 
-absl::Status ParseJsonTree(absl::string_view file, rapidjson::Document& tree) {
+absl::StatusOr<size_t> ParseJsonTree(absl::string_view file, rapidjson::Document& tree) {
   Unpacker bytes(file, kMaxSnapshotSize);
-  rapidjson::AutoUTFInputStream<unsigned, Unpacker> text(bytes);
-  BoundedBuilder builder(tree);
+  TokenLimit limited(bytes);
+  rapidjson::AutoUTFInputStream<unsigned, TokenLimit> text(limited);
+  BoundedBuilder builder(tree, limited, file.size());
   rapidjson::GenericReader<AnyUtf, rapidjson::UTF8<>> parser;
   auto parse = [&](rapidjson::Document& /*tree*/) { return !parser.Parse(text, builder).IsError(); };
   tree.Populate(parse);
@@ -91,7 +130,7 @@ absl::Status ParseJsonTree(absl::string_view file, rapidjson::Document& tree) {
   if (!bytes.exhausted()) {
     return absl::DataLossError(absl::StrCat("it is damaged, or no snapshot: the JSON breaks at byte ", stopped_at));
   }
-  if (!parser.HasParseError()) return absl::OkStatus();
+  if (!parser.HasParseError()) return builder.kept();
   const bool empty = parser.GetParseErrorCode() == rapidjson::kParseErrorDocumentEmpty;
   return absl::DataLossError(empty ? "it is empty" : "it is cut short");
 }

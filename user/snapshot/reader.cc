@@ -21,7 +21,6 @@ using Json = rapidjson::Value;
 
 constexpr int kMaxRanks = 1 << 20;
 constexpr size_t kHistoriesCompared = 128;
-constexpr size_t kMaxMemory = 512 << 20;  // A short file can name one large frame, or a run of ranks, without end.
 constexpr absl::string_view kRemedy = "Copy it again, or make a new one with: sudo torchbpf dump --pid N -o FILE";
 
 void Require(bool condition, absl::string_view problem) {
@@ -45,19 +44,23 @@ std::string KeyOf(const Frame& frame) {
 // Throws std::runtime_error.
 class Reader {
  public:
-  explicit Reader(const Json& file) {
+  Reader(const Json& file, size_t spent) : spent_(spent) {
     static Pool<std::vector<Frame>> pool;
     std::vector<Frame> frames;
     std::vector<std::vector<uint64_t>> stacks;
     ReadField(file, "frames", frames);
     ReadField(file, "stacks", stacks);
     std::vector<std::string> keys(frames.size());
-    std::ranges::transform(frames, keys.begin(), KeyOf);
+    std::ranges::transform(frames, keys.begin(), [this](const Frame& frame) {
+      std::string key = KeyOf(frame);
+      Spend(sizeof key + key.size());
+      return key;
+    });
     for (const std::vector<uint64_t>& numbers : stacks) {
       std::string key;
       for (const uint64_t number : numbers) {
         Require(number < frames.size(), "a stack names a frame that is not there");
-        Spend(sizeof(Frame) + 2 * keys[number].size());
+        Spend(sizeof(Frame) + 3 * keys[number].size());
         key += keys[number];
       }
       stacks_.push_back(pool.Get(key, [&] {
@@ -70,6 +73,7 @@ class Reader {
 
   template <typename T>
   void Read(const Json& json, T& value) {
+    if (json.IsString()) Spend(json.GetStringLength());
     if constexpr (std::is_same_v<T, bool>) {
       Require(json.IsBool(), "not true or false");
       value = json.GetBool();
@@ -116,7 +120,7 @@ class Reader {
   }
 
  private:
-  void Spend(size_t bytes) { Require((spent_ += bytes) <= kMaxMemory, "it would take over 512 MB of memory"); }
+  void Spend(size_t bytes) { Require((spent_ += bytes) <= kMaxSnapshotMemory, kTooMuchMemory); }
 
   template <typename T>
   void ReadField(const Json& object, const char* name, T& value) {
@@ -165,7 +169,7 @@ class Reader {
 
   std::vector<Stack> stacks_;
   std::vector<SharedList<Operation>> histories_;
-  size_t spent_ = 0;
+  size_t spent_;
 };
 
 void Validate(const Timeline& timeline) {
@@ -210,7 +214,7 @@ absl::Status Refusal(absl::string_view problem, absl::string_view remedy = kReme
   return absl::InvalidArgumentError(absl::StrCat(problem, ". ", remedy));
 }
 
-absl::StatusOr<Snapshot> Interpret(const Json& file) {
+absl::StatusOr<Snapshot> Interpret(const Json& file, size_t spent) {
   if (FieldOf(file, "findings") != nullptr) {
     return Refusal("it is a report, not a snapshot", "Make a snapshot with: sudo torchbpf dump --pid N -o FILE");
   }
@@ -225,7 +229,7 @@ absl::StatusOr<Snapshot> Interpret(const Json& file) {
                      "Upgrade torchbpf.");
     }
     Snapshot snapshot;
-    Reader(file).Read(file, snapshot);
+    Reader(file, spent).Read(file, snapshot);
     Validate(snapshot);
     for (Look& look : snapshot.looks) Upgrade(look);
     return snapshot;
@@ -238,8 +242,8 @@ absl::StatusOr<Snapshot> Interpret(const Json& file) {
 
 absl::StatusOr<Snapshot> ParseSnapshot(absl::string_view bytes) {
   rapidjson::Document file;
-  const absl::Status parsed = ParseJsonTree(bytes, file);
-  return parsed.ok() ? Interpret(file) : Refusal(parsed.message());
+  const absl::StatusOr<size_t> spent = ParseJsonTree(bytes, file);
+  return spent.ok() ? Interpret(file, *spent) : Refusal(spent.status().message());
 }
 
 }  // namespace torchbpf

@@ -10,6 +10,9 @@
 namespace torchbpf {
 
 inline constexpr size_t kMaxSnapshotSize = 256 << 20;
+// A short file can unpack to much, or name one large frame or a run of ranks without end.
+inline constexpr size_t kMaxSnapshotMemory = 512 << 20;
+inline constexpr const char* kTooMuchMemory = "it would take over 512 MB of memory";
 
 std::string SerializeSnapshot(const Snapshot& snapshot);
 

@@ -1,7 +1,10 @@
 #include "snapshot/unpack.h"
 
 #include <archive.h>
+#include <endian.h>
+#include <zlib.h>
 
+#include <array>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -15,7 +18,11 @@ constexpr int kMaxFilters = 2;  // The file itself counts as one.
 }  // namespace
 
 Unpacker::Unpacker(absl::string_view file, size_t limit)
-    : limit_(limit), unread_(file), archive_(archive_read_new(), archive_read_free), block_(kBlockSize, '\0') {
+    : limit_(limit),
+      file_(file),
+      unread_(file),
+      archive_(archive_read_new(), archive_read_free),
+      block_(kBlockSize, '\0') {
   status_ = Open();
   Refill();
 }
@@ -51,6 +58,14 @@ absl::Status Unpacker::Failure() const {
   return absl::DataLossError(file_exhausted_ ? "it is cut short" : "its compression is damaged");
 }
 
+// libarchive checks those of the other formats. Files that were concatenated have one for each part, and pass.
+bool Unpacker::FailsGzipChecksum() const {
+  const std::array<uint32_t, 2> trailer = {htole32(checksum_), htole32(unpacked_)};
+  return archive_filter_code(archive_.get(), 0) == ARCHIVE_FILTER_GZIP &&
+         file_.rfind({reinterpret_cast<const char*>(trailer.data()), sizeof trailer}) == absl::string_view::npos &&
+         file_.rfind("\x1f\x8b\x08") == 0;
+}
+
 bool Unpacker::Refill() {
   if (status_.ok() && !exhausted_) {
     const la_ssize_t size = archive_read_data(archive_.get(), block_.data(), block_.size());
@@ -62,7 +77,10 @@ bool Unpacker::Refill() {
       next_ = block_.data();
       end_ = next_ + size;
       unpacked_ += size;
+      checksum_ = crc32(checksum_, reinterpret_cast<const Bytef*>(next_), size);
       return true;
+    } else if (FailsGzipChecksum()) {
+      status_ = absl::DataLossError("its compression is damaged");
     }
   }
   exhausted_ = true;

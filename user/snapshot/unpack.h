@@ -32,9 +32,11 @@ class Unpacker {
  private:
   absl::Status Open();
   absl::Status Failure() const;
+  bool FailsGzipChecksum() const;
   bool Refill();
 
   const size_t limit_;
+  const absl::string_view file_;
   absl::string_view unread_;
   bool file_exhausted_ = false;
   std::unique_ptr<archive, int (*)(archive*)> archive_;
@@ -43,6 +45,7 @@ class Unpacker {
   const char* next_ = nullptr;
   const char* end_ = nullptr;
   size_t unpacked_ = 0;
+  uint32_t checksum_ = 0;
   bool exhausted_ = false;
 };
 
