@@ -4,6 +4,7 @@
 #include <functional>
 #include <iostream>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -11,6 +12,7 @@
 #include "absl/strings/strip.h"
 #include "analysis/analysis.h"
 #include "base/duration_text.h"
+#include "base/size_text.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "base/version.h"
@@ -80,6 +82,7 @@ class CommandLine {
     AddReportOptions(demo);
     AddManual();
     app_.footer(kOverview);
+    RefuseEmptyNames();
   }
 
   absl::StatusOr<int> Execute(int argc, char** argv) {
@@ -112,6 +115,21 @@ class CommandLine {
       command->add_flag_callback("--verbose", ShowBpfLog, "Show libbpf's and the verifier's messages");
     }
     return *command;
+  }
+
+  // A script's variable that is not set must not choose the default, the working folder or every job.
+  void RefuseEmptyNames() {
+    const auto check = [](const std::string& text) {
+      return absl::StripAsciiWhitespace(text).empty() ? "it is empty. Give it a value, or leave it out" : "";
+    };
+    for (CLI::App* command : app_.get_subcommands(nullptr)) {
+      for (CLI::Option* option : command->get_options()) {
+        if (IsOneOf(option->get_name(), {"--state-dir", "--output", "--flamegraph", "--slurm-job", "--hosts",
+                                         "--program", "--python", "--listen", "JOB"})) {
+          option->check(check);
+        }
+      }
+    }
   }
 
   absl::StatusOr<int> OnAJob(bool named_otherwise, const Action& action) {
@@ -395,9 +413,14 @@ class CommandLine {
     daemon.add_option("--state-dir", daemon_.state_dir, "Where to keep incidents")
         ->type_name("DIR")
         ->capture_default_str();
-    daemon.add_option("--max-disk", daemon_.max_disk, "How much of them to keep; the oldest go first (default: 256MB)")
-        ->transform(CLI::AsSizeValue(false).description(""))
-        ->check(CLI::Range(uint64_t{1}, uint64_t{1} << 50).description(""))
+    const auto parse_size = [this](const std::string& text) {
+      const absl::StatusOr<uint64_t> size = ParseSize(text);
+      if (!size.ok()) throw CLI::ValidationError("--max-disk", std::string(size.status().message()));
+      daemon_.max_disk = *size;
+    };
+    daemon
+        .add_option_function<std::string>("--max-disk", parse_size,
+                                          "How much of them to keep; the oldest go first (default: 256MB)")
         ->type_name("SIZE");
     daemon.add_option("--socket", daemon_.socket, "Where users ask for their own jobs; empty for nowhere")
         ->type_name("PATH")
