@@ -115,15 +115,27 @@ void OwnersSocket::Serve(Nanos until) {
 }
 
 absl::StatusOr<std::string> AskDaemon(const std::string& path, const std::optional<std::string>& request) {
-  const absl::StatusOr<UniqueFd> connection = Reach(request ? path + kIncidentsSuffix : path, 0, connect);
+  const absl::Status no_answer = absl::UnavailableError(
+      absl::StrCat("the daemon at ", path, " gave no answer. Try again, or run the same command with sudo."));
+  // A command may have many questions, and is to wait in vain only once.
+  static std::set<std::string> stuck;
+  if (stuck.contains(path)) return no_answer;
+  const absl::StatusOr<UniqueFd> connection = Reach(request ? path + kIncidentsSuffix : path, SOCK_NONBLOCK, connect);
+  if (connection.status() == ErrnoStatus(EAGAIN)) return no_answer;  // It has accepted no one for long.
   if (!connection.ok()) return absl::NotFoundError(connection.status().message());
   if (request) send(connection->get(), (*request + "\n").c_str(), request->size() + 1, MSG_NOSIGNAL);
-  const timeval limit{kClientLimit / kSecond, 0};
-  setsockopt(connection->get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
-  absl::StatusOr<std::string> answer = ReadAll(connection->get(), kMaxSnapshotSize);
-  if (answer.ok() && !answer->empty()) return answer;
-  return absl::UnavailableError(
-      absl::StrCat("the daemon at ", path, " gave no answer. Try again, or run the same command with sudo."));
+  std::string answer;
+  std::array<char, 32768> bytes{};
+  for (const Nanos deadline = MonotonicNow() + kClientLimit; answer.size() <= kMaxSnapshotSize;) {
+    pollfd polled{connection->get(), POLLIN, 0};
+    const Nanos left = deadline - MonotonicNow();
+    if (left <= 0 || poll(&polled, 1, static_cast<int>(left / kMillisecond)) <= 0) break;
+    const ssize_t size = recv(connection->get(), bytes.data(), bytes.size(), 0);
+    if (size <= 0) return size == 0 && !answer.empty() ? absl::StatusOr<std::string>(answer) : no_answer;
+    answer.append(bytes.data(), size);
+  }
+  stuck.insert(path);
+  return no_answer;
 }
 
 }  // namespace torchbpf

@@ -54,7 +54,7 @@ class OwnersSocket {
   std::list<Client> clients_;
 };
 
-// The client's side. Fails with kNotFound if no daemon is there.
+// The client's side. Fails with kNotFound if no daemon is there, and with kUnavailable if it does not answer in time.
 absl::StatusOr<std::string> AskDaemon(const std::string& path,
                                       const std::optional<std::string>& request = std::nullopt);
 
