@@ -1,7 +1,6 @@
 #include "cli/child.h"
 
 #include <grp.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -32,7 +31,7 @@ bool Become(const User& user) {
   return setgroups(groups.size(), groups.data()) == 0 && setgid(user.gid) == 0 && setuid(user.uid) == 0;
 }
 
-[[noreturn]] void RunChild(std::vector<std::string> command, int gate, int output) {
+[[noreturn]] void RunChild(std::vector<std::string> command, int gate, int output, const sigset_t* mask) {
   char go = 0;
   if (read(gate, &go, 1) != 1) _exit(kCannotExecute);
   if (const std::optional<User> user = InvokingUser(); user && !Become(*user)) {
@@ -40,6 +39,7 @@ bool Become(const User& user) {
     _exit(kCannotExecute);
   }
   dup2(output, STDOUT_FILENO);
+  if (mask != nullptr) sigprocmask(SIG_SETMASK, mask, nullptr);
   std::vector<char*> arguments(command.size() + 1);
   for (size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
   execvp(arguments[0], arguments.data());
@@ -62,14 +62,14 @@ std::optional<User> InvokingUser() {
   return user;
 }
 
-absl::StatusOr<Child> Child::Start(const std::vector<std::string>& command, int output) {
+absl::StatusOr<Child> Child::Start(const std::vector<std::string>& command, int output, const sigset_t* mask) {
   std::array<int, 2> ends{};
   Child child;
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0 || (child.pid_ = fork()) < 0) {
     return absl::ResourceExhaustedError(absl::StrCat("cannot start a process: ", ErrnoStatus(errno).message()));
   }
   close(ends.at(child.pid_ == 0 ? 1 : 0));
-  if (child.pid_ == 0) RunChild(command, ends[0], output);
+  if (child.pid_ == 0) RunChild(command, ends[0], output, mask);
   child.gate_ = UniqueFd(ends[1]);
   return child;
 }
@@ -79,13 +79,10 @@ void Child::Release() {
   gate_ = {};
 }
 
-void Child::AdoptOrphans() { adopts_ = prctl(PR_SET_CHILD_SUBREAPER, 1) == 0; }
+int ShellStatus(int status) { return WIFSIGNALED(status) ? kSignalled + WTERMSIG(status) : WEXITSTATUS(status); }
 
 std::optional<int> Child::ExitStatus(bool block) {
-  int status = 0;
-  for (int ended = 0; !status_ && (ended = waitpid(adopts_ ? -1 : pid_, &status, block ? 0 : WNOHANG)) > 0;) {
-    if (ended == pid_) status_ = WIFSIGNALED(status) ? kSignalled + WTERMSIG(status) : WEXITSTATUS(status);
-  }
+  if (int status = 0; !status_ && waitpid(pid_, &status, block ? 0 : WNOHANG) > 0) status_ = ShellStatus(status);
   return status_;
 }
 

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,16 +21,18 @@ struct User {
 // Nothing unless we are root by way of sudo.
 std::optional<User> InvokingUser();
 
+// What a shell makes of a status from wait().
+int ShellStatus(int status);
+
 // A child that waits before its exec, so that we can attach first. It exits by itself if it is never released.
 class Child {
  public:
-  // `output` becomes its standard output. Must be called while we have one thread.
-  static absl::StatusOr<Child> Start(const std::vector<std::string>& command, int output = STDOUT_FILENO);
+  // `output` becomes its standard output, and `mask` its blocked signals. Must be called while we have one thread.
+  static absl::StatusOr<Child> Start(const std::vector<std::string>& command, int output = STDOUT_FILENO,
+                                     const sigset_t* mask = nullptr);
 
   int pid() const { return pid_; }
   void Release();
-  // Yama lets an ordinary user read only our descendants. This keeps the job's orphans among them.
-  void AdoptOrphans();
 
   // As a shell gives it. Nothing while it runs, unless `block`.
   std::optional<int> ExitStatus(bool block = false);
@@ -37,7 +40,6 @@ class Child {
  private:
   int pid_ = 0;
   UniqueFd gate_;
-  bool adopts_ = false;
   std::optional<int> status_;
 };
 

@@ -104,6 +104,10 @@ UniqueFd ReaderProcess::Run(const ReadRequest& request, const std::function<bool
   const int pid = fork();
   if (pid == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    sigset_t alarms;
+    sigemptyset(&alarms);
+    sigaddset(&alarms, SIGALRM);
+    sigprocmask(SIG_UNBLOCK, &alarms, nullptr);
     alarm(kLongestReadSeconds);
     CloseAllBut({copy.get(), ends[1], request.kept, -1});
     ReaderProcess reader(copy.get(), ends[1]);

@@ -182,6 +182,8 @@ std::vector<int> PeersByLaunch(const JobView& job, const python::Interpreters& p
     }
     if (by_spawn && status->parent_pid == rank.parent_pid()) return false;
     if (!by_environment || target.ReadKernelLink(ProcPath(pid, "ns/net")) != network) return true;
+    // `torchbpf run` has the settings of the rank that it starts.
+    if (Basename(target.ReadKernelLink(ProcPath(pid, "exe"))) == "torchbpf") return true;
     Environment other = FirstEnvironment(target, pid);
     return !RankIn(other) || other["MASTER_PORT"] != own["MASTER_PORT"] || other["MASTER_ADDR"] != own["MASTER_ADDR"];
   });
