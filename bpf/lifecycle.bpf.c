@@ -1,9 +1,12 @@
 // Forks, execs and exits. A child is watched from its first instruction, also if its parent ends before our next look.
 #include "common.h"
 
+// The exits of threads may fill only a part of the buffer. The rest has room for those of 11,000 processes.
+enum { ROOM_FOR_EXITS = 1024 * 1024, ROOM_FOR_THREAD_EXITS = 256 * 1024, SIGNAL_GROUP_EXIT = 0x4 };
+
 struct {
   __uint(type, BPF_MAP_TYPE_RINGBUF);
-  __uint(max_entries, 256 * 1024);
+  __uint(max_entries, ROOM_FOR_EXITS);
 } exits SEC(".maps");
 
 SEC("tp_btf/sched_process_fork")
@@ -44,7 +47,11 @@ int on_thread_exit(__u64* ctx) {
       .tls_base = tls_base_of(task),
   };
   bpf_get_current_comm(exit.comm, sizeof exit.comm);
-  if (bpf_ringbuf_output(&exits, &exit, sizeof exit, 0) != 0) count(COUNTER_LOST_EXITS);
+  if (exit.last_thread || bpf_ringbuf_query(&exits, BPF_RB_AVAIL_DATA) < ROOM_FOR_THREAD_EXITS) {
+    if (bpf_ringbuf_output(&exits, &exit, sizeof exit, 0) != 0) count(COUNTER_LOST_EXITS);
+  } else if (!(BPF_CORE_READ(task, signal, flags) & SIGNAL_GROUP_EXIT)) {
+    count(COUNTER_LOST_EXITS);  // Otherwise the exit of its process says as much.
+  }
   if (exit.last_thread) {
     const __u32 tgid = task->tgid;
     bpf_map_delete_elem(&watched, &tgid);
