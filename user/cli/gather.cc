@@ -9,13 +9,13 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "absl/time/clock.h"
 #include "base/parallel.h"
 #include "base/subprocess.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/gather_folder.h"
 #include "cli/observe.h"
 #include "cli/output_file.h"
 #include "cli/snapshot_files.h"
@@ -28,7 +28,6 @@ namespace {
 
 constexpr Nanos kTimeToConnect = 30 * kSecond;
 constexpr size_t kMaxFailuresSaid = 10;
-constexpr int kMaxFoldersASecond = 100;
 
 struct Node {
   std::string host;
@@ -154,22 +153,6 @@ absl::StatusOr<Targets> TargetsOf(const GatherOptions& options) {
   return targets;
 }
 
-absl::StatusOr<std::string> MakeFolder(const std::string& wanted) {
-  const std::string dated = absl::FormatTime("torchbpf-%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone());
-  for (int attempt = 1;; ++attempt) {
-    const std::string folder = !wanted.empty() ? wanted : attempt == 1 ? dated : absl::StrCat(dated, "-", attempt);
-    const absl::Status status = MakeOutputFolder(folder);
-    if (absl::IsAlreadyExists(status) && wanted.empty() && attempt < kMaxFoldersASecond) continue;
-    if (!status.ok() && (wanted.empty() || !absl::IsAlreadyExists(status))) {
-      return absl::UnavailableError(
-          absl::StrCat("cannot make the folder ", folder, ": ", status.message(), ". Give -o another."));
-    }
-    // Fails before the long part, if it is going to.
-    const absl::Status writable = OutputFile(folder + "/snapshots").Create();
-    return writable.ok() ? absl::StatusOr<std::string>(folder) : writable;
-  }
-}
-
 class Gatherer {
  public:
   Gatherer(const GatherOptions& options, Targets targets, std::string folder)
@@ -177,6 +160,9 @@ class Gatherer {
 
   // The file of each host: its snapshot, or the reason why there is none.
   absl::StatusOr<std::vector<std::string>> Run() && {
+    std::set<std::string> stems;
+    for (const Node& node : targets_.nodes) stems.insert(StemOf(node));
+    if (absl::Status status = SetEarlierFilesAside(folder_, stems); !status.ok()) return status;
     Say(absl::StrCat("collecting ", targets_.incidents ? "incidents " : "", "from ", Count(paths_.size(), "host"),
                      " into ", folder_));
     ShowProgress();
@@ -265,23 +251,24 @@ class Gatherer {
     return std::string(snapshot);
   }
 
+  // Two parts of a job can share a node.
+  std::string NameOf(const Node& node) const {
+    return IsLaterPart(node) ? absl::StrCat(node.host, "+", node.slurm_job) : node.host;
+  }
+  std::string StemOf(const Node& node) const { return absl::StrReplaceAll(NameOf(node), {{"/", "%"}}); }
+
   void Keep(size_t index, const absl::StatusOr<std::string>& answer) {
     const Node& node = targets_.nodes[index];
-    // Two parts of a job can share a node.
-    const std::string host = IsLaterPart(node) ? absl::StrCat(node.host, "+", node.slurm_job) : node.host;
-    const std::string stem = absl::StrCat(folder_, "/", absl::StrReplaceAll(host, {{"/", "%"}}));
-    const std::string missing = absl::StrCat(stem, kMissingSuffix);
     const std::string reason(absl::StripPrefix(answer.status().message(), "torchbpf: "));
-    paths_[index] = answer.ok() ? stem + ".json" : missing;
+    paths_[index] = absl::StrCat(folder_, "/", StemOf(node), answer.ok() ? ".json" : kMissingSuffix);
     OutputFile file(paths_[index]);
     absl::Status status = file.Create();
     if (status.ok()) status = file.Commit(answer.ok() ? *answer : reason + "\n");
-    if (status.ok() && answer.ok()) unlink(missing.c_str());
 
     const std::lock_guard lock(mutex_);
     trouble_.Update(status);
     ++done_;
-    if (!answer.ok() && ++failed_ <= kMaxFailuresSaid) Say(absl::StrCat(host, ": ", reason));
+    if (!answer.ok() && ++failed_ <= kMaxFailuresSaid) Say(absl::StrCat(NameOf(node), ": ", reason));
     ShowProgress();
   }
 
@@ -313,12 +300,14 @@ absl::StatusOr<int> Gather(const GatherOptions& options, const ReportOptions& re
     return absl::FailedPreconditionError(
         "the job has ended, so it has no pace. Leave out --slow to see its incidents.");
   }
-  const absl::StatusOr<std::string> folder = MakeFolder(options.folder);
+  const absl::StatusOr<std::string> folder = MakeGatherFolder(options.folder);
   if (!folder.ok()) return folder.status();
   const Nanos threshold = targets->incidents ? 0 : options.threshold;
+  const bool taken_together = !targets->incidents;
   const absl::StatusOr<std::vector<std::string>> paths = Gatherer(options, *std::move(targets), *folder).Run();
   if (!paths.ok()) return paths.status();
-  return AnalyzeFiles(*paths, threshold, report);
+  absl::StatusOr<Snapshot> merged = LoadSnapshots(*paths, threshold, taken_together);
+  return merged.ok() ? PrintVerdict(*std::move(merged), report) : merged.status();
 }
 
 }  // namespace torchbpf

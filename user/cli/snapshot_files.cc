@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cluster/merge.h"
+#include "cluster/other_jobs.h"
 #include "dumps/dumped_ranks.h"
 #include "snapshot/snapshot_file.h"
 
@@ -83,9 +84,19 @@ absl::StatusOr<Snapshot> Load(Input& input) {
       absl::StrCat(refusal, is_dump ? dump.status().message() : snapshot.status().message()));
 }
 
+void LeaveOutOtherJobs(const std::vector<std::string>& paths, std::vector<Snapshot>& snapshots,
+                       std::vector<Gap>& gaps) {
+  for (const auto& [index, why, doubtful] : FindOtherJobs(snapshots)) {
+    gaps.push_back({GapCode::kFileSkipped,
+                    absl::StrCat(paths[index], " is ", why, ", and was left out. Analyze it by itself"), 0, doubtful});
+    snapshots[index].looks.clear();
+  }
+  std::erase_if(snapshots, [](const Snapshot& snapshot) { return snapshot.looks.empty(); });
+}
+
 }  // namespace
 
-absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Nanos threshold) {
+absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Nanos threshold, bool taken_together) {
   std::vector<Input> inputs;
   std::vector<Gap> gaps;
   for (const std::string& path : paths) {
@@ -103,11 +114,11 @@ absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Na
 
   std::vector<Snapshot> snapshots;
   std::vector<RankDump> dumps;
-  int64_t started = std::numeric_limits<int64_t>::max();
+  std::vector<std::string> sources;
   for (Input& input : inputs) {
     const absl::Status& status = input.snapshot.status();
     if (status.ok()) {
-      started = std::min(started, StartOfJob(*input.snapshot));
+      sources.push_back(input.path);
       snapshots.push_back(*std::move(input.snapshot));
     } else if (input.dump) {
       dumps.push_back(*std::move(input.dump));
@@ -125,6 +136,9 @@ absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Na
         absl::StrCat(gaps.size() > 1 ? absl::StrCat("none of ", gaps.size(), " files could be read. For one, ") : "",
                      worst.message, ".", worst.could_hide_finding ? "" : " Give a file that 'torchbpf dump' wrote."));
   }
+  if (!taken_together) LeaveOutOtherJobs(sources, snapshots, gaps);
+  int64_t started = std::numeric_limits<int64_t>::max();
+  for (const Snapshot& snapshot : snapshots) started = std::min(started, StartOfJob(snapshot));
   if (snapshots.empty()) snapshots.push_back({.threshold_ns = kDefaultThreshold});
   if (threshold == 0) threshold = std::ranges::min_element(snapshots, {}, &Snapshot::threshold_ns)->threshold_ns;
   Snapshot merged = snapshots.size() == 1 ? std::move(snapshots[0]) : Merge(std::move(snapshots), threshold);

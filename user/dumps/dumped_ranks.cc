@@ -242,13 +242,6 @@ void AddGapsOfDumps(bool alone, Look& look) {
 
 }  // namespace
 
-int64_t StartOfJob(const Snapshot& snapshot) {
-  const Look& look = snapshot.looks.back();
-  Nanos start = look.time_ns;
-  for (const Process& process : look.processes) start = std::min(start, process.start_ns);
-  return snapshot.unix_time - (look.time_ns - start) / kSecond;
-}
-
 absl::Status AddDumps(std::vector<RankDump> dumps, int64_t started, Snapshot& snapshot) {
   if (absl::Status status = DropCopies(dumps); !status.ok()) return status;
   std::vector<Gap> gaps;

@@ -12,7 +12,4 @@ namespace torchbpf {
 // same job, which `started` then. Fails if two dumps of one rank differ.
 absl::Status AddDumps(std::vector<RankDump> dumps, int64_t started, Snapshot& snapshot);
 
-// When its oldest process began, as a Unix time, which merging forgets.
-int64_t StartOfJob(const Snapshot& snapshot);
-
 }  // namespace torchbpf

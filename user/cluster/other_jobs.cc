@@ -1,0 +1,118 @@
+#include "cluster/other_jobs.h"
+
+#include <algorithm>
+#include <limits>
+#include <set>
+
+#include "analysis/wait_graph.h"
+#include "cluster/connection_ends.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr int64_t kClocksAgreeWithin = 60;  // Seconds.
+constexpr int64_t kTimesAreRoundedTo = 2;
+
+// Snapshots that connections join.
+struct Connected {
+  std::vector<int> snapshots;
+  int64_t start = std::numeric_limits<int64_t>::max();
+  int64_t end = 0;
+  bool incidents = true;
+  bool has_ranks = false;
+  bool has_stray_rank = false;  // A process that was started as a rank, of a job that it does not name.
+  std::set<std::string> hosts;
+  std::set<std::string> users;
+  std::set<std::string> slurm_jobs;
+  std::set<std::string> places;  // Its stores, and its jobs' ids on their hosts.
+
+  void Add(int index, const Snapshot& snapshot) {
+    const Look& look = snapshot.looks.back();
+    snapshots.push_back(index);
+    start = std::min(start, StartOfJob(snapshot));
+    end = std::max(end, snapshot.unix_time);
+    hosts.insert(snapshot.host);
+    has_ranks = has_ranks || !look.ranks.empty();
+    incidents = incidents && snapshot.job;
+    if (!snapshot.job) return;
+    const auto add_store = [&](const StoreId& store) {
+      if (!store.empty()) places.insert(store.SameOnEveryHost() ? store.name() : snapshot.host + " " + store.name());
+    };
+    users.insert(snapshot.job->user);
+    places.insert(snapshot.host + " " + snapshot.job->id);
+    slurm_jobs.insert(snapshot.job->slurm_job);
+    for (const Rank& rank : look.ranks) add_store(rank.job);
+    for (const Resource& resource : look.resources) {
+      if (resource.belief) add_store(resource.belief->store);
+    }
+    for (const Process& process : look.processes) {
+      slurm_jobs.insert(process.slurm_job);
+      if (process.claim) add_store(process.claim->job);
+      has_stray_rank = has_stray_rank || (process.claim && process.claim->job.empty());
+    }
+    slurm_jobs.erase("");
+  }
+};
+
+bool HaveOneInCommon(const std::set<std::string>& left, const std::set<std::string>& right) {
+  return std::ranges::any_of(left, [&](const std::string& name) { return right.contains(name); });
+}
+
+bool AreOneJob(const Connected& left, const Connected& right) {
+  if (!left.slurm_jobs.empty() && !right.slurm_jobs.empty()) return HaveOneInCommon(left.slurm_jobs, right.slurm_jobs);
+  return HaveOneInCommon(left.users, right.users) &&
+         (HaveOneInCommon(left.places, right.places) || (left.has_ranks && right.has_stray_rank) ||
+          (right.has_ranks && left.has_stray_rank));
+}
+
+std::vector<Connected> JoinByConnections(const std::vector<Snapshot>& snapshots) {
+  const ConnectionEnds all_ends(snapshots);
+  Edges edges(snapshots.size());
+  for (size_t index = 0; index < snapshots.size(); ++index) {
+    for (const Connection& near : snapshots[index].looks.back().connections) {
+      for (const ConnectionEnds::End& far : all_ends.FarEndsOf(near)) edges[index].push_back(far.snapshot);
+    }
+  }
+  std::vector<Connected> all;
+  std::vector<bool> open(snapshots.size(), true);
+  for (int first = 0; first < std::ssize(snapshots); ++first) {
+    if (!open[first]) continue;
+    Connected& joined = all.emplace_back();
+    for (const int index : Reachable(edges, {first}, open)) {
+      open[index] = false;
+      joined.Add(index, snapshots[index]);
+    }
+  }
+  return all;
+}
+
+}  // namespace
+
+int64_t StartOfJob(const Snapshot& snapshot) {
+  const Look& look = snapshot.looks.back();
+  Nanos start = look.time_ns;
+  for (const Process& process : look.processes) start = std::min(start, process.start_ns);
+  return snapshot.unix_time - (look.time_ns - start) / kSecond;
+}
+
+std::vector<LeftOut> FindOtherJobs(const std::vector<Snapshot>& snapshots) {
+  if (snapshots.size() < 2) return {};
+  const std::vector<Connected> all = JoinByConnections(snapshots);
+  const Connected& newest = *std::ranges::max_element(all, {}, &Connected::end);
+  std::vector<LeftOut> left_out;
+  for (const Connected& other : all) {
+    const bool one_clock = HaveOneInCommon(other.hosts, newest.hosts);
+    const bool earlier = other.end + (one_clock ? kTimesAreRoundedTo : kClocksAgreeWithin) < newest.start;
+    if (&other == &newest || (!earlier && (!other.incidents || !newest.incidents || AreOneJob(other, newest))))
+      continue;
+    for (const int index : other.snapshots) {
+      left_out.push_back(
+          {static_cast<size_t>(index),
+           earlier ? "from before the job of the newest snapshot started" : "of another job than the newest incident",
+           earlier && !one_clock && other.has_ranks && !newest.has_ranks});
+    }
+  }
+  return left_out;
+}
+
+}  // namespace torchbpf
