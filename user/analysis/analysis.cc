@@ -37,6 +37,15 @@ bool IsAtWork(const Look& before, const LookIndex& job) {
   return job.RanksMove();
 }
 
+bool IsInBackground(const LookIndex& job, const Finding& finding) {
+  const std::vector<const Entry*> held_up = HeldUpIn(finding);
+  return finding.kind != FindingKind::kMismatch && !held_up.empty() &&
+         std::ranges::all_of(held_up, [&](const Entry* entry) {
+           const int main = job.FindThread(entry->pid);
+           return entry->tid != entry->pid && !entry->coroutine && main >= 0 && job.Moves(main);
+         });
+}
+
 void AddIncident(const Snapshot& snapshot, Report& report) {
   report.job = snapshot.job;
   report.captured_by = snapshot.captured_by;
@@ -80,6 +89,7 @@ Report Analyze(Look before, Look now, Nanos threshold, const UserCode& user_code
     for (const int index : cause.culprits) explained[index] = true;
     for (const int index : cause.waiters) explained[index] = true;
     report.findings.push_back(describer.DescribeCause(cause));
+    report.findings.back().in_background = IsInBackground(job, report.findings.back());
   };
   std::vector<bool> misconfigured(job.size());
   for (const auto find : {FindDisagreements, FindDeadlocks, FindMismatches}) {
@@ -132,6 +142,19 @@ Report Analyze(Snapshot&& snapshot, Nanos threshold, const UserCode& user_code) 
   AddIncident(snapshot, report);
   return report;
 }
+
+std::vector<const Entry*> HeldUpIn(const Finding& finding) {
+  std::vector<const Entry*> entries;
+  for (const Entry& culprit : finding.culprits) {
+    const bool waits =
+        finding.kind != FindingKind::kStall || finding.waiters.empty() || culprit.must_end || !culprit.task.empty();
+    if (waits && !culprit.gone) entries.push_back(&culprit);
+  }
+  for (const Entry& waiter : finding.waiters) entries.push_back(&waiter);
+  return entries;
+}
+
+bool WasHung(const Report& report) { return !std::ranges::all_of(report.findings, &Finding::in_background); }
 
 ExitStatus ExitStatusOf(const Report& report) {
   if (!report.findings.empty()) return kFinding;

@@ -14,6 +14,12 @@ Report Analyze(Look before, Look now, Nanos threshold, const UserCode& user_code
 Report Analyze(const Snapshot& snapshot, Nanos threshold, const UserCode& user_code = {});
 Report Analyze(Snapshot&& snapshot, Nanos threshold, const UserCode& user_code = {});
 
+// Its waiters, and those of its culprits that cannot go on themselves.
+std::vector<const Entry*> HeldUpIn(const Finding& finding);
+
+// Whether some finding holds up more than a background thread.
+bool WasHung(const Report& report);
+
 enum ExitStatus { kNoFinding = 0, kFinding = 1, kCouldNotRun = 2, kCouldNotSee = 3 };
 ExitStatus ExitStatusOf(const Report& report);
 

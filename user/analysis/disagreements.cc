@@ -42,6 +42,10 @@ std::vector<std::string> TiesOf(const LookIndex& job, int index) {
   if (const std::string address = AddressOfStore(store); store.kind() == StoreKind::kTcp) {
     ties.push_back("host " + address.substr(0, address.rfind(':')));
   }
+  // One user can have another number on each host.
+  if (process != nullptr && process->uid && !job.look().origins) {
+    for (std::string& tie : ties) absl::StrAppend(&tie, " of ", *process->uid);
+  }
   return ties;
 }
 

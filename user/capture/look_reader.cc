@@ -17,6 +17,7 @@ namespace torchbpf {
 namespace {
 
 constexpr size_t kMaxExitsKept = 4096;
+constexpr size_t kMaxProcessExitsKept = 16384;
 constexpr size_t kFewParties = 16;
 constexpr size_t kMaxProbeSites = 1024;
 // DataLoader workers come and go with each epoch, and never run a backward pass.
@@ -58,7 +59,7 @@ void LookReader::TakeEvents() {
   for (const exit_record& exit : events.exits) {
     if (job_.exits.size() == kMaxExitsKept) job_.exits.pop_front();
     job_.exits.push_back(exit);
-    if (exit.last_thread != 0 && process_exits_.size() < kMaxExitsKept) process_exits_.push_back(exit);
+    if (exit.last_thread != 0 && process_exits_.size() < kMaxProcessExitsKept) process_exits_.push_back(exit);
   }
   for (ProbeRecord& record : events.records) {
     const ProcessView* process = job_.FindProcess(record.pid);

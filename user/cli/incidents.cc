@@ -40,9 +40,9 @@ Listed Describe(const SavedIncidents& saved, const IncidentName& name) {
   }
   const Report report = Analyze(*incident, incident->threshold_ns);
   listed.user = report.job ? report.job->user : "";
-  listed.summary = !report.findings.empty() ? report.findings[0].summary + (report.job_ended ? "; it died hung" : "")
-                   : !report.exits.empty()  ? FirstDeath(report)
-                                            : Headline(report);
+  listed.summary = !report.exits.empty() && !WasHung(report) ? FirstDeath(report)
+                   : !report.findings.empty() ? report.findings[0].summary + (report.job_ended ? "; it died hung" : "")
+                                              : Headline(report);
   return listed;
 }
 
@@ -102,12 +102,13 @@ absl::StatusOr<int> List(const SavedIncidents& saved, const std::vector<Incident
 std::vector<IncidentName> Chosen(const SavedIncidents& saved, const IncidentsOptions& options) {
   std::string which = options.which;
   if (int pid = 0; absl::SimpleAtoi(which, &pid)) {
-    if (const IncidentName* name = saved.OfProcess(pid)) which = name->job;
+    if (const IncidentName* name = saved.OfProcess(pid)) which = name->Pid();
   }
   std::vector<IncidentName> names = saved.names();
   std::erase_if(names, [&](const IncidentName& name) {
     return (!options.slurm_job.empty() && name.slurm_job != options.slurm_job) ||
-           (!which.empty() && which != name.job && which != name.time && Basename(which) != name.File());
+           (!which.empty() && which != name.job && which != name.Pid() && which != name.time &&
+            Basename(which) != name.File());
   });
   return names;
 }
@@ -140,6 +141,11 @@ absl::StatusOr<int> Incidents(const IncidentsOptions& options, const std::string
   absl::StatusOr<Snapshot> incident =
       options.slurm_job.empty() ? saved->Read(names[0]) : LatestWithRanks(*saved, names);
   if (!incident.ok()) return incident.status();
+  if (!options.which.empty() && names.size() > 1) {
+    Say(absl::StrCat("this is the latest of ", names.size(), " incidents, and the one before was a ",
+                     names[1].kind == kDied ? "death" : names[1].kind, ". List them with: torchbpf incidents --all ",
+                     options.which));
+  }
   if (options.output.empty()) return PrintVerdict(*std::move(incident), report);
   OutputFile file(options.output);
   absl::Status status = file.Create();

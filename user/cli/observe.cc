@@ -46,7 +46,7 @@ absl::StatusOr<int> FollowSource(LiveSource source, const CaptureOptions& option
   Monitor monitor(mode, source, clock, printer);
   if (const absl::Status status = monitor.Run(); !status.ok()) return status;
   if (monitor.job_ended()) {
-    Say(monitor.report().findings.empty() ? "the job has ended" : "the job has ended: it died hung");
+    Say(WasHung(monitor.report()) ? "the job has ended: it died hung" : "the job has ended");
   }
   // A script goes by the last line, whose threads must be where they are now.
   if (!monitor.job_ended() && monitor.report().findings.empty() && monitor.looks_taken() > 2 &&

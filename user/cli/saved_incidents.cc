@@ -53,7 +53,7 @@ absl::StatusOr<Snapshot> SavedIncidents::Read(const IncidentName& name) const {
 }
 
 const IncidentName* SavedIncidents::OfProcess(int pid) const {
-  const auto named = std::ranges::find(names_, absl::StrCat(pid), &IncidentName::job);
+  const auto named = std::ranges::find(names_, absl::StrCat(pid), &IncidentName::Pid);
   if (named != names_.end()) return &*named;
   // A launcher that has not loaded PyTorch is known only as a parent.
   const auto has_it = [pid](const Process& process) { return process.pid == pid || process.parent_pid == pid; };

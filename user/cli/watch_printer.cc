@@ -55,7 +55,10 @@ absl::Status WatchPrinter::PrintChanges(const Report& report, const HangChanges&
   std::string text;
   for (const Hang& hang : changes.cleared) absl::StrAppend(&text, "\n", time, " Cleared: ", Mention(hang), ".\n");
   for (const Hang& hang : changes.ended) {
-    absl::StrAppend(&text, "\n", time, " The job died hung, in ", Mention(hang), ".\n");
+    absl::StrAppend(
+        &text, "\n", time,
+        hang.finding.in_background ? " The job died while its main work went on, beside " : " The job died hung, in ",
+        Mention(hang), ".\n");
   }
   // The page of a job that has died is already on the screen.
   const bool only_an_end =

@@ -17,6 +17,7 @@ struct Part {
   std::string slurm_job;
   bool meshed = false;  // Each of its ranks is connected to every other rank of the job.
   size_t first = 0;
+  std::optional<uint32_t> uid;
 };
 
 class Parts {
@@ -65,7 +66,8 @@ class Parts {
         const Part& right = parts_[First(other)];
         const bool same_slurm_job =
             left.slurm_job.empty() || right.slurm_job.empty() || left.slurm_job == right.slurm_job;
-        return &left == &right || (same_slurm_job && !(left.meshed && right.meshed) && Join(index, other));
+        const bool same_user = !left.uid || !right.uid || left.uid == right.uid;
+        return &left == &right || (same_slurm_job && same_user && !(left.meshed && right.meshed) && Join(index, other));
       };
       if (std::none_of(others.rbegin(), others.rend(), joins)) others.push_back(index);
     }
@@ -103,7 +105,9 @@ class Parts {
     }
     for (const Process& process : look.processes) {
       const auto part = by_pid_.find({snapshot, process.pid});
-      if (part != by_pid_.end()) parts_[part->second].slurm_job = process.slurm_job;
+      if (part == by_pid_.end()) continue;
+      parts_[part->second].slurm_job = process.slurm_job;
+      parts_[part->second].uid = process.uid;
     }
   }
 

@@ -13,6 +13,7 @@ struct Forming {
   std::set<StoreId> stores;
   std::set<std::string> scripts;
   std::set<int> missing;
+  std::set<std::optional<uint32_t>> users;
 };
 
 std::string ScriptOf(const Look& look, int pid) {
@@ -45,6 +46,8 @@ std::map<StoreId, Forming> FormingJobs(const std::vector<Snapshot>& snapshots, c
       const Group& group = look.groups[awaited];
       Forming& job = jobs[names[index].at(group.job)];
       job.stores.insert(group.job);
+      const auto process = std::ranges::find(look.processes, thread.pid, &Process::pid);
+      job.users.insert(process != look.processes.end() ? process->uid : std::nullopt);
       job.scripts.insert(ScriptOf(look, thread.pid));
       if (counted.emplace(&job, group.ranks.begin()).second) job.missing.insert(group.ranks.begin(), group.ranks.end());
     }
@@ -60,7 +63,8 @@ std::map<StoreId, Forming> FormingJobs(const std::vector<Snapshot>& snapshots, c
 
 bool Fits(const Look& look, const Process& process, const Forming& job) {
   const Claim& claim = *process.claim;
-  if (!job.missing.contains(claim.rank)) return false;
+  const bool same_user = !process.uid || job.users.contains(process.uid) || job.users.contains(std::nullopt);
+  if (!same_user || !job.missing.contains(claim.rank)) return false;
   if (claim.job.empty()) {
     const std::string script = ScriptOf(look, process.pid);
     return !script.empty() && job.scripts.contains(script);

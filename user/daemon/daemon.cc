@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 
 #include "absl/strings/str_cat.h"
@@ -46,7 +47,7 @@ absl::Status Daemon::Run() {
   if (const size_t left = hook_.waiting() + hook_.running(); left > 0) {
     console_.log(absl::StrCat("the --on-finding command was cut short for ", Count(left, "hang")));
   }
-  return status;
+  return status.ok() ? fatal_ : status;
 }
 
 absl::Status Daemon::OnFailure(const absl::Status& error) {
@@ -79,6 +80,19 @@ void Daemon::TakeExits(const Snapshot& history) {
   }
 }
 
+void Daemon::TendStore() {
+  if (clock_.Now() < next_save_) return;
+  next_save_ = clock_.Now() + timing::kBetweenTriesToSave;
+  recorder_.SaveKept();
+  totals_.incidents = store_.saved();
+  totals_.failed_saves = store_.failures();
+  // systemd lets a service write only to the very folder that it has made for it, and makes that again at a restart.
+  if (std::getenv("INVOCATION_ID") != nullptr && !store_.has_unsaved() && store_.IsLost()) {
+    fatal_ =
+        absl::UnavailableError(absl::StrCat(options_.state_dir, " was removed, and only a restart can make it again."));
+  }
+}
+
 // Returns when the next request may be served, if one is waiting.
 Nanos Daemon::ServeIncidents() {
   for (OwnersSocket::Client& client : socket_.clients()) {
@@ -95,6 +109,7 @@ absl::Status Daemon::Wait(Monitor& monitor, Nanos until) {
   AdvanceHook();
   if (hook_.waiting() > 0) until = std::min(until, clock_.Now() + timing::kQuickLook);
   TakeExits(monitor.history());
+  TendStore();
   mode_.LookBy(recorder_.next_look());
   totals_.tracing_ns = mode_.time_traced();
   totals_.lost_events = source_.LostEvents();
@@ -117,17 +132,21 @@ void Daemon::LogEnds(const Monitor& monitor, const HangChanges& changes) {
   std::set<std::tuple<std::string, FindingKind, bool>> said;
   for (const bool died : {false, true}) {
     for (const Hang& hang : died ? changes.ended : changes.cleared) {
-      const std::string& job = job_of_hang_[hang.id];
       const char* kind = NameOf(hang.finding.kind);
-      if (!said.emplace(job, hang.finding.kind, died).second) continue;
-      console_.log(died ? absl::StrCat("job ", job, " died hung, in the ", kind, " in which ", hang.finding.summary)
-                        : absl::StrCat("cleared: the ", kind, " in job ", job, ", in which ", hang.finding.summary));
+      for (const std::string& job : jobs_of_hang_[hang.id]) {
+        if (!said.emplace(job, hang.finding.kind, died).second) continue;
+        const char* how =
+            hang.finding.in_background ? " died while its main work went on, beside the " : " died hung, in the ";
+        console_.log(died ? absl::StrCat("job ", job, how, kind, " in which ", hang.finding.summary)
+                          : absl::StrCat("cleared: the ", kind, " in job ", job, ", in which ", hang.finding.summary));
+      }
     }
   }
-  std::map<int, std::string> before = std::exchange(job_of_hang_, {});
+  std::map<int, std::set<std::string>> before = std::exchange(jobs_of_hang_, {});
+  for (const int id : changes.unresolved) jobs_of_hang_[id] = before[id];
   for (const Hang& hang : monitor.hangs()) {
-    const WatchedJob* job = hang.pids.empty() ? nullptr : jobs_.Of(*hang.pids.begin());
-    job_of_hang_[hang.id] = job != nullptr ? job->labels.id : before[hang.id];
+    const std::set<std::string> jobs = jobs_.IdsOf(hang.held_up);
+    jobs_of_hang_[hang.id] = hang.missed || jobs.empty() ? before[hang.id] : jobs;
   }
 }
 
@@ -142,8 +161,8 @@ absl::Status Daemon::OnLook(const Monitor& monitor, const Changes& changes) {
   for (const int pid : changes.jobs_without_progress) recorder_.SaveShare(history, pid);
   AdvanceHook();
   totals_.looks = monitor.looks_taken();
-  totals_.incidents = recorder_.saved();
-  totals_.failed_saves = recorder_.failures();
+  totals_.incidents = store_.saved();
+  totals_.failed_saves = store_.failures();
   totals_.other_memory = source_.MemoryOutsideHeap();
   metrics_.Publish(history.looks.size() > 1 ? history.looks.end()[-2] : look, look, jobs_, monitor.hangs(), still);
   metrics_.Publish(totals_);

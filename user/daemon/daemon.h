@@ -36,13 +36,14 @@ class Daemon : private MonitorClient {
   absl::Status OnLook(const Monitor& monitor, const Changes& changes) override;
   absl::Status Wait(Monitor& monitor, Nanos until) override;
   absl::Status OnFailure(const absl::Status& error) override;
-  bool ShouldStop() override { return console_.stop_requested(); }
+  bool ShouldStop() override { return console_.stop_requested() || !fatal_.ok(); }
 
   void UpdateJobs(const Look& look);
   void LogEnds(const Monitor& monitor, const HangChanges& changes);
   void TakeExits(const Snapshot& history);
   void CallHook(const Snapshot& incident, FindingKind kind, const std::string& path);
   void AdvanceHook();
+  void TendStore();
   Nanos ServeIncidents();
 
   const DaemonOptions& options_;
@@ -56,11 +57,13 @@ class Daemon : private MonitorClient {
   Hook hook_{options_.on_finding};
   Jobs jobs_;
   Recorder recorder_;
-  std::map<int, std::string> job_of_hang_;
+  std::map<int, std::set<std::string>> jobs_of_hang_;
   Totals totals_;
   Nanos answered_at_ = 0;
   Nanos next_incident_read_ = 0;
   Nanos failed_at_ = 0;
+  Nanos next_save_ = 0;
+  absl::Status fatal_;
 };
 
 }  // namespace torchbpf

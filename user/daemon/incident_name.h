@@ -24,6 +24,8 @@ struct IncidentName {
   static std::string TimeNow();
   static std::optional<IncidentName> Parse(absl::string_view file);
   std::string File() const;
+  // The job's id, less what tells it from another job that began with the same pid.
+  std::string Pid() const { return job.substr(0, job.find('.')); }
 };
 
 }  // namespace torchbpf

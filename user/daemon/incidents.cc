@@ -16,6 +16,7 @@ namespace torchbpf {
 namespace {
 
 constexpr size_t kMaxFiles = 1 << 20;
+constexpr size_t kMaxUnsaved = 128 << 20;
 constexpr const char* kUnfinished = ".unfinished";
 
 }  // namespace
@@ -51,7 +52,61 @@ absl::StatusOr<IncidentStore> IncidentStore::Open(const std::string& folder, uin
   return IncidentStore(std::filesystem::absolute(folder, ignored), std::move(handle), limit);
 }
 
-absl::StatusOr<std::string> IncidentStore::Save(const IncidentName& name, absl::string_view data) {
+absl::Status IncidentStore::Reopen() {
+  struct stat named {};
+  struct stat held {};
+  if (stat(path_.c_str(), &named) == 0 && fstat(folder_.get(), &held) == 0 && named.st_ino == held.st_ino &&
+      named.st_dev == held.st_dev && held.st_nlink > 0) {
+    return absl::OkStatus();
+  }
+  absl::StatusOr<IncidentStore> again = Open(path_, limit_);
+  if (again.ok()) folder_ = std::move(again->folder_);
+  return again.status();
+}
+
+absl::StatusOr<std::string> IncidentStore::Save(const IncidentName& name, std::string data) {
+  unsaved_.remove_if([&](const Unsaved& old) { return old.name.time == name.time; });
+  absl::StatusOr<std::string> path = Write(name, data);
+  if (path.ok()) return path;
+  unsaved_.push_back({name, std::move(data)});
+  size_t total = 0;
+  for (const Unsaved& kept : unsaved_) total += kept.data.size();
+  while (total > kMaxUnsaved && unsaved_.size() > 1) {
+    auto first = std::ranges::find(unsaved_, kDied, [](const Unsaved& kept) { return kept.name.kind; });
+    if (first == unsaved_.end()) first = unsaved_.begin();
+    total -= first->data.size();
+    unsaved_.erase(first);
+  }
+  return path;
+}
+
+std::vector<std::pair<IncidentName, std::string>> IncidentStore::SaveKept() {
+  std::vector<std::pair<IncidentName, std::string>> written;
+  bool failed = false;
+  unsaved_.remove_if([&](const Unsaved& kept) {
+    if (failed || kept.data.size() > limit_) return false;
+    absl::StatusOr<std::string> path = Write(kept.name, kept.data);
+    failed = !path.ok();
+    if (!failed) written.emplace_back(kept.name, *std::move(path));
+    return !failed;
+  });
+  return written;
+}
+
+absl::StatusOr<std::string> IncidentStore::Write(const IncidentName& name, absl::string_view data) {
+  absl::Status status = Reopen();
+  const bool is_new = std::ranges::count(OnDisk(), name.time, &IncidentName::time) == 0;
+  if (status.ok()) status = WriteFile(name, data);
+  if (!status.ok()) {
+    ++failures_;
+    return status;
+  }
+  saved_ += static_cast<uint64_t>(is_new);
+  Trim(name);
+  return absl::StrCat(path_, "/", name.File());
+}
+
+absl::Status IncidentStore::WriteFile(const IncidentName& name, absl::string_view data) {
   if (data.size() > limit_) {
     return absl::ResourceExhaustedError(absl::StrCat("at ", data.size(), " bytes it is larger than --max-disk"));
   }
@@ -71,11 +126,23 @@ absl::StatusOr<std::string> IncidentStore::Save(const IncidentName& name, absl::
     return ErrnoStatus(errno);
   }
   fsync(folder_.get());
-  Trim(name);
-  return absl::StrCat(path_, "/", name.File());
+  return absl::OkStatus();
+}
+
+std::vector<IncidentName> IncidentStore::List() const {
+  std::vector<IncidentName> names = OnDisk();
+  for (const Unsaved& kept : unsaved_) {
+    std::erase_if(names, [&](const IncidentName& name) { return name.time == kept.name.time; });
+    names.push_back(kept.name);
+  }
+  std::ranges::stable_sort(names, {}, &IncidentName::time);
+  return names;
 }
 
 absl::StatusOr<Snapshot> IncidentStore::Read(const IncidentName& name) const {
+  for (const Unsaved& kept : unsaved_) {
+    if (kept.name.File() == name.File()) return ParseSnapshot(kept.data);
+  }
   const absl::StatusOr<std::string> bytes =
       ReadFile(absl::StrCat(PathOfFd(folder_.get()), "/", name.File()), kMaxSnapshotSize);
   return bytes.ok() ? ParseSnapshot(*bytes) : bytes.status();
@@ -84,7 +151,7 @@ absl::StatusOr<Snapshot> IncidentStore::Read(const IncidentName& name) const {
 // Other files in the folder are neither counted nor touched. Jobs crash far more often than they hang, so those that
 // only died get at most half of the room.
 void IncidentStore::Trim(const IncidentName& newest) {
-  std::vector<IncidentName> names = List();
+  std::vector<IncidentName> names = OnDisk();
   std::stable_partition(names.begin(), names.end(),
                         [&](const IncidentName& name) { return name.File() != newest.File(); });
   uint64_t total = 0;

@@ -8,7 +8,6 @@
 #include <tuple>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "base/endings.h"
 #include "monitor/group_timeouts.h"
 #include "monitor/timing.h"
@@ -56,7 +55,7 @@ void JobDeaths::OnExit(const Snapshot& history, const exit_record& record, int64
   KnownJob& known = jobs_.at(member->second.job);
   Exit exit = seen ? member->second.exit
                    : Exit{.pid = pid, .name = std::string(record.comm, strnlen(record.comm, sizeof record.comm))};
-  const bool is_root = absl::StrCat(pid) == member->second.job;
+  const bool is_root = seen && pid == known.job.first_pid;
   const bool fatal = record.exit_code != 0 && (is_root || exit.rank);
   known.root_ended = known.root_ended || is_root;
   if (seen) members_.erase(member);
@@ -73,7 +72,9 @@ void JobDeaths::OnExit(const Snapshot& history, const exit_record& record, int64
   exit.ending = EndingOfStatus(record.exit_code);
   exit.out_of_memory = record.out_of_memory != 0;
   std::vector<Exit>& exits = known.death->before.exits;
-  if (exits.size() < kMaxExits && (seen || Crashed(record.exit_code))) exits.push_back(std::move(exit));
+  // Threads that exit together can each take themselves for the last.
+  const bool is_new = std::ranges::count(exits, pid, &Exit::pid) == 0;
+  if (is_new && exits.size() < kMaxExits && (seen || Crashed(record.exit_code))) exits.push_back(std::move(exit));
   if (known.death->fatal) next_look_ = std::min(next_look_, time + timing::kLookAfterDeath);
 }
 
@@ -82,9 +83,10 @@ std::vector<JobDeath> JobDeaths::OnLook(const Look& look, const Jobs& jobs) {
   for (const auto& [id, job] : jobs.by_id()) {
     KnownJob& known = jobs_[id];
     // Those that have only just gone are in the looks that a death would keep.
-    std::erase_if(known.job.pids, [&](int pid) { return !members_.contains(pid); });
+    std::erase_if(known.job.pids, [&](int pid) { return !members_.contains(pid) || jobs.Of(pid) != nullptr; });
     known.job.pids.insert(job.pids.begin(), job.pids.end());
-    std::tie(known.job.labels, known.job.uid, known.seen_at) = std::tie(job.labels, job.uid, now);
+    std::tie(known.job.labels, known.job.uid, known.job.first_pid, known.seen_at) =
+        std::tie(job.labels, job.uid, job.first_pid, now);
   }
   for (const Process& process : look.processes) {
     const WatchedJob* job = jobs.Of(process.pid);

@@ -86,7 +86,7 @@ void AddRankFacts(const Look& before, const Look& look, std::map<int, ProcessFac
 }
 
 bool Involves(const Hang& hang, const WatchedJob& job) {
-  return std::ranges::any_of(hang.pids, [&](int pid) { return job.pids.contains(pid); });
+  return std::ranges::any_of(hang.held_up, [&](int pid) { return job.pids.contains(pid); });
 }
 
 void AddFindings(const WatchedJob& job, const Labels& labels, const std::list<Hang>& hangs, Page& page) {

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "analysis/analysis.h"
 #include "base/time.h"
 #include "monitor/group_timeouts.h"
 #include "monitor/timing.h"
@@ -28,18 +29,20 @@ std::string CauseOf(const Finding& finding) {
 
 std::string Whereabouts(const absl::StatusOr<std::string>& path) {
   return path.ok() ? "Read it with: torchbpf analyze " + *path
-                   : absl::StrCat("It could not be saved: ", path.status().message());
+                   : absl::StrCat("It could not be saved: ", path.status().message(),
+                                  ". It is kept until it can be, and 'torchbpf incidents' shows it");
 }
 
 }  // namespace
 
-// Of the jobs that the hangs involve, and no others.
+// Of the jobs that the hangs involve, and no others. Of another user's process, only the pid is left.
 Snapshot Recorder::IncidentOf(const Snapshot& history, const WatchedJob& job,
                               const std::vector<const Hang*>& hangs) const {
   std::set<int> pids = job.pids;
   for (const Hang* hang : hangs) {
     for (const int pid : hang->pids) {
-      if (const WatchedJob* other = jobs_.Of(pid); other != nullptr && !pids.contains(pid)) {
+      const WatchedJob* other = jobs_.Of(pid);
+      if (other != nullptr && !pids.contains(pid) && (other->uid == job.uid || job.uid == 0)) {
         pids.insert(other->pids.begin(), other->pids.end());
       }
     }
@@ -55,16 +58,17 @@ absl::StatusOr<std::string> Recorder::Save(const WatchedJob& job, const char* ki
                                            std::optional<IncidentName>& name) {
   const IncidentName wanted{name ? name->time : IncidentName::TimeNow(), job.uid, job.labels.slurm_job, job.labels.id,
                             kind};
-  absl::StatusOr<std::string> path = store_.Save(wanted, SerializeSnapshot(incident));
-  if (!path.ok()) {
-    ++failures_;
-  } else if (!std::exchange(name, wanted)) {
-    ++saved_;
-  }
-  return path;
+  name = wanted;
+  return store_.Save(wanted, SerializeSnapshot(incident));
 }
 
-// A save that fails is tried again at each look, for as long as the hang stands.
+void Recorder::SaveKept() {
+  for (const auto& [name, path] : store_.SaveKept()) {
+    listener_.log(
+        absl::StrCat("saved the ", name.kind == kDied ? "death" : name.kind, " in job ", name.job, " as ", path));
+  }
+}
+
 void Recorder::RecordHangs(const Snapshot& history, const WatchedJob& job, const std::vector<const Hang*>& hangs,
                            const HangChanges& changes) {
   Episode& episode = episodes_[job.labels.id];
@@ -78,14 +82,21 @@ void Recorder::RecordHangs(const Snapshot& history, const WatchedJob& job, const
   }
   // What follows from a death must not take the place of what led to it.
   if (ids.empty() || (episode.predates_death && deaths_.Of(job.labels.id) != nullptr)) return;
+  episode.in_background = std::ranges::all_of(hangs, [](const Hang* hang) { return hang->finding.in_background; });
   const bool new_cause =
       std::ranges::any_of(fresh, [&](const Hang* hang) { return !episode.causes.contains(CauseOf(hang->finding)); });
   const Nanos now = history.looks.back().time_ns;
   episode.outdated = episode.outdated || !fresh.empty();
-  if (!new_cause && !episode.failed && (!episode.outdated || now < episode.next_update)) return;
+  if (!new_cause && (!episode.outdated || now < episode.next_update)) return;
   const Snapshot incident = IncidentOf(history, job, hangs);
   if (incident.looks.size() < 2) return;
-  // Nor must another hang take the place of one that has cleared.
+  // A cycle through another user's job shows in this one's part only as a stall, and so after the threshold.
+  const auto leaves_it = [&](const Hang* hang) {
+    return std::ranges::any_of(hang->pids,
+                               [&](int pid) { return jobs_.Of(pid) != nullptr && jobs_.Of(pid)->uid != job.uid; });
+  };
+  if (std::ranges::all_of(hangs, leaves_it) && Analyze(incident, incident.threshold_ns).findings.empty()) return;
+  // Another hang must not take the place of one that has cleared.
   const bool loses_one = std::ranges::none_of(episode.saved_hangs, [&](int id) { return ids.contains(id); });
   if (loses_one && !episode.saved_hangs.empty()) episode.name.reset();
 
@@ -93,9 +104,6 @@ void Recorder::RecordHangs(const Snapshot& history, const WatchedJob& job, const
                               return std::pair(hang->missed, hang->finding.kind);
                             })->finding.kind);
   const absl::StatusOr<std::string> path = Save(job, kind, incident, episode.name);
-  if (std::exchange(episode.failed, !path.ok()) && path.ok()) {
-    listener_.log(absl::StrCat("saved the ", kind, " in job ", job.labels.id, " as ", *path));
-  }
   episode.saved_hangs = ids;
   episode.outdated = false;
   episode.predates_death = deaths_.Of(job.labels.id) == nullptr;
@@ -107,7 +115,7 @@ void Recorder::RecordHangs(const Snapshot& history, const WatchedJob& job, const
     episode.announced.emplace(hang->id, hang->finding.kind);
     if (!episode.causes.insert(CauseOf(hang->finding)).second) continue;
     listener_.log(absl::StrCat(NameOf(hang->finding.kind), " in ", JobName(job.labels), ": ", hang->finding.summary,
-                               ". ", Whereabouts(path), path.ok() ? "" : ". That will be tried again"));
+                               ". ", Whereabouts(path)));
     listener_.on_finding(incident, hang->finding.kind, path.value_or(""));
   }
 }
@@ -118,7 +126,6 @@ void Recorder::RecordStandstill(const Snapshot& history, const WatchedJob& job, 
   if (incident.looks.size() < 2) return;
   const absl::StatusOr<std::string> path = Save(job, kStandstill, incident, episode.name);
   episode.predates_death = deaths_.Of(job.labels.id) == nullptr;
-  if (std::exchange(episode.failed, !path.ok()) && !path.ok()) return;
   listener_.log(absl::StrCat(JobName(job.labels), " has stood still for ", FormatDuration(quiet),
                              ", and no cause was found. ", Whereabouts(path)));
 }
@@ -126,6 +133,7 @@ void Recorder::RecordStandstill(const Snapshot& history, const WatchedJob& job, 
 void Recorder::RecordDeath(const JobDeath& death) {
   if (!death.fatal || death.before.looks.size() < 2) return;
   Episode& episode = episodes_[death.job.labels.id];
+  if (episode.in_background) episode.name.reset();
   std::optional<IncidentName> share;
   if (const auto saved = shares_.extract(death.job.labels.id)) (episode.name ? share : episode.name) = saved.mapped();
   // The looks of its incident show the hang, and later ones may not.
@@ -153,8 +161,9 @@ void Recorder::OnLook(const Snapshot& history, const std::list<Hang>& hangs, con
   for (const JobDeath& death : deaths_.OnLook(history.looks.back(), jobs_)) RecordDeath(death);
   std::map<std::string, std::vector<const Hang*>> by_job;
   for (const Hang& hang : hangs) {
-    const auto pid = std::ranges::find_if(hang.pids, [&](int one) { return jobs_.Of(one) != nullptr; });
-    by_job[pid != hang.pids.end() ? jobs_.Of(*pid)->labels.id : absl::StrCat(hang.root)].push_back(&hang);
+    std::set<std::string> ids = jobs_.IdsOf(hang.held_up);
+    if (ids.empty()) ids = {absl::StrCat(hang.root)};
+    for (const std::string& id : ids) by_job[id].push_back(&hang);
   }
   for (const auto& [id, job] : jobs_.by_id()) {
     if (by_job.contains(id)) {
@@ -165,7 +174,9 @@ void Recorder::OnLook(const Snapshot& history, const std::list<Hang>& hangs, con
   }
   std::erase_if(episodes_, [&](const auto& episode) {
     const std::string& job = episode.first;
-    return !by_job.contains(job) && !still.contains(job) && deaths_.Of(job) == nullptr;
+    const bool unresolved =
+        std::ranges::any_of(episode.second.saved_hangs, [&](int id) { return changes.unresolved.contains(id); });
+    return !unresolved && !by_job.contains(job) && !still.contains(job) && deaths_.Of(job) == nullptr;
   });
   std::erase_if(shares_, [&](const auto& share) {
     const auto is_its = [&](int pid) { return jobs_.Of(pid) != nullptr && jobs_.Of(pid)->labels.id == share.first; };
@@ -191,6 +202,8 @@ void Recorder::SaveShare(const Snapshot& history, int pid) {
 
 void Recorder::Finish() {
   for (const JobDeath& death : deaths_.TakeAll()) RecordDeath(death);
+  SaveKept();
+  if (store_.has_unsaved()) listener_.log("some incidents could not be saved, and are lost now");
 }
 
 }  // namespace torchbpf

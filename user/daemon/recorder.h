@@ -38,12 +38,13 @@ class Recorder {
   // This host's share of a job of many, whose ranks here have stopped.
   void SaveShare(const Snapshot& history, int pid);
 
+  // Tries again to save what could not be.
+  void SaveKept();
+
   // Saves the deaths that are under way.
   void Finish();
 
   Nanos next_look() const { return deaths_.next_look(); }
-  uint64_t saved() const { return saved_; }
-  uint64_t failures() const { return failures_; }
 
  private:
   struct Episode {
@@ -52,7 +53,7 @@ class Recorder {
     std::set<std::pair<int, FindingKind>> announced;  // By the id of a hang.
     std::set<std::string> causes;
     bool outdated = false;
-    bool failed = false;  // The last save did.
+    bool in_background = false;  // All of its hangs were, when they were last found.
     bool predates_death = false;
     Nanos next_update = 0;
     Nanos pause = 0;
@@ -72,8 +73,6 @@ class Recorder {
   JobDeaths deaths_;
   std::map<std::string, Episode> episodes_;     // By job.
   std::map<std::string, IncidentName> shares_;  // By job, while they show what it still does.
-  uint64_t saved_ = 0;
-  uint64_t failures_ = 0;
 };
 
 }  // namespace torchbpf

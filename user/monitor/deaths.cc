@@ -27,7 +27,7 @@ Deaths::Verdict Deaths::Update(Nanos now, const std::set<int>& live, const ExitS
     if (!status) status = statuses(pid);
     if (!status && now < last_death_ + timing::kExitStatusComesWithin) {
       awaited = true;
-    } else if (status != 0 || irreversible_) {
+    } else if (status.value_or(unknown_status_) != 0 || irreversible_) {
       failed = true;
       held_up_failed = held_up_failed || held_up_.contains(pid);
     }

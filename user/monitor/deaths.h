@@ -30,6 +30,9 @@ class Deaths {
   // Call it for each look that misses the hang. `live` are the processes that have threads in that look.
   Verdict Update(Nanos now, const std::set<int>& live, const ExitStatuses& statuses, bool job_ended);
 
+  // From now on, a process whose status is not known has not failed.
+  void RequireStatus() { unknown_status_ = 0; }
+
   bool any() const { return !statuses_.empty(); }
 
  private:
@@ -37,6 +40,7 @@ class Deaths {
   std::set<int> held_up_;  // Those whose failure means that the hang was not resolved.
   int root_ = 0;
   bool irreversible_ = false;
+  int unknown_status_ = -1;
   std::map<int, std::optional<int>> statuses_;  // Of the dead.
   Nanos last_death_ = 0;
 };

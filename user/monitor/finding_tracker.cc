@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/analysis.h"
 #include "monitor/timing.h"
 #include "snapshot/subset.h"
 
@@ -84,6 +85,9 @@ bool Refresh(Hang& hang, const Finding& finding, bool is_new, Nanos now) {
   hang.finding = finding;
   hang.pids = Ids(finding, &Entry::pid);
   hang.tids = Ids(finding, &Entry::tid);
+  hang.held_up.clear();
+  for (const Entry* entry : HeldUpIn(finding)) hang.held_up.insert(entry->pid);
+  hang.found_at = now;
   hang.missed = hang.replaced = false;
   hang.look_by.reset();
   return changed;
@@ -121,7 +125,7 @@ HangChanges FindingTracker::Update(const Look& look, const std::vector<Finding>&
       (is_new ? changes.appeared : changes.changed).push_back(hang.id);
       (is_new ? in_new_hangs : in_changed_hangs).insert(hang.tids.begin(), hang.tids.end());
     }
-    if (is_new) hang.root = RootOf(look, hang.pids);
+    if (is_new) hang.root = RootOf(look, hang.held_up);
     hang.deaths = Deaths(hang.finding, hang.pids, hang.root);
   }
   // What is still found has outlived the job's first process.
@@ -130,7 +134,9 @@ HangChanges FindingTracker::Update(const Look& look, const std::vector<Finding>&
     standing_.clear();
   }
 
-  const std::set<int> live = missing.empty() ? std::set<int>() : LiveProcesses(look);
+  const std::set<int> live = missing.empty() && unresolved_.empty() ? std::set<int>() : LiveProcesses(look);
+  std::ranges::move(unresolved_.Update(look, live, circumstances.exit_statuses, circumstances.job_ended),
+                    std::back_inserter(changes.ended));
   for (Hang& hang : missing) {
     const Deaths::Verdict deaths =
         hang.deaths.Update(look.time_ns, live, circumstances.exit_statuses, circumstances.job_ended);
@@ -139,9 +145,11 @@ HangChanges FindingTracker::Update(const Look& look, const std::vector<Finding>&
     if (StandsThoughMissed(hang, look, deaths)) {
       standing_.push_back(std::move(hang));
     } else if (!hang.replaced) {
+      if (deaths == Deaths::Verdict::kNone) unresolved_.Add(hang, look);
       (deaths == Deaths::Verdict::kDiedHung ? changes.ended : changes.cleared).push_back(std::move(hang));
     }
   }
+  changes.unresolved = unresolved_.ids();
   return changes;
 }
 

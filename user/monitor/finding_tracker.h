@@ -11,29 +11,10 @@
 #include <set>
 #include <vector>
 
-#include "monitor/deaths.h"
-#include "torchbpf/finding.h"
+#include "monitor/hang.h"
+#include "monitor/unresolved_hangs.h"
 
 namespace torchbpf {
-
-struct Hang {
-  int id = 0;          // No other hang of the tracker has had it.
-  Finding finding;     // As it was last found.
-  std::set<int> pids;  // Of its culprits and waiters, less those that were gone by then.
-  std::set<int> tids;
-  Activity activity = Activity::kIdle;  // Idle only if the culprit has been for a while.
-  bool missed = false;                  // The last look did not find it.
-
-  // The rest is for the tracker alone.
-  std::set<int> waiters;  // As last reported.
-  std::optional<std::set<int>> unconfirmed_waiters;
-  bool polls_file = false;  // A culprit has been seen to.
-  bool replaced = false;    // It was missed just as a hang with some of its threads appeared or changed.
-  int root = 0;             // The oldest process of its job, when it appeared.
-  Deaths deaths;
-  std::optional<Nanos> look_by;  // Set while it stands only because its job may be dying.
-  Nanos active_at = 0;
-};
 
 struct HangChanges {
   std::vector<int> appeared;  // These two are ids of hangs that stand.
@@ -41,6 +22,7 @@ struct HangChanges {
   std::vector<int> changed;
   std::vector<Hang> cleared;  // Two looks in a row were without them. One that another has replaced goes unmentioned.
   std::vector<Hang> ended;    // They stood until their job ended: it died hung.
+  std::set<int> unresolved;   // The ids of UnresolvedHangs.
 
   bool any() const { return !appeared.empty() || !changed.empty() || !cleared.empty() || !ended.empty(); }
 };
@@ -65,8 +47,11 @@ class FindingTracker {
 
   // When the next look is due, if the job of some hang may be dying.
   std::optional<Nanos> next_look() const;
+  // Whether an exit status that is about to come may still show that a job died hung.
+  bool awaits_status() const { return unresolved_.awaits_status(); }
 
  private:
+  UnresolvedHangs unresolved_;
   std::list<Hang> standing_;
   int last_id_ = 0;
 };

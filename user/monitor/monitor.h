@@ -69,7 +69,7 @@ class Monitor {
   // ended with its job stays in it. It is empty before the second look, and in a mode that keeps none.
   const Report& report() const { return report_; }
   // Whether the job has ended, and each of its hangs has been found to have cleared or to have ended with it.
-  bool job_ended() const { return job_over_ && hangs().empty(); }
+  bool job_ended() const { return job_over_ && hangs().empty() && !findings_.awaits_status(); }
 
  private:
   using BlindSpots = std::set<std::pair<std::string, int>>;  // Codes and pids.

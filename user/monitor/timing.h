@@ -22,7 +22,9 @@ inline constexpr Nanos kExitStatusComesWithin = 2 * kSecond;
 inline constexpr Nanos kWaitersDieWithin = 5 * kSecond;
 // torchrun and Slurm give the rest of a job 30 s between SIGTERM and SIGKILL.
 inline constexpr Nanos kJobDiesWithin = 35 * kSecond;
-// The daemon's regular looks are too rare to time those two.
+// A job whose waiters have given up may take this long to save a checkpoint and fail.
+inline constexpr Nanos kDeathFollowsHangWithin = 300 * kSecond;
+// The daemon's regular looks are too rare to time a death.
 inline constexpr Nanos kIntervalWhileDying = kSecond;
 
 // `watch --once` and `dump`.
@@ -110,6 +112,8 @@ inline constexpr Nanos kLeastBeforeATimeout = kSecond;
 inline constexpr Nanos kLookAfterDeath = 2 * kSecond;
 // An incident is saved again when its hang changes: at first after this long, and then after twice as long each time.
 inline constexpr Nanos kFirstUpdateAfter = 500 * kMillisecond;
+// An incident that could not be saved is kept in memory meanwhile.
+inline constexpr Nanos kBetweenTriesToSave = 3 * kSecond;
 
 // `daemon`: when the machine fails it, as for want of descriptors or memory.
 

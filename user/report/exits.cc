@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "absl/strings/str_format.h"
+#include "analysis/analysis.h"
 #include "base/endings.h"
 #include "base/text.h"
 #include "base/time.h"
@@ -49,8 +50,8 @@ std::vector<std::string> ExitAdvice(const Report& report) {
   const Exit& first = report.exits[0];
   const int signal = first.ending.reason == GoneReason::kKilled ? first.ending.number : 0;
   std::vector<std::string> advice;
-  if (!report.findings.empty()) {
-    advice.emplace_back("The job was hung by then, so start from the finding below.");
+  if (WasHung(report)) {
+    advice.emplace_back("The job had hung, and was not seen to recover. Start from the finding below.");
   } else if (first.out_of_memory) {
     advice.emplace_back("The host or the job's cgroup ran out of memory. Give the job more, or have it use less.");
   } else if (signal == SIGKILL || signal == SIGTERM || signal == SIGINT || signal == SIGHUP) {

@@ -272,6 +272,7 @@ class Renderer {
 
   void Fields(const Finding& finding) {
     Field("kind", finding.kind);
+    if (finding.in_background) Field("in_background", true);
     Field("certainty", finding.proven ? "proven" : "inferred");
     Field("summary", finding.summary);
     if (finding.activity) Field("activity", finding.activity);

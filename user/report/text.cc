@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "analysis/analysis.h"
 #include "analysis/user_code.h"
 #include "base/files.h"
 #include "base/rank_text.h"
@@ -139,12 +140,20 @@ class Page {
   }
 
   void AddExits(const Report& report) {
-    Line(absl::StrCat(Paint(Style::kBold, Paint(Style::kRed, report.findings.empty() ? "DIED" : "DIED HUNG")), "  ",
+    Line(absl::StrCat(Paint(Style::kBold, Paint(Style::kRed, WasHung(report) ? "DIED HUNG" : "DIED")), "  ",
                       Paint(Style::kBold, FirstDeath(report)), "\n"));
     for (const std::string& line : ExitLines(report, options_.all_threads)) Line("  " + line);
     Line("");
     for (const std::string& advice : ExitAdvice(report)) Paragraph(advice);
     Line(absl::StrCat("\n", BeforeTheDeaths(report), "\n"));
+  }
+
+  void AddMainThreads(const Report& report) {
+    std::vector<Entry> mains = report.progress.threads;
+    std::erase_if(mains, [](const Entry& entry) { return entry.tid != entry.pid; });
+    Line(Paint(Style::kBold, "MOVING  The job's main work went on") + "\n");
+    AddRows(RowsOf(mains), std::nullopt);
+    Line("\nBeside it, in the background:\n");
   }
 
   void AddProgress(const Report& report) {
@@ -415,6 +424,7 @@ std::string RenderText(const Report& report, const TextOptions& options) {
   }
   if (report.job) page.Line(Printable(absl::StrCat("In ", JobName(*report.job), ":")) + "\n");
   if (!report.exits.empty()) page.AddExits(report);
+  if (!report.exits.empty() && !report.findings.empty() && !WasHung(report)) page.AddMainThreads(report);
   const size_t shown = options.all_threads ? report.findings.size() : std::min(report.findings.size(), kMaxFindings);
   for (size_t i = 0; i < shown; ++i) page.AddFinding(report.findings[i]);
   if (shown < report.findings.size()) {

@@ -36,6 +36,23 @@ std::vector<int> CopyGroups(const Look& look, const std::set<int>& pids, const s
   return indices;
 }
 
+// Their pids.
+std::set<int> RanksThatHaveMet(const Look& look) {
+  std::set<std::pair<StoreId, int>> members;
+  for (const Group& group : look.groups) {
+    for (const Member& member : group.members) members.emplace(group.job, member.rank);
+  }
+  std::set<int> pids;
+  for (const Rank& rank : look.ranks) {
+    if (members.contains({rank.job, rank.rank})) pids.insert(rank.pid);
+  }
+  for (const Thread& thread : look.threads) {
+    const Resource* resource = thread.wait ? &look.resources[thread.wait->resource] : nullptr;
+    if (resource != nullptr && resource->in_group && resource->in_group->joining) pids.erase(thread.pid);
+  }
+  return pids;
+}
+
 }  // namespace
 
 Look Subset(const Look& look, const std::set<int>& pids) {
@@ -87,19 +104,23 @@ Snapshot Subset(const Snapshot& snapshot, const std::set<int>& pids) {
   return part;
 }
 
-std::vector<std::vector<const Process*>> JobsIn(const Look& look) {
+std::vector<std::vector<const Process*>> JobsIn(const Look& look, const JobTies& more) {
   std::map<int, int> indices;
   for (const Process& process : look.processes) indices.emplace(process.pid, &process - look.processes.data());
   Edges ties(look.processes.size());
   const auto tie = [&](int pid, int other) {
     if (!indices.contains(pid) || !indices.contains(other)) return;
+    if (look.processes[indices[pid]].uid != look.processes[indices[other]].uid) return;
     ties[indices[pid]].push_back(indices[other]);
     ties[indices[other]].push_back(indices[pid]);
   };
   for (const Process& process : look.processes) tie(process.pid, process.parent_pid);
+  for (const auto& [pid, other] : more.known) tie(pid, other);
+  const std::set<int> met = more.only_met ? RanksThatHaveMet(look) : std::set<int>();
   std::map<StoreId, int> first_ranks;
   for (const Rank& rank : look.ranks) {
-    if (rank.state == Rank::State::kLive) tie(rank.pid, first_ranks.try_emplace(rank.job, rank.pid).first->second);
+    if (rank.state != Rank::State::kLive || (more.only_met && !met.contains(rank.pid))) continue;
+    tie(rank.pid, first_ranks.try_emplace(rank.job, rank.pid).first->second);
   }
   std::vector<std::vector<const Process*>> jobs;
   std::vector<bool> open(ties.size(), true);

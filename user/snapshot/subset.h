@@ -15,7 +15,12 @@ Look Subset(const Look& look, const std::set<int>& pids);
 // Likewise, without the looks that are left with no threads.
 Snapshot Subset(const Snapshot& snapshot, const std::set<int>& pids);
 
-// The processes of each job: those that descend from one another, or are ranks of one world. Oldest first.
-std::vector<std::vector<const Process*>> JobsIn(const Look& look);
+struct JobTies {
+  std::vector<std::pair<int, int>> known;  // Pids that earlier looks have shown to belong together.
+  bool only_met = false;                   // A rank that has yet to join its group may turn out to be another job's.
+};
+
+// The processes of each job: those of one user that descend from one another, or are ranks of one world. Oldest first.
+std::vector<std::vector<const Process*>> JobsIn(const Look& look, const JobTies& more = {});
 
 }  // namespace torchbpf

@@ -81,7 +81,6 @@ struct ProcessView {
   std::unique_ptr<Memory> memory;                                 // These two are of use only while it is readable.
   std::unique_ptr<AddressSpace> space;
   Nanos program_started = 0;  // By the wall clock. A fork has the code of its parent, and so this too.
-  int root = 0;               // See JobView::RootOf.
   int space_version = 0;      // Changes when the process loads or unloads code.
   mutable std::map<std::string, ProbeInbox> inboxes;  // By probe. Its module takes the records out.
 

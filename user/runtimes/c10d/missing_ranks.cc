@@ -20,8 +20,28 @@ constexpr Nanos kSearchInterval = 10 * kSecond;
 
 // A rank's own children inherit its settings, and are no ranks. But the first rank may have started the others.
 bool IsSibling(const ProcessView& process, const Present& present) {
-  return std::ranges::any_of(present,
-                             [&](const auto& rank) { return rank.second->parent_pid() == process.parent_pid(); });
+  return std::ranges::any_of(present, [&](const auto& rank) {
+    return rank.second->parent_pid() == process.parent_pid() && rank.second->uid() == process.uid();
+  });
+}
+
+bool RunsMultiprocessing(const RankEvidence& evidence, const ProcessView& process) {
+  const python::Interpreter* python = evidence.python.Of(process);
+  const python::PyThread* main = python != nullptr ? python->MainThread() : nullptr;
+  return main != nullptr && main->Find("/multiprocessing/spawn.py", {"spawn_main"}) != nullptr;
+}
+
+// Whether the parent that it shares with a rank has launched both. Init, a shell or a service starts many jobs.
+bool HasSameLauncher(const RankEvidence& evidence, const ProcessView& process, const Present& present) {
+  const ProcessView* parent = evidence.job.FindProcess(process.parent_pid());
+  const auto alike = [&](const auto& rank) {
+    const ProcessView& other = *rank.second;
+    // Forks of one thread have its address.
+    const bool twins = process.forked() && other.forked() && process.leader.tls_base == other.leader.tls_base;
+    return other.parent_pid() == process.parent_pid() &&
+           (twins || (RunsMultiprocessing(evidence, process) && RunsMultiprocessing(evidence, other)));
+  };
+  return (parent != nullptr && parent->uid() == process.uid()) || std::ranges::any_of(present, alike);
 }
 
 // Not one of multiprocessing's services, which are siblings of the ranks too.
@@ -57,6 +77,7 @@ Unjoined FindUnjoined(const RankEvidence& evidence, const StoreId& store, const 
   const JobView& job = evidence.job;
   std::map<int, std::vector<const ProcessView*>> claims;
   std::vector<const ProcessView*> unnumbered;
+  Unjoined unjoined;
   // mp.spawn numbers its children from 0 on every host.
   const Launch first = LaunchOf(evidence.python, *present.begin()->second);
   const int shift = first.by_spawn && first.rank ? present.begin()->first - *first.rank : 0;
@@ -64,19 +85,24 @@ Unjoined FindUnjoined(const RankEvidence& evidence, const StoreId& store, const 
     if (evidence.memberships.Of(process).is_rank || !process.readable() || !evidence.roles.Of(process).may_be_rank()) {
       continue;
     }
-    if (connected && !HasUsedAGpu(process)) continue;
+    if (process.uid() != present.begin()->second->uid() || (connected && !HasUsedAGpu(process))) continue;
     const Launch launch = LaunchOf(evidence.python, process);
     const bool other_store = !launch.store.empty() && launch.store != store && store.kind() != StoreKind::kFile;
     if (launch.store != store && (other_store || !IsSibling(process, present))) continue;
     const int rank = launch.rank ? *launch.rank + (launch.by_spawn ? shift : 0) : -1;
     if (IsLauncher(job, evidence.python, process)) continue;
+    // Another job from the same shell looks the same, so it is not taken for the rank. But nor is that rank called
+    // gone.
+    if (launch.store != store && !HasSameLauncher(evidence, process, present)) {
+      unjoined.in_doubt = unjoined.in_doubt || !launch.rank || absent.contains(rank);
+      continue;
+    }
     if (absent.contains(rank)) claims[rank].push_back(&process);
     // A sibling that has ranks of its own is another job, started from the same shell.
     if (!launch.rank && IsSibling(process, present) && RunsTheScript(process) && !IsParentOfRanks(evidence, process)) {
       unnumbered.push_back(&process);
     }
   }
-  Unjoined unjoined;
   for (auto& [rank, processes] : claims) {
     const std::vector<const ProcessView*> all = processes;
     std::erase_if(processes, [&](const ProcessView* child) {
@@ -107,6 +133,12 @@ Ending EndOfProcess(const JobView& job, int pid) {
   return {GoneReason::kNotRunning};
 }
 
+bool IsAnotherUsers(const JobView& job, int pid, const ProcessView& own) {
+  if (const ProcessView* watched = job.FindProcess(pid)) return watched->uid() != own.uid();
+  const std::optional<TaskStatus> status = StatusOf(job.target, pid);
+  return status && status->uid != own.uid();
+}
+
 // Something that a launcher which we do not watch has started beside `rank`, and that runs the same program.
 bool HasUnwatchedTwin(const JobView& job, const ProcessView& rank) {
   if (job.FindProcess(rank.parent_pid()) != nullptr) return false;
@@ -127,7 +159,7 @@ void MissingRanks::Search(const RankEvidence& evidence, const StoreId& store, co
   size_t inside = 0;
   size_t outside = 0;
   bool reached = false;  // A store that is named by a loopback address still listens on all.
-  bool hidden = false;   // Someone on this host whom we cannot see, as from inside a container.
+  bool hidden = false;   // Someone on this host whom we cannot see, as from inside a container, or another user.
   const Descriptors& descriptors = Descriptors::Of(job);
   for (const auto& [rank, process] : present) {
     for (const file_record* connection : descriptors.ConnectionsOf(process->pid())) {
@@ -137,6 +169,10 @@ void MissingRanks::Search(const RankEvidence& evidence, const StoreId& store, co
       hidden =
           hidden || (ends[0].pid == 0 && std::ranges::equal(connection->local_address, connection->remote_address));
       for (const Party& end : ends) {
+        if (end.pid != 0 && IsAnotherUsers(job, end.pid, *process)) {
+          hidden = true;
+          continue;
+        }
         if (end.kind == Party::Kind::kOutside && end.pid != 0 && MapsTorchOrNccl(MappingsOf(job.target, end.pid))) {
           unwatched.insert(end.pid);
         }
@@ -201,7 +237,7 @@ std::vector<Rank> MissingRanks::Take(const RankEvidence& evidence, const StoreId
                                               std::ranges::none_of(present, is_it) &&
                                               job.RootOf(pid) == job.RootOf(present.begin()->second->pid()));
     if (!IsSibling(process, present)) continue;
-    if (process.zombie()) zombies.push_back(pid);
+    if (process.zombie() && HasSameLauncher(evidence, process, present)) zombies.push_back(pid);
     unjoined.in_doubt = unjoined.in_doubt || (!process.zombie() && !process.readable());
   }
   for (const int rank : absent) {

@@ -22,6 +22,10 @@ struct KnownJobs {
   std::map<StoreId, MissingRanks> by_store;
 };
 
+struct StoreFiles {
+  std::map<StoreId, uint64_t> inodes;
+};
+
 struct RankProcess {
   const ProcessView* process;
   int rank;
@@ -104,17 +108,50 @@ bool AssignWorlds(const python::Interpreters& pythons, const ProcessView& proces
   return true;
 }
 
+// Asked once, as the file may be on a server. 0 if it is not known.
+uint64_t InodeOfStore(const ProcessView& process, const StoreId& store) {
+  uint64_t& inode = process.State<StoreFiles>().inodes[store];
+  const std::string path = store.name().substr(absl::string_view(RowOf(store.kind()).prefix).size());
+  if (inode == 0) inode = process.target->StampOfJobFile(process.live_tid(), path).inode;
+  return inode;
+}
+
+// A name is no evidence between two users, nor a path where it means two files.
+std::vector<std::vector<RankProcess>> SplitNamesakes(const JobView& job, const StoreId& store,
+                                                     const std::vector<RankProcess>& members) {
+  const bool by_file =
+      store.kind() == StoreKind::kFile &&
+      std::ranges::any_of(members,
+                          [&](const RankProcess& member) {
+                            return job.RootOf(member.process->pid()) != job.RootOf(members[0].process->pid());
+                          }) &&
+      std::ranges::all_of(members,
+                          [&](const RankProcess& member) { return InodeOfStore(*member.process, store) != 0; });
+  std::map<std::pair<uint32_t, uint64_t>, std::vector<RankProcess>> by_place;
+  for (const RankProcess& member : members) {
+    by_place[{member.process->uid(), by_file ? InodeOfStore(*member.process, store) : 0}].push_back(member);
+  }
+  std::vector<std::vector<RankProcess>> parts;
+  parts.reserve(by_place.size());
+  for (auto& [place, part] : by_place) parts.push_back(std::move(part));
+  return parts;
+}
+
 // Two jobs can name their stores alike, in containers for one. Then the launcher tells them apart.
-std::map<StoreId, World> SortIntoJobs(const std::map<StoreId, std::vector<RankProcess>>& by_store) {
+std::map<StoreId, World> SortIntoJobs(const JobView& job, const std::map<StoreId, std::vector<RankProcess>>& by_store) {
   std::map<StoreId, World> jobs;
-  for (const auto& [store, members] : by_store) {
-    std::set<int> ranks;
-    const bool distinct =
-        std::ranges::all_of(members, [&](const RankProcess& member) { return ranks.insert(member.rank).second; });
-    for (const auto& [process, rank, secondary] : members) {
-      World& world = jobs[distinct && !store.empty() ? store : store.UnderLauncher(process->parent_pid())];
-      world.store = store;
-      if (world.present.emplace(rank, process).second && !secondary) world.primary.emplace(rank, process);
+  for (const auto& [store, namesakes] : by_store) {
+    const std::vector<std::vector<RankProcess>> parts = SplitNamesakes(job, store, namesakes);
+    for (const std::vector<RankProcess>& members : parts) {
+      const StoreId name = parts.size() > 1 ? store.UnderLauncher(members[0].process->pid()) : store;
+      std::set<int> ranks;
+      const bool distinct =
+          std::ranges::all_of(members, [&](const RankProcess& member) { return ranks.insert(member.rank).second; });
+      for (const auto& [process, rank, secondary] : members) {
+        World& world = jobs[distinct && !store.empty() ? name : name.UnderLauncher(process->parent_pid())];
+        world.store = store;
+        if (world.present.emplace(rank, process).second && !secondary) world.primary.emplace(rank, process);
+      }
     }
   }
   return jobs;
@@ -229,7 +266,7 @@ RankReadings MatchRanks(const JobView& job, const python::Interpreters& pythons,
   const RankEvidence evidence{job, pythons, roles, readings.memberships};
   auto& known = job.states.Get<KnownJobs>().by_store;
   auto before = std::exchange(known, {});
-  for (const auto& [store, world] : SortIntoJobs(by_store)) {
+  for (const auto& [store, world] : SortIntoJobs(job, by_store)) {
     known.insert(before.extract(store));
     AddJob(evidence, store, world, known[store], readings);
   }
