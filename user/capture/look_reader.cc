@@ -86,6 +86,8 @@ absl::Status LookReader::UpdateJob() {
   job_.tracing = tracing;
   if (tracing.on) job_.tracing.until = job_.now;
   job_.gaps.clear();
+  job_.notes = {};
+  LookBudget& budget = budget_.emplace(job_, limits_);
 
   Nanos used = 0;
   for (const ThreadFacts& thread : *threads) {
@@ -94,13 +96,13 @@ absl::Status LookReader::UpdateJob() {
     used += std::max<Nanos>(0, thread.cpu_ns - process->threads.at(thread.tid).facts.cpu_ns);
   }
   cores_in_use_ = static_cast<double>(used) / static_cast<double>(job_.now - before);
-  UpdateProcesses(*threads, job_.now - before, binaries_, job_);
+  UpdateProcesses(*threads, job_.now - before, std::bind_front(&LookBudget::Admit, &budget), binaries_, job_);
   return absl::OkStatus();
 }
 
 SeenThread LookReader::Explain(const ThreadView& thread) {
   SeenThread entry{&thread};
-  if (!thread.process->readable()) return entry;
+  if (!thread.process->readable() || !budget_->HasTime(*thread.process)) return entry;
   for (const WaitRecogniser& recogniser : recognisers_) {
     if (!entry.wait) entry.wait = recogniser.recognise(*readings_, thread);
   }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "capture/look_budget.h"
 #include "capture/masking.h"
 #include "capture/wait_tracker.h"
 #include "monitor/suspected_poll.h"
@@ -20,6 +21,7 @@ class LookReader {
   // Looks have the connections to other hosts only where some rank is unseen, unless this is on.
   void ListAllConnections(bool on) { all_connections_ = on; }
 
+  void SetLimits(LookLimits limits) { limits_ = std::move(limits); }
   void SetUserCode(UserCode user_code) { job_.user_code = std::move(user_code); }
 
   // Moves exits and the probes' records from the target to the job. Cheap, and needed between looks too.
@@ -53,6 +55,8 @@ class LookReader {
   BinaryCache binaries_;
   JobView job_;
   std::optional<Readings> readings_;
+  LookLimits limits_;
+  std::optional<LookBudget> budget_;
   WaitTracker tracker_;
   LookMasker masker_;
 

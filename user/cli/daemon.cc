@@ -12,6 +12,10 @@ namespace torchbpf {
 namespace {
 
 constexpr uint64_t kDiskLeftFree = uint64_t{2} << 30;
+// One job must not keep it from the others, nor take the unit's gigabyte.
+constexpr size_t kProcessesOfAJob = 2048;
+constexpr size_t kThreadsOfAJob = 8192;
+constexpr Nanos kTimeForAJob = kSecond;
 
 }  // namespace
 
@@ -34,6 +38,7 @@ absl::StatusOr<int> RunDaemon(const DaemonOptions& options) {
   Say(absl::StrCat("serving http://", options.listen.substr(0, options.listen.rfind(':')), ":", (*metrics)->port(),
                    "/metrics; threshold ", FormatDuration(options.threshold), "; incidents go to ", options.state_dir));
   KeepCopiesIn(options.state_dir, options.max_disk + kDiskLeftFree);
+  (*capturer)->SetLimits({.processes = kProcessesOfAJob, .threads = kThreadsOfAJob, .time = kTimeForAJob});
   LiveSource source(**capturer);
   source.ServeHost(/*discover=*/options.pids.empty());
   const absl::Status status =

@@ -8,6 +8,7 @@
 #include "host/blind_spots.h"
 #include "host/procfs.h"
 #include "kernel/requirements.h"
+#include "monitor/clock.h"
 
 namespace torchbpf {
 namespace {
@@ -47,7 +48,14 @@ Capturer::Capturer(absl::StatusOr<std::unique_ptr<Tracer>> tracer, double budget
       probes_(tracer_ ? std::make_unique<Probes>(*tracer_, ProbesOf(AllRuntimes()), budget_share) : nullptr),
       target_(tracer_ ? std::make_unique<BpfTarget>(*tracer_, *probes_) : std::make_unique<ProcTarget>()),
       reader_(*target_, AllRuntimes(), /*stacks_only=*/std::getenv("TORCHBPF_STACKS_ONLY") != nullptr),
-      stalled_(probes_ ? probes_->all().size() : 0) {}
+      stalled_(probes_ ? probes_->all().size() : 0) {
+  SetLimits({});
+}
+
+void Capturer::SetLimits(LookLimits limits) {
+  limits.cpu_clock = [] { return SystemClock().CpuTime(); };
+  reader_.SetLimits(std::move(limits));
+}
 
 absl::StatusOr<std::unique_ptr<Capturer>> Capturer::Attach(const std::vector<int>& pids, double budget_share,
                                                            bool with_profiler) {

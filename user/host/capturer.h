@@ -31,6 +31,7 @@ class Capturer {
 
   // Looks have the connections to other hosts only where some rank is unseen, unless this is on.
   void ListAllConnections(bool on) { reader_.ListAllConnections(on); }
+  void SetLimits(LookLimits limits);
   void SetUserCode(UserCode user_code) { reader_.SetUserCode(std::move(user_code)); }
 
   // The look has no threads once the job has ended.

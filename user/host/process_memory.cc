@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "host/procfs.h"
 #include "host/timed_reads.h"
@@ -15,6 +17,18 @@ namespace torchbpf {
 namespace {
 
 constexpr size_t kMaxCachedPages = 2048;
+constexpr size_t kMaxCachedBytesOfAll = 32 << 20;
+
+// A look goes over all processes several times, and their pages would add up. Only the thread that looks comes here.
+struct Caches {
+  absl::flat_hash_set<ProcessMemory*> in_use;
+  size_t pages = 0;
+
+  static Caches& Get() {
+    static Caches caches;
+    return caches;
+  }
+};
 
 ssize_t ReadRemote(int tid, Address address, void* into, size_t size) {
   const iovec local{into, size};
@@ -23,6 +37,15 @@ ssize_t ReadRemote(int tid, Address address, void* into, size_t size) {
 }
 
 }  // namespace
+
+ProcessMemory::~ProcessMemory() { DropCache(); }
+
+void ProcessMemory::DropCache() {
+  Caches::Get().in_use.erase(this);
+  Caches::Get().pages -= pages_.size();
+  pages_.clear();
+  page_map_ = {};
+}
 
 // False if reading the page could block.
 bool ProcessMemory::BringIn(Address page) {
@@ -62,12 +85,18 @@ bool ProcessMemory::ReadDirectly(Address address, void* into, size_t size) {
 bool ProcessMemory::ReadBytes(Address address, void* into, size_t size) {
   if (address < kPageSize || address >= (1ULL << 56)) return false;
   if (size > 2 * kPageSize) return ReadDirectly(address, into, size);
-  if (pages_.size() > kMaxCachedPages) pages_.clear();
+  Caches& caches = Caches::Get();
+  if (pages_.size() > kMaxCachedPages) DropCache();
+  if (caches.pages * kPageSize > kMaxCachedBytesOfAll) {
+    for (ProcessMemory* memory : std::exchange(caches.in_use, {})) memory->DropCache();
+  }
   for (size_t done = 0; done < size;) {
     const Address at = address + done;
     const Address start = at - at % kPageSize;
     const auto [slot, is_new] = pages_.try_emplace(start);
     if (is_new) {
+      caches.in_use.insert(this);
+      ++caches.pages;
       slot->second = std::make_unique_for_overwrite<Page>();
       if (!ReadDirectly(start, slot->second->data(), kPageSize)) slot->second.reset();
     }

@@ -14,12 +14,12 @@ class ProcessMemory : public Memory {
   static constexpr size_t kPageSize = MEMORY_PAGE_SIZE;
 
   explicit ProcessMemory(int tid, BackingOf backing = nullptr) : tid_(tid), backing_(std::move(backing)) {}
+  ProcessMemory(const ProcessMemory&) = delete;
+  ProcessMemory& operator=(const ProcessMemory&) = delete;
+  ~ProcessMemory() override;
 
   bool ReadBytes(Address address, void* into, size_t size) override;
-  void Refresh() override {
-    pages_.clear();
-    page_map_ = {};
-  }
+  void Refresh() override { DropCache(); }
 
   bool denied() const override { return denied_; }
 
@@ -27,6 +27,7 @@ class ProcessMemory : public Memory {
   using Page = std::array<char, kPageSize>;
   bool ReadDirectly(Address address, void* into, size_t size);
   bool BringIn(Address page);
+  void DropCache();
 
   int tid_;
   BackingOf backing_;

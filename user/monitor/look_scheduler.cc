@@ -13,6 +13,10 @@ namespace {
 
 constexpr size_t kGenerationSize = 4096;
 
+Nanos PauseAfterNewChange(Nanos cost) {
+  return std::min(timing::kCostsBetweenNewChanges * cost, timing::kMostBetweenNewChanges);
+}
+
 }  // namespace
 
 LookScheduler::Pace LookScheduler::PaceOf(const scan_record& record, const Past& past, Nanos elapsed) {
@@ -28,8 +32,7 @@ void LookScheduler::OnChange(Nanos now, const scan_record& record, Pace pace) {
   if (familiar_.size() >= kGenerationSize) familiar_before_ = std::exchange(familiar_, {});
   if (familiar_.insert(change).second && !familiar_before_.contains(change)) {
     saw_something_new_ = true;
-    LookBy(std::max(
-        now, last_look_ + std::max(timing::kLeastBetweenNewChanges, timing::kCostsBetweenNewChanges * cost_.usual())));
+    LookBy(std::max(now, last_look_ + std::max(timing::kLeastBetweenNewChanges, PauseAfterNewChange(cost_.usual()))));
     return;
   }
   // Only a sleep with no timeout can close a deadlock. The others can wait for the next regular look.
@@ -63,7 +66,7 @@ void LookScheduler::OnLook(const Look& look, Nanos cost, Nanos follow_up) {
   const Nanos affordable = std::min(timing::kCostsBetweenRegularLooks * cost_.usual(), threshold_ / 2);
   next_look_ = look.time_ns + (look.threads.empty() ? timing::kDaemonLongestInterval : std::max(interval, affordable));
   if (std::exchange(saw_something_new_, false)) {
-    LookBy(std::max(follow_up, look.time_ns + timing::kCostsBetweenNewChanges * cost_.usual()));
+    LookBy(std::max(follow_up, look.time_ns + PauseAfterNewChange(cost_.usual())));
   }
   const auto by_threshold = [&](Nanos age) {
     if (age < threshold_) {

@@ -68,6 +68,8 @@ inline constexpr int kCostsBetweenRegularLooks = 1200;
 // starting has many, hence the least interval.
 inline constexpr int kCostsBetweenNewChanges = 50;
 inline constexpr Nanos kLeastBetweenNewChanges = 2 * kSecond;
+// A large job makes every look expensive, but must not keep another's hang unseen for long.
+inline constexpr Nanos kMostBetweenNewChanges = 10 * kSecond;
 // A healthy job repeats the same changes for ever, so they get 0.03% of a core.
 inline constexpr int kCostsBetweenFamiliarChanges = 3000;
 // A look that is due as a wait reaches the threshold comes this much later, as ages are lower bounds.

@@ -122,6 +122,7 @@ struct JobView {
   std::map<int, ProcessView> processes;
   std::deque<exit_record> exits;  // The latest ones since we attached, oldest first.
   mutable TypeMap states;         // Like ProcessView::State, for the whole job.
+  mutable TypeMap notes;          // Likewise, but they last for one look.
   mutable std::set<Gap> gaps;
   mutable Classifier classifier;
 
@@ -137,6 +138,8 @@ struct JobView {
   int RootOf(int pid) const;
   // The nearest watched processes from whose memory that of `process` was copied, parent first.
   std::vector<const ProcessView*> ForkAncestorsOf(const ProcessView& process) const;
+  // Equal for the processes of one user that descend from one another.
+  std::pair<int, uint32_t> TreeOf(const ProcessView& process) const { return {RootOf(process.pid()), process.uid()}; }
 };
 
 // A reader's output: a value for each process. One that it has said nothing of has the default.

@@ -143,7 +143,8 @@ void OpenProcess(bool reread_mappings, BinaryCache& binaries, JobView& job, Proc
 
 }  // namespace
 
-void UpdateProcesses(const std::vector<ThreadFacts>& threads, Nanos elapsed, BinaryCache& binaries, JobView& job) {
+void UpdateProcesses(const std::vector<ThreadFacts>& threads, Nanos elapsed,
+                     const std::function<bool(const ProcessView&)>& admit, BinaryCache& binaries, JobView& job) {
   std::map<int, std::vector<const ThreadFacts*>> by_pid;
   for (const ThreadFacts& thread : threads) by_pid[thread.pid].push_back(&thread);
   std::erase_if(job.processes, [&](const auto& process) { return !by_pid.contains(process.first); });
@@ -157,6 +158,9 @@ void UpdateProcesses(const std::vector<ThreadFacts>& threads, Nanos elapsed, Bin
     if (process.program_started == 0) process.program_started = StartOfProgram(job, process);
     if (process.zombie()) {
       process.space.reset();
+    } else if (!admit(process)) {
+      process.space.reset();
+      process.states = {};
     } else {
       OpenProcess(reread_mappings, binaries, job, process);
     }

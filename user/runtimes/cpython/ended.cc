@@ -18,6 +18,10 @@ struct Ended {
   std::optional<std::vector<EndedThread>> threads;
 };
 
+struct KnownChildren {
+  std::map<int, std::map<int, EndedChild>> by_parent;
+};
+
 struct KnownCrashes {
   std::vector<ThreadCrash> crashes;
   uint64_t thread_set = 0;
@@ -74,6 +78,25 @@ void AddChildObject(const JobView& job, Interpreter& python, Address popen, std:
   ended.try_emplace(pid, EndedChild{GoneParty(pid, 0, ending), *code != 0});
 }
 
+std::map<int, EndedChild> FindEndedChildren(const Readings& readings, const ProcessView& parent) {
+  const JobView& job = readings.job;
+  std::map<int, EndedChild> ended;
+  for (const auto& [pid, status] : DeadChildren(job, parent.pid())) {
+    ended[pid] = {GoneParty(pid, 0, EndingOfStatus(status)), status != 0, job.FindProcess(pid) == nullptr};
+  }
+  Interpreter* python = readings.python.Of(parent);
+  if (python == nullptr) return ended;
+  Objects& objects = python->objects();
+  for (const char* module : {"multiprocessing.process", "multiprocess.process"}) {
+    for (const Address process : objects.WeakSetMembers(python->ModuleGlobal(module, "_dangling"))) {
+      // A fork copies its parent's.
+      if (objects.Signed(objects.Attribute(process, "_parent_pid")) != parent.leader.local_pid) continue;
+      AddChildObject(job, *python, objects.Attribute(process, "_popen"), ended);
+    }
+  }
+  return ended;
+}
+
 }  // namespace
 
 const std::vector<EndedThread>& EndedThreads(const JobView& job, Interpreter& python) {
@@ -112,23 +135,14 @@ Party EndOfThreadObject(const JobView& job, Interpreter& python, Address thread)
 
 std::map<int, EndedChild> EndedChildren(const Readings& readings, const ProcessView& parent, const ThreadView* waiter) {
   const JobView& job = readings.job;
-  std::map<int, EndedChild> ended;
-  for (const auto& [pid, status] : DeadChildren(job, parent.pid())) {
-    ended[pid] = {GoneParty(pid, 0, EndingOfStatus(status)), status != 0, job.FindProcess(pid) == nullptr};
-  }
+  const auto [known, is_new] = job.notes.Get<KnownChildren>().by_parent.try_emplace(parent.pid());
+  if (is_new) known->second = FindEndedChildren(readings, parent);
+  std::map<int, EndedChild> ended = known->second;
   Interpreter* python = readings.python.Of(parent);
   if (python == nullptr) return ended;
-  Objects& objects = python->objects();
-  for (const char* module : {"multiprocessing.process", "multiprocess.process"}) {
-    for (const Address process : objects.WeakSetMembers(python->ModuleGlobal(module, "_dangling"))) {
-      // A fork copies its parent's.
-      if (objects.Signed(objects.Attribute(process, "_parent_pid")) != parent.leader.local_pid) continue;
-      AddChildObject(job, *python, objects.Attribute(process, "_popen"), ended);
-    }
-  }
   if (const PyThread* thread = waiter != nullptr ? python->ThreadOf(*waiter) : nullptr) {
     for (const Address object : NearbyObjects(*python, *thread)) {
-      if (objects.TypeName(object) == "Popen") AddChildObject(job, *python, object, ended);
+      if (python->objects().TypeName(object) == "Popen") AddChildObject(job, *python, object, ended);
     }
   }
   return ended;

@@ -38,20 +38,53 @@ std::vector<Address> QueuedItems(Interpreter& python, Address queue) {
   return items;
 }
 
+// The executors of one process, read once a look for all who wait for them.
+struct Executors {
+  struct Threads {
+    std::vector<std::pair<Worker, Address>> workers;  // With the future that each runs.
+    std::vector<Address> queued;
+  };
+  struct Processes {
+    Address manager = 0;
+    std::vector<std::pair<std::optional<uint64_t>, Address>> pending;  // Futures, with their numbers.
+  };
+  bool read = false;
+  std::map<Address, Threads> of_threads;  // By queue.
+  std::vector<Processes> of_processes;
+};
+
+const Executors& ExecutorsOf(Interpreter& python) {
+  auto& executors = python.Notes<Executors>();
+  if (std::exchange(executors.read, true)) return executors;
+  Objects& objects = python.objects();
+  for (const auto& [tid, thread] : python.threads()) {
+    if (const PyFrame* loop = thread.Find(kThreadPool, {"_worker"})) {
+      const Address item = python.frames().Local(*loop, "work_item");
+      const auto [slot, is_new] = executors.of_threads.try_emplace(python.frames().Local(*loop, "work_queue"));
+      slot->second.workers.emplace_back(Worker{thread.view->AsParty(), item}, objects.Attribute(item, "future"));
+      for (const Address queued : is_new ? QueuedItems(python, slot->first) : std::vector<Address>()) {
+        slot->second.queued.push_back(objects.Attribute(queued, "future"));
+      }
+    }
+    if (const PyFrame* loop = InProcessPool(thread, {"run"})) {
+      Executors::Processes& pool =
+          executors.of_processes.emplace_back(Executors::Processes{python.frames().Local(*loop, "self")});
+      for (const auto& [number, item] : objects.DictItems(objects.Attribute(pool.manager, "pending_work_items"))) {
+        pool.pending.emplace_back(objects.Unsigned(number), objects.Attribute(item, "future"));
+      }
+    }
+  }
+  return executors;
+}
+
 void FindThreadWorkers(Interpreter& python, const IsAwaited& is_awaited, std::vector<Worker>& running,
                        std::vector<Worker>& pool) {
-  const auto awaited_item = [&](Address item) { return is_awaited(python.objects().Attribute(item, "future")); };
-  std::map<Address, bool> queue_has_it;
-  for (const auto& [tid, thread] : python.threads()) {
-    const PyFrame* loop = thread.Find(kThreadPool, {"_worker"});
-    if (loop == nullptr) continue;
-    const Address item = python.frames().Local(*loop, "work_item");
-    const Address queue = python.frames().Local(*loop, "work_queue");
-    const Worker worker{thread.view->AsParty(), item};
-    if (awaited_item(item)) running.push_back(worker);
-    const auto [slot, is_new] = queue_has_it.try_emplace(queue);
-    if (is_new) slot->second = std::ranges::any_of(QueuedItems(python, queue), awaited_item);
-    if (slot->second) pool.push_back(worker);
+  for (const auto& [queue, executor] : ExecutorsOf(python).of_threads) {
+    const bool queued = std::ranges::any_of(executor.queued, std::cref(is_awaited));
+    for (const auto& [worker, future] : executor.workers) {
+      if (is_awaited(future)) running.push_back(worker);
+      if (queued) pool.push_back(worker);
+    }
   }
 }
 
@@ -59,12 +92,10 @@ void FindThreadWorkers(Interpreter& python, const IsAwaited& is_awaited, std::ve
 void FindProcessWorkers(const Readings& readings, Interpreter& python, const IsAwaited& is_awaited,
                         std::vector<Worker>& running, std::vector<Worker>& pool) {
   Objects& objects = python.objects();
-  for (const auto& [tid, thread] : python.threads()) {
-    const PyFrame* loop = InProcessPool(thread, {"run"});
-    const Address manager = loop != nullptr ? python.frames().Local(*loop, "self") : 0;
+  for (const auto& [manager, pending] : ExecutorsOf(python).of_processes) {
     std::set<std::optional<uint64_t>> numbers;
-    for (const auto& [number, item] : objects.DictItems(objects.Attribute(manager, "pending_work_items"))) {
-      if (is_awaited(objects.Attribute(item, "future"))) numbers.insert(objects.Unsigned(number));
+    for (const auto& [number, future] : pending) {
+      if (is_awaited(future)) numbers.insert(number);
     }
     if (numbers.empty()) continue;
     for (const auto& [local_pid, handle] : objects.DictItems(objects.Attribute(manager, "processes"))) {

@@ -4,6 +4,7 @@
 
 #include "runtimes/cpython/ended.h"
 #include "runtimes/cpython/reach.h"
+#include "runtimes/cpython/reach_index.h"
 #include "runtimes/futex.h"
 #include "runtimes/readings.h"
 
@@ -14,21 +15,44 @@ constexpr Nanos kLastingSleep = 50 * kMillisecond;
 constexpr Nanos kLastingLoop = 500 * kMillisecond;
 constexpr size_t kMaxGone = 4;
 constexpr size_t kFramesOfAWait = 6;
+constexpr size_t kMaxCandidates = 256;
+
+using Candidate = ReachIndex::Entry;
+
+struct LocalIndex {
+  std::optional<ReachIndex> index;
+};
+
+struct SharedIndexes {
+  struct Tree {
+    ReachIndex index;
+    bool starting = false;  // A child that is still starting has not unpacked its arguments.
+  };
+  std::map<int, Tree> by_root;
+};
 
 Nanos StartOfWait(const JobView& job, const ThreadView& waiter) {
   return std::min(job.now - waiter.facts.asleep_ns, waiter.in_place_since);
 }
 
+// The objects in whose methods each thread is blocked, innermost first, by their keys.
+struct Calls {
+  absl::flat_hash_map<std::pair<int, ReachIndex::KeyOf>, std::vector<std::pair<uint64_t, const PyFrame*>>> by_thread;
+};
+
 // Whether the thread is itself inside a call on the object, other than one that would release the waiter.
-bool WaitsToo(Interpreter& python, const PyThread& thread, const std::function<bool(Address)>& is_object,
+bool WaitsToo(Interpreter& python, const PyThread& thread, ReachIndex::KeyOf key_of, uint64_t key,
               const Signal& signal) {
   // One that will time out may go on to do anything.
-  if (FutexCallOf(*thread.view).value_or(FutexCall{}).timed && signal.kind == WaitKind::kEvent) return false;
-  for (size_t i = 0; thread.view->blocked() && i < std::min(thread.stack.size(), kFramesOfAWait); ++i) {
+  if (signal.kind == WaitKind::kEvent && FutexCallOf(*thread.view).value_or(FutexCall{}).timed) return false;
+  const auto [slot, is_new] = python.Notes<Calls>().by_thread.try_emplace({thread.view->tid(), key_of});
+  for (size_t i = 0; is_new && thread.view->blocked() && i < std::min(thread.stack.size(), kFramesOfAWait); ++i) {
     const PyFrame& frame = thread.stack[i];
     if (!IsThreadPlumbing(frame) && !absl::StrContains(frame.file, "/multiprocess")) break;
-    const bool releases = signal.kind != WaitKind::kBarrier && IsOneOf(frame.function, signal.released_by);
-    if (is_object(python.frames().Local(frame, "self"))) return !releases;
+    slot->second.emplace_back(key_of(python, python.frames().Local(frame, "self")), &frame);
+  }
+  for (const auto& [object, frame] : slot->second) {
+    if (object == key) return signal.kind == WaitKind::kBarrier || !IsOneOf(frame->function, signal.released_by);
   }
   return false;
 }
@@ -123,6 +147,58 @@ std::string SharedIdentity(Interpreter& python, Address object) {
                                                                 : "";
 }
 
+uint64_t SharedKeyOf(Interpreter& python, Address object) {
+  const std::string identity = SharedIdentity(python, object);
+  return identity.empty() ? 0 : Fingerprint(identity);
+}
+
+SharedIndexes::Tree& TreeOf(const Readings& readings, const ProcessView& own) {
+  const JobView& job = readings.job;
+  auto& trees = job.notes.Get<SharedIndexes>().by_root;
+  const int root = job.RootOf(own.pid());
+  if (const auto known = trees.find(root); known != trees.end()) return known->second;
+  std::vector<Interpreter*> pythons;
+  bool starting = false;
+  for (const auto& [pid, process] : job.processes) {
+    Interpreter* python = job.RootOf(pid) == root ? readings.python.Of(process) : nullptr;
+    if (python == nullptr) continue;
+    const PyThread* main = pythons.emplace_back(python)->MainThread();
+    starting = starting || (main != nullptr && main->view->facts.asleep_ns < kLastingSleep &&
+                            main->Find("/multiprocessing/spawn.py", {"prepare"}) != nullptr);
+  }
+  return trees.emplace(root, SharedIndexes::Tree{{pythons, SharedKeyOf}, starting}).first->second;
+}
+
+// Adds those that can release the waiter to `resource`. Returns all that can reach the object and do not wait for it.
+std::vector<Candidate> Search(const JobView& job, ReachIndex& index, uint64_t key, ReachIndex::KeyOf key_of,
+                              const PyThread& waiter, const Signal& signal,
+                              const std::function<bool(const Candidate&)>& is_idle, Resource& resource) {
+  const auto waits_too = [&](const Candidate& other) {
+    return WaitsToo(*other.python, *other.thread, key_of, key, signal);
+  };
+  const auto is_out = [&](const Candidate& other) {
+    return other.thread == &waiter || waits_too(other) || is_idle(other);
+  };
+  index.Prepare(job, StartOfWait(job, *waiter.view), Fingerprint(key, signal.kind), waits_too);
+  std::vector<Candidate> candidates;
+  absl::flat_hash_set<const PyThread*> able;
+  const std::vector<Candidate>& reaching = index.Reaching(key);
+  for (size_t i = 0; i < reaching.size() && candidates.size() < kMaxCandidates; ++i) {
+    if (is_out(reaching[i])) continue;
+    candidates.push_back(reaching[i]);
+    if (!reaching[i].reach->Mentions(signal.released_by)) continue;
+    able.insert(reaching[i].thread);
+    resource.parties.push_back(reaching[i].thread->view->AsParty());
+  }
+  std::ranges::sort(resource.parties);
+  // Any of the rest may be able to go on.
+  if (candidates.size() == kMaxCandidates) resource.parties.push_back({.kind = Party::Kind::kOutside});
+  resource.searched = resource.searched && std::ranges::all_of(index.incomplete(), [&](const Candidate& other) {
+                        return able.contains(other.thread) || is_out(other);
+                      });
+  return candidates;
+}
+
 }  // namespace
 
 bool IsWorthSearching(const JobView& job, const ThreadView& waiter) {
@@ -135,17 +211,13 @@ void FindProviders(const Readings& readings, Interpreter& python, const PyThread
   const JobView& job = readings.job;
   SetBasis(signal, resource);
   resource.searched = true;
-  const auto is_object = [&](Address object) { return object == signal.object; };
-  bool stops_a_loop = false;
-  for (const auto& [tid, thread] : python.threads()) {
-    if (&thread == &waiter || WaitsToo(python, thread, is_object, signal)) continue;
-    if (IdlesInLoopOf(readings, thread, *waiter.view)) continue;
-    const Reach& reach = ReachOf(job, python, thread, StartOfWait(job, *waiter.view));
-    const bool able = reach.objects.contains(signal.object) && reach.Mentions(signal.released_by);
-    if (able) resource.parties.push_back(thread.view->AsParty());
-    resource.searched = resource.searched && (able || reach.complete);
-    stops_a_loop = stops_a_loop || (reach.objects.contains(signal.object) && TestsEvent(python, thread, signal));
-  }
+  const ReachIndex::KeyOf by_address = [](Interpreter& /*python*/, Address object) { return object; };
+  std::optional<ReachIndex>& index = python.Notes<LocalIndex>().index;
+  if (!index) index.emplace(std::vector{&python}, by_address);
+  const auto is_idle = [&](const Candidate& other) { return IdlesInLoopOf(readings, *other.thread, *waiter.view); };
+  const bool stops_a_loop =
+      std::ranges::any_of(Search(job, *index, signal.object, by_address, waiter, signal, is_idle, resource),
+                          [&](const Candidate& other) { return TestsEvent(python, *other.thread, signal); });
   if (stops_a_loop || WaitsToBeStopped(job, python, waiter, signal)) {
     resource.parties.push_back({.kind = Party::Kind::kOutside});
     return;
@@ -156,28 +228,17 @@ void FindProviders(const Readings& readings, Interpreter& python, const PyThread
 void FindSharedProviders(const Readings& readings, Interpreter& python, const PyThread& waiter, const Signal& signal,
                          bool timed, Resource& resource) {
   const JobView& job = readings.job;
-  const std::string identity = SharedIdentity(python, signal.object);
-  if (identity.empty()) return;
+  const uint64_t key = SharedKeyOf(python, signal.object);
+  if (key == 0) return;
   SetBasis(signal, resource);
   const ProcessView& own = python.process();
   // The maker of the object may be a parent that is not watched.
   resource.searched = job.FindProcess(own.parent_pid()) != nullptr || python.MainThread() == nullptr ||
                       python.MainThread()->Find("/multiprocessing/process.py", {"_bootstrap"}) == nullptr;
-  for (const auto& [pid, process] : job.processes) {
-    Interpreter* other = job.RootOf(pid) == job.RootOf(own.pid()) ? readings.python.Of(process) : nullptr;
-    if (other == nullptr) continue;
-    const auto is_copy = [&](Address object) { return SharedIdentity(*other, object) == identity; };
-    for (const auto& [tid, thread] : other->threads()) {
-      if (&thread == &waiter || WaitsToo(*other, thread, is_copy, signal)) continue;
-      const Reach& reach = ReachOf(job, *other, thread, StartOfWait(job, *waiter.view));
-      const bool able = reach.Mentions(signal.released_by) && std::ranges::any_of(reach.objects, is_copy);
-      if (able) resource.parties.push_back(thread.view->AsParty());
-      // A child that is still starting has not unpacked its arguments.
-      const bool starting = tid == pid && thread.view->facts.asleep_ns < kLastingSleep &&
-                            thread.Find("/multiprocessing/spawn.py", {"prepare"}) != nullptr;
-      resource.searched = resource.searched && (able || reach.complete) && !starting;
-    }
-  }
+  SharedIndexes::Tree& tree = TreeOf(readings, own);
+  resource.searched = resource.searched && !tree.starting;
+  Search(
+      job, tree.index, key, SharedKeyOf, waiter, signal, [](const Candidate& /*other*/) { return false; }, resource);
   if (!resource.searched || WaitsToBeStopped(job, python, waiter, signal)) {
     resource.parties.push_back({.kind = Party::Kind::kOutside});
     return;

@@ -155,8 +155,9 @@ SeenWait SharedSignalWait(const Readings& readings, Interpreter& python, const P
   return wait;
 }
 
+// By the semaphore, the waiter's parent and whether the wait has lasted. Siblings come to the same answer.
 struct Holders {
-  std::map<Address, Resource> of_object;
+  std::map<std::tuple<std::string, int, bool>, Resource> of_lock;
 };
 
 }  // namespace
@@ -177,7 +178,8 @@ std::optional<SeenWait> SemLockWait(const Readings& readings, Interpreter& pytho
                               : SharedSignalOf(python, thread, awaited.object);
     return SharedSignalWait(readings, python, thread, signal, key);
   }
-  const auto [slot, is_new] = python.Notes<Holders>().of_object.try_emplace(awaited.object);
+  const auto [slot, is_new] = readings.job.notes.Get<Holders>().of_lock.try_emplace(
+      {key, python.process().parent_pid(), thread.view->facts.asleep_ns >= kWorthScanning});
   Resource& resource = slot->second;
   if (is_new) {
     resource = {.key = key,

@@ -53,26 +53,51 @@ std::optional<int> ConflictingOwner(absl::string_view line, uint64_t inode, cons
   return same_family && overlaps && (request.exclusive || fields[3] == "WRITE") ? std::optional(pid) : std::nullopt;
 }
 
+// The locks that are held on each file, read once a look for all who wait for it.
+struct HeldLocks {
+  struct Held {
+    const file_record* file = nullptr;
+    std::string line;
+  };
+  std::map<std::pair<uint32_t, uint64_t>, std::vector<Held>> by_file;
+  std::optional<std::vector<std::string>> table;
+};
+
 // A lock belongs to an open file, which a fork may have passed on, so each descriptor's own fdinfo is what counts.
-Resource FileLock(const ThreadView& waiter, const Descriptors& descriptors, const file_record& wanted,
-                  const Request& request, absl::string_view name) {
-  Target& target = *waiter.process->target;
-  std::set<Party> holders;
-  for (const file_record* file : descriptors.WithInode(wanted.device, wanted.inode)) {
-    if (file->pid == wanted.pid && file->fd == wanted.fd) continue;
-    const int pid = static_cast<int>(file->pid);
-    const std::string info = target.ReadKernelFile(ProcPath(pid, absl::StrCat("fdinfo/", file->fd)), kMaxLockTableSize);
+const std::vector<HeldLocks::Held>& LocksOfDescriptors(const JobView& job, const file_record& wanted) {
+  const auto [slot, is_new] = job.notes.Get<HeldLocks>().by_file.try_emplace({wanted.device, wanted.inode});
+  for (const file_record* file :
+       is_new ? Descriptors::Of(job).WithInode(wanted.device, wanted.inode) : std::vector<const file_record*>()) {
+    const std::string info = job.target.ReadKernelFile(
+        ProcPath(static_cast<int>(file->pid), absl::StrCat("fdinfo/", file->fd)), kMaxLockTableSize);
     for (const absl::string_view line : absl::StrSplit(info, '\n')) {
-      const bool own_posix_lock = file->pid == wanted.pid && absl::StrContains(line, "POSIX");
-      if (!own_posix_lock && ConflictingOwner(line, wanted.inode, request)) {
-        holders.insert({Party::Kind::kProcess, pid, 0, ""});
-      }
+      if (absl::StartsWith(line, "lock:")) slot->second.push_back({file, std::string(line)});
     }
   }
-  const std::string table = holders.empty() ? target.ReadKernelFile("/proc/locks", kMaxLockTableSize) : "";
-  for (const absl::string_view line : absl::StrSplit(table, '\n')) {
-    const int pid = ConflictingOwner(line, wanted.inode, request).value_or(0);
-    if (pid > 0 && pid != waiter.process->pid()) holders.insert(UnwatchedProcess(target, pid));
+  return slot->second;
+}
+
+const std::vector<std::string>& LocksOfHost(const JobView& job) {
+  std::optional<std::vector<std::string>>& table = job.notes.Get<HeldLocks>().table;
+  const auto is_held = [](absl::string_view line) { return !absl::StrContains(line, "->"); };
+  if (!table)
+    table.emplace() = absl::StrSplit(job.target.ReadKernelFile("/proc/locks", kMaxLockTableSize), '\n', is_held);
+  return *table;
+}
+
+Resource FileLock(const JobView& job, const ThreadView& waiter, const file_record& wanted, const Request& request,
+                  absl::string_view name) {
+  std::set<Party> holders;
+  for (const auto& [file, line] : LocksOfDescriptors(job, wanted)) {
+    const bool own = file->pid == wanted.pid && (file->fd == wanted.fd || absl::StrContains(line, "POSIX"));
+    if (!own && ConflictingOwner(line, wanted.inode, request))
+      holders.insert({Party::Kind::kProcess, static_cast<int>(file->pid), 0, ""});
+  }
+  if (holders.empty()) {
+    for (const std::string& line : LocksOfHost(job)) {
+      const int pid = ConflictingOwner(line, wanted.inode, request).value_or(0);
+      if (pid > 0 && pid != waiter.process->pid()) holders.insert(UnwatchedProcess(job.target, pid));
+    }
   }
   return {
       .key = absl::StrCat("file_lock:", wanted.device, ":", wanted.inode, ":", request.first, ":", request.exclusive),
@@ -152,8 +177,7 @@ std::optional<SeenWait> FileLockWait(const JobView& job, const ThreadView& threa
   const Descriptors& descriptors = Descriptors::Of(job);
   const file_record* file = descriptors.Find(thread.process->pid(), static_cast<int>(thread.argument(0)));
   if (file == nullptr) return std::nullopt;
-  return SeenWait{.resource = FileLock(thread, descriptors, *file, request, DescribeFile(thread, *file)),
-                  .handover_token = 0};
+  return SeenWait{.resource = FileLock(job, thread, *file, request, DescribeFile(thread, *file)), .handover_token = 0};
 }
 
 std::optional<SeenWait> FilePoll(const JobView& job, const ThreadView& thread) {
@@ -179,10 +203,9 @@ std::optional<SeenWait> FilePoll(const JobView& job, const ThreadView& thread) {
       first >= job.tracing.since ? std::clamp(thread.in_place_since, first - period, first) : job.tracing.since;
   wait.age_ns = traced ? job.now - start : 0;
   if (poll.check == FILE_CHECK_LOCK_FAILED) {
-    const Descriptors& descriptors = Descriptors::Of(job);
     const file_record wanted{
         .pid = static_cast<uint32_t>(thread.facts.pid), .fd = ~0U, .inode = poll.inode, .device = poll.device};
-    wait.resource = FileLock(thread, descriptors, wanted, {}, path);
+    wait.resource = FileLock(job, thread, wanted, {}, path);
     wait.handover_token = 0;
     return wait;
   }
