@@ -46,6 +46,16 @@ TEST_F(Groups, ARankThatHasNotArrivedIsWaitedFor) {
   EXPECT_EQ(Analyze(look, look, kThreshold).findings[0].summary, "2 of 3 ranks have waited 1m 0s for rank 2");
 }
 
+// MPI lets a rank leave a gather before the late one has entered it.
+TEST_F(Groups, RanksInDifferentCallsThatAreNotCountedMayBeBehindOneThatIsElsewhere) {
+  look.groups[0].uncounted = true;
+  look.groups[0].exact = false;
+  WaitsIn(0, {CollectiveKind::kGather, 1});
+  WaitsIn(1, {CollectiveKind::kBarrier, 1});
+  Loses(2, Rank::State::kUnseen);
+  EXPECT_EQ(Verdict(), "");
+}
+
 TEST_F(Groups, TheChainGoesOnFromTheThreadThatIssues) {
   WaitsIn(0, AllReduce(5));
   WaitsIn(1, AllReduce(5));

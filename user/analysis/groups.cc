@@ -371,6 +371,7 @@ class Linker {
     }
     // Where nothing is counted, ranks in different calls may just be at different points behind the late one.
     if ((!differs || (group.uncounted && !group.on_device)) && !missing.parties.empty()) return missing;
+    if (group.uncounted && !group.on_device && differs && !unseen.empty()) return Unseen(unseen);
     held.all_issued = held.all_issued && unseen.empty();
     if (!differs && !held.parties.empty()) return held;
     const bool cut_off = std::ranges::any_of(group.ranks, [&](int rank) { return IsCutOff(wait, rank); });

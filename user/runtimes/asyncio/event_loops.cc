@@ -41,6 +41,26 @@ struct TaskFields {
   Address name = 0;
 };
 
+// Such as "_cython_3_0_12.coroutine". It has no frame.
+bool IsCythonCoroutine(absl::string_view type) {
+  return absl::StartsWith(type, "_cython_") &&
+         (absl::EndsWith(type, ".coroutine") || absl::EndsWith(type, ".generator"));
+}
+
+bool IsCoroutine(absl::string_view type) {
+  return IsOneOf(type, {"coroutine", "generator"}) || IsCythonCoroutine(type);
+}
+
+// The struct differs between versions, but only one of its fields can be a coroutine. 0 if it awaits anything else.
+Address AwaitedByCython(Objects& objects, Address coroutine) {
+  const size_t size = objects.memory().Follow(objects.TypeOf(coroutine), objects.layout().type_basic_size);
+  for (const Address field : objects.memory().Words(coroutine, std::min(size / 8, kTaskWords))) {
+    const std::string& type = objects.TypeName(field);
+    if (IsCoroutine(type) || StartsWithAny(type, {"async_generator_a", "coroutine_wrapper"})) return field;
+  }
+  return 0;
+}
+
 // The struct is not published. In every version the awaited future, the coroutine and the name lie in a row.
 TaskFields FieldsOf(Objects& objects, Address task) {
   if (const Address coroutine = objects.Attribute(task, "_coro")) {
@@ -52,7 +72,7 @@ TaskFields FieldsOf(Objects& objects, Address task) {
       task, std::min<size_t>(objects.memory().Follow(objects.TypeOf(task), objects.layout().type_basic_size) / 8,
                              kTaskWords));
   for (size_t i = words.size(); i > 5; --i) {
-    if (!IsOneOf(objects.TypeName(words[i - 2]), {"coroutine", "generator"})) continue;
+    if (!IsCoroutine(objects.TypeName(words[i - 2]))) continue;
     return {{task, objects.FirstField(task), objects.IsScalar(words[i - 3]) ? 0 : words[i - 3], words[i - 2]},
             words[i - 1]};
   }
@@ -116,7 +136,11 @@ const PyThread* ThreadOfLoop(Interpreter& python, Address loop, const std::vecto
 // Innermost first. Each frame keeps what it awaits on top of its value stack.
 std::vector<PyFrame> StackOf(Interpreter& python, Address coroutine) {
   std::vector<PyFrame> stack;
-  while (stack.size() < kMaxAwaitDepth) {
+  for (size_t depth = 0; depth < kMaxAwaitDepth; ++depth) {
+    if (IsCythonCoroutine(python.objects().TypeName(coroutine))) {
+      coroutine = AwaitedByCython(python.objects(), coroutine);
+      continue;
+    }
     if (StartsWithAny(python.objects().TypeName(coroutine), {"async_generator_a", "coroutine_wrapper"})) {
       coroutine = python.objects().FirstField(coroutine);
     }
@@ -156,6 +180,8 @@ class TaskReader {
 
   void Add(const SuspendedTask& task, const PyThread& thread) {
     std::vector<PyFrame> stack = StackOf(python_, task.coroutine);
+    // Cython's may be running, or awaiting a future by itself.
+    if (stack.empty() && IsCythonCoroutine(python_.objects().TypeName(task.coroutine))) return;
     if (stack.empty()) return found_.finished.push_back(task.object);
     // Before 3.11, uvloop.run leaves no frame that refers to its task.
     if (stack.back().Is("/uvloop/__init__.py", {"wrapper"})) found_.loops.at(task.loop).main_task = task.object;

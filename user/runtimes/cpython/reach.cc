@@ -178,7 +178,8 @@ bool StartsProcess(const PyFrame& frame) { return frame.Is("/multiprocessing/pro
 
 bool IsThreadPlumbing(const PyFrame& frame) {
   return frame.In("/threading.py") || frame.In("/queue.py") || frame.In("/multiprocessing/process.py") ||
-         ContainsAny(frame.file, {"/concurrent/futures/", "/asyncio/"}) || absl::StartsWith(frame.file, "<frozen");
+         ContainsAny(frame.file, {"/concurrent/futures/", "/asyncio/"}) || absl::StartsWith(frame.file, "<frozen") ||
+         frame.Is("/ray/_private/worker.py", {"main_loop"}) || frame.In("/ray/_private/workers/default_worker.py");
 }
 
 std::vector<Address> Referents(Objects& objects, Address object, size_t limit) {

@@ -59,6 +59,7 @@ struct Worker {
   std::string actor;  // Some bytes around its actor's id. Empty if it is no actor, or has yet to load the class.
   std::map<int, std::string> calling_frames;  // By thread.
   std::vector<Party> coroutines;              // Those of the user's, in an actor whose methods are async.
+  std::vector<const PyThread*> in_user_code;  // Its threads and coroutines that are.
   bool starting = false;
 };
 
@@ -90,9 +91,9 @@ const std::vector<Worker>& WorkersOf(const Readings& readings) {
     }
     for (const auto& [tid, thread] : python->threads()) {
       if (std::string frames = CallingFrames(thread); !frames.empty()) worker.calling_frames[tid] = std::move(frames);
-      if (thread.view->runs_on != 0 && !thread.view->library_thread) {
-        worker.coroutines.push_back(thread.view->AsParty());
-      }
+      if (thread.view->stack == nullptr || std::ranges::none_of(*thread.view->stack, &Frame::user)) continue;
+      worker.in_user_code.push_back(&thread);
+      if (thread.view->runs_on != 0) worker.coroutines.push_back(thread.view->AsParty());
     }
   }
   return workers.all;
@@ -102,6 +103,7 @@ struct Cluster {
   Nanos searched_at = 0;
   bool complete = false;  // The last search found no process that is not watched yet, and no other host.
   bool elsewhere = false;
+  std::set<int> services;  // Its raylet and its control service.
 };
 
 // With `ray start`, the workers are no descendants of the driver. They descend from the raylet that it is connected to.
@@ -120,7 +122,7 @@ const Cluster& FindCluster(const JobView& job, const ProcessView& driver) {
       }
     }
   }
-  cluster = {.searched_at = job.now, .complete = true, .elsewhere = services.size() < 2};
+  cluster = {.searched_at = job.now, .complete = true, .elsewhere = services.size() < 2, .services = services};
   for (const int pid : services) {
     if (job.FindProcess(pid) != nullptr) continue;
     job.target.Watch(pid);
@@ -134,29 +136,127 @@ const Cluster& FindCluster(const JobView& job, const ProcessView& driver) {
   return cluster;
 }
 
+// Another cluster on the host gives its tasks the same ids.
+std::vector<const Worker*> WorkersOfCluster(const Readings& readings, const ProcessView& caller,
+                                            const Cluster& cluster) {
+  const JobView& job = readings.job;
+  const auto is_ours = [&](int service) { return cluster.services.contains(service); };
+  std::vector<const Worker*> workers;
+  for (const Worker& worker : WorkersOf(readings)) {
+    const ProcessView& process = *worker.process;
+    if (process.uid() == caller.uid() &&
+        (is_ours(process.parent_pid()) || job.IsDescendant(process.pid(), caller.pid()) ||
+         std::ranges::any_of(FindCluster(job, process).services, is_ours))) {
+      workers.push_back(&worker);
+    }
+  }
+  return workers;
+}
+
+// It could be a worker that has the task.
+bool HasUnreadableProcess(const Readings& readings, const Cluster& cluster) {
+  return std::ranges::any_of(readings.job.processes, [&](const auto& entry) {
+    const ProcessView& process = entry.second;
+    return cluster.services.contains(process.parent_pid()) && !process.zombie() &&
+           (!process.readable() ||
+            (readings.python.Of(process) == nullptr && !readings.python.VersionOf(process).empty()));
+  });
+}
+
 Party ThreadOf(const Worker& worker, int tid) { return worker.process->threads.at(tid).AsParty(); }
 
-bool AddRunning(const std::vector<Worker>& workers, const ThreadView& waiter, const std::set<std::string>& tasks,
+const PyFrame* CallThatWaits(const PyThread& thread) {
+  return !thread.stack.empty() && thread.stack[0].Is(kWorkerModule, {"get_objects", "wait"}) ? thread.stack.data()
+                                                                                             : nullptr;
+}
+
+// It has an empty id for those that cannot be read.
+std::set<std::string> AwaitedTasks(Interpreter& python, const PyFrame& call) {
+  const Address waitables = python.frames().Local(call, "ray_waitables");
+  std::set<std::string> tasks;
+  for (const Address reference : python.objects().Elements(
+           waitables != 0 ? waitables : python.frames().Local(call, "object_refs"), kMaxAwaited)) {
+    tasks.insert(TaskOfObject(python.objects(), reference));
+  }
+  return tasks;
+}
+
+bool IsActorOf(const Worker& worker, const std::set<std::string>& tasks) {
+  return std::ranges::any_of(tasks, [&](const std::string& task) {
+    return !task.empty() && absl::StrContains(worker.actor, task.substr(kTaskIdSize - kActorIdSize));
+  });
+}
+
+bool AddRunning(const std::vector<const Worker*>& workers, const ThreadView& waiter, const std::set<std::string>& tasks,
                 Resource& resource) {
-  for (const Worker& worker : workers) {
-    for (const auto& [tid, frames] : worker.calling_frames) {
+  for (const Worker* worker : workers) {
+    for (const auto& [tid, frames] : worker->calling_frames) {
       const auto runs = [&, &bytes = frames](const std::string& task) { return absl::StrContains(bytes, task); };
-      if (tid != waiter.tid() && std::ranges::any_of(tasks, runs)) resource.parties.push_back(ThreadOf(worker, tid));
+      if (tid != waiter.tid() && std::ranges::any_of(tasks, runs)) resource.parties.push_back(ThreadOf(*worker, tid));
     }
   }
   resource.basis = "the task's id on the worker's stack";
   return !resource.parties.empty();
 }
 
-bool AddBusyActors(const std::vector<Worker>& workers, const std::set<std::string>& tasks, Resource& resource) {
-  for (const Worker& worker : workers) {
-    const auto is_its = [&](const std::string& task) {
-      return absl::StrContains(worker.actor, task.substr(kTaskIdSize - kActorIdSize));
-    };
-    if (std::ranges::none_of(tasks, is_its)) continue;
-    for (const auto& [tid, frames] : worker.calling_frames) resource.parties.push_back(ThreadOf(worker, tid));
-    std::ranges::copy(worker.coroutines, std::back_inserter(resource.parties));
-    if (worker.coroutines.empty() && !worker.calling_frames.empty()) {
+// Those that are starting, and the threads that run some task.
+void AddAnyBusy(const std::vector<const Worker*>& workers, const ThreadView& waiter, Resource& resource) {
+  for (const Worker* worker : workers) {
+    if (worker->starting) resource.parties.push_back({Party::Kind::kProcess, worker->process->pid()});
+    for (const auto& [tid, frames] : worker->calling_frames) {
+      if (tid != waiter.tid()) resource.parties.push_back(ThreadOf(*worker, tid));
+    }
+  }
+}
+
+// An actor that runs none of the user's code answers when others have got somewhere, as the controller of Ray Train
+// does and the barrier behind its report(). Those that wait for it too cannot be what it needs.
+void AddCoordinated(const Readings& readings, const std::vector<const Worker*>& workers, const Worker& actor,
+                    Resource& resource) {
+  std::vector<Party> relaying;  // They wait for some other task or actor.
+  for (const Worker* worker : workers) {
+    Interpreter& python = *readings.python.Of(*worker->process);
+    for (const PyThread* thread : worker->in_user_code) {
+      const PyFrame* call = CallThatWaits(*thread);
+      if (call == nullptr) {
+        resource.parties.push_back(thread->view->AsParty());
+      } else if (!IsActorOf(actor, AwaitedTasks(python, *call))) {
+        relaying.push_back(thread->view->AsParty());
+      }
+    }
+  }
+  if (resource.parties.empty()) resource.parties = std::move(relaying);
+  resource.what = "a call to a Ray actor that runs none of your code";
+  resource.basis = "your code on the cluster's other workers";
+}
+
+// An actor's event or queue is often there for a later call to set, which any code that is at work may yet make.
+void AddPossibleCallers(const std::vector<const Worker*>& workers, const Worker& actor, Resource& resource) {
+  const auto awaits_signal = [](const PyThread* thread) {
+    return !thread->stack.empty() &&
+           (thread->stack[0].In("/asyncio/locks.py") || thread->stack[0].In("/asyncio/queues.py"));
+  };
+  if (std::ranges::none_of(actor.in_user_code, awaits_signal)) return;
+  for (const Worker* worker : workers) {
+    for (const PyThread* thread : worker->in_user_code) {
+      if (worker != &actor && thread->view->ran && CallThatWaits(*thread) == nullptr)
+        resource.parties.push_back(thread->view->AsParty());
+    }
+  }
+}
+
+// False if no worker is the actor of one of the tasks.
+bool AddActors(const Readings& readings, const std::vector<const Worker*>& workers, const ThreadView& waiter,
+               const std::set<std::string>& tasks, bool elsewhere, Resource& resource) {
+  const Worker* idle = nullptr;
+  resource.basis = "the actor's id in the object's";
+  for (const Worker* worker : workers) {
+    if (!IsActorOf(*worker, tasks)) continue;
+    for (const auto& [tid, frames] : worker->calling_frames) resource.parties.push_back(ThreadOf(*worker, tid));
+    std::ranges::copy(worker->coroutines, std::back_inserter(resource.parties));
+    AddPossibleCallers(workers, *worker, resource);
+    if (worker->coroutines.empty() && worker->calling_frames.empty()) idle = worker;
+    if (worker->coroutines.empty() && !worker->calling_frames.empty()) {
       resource.what = "a call that is queued at a busy Ray actor";
       resource.advice =
           "An actor runs one call at a time unless it has max_concurrency, so it must not wait for anything that calls "
@@ -165,23 +265,12 @@ bool AddBusyActors(const std::vector<Worker>& workers, const std::set<std::strin
   }
   resource.needs_all = false;
   resource.evidence = Evidence::kWeak;
-  resource.basis = "the actor's id in the object's";
-  return !resource.parties.empty();
-}
-
-// It may be waiting for a worker to start, or for the resources that another task holds.
-void AddAnyBusy(const std::vector<Worker>& workers, const ThreadView& waiter, Resource& resource) {
-  for (const Worker& worker : workers) {
-    if (worker.starting) resource.parties.push_back({Party::Kind::kProcess, worker.process->pid()});
-    for (const auto& [tid, frames] : worker.calling_frames) {
-      if (tid != waiter.tid()) resource.parties.push_back(ThreadOf(worker, tid));
-    }
-  }
-  resource.what = "a Ray task or actor that has not been scheduled";
-  resource.basis = "the workers that are busy with other tasks";
-  resource.advice =
-      "No Ray worker has it. `ray status` lists the requests that cannot be met, such as for more CPUs or GPUs than "
-      "are free.";
+  if (idle == nullptr || !resource.parties.empty()) return !resource.parties.empty();
+  AddCoordinated(readings, workers, *idle, resource);
+  if (resource.parties.empty()) AddAnyBusy(workers, waiter, resource);
+  if (elsewhere) resource.parties.push_back({.kind = Party::Kind::kOutside, .note = "workers on other hosts"});
+  if (resource.parties.empty()) resource.parties = {{Party::Kind::kProcess, idle->process->pid()}};
+  return true;
 }
 
 std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& view) {
@@ -189,20 +278,13 @@ std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& view)
   if (view.script.empty() || !absl::EndsWith(view.script[0].frame.file, kWorkerModule)) return std::nullopt;
   Interpreter* python = readings.python.Of(*view.process);
   const PyThread* thread = python != nullptr ? python->ThreadOf(view) : nullptr;
-  if (thread == nullptr || thread->stack.empty() || !thread->stack[0].Is(kWorkerModule, {"get_objects", "wait"})) {
-    return std::nullopt;
-  }
+  if (thread == nullptr || CallThatWaits(*thread) == nullptr) return std::nullopt;
   const PyFrame& call = thread->stack[0];
   const bool all = call.function == "get_objects";
   python::Objects& objects = python->objects();
-  const Address waitables = python->frames().Local(call, "ray_waitables");
-  std::set<std::string> tasks;
-  uint64_t token = 0;
-  for (const Address reference :
-       objects.Elements(waitables != 0 ? waitables : python->frames().Local(call, "object_refs"), kMaxAwaited)) {
-    token = Fingerprint(token, *tasks.insert(TaskOfObject(objects, reference)).first);
-  }
-  tasks.erase("");
+  std::set<std::string> tasks = AwaitedTasks(*python, call);
+  const uint64_t token = Fingerprint(tasks);
+  const bool all_read = tasks.erase("") == 0 && !tasks.empty();
   const bool timed = all && IsOneOf(objects.TypeName(python->frames().Local(call, "timeout")), {"int", "float"});
   SeenWait wait{.resource = {.key = absl::StrCat("ray:", view.tid()),
                              .kind = WaitKind::kRemoteCall,
@@ -215,12 +297,19 @@ std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& view)
                 .until_changed = token};
   Resource& resource = wait.resource;
   const Cluster& cluster = FindCluster(job, *view.process);
-  const std::vector<Worker>& workers = WorkersOf(readings);
-  if (!tasks.empty() && (AddRunning(workers, view, tasks, resource) || AddBusyActors(workers, tasks, resource))) {
+  const std::vector<const Worker*> workers = WorkersOfCluster(readings, *view.process, cluster);
+  if (!tasks.empty() && (AddRunning(workers, view, tasks, resource) ||
+                         AddActors(readings, workers, view, tasks, cluster.elsewhere, resource))) {
     return wait;
   }
-  if (!tasks.empty() && !cluster.elsewhere) {
+  // It may be waiting for a worker to start, or for the resources that another task holds.
+  if (all_read && !cluster.elsewhere && !HasUnreadableProcess(readings, cluster)) {
     AddAnyBusy(workers, view, resource);
+    resource.what = "a Ray task or actor that has not been scheduled";
+    resource.basis = "the workers that are busy with other tasks";
+    resource.advice =
+        "No Ray worker has it. `ray status` lists the requests that cannot be met, such as for more CPUs or GPUs than "
+        "are free.";
     // So that a verdict waits for the look that has them.
     if (!cluster.complete) {
       resource.parties = {{.kind = Party::Kind::kOutside, .note = "a worker that is not watched yet"}};
@@ -232,7 +321,7 @@ std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& view)
   if (view.library_thread) return wait;
   job.AddGap({GapCode::kRemoteCallUnseen,
               absl::StrCat("pid ", view.process->pid(), " waits for a Ray task ",
-                           tasks.empty() ? "whose id cannot be read" : "that no worker on this host has"),
+                           all_read ? "that no worker in sight has" : "whose id cannot be read"),
               view.process->pid()});
   return wait;
 }
