@@ -13,6 +13,41 @@ struct {
   __type(value, __u8);
 } other_ends SEC(".maps");
 
+// Each worker of a multiprocessing pool has descriptors of all earlier ones, so a large pool has millions. The children
+// of one parent get only so many in one listing. User space sets these two.
+__u64 most_files_of_family = 0;
+__u64 listing_number = 0;
+
+struct family_count {
+  __u64 listing;
+  __u64 files;
+  __u64 last_skipped;  // A pid.
+};
+
+struct {
+  __uint(type, BPF_MAP_TYPE_LRU_HASH);
+  __uint(max_entries, 1024);
+  __type(key, __u64);
+  __type(value, struct family_count);
+} families SEC(".maps");
+
+// Says so once for each process that is cut off.
+static __always_inline bool is_past_limit(struct seq_file* listing, struct task_struct* leader) {
+  const __u64 family =
+      (__u64)BPF_CORE_READ(leader, real_cred, uid.val) << 32 | BPF_CORE_READ(leader, real_parent, tgid);
+  struct family_count* count = bpf_map_lookup_elem(&families, &family);
+  if (!count || count->listing != listing_number) {
+    const struct family_count first = {.listing = listing_number};
+    bpf_map_update_elem(&families, &family, &first, BPF_ANY);
+    return 0;
+  }
+  if (++count->files < most_files_of_family) return 0;
+  const __u32 pid = visible_id(leader);
+  const struct file_record mark = {.pid = pid, .flags = FILE_REST_SKIPPED};
+  if (count->last_skipped != pid && bpf_seq_write(listing, &mark, sizeof mark) == 0) count->last_skipped = pid;
+  return 1;
+}
+
 static __always_inline __u64 connection_key(__u64 local_port, __u64 remote_port) {
   return 1ULL << 63 | local_port << 16 | remote_port;
 }
@@ -87,7 +122,7 @@ int list_files(struct bpf_iter__task_file* ctx) {
   };
   const __u32 type = record.mode & S_IFMT;
   const bool watched = is_watched(leader);
-  if (!watched && type != S_IFIFO && type != S_IFSOCK) return 0;
+  if (watched ? is_past_limit(ctx->meta->seq, leader) : type != S_IFIFO && type != S_IFSOCK) return 0;
   if (type == S_IFSOCK) read_socket(BPF_CORE_READ(file, private_data), &record);
   if (watched) {
     if (type == S_IFIFO) record.drained = read_position(BPF_CORE_READ(file, private_data));

@@ -148,9 +148,10 @@ struct exit_record {
 enum file_flag {
   FILE_READABLE = 1,
   FILE_WRITABLE = 2,
-  FILE_UNDELIVERED = 4,   // A TCP connection with data that its peer has not acknowledged.
-  FILE_OF_UNWATCHED = 8,  // Of a process that is not watched, but holds an end of one of the job's pipes or sockets.
-  FILE_UNANSWERED = 16,   // A TCP connection on which at least two tries in a row have had no answer.
+  FILE_UNDELIVERED = 4,    // A TCP connection with data that its peer has not acknowledged.
+  FILE_OF_UNWATCHED = 8,   // Of a process that is not watched, but holds an end of one of the job's pipes or sockets.
+  FILE_UNANSWERED = 16,    // A TCP connection on which at least two tries in a row have had no answer.
+  FILE_REST_SKIPPED = 32,  // No descriptor, but a mark that its process has more than are listed.
 };
 
 // One open descriptor.

@@ -11,6 +11,7 @@ namespace torchbpf {
 struct LookLimits {
   size_t processes = 16384;
   size_t threads = 1 << 17;
+  size_t descriptors = 1 << 20;
   Nanos time = 20 * kSecond;         // Of our CPU, for working out what the threads wait for.
   std::function<Nanos()> cpu_clock;  // Without it, time is not limited.
 };

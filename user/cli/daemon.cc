@@ -15,6 +15,7 @@ constexpr uint64_t kDiskLeftFree = uint64_t{2} << 30;
 // One job must not keep it from the others, nor take the unit's gigabyte.
 constexpr size_t kProcessesOfAJob = 2048;
 constexpr size_t kThreadsOfAJob = 8192;
+constexpr size_t kDescriptorsOfAJob = 1 << 17;
 constexpr Nanos kTimeForAJob = kSecond;
 
 }  // namespace
@@ -38,7 +39,10 @@ absl::StatusOr<int> RunDaemon(const DaemonOptions& options) {
   Say(absl::StrCat("serving http://", options.listen.substr(0, options.listen.rfind(':')), ":", (*metrics)->port(),
                    "/metrics; threshold ", FormatDuration(options.threshold), "; incidents go to ", options.state_dir));
   KeepCopiesIn(options.state_dir, options.max_disk + kDiskLeftFree);
-  (*capturer)->SetLimits({.processes = kProcessesOfAJob, .threads = kThreadsOfAJob, .time = kTimeForAJob});
+  (*capturer)->SetLimits({.processes = kProcessesOfAJob,
+                          .threads = kThreadsOfAJob,
+                          .descriptors = kDescriptorsOfAJob,
+                          .time = kTimeForAJob});
   LiveSource source(**capturer);
   source.ServeHost(/*discover=*/options.pids.empty());
   const absl::Status status =

@@ -8,7 +8,6 @@
 #include "host/blind_spots.h"
 #include "host/procfs.h"
 #include "kernel/requirements.h"
-#include "monitor/clock.h"
 
 namespace torchbpf {
 namespace {
@@ -53,7 +52,8 @@ Capturer::Capturer(absl::StatusOr<std::unique_ptr<Tracer>> tracer, double budget
 }
 
 void Capturer::SetLimits(LookLimits limits) {
-  limits.cpu_clock = [] { return SystemClock().CpuTime(); };
+  limits.cpu_clock = ThreadCpuTime;
+  if (tracer_) tracer_->LimitFiles(limits.descriptors);
   reader_.SetLimits(std::move(limits));
 }
 

@@ -210,8 +210,13 @@ absl::StatusOr<std::vector<file_record>> Tracer::ListFiles() {
         "--verbose for the kernel's own words.");
   }
   // Processes that are not watched are recognised by the inodes that the pass before has noted.
-  if (!std::exchange(listed_files_, true)) Iterate<file_record>(file_iterator_, "files").IgnoreError();
-  return Iterate<file_record>(file_iterator_, "files");
+  const auto list = [this] {
+    skeleton_->bss->most_files_of_family = most_files_;
+    ++skeleton_->bss->listing_number;
+    return Iterate<file_record>(file_iterator_, "files");
+  };
+  if (!std::exchange(listed_files_, true)) list().IgnoreError();
+  return list();
 }
 
 absl::StatusOr<std::vector<scan_record>> Tracer::ScanThreads() {

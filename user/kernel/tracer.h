@@ -40,6 +40,8 @@ class Tracer {
 
   absl::StatusOr<std::vector<thread_record>> ListThreads();
   absl::StatusOr<std::vector<file_record>> ListFiles();
+  // For the children of one parent.
+  void LimitFiles(size_t most) { most_files_ = most; }
   // Of the whole host. Its ids are right only after a first ListThreads.
   absl::StatusOr<std::vector<scan_record>> ScanThreads();
 
@@ -75,6 +77,7 @@ class Tracer {
   Link thread_iterator_;
   Link file_iterator_;
   Link scan_iterator_;
+  size_t most_files_ = 0;
   bool listed_files_ = false;
   std::vector<Link> lifecycle_;
   std::unique_ptr<ring_buffer, BpfDeleter> exit_buffer_;

@@ -98,6 +98,14 @@ void Descriptors::Refresh(const JobView& job) {
   const absl::StatusOr<std::vector<file_record>> listed = job.target.ListFiles();
   if (!listed.ok()) return job.AddGap({GapCode::kFilesUnreadable, std::string(listed.status().message())});
   for (const file_record& record : *listed) {
+    if ((record.flags & FILE_REST_SKIPPED) != 0) {
+      const auto pid = static_cast<int>(record.pid);
+      job.AddGap({GapCode::kInspectionCutShort,
+                  absl::StrCat("the job has too many descriptors for one inspection, and those of pid ", pid,
+                               " were not listed"),
+                  pid});
+      continue;
+    }
     const auto [slot, is_new] = files_.try_emplace({record.pid, record.fd}, record);
     if (!is_new) continue;
     by_inode_.emplace(record.inode, &slot->second);
