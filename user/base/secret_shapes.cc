@@ -89,7 +89,9 @@ bool LooksRandom(absl::string_view word) {
   if (word.size() < kShortestDigest) return MixesCases(word) && HasShortWords(word);
   const bool one_case =
       std::ranges::none_of(word, absl::ascii_isupper) || std::ranges::none_of(word, absl::ascii_islower);
-  return HasShortWords(word) || (one_case && WordsOf(word).size() > 4) ||
+  const bool many_capitals =
+      MixesCases(word) && 4 * std::ranges::count_if(word, absl::ascii_isupper) > std::ssize(word);
+  return HasShortWords(word) || many_capitals || (one_case && WordsOf(word).size() > 4) ||
          (std::ranges::all_of(word, absl::ascii_isxdigit) && WordsOf(word).size() > 1);
 }
 

@@ -32,11 +32,6 @@ class Masker {
     for (size_t at = Find("?#", 0); at < text_.size(); at = Find("?#", at + 1)) {
       if (const size_t equals = Skip(at + 1, InName); equals > at + 1 && At(equals) == '=') at = HideQuery(equals);
     }
-    // A login without a scheme, as in user:password@host.
-    for (size_t at = Find("@", 0); at < text_.size(); at = Find("@", at + 1)) {
-      const size_t colon = text_.find_last_of(": \t\"'/", at);
-      if (At(colon) == ':' && InName(At(colon - 1)) && InName(At(at + 1))) Hide(colon + 1, at);
-    }
   }
 
   // A token may have separators in it, or be one part of a longer name or a path.
@@ -51,6 +46,11 @@ class Masker {
   }
 
   void HideNamedValuesInText(size_t start, size_t end) {
+    // A login without a scheme, as in user:password@host.
+    for (size_t at = Find("@", start); at < end; at = Find("@", at + 1)) {
+      const size_t colon = text_.find_last_of(": \t\"'/", at);
+      if (At(colon) == ':' && InName(At(colon - 1)) && InName(At(at + 1))) Hide(colon + 1, at);
+    }
     ForEachWord(start, end, InName, [&](size_t from, absl::string_view name) {
       if (IsOneOf(name, {"-u", "--user"}))
         Hide(Find(":", from) + 1, std::min(Find(kEndsOfUrl, from + name.size() + 1), end));
@@ -82,7 +82,8 @@ class Masker {
         next = Skip(at, InIdentifier);
         const absl::string_view word = text_.substr(at, next - at);
         if (armed_at && word.size() > 4 && std::ranges::all_of(word, absl::ascii_isdigit)) Hide(at, next);
-        if (!armed_at && word != "pass" && KindOfName(word) != NameKind::kOrdinary) armed_at = depth;
+        const NameKind kind = armed_at ? NameKind::kOrdinary : KindOfName(word);
+        if (kind == NameKind::kSecret || (kind == NameKind::kKey && IsGivenAValue(next))) armed_at = depth;
       } else {
         depth +=
             static_cast<int>(absl::StrContains("([{", letter)) - static_cast<int>(absl::StrContains(")]}", letter));
@@ -142,6 +143,11 @@ class Masker {
   bool IsLookedUp(size_t literal) const {
     const absl::string_view before = text_.substr(0, literal);
     return absl::EndsWith(before, "environ[") || absl::EndsWith(before, "get(") || absl::EndsWith(before, "getenv(");
+  }
+
+  bool IsGivenAValue(size_t after_name) const {
+    const size_t next = text_.find_first_not_of(' ', after_name);
+    return At(next) == '(' || At(next) == ':' || (At(next) == '=' && At(next + 1) != '=');
   }
 
   bool IsComparedWithSecret(size_t after) const {

@@ -61,11 +61,17 @@ absl::StatusOr<std::string> DescribeSlurmJob(const std::string& job) {
   const Limits limits{kTimeToConnect, 1 << 24, StopRequested};
   absl::StatusOr<std::string> queued =
       OutputOf({"squeue", "--noheader", "--states=all", "--jobs=" + job, "--format=%i|%A|%T|%N"}, limits);
-  if (queued.ok() ? !queued->empty() : !absl::IsUnknown(queued.status())) return queued;
+  // Of a job that is completing, squeue lists only the nodes that are not released yet.
+  const bool completing = queued.ok() && absl::StrContains(*queued, "|COMPLETING|");
+  if (!completing && (queued.ok() ? !queued->empty() : !absl::IsUnknown(queued.status()))) return queued;
   absl::StatusOr<std::string> ended = OutputOf({"sacct", "--noheader", "--allocations", "--parsable2", "--jobs=" + job,
                                                 "--format=JobID,JobIDRaw,State,NodeList"},
                                                limits);
-  return ended.ok() && !ended->empty() ? ended : queued;
+  if (ended.ok() && !ended->empty())
+    return completing ? absl::StrReplaceAll(*ended, {{"|RUNNING|", "|COMPLETING|"}}) : ended;
+  if (completing)
+    Say("the job is completing, so Slurm may have left out some of its nodes. Name them all with --hosts.");
+  return queued;
 }
 
 // The parts of heterogeneous job 7 are listed as 7+0, 7+1 and so on. The second half is empty for any other job.

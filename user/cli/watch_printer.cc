@@ -41,12 +41,11 @@ absl::Status WatchPrinter::OnLook(const Monitor& monitor, const Changes& changes
   if (!changes.report) return absl::OkStatus();
   const bool first = !std::exchange(armed_, true);
   if (first) {
+    hooks_.on_armed();  // Before anything is written, which may block.
     Say(absl::StrCat("watching pid ", absl::StrJoin(options_.pids, ", "), " and its descendants; threshold ",
                      FormatDuration(options_.threshold)));
   }
-  absl::Status status = PrintChanges(monitor.report(), changes.hangs);
-  if (first) hooks_.on_armed();
-  return status;
+  return PrintChanges(monitor.report(), changes.hangs);
 }
 
 absl::Status WatchPrinter::PrintChanges(const Report& report, const HangChanges& changes) {

@@ -190,7 +190,8 @@ FileStamp StampAsProcess(int tid, const std::string& path) {
   const auto stamp_of = [](int file) {
     struct stat info {};
     const auto nanos = [](const timespec& time) { return absl::ToInt64Nanoseconds(absl::DurationFromTimespec(time)); };
-    return fstat(file, &info) == 0 ? FileStamp{info.st_ino, nanos(info.st_mtim), nanos(info.st_ctim)} : FileStamp();
+    return fstat(file, &info) == 0 ? FileStamp{info.st_dev, info.st_ino, nanos(info.st_mtim), nanos(info.st_ctim)}
+                                   : FileStamp();
   };
   const std::optional<JobFile> file = NamedBy(tid, path);
   if (!file) return {};

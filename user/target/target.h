@@ -75,6 +75,7 @@ struct TimedOutRead {
 
 // Tells whether a file is still the one that it was. All zeros if it cannot be read.
 struct FileStamp {
+  uint64_t device = 0;
   uint64_t inode = 0;
   Nanos modified = 0;  // By the wall clock. Whoever copies a file can set this one, but not the next.
   Nanos changed = 0;

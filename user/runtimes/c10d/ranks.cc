@@ -22,8 +22,10 @@ struct KnownJobs {
   std::map<StoreId, MissingRanks> by_store;
 };
 
+using FileId = std::pair<uint64_t, uint64_t>;  // A device and an inode.
+
 struct StoreFiles {
-  std::map<StoreId, uint64_t> inodes;
+  std::map<StoreId, FileId> by_store;
 };
 
 struct RankProcess {
@@ -108,12 +110,13 @@ bool AssignWorlds(const python::Interpreters& pythons, const ProcessView& proces
   return true;
 }
 
-// Asked once, as the file may be on a server. 0 if it is not known.
-uint64_t InodeOfStore(const ProcessView& process, const StoreId& store) {
-  uint64_t& inode = process.State<StoreFiles>().inodes[store];
+// Asked once, as the file may be on a server, each mount of which can be another device. Zeros if it is not known.
+FileId FileOfStore(const ProcessView& process, const StoreId& store) {
+  FileId& file = process.State<StoreFiles>().by_store[store];
+  if (file != FileId()) return file;
   const std::string path = store.name().substr(absl::string_view(RowOf(store.kind()).prefix).size());
-  if (inode == 0) inode = process.target->StampOfJobFile(process.live_tid(), path).inode;
-  return inode;
+  const FileStamp stamp = process.target->StampOfJobFile(process.live_tid(), path);
+  return file = {process.target->IsLocalDevice(process.live_tid(), stamp.device) ? stamp.device : 0, stamp.inode};
 }
 
 // A name is no evidence between two users, nor a path where it means two files.
@@ -126,10 +129,10 @@ std::vector<std::vector<RankProcess>> SplitNamesakes(const JobView& job, const S
                             return job.RootOf(member.process->pid()) != job.RootOf(members[0].process->pid());
                           }) &&
       std::ranges::all_of(members,
-                          [&](const RankProcess& member) { return InodeOfStore(*member.process, store) != 0; });
-  std::map<std::pair<uint32_t, uint64_t>, std::vector<RankProcess>> by_place;
+                          [&](const RankProcess& member) { return FileOfStore(*member.process, store) != FileId(); });
+  std::map<std::pair<uint32_t, FileId>, std::vector<RankProcess>> by_place;
   for (const RankProcess& member : members) {
-    by_place[{member.process->uid(), by_file ? InodeOfStore(*member.process, store) : 0}].push_back(member);
+    by_place[{member.process->uid(), by_file ? FileOfStore(*member.process, store) : FileId()}].push_back(member);
   }
   std::vector<std::vector<RankProcess>> parts;
   parts.reserve(by_place.size());

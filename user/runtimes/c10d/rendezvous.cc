@@ -36,7 +36,7 @@ std::optional<SeenWait> StoreWait(const ThreadView& thread) {
   SeenWait wait{.resource = {.key = absl::StrCat("store:", thread.tid()),
                              .kind = WaitKind::kStore,
                              .what = "a key to be set in the store",
-                             .advice = "Find the rank that should set this key: the store does not say which."},
+                             .advice = "Find the rank that should set that key. The store does not say which."},
                 .timed = true};
   // A FileStore sleeps only while the key is missing.
   if (thread.facts.syscall == SYS_clock_nanosleep) wait.until_changed = 0;
