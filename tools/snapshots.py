@@ -51,4 +51,4 @@ if __name__ == "__main__":
         save(Path(argument).resolve())
     for saved in [*ROOT.glob("tests/data/v*/*.json"), *filter(Path.is_dir, ROOT.glob("tests/data/hosts/*"))]:
         report = subprocess.run([TORCHBPF, "analyze", saved], stdout=subprocess.PIPE, check=False).stdout
-        saved.with_suffix(".txt").write_bytes(report)
+        saved.with_suffix(".txt").write_bytes(re.sub(rb"\n  torchbpf \d.*\n$", b"", report))

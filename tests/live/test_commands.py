@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 
 import pytest
@@ -96,25 +95,6 @@ def test_dump_all_takes_the_pytorch_processes(start):
     shell = start.command("unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", script)
     pid = int(shell.out.next())
     assert [process["pid"] for process in json.loads(shell.out.next())["looks"][-1]["processes"]] == [pid]
-
-
-def test_run_starts_the_job_as_the_invoking_user_and_passes_on_its_status():
-    result = torchbpf("run", "--", "sh", "-c", "id -u; exit 7", env=AS_SUDO)
-    assert (result.returncode, result.stdout) == (7, f"{NOBODY}\n")
-
-
-def test_run_of_a_missing_program():
-    result = torchbpf("run", "--", "no-such-program")
-    assert (result.returncode, "full path" in result.stderr) == (127, True)
-
-
-def test_run_reports_a_hang_and_leaves_the_job_alive(start):
-    tracer = start.command(TORCHBPF, "run", "--format", "json", "--", PYTHON, start.script(DEADLOCK))
-    assert json.loads(tracer.out.next())["findings"] == []
-    pid = json.loads(tracer.out.next())["findings"][0]["culprits"][0]["pid"]
-    tracer.send_signal(signal.SIGTERM)
-    assert tracer.wait() == 1
-    assert once(pid)["status"] == 1
 
 
 def test_doctor(start):

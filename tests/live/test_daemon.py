@@ -201,6 +201,13 @@ def test_a_full_disk_loses_no_incident_and_the_cap_drops_the_oldest(host):
     assert f"job{first.inner}-" not in saved[0].name and sum(path.stat().st_size for path in saved) <= 16 * 1024
 
 
+def test_a_folder_that_was_removed_is_made_again(host):
+    daemon = host.daemon()
+    host.shell("rm -r incidents")
+    daemon.log.until(f"deadlock in job {host.python(LOADS_NCCL + DEADLOCK).inner}")
+    assert len(host.incidents()) == 1
+
+
 def test_a_storm_of_exits_and_kill_9_leave_the_job_unharmed_and_nothing_behind(host):
     daemon = host.daemon()
     job = host.python(

@@ -152,13 +152,12 @@ def test_a_dump_and_a_flame_graph(user):
     assert [int(line.rpartition(" ")[2]) >= 900_000 for line in folded if "take (" in line] == [True, True]
 
 
-def test_run_reports_a_hang_and_leaves_the_job_alive(user):
+def test_run_reports_a_hang_and_passes_a_signal_on(user):
     script = user.host.start.script(DEADLOCK)
     tracer = user.host.command(user.program, "run", "--format=json", "--", SYSTEM_PYTHON, script, user=NOBODY)
     (finding,) = eventually(lambda: json.loads(tracer.out.next())["findings"])
     user.host.shell(f"kill -{signal.SIGTERM.value} {tracer.inner}")
-    assert tracer.wait() == 1
-    assert user.once("--pid", finding["culprits"][0]["pid"])["status"] == 1
+    assert (finding["kind"], tracer.wait()) == ("deadlock", 128 + signal.SIGTERM)
 
 
 def test_doctor_and_demo_work_and_the_daemon_does_not(user):

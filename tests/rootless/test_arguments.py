@@ -38,6 +38,8 @@ def test_help_has_examples(command):
         ("analyze /proc/sys/kernel", "torchbpf dump"),
         ("analyze /dev/null", "empty"),
         ("analyze /dev/zero", "over 256 MB"),
+        ("daemon --max-disk 512", "like 512MB"),
+        ("daemon --max-disk 1,5G", "1.5G"),
         ("explain", "torchbpf --help"),
     ],
 )
@@ -62,3 +64,11 @@ def test_a_second_output_cannot_get_round_a_rule_of_sudoers():
 def test_a_mistake_is_refused_before_anything_is_attached(tmp_path, arguments, advice):
     result = torchbpf(*arguments, cwd=tmp_path)
     assert (result.returncode, os.listdir(tmp_path)) == (2, []) and advice in result.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["daemon --state-dir", "incidents --state-dir", "incidents", "dump --all -o - --slurm-job", "gather --hosts a -o"],
+)
+def test_a_variable_that_is_not_set_chooses_nothing(arguments):
+    assert_refused(torchbpf(*arguments.split(), ""), "it is empty")

@@ -69,5 +69,7 @@ def test_the_unit_saves_hangs_runs_its_hook_and_answers_users(cgroups, start):
         assert (culprit["host"], culprit["location"]["source"][-4:], report["gaps"]) == ("renamed", "pass", [])
     eventually(lambda: '"deadlock"' in run("cat", "/var/lib/torchbpf/hook"))
     assert run("systemctl", "show", "--value", "-p", "NRestarts", "torchbpf") == "0\n"
+    run("rm", "-r", "/var/lib/torchbpf")
+    eventually(lambda: "deadlock" in run("ls", "/var/lib/torchbpf"))
     run("systemctl", "stop", "torchbpf")
     assert run("systemctl", "show", "--value", "-p", "Result", "torchbpf") == "success\n"

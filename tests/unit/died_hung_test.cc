@@ -60,6 +60,18 @@ TEST_F(Ending, AStallClearsIfTheJobExitsNormallyEvenIfItsStatusComesLate) {
   EXPECT_EQ(ExitStatusOf(report_), kNoFinding);
 }
 
+TEST_F(Ending, AJobThatFailsSomeTimeAfterItsWaiterGaveUpDiedHung) {
+  job_ = [this](JobBuilder& job) {
+    if (Before(3)) Stall(job, 100, 101);
+    if (!Before(30)) return;
+    job.Runs(100);
+    job.Runs(101).quiet_ns = kLong;
+  };
+  Watch();
+  EXPECT_THAT(events_, ElementsAre("100 appeared stall", EndsWith("cleared stall"), EndsWith("ended stall")));
+  EXPECT_EQ(ExitStatusOf(report_), kFinding);
+}
+
 TEST_F(Ending, WithNoStatusAtAllTheFindingStands) {
   StallUntil3s();
   exit_statuses_ = [](int /*pid*/) { return std::nullopt; };

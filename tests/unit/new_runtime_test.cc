@@ -76,6 +76,22 @@ TEST(NewRuntime, ItsLayerBeatsTheCLibraryAndItsProbesRecordsReachIt) {
   EXPECT_EQ(findings[0].culprits[0].waits_for, "the turnstile, with ticket 7");
 }
 
+TEST(LookBudget, WhatAJobHasNoTimeOrRoomForIsAGap) {
+  const auto clock = [now = Nanos{0}]() mutable { return now += kSecond; };
+  for (const auto& [limits, waits] :
+       {std::pair(LookLimits{.time = 0, .cpu_clock = clock}, 1), {LookLimits{.threads = 1}, 0}}) {
+    replay::Recording machine = Machine();
+    const std::unique_ptr<Target> target = replay::MakeRecordedTarget(machine, nullptr);
+    LookReader reader(*target, WithToy());
+    reader.SetLimits(limits);
+    const Look look = reader.Read().value();
+    EXPECT_EQ(look.threads.size(), 2U);
+    EXPECT_EQ(std::ranges::count_if(look.threads, [](const Thread& thread) { return thread.wait.has_value(); }), waits);
+    ASSERT_EQ(look.gaps.size(), 1U);
+    EXPECT_TRUE(look.gaps[0].code == GapCode::kInspectionCutShort && look.gaps[0].could_hide_finding);
+  }
+}
+
 TEST(NewRuntime, ItsProbeIsPlanned) {
   replay::Recording machine = Machine();
   const std::unique_ptr<Target> target = replay::MakeRecordedTarget(machine, nullptr);

@@ -146,7 +146,7 @@ TEST_F(Recording, AStallThatTurnsOutToBeADeadlockReplacesItsIncident) {
   });
   EXPECT_THAT(Kinds(), ElementsAre("deadlock"));
   EXPECT_THAT(hooks_, ElementsAre(FindingKind::kStall, FindingKind::kDeadlock));
-  EXPECT_EQ(recorder_.saved(), 1);
+  EXPECT_EQ(store_.saved(), 1);
 }
 
 TEST_F(Recording, AHangAfterOneHasClearedGetsItsOwn) {
@@ -184,6 +184,50 @@ TEST_F(Recording, AJobThatDiesHungKeepsTheHangAndNotWhatFollowedFromTheDeath) {
   ASSERT_THAT(Kinds(), ElementsAre("stall"));
   EXPECT_EQ(JobBuilder::Verdict(Latest()), "stall 300 <- 200");
   EXPECT_THAT(RenderText(Latest(), {}), HasSubstr("DIED HUNG  rank 1 died first"));
+}
+
+TEST_F(Recording, ADeathIsNotBlamedOnAStallInTheBackground) {
+  Sees([](JobBuilder& job) {
+    Healthy(job);
+    job.Runs(200).moved = true;
+    job.Locks(201, {ByThread(400)});
+  });
+  for (const int pid : {200, 300, 400, 100}) Exits(pid, SIGABRT);
+  Ends();
+  ASSERT_THAT(Kinds(), ElementsAre("stall", "died"));
+  EXPECT_THAT(RenderText(Latest(), {}), testing::AllOf(HasSubstr("DIED  rank 0 died first"), HasSubstr("STALL")));
+}
+
+// The waiter goes on in both, but only in the first has the culprit not moved.
+TEST_F(Recording, ADeathJoinsAHangThatWasGivenUpAndNotOneThatWasResolved) {
+  for (const Nanos culprit_quiet : {kLong, Nanos{0}}) {
+    Sees(Stalled);
+    for (int i = 0; i < 10; ++i) {
+      Sees([&](JobBuilder& job) {
+        Healthy(job);
+        job.Runs(300).quiet_ns = culprit_quiet;
+      });
+    }
+    for (const int pid : {200, 300, 400, 100}) Exits(pid, kStatus1);
+    Ends();
+    EXPECT_EQ(store_.List().back().kind, culprit_quiet > 0 ? "stall" : "died");
+    EXPECT_EQ(Latest().exits.size(), 4);
+    now_ += 10 * kLong;
+    Ends();
+  }
+}
+
+TEST_F(Recording, WhatCannotBeSavedCanBeReadAndIsSavedLater) {
+  std::filesystem::remove_all(folder_);
+  std::filesystem::create_symlink("/proc/none", folder_);
+  Sees(Healthy);
+  for (const int pid : {200, 300, 400, 100}) Exits(pid, SIGSEGV);
+  Ends();
+  EXPECT_EQ(Latest().exits.size(), 4);
+  EXPECT_EQ(store_.saved(), 0);
+  std::filesystem::remove(folder_);
+  recorder_.SaveKept();
+  EXPECT_EQ(ListIncidents(folder_).value().size(), 1);
 }
 
 TEST_F(Recording, AJobThatEndsWellLeavesNothingWhateverItDidToItsChildren) {

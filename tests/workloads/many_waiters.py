@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import ctypes
 import fcntl
+import functools
 import multiprocessing
 import os
 import queue
@@ -140,6 +141,8 @@ THREADS = {
     "own_event": own_event,
     "event": lambda: in_threads(threading.Event().wait),
     "queue": lambda: in_threads(queue.Queue().get),
+    "timed_event": lambda: in_threads(functools.partial(threading.Event().wait, 1e6)),
+    "timed_queue": lambda: in_threads(functools.partial(queue.Queue().get, timeout=1e6)),
     "condition": condition,
     "semaphore": lambda: in_threads(threading.Semaphore(0).acquire),
     "barrier": lambda: in_threads(threading.Barrier(COUNT + 1).wait),
