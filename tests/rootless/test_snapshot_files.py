@@ -70,7 +70,8 @@ def test_a_snapshot_past_a_limit_is_refused_within_it(tmp_path, excess):
     path = tmp_path / "large.json"
     path.write_bytes(EXCESSES[excess]()) if excess in EXCESSES else path.symlink_to("/dev/zero")
     # A small parent, as a child's peak starts from that of the process that forked it.
-    peak = "import resource as r, subprocess as s, sys; print(s.call(sys.argv[1:]), r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    peak = "import os, sys; print(os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:]))\n"
+    peak += "import resource; print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     result = subprocess.run(
         [sys.executable, "-c", peak, TORCHBPF, "analyze", path], capture_output=True, text=True, check=True
     )

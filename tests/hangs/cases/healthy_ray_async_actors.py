@@ -3,6 +3,7 @@
 # progress: moving
 # marks: 1
 # needs: ray
+# matrix: only
 # variants: works awaits
 import asyncio
 import itertools
@@ -41,7 +42,8 @@ def load(rollouts):
     rollouts.loaded.remote()
 
 
-ray.init(num_cpus=1, include_dashboard=False, object_store_memory=80 << 20, _node_ip_address="127.0.0.1", _temp_dir=os.getcwd())
+ray.init(num_cpus=1, include_dashboard=False, object_store_memory=80 << 20, _node_ip_address="127.0.0.1",
+         _temp_dir=os.getcwd())
 rollouts = Rollouts.remote()
 if sys.argv[1] == "awaits":
     loading = load.remote(rollouts)

@@ -6,6 +6,7 @@
 # marks: 2
 # torch: 2.1
 # needs: ray
+# matrix: only
 import os
 import time
 
@@ -23,6 +24,7 @@ def loop():
         time.sleep(3600)
 
 
-ray.init(num_cpus=2, include_dashboard=False, object_store_memory=80 << 20, _node_ip_address="127.0.0.1", _temp_dir=os.getcwd())
+ray.init(num_cpus=2, include_dashboard=False, object_store_memory=80 << 20, _node_ip_address="127.0.0.1",
+         _temp_dir=os.getcwd())
 scaling, run = ray.train.ScalingConfig(num_workers=2), ray.train.RunConfig(storage_path=os.getcwd())
 ray.train.torch.TorchTrainer(loop, scaling_config=scaling, run_config=run).fit()
