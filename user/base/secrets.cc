@@ -1,7 +1,7 @@
 #include "base/secrets.h"
 
 #include <algorithm>
-#include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -63,8 +63,9 @@ class Masker {
   // After a secret's name, every literal is one until the end of that argument, element or statement.
   void HideLiteralsInCode() {
     int depth = 0;
-    std::optional<int> armed_at;  // The depth of the name.
-    bool spans_comma = false;     // The name was a literal, as in getenv("TOKEN", "default").
+    bool armed = false;
+    int armed_at = 0;          // The depth of the name.
+    bool spans_comma = false;  // The name was a literal, as in getenv("TOKEN", "default").
     for (size_t at = 0; at < text_.size();) {
       const char letter = text_[at];
       size_t next = at + 1;
@@ -73,23 +74,24 @@ class Masker {
         const auto [start, end, after] = LiteralAt(at);
         const absl::string_view content = text_.substr(start, end - start);
         const bool is_name = std::ranges::all_of(content, InName) && KindOfName(content) != NameKind::kOrdinary;
-        if ((armed_at && !(is_name && IsLookedUp(at))) || IsComparedWithSecret(after)) Hide(start, end);
+        if ((armed && !(is_name && IsLookedUp(at))) || IsComparedWithSecret(after)) Hide(start, end);
         HideInText(start, end);
-        if (is_name && !armed_at) armed_at = depth - static_cast<int>(At(after) == ']');
+        if (is_name && !std::exchange(armed, true)) armed_at = depth - static_cast<int>(At(after) == ']');
         spans_comma = is_name && At(after) == ',';
         next = after;
       } else if (InIdentifier(letter)) {
         next = Skip(at, InIdentifier);
         const absl::string_view word = text_.substr(at, next - at);
-        if (armed_at && word.size() > 4 && std::ranges::all_of(word, absl::ascii_isdigit)) Hide(at, next);
-        const NameKind kind = armed_at ? NameKind::kOrdinary : KindOfName(word);
-        if (kind == NameKind::kSecret || (kind == NameKind::kKey && IsGivenAValue(next))) armed_at = depth;
+        if (armed && word.size() > 4 && std::ranges::all_of(word, absl::ascii_isdigit)) Hide(at, next);
+        const NameKind kind = KindOfName(word);
+        const bool arms = kind == NameKind::kSecret || (kind == NameKind::kKey && IsGivenAValue(next));
+        if (arms && !std::exchange(armed, true)) armed_at = depth;
       } else {
         depth +=
             static_cast<int>(absl::StrContains("([{", letter)) - static_cast<int>(absl::StrContains(")]}", letter));
         // Outside brackets, a comma separates the targets or the values of one assignment.
         const bool ends = letter == ';' || (letter == ',' && depth > 0 && !std::exchange(spans_comma, false));
-        if (armed_at > depth || (armed_at == depth && ends)) armed_at.reset();
+        if (armed_at > depth || (armed_at == depth && ends)) armed = false;
       }
       at = next;
     }
