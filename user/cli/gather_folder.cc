@@ -1,12 +1,10 @@
 #include "cli/gather_folder.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 
 #include <cstdio>
+#include <filesystem>
 
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "base/folders.h"
 #include "base/text.h"
@@ -14,13 +12,23 @@
 #include "cli/console.h"
 #include "cli/output_file.h"
 #include "cli/snapshot_files.h"
+#include "daemon/incident_name.h"
+#include "snapshot/fields.h"
 
 namespace torchbpf {
 namespace {
 
 constexpr int kMaxFoldersASecond = 100;
-constexpr const char* kListOfStems = "/.hosts";
-constexpr size_t kMaxListSize = 1 << 24;
+constexpr size_t kMaxFilesSearched = 1 << 17;
+
+// By what it is, so that the user's other files stay.
+bool IsEarlierFile(const std::string& path) {
+  if (absl::EndsWith(path, kMissingSuffix)) return true;
+  if (!absl::EndsWith(path, ".json") || IncidentName::Parse(Basename(path))) return false;
+  const UniqueFd file = ReopenRegular(UniqueFd(open(path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC)));
+  std::string start(64, '\0');
+  return read(file.get(), start.data(), start.size()) > 0 && absl::StrContains(start, kSnapshotFormat);
+}
 
 }  // namespace
 
@@ -44,17 +52,14 @@ absl::Status SetEarlierFilesAside(const std::string& folder, const std::set<std:
   const FolderRules rules{.trusted = InvokingUser().value_or(User{}).uid};
   const absl::StatusOr<UniqueFd> from = OpenFolder(folder, rules);
   if (!from.ok()) return from.status();
-  const UniqueFd list = ReopenRegular(UniqueFd(openat(from->get(), kListOfStems + 1, O_PATH | O_NOFOLLOW | O_CLOEXEC)));
-  std::set<std::string> earlier =
-      absl::StrSplit(ReadAll(list.get(), kMaxListSize).value_or(""), '\n', absl::SkipEmpty());
-  earlier.insert(stems.begin(), stems.end());
   std::vector<std::string> names;
-  for (const std::string& stem : earlier) {
-    for (const std::string& name : {stem + ".json", absl::StrCat(stem, kMissingSuffix)}) {
-      struct stat info {};
-      if (!absl::StrContains(name, '/') && fstatat(from->get(), name.c_str(), &info, AT_SYMLINK_NOFOLLOW) == 0)
-        names.push_back(name);
-    }
+  std::error_code error;
+  size_t searched = 0;
+  for (std::filesystem::directory_iterator entry(PathOfFd(from->get()), error), end;
+       !error && entry != end && ++searched < kMaxFilesSearched; entry.increment(error)) {
+    const std::filesystem::path& path = entry->path();
+    if (IsEarlierFile(path) || (path.extension() == ".json" && stems.contains(path.stem())))
+      names.push_back(path.filename());
   }
   if (!names.empty()) {
     const std::string aside = folder + absl::FormatTime("/.before-%Y%m%d-%H%M%E3S", absl::Now(), absl::LocalTimeZone());
@@ -70,9 +75,7 @@ absl::Status SetEarlierFilesAside(const std::string& folder, const std::set<std:
     }
     Say(absl::StrCat("moved ", Count(names.size(), "earlier file"), " to ", aside));
   }
-  OutputFile file(folder + kListOfStems);
-  const absl::Status created = file.Create();
-  return created.ok() ? file.Commit(absl::StrJoin(stems, "\n") + "\n") : created;
+  return absl::OkStatus();
 }
 
 }  // namespace torchbpf

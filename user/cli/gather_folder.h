@@ -11,7 +11,7 @@ namespace torchbpf {
 // Makes `wanted`, or a new one that is named by the time if that is empty. Returns its path.
 absl::StatusOr<std::string> MakeGatherFolder(const std::string& wanted);
 
-// Moves what an earlier `gather` has left there, and any other file that this one would replace, into a hidden folder,
+// Moves the snapshots that are there already, and any other file that this one would replace, into a hidden folder,
 // which `analyze` passes over. `stems` are the names of this one's files, less their suffixes.
 absl::Status SetEarlierFilesAside(const std::string& folder, const std::set<std::string>& stems);
 
