@@ -29,6 +29,17 @@ bool OnceMode::Confirmed(const LookOutcome& outcome) const {
   return !outcome.findings.empty() && std::ranges::none_of(outcome.findings, may_change);
 }
 
+// A thread that wakes now and then may have been between two sleeps in the look before. It gets one more.
+bool OnceMode::OthersMayJoin(const LookOutcome& outcome) {
+  const auto involved = [](const std::vector<Finding>& findings) {
+    size_t threads = 0;
+    for (const Finding& finding : findings) threads += finding.culprits.size() + finding.waiters.size();
+    return threads;
+  };
+  return !std::exchange(asked_for_others_, true) &&
+         involved(Analyze(outcome.look, outcome.look, threshold_).findings) > involved(outcome.findings);
+}
+
 bool OnceMode::NothingCouldBecomeAFinding(const LookOutcome& outcome) {
   const Look& look = outcome.look;
   if (!baseline_ || (source_.Questions().lock_file && outcome.findings.empty())) {
@@ -49,8 +60,8 @@ void OnceMode::AfterLook(const LookOutcome& outcome) {
     start_ = now;
     deadline_ = start_ + threshold_ + timing::kOncePastThreshold;
   } else if (Confirmed(outcome) || outcome.look.threads.empty()) {
-    finished_ = true;
-  } else if (outcome.number == 2) {
+    finished_ = !OthersMayJoin(outcome);
+  } else if (!std::exchange(tracing_, true)) {
     source_.Trace({.syscalls = true, .wakeups = true});
     earliest = clock_.Now() + timing::kQuickLook;
     // On a crowded host, a slow start must not use up the time in which a wait was to be seen growing old.

@@ -26,6 +26,7 @@ class OnceMode : public Mode {
 
  private:
   bool Confirmed(const LookOutcome& outcome) const;
+  bool OthersMayJoin(const LookOutcome& outcome);
   bool NothingCouldBecomeAFinding(const LookOutcome& outcome);
 
   LookSource& source_;
@@ -36,6 +37,8 @@ class OnceMode : public Mode {
   Nanos next_look_ = 0;
   // Only what was already waiting at this look is waited for; a busy job always has some newer wait.
   std::optional<Nanos> baseline_;
+  bool asked_for_others_ = false;
+  bool tracing_ = false;
   bool finished_ = false;
 };
 
