@@ -110,7 +110,9 @@ def test_a_users_own_mounts_are_read_by_root_and_by_that_user(host, root, tracer
     host.shell(f"mkdir root files code; cp {host.start.script(DEADLOCK)} files; chown {USER} root code")
     host.shell("ln -s /etc/../$PWD/code/job1.py link.py")
     spaces = [] if root == "plain" else ["unshare", "-Urm"]
-    script = ROOTS[root] + ("" if "fuse" in root else "; cp files/* code") + '; exec "$@" /usr/bin/python3 link.py'
+    if "fuse" not in root:
+        host.shell("cp files/* code")
+    script = ROOTS[root] + '; exec "$@" /usr/bin/python3 link.py'
     job = host.command(*spaces, "sh", "-ec", script, user=USER)
     job.out.until("ready")
     for tracer in tracers:

@@ -55,7 +55,9 @@ def test_200_attaches_half_of_them_killed_change_no_loss(start):
             assert {probe["name"]: probe["state"] for probe in tracer.first["probes"]}["ReadyQueue::pop"] == "on"
         objects = bpf_objects(tracer.pid)
         tracer.send_signal(signal.SIGKILL if number % 2 else signal.SIGINT)
-        assert tracer.wait(PATIENCE_S) == (-signal.SIGKILL if number % 2 else 0)
+        assert tracer.wait(PATIENCE_S) == (-signal.SIGKILL if number % 2 else 0), [
+            json.loads(line)["gaps"] for line in iter(tracer.out.next, "")
+        ] or tracer.first["gaps"]
         return objects
 
     with ThreadPoolExecutor(3) as pool:

@@ -52,8 +52,9 @@ class Masker {
       if (At(colon) == ':' && InName(At(colon - 1)) && InName(At(at + 1))) Hide(colon + 1, at);
     }
     ForEachWord(start, end, InName, [&](size_t from, absl::string_view name) {
-      if (IsOneOf(name, {"-u", "--user"}))
+      if (IsOneOf(name, {"-u", "--user"})) {
         Hide(Find(":", from) + 1, std::min(Find(kEndsOfUrl, from + name.size() + 1), end));
+      }
       if (const NameKind kind = KindOfName(name); kind != NameKind::kOrdinary) {
         HideValueAfter(name, kind, from + name.size(), end);
       }
@@ -199,8 +200,9 @@ class Masker {
     const auto is_scheme = [](absl::string_view word) {
       return IsOneOf(absl::AsciiStrToLower(word), {"bearer", "basic", "token"});
     };
-    if (given && is_scheme(word_at(start)) && start + word_at(start).size() + 1 < end)
+    if (given && is_scheme(word_at(start)) && start + word_at(start).size() + 1 < end) {
       start += word_at(start).size() + 1;
+    }
     const absl::string_view value = word_at(start);
     if (given || name == "Bearer" || std::ranges::any_of(value, absl::ascii_isdigit)) Hide(start, start + value.size());
   }

@@ -25,8 +25,9 @@ bool DescendsFrom(int pid, int ancestor) {
 
 absl::StatusOr<Snapshot> ObserveThroughDaemon(const CaptureOptions& options) {
   const absl::StatusOr<std::string> answer = AskDaemon(options.socket);
-  if (absl::IsUnavailable(answer.status()))
+  if (absl::IsUnavailable(answer.status())) {
     Say("the daemon at " + options.socket + " does not answer; doing without it");
+  }
   if (!answer.ok()) return answer.status();
   const absl::Status none = absl::NotFoundError("the daemon watches no such job of yours");
   if (absl::StripAsciiWhitespace(*answer).empty()) return none;

@@ -67,10 +67,12 @@ absl::StatusOr<std::string> DescribeSlurmJob(const std::string& job) {
   absl::StatusOr<std::string> ended = OutputOf({"sacct", "--noheader", "--allocations", "--parsable2", "--jobs=" + job,
                                                 "--format=JobID,JobIDRaw,State,NodeList"},
                                                limits);
-  if (ended.ok() && !ended->empty())
+  if (ended.ok() && !ended->empty()) {
     return completing ? absl::StrReplaceAll(*ended, {{"|RUNNING|", "|COMPLETING|"}}) : ended;
-  if (completing)
+  }
+  if (completing) {
     Say("the job is completing, so Slurm may have left out some of its nodes. Name them all with --hosts.");
+  }
   return queued;
 }
 

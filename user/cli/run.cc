@@ -57,6 +57,11 @@ void WatchJob(const UniqueFd& channel, const CaptureOptions& capture, const Repo
 int StartWatcher(UniqueFd channel, UniqueFd& our_end, bool as_ancestor, const CaptureOptions& capture,
                  const ReportOptions& report) {
   auto watch = [channel = std::move(channel), capture, report] {
+    // A library that is cut short while it is mapped raises this one, and the watcher has a handler for it.
+    sigset_t bus;
+    sigemptyset(&bus);
+    sigaddset(&bus, SIGBUS);
+    pthread_sigmask(SIG_UNBLOCK, &bus, nullptr);
     try {
       WatchJob(channel, capture, report);
     } catch (const std::exception& error) {
@@ -98,8 +103,9 @@ int Supervise(Child& job, SignalRelay& relay, UniqueFd& channel, int& watcher) {
         return ShellStatus(status);
       } else if (pid == watcher) {
         watcher = 0;
-        if (status != 0)
+        if (status != 0) {
           SayIfPossible("the job goes on unwatched: the process that watched it " + DescribeExit(status));
+        }
       }
     }
   }

@@ -103,8 +103,9 @@ std::vector<LeftOut> FindOtherJobs(const std::vector<Snapshot>& snapshots) {
   for (const Connected& other : all) {
     const bool one_clock = HaveOneInCommon(other.hosts, newest.hosts);
     const bool earlier = other.end + (one_clock ? kTimesAreRoundedTo : kClocksAgreeWithin) < newest.start;
-    if (&other == &newest || (!earlier && (!other.incidents || !newest.incidents || AreOneJob(other, newest))))
+    if (&other == &newest || (!earlier && (!other.incidents || !newest.incidents || AreOneJob(other, newest)))) {
       continue;
+    }
     for (const int index : other.snapshots) {
       left_out.push_back(
           {static_cast<size_t>(index),

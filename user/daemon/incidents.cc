@@ -118,7 +118,7 @@ absl::Status IncidentStore::WriteFile(const IncidentName& name, absl::string_vie
   }
   if (!file) return ErrnoStatus(errno);
   const absl::Cleanup tidy = [this] { unlinkat(folder_.get(), kUnfinished, 0); };
-  if (const absl::Status status = WriteAll(file.get(), data); !status.ok()) return status;
+  if (absl::Status status = WriteAll(file.get(), data); !status.ok()) return status;
   if (fsync(file.get()) != 0 ||
       (nameless &&
        linkat(AT_FDCWD, PathOfFd(file.get()).c_str(), folder_.get(), kUnfinished, AT_SYMLINK_FOLLOW) != 0) ||

@@ -53,7 +53,7 @@ class Reader {
     std::vector<std::string> keys(frames.size());
     std::ranges::transform(frames, keys.begin(), [this](const Frame& frame) {
       std::string key = KeyOf(frame);
-      Spend(sizeof key + key.size());
+      Spend(sizeof(std::string) + key.size());
       return key;
     });
     for (const std::vector<uint64_t>& numbers : stacks) {

@@ -37,8 +37,9 @@ const ProcessView* JobView::FindProcess(int pid) const {
 const ProcessView* JobView::FindLocalProcess(const ProcessView& neighbour, uint64_t local_pid) const {
   const ProcessView* same = local_pid <= INT32_MAX ? FindProcess(static_cast<int>(local_pid)) : nullptr;
   if (same != nullptr && same->leader.pid_namespace == neighbour.leader.pid_namespace &&
-      same->leader.local_pid == same->pid())
+      same->leader.local_pid == same->pid()) {
     return same;
+  }
   for (const auto& [pid, process] : processes) {
     if (process.leader.pid_namespace == neighbour.leader.pid_namespace &&
         std::cmp_equal(process.leader.local_pid, local_pid)) {

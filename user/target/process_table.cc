@@ -125,7 +125,7 @@ void OpenProcess(bool reread_mappings, BinaryCache& binaries, JobView& job, Proc
                 absl::StrCat("the memory of pid ", process.pid(), " may not be read: torchbpf needs CAP_SYS_PTRACE"),
                 process.pid()});
     mappings = absl::PermissionDeniedError("");
-  } else if (!mappings.ok() && StatusOf(job.target, tid)) {
+  } else if (!mappings.ok() && !StatusOf(job.target, tid).value_or(TaskStatus{.zombie = true}).zombie) {
     job.AddGap({GapCode::kProcessUnreadable,
                 absl::StrCat("the mappings of pid ", process.pid(), " cannot be read: ", mappings.status().message()),
                 process.pid()});

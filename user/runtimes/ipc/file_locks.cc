@@ -80,8 +80,9 @@ const std::vector<HeldLocks::Held>& LocksOfDescriptors(const JobView& job, const
 const std::vector<std::string>& LocksOfHost(const JobView& job) {
   std::optional<std::vector<std::string>>& table = job.notes.Get<HeldLocks>().table;
   const auto is_held = [](absl::string_view line) { return !absl::StrContains(line, "->"); };
-  if (!table)
+  if (!table) {
     table.emplace() = absl::StrSplit(job.target.ReadKernelFile("/proc/locks", kMaxLockTableSize), '\n', is_held);
+  }
   return *table;
 }
 
@@ -90,8 +91,9 @@ Resource FileLock(const JobView& job, const ThreadView& waiter, const file_recor
   std::set<Party> holders;
   for (const auto& [file, line] : LocksOfDescriptors(job, wanted)) {
     const bool own = file->pid == wanted.pid && (file->fd == wanted.fd || absl::StrContains(line, "POSIX"));
-    if (!own && ConflictingOwner(line, wanted.inode, request))
+    if (!own && ConflictingOwner(line, wanted.inode, request)) {
       holders.insert({Party::Kind::kProcess, static_cast<int>(file->pid), 0, ""});
+    }
   }
   if (holders.empty()) {
     for (const std::string& line : LocksOfHost(job)) {

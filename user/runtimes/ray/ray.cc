@@ -239,8 +239,9 @@ void AddPossibleCallers(const std::vector<const Worker*>& workers, const Worker&
   if (std::ranges::none_of(actor.in_user_code, awaits_signal)) return;
   for (const Worker* worker : workers) {
     for (const PyThread* thread : worker->in_user_code) {
-      if (worker != &actor && thread->view->ran && CallThatWaits(*thread) == nullptr)
+      if (worker != &actor && thread->view->ran && CallThatWaits(*thread) == nullptr) {
         resource.parties.push_back(thread->view->AsParty());
+      }
     }
   }
 }
