@@ -58,8 +58,9 @@ absl::Status SetEarlierFilesAside(const std::string& folder, const std::set<std:
   for (std::filesystem::directory_iterator entry(PathOfFd(from->get()), error), end;
        !error && entry != end && ++searched < kMaxFilesSearched; entry.increment(error)) {
     const std::filesystem::path& path = entry->path();
-    if (IsEarlierFile(path) || (path.extension() == ".json" && stems.contains(path.stem())))
+    if (IsEarlierFile(path) || (path.extension() == ".json" && stems.contains(path.stem()))) {
       names.push_back(path.filename());
+    }
   }
   if (!names.empty()) {
     const std::string aside = folder + absl::FormatTime("/.before-%Y%m%d-%H%M%E3S", absl::Now(), absl::LocalTimeZone());

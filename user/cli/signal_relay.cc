@@ -9,6 +9,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/text.h"
 #include "base/time.h"
 
 namespace torchbpf {
@@ -16,12 +17,18 @@ namespace {
 
 // A scheduler signals the processes of a job one after another.
 constexpr Nanos kWitnessedWithin = 250 * kMillisecond;
+constexpr Nanos kWitnessGetsACpuWithin = 5 * kSecond;
 constexpr Nanos kWitnessKeptFor = kSecond;
 
 UniqueFd AllSignals() {
   sigset_t all;
   sigfillset(&all);
   return UniqueFd(signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK));
+}
+
+bool HasPendingSignals(int pid) {
+  const std::string status = ReadFile(absl::StrCat("/proc/", pid, "/status"), 1 << 20).value_or("");
+  return absl::StrContains(status, "ShdPnd:") && !absl::StrContains(status, "ShdPnd:\t0000000000000000");
 }
 
 [[noreturn]] void Witness(int relay) {
@@ -45,7 +52,8 @@ UniqueFd AllSignals() {
 SignalRelay::SignalRelay(int job) : job_(job), own_(AllSignals()) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends.data()) != 0) return;
-  if (fork() == 0) {
+  witness_pid_ = fork();
+  if (witness_pid_ == 0) {
     close(ends[0]);
     Witness(ends[1]);
   }
@@ -70,6 +78,7 @@ void SignalRelay::Update() {
     told_to_suspend_ =
         number == SIGTSTP || number == SIGTTIN || number == SIGTTOU || (told_to_suspend_ && number != SIGCONT);
   }
+  const bool witness_is_behind = !received_.empty() && witness_ && HasPendingSignals(witness_pid_);
   ssize_t size = 0;
   while ((size = read(witness_.get(), &info, sizeof info)) == sizeof info) {
     witnessed_.push_back({info.ssi_signo, info.ssi_pid, now});
@@ -82,7 +91,7 @@ void SignalRelay::Update() {
     const auto twin = std::ranges::find_if(
         witnessed_, [&](const Sent& other) { return other.number == own.number && other.sender == own.sender; });
     const bool to_all = twin != witnessed_.end();
-    if (!to_all && now < own.time + kWitnessedWithin) break;
+    if (!to_all && now < own.time + (witness_is_behind ? kWitnessGetsACpuWithin : kWitnessedWithin)) break;
     if (to_all) witnessed_.erase(twin);
     if (!to_all || getpgid(job_) != getpgrp()) kill(job_, static_cast<int>(own.number));
   }

@@ -40,6 +40,7 @@ class SignalRelay {
   int job_;
   UniqueFd own_;
   UniqueFd witness_;
+  int witness_pid_ = 0;
   std::deque<Sent> received_;
   std::deque<Sent> witnessed_;
   bool any_received_ = false;
