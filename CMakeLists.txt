@@ -21,7 +21,7 @@ set(CMAKE_UNITY_BUILD ON) # It can hide a missing #include, so tools/lint also c
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  # It caches what uses a precompiled header only with these two, and shares it between checkouts only with the folder.
+  # It caches what uses a precompiled header only with the first setting.
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_SLOPPINESS=pch_defines,time_macros
                                   CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
   add_compile_options($<IF:$<CXX_COMPILER_ID:GNU>,-fpch-preprocess,SHELL:-Xclang\ -fno-pch-timestamp>)
