@@ -11,6 +11,7 @@
 
 #include "base/text.h"
 #include "base/time.h"
+#include "target/proc_text.h"
 
 namespace torchbpf {
 namespace {
@@ -27,7 +28,7 @@ UniqueFd AllSignals() {
 }
 
 bool HasPendingSignals(int pid) {
-  const std::string status = ReadFile(absl::StrCat("/proc/", pid, "/status"), 1 << 20).value_or("");
+  const std::string status = ReadFile(ProcPath(pid, "status"), 1 << 20).value_or("");
   return absl::StrContains(status, "ShdPnd:") && !absl::StrContains(status, "ShdPnd:\t0000000000000000");
 }
 

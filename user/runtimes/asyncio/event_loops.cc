@@ -180,9 +180,8 @@ class TaskReader {
 
   void Add(const SuspendedTask& task, const PyThread& thread) {
     std::vector<PyFrame> stack = StackOf(python_, task.coroutine);
-    // Cython's may be running, or awaiting a future by itself.
-    if (stack.empty() && IsCythonCoroutine(python_.objects().TypeName(task.coroutine))) return;
-    if (stack.empty()) return found_.finished.push_back(task.object);
+    // It has finished, or it is a Cython coroutine that is running or awaits a future by itself.
+    if (stack.empty()) return;
     // Before 3.11, uvloop.run leaves no frame that refers to its task.
     if (stack.back().Is("/uvloop/__init__.py", {"wrapper"})) found_.loops.at(task.loop).main_task = task.object;
     if (std::ranges::count(thread.stack, stack.back().address, &PyFrame::address) > 0) {

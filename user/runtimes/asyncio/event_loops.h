@@ -24,7 +24,6 @@ struct EventLoops {
   std::map<Address, EventLoop> loops;
   std::map<int, SuspendedTask> tasks;  // By the ids of ProcessView::coroutines.
   std::map<Address, int> ids;          // Those ids, by task. One that is running has its thread's.
-  std::vector<Address> finished;       // Tasks that something still refers to.
 };
 
 // Also makes each suspended task one of its process's coroutines, and one of its interpreter's threads.
