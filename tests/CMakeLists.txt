@@ -11,7 +11,7 @@ add_executable(unit_tests ${SOURCES} fuzz/targets.cc)
 target_precompile_headers(unit_tests PRIVATE <gmock/gmock.h> <absl/container/flat_hash_map.h> <absl/status/statusor.h>)
 target_compile_options(unit_tests PRIVATE -O0) # Halves the time that they take to build.
 target_compile_definitions(unit_tests PRIVATE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
-target_link_libraries(unit_tests PRIVATE torchbpf_daemon torchbpf_dumps recordings GTest::gmock GTest::gtest_main)
+target_link_libraries(unit_tests PRIVATE torchbpf_engine recordings GTest::gmock GTest::gtest_main)
 if(TARGET torchbpf_bookkeeper)
   target_sources(unit_tests PRIVATE unit/cupti/bookkeeper_test.cc)
   target_link_libraries(unit_tests PRIVATE torchbpf_bookkeeper)

@@ -47,9 +47,11 @@ file(GLOB SOURCES CONFIGURE_DEPENDS daemon/*.cc)
 add_library(torchbpf_daemon STATIC ${SOURCES})
 target_link_libraries(torchbpf_daemon PUBLIC torchbpf_host PRIVATE http)
 
+add_subdirectory(engine)
+
 file(GLOB SOURCES CONFIGURE_DEPENDS cli/*.cc)
 add_executable(torchbpf ${SOURCES})
-target_link_libraries(torchbpf PRIVATE torchbpf_daemon torchbpf_dumps CLI11::CLI11)
+target_link_libraries(torchbpf PRIVATE torchbpf_engine CLI11::CLI11)
 if(TORCHBPF_STATIC)
   target_link_options(torchbpf PRIVATE -static-pie -Wl,--gc-sections,-z,relro,-z,now)
 endif()
