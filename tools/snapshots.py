@@ -12,32 +12,24 @@ import json
 import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 TORCHBPF = ROOT / "build/torchbpf"
+PYTHON = str(ROOT / ".venv/bin/python")
 sys.dont_write_bytecode = True
-sys.path.insert(0, str(ROOT / "tests/hangs"))
+sys.path[:0] = [str(ROOT / "tests/accuracy"), str(ROOT / "tests/hangs")]
 
+import evidence  # noqa: E402
 import runner  # noqa: E402
 
 
-def take(case: Path) -> str:
-    with runner.started(case, str(ROOT / ".venv/bin/python"), runner.runs(case)[0][0]) as job:
-        job.release()
-        job.marks()
-        time.sleep(3)
-        command = ["slow", "--duration", "1s"] if case.parent.name == "slow" else ["dump", "--threshold", "2s"]
-        dump = [str(TORCHBPF), *command, "--pid", str(job.process.pid), "-o", "-"]
-        return subprocess.check_output(dump, text=True).replace(str(job.log.parent), "/job")
-
-
 def save(source: Path) -> None:
-    text = source.read_text() if source.suffix == ".json" else take(source)
-    for local, neutral in (((ROOT / ".venv").resolve(), "/venv"), (ROOT / ".venv", "/venv"), (ROOT, "/src")):
-        text = text.replace(str(local), neutral)
-    snapshot = json.loads(re.sub(r'"host":"[^"]*"', '"host":"node"', re.sub(r"/tmp/torchbpf-cases-\d+", "/job", text)))
+    if source.suffix == ".json":
+        text = evidence.without_this_machine(source.read_text(), PYTHON)
+    else:
+        text, _ = evidence.capture(source, runner.runs(source)[0][0], PYTHON, str(TORCHBPF))
+    snapshot = json.loads(text)
     path = ROOT / f"tests/data/v{snapshot['version']}/{source.stem}.json"
     path.parent.mkdir(exist_ok=True)
     with path.open("x") as file:

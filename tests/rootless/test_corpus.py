@@ -10,6 +10,7 @@ import score
 from support import ROOT, torchbpf
 
 KINDS = {"deadlock", "abandoned", "mismatch", "stall"}
+STATES = {"moving", "idle", "still"}
 PINS = {"certainty": "proven", "advice": "SAME ORDER"}
 
 
@@ -18,6 +19,8 @@ def faults_of(case):
     faults |= {f"no run is {only}" for _, only, _ in runner.header_lines(case) if only not in sum(runs, ("",))}
     if not re.fullmatch(r"gil|free-threaded|3\.\d+", runner.header(case).get("python", "gil")):
         faults.add("python is unknown")
+    if any(key == "progress" and value not in STATES for key, _, value in runner.header_lines(case)):
+        faults.add("progress is unknown")
     for variant, mode in runs:
         header = runner.header(case, variant, mode)
         if header.get("expect") in ("healthy", "shown"):
@@ -50,6 +53,7 @@ def test_every_hang_pins_its_kind_certainty_and_advice():
         ("expect: stall; certainty: proven; advice: any", "advice is any, and no why"),
         ("expect: stall; certainty: proven; advice: none; advice in liev: any", "no run is liev"),
         ("expect: healthy; python: nogil", "python is unknown"),
+        ("expect: healthy; progress: stuck", "progress is unknown"),
     ],
 )
 def test_a_loose_header_is_refused(tmp_path, lines, fault):
@@ -91,6 +95,7 @@ def check(report, header, case="native_two_mutexes.cc"):
         ({}, {"advice": "re-entrant"}, "advice"),
         ({"advice": "any"}, {"advice": "none"}, "advice"),
         ({}, {"advice": "same order | and more"}, "advice"),
+        ({"progress": "still"}, {"progress": "moving"}, "progress still"),
         ({"says": "EACH OTHER"}, {"says": "fork"}, "does not say"),
         ({"never": "fork"}, {"never": "EACH OTHER"}, "misleads"),
     ],

@@ -1,0 +1,73 @@
+"""Runs tasks side by side, each in a process of its own with its own /dev/shm."""
+
+from __future__ import annotations
+
+import ctypes
+import multiprocessing
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+CLONE_NEWNS = 0x20000
+# A job without PyTorch mostly sleeps.
+LIGHT_PER_HEAVY = 3
+
+
+def isolate_shared_memory() -> None:
+    """A job that is killed leaves its files in /dev/shm."""
+    if ctypes.CDLL(None).unshare(CLONE_NEWNS) != 0:
+        raise PermissionError("cannot make a mount namespace: run as root")
+    subprocess.run(["mount", "--make-rslave", "/"], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "shm", "/dev/shm"], check=True)
+
+
+def serve(task: Callable[[Item], Value], item: Item, answer: Connection) -> None:
+    # Only the parent reacts to Ctrl-C. Its SIGTERM unwinds the task, which then ends the job that it started.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    isolate_shared_memory()
+    answer.send(task(item))
+
+
+def run_each(
+    task: Callable[[Item], Value], items: list[Item], is_heavy: Callable[[Item], bool], jobs: int
+) -> Iterator[tuple[Item, Value]]:
+    """Yields each item with its value as it finishes. `jobs` counts heavy items, and several light ones make one."""
+
+    def load(item: Item) -> int:
+        return LIGHT_PER_HEAVY if is_heavy(item) else 1
+
+    context = multiprocessing.get_context("fork")
+    waiting = items[::-1]
+    running: dict[Connection, tuple[Item, BaseProcess]] = {}
+    try:
+        while waiting or running:
+            room = jobs * LIGHT_PER_HEAVY - sum(load(item) for item, _ in running.values())
+            if waiting and load(waiting[-1]) <= room:
+                receiver, sender = context.Pipe(duplex=False)
+                started = context.Process(target=serve, args=(task, waiting[-1], sender))
+                started.start()
+                sender.close()
+                running[receiver] = waiting.pop(), started
+                continue
+            ready = wait(list(running))
+            for receiver in [receiver for receiver in running if receiver in ready]:
+                item, process = running.pop(receiver)
+                try:
+                    value = receiver.recv()
+                except EOFError:
+                    raise RuntimeError(f"the process for {item} failed") from None
+                process.join()
+                yield item, value
+    finally:
+        for _, process in running.values():
+            process.terminate()
+        for _, process in running.values():
+            process.join()
