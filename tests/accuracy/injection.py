@@ -1,0 +1,185 @@
+"""Scores torchbpf on faults that a seed plants in healthy programs, and on those programs without a fault."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import random
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import blame
+import drawing
+import parallel
+import planting
+import runner
+import score
+import trial
+from catalogue import PROGRAMS, Program
+from drawing import Fault, Visit
+from outcomes import Outcome, Result
+from tracer import Tracer
+
+# A run with a fault is short, because many do not hang and are drawn again.
+STEPS, PAUSE_S = 24, 0.04
+HEALTHY_S, HEALTHY_PAUSES_S = 4 * score.THRESHOLD_S, (0.03, 0.1, 0.3)
+# A job hangs if it is alive and has printed nothing for this long. A DataLoader takes 5 s to notice a dead worker.
+HUNG_S = 7
+MAX_DRAWS = 40
+# Without PyTorch a draw is cheap, so a kind that seldom hangs gets several before another kind is drawn.
+DRAWS_OF_A_KIND = 3
+
+
+@dataclass(frozen=True)
+class Settings:
+    torchbpf: str
+    python: str
+    # Where the files of each run that is not right are kept.
+    output: Path
+
+
+@dataclass(frozen=True)
+class Run:
+    seed: int
+    number: int
+    healthy: bool
+
+    def generator(self, purpose: str) -> random.Random:
+        """A run's draws depend on no other run, so it can be repeated alone."""
+        return random.Random(f"{self.seed} {self.number} {self.healthy} {purpose}")
+
+    @property
+    def program(self) -> Program:
+        return self.generator("program").choices(PROGRAMS, [program.weight for program in PROGRAMS])[0]
+
+    @property
+    def from_start(self) -> bool:
+        return self.healthy or self.generator("attach").random() < 0.5
+
+    @property
+    def name(self) -> str:
+        return f"{'healthy' if self.healthy else 'fault'}-{self.number:03}-{self.program.name}"
+
+
+def runs(seed: int, faults: int, healthy: int) -> list[Run]:
+    return [Run(seed, n, False) for n in range(faults)] + [Run(seed, n, True) for n in range(healthy)]
+
+
+def survey(python: str, program: Program) -> list[Visit]:
+    """Every statement that a healthy run executes, and who does."""
+    visits: list[Visit] = []
+
+    def note(visit: Visit) -> bool:
+        visits.append(visit)
+        return False
+
+    with trial.prepared(program, python) as job:
+        job.start(planting.surveyed(program.source, job.address), STEPS, PAUSE_S)
+        job.run_until(note)
+        if job.process.returncode != 0:
+            raise runner.BrokenCase(f"{program.name} fails without a fault: {job.errors.read_text()[-1000:]}")
+    return visits
+
+
+def keep(job: trial.Trial, tracer: Tracer, folder: Path, notes: str) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    for path in (job.script, job.output, job.errors, tracer.output, tracer.errors, tracer.snapshot):
+        if path.exists():
+            shutil.copy(path, folder)
+    (folder / "result.txt").write_text(notes + "\n")
+
+
+def try_fault(settings: Settings, run: Run, fault: Fault) -> Result | None:
+    """None if the job does not hang, which its output alone decides."""
+    with trial.prepared(run.program, settings.python) as job:
+        planted = planting.plant(run.program.source, fault.kind, fault.place, job.address)
+        job.start(planted.source, STEPS, PAUSE_S)
+        tracer = Tracer(settings.torchbpf, job.process.pid, job.aside)
+        if run.from_start:
+            tracer.watch()
+        count = itertools.count(1)
+        culprit = job.run_until(lambda visit: fault.applies_to(visit) and next(count) == fault.visit)
+        before = len(tracer.reports())
+        if not culprit or not job.falls_quiet(HUNG_S if run.from_start else score.SETTLE_S["late"]):
+            return None
+        printed = job.printed
+        if run.from_start:
+            tracer.stop()
+        else:
+            tracer.start("--once")
+        try:
+            reports = tracer.finish()
+        except score.Wrong:
+            if job.process.poll() is not None:
+                return None
+            raise
+        if not job.falls_quiet(HUNG_S) or job.printed != printed:
+            return None
+
+        ended = trial.has_ended(culprit.pid, culprit.tid), trial.has_ended(culprit.pid, culprit.pid)
+        truth = blame.Truth(run.program, planted, fault.kind, culprit, job.process.pid, *ended, job.errors.read_text())
+        outcome, why = blame.judge(reports[:before], reports[before:], truth)
+        who = "" if culprit.rank is None else f"rank {culprit.rank} in "
+        what = f"{who}{planted.function}() {fault.kind.value} at line {planted.lines[0]}, pass {fault.visit}"
+        what += ", watched from the start" if run.from_start else ", attached late"
+        result = Result(run.name, outcome, "; ".join(filter(None, (what, why))), fault=fault.kind.value)
+        if outcome != Outcome.RIGHT:
+            tracer.dump()
+            keep(job, tracer, settings.output / run.name, f"{result}\n{culprit}\nended: {truth.thread_ended}")
+        return result
+
+
+def score_fault(settings: Settings, run: Run, visits: list[Visit]) -> Result:
+    for number in range(MAX_DRAWS):
+        generator = run.generator(f"draw {number}")
+        if run.program.torch or number % DRAWS_OF_A_KIND == 0:
+            kind = drawing.draw_kind(run.program.source, visits, generator)
+        if result := try_fault(settings, run, drawing.draw(kind, run.program.source, visits, generator)):
+            return result
+    raise runner.BrokenCase(f"none of {MAX_DRAWS} faults made it hang")
+
+
+def score_healthy(settings: Settings, run: Run) -> Result:
+    pause_s = run.generator("pace").choice(HEALTHY_PAUSES_S)
+    with trial.prepared(run.program, settings.python) as job:
+        job.start(run.program.source, round(HEALTHY_S / pause_s), pause_s)
+        tracer = Tracer(settings.torchbpf, job.process.pid, job.aside)
+        tracer.watch()
+        job.release()
+        deadline, dumped = time.monotonic() + trial.PATIENCE_S, False
+        while job.process.poll() is None and time.monotonic() < deadline:
+            if not dumped and any(report["findings"] for report in tracer.reports()):
+                tracer.dump()
+                dumped = True
+            time.sleep(trial.POLL_S)
+        if job.process.poll() != 0:
+            raise runner.BrokenCase(f"it does not end well without a fault: {job.errors.read_text()[-300:]!r}")
+        tracer.stop()
+        alarms = [finding["summary"] for report in tracer.finish() for finding in report["findings"]]
+        outcome = Outcome.FALSE_ALARM if alarms else Outcome.RIGHT
+        result = Result(run.name, outcome, "; ".join([f"steps of {pause_s} s", *alarms[:1]]), healthy=True)
+        if alarms:
+            keep(job, tracer, settings.output / run.name, str(result))
+        return result
+
+
+def score_run(settings: Settings, surveys: dict[str, list[Visit]], run: Run) -> Result:
+    try:
+        return score_healthy(settings, run) if run.healthy else score_fault(settings, run, surveys[run.program.name])
+    except (score.Wrong, runner.BrokenCase, subprocess.TimeoutExpired) as error:
+        return Result(run.name, Outcome.NOT_SCORED, str(error), run.healthy)
+
+
+def score_all(settings: Settings, chosen: list[Run], jobs: int) -> Iterator[Result]:
+    faulty = [
+        program for program in PROGRAMS[::-1] if any(run.program == program and not run.healthy for run in chosen)
+    ]
+    surveyed = parallel.run_each(functools.partial(survey, settings.python), faulty, lambda one: one.torch, jobs)
+    task = functools.partial(score_run, settings, {program.name: visits for program, visits in surveyed})
+    for _, result in parallel.run_each(task, chosen, lambda run: run.program.torch, jobs):
+        yield result

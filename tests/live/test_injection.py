@@ -1,0 +1,45 @@
+"""That tools/accuracy runs jobs: it plants faults, and it records evidence. These runs are no measure of accuracy."""
+
+import json
+import lzma
+import re
+import subprocess
+import sys
+
+from support import PYTHON, ROOT, TORCHBPF
+
+
+def accuracy(*arguments, torchbpf=TORCHBPF):
+    command = [sys.executable, ROOT / "tools/accuracy", "--torchbpf", torchbpf, "--python", PYTHON, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def test_planted_faults_are_found_and_a_healthy_run_raises_no_alarm(tmp_path):
+    result = accuracy("--inject", "1", "-k", "fault-0(01|12|17)|healthy-000", "--output", tmp_path)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert re.search(r"^right +3 +100.0% +1 +100.0%$", result.stdout, re.MULTILINE), result.stdout
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_run_that_is_not_right_is_kept_and_its_snapshot_has_no_trace_of_the_injector(tmp_path):
+    patient = tmp_path / "patient"
+    patient.write_text(f'#!/bin/sh\nexec {TORCHBPF} "$@" --ignore "*"\n')
+    patient.chmod(0o755)
+    result = accuracy("--inject", "1", "-k", "fault-012", "--output", tmp_path, torchbpf=patient)
+    assert (result.returncode, result.stdout.split()[0]) == (1, "silent"), result.stdout + result.stderr
+    (kept,) = tmp_path.glob("fault-012-*")
+    assert "time.sleep(3600)" in (kept / "subprocess_filter.py").read_text()
+    assert json.loads((kept / "reports.jsonl").read_text())["findings"] == []
+    snapshot = (kept / "snapshot.json").read_text()
+    functions = {frame.get("function") for frame in json.loads(snapshot)["frames"]}
+    assert "score_lines" in functions and "check" not in functions
+    assert not re.search("inject|planted|/socket\\b(?!\\.)", snapshot)
+
+
+def test_recorded_evidence_is_right_and_names_no_path_of_this_machine(tmp_path):
+    result = accuracy("--record", "-k", "^lock_order_python$", "--evidence", tmp_path)
+    assert result.returncode == 0, result.stdout + result.stderr
+    snapshot = lzma.decompress((tmp_path / "lock_order_python.json.xz").read_bytes()).decode()
+    for text in (snapshot, (tmp_path / "lock_order_python.marks").read_text()):
+        assert "/src/tests/hangs/cases/lock_order_python.py" in text
+        assert f'"{ROOT}/' not in text
