@@ -106,6 +106,23 @@ def test_the_scorer_checks_each_line(report, right, wrong, complaint):
         check(report, wrong)
 
 
+def test_a_bystander_in_any_report_fails_the_case_but_for_a_stall_of_start_up(report):
+    finding = report["findings"][0]
+    marks = [{"role": "culprit", "tid": culprit["tid"]} for culprit in finding["culprits"]]
+
+    def check_after(earlier):
+        score.check(runner.HERE / "case.cc", {"expect": "deadlock"} | PINS, [earlier, report], marks, 1)
+
+    def blaming(tid, kind):
+        return report | {"findings": [finding | {"kind": kind, "culprits": [{"pid": 1, "tid": tid}]}]}
+
+    check_after(blaming(marks[0]["tid"], "stall"))
+    check_after(score.without_stalls(blaming(1, "stall")))
+    for unfair in (blaming(1, "stall"), score.without_stalls(blaming(1, "deadlock"))):
+        with pytest.raises(score.Wrong, match="bystander in an earlier report"):
+            check_after(unfair)
+
+
 def test_a_shown_thread_must_be_at_a_line_of_the_case(report):
     check(report, {"expect": "shown"})
     with pytest.raises(score.Wrong, match="not shown"):
