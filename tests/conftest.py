@@ -1,6 +1,5 @@
 """These tests run the real program. A test's folder is its tier, and all but the rootless tier fail without root."""
 
-import ctypes
 import os
 import subprocess
 import sys
@@ -8,6 +7,7 @@ import tempfile
 import zlib
 from pathlib import Path
 
+import parallel
 import pytest
 import runner
 import support
@@ -15,7 +15,6 @@ from hosts import Host
 
 # They share the helpers of the daemon's live tests.
 NEED_PROMETHEUS = {"test_prometheus_pages_for_the_hung_job_alone", "test_the_shipped_rules_keep_their_delays"}
-CLONE_NEWNS = 0x20000
 
 
 def pytest_addoption(parser):
@@ -42,8 +41,7 @@ def requirements(request):
 
 @pytest.fixture(scope="session")
 def own_mounts():
-    assert ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0, "cannot make a mount namespace: run tools/test"
-    subprocess.run(["mount", "--make-rslave", "/"], check=True)
+    parallel.isolate_mounts()
 
 
 @pytest.fixture(autouse=True)

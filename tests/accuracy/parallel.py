@@ -20,19 +20,19 @@ CLONE_NEWNS = 0x20000
 LIGHT_PER_HEAVY = 3
 
 
-def isolate_shared_memory() -> None:
-    """A job that is killed leaves its files in /dev/shm."""
+def isolate_mounts() -> None:
     if ctypes.CDLL(None).unshare(CLONE_NEWNS) != 0:
         raise PermissionError("cannot make a mount namespace: run as root")
     subprocess.run(["mount", "--make-rslave", "/"], check=True)
-    subprocess.run(["mount", "-t", "tmpfs", "shm", "/dev/shm"], check=True)
 
 
 def serve(task: Callable[[Item], Value], item: Item, answer: Connection) -> None:
     # Only the parent reacts to Ctrl-C. Its SIGTERM unwinds the task, which then ends the job that it started.
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    isolate_shared_memory()
+    # A job that is killed leaves its files in /dev/shm.
+    isolate_mounts()
+    subprocess.run(["mount", "-t", "tmpfs", "shm", "/dev/shm"], check=True)
     answer.send(task(item))
 
 

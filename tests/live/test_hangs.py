@@ -1,97 +1,75 @@
-"""Every case of tests/hangs/cases, attached from the start and then late, and under the daemon."""
+"""The cases of tests/hangs/cases: attached from the start and then late, under the daemon, and without BPF.
+
+The matrix runs them all. Otherwise those of tests/accuracy/samples.py run.
+"""
 
 import json
-import re
 import sys
 
 import pytest
 import runner
+import samples
 import score
 from support import PYTHON, TORCHBPF
 
+ALL = samples.whole("cases")
 
-def each_run():
+
+def runs_in(wanted, sample):
+    """Each case and variant that has one of the wanted modes, with those modes and its name."""
     for case in runner.cases():
-        if "matrix" in runner.header(case) and sys.executable == PYTHON:
-            continue
-        marks = [pytest.mark.torch] if "torch" in runner.header(case) else []
-        marks += [pytest.mark.python] if case.suffix == ".py" else [pytest.mark.long] if marks else []
         runs = runner.runs(case)
         for variant in dict(runs):
-            modes = " ".join(mode for other, mode in runs if other == variant and mode not in runner.LATE_MODES)
-            yield pytest.param(case, variant, modes, id="-".join(filter(None, (case.stem, variant))), marks=marks)
+            modes = " ".join(mode for other, mode in runs if other == variant and mode in wanted)
+            name = runner.run_name(case, variant)
+            if modes and (ALL or name in sample):
+                yield case, variant, modes, name
+
+
+def require(case):
+    if not runner.applies(case, PYTHON):
+        optional = sys.executable != PYTHON or "matrix" in runner.header(case)
+        assert optional, "the default environment must run this case: run tools/setup --live"
+        pytest.skip("the case needs more than this environment of the matrix has")
+
+
+def each_run():
+    for case, variant, modes, name in runs_in(("late", "live"), samples.LIVE):
+        marks = [pytest.mark.torch] if "torch" in runner.header(case) else []
+        marks += [pytest.mark.python] if case.suffix == ".py" else [pytest.mark.long] if marks else []
+        yield pytest.param(case, variant, modes, id=name, marks=marks)
+
+
+def each_run_in(mode, sample):
+    return [pytest.param(case, variant, id=name) for case, variant, _, name in runs_in([mode], sample)]
 
 
 @pytest.mark.parametrize(("case", "variant", "modes"), list(each_run()))
 def test_case(case, variant, modes):
-    if not runner.applies(case, PYTHON):
-        assert sys.executable != PYTHON, "the default environment must run every case: run tools/setup --live"
-        pytest.skip("the case needs more than this environment of the matrix has")
+    require(case)
     score.judge(case, PYTHON, TORCHBPF, modes, variant)
 
 
-def each_run_under_the_daemon():
-    """The matrix has them all. Otherwise there are those that need tracing or NCCL's proxy, and one in twenty."""
-    for number, case in enumerate(runner.cases()):
-        usual = "matrix" not in runner.header(case) and (
-            number % 20 == 0 or re.search("polls_|stale_|stops_delivering", case.stem)
-        )
-        for variant, mode in runner.runs(case):
-            if mode == "daemon" and (usual or sys.executable != PYTHON):
-                yield pytest.param(case, variant, id="-".join(filter(None, (case.stem, variant))))
-
-
-@pytest.mark.parametrize(("case", "variant"), list(each_run_under_the_daemon()))
+@pytest.mark.parametrize(("case", "variant"), each_run_in("daemon", samples.UNDER_THE_DAEMON))
 def test_under_the_daemon(case, variant):
-    if not runner.applies(case, PYTHON):
-        assert sys.executable != PYTHON, "the default environment must run every case: run tools/setup --live"
-        pytest.skip("the case needs more than this environment of the matrix has")
+    require(case)
     score.judge(case, PYTHON, TORCHBPF, "daemon", variant)
 
 
-# One of each thing that is found another way without BPF: thread pointers, joins, pipes, sockets, running stacks.
-USUAL_WITHOUT_BPF = {
-    "dist_reduce_on_rank0_only",
-    "native_call_once",
-    "native_mutex_over_fork",
-    "native_two_mutexes",
-    "nccl_reduce_on_rank0",
-    "process_both_send_first",
-    "process_decoder_stderr_unread",
-    "process_flock_order",
-    "process_polls_flock",
-    "python_gil_held_by_spin",
-    "healthy_slow_readers",
-}
-
-
-def each_run_without_bpf():
-    """The matrix has them all."""
-    for case in runner.cases():
-        usual = "matrix" not in runner.header(case) and case.stem in USUAL_WITHOUT_BPF
-        for variant, mode in runner.runs(case):
-            if mode == "unprivileged" and (usual or sys.executable != PYTHON):
-                yield pytest.param(case, variant, id="-".join(filter(None, (case.stem, variant))))
-
-
-@pytest.mark.parametrize(("case", "variant"), list(each_run_without_bpf()))
+@pytest.mark.parametrize(("case", "variant"), each_run_in("unprivileged", samples.WITHOUT_BPF))
 def test_without_capabilities(case, variant):
-    if not runner.applies(case, PYTHON):
-        assert sys.executable != PYTHON, "the default environment must run every case: run tools/setup --live"
-        pytest.skip("the case needs more than this environment of the matrix has")
+    require(case)
     score.judge(case, PYTHON, TORCHBPF, "unprivileged", variant)
 
 
-HEALTHY_FORMS = [case for case in runner.cases() if '"HEALTHY" in os.environ' in case.read_text()]
+def cases_with_a_healthy_form():
+    cases = [case for case in runner.cases() if '"HEALTHY" in os.environ' in case.read_text()]
+    return [case for case in cases if ALL or case.stem in samples.HEALTHY_FORMS]
 
 
-# Each runs for well over the default threshold, so most are left to the matrix.
-@pytest.mark.parametrize(
-    "case", HEALTHY_FORMS if sys.executable != PYTHON else HEALTHY_FORMS[-1:], ids=lambda c: c.stem
-)
+@pytest.mark.parametrize("case", cases_with_a_healthy_form(), ids=lambda case: case.stem)
 def test_healthy_form_raises_no_finding_at_the_default_threshold(start, monkeypatch, case):
-    if not runner.applies(case, PYTHON):
-        pytest.skip("the case needs more than this environment of the matrix has")
+    require(case)
     monkeypatch.setenv("HEALTHY", "1")
     with runner.started(case, PYTHON) as job:
         tracer = start.watch(job.process.pid)
