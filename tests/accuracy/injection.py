@@ -27,7 +27,7 @@ from tracer import Tracer
 # A run with a fault is short, because many do not hang and are drawn again.
 STEPS, PAUSE_S = 24, 0.04
 HEALTHY_S, HEALTHY_PAUSES_S = 4 * score.THRESHOLD_S, (0.03, 0.1, 0.3)
-# A job hangs if it is alive and has printed nothing for this long. A DataLoader takes 5 s to notice a dead worker.
+# A job hangs if it is alive and quiet for this long. A DataLoader takes 5 s to notice a dead worker.
 HUNG_S = 7
 MAX_DRAWS = 40
 # Without PyTorch a draw is cheap, so a kind that seldom hangs gets several before another kind is drawn.
@@ -95,7 +95,7 @@ def keep(job: trial.Trial, tracer: Tracer, folder: Path, notes: str) -> None:
 
 
 def try_fault(settings: Settings, run: Run, fault: Fault) -> Result | None:
-    """None if the job does not hang, which its output alone decides."""
+    """None if the job does not hang, which is decided without torchbpf."""
     with trial.prepared(run.program, settings.python) as job:
         planted = planting.plant(run.program.source, fault.kind, fault.place, job.address)
         job.start(planted.source, STEPS, PAUSE_S)
@@ -105,7 +105,8 @@ def try_fault(settings: Settings, run: Run, fault: Fault) -> Result | None:
         count = itertools.count(1)
         culprit = job.run_until(lambda visit: fault.applies_to(visit) and next(count) == fault.visit)
         before = len(tracer.reports())
-        if not culprit or not job.falls_quiet(HUNG_S if run.from_start else score.SETTLE_S["late"]):
+        spinner = culprit.tid if culprit and fault.kind == planting.Kind.SPINS else None
+        if not culprit or not job.falls_quiet(HUNG_S if run.from_start else score.SETTLE_S["late"], spinner):
             return None
         printed = job.printed
         if run.from_start:
@@ -118,7 +119,7 @@ def try_fault(settings: Settings, run: Run, fault: Fault) -> Result | None:
             if job.process.poll() is not None:
                 return None
             raise
-        if not job.falls_quiet(HUNG_S) or job.printed != printed:
+        if not job.falls_quiet(HUNG_S, spinner) or job.printed != printed:
             return None
 
         ended = trial.has_ended(culprit.pid, culprit.tid), trial.has_ended(culprit.pid, culprit.pid)

@@ -20,6 +20,10 @@ from drawing import Visit
 # For a program to start, on a machine that is busy with others.
 PATIENCE_S = 300
 POLL_S = 0.1
+# A thread works if it is runnable at this many polls in a row. One that only wakes now and then is not.
+BUSY_POLLS = 5
+# Beyond this, threads that work without printing are taken to spin in a wait.
+LONGEST_SILENT_WORK_S = 60
 
 
 class Trial:
@@ -28,7 +32,8 @@ class Trial:
     def __init__(self, program: Program, python: str, folder: Path, aside: Path) -> None:
         self.python, self.aside, self.address = python, aside, str(aside / "socket")
         self.script, self.output, self.errors = folder / f"{program.name}.py", folder / "out.log", folder / "err.log"
-        self.printed, self.printed_at = 0, time.monotonic()
+        self.printed, self.printed_at, self.busy_at = 0, 0.0, 0.0
+        self.working: dict[int, int] = {}
 
     def start(self, source: str, steps: int, pause_s: float) -> None:
         """The job is held before its exec until `release`, so a tracer can attach first."""
@@ -87,26 +92,47 @@ class Trial:
                         link.send(b"0")
         return None
 
-    def quiet_s(self) -> float:
-        """For how long the job has printed nothing, as far as the calls of this method have seen."""
+    def note_activity(self, spinner: int | None) -> None:
         if (size := self.output.stat().st_size) != self.printed:
             self.printed, self.printed_at = size, time.monotonic()
-        return time.monotonic() - self.printed_at
+        pids = [self.process.pid, *runner.descendants(self.process.pid)]
+        working = [tid for pid in pids for tid in threads(pid) if tid != spinner and state(pid, tid) in "RD"]
+        self.working = {tid: self.working.get(tid, 0) + 1 for tid in working}
+        if any(polls >= BUSY_POLLS for polls in self.working.values()):
+            self.busy_at = time.monotonic()
 
-    def falls_quiet(self, seconds: float) -> bool:
-        """Waits until the job has been alive and printed nothing for that long. False if it ends instead."""
+    def falls_quiet(self, seconds: float, spinner: int | None) -> bool:
+        """Waits until the job has been alive for that long without printing or working. False if it ends instead.
+
+        On a loaded machine a job can take many seconds to exit, and print nothing meanwhile. What the thread `spinner`
+        does is not work.
+        """
         while self.process.poll() is None:
-            if self.quiet_s() >= seconds:
+            self.note_activity(spinner)
+            now = time.monotonic()
+            if now - max(self.printed_at, self.busy_at) >= seconds or now - self.printed_at >= LONGEST_SILENT_WORK_S:
                 return True
             time.sleep(POLL_S)
         return False
 
 
-def has_ended(pid: int, tid: int) -> bool:
+def threads(pid: int) -> list[int]:
     try:
-        return Path(f"/proc/{pid}/task/{tid}/stat").read_text().rpartition(")")[2].split()[0] in "ZX"
+        return list(map(int, os.listdir(f"/proc/{pid}/task")))
     except (FileNotFoundError, ProcessLookupError):
-        return True
+        return []
+
+
+def state(pid: int, tid: int) -> str:
+    """The kernel's letter for it."""
+    try:
+        return Path(f"/proc/{pid}/task/{tid}/stat").read_text().rpartition(")")[2].split()[0]
+    except (FileNotFoundError, ProcessLookupError):
+        return "X"
+
+
+def has_ended(pid: int, tid: int) -> bool:
+    return state(pid, tid) in "ZX"
 
 
 @contextlib.contextmanager

@@ -6,6 +6,10 @@ import re
 import subprocess
 import sys
 
+import planting
+import pytest
+import trial
+from catalogue import PROGRAMS
 from support import PYTHON, ROOT, TORCHBPF
 
 
@@ -43,3 +47,19 @@ def test_recorded_evidence_is_right_and_names_no_path_of_this_machine(tmp_path):
     for text in (snapshot, (tmp_path / "lock_order_python.marks").read_text()):
         assert "/src/tests/hangs/cases/lock_order_python.py" in text
         assert f'"{ROOT}/' not in text
+
+
+@pytest.mark.parametrize(
+    ("then", "spins", "hangs"),
+    [
+        ("time.sleep(600)", False, True),
+        ("while True: pass", True, True),
+        ("while time.process_time() < 2.5: pass", False, False),
+        ("for _ in range(25): print(); time.sleep(0.1)", False, False),
+    ],
+)
+def test_a_job_hangs_only_if_it_neither_prints_nor_works(then, spins, hangs):
+    with trial.prepared(PROGRAMS[0], PYTHON) as job:
+        job.start(planting.surveyed(f"import time\ndef main():\n    exec({then!r})\nmain()", job.address), 1, 0)
+        visit = job.run_until(lambda _: True)
+        assert job.falls_quiet(2, visit.tid if spins else None) == hangs
