@@ -54,6 +54,7 @@ find_path(LIBARCHIVE archive.h REQUIRED)
 find_path(LIBIBERTY libiberty/demangle.h REQUIRED)
 find_path(PROTOZERO protozero/pbf_writer.hpp REQUIRED)
 find_path(RAPIDJSON rapidjson/document.h REQUIRED)
+find_path(TOMLPLUSPLUS toml++/toml.h REQUIRED)
 
 # By their bare names, so that the linker takes the archives for the program and the shared libraries for the tests.
 function(add_libraries name)

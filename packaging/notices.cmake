@@ -1,6 +1,7 @@
 # The program carries these libraries, so it goes with their notices.
 set(LINKED libc6-dev libstdc++6 libabsl-dev libarchive-dev libbpf-dev libbz2-dev libcapstone-dev libcli11-dev libdw-dev
-           libevent-dev libiberty-dev liblzma-dev libprotozero-dev libutf8proc-dev libzstd-dev rapidjson-dev zlib1g-dev)
+           libevent-dev libiberty-dev liblzma-dev libprotozero-dev libtomlplusplus-dev libutf8proc-dev libzstd-dev
+           rapidjson-dev zlib1g-dev)
 file(READ ../LICENSE COPYRIGHT)
 foreach(package ${LINKED})
   if(NOT EXISTS /usr/share/doc/${package}/copyright)

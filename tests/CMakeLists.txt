@@ -2,7 +2,7 @@
 find_package(GTest REQUIRED)
 add_library(recordings STATIC replay/mutation.cc replay/recorded_target.cc replay/recording.cc)
 target_compile_definitions(recordings PRIVATE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
-target_link_libraries(recordings PUBLIC torchbpf_readers)
+target_link_libraries(recordings PUBLIC torchbpf_readers torchbpf_analysis)
 add_executable(replay EXCLUDE_FROM_ALL replay/main.cc)
 target_link_libraries(replay PRIVATE recordings torchbpf_host)
 

@@ -1,4 +1,4 @@
-# Fails if the readers, with the parts of the analysis that they pull in, call anything that could reach the machine.
+# Fails if the readers, with the parts of the base library that they pull in, call anything that could reach the machine.
 # C functions must be on the list below. Of C++'s, those for files, streams, threads and clocks are refused.
 set(harmless
     "mem[a-z]+|bcmp|str(len|nlen|cmp|ncmp|chr)|fnmatch|free|abort|inet_ntop|htonl|sigabbrev_np|gnu_dev_[a-z]+|strerror.*"
@@ -9,7 +9,7 @@ set(harmless
 list(JOIN harmless "|" harmless)
 set(harmful "filesystem|basic_(i|o)?fstream|basic_filebuf|St6thread|_clock3now|4absl.*(3Now|GetCurrentTime|Sleep)")
 
-execute_process(COMMAND ${LINKER} -r --whole-archive ${READERS} --no-whole-archive ${ANALYSIS} -o ${READERS}.o
+execute_process(COMMAND ${LINKER} -r --whole-archive ${READERS} --no-whole-archive ${BASE} -o ${READERS}.o
                 COMMAND_ERROR_IS_FATAL ANY)
 execute_process(COMMAND ${NM} --undefined-only --format=posix ${READERS}.o OUTPUT_VARIABLE table
                 COMMAND_ERROR_IS_FATAL ANY)
@@ -18,7 +18,7 @@ string(REGEX MATCHALL "[^\n ]+ U" symbols "${table}")
 list(TRANSFORM symbols REPLACE " U$" "")
 set(refused)
 foreach(symbol ${symbols})
-  # One of ours that is still undefined lies in the library that does touch the machine.
+  # One of ours that is still undefined lies in the analysis, or in the library that does touch the machine.
   if(symbol MATCHES "^_ZNK?8torchbpf|${harmful}" OR NOT symbol MATCHES "^(_Z.*|${harmless})$")
     list(APPEND refused ${symbol})
   endif()

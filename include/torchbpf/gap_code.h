@@ -43,6 +43,7 @@ enum class GapCode {
   kUnknownAccelerator,
   kDumpsOnly,
   kInspectionCutShort,
+  kRuleDoesNotFit,
 };
 
 struct GapCodeRow {
@@ -87,6 +88,7 @@ inline constexpr auto kGapCodes = std::to_array<GapCodeRow>({
     {GapCode::kUnknownAccelerator, "unknown_accelerator", true},
     {GapCode::kDumpsOnly, "dumps_only", true},
     {GapCode::kInspectionCutShort, "inspection_cut_short", true},
+    {GapCode::kRuleDoesNotFit, "rule_does_not_fit", true},
 });
 static_assert(IsInEnumOrder(kGapCodes));
 constexpr const auto& TableOf(GapCode /*unused*/) { return kGapCodes; }

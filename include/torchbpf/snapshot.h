@@ -32,6 +32,10 @@ struct Frame {
   bool user = false;            // Not the standard library, an installed package or a system header.
   std::string source;           // The text of the line, in user frames whose file could be read.
   bool source_changed = false;  // Its file is no longer what the job has loaded, so there is no `source`.
+  std::string scope;            // From Python 3.11, what its qualified name has before `function`: "Queue".
+  // The Classifier sets these two, as it does `user`. They are not saved.
+  std::string package;  // The folder, or the single file, of the installed package that it is in.
+  uint64_t roles = 0;   // A bit for each FrameRole that the rules give it.
 
   auto operator<=>(const Frame&) const = default;
 };
@@ -45,6 +49,29 @@ enum class Evidence {
   kStrong,  // The stacks leave no other reading. Like kProven, it counts without waiting for the threshold.
   kWeak,    // Likely, as a condition's usual wakers are. It counts once the wait is past the threshold.
   kGuess,   // Candidates. They count only if nothing else in the process can proceed.
+};
+
+// A circumstance that calls for advice. user/rules/advice.toml has the words for each code.
+struct Advice {
+  std::string code;
+  std::vector<std::string> arguments;
+
+  bool empty() const { return code.empty(); }
+  auto operator<=>(const Advice&) const = default;
+};
+
+// Names something that a waiter needs and a thread provides, such as a remote task. Neither has to find the other:
+// the analysis joins equal keys, after the snapshots of several hosts have been merged.
+struct Key {
+  std::string name;
+  bool on_any_host = false;  // If not, an equal name on another host means something else.
+
+  auto operator<=>(const Key&) const = default;
+};
+
+struct Provision {
+  Key key;
+  Evidence evidence = Evidence::kStrong;
 };
 
 // Someone who can release a resource.
@@ -146,8 +173,8 @@ struct Resource {
   bool needs_all = true;
   std::vector<Party> parties;  // Empty where no one is known.
   Evidence evidence = Evidence::kProven;
-  std::string basis;   // Where the parties were read from.
-  std::string advice;  // What to try when the trouble ends at this resource.
+  std::string basis;  // Where the parties were read from.
+  Advice advice;      // What to try when the trouble ends at this resource.
   // For what can change hands while a waiter sleeps on: for how long it has not, at least.
   std::optional<Nanos> unchanged_ns;
   std::optional<GroupWait> in_group;
@@ -156,6 +183,8 @@ struct Resource {
   bool searched = false;
   bool listens = false;  // One of the descriptors is a listening socket.
   std::optional<Belief> belief;
+  // The threads that provide any of these are its parties. Only if there are none do `parties` stand.
+  std::vector<Key> needs;
 };
 
 struct Wait {
@@ -182,7 +211,7 @@ inline void ApplyOutlook(Outlook outlook, Wait& wait) {
 struct Task {
   std::string kind;
   std::string what;  // Completes "is in ...".
-  std::string advice;
+  Advice advice;
   bool excused_by_progress = false;  // No stall while the threads that it waits for keep working.
   Nanos first_seen_ns = 0;
   Nanos age_ns = 0;
@@ -215,6 +244,7 @@ struct Thread {
   // These two are read only while it waits for other ranks.
   std::string rank_test;   // The line of the user's code that has sent it this way by its rank: "if rank == 0:".
   bool unreduced = false;  // DDP has some gradients of its last backward pass, and still expects the rest.
+  std::vector<Provision> provides;
 };
 
 // What a launcher has told a process that is in no group yet.
@@ -245,6 +275,8 @@ struct Process {
   std::string torch_version;            // Of a rank.
   bool from_dump = false;               // All that is known of it is its Flight Recorder's dump. Not saved.
   std::optional<uint32_t> uid;          // Its real user. Empty in the snapshots of 0.1.0.
+  // What is installed outside site-packages: packages, and with a slash at the end the folders that hold packages.
+  std::vector<std::string> library_paths;
 };
 
 // One end of a TCP connection whose other end is not on this host.

@@ -65,6 +65,11 @@ class StoreId {
   bool empty() const { return name_.empty(); }
   // As snapshots and metrics spell it.
   const std::string& name() const { return name_; }
+  // "node1:29500", "localhost:29500" or a path.
+  std::string Address() const {
+    if (kind_ == StoreKind::kLoopback) return "localhost:" + std::to_string(port_.value_or(0));
+    return name_.substr(std::string_view(RowOf(kind_).prefix).size());
+  }
 
   bool SameOnEveryHost() const { return !empty() && RowOf(kind_).same_on_every_host && own_size_ == name_.size(); }
   // Whether the two could be one store. Its own host may know it by another address than the rest.

@@ -84,6 +84,8 @@ enum class WaitKind {
   kNcclCall,
   kNcclDestroy,
   kWatchdog,
+  // A rule file has described it.
+  kCustom,
 };
 
 // What a long wait means.
@@ -95,48 +97,34 @@ enum class Outlook {
   kIdleInLibrary,  // Like kMayLast, but this is how a library's own thread waits for work.
 };
 
-inline constexpr const char* kInitializerAdvice =
-    "An initialiser that runs once must not wait for anything that its other callers may hold. Run it once before "
-    "the threads start.";
-
 struct WaitKindRow {
   WaitKind value{};
   const char* name = "";
   Outlook outlook = Outlook::kVaries;
-  const char* advice = "";      // For a resource that brings none of its own.
+  const char* advice = "";      // Its code, for a resource that brings none of its own.
   const char* label = nullptr;  // In a flame graph, where the name with spaces will not do.
 };
 
 inline constexpr auto kWaitKinds = std::to_array<WaitKindRow>({
     {WaitKind::kMutex, "mutex", Outlook::kMustEnd},
     {WaitKind::kRwlock, "rwlock", Outlook::kMustEnd},
-    {WaitKind::kSpinLock, "spin_lock", Outlook::kMustEnd,
-     "A spin lock records no owner. Look for a path that returns without unlocking."},
-    {WaitKind::kLoaderLock, "loader_lock", Outlook::kMustEnd,
-     "A library's constructors run under the loader's lock: they must not wait for other threads. Load the library "
-     "before the threads start."},
+    {WaitKind::kSpinLock, "spin_lock", Outlook::kMustEnd, "spin_lock_has_no_owner"},
+    {WaitKind::kLoaderLock, "loader_lock", Outlook::kMustEnd, "loader_lock_held"},
     {WaitKind::kStdioLock, "stdio_lock", Outlook::kMustEnd},
-    {WaitKind::kLibcLock, "libc_lock", Outlook::kMustEnd,
-     "That lock records no owner. The usual causes are a signal handler that calls malloc or stdio, and a fork while "
-     "another thread was inside the library."},
-    {WaitKind::kOnce, "once", Outlook::kMustEnd, kInitializerAdvice},
-    {WaitKind::kStaticGuard, "static_guard", Outlook::kMustEnd, kInitializerAdvice},
+    {WaitKind::kLibcLock, "libc_lock", Outlook::kMustEnd, "libc_lock_has_no_owner"},
+    {WaitKind::kOnce, "once", Outlook::kMustEnd, "initializer_waits"},
+    {WaitKind::kStaticGuard, "static_guard", Outlook::kMustEnd, "initializer_waits"},
     {WaitKind::kFutex, "futex", Outlook::kIdleInLibrary},
     {WaitKind::kJoin, "join", Outlook::kMayLast},
     {WaitKind::kFuture, "future", Outlook::kVaries},
     {WaitKind::kCondition, "condition", Outlook::kIdleInLibrary},
     {WaitKind::kSemaphore, "semaphore", Outlook::kIdleInLibrary},
     {WaitKind::kBarrier, "barrier", Outlook::kIdleInLibrary},
-    {WaitKind::kGil, "gil", Outlook::kMustEnd,
-     "Native code that blocks or runs long must release the GIL first (py::gil_scoped_release, "
-     "Py_BEGIN_ALLOW_THREADS).",
-     "GIL"},
+    {WaitKind::kGil, "gil", Outlook::kMustEnd, "release_the_gil", "GIL"},
     {WaitKind::kLock, "lock", Outlook::kMustEnd},
     {WaitKind::kRlock, "rlock", Outlook::kMustEnd},
     {WaitKind::kFileBufferLock, "file_buffer_lock", Outlook::kMustEnd},
-    {WaitKind::kImportLock, "import_lock", Outlook::kMustEnd,
-     "A module's top-level code runs under its import lock. It must not wait for a thread that imports: move that work "
-     "into a function, or import before the thread starts."},
+    {WaitKind::kImportLock, "import_lock", Outlook::kMustEnd, "import_lock_held"},
     {WaitKind::kProcessLock, "process_lock", Outlook::kVaries},
     {WaitKind::kEvent, "event", Outlook::kIdleInLibrary},
     {WaitKind::kQueueGet, "queue_get", Outlook::kIdle},
@@ -161,12 +149,9 @@ inline constexpr auto kWaitKinds = std::to_array<WaitKindRow>({
     {WaitKind::kChild, "child", Outlook::kMayLast},
     {WaitKind::kIo, "io", Outlook::kVaries},
     {WaitKind::kPipeRead, "pipe_read", Outlook::kIdle},
-    {WaitKind::kPipeWrite, "pipe_write", Outlook::kMustEnd,
-     "No one is reading at the other end. Read all of a child's output or results before waiting for it to end, as "
-     "Popen.communicate() does."},
+    {WaitKind::kPipeWrite, "pipe_write", Outlook::kMustEnd, "pipe_not_read"},
     {WaitKind::kSocketRead, "socket_read", Outlook::kVaries},
-    {WaitKind::kSocketWrite, "socket_write", Outlook::kMustEnd,
-     "The other end is not reading. If both ends send before they receive, let one of them receive first."},
+    {WaitKind::kSocketWrite, "socket_write", Outlook::kMustEnd, "socket_not_read"},
     {WaitKind::kDeviceRead, "device_read", Outlook::kIdle},
     {WaitKind::kDeviceWrite, "device_write", Outlook::kMustEnd},
     {WaitKind::kFileLock, "file_lock", Outlook::kMustEnd},
@@ -189,6 +174,7 @@ inline constexpr auto kWaitKinds = std::to_array<WaitKindRow>({
     {WaitKind::kNcclCall, "nccl_call", Outlook::kVaries},
     {WaitKind::kNcclDestroy, "nccl_destroy", Outlook::kVaries},
     {WaitKind::kWatchdog, "watchdog", Outlook::kIdle},
+    {WaitKind::kCustom, "custom", Outlook::kVaries},
 });
 static_assert(IsInEnumOrder(kWaitKinds));
 constexpr const auto& TableOf(WaitKind /*unused*/) { return kWaitKinds; }

@@ -2,7 +2,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "cluster/host_list.h"
+#include "base/host_list.h"
 #include "cluster/merge.h"
 #include "job_builder.h"
 #include "snapshot/snapshot_file.h"

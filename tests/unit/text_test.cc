@@ -1,13 +1,13 @@
 // The small functions that turn text into values and back.
 #include <gtest/gtest.h>
 
-#include "analysis/user_code.h"
 #include "base/duration_text.h"
 #include "base/time.h"
 #include "host/elf_file.h"
 #include "host/procfs.h"
 #include "report/markup.h"
 #include "report/terminal.h"
+#include "rules/user_code.h"
 #include "target/demangle.h"
 #include "target/proc_text.h"
 

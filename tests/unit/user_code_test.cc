@@ -1,5 +1,5 @@
 // Whose code and whose thread it is, as the analysis decides it from saved facts.
-#include "analysis/user_code.h"
+#include "rules/user_code.h"
 
 #include <gtest/gtest.h>
 
@@ -98,8 +98,9 @@ TEST(UserCodeRules, AgreeWithWhatTheFirstReleaseSaved) {
       const Thread& was = saved.threads[index];
       const Thread& is = look.threads[index];
       // That release took the frames from before a fork for the user's.
-      const auto own_end = std::ranges::find_if(*was.stack, StartsProcess);
-      EXPECT_TRUE(std::equal(was.stack->begin(), own_end, is.stack->begin()) &&
+      const auto own_end = std::ranges::find_if(*is.stack, StartsProcess);
+      const auto alike = [](const Frame& one, const Frame& other) { return one.user == other.user; };
+      EXPECT_TRUE(std::equal(is.stack->begin(), own_end, was.stack->begin(), alike) &&
                   is.library_thread == was.library_thread &&
                   (!is.wait || (is.wait->idle == was.wait->idle && is.wait->must_end == was.wait->must_end)))
           << entry.path() << ", thread " << is.tid;

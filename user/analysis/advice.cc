@@ -11,11 +11,17 @@
 #include "analysis/operations.h"
 #include "analysis/rank_advice.h"
 #include "base/rank_text.h"
+#include "rules/advice_text.h"
 
 namespace torchbpf {
 namespace {
 
 constexpr size_t kMaxLines = 3;
+
+Advice ForResource(const Resource* resource) {
+  if (resource == nullptr) return {};
+  return resource->advice.empty() ? Advice{resource->kind.row().advice} : resource->advice;
+}
 
 std::string ForDeadlock(const LookIndex& job, const Cause& cause) {
   const auto in_group = [&](int index) { return job.Awaited(index)->in_group.has_value(); };
@@ -178,7 +184,7 @@ std::vector<std::string> AdviceFor(const LookIndex& job, const Cause& cause, Act
     if (!line.empty() && advice.size() < kMaxLines && std::ranges::count(advice, line) == 0) advice.push_back(line);
   };
   const auto add_from_waits = [&](const std::vector<int>& threads) {
-    for (const int index : threads) add(job.Awaited(index) != nullptr ? job.Awaited(index)->advice : "");
+    for (const int index : threads) add(Worded(ForResource(job.Awaited(index))));
   };
   if (cause.by_network) {
     return {
@@ -224,7 +230,7 @@ std::vector<std::string> AdviceFor(const LookIndex& job, const Cause& cause, Act
     add_from_waits(*threads);
     for (const int index : *threads) {
       const bool on_device = job.Awaited(index) != nullptr && job.Awaited(index)->on_device;
-      if (!on_device && job.InTask(index) >= job.threshold()) add(job.thread(index).task->advice);
+      if (!on_device && job.InTask(index) >= job.threshold()) add(Worded(job.thread(index).task->advice));
     }
   }
   const Thread& culprit = job.thread(cause.culprits[0]);

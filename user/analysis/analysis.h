@@ -1,7 +1,7 @@
 // The verdict on what was captured. Pure: it reads nothing but its arguments.
 #pragma once
 
-#include "analysis/user_code.h"
+#include "rules/user_code.h"
 #include "torchbpf/finding.h"
 #include "torchbpf/snapshot.h"
 

@@ -4,11 +4,11 @@
 #include <map>
 #include <set>
 
-#include "analysis/user_code.h"
 #include "analysis/wait_graph.h"
 #include "base/gpu_libraries.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "rules/user_code.h"
 
 namespace torchbpf {
 namespace {

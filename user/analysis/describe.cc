@@ -379,7 +379,7 @@ Finding Describer::DescribeCause(const Cause& cause) {
       const int pid = job_.thread(index).pid;
       const Belief& belief = *job_.Awaited(index)->belief;
       finding.beliefs.push_back(
-          {PidLabel(job_, pid), job_.look().HostId(pid), job_.HostOf(pid), belief, AddressOfStore(belief.store)});
+          {PidLabel(job_, pid), job_.look().HostId(pid), job_.HostOf(pid), belief, belief.store.Address()});
     }
   } else if (cause.kind == FindingKind::kMismatch) {
     finding.summary = MismatchSummary(job_, cause);

@@ -9,10 +9,10 @@
 namespace torchbpf {
 namespace {
 
-using Key = std::pair<int, int64_t>;  // A group and a sequence number.
+using GroupAndSequence = std::pair<int, int64_t>;
 using Lane = std::deque<const Queued*>;
 
-Key KeyOf(const Queued& queued) { return {queued.group, queued.operation.sequence}; }
+GroupAndSequence KeyOf(const Queued& queued) { return {queued.group, queued.operation.sequence}; }
 
 // For each group, the count of the member that comes first by `order`.
 template <typename Order>
@@ -34,7 +34,7 @@ void Drain(std::vector<Lane>& lanes, const std::vector<int64_t>& issued_by_all) 
     size_t expected = 0;
     std::vector<Lane*> arrived;
   };
-  absl::flat_hash_map<Key, Meeting> meetings;
+  absl::flat_hash_map<GroupAndSequence, Meeting> meetings;
   std::vector<Lane*> moved;
   for (Lane& lane : lanes) {
     moved.push_back(&lane);
@@ -208,7 +208,7 @@ bool DeviceQueues::WaitsUnexplained(int pid) const {
 bool DeviceQueues::QueuedBehind(int pid, int group, int64_t sequence) const {
   const auto found = states_.find(pid);
   if (found == states_.end() || found->second.left.empty()) return false;
-  const auto is_it = [&](const Queued* queued) { return KeyOf(*queued) == Key(group, sequence); };
+  const auto is_it = [&](const Queued* queued) { return KeyOf(*queued) == GroupAndSequence(group, sequence); };
   return !is_it(found->second.left[0]) && std::ranges::any_of(found->second.left, is_it);
 }
 

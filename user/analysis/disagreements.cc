@@ -4,7 +4,6 @@
 #include <map>
 #include <set>
 
-#include "absl/strings/strip.h"
 #include "analysis/operations.h"
 #include "base/rank_text.h"
 #include "base/text.h"
@@ -39,7 +38,7 @@ std::vector<std::string> TiesOf(const LookIndex& job, int index) {
   if (process != nullptr && !process->slurm_job.empty()) return {"slurm " + process->slurm_job};
   if (!store.empty()) ties.push_back(PlaceOf(job, index));
   if (job.look().origins && store.port()) ties.push_back(absl::StrCat("port ", *store.port()));
-  if (const std::string address = AddressOfStore(store); store.kind() == StoreKind::kTcp) {
+  if (const std::string address = store.Address(); store.kind() == StoreKind::kTcp) {
     ties.push_back("host " + address.substr(0, address.rfind(':')));
   }
   // One user can have another number on each host.
@@ -165,11 +164,6 @@ std::vector<Cause> FindDisagreements(const LookIndex& job) {
 
 bool IsOutOfReach(const Belief& belief) {
   return belief.local_file || (belief.unconnected && belief.store.kind() == StoreKind::kLoopback);
-}
-
-std::string AddressOfStore(const StoreId& store) {
-  if (store.kind() == StoreKind::kLoopback) return absl::StrCat("localhost:", store.port().value_or(0));
-  return std::string(absl::StripPrefix(store.name(), RowOf(store.kind()).prefix));
 }
 
 std::string DisagreementSummary(const LookIndex& job, const Cause& cause) {

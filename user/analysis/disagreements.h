@@ -18,7 +18,4 @@ std::string DisagreementAdvice(const LookIndex& job, const Cause& cause);
 // Whether ranks on other hosts could not come to that store, so that their being unseen is no excuse.
 bool IsOutOfReach(const Belief& belief);
 
-// "node1:29500", "localhost:29500" or a path.
-std::string AddressOfStore(const StoreId& store);
-
 }  // namespace torchbpf

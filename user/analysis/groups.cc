@@ -398,13 +398,9 @@ class Linker {
 void ExplainDestroy(const DeviceQueues& devices, Resource& resource) {
   if (devices.IsHeldByGraphs(*resource.on_device)) {
     resource.what = "the CUDA graphs that captured the group to be deleted";
-    resource.advice =
-        "NCCL does not destroy a communicator while a CUDA graph of the same process still uses it. Delete the graphs "
-        "first, with `del graph` or graph.reset(), and then destroy the group.";
+    resource.advice = {"graphs_hold_group"};
   } else if (!devices.KnowsOfGraphs(*resource.on_device)) {
-    absl::StrAppend(&resource.advice,
-                    " If a CUDA graph has captured the group, delete it first: NCCL waits for that, and this build of "
-                    "it does not let torchbpf check.");
+    if (resource.advice.code == "nccl_call_stuck") resource.advice.code = "graphs_may_hold_group";
   }
 }
 
@@ -428,7 +424,7 @@ LinkedLook::LinkedLook(Look captured) : look(std::move(captured)), shared(look.r
         resource.what = absl::StrCat(OperationName(operation), " on group ", group, OperationDetails(operation),
                                      resource.on_device->call.empty() ? "" : ", in ", resource.on_device->call);
       }
-      resource.advice = "";
+      resource.advice = {};
     }
     shared[index] = index;
     if (resource.on_device && !resource.in_group &&

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "analysis/user_code.h"
-#include "base/paths.h"
 #include "base/text.h"
+#include "rules/user_code.h"
 
 namespace torchbpf {
 namespace {
@@ -12,7 +11,8 @@ namespace {
 constexpr ptrdiff_t kLeastFrameworkFrames = 3;
 
 bool IsWrapper(const Frame& frame) {
-  return ContainsAny(frame.function, {"wrap", "decorate", "inner", "_call_impl", "<"}) || frame.function == "__call__";
+  return ContainsAny(frame.function, {"wrap", "decorate", "inner", "<"}) || frame.function == "__call__" ||
+         HasRole{FrameRole::kWrapper}(frame);
 }
 
 }  // namespace
@@ -36,17 +36,15 @@ std::optional<Frame> LocationOf(const Stack& stack) {
 std::optional<Frame> FrameworkFrameOf(const Stack& stack, bool has_wait) {
   if (!stack) return std::nullopt;
   const auto own = std::ranges::find_if(*stack, &Frame::user);
-  const auto is_installed = [](const Frame& frame) { return frame.python && !InstalledPackageOf(frame.file).empty(); };
+  const auto is_installed = [](const Frame& frame) { return !frame.package.empty(); };
   if (own == stack->end() || std::count_if(stack->begin(), own, is_installed) < kLeastFrameworkFrames) {
     return std::nullopt;
   }
   // The package that the user has called, and not those that it calls in turn.
-  const absl::string_view package =
-      InstalledPackageOf(std::find_if(std::make_reverse_iterator(own), stack->rend(), is_installed)->file);
-  if (has_wait && Basename(package) == "torch") return std::nullopt;
-  const auto found = std::find_if(stack->begin(), own, [&](const Frame& frame) {
-    return frame.python && InstalledPackageOf(frame.file) == package && !IsWrapper(frame);
-  });
+  const Frame& called = *std::find_if(std::make_reverse_iterator(own), stack->rend(), is_installed);
+  if (has_wait && HasRole{FrameRole::kTensorLibrary}(called)) return std::nullopt;
+  const auto found = std::find_if(
+      stack->begin(), own, [&](const Frame& frame) { return frame.package == called.package && !IsWrapper(frame); });
   return found != own ? std::optional(*found) : std::nullopt;
 }
 

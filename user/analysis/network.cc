@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "base/host_list.h"
 #include "base/rank_text.h"
 
 namespace torchbpf {
@@ -134,10 +135,6 @@ std::string AdviceForLinks(const LookIndex& job, const Addresses& addresses,
 }
 
 }  // namespace
-
-std::string AddressOf(const std::string& end) {
-  return std::string(absl::StripSuffix(absl::StripPrefix(absl::string_view(end).substr(0, end.rfind(':')), "["), "]"));
-}
 
 std::vector<Cause> JoinBrokenLinks(const LookIndex& job, std::vector<Cause> stalls) {
   std::set<int> cut_off;

@@ -12,9 +12,6 @@ inline bool IsBroken(const Connection& connection) {
   return connection.unanswered && connection.use != Connection::Use::kOther;
 }
 
-// "10.0.0.7" of "10.0.0.7:29500", and "fd00::7" of "[fd00::7]:29500".
-std::string AddressOf(const std::string& end);
-
 // A broken link can hold up several groups of a job that have no rank in common. That is one cause.
 std::vector<Cause> JoinBrokenLinks(const LookIndex& job, std::vector<Cause> stalls);
 

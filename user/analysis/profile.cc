@@ -4,8 +4,6 @@
 #include <map>
 
 #include "analysis/groups.h"
-#include "base/paths.h"
-#include "base/text.h"
 #include "torchbpf/names.h"
 
 namespace torchbpf {
@@ -21,12 +19,8 @@ std::string NameOfAwaited(const Resource& resource) {
 bool ServesOthers(const Sample& sample) {
   if (sample.launcher) return true;
   if (sample.rank || !sample.stack || std::ranges::any_of(*sample.stack, &Frame::user)) return false;
-  return std::any_of(sample.stack->begin(), std::ranges::find_if(*sample.stack, StartsProcess), [](const Frame& frame) {
-    return frame.python &&
-           (frame.function == "get"
-                ? absl::EndsWith(frame.file, "/queues.py")
-                : IsOneOf(Basename(frame.file), {"resource_tracker.py", "forkserver.py", "subproc_pool.py"}));
-  });
+  return std::any_of(sample.stack->begin(), std::ranges::find_if(*sample.stack, StartsProcess),
+                     HasRole{FrameRole::kServesOthers});
 }
 
 std::vector<Sample> SamplesOf(const Look& look) {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "analysis/user_code.h"
+#include "rules/user_code.h"
 #include "torchbpf/profile.h"
 
 namespace torchbpf {

@@ -7,10 +7,10 @@
 #include "capture/read_job.h"
 #include "capture/suspects.h"
 #include "capture/unreadable_files.h"
-#include "cluster/unseen.h"
 #include "runtimes/c10d/rank_paths.h"
 #include "runtimes/cpython/entry_point.h"
 #include "runtimes/ipc/descriptors.h"
+#include "snapshot/unseen.h"
 #include "target/process_table.h"
 
 namespace torchbpf {
@@ -108,6 +108,7 @@ SeenThread LookReader::Explain(const ThreadView& thread) {
   }
   for (const Runtime& runtime : runtimes_) {
     if (!entry.task && runtime.task != nullptr) entry.task = runtime.task(*readings_, thread);
+    if (runtime.provides != nullptr) runtime.provides(*readings_, thread, entry.provides);
   }
   undecided_ = undecided_ || (entry.wait && entry.wait->undecided);
   return entry;
@@ -134,7 +135,7 @@ void LookReader::TrackThreads(Look& look) {
   std::vector<SeenThread> seen = ExplainThreads();
   std::vector<std::pair<const ThreadView*, TracingHints>> hints;
   hints.reserve(seen.size());
-  for (const auto& [view, wait, task] : seen) {
+  for (const auto& [view, wait, task, provides] : seen) {
     hints.emplace_back(view, wait ? TracingHints{wait->short_sleep, wait->needs_tracing} : TracingHints());
   }
   tracker_.Track(std::move(seen), look);
@@ -197,7 +198,8 @@ Process LookReader::Describe(const ProcessView& process, bool rests) const {
           .listening = rests && Descriptors::Listens(job_, process),
           .ignored = job_.user_code.ignored,
           .torch_version = membership.torch_version,
-          .uid = process.uid()};
+          .uid = process.uid(),
+          .library_paths = process.classifier->user_code().library_paths};
 }
 
 // Asking an adapter for its state can be slow, so this is done only once ranks or GPUs have kept someone waiting, and

@@ -9,8 +9,8 @@
 #include "capture/look_budget.h"
 #include "capture/masking.h"
 #include "capture/wait_tracker.h"
-#include "monitor/suspected_poll.h"
 #include "runtimes/readings.h"
+#include "torchbpf/suspected_poll.h"
 
 namespace torchbpf {
 

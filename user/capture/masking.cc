@@ -18,6 +18,13 @@ void LookMasker::Mask(std::string& text) {
   text = slot->second;
 }
 
+// Two keys must not become one.
+void LookMasker::MaskKey(std::string& key) {
+  const std::string whole = key;
+  Mask(key);
+  if (key != whole) absl::StrAppend(&key, " ", Fingerprint(whole));
+}
+
 void LookMasker::Mask(Look& look) {
   for (Process& process : look.processes) {
     for (std::string* text : {&process.name, &process.role, &process.title}) Mask(*text);
@@ -26,16 +33,16 @@ void LookMasker::Mask(Look& look) {
   for (Thread& thread : look.threads) {
     Mask(thread.name);
     Mask(thread.short_name);
+    for (Provision& provision : thread.provides) MaskKey(provision.key.name);
     if (!thread.task) continue;
     Mask(thread.task->what);
-    Mask(thread.task->advice);
+    for (std::string& argument : thread.task->advice.arguments) Mask(argument);
   }
   for (Resource& resource : look.resources) {
-    // Two keys must not become one.
-    const std::string key = resource.key;
-    Mask(resource.key);
-    if (resource.key != key) absl::StrAppend(&resource.key, " ", Fingerprint(key));
-    for (std::string* text : {&resource.what, &resource.basis, &resource.advice}) Mask(*text);
+    MaskKey(resource.key);
+    for (Key& key : resource.needs) MaskKey(key.name);
+    for (std::string* text : {&resource.what, &resource.basis}) Mask(*text);
+    for (std::string& argument : resource.advice.arguments) Mask(argument);
     for (Party& party : resource.parties) {
       Mask(party.note);
       Mask(party.name);

@@ -15,6 +15,7 @@ class LookMasker {
 
  private:
   void Mask(std::string& text);
+  void MaskKey(std::string& key);
 
   // Most texts come again in each thread and each look.
   absl::flat_hash_map<std::string, std::string> masked_;

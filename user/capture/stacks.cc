@@ -5,6 +5,7 @@
 #include "base/secrets.h"
 #include "base/text.h"
 #include "runtimes/cpython/entry_point.h"
+#include "runtimes/cpython/library_paths.h"
 #include "runtimes/cpython/work_signs.h"
 #include "target/source_files.h"
 
@@ -12,6 +13,7 @@ namespace torchbpf {
 namespace {
 
 constexpr size_t kMaxSampled = 192;
+constexpr size_t kSpareClassifiers = 64;
 constexpr size_t kSourceLinesShown = 4;
 constexpr absl::string_view kEvaluator = "_PyEval_EvalFrameDefault";
 
@@ -154,9 +156,15 @@ void UpdateUserCode(const python::Interpreters& pythons, JobView& job) {
     python::Interpreter* python = pythons.Of(process);
     if (python != nullptr && !EntryPointOf(*python).package.empty()) paths.insert(EntryPointOf(*python).package);
   }
-  if (std::ranges::equal(paths, job.classifier.user_code().paths)) return;
-  job.classifier = Classifier({{paths.begin(), paths.end()}});
+  const UserCode& known = job.classifier.user_code();
+  const bool renew = !std::ranges::equal(paths, known.paths) || known.rules != job.user_code.rules ||
+                     job.classifier.variants() > job.processes.size() + kSpareClassifiers;
+  if (renew) job.classifier = Classifier({.paths = {paths.begin(), paths.end()}, .rules = job.user_code.rules});
   for (auto& [pid, process] : job.processes) {
+    python::Interpreter* python = pythons.Of(process);
+    Classifier* own = &job.classifier.With(python != nullptr ? FindLibraryPaths(*python) : std::vector<std::string>());
+    if (std::exchange(process.classifier, own) == own && !renew) continue;
+    if (python != nullptr) python->RenewRoles();
     for (auto& [tid, thread] : process.threads) thread.stack = nullptr;
   }
 }

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "monitor/suspected_poll.h"
 #include "target/job_view.h"
+#include "torchbpf/suspected_poll.h"
 
 namespace torchbpf {
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <span>
 
-#include "analysis/user_code.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "rules/user_code.h"
 #include "runtimes/cuda/host_calls.h"
 #include "torchbpf/arch.h"
 
@@ -87,12 +87,7 @@ TimeUse TimeUseOf(const std::vector<Frame>& stack, const SampleFacts& facts) {
 }
 
 bool GetsInput(const std::vector<Frame>& stack) {
-  return std::any_of(stack.begin(), std::ranges::find_if(stack, StartsProcess), [](const Frame& frame) {
-    if (!frame.python) return false;
-    return absl::EndsWith(frame.file, "/torch/utils/data/dataloader.py") ||
-           (frame.function == "get" && IsStandardLibrary(frame.file) &&
-            IsOneOf(Basename(frame.file), {"queue.py", "queues.py"}));
-  });
+  return std::any_of(stack.begin(), std::ranges::find_if(stack, StartsProcess), HasRole{FrameRole::kGetsInput});
 }
 
 }  // namespace torchbpf

@@ -178,6 +178,7 @@ void WaitTracker::Track(std::vector<SeenThread> seen, Look& look) {
                                                       .whole_stack = view.native.complete,
                                                       .short_name = view.short_name,
                                                       .runs_on = view.runs_on});
+    thread.provides = std::move(entry.provides);
     if (entry.task) thread.task = entry.task->task;
     if (entry.wait) {
       const auto [slot, is_new] = indices.try_emplace(entry.wait->resource.key, look.resources.size());
@@ -199,10 +200,6 @@ void WaitTracker::Track(std::vector<SeenThread> seen, Look& look) {
   }
   threads_ = std::move(threads);
   TrackResources(tokens, look);
-  // An older release that opens the snapshot has no table to take it from.
-  for (Resource& resource : look.resources) {
-    if (resource.advice.empty()) resource.advice = resource.kind.row().advice;
-  }
   last_look_ns_ = look.time_ns;
 }
 

@@ -17,6 +17,7 @@ struct SeenThread {
   const ThreadView* view = nullptr;
   std::optional<SeenWait> wait;
   std::optional<SeenTask> task;
+  std::vector<Provision> provides;
 };
 
 class WaitTracker {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "analysis/user_code.h"
 #include "daemon/options.h"
+#include "rules/user_code.h"
 #include "torchbpf/snapshot.h"
 
 namespace torchbpf {

@@ -9,6 +9,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/host_list.h"
 #include "base/parallel.h"
 #include "base/subprocess.h"
 #include "base/text.h"
@@ -19,7 +20,6 @@
 #include "cli/observe.h"
 #include "cli/output_file.h"
 #include "cli/snapshot_files.h"
-#include "cluster/host_list.h"
 #include "kernel/requirements.h"
 #include "snapshot/snapshot_file.h"
 

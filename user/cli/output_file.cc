@@ -14,7 +14,7 @@
 namespace torchbpf {
 namespace {
 
-FolderRules Rules() { return {.trusted = InvokingUser().value_or(User{}).uid}; }
+FolderRules FolderRulesOfCaller() { return {.trusted = InvokingUser().value_or(User{}).uid}; }
 
 }  // namespace
 
@@ -23,13 +23,14 @@ absl::Status OutputFile::Create() {
     fd_ = UniqueFd(dup(STDOUT_FILENO));
     return fd_ ? absl::OkStatus() : Failure(ErrnoStatus(errno));
   }
-  absl::StatusOr<UniqueFd> folder = OpenFolderOf(path_, Rules());
+  absl::StatusOr<UniqueFd> folder = OpenFolderOf(path_, FolderRulesOfCaller());
   if (!folder.ok()) return Failure(folder.status());
   folder_ = *std::move(folder);
   name_ = absl::StrCat(PathOfFd(folder_.get()), "/", Basename(path_));
   const UniqueFd present(open(name_.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
   if (struct stat info{}; fstat(present.get(), &info) == 0 && !S_ISREG(info.st_mode) && !S_ISLNK(info.st_mode)) {
-    if (!Rules().Trusts(info.st_uid)) return Failure(absl::PermissionDeniedError("it is another user's, and no file"));
+    if (!FolderRulesOfCaller().Trusts(info.st_uid))
+      return Failure(absl::PermissionDeniedError("it is another user's, and no file"));
     fd_ = UniqueFd(open(PathOfFd(present.get()).c_str(), O_WRONLY | O_CLOEXEC | O_NOCTTY));
   } else {
     std::string name = name_ + ".XXXXXX";
@@ -60,7 +61,7 @@ absl::Status OutputFile::Failure(const absl::Status& cause) const {
 
 absl::Status MakeOutputFolder(const std::string& path) {
   const std::string trimmed = path.substr(0, path.find_last_not_of('/') + 1);
-  const absl::StatusOr<UniqueFd> parent = OpenFolderOf(trimmed, Rules());
+  const absl::StatusOr<UniqueFd> parent = OpenFolderOf(trimmed, FolderRulesOfCaller());
   if (!parent.ok()) return parent.status();
   const std::string name(Basename(trimmed));
   if (mkdirat(parent->get(), name.c_str(), S_IRWXU) != 0) {

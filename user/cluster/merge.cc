@@ -5,12 +5,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "analysis/network.h"
+#include "base/host_list.h"
 #include "base/text.h"
 #include "cluster/duplicate_jobs.h"
 #include "cluster/job_names.h"
 #include "cluster/stale_ranks.h"
 #include "cluster/unjoined_ranks.h"
-#include "cluster/unseen.h"
+#include "snapshot/unseen.h"
 
 namespace torchbpf {
 namespace {

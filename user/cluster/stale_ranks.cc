@@ -5,7 +5,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "base/rank_text.h"
-#include "cluster/unseen.h"
+#include "snapshot/unseen.h"
 
 namespace torchbpf {
 namespace {

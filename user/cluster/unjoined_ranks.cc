@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "analysis/user_code.h"
 #include "base/files.h"
+#include "rules/user_code.h"
 
 namespace torchbpf {
 namespace {

@@ -10,11 +10,11 @@
 #include "analysis/look_index.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "cluster/unseen.h"
 #include "daemon/http_server.h"
 #include "daemon/rank_samples.h"
 #include "host/procfs.h"
 #include "report/terminal.h"
+#include "snapshot/unseen.h"
 #include "torchbpf/names.h"
 
 namespace torchbpf {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "analysis/user_code.h"
 #include "daemon/owners_socket.h"
+#include "rules/user_code.h"
 #include "torchbpf/snapshot.h"
 
 namespace torchbpf {

@@ -3,9 +3,9 @@
 #include <set>
 
 #include "analysis/analysis.h"
-#include "cluster/unseen.h"
 #include "monitor/timing.h"
 #include "snapshot/subset.h"
+#include "snapshot/unseen.h"
 
 namespace torchbpf {
 

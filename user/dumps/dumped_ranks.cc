@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "analysis/operations.h"
 #include "base/rank_text.h"
-#include "cluster/unseen.h"
+#include "snapshot/unseen.h"
 
 namespace torchbpf {
 namespace {

@@ -13,8 +13,8 @@
 
 #include "kernel/budget.h"
 #include "kernel/tracer.h"
-#include "monitor/suspected_poll.h"
 #include "target/probe.h"
+#include "torchbpf/suspected_poll.h"
 
 namespace torchbpf {
 

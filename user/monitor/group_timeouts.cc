@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "analysis/analysis.h"
-#include "cluster/unseen.h"
 #include "monitor/mode.h"
 #include "monitor/timing.h"
 #include "snapshot/subset.h"
+#include "snapshot/unseen.h"
 
 namespace torchbpf {
 namespace {

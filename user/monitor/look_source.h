@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "monitor/suspected_poll.h"
 #include "torchbpf/records.h"
 #include "torchbpf/snapshot.h"
+#include "torchbpf/suspected_poll.h"
 
 namespace torchbpf {
 

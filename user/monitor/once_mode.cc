@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "analysis/analysis.h"
-#include "cluster/unseen.h"
 #include "monitor/timing.h"
+#include "snapshot/unseen.h"
 
 namespace torchbpf {
 namespace {

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/text.h"
-#include "cluster/unseen.h"
+#include "snapshot/unseen.h"
 
 namespace torchbpf {
 namespace {

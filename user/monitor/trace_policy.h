@@ -7,7 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "monitor/mode.h"
-#include "monitor/suspected_poll.h"
+#include "torchbpf/suspected_poll.h"
 
 namespace torchbpf {
 

@@ -109,8 +109,8 @@ bool AwaitsGil(Interpreter* python, const profile_sample& sample) {
 
 // The collective that a frame issues or waits for, if it tells.
 std::optional<std::string> OperationAt(const Frame& frame) {
-  if (frame.python && absl::EndsWith(frame.file, "/distributed_c10d.py")) return frame.function;
-  if (absl::StartsWith(frame.function, "c10d::Reducer::finalize")) return RowOf(CollectiveKind::kAllReduce).name;
+  if (HasRole{FrameRole::kCallsCollective}(frame)) return frame.function;
+  if (HasRole{FrameRole::kReducesGradients}(frame)) return RowOf(CollectiveKind::kAllReduce).name;
   return std::nullopt;
 }
 
@@ -118,9 +118,7 @@ std::optional<std::string> OperationAt(const Frame& frame) {
 std::optional<std::string> AwaitedInFrames(const std::vector<Frame>& frames) {
   for (const Frame& frame : frames) {
     if (frame.user) break;
-    if (frame.python && absl::EndsWith(frame.file, "/dataloader.py") && absl::EndsWith(frame.function, "get_data")) {
-      return LabelOf(WaitKind::kLoaderBatch);
-    }
+    if (HasRole{FrameRole::kAwaitsBatch}(frame)) return LabelOf(WaitKind::kLoaderBatch);
     if (std::optional<std::string> operation = OperationAt(frame)) return operation;
     if (IsGpuDriver(Basename(frame.module))) return LabelOf(WaitKind::kGpu);
   }

@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "analysis/user_code.h"
 #include "base/files.h"
 #include "base/rank_text.h"
 #include "base/text.h"
 #include "report/markup.h"
 #include "report/terminal.h"
+#include "rules/user_code.h"
 
 namespace torchbpf {
 namespace {

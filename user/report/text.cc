@@ -7,7 +7,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "analysis/analysis.h"
-#include "analysis/user_code.h"
 #include "base/files.h"
 #include "base/rank_text.h"
 #include "base/text.h"
@@ -16,6 +15,7 @@
 #include "report/exits.h"
 #include "report/pace_rows.h"
 #include "report/terminal.h"
+#include "rules/user_code.h"
 #include "torchbpf/names.h"
 
 namespace torchbpf {
@@ -368,7 +368,7 @@ class Page {
   }
 
   static std::string InLibrary(const Frame& frame) {
-    const absl::string_view package = Dirname(InstalledPackageOf(frame.file));
+    const absl::string_view package = Dirname(frame.package);
     return Printable(
         absl::StrCat(frame.function, "  ",
                      package.empty() ? Basename(frame.file) : absl::string_view(frame.file).substr(package.size() + 1),

@@ -2,6 +2,7 @@
 #include "runtimes/autograd/autograd.h"
 #include "runtimes/c10d/rendezvous.h"
 #include "runtimes/cpython/cpython.h"
+#include "runtimes/cpython/library_rules.h"
 #include "runtimes/cuda/cuda.h"
 #include "runtimes/dataloader/dataloader.h"
 #include "runtimes/glibc/glibc.h"
@@ -19,11 +20,24 @@
 namespace torchbpf {
 
 std::vector<Runtime> AllRuntimes() {
-  // A task that awaits ZeroMQ is a task too, and vLLM's ring sleeps in ZeroMQ, so those two come first.
-  return {SharedMemoryRuntime(), ZeroMqRuntime(),  AsyncioRuntime(), AutogradRuntime(),
-          C10dRuntime(),         CPythonRuntime(), CudaRuntime(),    DataLoaderRuntime(),
-          GlibcRuntime(),        GlooRuntime(),    IpcRuntime(),     MpiRuntime(),
-          NcclRuntime(),         OpenMpRuntime(),  RayRuntime(),     RpcRuntime()};
+  // A user's rule says most. vLLM's ring sleeps in ZeroMQ, and a task that awaits ZeroMQ is a task too.
+  return {python::LibraryRulesRuntime(),
+          SharedMemoryRuntime(),
+          ZeroMqRuntime(),
+          AsyncioRuntime(),
+          AutogradRuntime(),
+          C10dRuntime(),
+          CPythonRuntime(),
+          CudaRuntime(),
+          DataLoaderRuntime(),
+          GlibcRuntime(),
+          GlooRuntime(),
+          IpcRuntime(),
+          MpiRuntime(),
+          NcclRuntime(),
+          OpenMpRuntime(),
+          RayRuntime(),
+          RpcRuntime()};
 }
 
 }  // namespace torchbpf

@@ -95,6 +95,8 @@ struct Runtime {
   std::vector<WaitRecogniser> waits;
   std::optional<SeenTask> (*task)(const Readings&, const ThreadView&) = nullptr;
   std::vector<ProbePlan> probes;
+  // Adds what the thread is at work on, for those whose Resource::needs name it. May be null.
+  void (*provides)(const Readings&, const ThreadView&, std::vector<Provision>&) = nullptr;
 };
 
 std::vector<Runtime> AllRuntimes();

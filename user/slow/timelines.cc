@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "analysis/user_code.h"
 #include "base/paths.h"
+#include "rules/user_code.h"
 #include "slow/spans.h"
 
 namespace torchbpf {
@@ -126,9 +126,7 @@ int TrainingThreadOf(int pid, const Look& look, Follower& follower) {
     const auto [slot, is_new] = in_torch.try_emplace(span.site);
     if (is_new && span.site != nullptr && span.site->stack) {
       slot->second = std::ranges::any_of(*span.site->stack, &Frame::user) &&
-                     std::ranges::any_of(*span.site->stack, [](const Frame& frame) {
-                       return frame.python && Basename(InstalledPackageOf(frame.file)) == "torch";
-                     });
+                     std::ranges::any_of(*span.site->stack, HasRole{FrameRole::kTensorLibrary});
     }
     return slot->second;
   };

@@ -1,7 +1,7 @@
 // The verdict on any snapshot, with its timelines if it has some. Pure, like the rest of the analysis.
 #pragma once
 
-#include "analysis/user_code.h"
+#include "rules/user_code.h"
 #include "torchbpf/finding.h"
 
 namespace torchbpf {

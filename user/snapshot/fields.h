@@ -48,7 +48,13 @@ void ForEachField(Visitor visit) {
   if constexpr (std::is_same_v<Type, Frame>) {
     fields(TORCHBPF_FIELD(function), TORCHBPF_FIELD(file), TORCHBPF_FIELD(line), TORCHBPF_FIELD(module),
            TORCHBPF_FIELD(offset), TORCHBPF_FIELD(python), TORCHBPF_FIELD(user), TORCHBPF_FIELD(source),
-           TORCHBPF_FIELD(source_changed));
+           TORCHBPF_FIELD(source_changed), TORCHBPF_FIELD(scope), TORCHBPF_UNSAVED(package), TORCHBPF_UNSAVED(roles));
+  } else if constexpr (std::is_same_v<Type, Advice>) {
+    fields(TORCHBPF_FIELD(code), TORCHBPF_FIELD(arguments));
+  } else if constexpr (std::is_same_v<Type, Key>) {
+    fields(TORCHBPF_FIELD(name), TORCHBPF_FIELD(on_any_host));
+  } else if constexpr (std::is_same_v<Type, Provision>) {
+    fields(TORCHBPF_FIELD(key), TORCHBPF_FIELD(evidence));
   } else if constexpr (std::is_same_v<Type, Party>) {
     fields(TORCHBPF_FIELD(kind), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(tid), TORCHBPF_FIELD(note), TORCHBPF_FIELD(rank),
            TORCHBPF_FIELD(connection), TORCHBPF_FIELD(ending), TORCHBPF_FIELD(name));
@@ -105,9 +111,10 @@ void ForEachField(Visitor visit) {
            TORCHBPF_FIELD(timeout_in_ns), TORCHBPF_FIELD(undelivered));
   } else if constexpr (std::is_same_v<Type, Resource>) {
     fields(TORCHBPF_FIELD(key), TORCHBPF_FIELD(kind), TORCHBPF_FIELD(what), TORCHBPF_FIELD(needs_all),
-           TORCHBPF_FIELD(parties), TORCHBPF_FIELD(evidence), TORCHBPF_FIELD(basis), TORCHBPF_FIELD(advice),
-           TORCHBPF_FIELD(unchanged_ns), TORCHBPF_FIELD(in_group), TORCHBPF_FIELD(on_device), TORCHBPF_FIELD(searched),
-           TORCHBPF_FIELD(listens), TORCHBPF_FIELD(belief));
+           TORCHBPF_FIELD(parties), TORCHBPF_FIELD(evidence), TORCHBPF_FIELD(basis),
+           std::pair("circumstance", &Type::advice), TORCHBPF_FIELD(unchanged_ns), TORCHBPF_FIELD(in_group),
+           TORCHBPF_FIELD(on_device), TORCHBPF_FIELD(searched), TORCHBPF_FIELD(listens), TORCHBPF_FIELD(belief),
+           TORCHBPF_FIELD(needs));
   } else if constexpr (std::is_same_v<Type, Belief>) {
     fields(TORCHBPF_FIELD(rank), TORCHBPF_FIELD(size), TORCHBPF_FIELD(store), TORCHBPF_FIELD(id), TORCHBPF_FIELD(agent),
            TORCHBPF_FIELD(unconnected), TORCHBPF_FIELD(local_file), TORCHBPF_FIELD(size_launched));
@@ -115,22 +122,22 @@ void ForEachField(Visitor visit) {
     fields(TORCHBPF_FIELD(resource), TORCHBPF_FIELD(must_end), TORCHBPF_FIELD(timed), TORCHBPF_FIELD(idle),
            TORCHBPF_FIELD(first_seen_ns), TORCHBPF_FIELD(age_ns), TORCHBPF_FIELD(request), TORCHBPF_FIELD(polls));
   } else if constexpr (std::is_same_v<Type, Task>) {
-    fields(TORCHBPF_FIELD(kind), TORCHBPF_FIELD(what), TORCHBPF_FIELD(advice), TORCHBPF_FIELD(excused_by_progress),
-           TORCHBPF_FIELD(first_seen_ns), TORCHBPF_FIELD(age_ns));
+    fields(TORCHBPF_FIELD(kind), TORCHBPF_FIELD(what), std::pair("circumstance", &Type::advice),
+           TORCHBPF_FIELD(excused_by_progress), TORCHBPF_FIELD(first_seen_ns), TORCHBPF_FIELD(age_ns));
   } else if constexpr (std::is_same_v<Type, Thread>) {
     fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(tid), TORCHBPF_FIELD(start_ns), TORCHBPF_FIELD(name),
            TORCHBPF_FIELD(state), TORCHBPF_FIELD(asleep_ns), TORCHBPF_FIELD(in_place_ns), TORCHBPF_FIELD(cpu_ns),
            TORCHBPF_FIELD(io_bytes), std::pair("helper", &Type::library_thread), TORCHBPF_FIELD(stack),
            TORCHBPF_FIELD(wait), TORCHBPF_FIELD(task), TORCHBPF_FIELD(whole_stack), TORCHBPF_FIELD(short_name),
            TORCHBPF_FIELD(runs_on), TORCHBPF_FIELD(quiet_ns), TORCHBPF_FIELD(moved), TORCHBPF_FIELD(loops),
-           TORCHBPF_FIELD(busy), TORCHBPF_FIELD(rank_test), TORCHBPF_FIELD(unreduced));
+           TORCHBPF_FIELD(busy), TORCHBPF_FIELD(rank_test), TORCHBPF_FIELD(unreduced), TORCHBPF_FIELD(provides));
   } else if constexpr (std::is_same_v<Type, Process>) {
     fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(parent_pid), TORCHBPF_FIELD(local_pid), TORCHBPF_FIELD(start_ns),
            TORCHBPF_FIELD(name), TORCHBPF_FIELD(role), TORCHBPF_FIELD(python_version), TORCHBPF_FIELD(zombie),
            TORCHBPF_FIELD(host), TORCHBPF_FIELD(slurm_job), TORCHBPF_FIELD(claim), TORCHBPF_FIELD(role_kind),
            TORCHBPF_FIELD(title), TORCHBPF_FIELD(user_paths), TORCHBPF_FIELD(listening), TORCHBPF_FIELD(ignored),
            TORCHBPF_FIELD(owner), TORCHBPF_FIELD(steps), TORCHBPF_FIELD(torch_version), TORCHBPF_UNSAVED(from_dump),
-           TORCHBPF_FIELD(uid));
+           TORCHBPF_FIELD(uid), TORCHBPF_FIELD(library_paths));
   } else if constexpr (std::is_same_v<Type, Occupation>) {
     fields(TORCHBPF_FIELD(use), TORCHBPF_FIELD(stack), TORCHBPF_FIELD(operation), TORCHBPF_FIELD(end_pid),
            TORCHBPF_FIELD(end_tid), TORCHBPF_FIELD(end_label), TORCHBPF_FIELD(end_use), TORCHBPF_FIELD(end_stack),

@@ -35,7 +35,7 @@ const Json* FieldOf(const Json& object, const char* name) {
 
 std::string KeyOf(const Frame& frame) {
   std::string key = absl::StrCat(frame.line, " ", frame.offset, " ", frame.python, frame.user, frame.source_changed);
-  for (const std::string* text : {&frame.function, &frame.file, &frame.module, &frame.source}) {
+  for (const std::string* text : {&frame.function, &frame.file, &frame.module, &frame.source, &frame.scope}) {
     absl::StrAppend(&key, " ", text->size(), ":", *text);
   }
   return key + ";";
@@ -116,6 +116,7 @@ class Reader {
     } else {
       Require(json.IsObject(), "not an object");
       ForEachField<T>([&](const char* name, auto member) { ReadField(json, name, value.*member); });
+      if constexpr (requires { value.advice; }) ReadAdviceInWords(json, value.advice);
     }
   }
 
@@ -129,6 +130,13 @@ class Reader {
     } catch (const std::runtime_error& error) {
       throw std::runtime_error(absl::StrCat(name, ": ", error.what()));
     }
+  }
+
+  // Releases up to 0.2 saved the words.
+  void ReadAdviceInWords(const Json& object, Advice& advice) {
+    std::string words;
+    ReadField(object, "advice", words);
+    if (!words.empty()) advice = {"text", {words}};
   }
 
   // The ranks of a host mostly have the same, and have it in both looks.

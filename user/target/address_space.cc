@@ -5,7 +5,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "analysis/user_code.h"
+#include "rules/user_code.h"
 #include "target/demangle.h"
 
 namespace torchbpf {

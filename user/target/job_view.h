@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "analysis/user_code.h"
 #include "base/type_map.h"
+#include "rules/user_code.h"
 #include "target/address_space.h"
 #include "target/probe.h"
 #include "target/target.h"
@@ -31,7 +31,7 @@ struct ScriptFrame {
 
 // Hashes of what a thread's frames hold. A change in one is a sign of progress.
 struct WorkSigns {
-  uint64_t counters = 0;       // Whole numbers, other than counts of attempts.
+  uint64_t counters = 0;       // Whole numbers.
   uint64_t objects = 0;        // Which objects the user's variables refer to.
   uint64_t library_lines = 0;  // Where it is in a model, an import or a compiler. A loop of sleeps changes this too.
 };
@@ -71,7 +71,7 @@ struct ThreadView {
 
 struct ProcessView {
   Target* target = nullptr;
-  Classifier* classifier = nullptr;  // The job's.
+  Classifier* classifier = nullptr;  // One of the job's.
   ThreadFacts leader;
   std::map<int, ThreadView> threads;     // The live ones, by tid.
   std::map<int, ThreadView> coroutines;  // Its suspended asyncio tasks, by ids that no thread can have.

@@ -5,6 +5,7 @@
 #include "runtimes/asyncio/callbacks.h"
 #include "runtimes/cpython/crash.h"
 #include "runtimes/cpython/holders.h"
+#include "runtimes/cpython/library_rules.h"
 #include "runtimes/cpython/pools.h"
 #include "runtimes/cpython/providers.h"
 #include "runtimes/cpython/reach.h"
@@ -50,7 +51,7 @@ class Awaits {
       return ForTasks({python_.threads().at(task->second).view->AsParty()});
     }
     if (!IsWorthSearching()) return Unknown("a future");
-    if (const std::optional<Signal> signal = SignalOf(innermost)) return ForSignal(*signal);
+    if (const std::optional<Signal> signal = AwaitedSignal()) return ForSignal(*signal);
     if (std::vector<Party> tasks = TasksThatComplete(python_, loops_, task_.awaited); !tasks.empty()) {
       return ForTasks(std::move(tasks));
     }
@@ -86,7 +87,7 @@ class Awaits {
   // A task that awaits others would not run anyway. One that sleeps or reads is being kept from it.
   SeenWait ForTheLoop() {
     const ThreadView& thread = *loop_.thread->view;
-    const bool awaits_others = SignalOf(thread_.stack[0]) || IsTask(objects_, task_.awaited) ||
+    const bool awaits_others = AwaitedSignal() || IsTask(objects_, task_.awaited) ||
                                !TasksThatComplete(python_, loops_, task_.awaited).empty();
     return {.resource = {.key = "event_loop:" + KeyOf(python_.process(), task_.loop),
                          .kind = WaitKind::kEventLoop,
@@ -94,8 +95,7 @@ class Awaits {
                          .parties = {thread.AsParty()},
                          .evidence = Evidence::kStrong,
                          .basis = "the thread that runs the loop",
-                         .advice = "A blocking call on an event loop's thread stops all its tasks. Make that call with "
-                                   "asyncio.to_thread."},
+                         .advice = {"event_loop_blocked"}},
             .must_end = !view_.library_thread && !awaits_others,
             .idle = view_.library_thread,
             .until_changed = 0,
@@ -146,26 +146,7 @@ class Awaits {
                     .timed = HasTimers()};
   }
 
-  std::optional<Signal> SignalOf(const PyFrame& frame) {
-    if (!frame.In("/asyncio/locks.py") && !frame.In("/asyncio/queues.py")) return std::nullopt;
-    const Address self = python_.frames().Local(frame, "self");
-    if (frame.function == "get") {
-      return Signal{self, WaitKind::kQueueGet, "an item from asyncio.Queue", python::kPutMethods};
-    }
-    if (frame.function == "put") return Signal{self, WaitKind::kQueuePut, "room in asyncio.Queue", python::kGetMethods};
-    if (thread_.stack.size() > 1 && thread_.stack[1].Is("/asyncio/queues.py", {"join"})) {
-      return Signal{python_.frames().Local(thread_.stack[1], "self"), WaitKind::kQueueJoin,
-                    "task_done() on asyncio.Queue", python::kTaskDoneMethods};
-    }
-    if (objects_.IsInstance(self, "Lock")) {
-      return Signal{self, WaitKind::kLock, "asyncio.Lock", python::kReleaseMethods};
-    }
-    if (objects_.IsInstance(self, "Semaphore")) {
-      return Signal{self, WaitKind::kSemaphore, "asyncio.Semaphore", python::kReleaseMethods};
-    }
-    if (objects_.IsInstance(self, "Event")) return Signal{self, WaitKind::kEvent, "asyncio.Event", python::kSetMethods};
-    return Signal{self, WaitKind::kCondition, "asyncio.Condition", python::kNotifyMethods};
-  }
+  std::optional<Signal> AwaitedSignal() { return python::SignalOnStack(python_, thread_, /*shared=*/false); }
 
   // Any timer may be a timeout that cancels this task.
   bool HasTimers() const {
@@ -204,10 +185,11 @@ class Awaits {
       if (!IsTask(objects_, object) || loops_.ids.contains(object)) continue;
       const std::vector<Address> fields = objects_.Fields(object);
       const auto error = std::ranges::find_if(fields, [&](Address field) { return objects_.IsException(field); });
-      resource.advice = absl::StrCat(
-          "No live task can end that wait. The task \"", NameOfTask(python_, object), "\", which this code refers to, ",
-          error != fields.end() ? "died of " + DescribeException(python_, *error) : "has ended, or its loop has", ".");
-      if (error != fields.end()) return;
+      resource.advice = {"task_ended", {NameOfTask(python_, object)}};
+      if (error != fields.end()) {
+        resource.advice = {"task_raised", {NameOfTask(python_, object), DescribeException(python_, *error)}};
+        return;
+      }
     }
   }
 

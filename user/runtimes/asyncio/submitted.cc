@@ -40,12 +40,10 @@ void ExplainStoppedLoop(const JobView& job, Interpreter& python, Address loop, R
   if (ident && python.process().forked()) {
     resource.parties = {
         ThreadBeforeFork(job, python.process(), *ident).value_or(LeftByFork(python.process().parent_pid(), 0))};
-    resource.advice =
-        "A fork copies an event loop, but not the thread that runs it. Make the client anew in each process, as in a "
-        "worker_init_fn, or use the 'spawn' start method.";
+    resource.advice = {"event_loop_forked"};
   } else {
     resource.searched = true;
-    resource.advice = "No thread is running the event loop that it has sent this to.";
+    resource.advice = {"event_loop_not_running"};
   }
 }
 
@@ -80,10 +78,7 @@ bool AddEventLoop(const Readings& readings, Interpreter& python, const PyThread&
   resource.evidence = own ? Evidence::kStrong : Evidence::kWeak;
   resource.basis = "the thread that runs the loop";
   if (own) {
-    resource.advice =
-        "The call blocks the very event loop that has to run the coroutine. Await the coroutine, or make the blocking "
-        "call "
-        "with asyncio.to_thread.";
+    resource.advice = {"blocks_own_event_loop"};
   }
   return true;
 }

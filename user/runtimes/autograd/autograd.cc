@@ -63,7 +63,7 @@ std::optional<SeenWait> TorchFutureWait(const JobView& job, const ThreadView& th
                             {.key = KeyOf(*thread.process, thread.argument(0)),
                              .kind = WaitKind::kFuture,
                              .what = "a torch Future",
-                             .advice = "Find the code that should call its set_result()."});
+                             .advice = {"future_never_set"}});
   wait.must_end = true;
   return wait;
 }
@@ -104,13 +104,13 @@ std::optional<SeenTask> TaskOf(const Readings& readings, const ThreadView& threa
   if (stack.role == EngineRole::kInCallback) {
     return SeenTask{{.kind = "autograd_callback",
                      .what = "a callback at the end of backward()",
-                     .advice = "backward() cannot return before the callbacks that were queued for its end do."},
+                     .advice = {"backward_in_callbacks"}},
                     step};
   }
   if (stack.role != EngineRole::kInNode) return std::nullopt;
   return SeenTask{{.kind = "autograd_node",
                    .what = stack.node.empty() ? "an autograd node" : "autograd node " + stack.node,
-                   .advice = "backward() cannot return before this node and its hooks do."},
+                   .advice = {"backward_in_node"}},
                   step};
 }
 

@@ -125,8 +125,7 @@ bool IsLauncher(const JobView& job, const python::Interpreters& pythons, const P
     const python::PyThread* main = python != nullptr ? python->MainThread() : nullptr;
     // A rank that the agent has forked has its frames too.
     return main != nullptr && !one.forked() && std::ranges::any_of(main->stack, [](const python::PyFrame& frame) {
-             return frame.In("/bin/torchrun") || frame.In("/torch/distributed/launch.py") ||
-                    frame.Is("/torch/distributed/launcher/api.py", {"launch_agent"});
+             return frame.In("/bin/torchrun") || HasRole{FrameRole::kLaunchesRanks}(frame);
            });
   };
   const auto has_local_rank = [](const ProcessView& one) {

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "absl/strings/numbers.h"
-#include "analysis/disagreements.h"
 #include "base/text.h"
 #include "runtimes/c10d/launch.h"
 #include "runtimes/c10d/stores.h"
@@ -36,7 +35,7 @@ std::optional<SeenWait> StoreWait(const ThreadView& thread) {
   SeenWait wait{.resource = {.key = absl::StrCat("store:", thread.tid()),
                              .kind = WaitKind::kStore,
                              .what = "a key to be set in the store",
-                             .advice = "Find the rank that should set that key. The store does not say which."},
+                             .advice = {"store_key_missing"}},
                 .timed = true};
   // A FileStore sleeps only while the key is missing.
   if (thread.facts.syscall == SYS_clock_nanosleep) wait.until_changed = 0;
@@ -49,13 +48,11 @@ void AddBelief(const JobView& job, const ProcessView& process, Belief belief, Re
   belief.unconnected =
       belief.store.port() && std::ranges::none_of(Descriptors::Of(job).ConnectionsOf(process.pid()), to_store);
   if (belief.unconnected) {
-    resource.advice = absl::StrCat(
-        "Nothing serves the store at ", AddressOfStore(belief.store), ". The first ", belief.agent ? "node" : "rank",
-        " should, so check that it has started, and that this is its host's address and port.");
+    resource.advice = {"store_not_served", {belief.store.Address(), belief.agent ? "node" : "rank"}};
   }
   if (belief.store.kind() == StoreKind::kFile) {
-    const Mount mount = job.target.MountOf(process.live_tid(),
-                                           AbsolutePath(job.target, process.live_tid(), AddressOfStore(belief.store)));
+    const Mount mount =
+        job.target.MountOf(process.live_tid(), AbsolutePath(job.target, process.live_tid(), belief.store.Address()));
     belief.local_file = !mount.point.empty() && mount.IsLocal();
   }
   resource.belief = std::move(belief);
@@ -132,17 +129,14 @@ std::optional<SeenWait> AgentWait(const Readings& readings, const ThreadView& vi
     if (thread->Find("/elastic/rendezvous/dynamic_rendezvous.py", {"run"}) == nullptr) return std::nullopt;
     return OutsideWait(view, WaitKind::kJoin, "more nodes, or a place in the job", /*timed=*/true);
   }
-  SeenWait wait{
-      .resource =
-          {.key = absl::StrCat("rendezvous:", belief.store.name(), ":", view.tid()),
-           .kind = WaitKind::kStore,
-           .what = absl::StrCat(Count(belief.size, "node"), " to come to torchrun's rendezvous at ",
-                                AddressOfStore(belief.store)),
-           .advice =
-               "Check that torchrun has started on every node, with the same --nnodes, --rdzv-endpoint and --rdzv-id."},
-      .timed = true,
-      .until_changed = 0,
-      .moves = true};
+  SeenWait wait{.resource = {.key = absl::StrCat("rendezvous:", belief.store.name(), ":", view.tid()),
+                             .kind = WaitKind::kStore,
+                             .what = absl::StrCat(Count(belief.size, "node"), " to come to torchrun's rendezvous at ",
+                                                  belief.store.Address()),
+                             .advice = {"torchrun_nodes_missing"}},
+                .timed = true,
+                .until_changed = 0,
+                .moves = true};
   AddBelief(readings.job, *view.process, std::move(belief), wait.resource);
   return wait;
 }

@@ -6,6 +6,7 @@
 #include "runtimes/cpython/awaited.h"
 #include "runtimes/cpython/futures.h"
 #include "runtimes/cpython/holders.h"
+#include "runtimes/cpython/library_rules.h"
 #include "runtimes/cpython/providers.h"
 #include "runtimes/futex.h"
 #include "runtimes/readings.h"
@@ -21,19 +22,8 @@ Signal Classify(Interpreter& python, const PyThread& thread, Address condition) 
   if (condition == 0) {
     return {AwaitedBy(python, thread).object, WaitKind::kQueueGet, "an item from SimpleQueue", kPutMethods};
   }
-  const size_t index = thread.stack.size() > 2 && thread.stack[1].Is("/threading.py", {"wait_for"}) ? 2 : 1;
-  if (index < thread.stack.size()) {
-    const PyFrame& caller = thread.stack[index];
-    const Address self = python.frames().Local(caller, "self");
-    if (caller.Is("/queue.py", {"get"})) return {self, WaitKind::kQueueGet, "an item from Queue", kPutMethods};
-    if (caller.Is("/queue.py", {"put"})) return {self, WaitKind::kQueuePut, "room in Queue", kGetMethods};
-    if (caller.Is("/queue.py", {"join"})) return {self, WaitKind::kQueueJoin, "task_done() on Queue", kTaskDoneMethods};
-    if (caller.Is("/threading.py", {"acquire"})) return {self, WaitKind::kSemaphore, "Semaphore", kReleaseMethods};
-    if (caller.Is("/threading.py", {"_wait", "_enter"})) return {self, WaitKind::kBarrier, "Barrier", kWaitMethods};
-
-    if (caller.Is("/threading.py", {"wait"})) return {self, WaitKind::kEvent, "Event", kSetMethods};
-  }
-  return {condition, WaitKind::kCondition, "Condition", kNotifyMethods};
+  return SignalOnStack(python, thread, /*shared=*/false)
+      .value_or(Signal{condition, WaitKind::kCondition, "Condition", kNotifyMethods});
 }
 
 bool IsSimpleQueueWait(Interpreter& python, const PyThread& thread) {

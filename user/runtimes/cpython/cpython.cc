@@ -38,9 +38,7 @@ std::optional<SeenWait> ShutdownWait(const Readings& readings, Interpreter& pyth
                     .kind = WaitKind::kShutdown,
                     .what = "all threads that are not daemons to end",
                     .basis = "threading's list of threads",
-                    .advice =
-                        "The script has ended, but Python waits for its threads. Tell them to stop before the end, or "
-                        "start them with daemon=True."};
+                    .advice = {"exit_awaits_threads"}};
   for (const auto& [ident, object] : python.ThreadObjects()) {
     const ThreadView* view = python.process().ThreadByPthread(ident);
     const bool daemon = python.objects().Unsigned(python.objects().Attribute(object, "_daemonic")) != 0U;
@@ -98,14 +96,14 @@ std::optional<SeenWait> CompoundWaitOf(const Readings& readings, const ThreadVie
 }
 
 // What fits depends on what the shutdown is waiting for.
-std::string ShutdownAdvice(Interpreter& python) {
+Advice ShutdownAdvice(Interpreter& python) {
   const PyThread* main = python.MainThread();
-  if (main == nullptr || main->stack.empty() || main->stack[0].Is(kThreading, {"_shutdown"})) return "";
+  if (main == nullptr || main->stack.empty() || main->stack[0].Is(kThreading, {"_shutdown"})) return {};
   if (main->Find("/multiprocessing/util.py", {"_exit_function"}) != nullptr &&
       main->Find("/multiprocessing/process.py", {"join"}) != nullptr) {
-    return "The script has ended, but Python waits for its child processes. Tell them to stop before the end.";
+    return {"exit_awaits_children"};
   }
-  return "The script has ended, but an exit handler or a destructor has not returned.";
+  return {"exit_handler_stuck"};
 }
 
 std::optional<SeenTask> TaskOf(const Readings& readings, const ThreadView& view) {

@@ -39,7 +39,7 @@ std::string ErrorAfterFrames(absl::string_view traceback) {
 // mp.spawn catches the exception, and leaves the traceback's text in a file whose name is the child's last argument.
 std::string SavedBySpawn(Interpreter& python, const PyThread& main) {
   Objects& objects = python.objects();
-  const PyFrame* start = main.Find("/multiprocessing/process.py", {"_bootstrap"});
+  const PyFrame* start = main.Find(StartsProcess);
   const Address process = start != nullptr ? python.frames().Local(*start, "self") : 0;
   const std::vector<Address> arguments = objects.Elements(objects.Attribute(process, "_args"));
   const std::string path = arguments.empty() ? "" : objects.String(arguments.back());

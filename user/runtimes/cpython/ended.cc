@@ -67,17 +67,6 @@ Party HowItEnded(const JobView& job, Interpreter& python, const Items& attribute
   return crash != crashes.rend() ? Raised(party, crash->error) : party;
 }
 
-void AddChildObject(const JobView& job, Interpreter& python, Address popen, std::map<int, EndedChild>& ended) {
-  Objects& objects = python.objects();
-  const Items attributes = objects.Attributes(popen);
-  const std::optional<int64_t> code = objects.Signed(objects.ValueOf(attributes, "returncode"));
-  const int pid = OurId(job, python.process(), objects.Signed(objects.ValueOf(attributes, "pid")).value_or(0));
-  if (!code || *code < -NSIG || *code > 255) return;
-  const Ending ending = *code < 0 ? Ending{GoneReason::kKilled, static_cast<int>(-*code)}
-                                  : Ending{GoneReason::kExitedWithStatus, static_cast<int>(*code)};
-  ended.try_emplace(pid, EndedChild{GoneParty(pid, 0, ending), *code != 0});
-}
-
 std::map<int, EndedChild> FindEndedChildren(const Readings& readings, const ProcessView& parent) {
   const JobView& job = readings.job;
   std::map<int, EndedChild> ended;
@@ -98,6 +87,17 @@ std::map<int, EndedChild> FindEndedChildren(const Readings& readings, const Proc
 }
 
 }  // namespace
+
+void AddChildObject(const JobView& job, Interpreter& python, Address popen, std::map<int, EndedChild>& ended) {
+  Objects& objects = python.objects();
+  const Items attributes = objects.Attributes(popen);
+  const std::optional<int64_t> code = objects.Signed(objects.ValueOf(attributes, "returncode"));
+  const int pid = OurId(job, python.process(), objects.Signed(objects.ValueOf(attributes, "pid")).value_or(0));
+  if (!code || *code < -NSIG || *code > 255) return;
+  const Ending ending = *code < 0 ? Ending{GoneReason::kKilled, static_cast<int>(-*code)}
+                                  : Ending{GoneReason::kExitedWithStatus, static_cast<int>(*code)};
+  ended.try_emplace(pid, EndedChild{GoneParty(pid, 0, ending), *code != 0});
+}
 
 const std::vector<EndedThread>& EndedThreads(const JobView& job, Interpreter& python) {
   std::optional<std::vector<EndedThread>>& ended = python.Notes<Ended>().threads;

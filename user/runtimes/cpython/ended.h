@@ -25,6 +25,9 @@ struct EndedChild {
   bool noticed = true;  // Its parent has collected its status.
 };
 
+// Adds the process of a Popen object, if that has ended.
+void AddChildObject(const JobView& job, Interpreter& python, Address popen, std::map<int, EndedChild>& ended);
+
 // By pid. To what the kernel shows, it adds multiprocessing's Process objects, and the Popen objects near `waiter`.
 std::map<int, EndedChild> EndedChildren(const Readings& readings, const ProcessView& parent,
                                         const ThreadView* waiter = nullptr);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/strip.h"
-#include "analysis/user_code.h"
+#include "rules/rules.h"
 
 namespace torchbpf::python {
 namespace {
@@ -11,13 +11,8 @@ namespace {
 constexpr size_t kMaxNames = 16;
 constexpr size_t kMaxTitleSize = 48;
 
-// These run someone else's code, which is the user's.
-bool IsLauncher(absl::string_view package) {
-  return StartsWithAny(Basename(package), {"ipykernel", "jupyter", "IPython", "multiprocess"}) ||
-         IsOneOf(Basename(package), {"torch",    "accelerate", "deepspeed", "ray",       "joblib",           "loky",
-                                     "pytest",   "_pytest",    "uvicorn",   "gunicorn",  "celery",           "debugpy",
-                                     "coverage", "mpi4py",     "wandb",     "lightning", "lightning_fabric", "submitit",
-                                     "torchx",   "pip",        "streamlit", "notebook"});
+bool IsLauncher(const Rules& rules, absl::string_view package) {
+  return MatchesAny(Basename(package), rules.launchers);
 }
 
 // A console script, as pip writes it, does nothing but import a function and call it.
@@ -26,8 +21,8 @@ std::string PackageOfScript(Interpreter& python, const PyFrame& script) {
   if (Basename(Dirname(script.file)) != "bin") return "";
   const std::vector<Address> names = objects.Elements(python.memory().Follow(script.code, python.layout().code_names));
   for (size_t i = 0; i < names.size() && names.size() <= kMaxNames; ++i) {
-    const absl::string_view package =
-        InstalledPackageOf(objects.String(python.ModuleGlobal(objects.String(names[i]), "__file__")));
+    const absl::string_view package = python.process().classifier->PackageOf(
+        objects.String(python.ModuleGlobal(objects.String(names[i]), "__file__")));
     if (!package.empty()) return std::string(package);
   }
   return "";
@@ -49,13 +44,13 @@ const EntryPoint& EntryPointOf(Interpreter& python) {
       objects.String(objects.DictValue(python.memory().Follow(script->address, python.layout().frame_globals),
                                        "__name__")) == "__main__";
   if (is_main && entry.package.empty()) {
-    const std::string package(InstalledPackageOf(script->file));
+    const std::string package(python.process().classifier->PackageOf(script->file));
     entry.package = package.empty() ? PackageOfScript(python, *script) : package;
-    if (IsLauncher(entry.package)) entry.package.clear();
+    if (IsLauncher(python.process().classifier->rules(), entry.package)) entry.package.clear();
     const absl::string_view file = Basename(script->file);
     entry.title = std::string(file == "__main__.py" ? Basename(Dirname(script->file)) : file == "<string>" ? "" : file);
   }
-  if (const PyFrame* start = main->Find("/multiprocessing/process.py", {"_bootstrap"})) {
+  if (const PyFrame* start = main->Find(StartsProcess)) {
     entry.title = objects.String(objects.Attribute(python.frames().Local(*start, "self"), "_name"));
   }
   entry.title.resize(std::min(entry.title.size(), kMaxTitleSize));

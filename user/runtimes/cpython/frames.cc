@@ -4,7 +4,6 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/strip.h"
-#include "analysis/user_code.h"
 #include "runtimes/cpython/code_tables.h"
 
 namespace torchbpf::python {
@@ -70,6 +69,12 @@ std::optional<PyFrame> Frames::ReadFrame(Address address) {
     if (!objects_.String(script).empty()) frame.file = objects_.String(script);
   }
   frame.function = objects_.String(memory_.Follow(frame.code, layout_.code_name));
+  // The qualified name follows the plain one in every version that has it.
+  absl::string_view scope = layout_.minor >= 11
+                                ? absl::string_view(objects_.String(memory_.Follow(frame.code, layout_.code_name + 8)))
+                                : absl::string_view();
+  if (absl::ConsumeSuffix(&scope, frame.function) && absl::ConsumeSuffix(&scope, ".")) frame.scope = std::string(scope);
+  if (classifier_ != nullptr) frame.roles = classifier_->RolesOf(frame.file, frame.scope, frame.function);
   frame.first_line = memory_.Read<int32_t>(frame.code + layout_.code_first_line).value_or(0);
   frame.line = LineAt(layout_.minor, objects_.Bytes(memory_.Follow(frame.code, layout_.code_lines)), frame.first_line,
                       frame.offset);

@@ -7,6 +7,7 @@
 
 #include "absl/container/node_hash_map.h"
 #include "base/text.h"
+#include "rules/user_code.h"
 #include "runtimes/cpython/objects.h"
 
 namespace torchbpf::python {
@@ -20,6 +21,8 @@ struct PyFrame {
   int first_line = 0;
   std::string file;
   std::string function;
+  std::string scope;   // As Frame::scope.
+  uint64_t roles = 0;  // As Frame::roles.
 
   // `module` is the end of a library file's path, such as "/threading.py". The package multiprocess is a copy of
   // multiprocessing, and passes for it.
@@ -31,7 +34,9 @@ inline constexpr size_t kMaxFrames = 16384;  // The outer ones are left out.
 
 class Frames {
  public:
-  explicit Frames(Objects& objects) : objects_(objects), memory_(objects.memory()), layout_(objects.layout()) {}
+  // Without a classifier, frames have no roles.
+  explicit Frames(Objects& objects, Classifier* classifier = nullptr)
+      : objects_(objects), memory_(objects.memory()), layout_(objects.layout()), classifier_(classifier) {}
 
   // Innermost first. Nothing if the chain is broken, as it can be for an instant in a running thread.
   std::optional<std::vector<PyFrame>> StackOf(Address thread_state);
@@ -71,6 +76,7 @@ class Frames {
   Objects& objects_;
   Memory& memory_;
   const Layout& layout_;
+  Classifier* classifier_;
 };
 
 }  // namespace torchbpf::python

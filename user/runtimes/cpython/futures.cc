@@ -26,7 +26,7 @@ SeenWait BareFutureWait(const Readings& readings, Interpreter& python, const PyT
     MakePoll(*thread.view, 0, wait);
   }
   if (wait.resource.parties.empty() && wait.resource.advice.empty()) {
-    wait.resource.advice = "No pool in this process has that future. Find the code that should call its set_result().";
+    wait.resource.advice = {"future_has_no_pool"};
   }
   return wait;
 }
@@ -56,9 +56,7 @@ std::optional<SeenWait> FutureWait(const Readings& readings, Interpreter& python
                     .evidence = Evidence::kStrong,
                     .basis = queued ? "the pool's queue" : "the task on the worker's stack"};
   if (queued) {
-    resource.advice =
-        "A task must not wait for another task of the same pool unless a worker is sure to be free. Use "
-        "a second pool, or wait outside the task.";
+    resource.advice = {"future_queued_in_pool"};
   } else if (running.empty() && on_one) {
     return BareFutureWait(readings, python, thread, subject, std::move(resource));
   }

@@ -29,6 +29,11 @@ const PyFrame* PyThread::Find(absl::string_view module, Names functions) const {
   return found != stack.end() ? &*found : nullptr;
 }
 
+const PyFrame* PyThread::Find(HasRole role) const {
+  const auto found = std::ranges::find_if(stack, role);
+  return found != stack.end() ? &*found : nullptr;
+}
+
 Interpreter* Interpreters::Of(const ProcessView& process) const {
   Interpreter* interpreter = all_.Of(process);
   return interpreter != nullptr && process.readable() && interpreter->readable() ? interpreter : nullptr;
@@ -50,6 +55,14 @@ Interpreters ReadPython(const JobView& job) {
 const PyThread* Interpreter::ThreadOf(const ThreadView& view) const {
   const auto found = threads_.find(view.tid());
   return found != threads_.end() ? &found->second : nullptr;
+}
+
+void Interpreter::RenewRoles() {
+  frames_.emplace(*objects_, process_->classifier);
+  for (auto& [tid, thread] : threads_) {
+    for (PyFrame& frame : thread.stack)
+      frame.roles = process_->classifier->RolesOf(frame.file, frame.scope, frame.function);
+  }
 }
 
 Address Interpreter::CollectingFlag(const PyThread& thread) const {
@@ -118,10 +131,11 @@ std::vector<ScriptFrame> ScriptOf(const std::vector<PyFrame>& stack) {
   std::vector<ScriptFrame> script;
   script.reserve(stack.size());
   for (const PyFrame& frame : stack) {
-    script.push_back({{.function = frame.function, .file = frame.file, .line = frame.line, .python = true},
-                      frame.anchor,
-                      frame.code,
-                      frame.first_line});
+    script.push_back(
+        {{.function = frame.function, .file = frame.file, .line = frame.line, .python = true, .scope = frame.scope},
+         frame.anchor,
+         frame.code,
+         frame.first_line});
   }
   return script;
 }
@@ -172,7 +186,7 @@ void Interpreter::Update(const JobView& job, const ProcessView& process) {
   if (!trusted_) return;
 
   objects_.emplace(memory(), layout_);
-  frames_.emplace(*objects_);
+  frames_.emplace(*objects_, process.classifier);
   thread_objects_.reset();
   notes_ = {};
   gils_.clear();

@@ -24,6 +24,7 @@ struct PyThread {
 
   // The innermost frame of one of these library functions.
   const PyFrame* Find(absl::string_view module, Names functions) const;
+  const PyFrame* Find(HasRole role) const;
 };
 
 std::vector<ScriptFrame> ScriptOf(const std::vector<PyFrame>& stack);
@@ -46,6 +47,8 @@ class Interpreter {
   const std::map<int, PyThread>& threads() const { return threads_; }
   void AddCoroutine(PyThread task) { threads_[task.view->tid()] = std::move(task); }
   const PyThread* ThreadOf(const ThreadView& view) const;
+  // For when its process's Classifier has changed.
+  void RenewRoles();
 
   // The GILs of all its interpreters. A thread may wait for one before it has a thread state.
   const std::vector<Address>& gils() const { return gils_; }

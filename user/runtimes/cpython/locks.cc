@@ -68,11 +68,9 @@ Resource PlainLock(const Readings& readings, Interpreter& python, const PyThread
   resource.parties = ThreadsThatUse(python, lock, {"acquire", "acquire_lock", "enter_context"},
                                     [&](const PyThread& other) { return AwaitedBy(python, other).object == lock; });
   if (!resource.parties.empty()) return resource;
-  resource.advice =
-      "No thread is inside a `with` on this lock. Look for an acquire() whose release() was skipped, as "
-      "by an exception or an early return.";
+  resource.advice = {"lock_not_released"};
   SetInheritedOwner(readings, python, lock, resource);
-  if (!resource.parties.empty()) resource.advice.clear();
+  if (!resource.parties.empty()) resource.advice = {};
   return resource;
 }
 

@@ -57,11 +57,9 @@ std::optional<SeenWait> MutexWait(const Readings& readings, Interpreter& python,
   if (holder) {
     resource.parties = {*holder};
     resource.basis = "the thread's list of critical sections";
-    resource.advice =
-        "Without the GIL, an object is locked for the whole of a built-in operation on it, with any callback that this "
-        "runs. Do long work on a copy.";
+    resource.advice = {"critical_section_held"};
   } else if (awaited.object == 0) {
-    resource.advice = "A PyMutex records no owner. Look for a path in an extension that returns without unlocking it.";
+    resource.advice = {"pymutex_has_no_owner"};
   }
   return LockWait(readings.job, *thread.view, std::move(resource));
 }

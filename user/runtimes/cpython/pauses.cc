@@ -11,11 +11,6 @@ namespace {
 constexpr int32_t kAttached = 1;
 constexpr int kPauseSlack = 256;  // Where the record lies is not published, and a patch release may move it.
 
-constexpr const char* kDetachAdvice =
-    "Even without the GIL, a garbage collection or a fork has to stop all threads. "
-    "Native code that blocks or runs long must detach first "
-    "(py::gil_scoped_release, Py_BEGIN_ALLOW_THREADS).";
-
 // _stoptheworld_state. The runtime has one, and so has each interpreter.
 struct PauseRecord {
   uint8_t mutex;
@@ -81,7 +76,7 @@ SeenWait RequesterWait(Interpreter& python, const Pause& pause) {
                              .kind = WaitKind::kGil,
                              .what = "all threads to stop for a stop-the-world pause",
                              .basis = "the threads that are still attached to the interpreter",
-                             .advice = kDetachAdvice},
+                             .advice = {"native_code_must_detach"}},
                 .until_changed = pause.requester->view->signs.counters};
   for (const ThreadView* late : pause.late) {
     wait.resource.parties.push_back(late->AsParty());
@@ -109,9 +104,7 @@ std::optional<SeenWait> PauseWait(Interpreter& python, const PyThread& thread) {
                                .what = "the end of a stop-the-world pause",
                                .parties = {pause->requester->view->AsParty()},
                                .basis = "the interpreter's record of who asked for it",
-                               .advice = pause->late.empty()
-                                             ? "No other thread runs Python during a garbage collection or a fork."
-                                             : kDetachAdvice}};
+                               .advice = {pause->late.empty() ? "all_threads_paused" : "native_code_must_detach"}}};
 }
 
 }  // namespace torchbpf::python

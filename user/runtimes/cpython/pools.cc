@@ -165,15 +165,11 @@ void ExplainIdlePool(const Readings& readings, Interpreter& python, Address pool
   if (results != 0 && python.ThreadOfObject(results) == nullptr) {
     resource.parties = {EndOfThreadObject(readings.job, python, results)};
     if (python.process().forked()) return;
-    resource.advice =
-        "The pool's thread that hands out results has ended. A callback that raises does that, and so does a result or "
-        "an exception that cannot be unpickled.";
+    resource.advice = {"pool_result_thread_ended"};
   } else if (const std::optional<Party> lost = LostWorker(readings, python, cache, youngest_worker)) {
     resource.parties = {*lost};
     resource.basis = "a task that no worker has, in a pool that has replaced one";
-    resource.advice =
-        "A Pool replaces a worker that dies, but loses the task that it was running. Find why it died (`dmesg` shows "
-        "the out-of-memory killer). ProcessPoolExecutor raises an error instead of waiting.";
+    resource.advice = {"pool_task_lost"};
   }
 }
 

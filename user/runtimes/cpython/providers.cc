@@ -48,11 +48,12 @@ bool WaitsToo(Interpreter& python, const PyThread& thread, ReachIndex::KeyOf key
   const auto [slot, is_new] = python.Notes<Calls>().by_thread.try_emplace({thread.view->tid(), key_of});
   for (size_t i = 0; is_new && thread.view->blocked() && i < std::min(thread.stack.size(), kFramesOfAWait); ++i) {
     const PyFrame& frame = thread.stack[i];
-    if (!IsThreadPlumbing(frame) && !absl::StrContains(frame.file, "/multiprocess")) break;
+    if (!IsThreadPlumbing(frame) && !HasRole{FrameRole::kProcessPlumbing}(frame)) break;
     slot->second.emplace_back(key_of(python, python.frames().Local(frame, "self")), &frame);
   }
   for (const auto& [object, frame] : slot->second) {
-    if (object == key) return signal.kind == WaitKind::kBarrier || !IsOneOf(frame->function, signal.released_by);
+    if (object == key)
+      return signal.kind == WaitKind::kBarrier || std::ranges::count(signal.released_by, frame->function) == 0;
   }
   return false;
 }
@@ -234,7 +235,7 @@ void FindSharedProviders(const Readings& readings, Interpreter& python, const Py
   const ProcessView& own = python.process();
   // The maker of the object may be a parent that is not watched.
   resource.searched = job.FindProcess(own.parent_pid()) != nullptr || python.MainThread() == nullptr ||
-                      python.MainThread()->Find("/multiprocessing/process.py", {"_bootstrap"}) == nullptr;
+                      python.MainThread()->Find(StartsProcess) == nullptr;
   SharedIndexes::Tree& tree = TreeOf(readings, own);
   resource.searched = resource.searched && !tree.starting;
   Search(

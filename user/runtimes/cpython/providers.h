@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 
 #include "runtimes/cpython/interpreter.h"
 #include "runtimes/runtime.h"
@@ -12,17 +13,17 @@ struct Signal {
   Address object = 0;
   WaitKind kind = WaitKind::kCondition;
   const char* what = "";
-  Names released_by = {};  // The methods that end the wait.
+  std::span<const std::string> released_by;  // The methods that end the wait.
 };
 
-inline const Names kPutMethods = {"put", "put_nowait"};
-inline const Names kGetMethods = {"get", "get_nowait"};
-inline const Names kTaskDoneMethods = {"task_done"};
-inline const Names kNotifyMethods = {"notify", "notify_all"};
-inline const Names kWaitMethods = {"wait"};
-inline const Names kSetMethods = {"set"};
-inline const Names kReleaseMethods = {"release"};
-inline const Names kResultMethods = {"set_result", "set_exception"};
+inline const std::vector<std::string> kPutMethods = {"put", "put_nowait"};
+inline const std::vector<std::string> kGetMethods = {"get", "get_nowait"};
+inline const std::vector<std::string> kTaskDoneMethods = {"task_done"};
+inline const std::vector<std::string> kNotifyMethods = {"notify", "notify_all"};
+inline const std::vector<std::string> kWaitMethods = {"wait"};
+inline const std::vector<std::string> kSetMethods = {"set"};
+inline const std::vector<std::string> kReleaseMethods = {"release"};
+inline const std::vector<std::string> kResultMethods = {"set_result", "set_exception"};
 
 // Searching is expensive, and a busy job is always in some short wait.
 bool IsWorthSearching(const JobView& job, const ThreadView& waiter);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/user_code.h"
+#include "rules/user_code.h"
 
 namespace torchbpf::python {
 namespace {
@@ -42,7 +42,7 @@ class Follower {
 
   void AddFrame(const PyFrame& frame) {
     if (IsThreadPlumbing(frame)) return;
-    packages_.insert(std::string(InstalledPackageOf(frame.file)));
+    packages_.insert(std::string(python_.process().classifier->PackageOf(frame.file)));
     AddCode(frame.code, memory_.Follow(frame.address, layout_.frame_globals));
     for (const Address value : python_.frames().References(frame)) Add(value);
     for (const Address manager : python_.frames().Managers(frame)) {
@@ -97,7 +97,7 @@ class Follower {
 
   // Following every library would reach everything.
   bool IsFollowed(const std::string& file) const {
-    const absl::string_view package = InstalledPackageOf(file);
+    const absl::string_view package = python_.process().classifier->PackageOf(file);
     return python_.process().IsUserSource(file) || (!package.empty() && packages_.contains(package));
   }
 
@@ -171,16 +171,7 @@ class Follower {
   absl::flat_hash_set<std::string> packages_;  // Those of the frames.
 };
 
-// Further out lie the frames of the parent, which a fork has copied.
-bool StartsProcess(const PyFrame& frame) { return frame.Is("/multiprocessing/process.py", {"_bootstrap"}); }
-
 }  // namespace
-
-bool IsThreadPlumbing(const PyFrame& frame) {
-  return frame.In("/threading.py") || frame.In("/queue.py") || frame.In("/multiprocessing/process.py") ||
-         ContainsAny(frame.file, {"/concurrent/futures/", "/asyncio/"}) || absl::StartsWith(frame.file, "<frozen") ||
-         frame.Is("/ray/_private/worker.py", {"main_loop"}) || frame.In("/ray/_private/workers/default_worker.py");
-}
 
 std::vector<Address> Referents(Objects& objects, Address object, size_t limit) {
   if (objects.IsScalar(object) || objects.IsClass(object) || objects.TypeName(object) == "module") return {};
@@ -221,7 +212,7 @@ const std::vector<Address>& NearbyObjects(Interpreter& python, const PyThread& t
   size_t frames = 0;
   for (const PyFrame& frame : thread.stack) {
     if (StartsProcess(frame) || frames == kNearbyFrames) break;
-    if (IsThreadPlumbing(frame) || absl::StrContains(frame.file, "/multiprocess")) continue;
+    if (IsThreadPlumbing(frame) || HasRole{FrameRole::kProcessPlumbing}(frame)) continue;
     ++frames;
     std::ranges::copy(python.frames().References(frame), std::back_inserter(roots));
   }
@@ -232,6 +223,10 @@ const std::vector<Address>& NearbyObjects(Interpreter& python, const PyThread& t
 
 bool Reach::Mentions(Names wanted) const {
   return std::ranges::any_of(wanted, [&](absl::string_view name) { return names.contains(Fingerprint(name)); });
+}
+
+bool Reach::Mentions(std::span<const std::string> wanted) const {
+  return std::ranges::any_of(wanted, [&](const std::string& name) { return Mentions({absl::string_view(name)}); });
 }
 
 const Reach& ReachOf(const JobView& job, Interpreter& python, const PyThread& thread, Nanos since) {

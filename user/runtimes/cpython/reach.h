@@ -2,15 +2,13 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
 #include "runtimes/cpython/interpreter.h"
 
 namespace torchbpf::python {
-
-// These frames reach everything that a thread was started with, and use none of it.
-bool IsThreadPlumbing(const PyFrame& frame);
 
 // What an object refers to, but for its class. Of a container or its attributes, only the first `limit`.
 std::vector<Address> Referents(Objects& objects, Address object, size_t limit);
@@ -30,6 +28,7 @@ struct Reach {
   Nanos found_at = 0;
 
   bool Mentions(Names wanted) const;
+  bool Mentions(std::span<const std::string> wanted) const;
 };
 
 // That of the thread's frames. One from an earlier look is given again if it is younger than `since`, and the thread

@@ -51,9 +51,7 @@ std::optional<SeenWait> RetryWait(const Readings& readings, Interpreter& python,
   wait.resource.key = absl::StrCat("retry:", view.tid());
   wait.resource.kind = WaitKind::kRetry;
   wait.resource.what = absl::StrCat("its next try", error != 0 ? ", after " : "", DescribeException(python, error));
-  wait.resource.advice =
-      "It sleeps to try again after a failure, and has not got past that. Mend what fails, and limit the number of "
-      "tries.";
+  wait.resource.advice = {"retries_for_ever"};
   wait.request = true;
   wait.idle = false;
   MakePoll(view, 0, wait);

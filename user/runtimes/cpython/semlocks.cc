@@ -4,6 +4,7 @@
 
 #include "runtimes/cpython/awaited.h"
 #include "runtimes/cpython/holders.h"
+#include "runtimes/cpython/library_rules.h"
 #include "runtimes/cpython/providers.h"
 #include "runtimes/cpython/reach.h"
 #include "runtimes/futex.h"
@@ -116,31 +117,7 @@ void FindHolders(const Readings& readings, const PyThread& waiter, const Awaited
   resource.parties = {DeadHolder(readings.job, own)};
   resource.evidence = Evidence::kWeak;
   resource.basis = "no live process records holding it";
-  resource.advice =
-      "A process that is killed while it holds a multiprocessing lock, as inside Queue.get(), leaves it "
-      "locked for good. Find why it died (`dmesg` shows the out-of-memory killer), and make a new queue or pool.";
-}
-
-// All of them are built on semaphores. The outermost call into multiprocessing tells which the program has asked for.
-Signal SharedSignalOf(Interpreter& python, const PyThread& thread, Address semaphore) {
-  Signal signal{semaphore, WaitKind::kSemaphore, "a multiprocessing.Semaphore", kReleaseMethods};
-  for (const PyFrame& frame : thread.stack) {
-    if (!frame.In("/multiprocessing/synchronize.py") && !frame.In("/multiprocessing/queues.py") &&
-        !frame.In("/threading.py")) {
-      break;
-    }
-    const Address self = python.frames().Local(frame, "self");
-    const std::string& type = python.objects().TypeName(self);
-    if (type == "Condition") signal = {self, WaitKind::kCondition, "a multiprocessing.Condition", kNotifyMethods};
-    if (type == "Event") signal = {self, WaitKind::kEvent, "a multiprocessing.Event", kSetMethods};
-    if (type == "Barrier") {
-      signal = {self, WaitKind::kBarrier, "the other parties of a multiprocessing.Barrier", kWaitMethods};
-    }
-    if (type == "JoinableQueue") {
-      signal = {self, WaitKind::kQueueJoin, "task_done() on a JoinableQueue", kTaskDoneMethods};
-    }
-  }
-  return signal;
+  resource.advice = {"process_lock_holder_killed"};
 }
 
 SeenWait SharedSignalWait(const Readings& readings, Interpreter& python, const PyThread& thread, const Signal& signal,
@@ -175,7 +152,9 @@ std::optional<SeenWait> SemLockWait(const Readings& readings, Interpreter& pytho
       python.memory().Read<SemLock>(awaited.object + python.layout().body).value_or(SemLock{}).maximum != 1) {
     const Signal signal = counts_room
                               ? Signal{queue, WaitKind::kQueuePut, "room in a multiprocessing.Queue", kGetMethods}
-                              : SharedSignalOf(python, thread, awaited.object);
+                              : SignalOnStack(python, thread, /*shared=*/true)
+                                    .value_or(Signal{awaited.object, WaitKind::kSemaphore,
+                                                     "a multiprocessing.Semaphore", kReleaseMethods});
     return SharedSignalWait(readings, python, thread, signal, key);
   }
   const auto [slot, is_new] = readings.job.notes.Get<Holders>().of_lock.try_emplace(

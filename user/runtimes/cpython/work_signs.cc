@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
+#include "rules/rules.h"
 
 namespace torchbpf::python {
 namespace {
@@ -16,24 +16,18 @@ struct KnownVariables {
   absl::flat_hash_map<std::pair<Address, bool>, std::vector<size_t>> by_code;
 };
 
-bool CountsAttempts(absl::string_view name) {
-  return ContainsAny(absl::AsciiStrToLower(name), {"attempt", "retr", "tries", "wait", "delay", "backoff", "sleep",
-                                                   "elapsed", "spin", "poll", "fail"});
-}
-
-// A library's other numbers may be anything, such as seeds or descriptors.
-bool CountsWork(absl::string_view name) {
-  return IsOneOf(name, {"i", "job"}) || ContainsAny(name, {"step", "idx", "index", "num_", "n_done"});
-}
-
+// All of the user's, whatever they are called. Of a library's, those that the rules say count work.
 const std::vector<size_t>& VariablesToRead(Interpreter& python, const PyFrame& frame, bool own) {
   auto& known = python.process().State<KnownVariables>().by_code;
   if (known.size() > kMaxKnownCodes) known.clear();
   const auto [slot, is_new] = known.try_emplace({frame.code, own});
   const std::vector<Address> names = is_new ? python.frames().VariableNames(frame) : std::vector<Address>();
+  const Rules& rules = python.process().classifier->rules();
   for (size_t index = 0; index < names.size(); ++index) {
     const std::string& name = python.objects().String(names[index]);
-    if (!CountsAttempts(name) && (own || CountsWork(name))) slot->second.push_back(index);
+    if (own || (MatchesAny(name, rules.counters) && !MatchesAny(name, rules.not_counters))) {
+      slot->second.push_back(index);
+    }
   }
   return slot->second;
 }
@@ -53,15 +47,8 @@ void AddGlobals(Interpreter& python, const PyFrame& frame, WorkSigns& signs) {
   Objects& objects = python.objects();
   for (const auto& [name, value] :
        objects.DictItems(python.memory().Follow(frame.address, python.layout().frame_globals))) {
-    const std::string& text = objects.String(name);
-    if (!absl::StartsWith(text, "__") && !CountsAttempts(text)) AddValue(objects, value, true, signs);
+    if (!absl::StartsWith(objects.String(name), "__")) AddValue(objects, value, true, signs);
   }
-}
-
-bool IsLongComputation(const PyFrame& frame) {
-  return ContainsAny(frame.file, {"/torch/nn/", "/torch/autograd/graph.py", "/torch/autograd/__init__.py",
-                                  "/torch/optim/", "/torch/_dynamo/", "/torch/_inductor/", "/torch/serialization.py",
-                                  "/triton/", "importlib._bootstrap"});
 }
 
 }  // namespace
@@ -69,7 +56,7 @@ bool IsLongComputation(const PyFrame& frame) {
 WorkSigns WorkSignsOf(Interpreter& python, const PyThread& thread) {
   WorkSigns signs;
   const ProcessView& process = python.process();
-  if (std::ranges::any_of(thread.stack, IsLongComputation)) {
+  if (std::ranges::any_of(thread.stack, HasRole{FrameRole::kComputes})) {
     for (const PyFrame& frame : thread.stack) {
       signs.library_lines = Fingerprint(signs.library_lines, frame.code, frame.line);
     }
@@ -77,8 +64,7 @@ WorkSigns WorkSignsOf(Interpreter& python, const PyThread& thread) {
   const auto is_own = [&](const PyFrame& frame) { return process.IsUserSource(frame.file); };
   if (thread.view->tid() != process.pid() && std::ranges::none_of(thread.stack, is_own)) return signs;
   // A loop's variables are in the frame that has the loop, so the outer frames matter most.
-  const auto root = std::ranges::find_if(
-      thread.stack, [](const PyFrame& frame) { return frame.Is("/multiprocessing/process.py", {"_bootstrap"}); });
+  const auto root = std::ranges::find_if(thread.stack, StartsProcess);
   size_t own_frames = 0;
   size_t frames = 0;
   for (auto frame = std::make_reverse_iterator(root); frame != thread.stack.rend() && ++frames <= kMaxFramesRead;

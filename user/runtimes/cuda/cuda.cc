@@ -83,30 +83,25 @@ std::optional<Visit> FollowCall(const ThreadView& thread, std::optional<Visit> p
   return visit;
 }
 
-std::string Advice(const GpuCall& call, const Device& device) {
+Advice AdviceForCall(const GpuCall& call, const Device& device) {
   const std::string nccl = absl::StrCat("NCCL", device.nccl_version.empty() ? "" : " ", device.nccl_version);
   switch (call.kind) {
     case GpuCallKind::kStarting:
-      return "The driver has not started. If nvidia-smi or rocm-smi hangs too, the fault is this host's: look for Xid "
-             "lines in `dmesg`. Without persistence mode, many GPUs can take a minute to start.";
+      return {"gpu_driver_not_started"};
     case GpuCallKind::kConnecting:
-      return "Every rank of a communicator has to join it. NCCL_DEBUG=INFO shows how far each has come.";
+      return {"communicator_not_joined"};
     case GpuCallKind::kEntering:
-      return absl::StrCat("It has not come back from ", nccl,
-                          ", so its operation has not reached the GPU. See its stack (--stacks), and NCCL_DEBUG=INFO.");
+      return {"nccl_launch_stuck", {nccl}};
     case GpuCallKind::kClosing:
     case GpuCallKind::kMeeting:
-      return absl::StrCat("It has not come back from ", nccl, ". See its stack (--stacks), and NCCL_DEBUG=INFO.");
+      return {"nccl_call_stuck", {nccl}};
     case GpuCallKind::kWaiting:
       break;
   }
-  if (!device.kernels.empty()) {
-    return "Look for a loop or a barrier in that kernel that never ends, or for a fault of the GPU.";
-  }
+  if (!device.kernels.empty()) return {"kernel_never_ends"};
   const bool has_peers =
       std::ranges::any_of(device.communicators, [](const Communicator& one) { return one.size > 1; });
-  return absl::StrCat("The GPU has not finished what was queued on it. 'torchbpf run --cupti' names the kernel.",
-                      has_peers ? " One that waits for other ranks, as a custom all-reduce does, looks the same." : "");
+  return {has_peers ? "gpu_unfinished_among_ranks" : "gpu_unfinished"};
 }
 
 std::pair<WaitKind, std::string> Awaited(const GpuCall& call, const Device& device) {
@@ -171,7 +166,7 @@ SeenWait CallWait(const JobView& job, const ThreadView& thread, const GpuCall& c
   SeenWait wait{.resource = {.key = absl::StrCat("gpu:", thread.tid()),
                              .kind = kind,
                              .what = what,
-                             .advice = Advice(call, use.device),
+                             .advice = AdviceForCall(call, use.device),
                              .on_device = DeviceWait{.pid = thread.process->pid(),
                                                      .call = call.name,
                                                      .entering = entering,

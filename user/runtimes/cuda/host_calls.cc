@@ -4,8 +4,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
-#include "analysis/user_code.h"
 #include "base/gpu_libraries.h"
+#include "rules/user_code.h"
 
 namespace torchbpf {
 namespace {

@@ -88,9 +88,7 @@ SeenWait BatchWait(const Readings& readings, Interpreter& python, const PyThread
     if (worker == nullptr || !worker->threads.contains(worker->pid()) || (!owing && IsIdle(pythons, *worker))) continue;
     const ThreadView* carrier = IsIdle(pythons, *worker) ? Carrier(pythons, python, iterator, *worker) : nullptr;
     if (carrier == nullptr && owing && IsIdle(pythons, *worker)) {
-      resource.advice =
-          "The worker has finished that batch and is idle, but the batch never arrived. Its queue drops what it cannot "
-          "pickle or put in shared memory: look for the worker's traceback on standard error.";
+      resource.advice = {"batch_lost"};
     }
     resource.parties.push_back(carrier != nullptr ? carrier->AsParty() : worker->threads.at(worker->pid()).AsParty());
     progress = Fingerprint(progress, worker->pid(), BytesHandedOver(pythons, *worker));
@@ -112,7 +110,7 @@ std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& view)
                                  .what = "indices to load"},
                     .timed = true};
   }
-  const PyFrame* fetch = thread->Find(kLoader, {"_get_data"});
+  const PyFrame* fetch = thread->Find(HasRole{FrameRole::kAwaitsBatch});
   const auto own_code = [&](const PyFrame& frame) { return view.process->IsUserSource(frame.file); };
   const bool stopped = !view.blocked() && view.state() != ThreadState::kRunning;
   if (fetch == nullptr || stopped || std::any_of(thread->stack.data(), fetch, own_code)) return std::nullopt;

@@ -144,9 +144,7 @@ class Classifier {
     // Readers leave only their number.
     const size_t readers = lock->readers >> kReaderShift;
     absl::StrAppend(&resource.what, " (", Count(readers, "reader"), ")");
-    resource.advice =
-        "glibc does not record who holds a read lock. A thread that asks to write while it still "
-        "reads waits for itself.";
+    resource.advice = {"read_lock_has_no_owner"};
     if (std::vector<Party> candidates = ThreadsThatMention(process_, address, sizeof(RwLock));
         candidates.size() == readers) {
       resource.parties = std::move(candidates);
@@ -178,7 +176,7 @@ class Classifier {
       return std::nullopt;
     }
     Resource resource = Describe(WaitKind::kFuture, "std::future", call_.address);
-    resource.advice = "Find who holds the std::promise: it has been neither set nor destroyed.";
+    resource.advice = {"promise_never_set"};
     SeenWait wait = FutexWait(job_, thread_, std::move(resource));
     // wait_for on a future that is set at shutdown is a common way to sleep.
     wait.must_end = !wait.timed;

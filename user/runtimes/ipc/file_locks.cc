@@ -107,9 +107,7 @@ Resource FileLock(const JobView& job, const ThreadView& waiter, const file_recor
       .what = absl::StrCat("the lock on ", name),
       .parties = {holders.begin(), holders.end()},
       .basis = "the kernel's table of file locks",
-      .advice = holders.empty()
-                    ? "No process on this host holds that lock. On a shared file system, look at the other hosts."
-                    : ""};
+      .advice = holders.empty() ? Advice{"file_lock_held_elsewhere"} : Advice()};
 }
 
 // Splits at punctuation and where a capital follows a small letter, so that "block" and "clock" are not "lock".
@@ -218,17 +216,13 @@ std::optional<SeenWait> FilePoll(const JobView& job, const ThreadView& thread) {
                      .kind = WaitKind::kFilePoll,
                      .what = absl::StrCat("the file ", absolute, " to appear"),
                      .parties = {{.kind = Party::Kind::kOutside}},
-                     .advice = absl::StrCat(
-                         "It keeps checking for ", absolute,
-                         ". Find who should write that, and whether they write it to the same path and file system.")};
+                     .advice = {"file_never_written", {absolute}}};
     return wait;
   }
   wait.resource = {.key = "lock_file:" + absolute,
                    .kind = WaitKind::kLockFile,
                    .what = absl::StrCat("the lock file ", absolute, " to go away"),
-                   .advice = absl::StrCat("A lock file does not say who made it, and a killed run leaves it behind. If "
-                                          "no other run is at work, delete ",
-                                          absolute, ".")};
+                   .advice = {"lock_file_left_behind", {absolute}}};
   return wait;
 }
 

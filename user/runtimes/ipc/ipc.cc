@@ -137,11 +137,8 @@ SeenWait StorageWait(const ThreadView& thread, absl::string_view action, const s
           : " " + DescribePath(thread, AbsolutePath(*thread.process->target, thread.tid(), path, folder), mount);
   SeenWait wait = OutsideWait(thread, WaitKind::kIo, absl::StrCat(action, where));
   wait.must_end = must_end;
-  wait.resource.advice = mount.empty() ? absl::StrCat("See /proc/", thread.tid(),
-                                                      "/stack and the kernel log for what the kernel is doing.")
-                         : must_end    ? absl::StrCat("Check the storage behind mount ", mount, ".")
-                                       : absl::StrCat("Check that file, and the storage behind mount ", mount,
-                                                      ". Opening a FIFO blocks until its other end is opened too.");
+  wait.resource.advice = mount.empty() ? Advice{"stuck_in_kernel", {absl::StrCat(thread.tid())}}
+                                       : Advice{must_end ? "check_storage" : "check_file", {mount}};
   return wait;
 }
 

@@ -48,12 +48,9 @@ bool JudgePrompt(const Readings& readings, const ThreadView& reader, const file_
 
   wait.resource.kind = WaitKind::kPrompt;
   wait.resource.what = absl::StrCat("an answer to ", debugger ? "a debugger's" : "a", " prompt on standard input");
-  wait.resource.advice =
-      debugger ? "It has stopped at a breakpoint() or in pdb. Remove that, or set PYTHONBREAKPOINT=0."
-               : absl::StrCat("It has asked a question, on ",
-                              is_terminal(STDOUT_FILENO) ? "the terminal " : "its output, ", path_of(STDOUT_FILENO),
-                              ". Give the answer in advance, by an option or a variable, or start the job with "
-                              "</dev/null so that it fails at once.");
+  wait.resource.advice = debugger ? Advice{"at_breakpoint"}
+                                  : Advice{is_terminal(STDOUT_FILENO) ? "question_on_terminal" : "question_in_output",
+                                           {path_of(STDOUT_FILENO)}};
   if (!is_terminal(STDIN_FILENO) || !is_terminal(STDOUT_FILENO)) MakeRequest(reader, wait);
   return true;
 }
@@ -66,9 +63,7 @@ void JudgeConnection(const Readings& readings, const ThreadView& reader, const f
   const std::string peer = DescribeConnection(file).remote;
   if (file.state == TCP_SYN_SENT) {
     resource.what = absl::StrCat(peer, " to accept a connection (SYN_SENT)");
-    resource.advice =
-        absl::StrCat("Nothing answers at ", peer,
-                     ". Check the address, the proxy settings and any firewall, and give the call a timeout.");
+    resource.advice = {"connect_unanswered", {peer}};
     return;
   }
   const bool unanswered = (file.flags & FILE_UNANSWERED) != 0;
@@ -80,11 +75,10 @@ void JudgeConnection(const Readings& readings, const ThreadView& reader, const f
   };
   if (std::ranges::all_of(resource.parties, in_job)) return;
   resource.evidence = Evidence::kGuess;
-  resource.advice =
-      unanswered ? absl::StrCat("What was sent to ", peer, " is not acknowledged, so that host or the network is down.")
-                 : absl::StrCat("The connection is open, but ", peer,
-                                file.received == 0 ? " has sent nothing" : " has stopped sending",
-                                ". Check that server, and give the call a timeout.");
+  resource.advice = {unanswered           ? "peer_unreachable"
+                     : file.received == 0 ? "peer_silent"
+                                          : "peer_stopped_sending",
+                     {peer}};
 }
 
 // Of the reader's own process, only a thread whose code could write is a party.
@@ -125,10 +119,7 @@ bool AddDeadWriters(const Readings& readings, const ThreadView& reader, Resource
   NarrowOwnProcess(readings, reader, resource);
   std::ranges::copy(gone, std::back_inserter(resource.parties));
   resource.evidence = Evidence::kWeak;
-  resource.advice = is_queue ? "A queue does not notice that its writer has died. Find why it did, and read with a "
-                               "timeout, checking that the process is alive."
-                             : "The reader sees no end of file, because its own process still has the pipe's writing "
-                               "end open. Close that after starting the child, and find why the child died.";
+  resource.advice = {is_queue ? "queue_writer_died" : "pipe_writer_died"};
   return true;
 }
 
@@ -147,9 +138,7 @@ bool AddChildOfOrphan(const Readings& readings, const ThreadView& reader, const 
   auto child = std::find_if(ended.rbegin(), ended.rend(), [](const auto& entry) { return !entry.second.noticed; });
   if (child == ended.rend() && IsInFile(reader, "/subprocess.py")) child = ended.rbegin();
   if (child == ended.rend()) return false;
-  resource.advice = absl::StrCat("The child has ended, but pid ", resource.parties[0].pid,
-                                 ", which it left running, still has its output open. Send that process's output "
-                                 "elsewhere, or give the child a file in place of a pipe.");
+  resource.advice = {"orphan_keeps_pipe", {absl::StrCat(resource.parties[0].pid)}};
   resource.parties = {child->second.party};
   resource.evidence = Evidence::kWeak;
   return true;
@@ -194,7 +183,7 @@ void DropNoticedDeaths(const Readings& readings, const ThreadView& reader, Resou
   };
   // A loop that asks is_alive() or poll() collects the status, and would have left by now if the death mattered to it.
   if (IsInFile(reader, "/subprocess.py") || std::erase_if(resource.parties, noticed) == 0) return;
-  if (std::ranges::count(resource.parties, Party::Kind::kGone, &Party::kind) == 0) resource.advice.clear();
+  if (std::ranges::count(resource.parties, Party::Kind::kGone, &Party::kind) == 0) resource.advice = {};
   if (resource.parties.empty()) resource.parties.push_back({.kind = Party::Kind::kOutside});
 }
 

@@ -99,8 +99,7 @@ SeenWait FinalizeWait(const Readings& readings, const ThreadView& thread, const 
                              .what = "the other ranks to call MPI_Finalize",
                              .evidence = Evidence::kWeak,
                              .basis = "the ranks that are elsewhere",
-                             .advice = "This rank has left the program while others still need it. Have an exception "
-                                       "end the job: run `python -m mpi4py`, or call MPI_Abort."},
+                             .advice = {"mpi_rank_finalizing"}},
                 .timed = true,
                 .polls = true,
                 .until_changed = 0,

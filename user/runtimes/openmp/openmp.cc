@@ -61,9 +61,7 @@ Resource GnuBarrier(const ProcessView& process, Address futex, uint32_t size) {
     resource.parties = {LeftByFork(process.parent_pid(), 0)};
     resource.evidence = size > process.threads.size() ? Evidence::kStrong : Evidence::kWeak;
     resource.basis = "a team larger than the pool of this forked process";
-    resource.advice =
-        "GNU OpenMP's thread pool does not survive a fork. Start the child with the 'spawn' method, or limit it to one "
-        "thread (torch.set_num_threads(1), OMP_NUM_THREADS=1) before its first parallel loop.";
+    resource.advice = {"openmp_pool_forked"};
   }
   return resource;
 }

@@ -259,9 +259,7 @@ bool AddActors(const Readings& readings, const std::vector<const Worker*>& worke
     if (worker->coroutines.empty() && worker->calling_frames.empty()) idle = worker;
     if (worker->coroutines.empty() && !worker->calling_frames.empty()) {
       resource.what = "a call that is queued at a busy Ray actor";
-      resource.advice =
-          "An actor runs one call at a time unless it has max_concurrency, so it must not wait for anything that calls "
-          "it back. Pass the data along with the call.";
+      resource.advice = {"ray_actor_called_back"};
     }
   }
   resource.needs_all = false;
@@ -308,9 +306,7 @@ std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& view)
     AddAnyBusy(workers, view, resource);
     resource.what = "a Ray task or actor that has not been scheduled";
     resource.basis = "the workers that are busy with other tasks";
-    resource.advice =
-        "No Ray worker has it. `ray status` lists the requests that cannot be met, such as for more CPUs or GPUs than "
-        "are free.";
+    resource.advice = {"ray_work_unscheduled"};
     // So that a verdict waits for the look that has them.
     if (!cluster.complete) {
       resource.parties = {{.kind = Party::Kind::kOutside, .note = "a worker that is not watched yet"}};

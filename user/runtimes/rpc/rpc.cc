@@ -84,9 +84,7 @@ void AddHandlers(Interpreter& callee, const ThreadView& caller, const std::strin
     resource.parties = {{.kind = Party::Kind::kOutside, .note = "a callee that runs no call in Python"}};
   } else {
     absl::StrAppend(&resource.what, ", which is queued behind other calls");
-    resource.advice =
-        "The callee's pool has no thread free, and a call keeps its thread while it waits for another. Raise "
-        "num_worker_threads, or use @rpc.functions.async_execution.";
+    resource.advice = {"rpc_pool_exhausted"};
   }
 }
 

@@ -114,9 +114,7 @@ std::optional<SeenWait> RingWait(const Readings& readings, Interpreter& python, 
                              .needs_all = writes,
                              .evidence = Evidence::kStrong,
                              .basis = "the flags of the ring's block",
-                             .advice = for_work ? ""
-                                                : "vLLM's \"No available shared memory broadcast block\" comes from a "
-                                                  "process that only waits. The one at the other end is behind."},
+                             .advice = for_work ? Advice() : Advice{"vllm_peer_behind"}},
                 .must_end = writes,
                 .idle = for_work,
                 .timed = true,

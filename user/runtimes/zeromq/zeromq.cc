@@ -126,17 +126,13 @@ void ExplainLoneSocket(const Readings& readings, const ThreadView& view, const S
   resource.parties = public_port ? std::vector<Party>() : DeadPeers(readings, *view.process);
   if (resource.parties.empty()) {
     resource.parties = {{.kind = Party::Kind::kOutside}};
-    resource.advice =
-        "Nothing is connected to that socket, and ZeroMQ waits for ever. The peer has died or never started, or has "
-        "another address.";
+    resource.advice = {"zeromq_unconnected"};
     return;
   }
   wait.request = true;
   wait.polls = resource.listens = false;
   resource.basis = "a socket with no connection, and a process that has died";
-  resource.advice =
-      "ZeroMQ does not report that a peer has died. Find why it did, and wait with a timeout, checking that it is "
-      "alive.";
+  resource.advice = {"zeromq_peer_died"};
 }
 
 std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& view) {
@@ -174,11 +170,9 @@ std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& view)
                 .timed = call->timed,
                 .request = reply,
                 .polls = !call->sends && (serves || (call->timed && view.runs_on == 0))};
-  if (call->sends) wait.resource.advice = "The socket's queue is full, as its peer does not receive.";
+  if (call->sends) wait.resource.advice = {"zeromq_queue_full"};
   if (reply) {
-    wait.resource.advice =
-        "A REQ socket waits for ever for a reply that was never sent. Have the other side answer on every path, also "
-        "after an exception, and set RCVTIMEO.";
+    wait.resource.advice = {"zeromq_no_reply"};
   }
   if (peers.in_process) {
     wait.resource.parties.push_back({.kind = Party::Kind::kOutside});

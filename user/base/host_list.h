@@ -13,4 +13,7 @@ absl::StatusOr<std::vector<std::string>> ExpandHostList(absl::string_view list);
 
 bool IsHostName(absl::string_view name);
 
+// "10.0.0.7" from "10.0.0.7:29500", and "::1" from "[::1]:80".
+std::string AddressOf(absl::string_view end);
+
 }  // namespace torchbpf

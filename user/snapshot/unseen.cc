@@ -1,4 +1,4 @@
-#include "cluster/unseen.h"
+#include "snapshot/unseen.h"
 
 #include <algorithm>
 #include <set>
@@ -7,9 +7,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "analysis/network.h"
+#include "base/host_list.h"
 #include "base/rank_text.h"
-#include "cluster/host_list.h"
 
 namespace torchbpf {
 namespace {

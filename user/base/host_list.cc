@@ -1,4 +1,4 @@
-#include "cluster/host_list.h"
+#include "base/host_list.h"
 
 #include <algorithm>
 #include <optional>
@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 
 namespace torchbpf {
 namespace {
@@ -57,6 +58,10 @@ std::vector<std::string> TakeNames(absl::string_view& list) {
 }
 
 }  // namespace
+
+std::string AddressOf(absl::string_view end) {
+  return std::string(absl::StripSuffix(absl::StripPrefix(end.substr(0, end.rfind(':')), "["), "]"));
+}
 
 bool IsHostName(absl::string_view name) {
   const auto allowed = [](char letter) { return absl::ascii_isalnum(letter) || absl::StrContains("._-:@/", letter); };

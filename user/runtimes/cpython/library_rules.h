@@ -1,0 +1,17 @@
+// The waits and provisions of the rule files, on a thread's frames.
+#pragma once
+
+#include <optional>
+
+#include "runtimes/cpython/providers.h"
+
+namespace torchbpf::python {
+
+// What the standard library's calls at the top of the stack wait for. The outermost tells what the program has asked
+// for, as a Queue is built on a Condition. `shared` picks the objects of which other processes have copies.
+std::optional<Signal> SignalOnStack(Interpreter& python, const PyThread& thread, bool shared);
+
+// For the rules that have no kind of wait of their own, as all of the user's are.
+Runtime LibraryRulesRuntime();
+
+}  // namespace torchbpf::python
