@@ -84,9 +84,9 @@ HEALTHY_FORMS = {"serve_shm_spin_queue"}
 TRANSFORMED = {
     "asyncio_batch_task_raised",
     "healthy_slow_providers-event",
-    "healthy_slow_providers-queue",
+    "healthy_slow_readers",
     "loader_worker_reads_fifo",
-    "python_event_setter_polls",
+    "process_polls_flock",
     "python_future_provider_slow",
     "serve_replier_died_zmq",
 }
