@@ -3,6 +3,7 @@
 
 #include "monitor/daemon_mode.h"
 #include "monitor/once_mode.h"
+#include "monitor/record_mode.h"
 #include "monitor/watch_mode.h"
 #include "scripted_job.h"
 
@@ -92,6 +93,27 @@ TEST_F(Once, EndsWithTheJob) {
 TEST_F(Once, HasTwoLooksEvenIfStoppedAtOnce) {
   EXPECT_EQ(Verdict(/*limit=*/0), "");
   EXPECT_THAT(looks_, ElementsAre(0, 0));
+}
+
+class WhileRecording : public ScriptedJob {};
+
+TEST_F(WhileRecording, LooksAreRareAndUnjudgedAndTheLastComesWhenTheTimeIsUp) {
+  job_ = [](JobBuilder& job) { Deadlock(job); };
+  look_cost_ = 10 * kMillisecond;
+  RecordMode mode(*this, 11 * kSecond, 400);
+  Follow(mode);
+  EXPECT_THAT(looks_, ElementsAre(0, 1000, 2000, 6000, 10'000, 11'000));
+  EXPECT_THAT(events_, IsEmpty());
+  EXPECT_THAT(probes_, IsEmpty());
+}
+
+TEST_F(WhileRecording, TheEndOfTheJobEndsIt) {
+  job_ = [&](JobBuilder& job) {
+    if (time_ < 1500 * kMillisecond) job.Runs(100);
+  };
+  RecordMode mode(*this, kLong, 400);
+  Follow(mode);
+  EXPECT_THAT(looks_, ElementsAre(0, 1000, 2000));
 }
 
 class Watching : public ScriptedJob {

@@ -17,12 +17,12 @@ struct Hang {
   std::set<int> held_up;                // The pids of HeldUpIn. The hang is that of their jobs.
   Activity activity = Activity::kIdle;  // Idle only if the culprit has been for a while.
   bool missed = false;                  // The last look did not find it.
+  bool replaced = false;                // It was missed just as a hang with some of its threads appeared or changed.
 
   // The rest is for the tracker alone.
   std::set<int> waiters;  // As last reported.
   std::optional<std::set<int>> unconfirmed_waiters;
   bool polls_file = false;  // A culprit has been seen to.
-  bool replaced = false;    // It was missed just as a hang with some of its threads appeared or changed.
   int root = 0;             // The oldest process of its job, when it appeared.
   Deaths deaths;
   std::optional<Nanos> look_by;  // Set while it stands only because its job may be dying.

@@ -22,6 +22,7 @@ struct MonitorSettings {
   bool heeds_timeouts = true;
   bool tracks_progress = false;
   bool ends_with_job = true;
+  bool analyses = true;  // Without it there are no findings and no report, whatever the above say.
 };
 
 // The references last for the call that is given them.

@@ -62,17 +62,18 @@ absl::Status Monitor::LookNow() {
   Changes changes;
   Report report;
   std::vector<Finding> suspected;  // What a second look could confirm.
-  if (++looks_taken_ >= 2) {
+  const bool compares = ++looks_taken_ >= 2 && settings_.analyses;
+  if (compares) {
     if (settings_.quick_second_look || !settings_.keeps_report) {
       suspected = Analyze(look, look, settings_.threshold).findings;
     }
     if (settings_.keeps_report || !suspected.empty()) report = Analyze(history_, settings_.threshold);
   }
   std::vector<Finding> findings = std::move(report.findings);
-  if (settings_.heeds_timeouts && looks_taken_ >= 2) AddFindingsBeforeTimeouts(history_, findings);
+  if (settings_.heeds_timeouts && compares) AddFindingsBeforeTimeouts(history_, findings);
   changes.hangs = findings_.Update(
       look, findings, {.job_ended = job_over_, .exit_statuses = [this](int pid) { return source_.WaitStatusOf(pid); }});
-  changes.report = settings_.keeps_report && looks_taken_ >= 2 && UpdateReport(std::move(report), changes.hangs);
+  changes.report = settings_.keeps_report && compares && UpdateReport(std::move(report), changes.hangs);
   if (settings_.tracks_progress) changes.jobs_without_progress = progress_.Update(look);
 
   absl::Status status = client_.OnLook(*this, changes);
@@ -82,14 +83,14 @@ absl::Status Monitor::LookNow() {
 }
 
 bool Monitor::UpdateReport(Report report, const HangChanges& changes) {
-  for (const Hang& hang : changes.ended) ended_findings_.push_back(hang.finding);
+  ended_hangs_.insert(ended_hangs_.end(), changes.ended.begin(), changes.ended.end());
   const bool stands_still = report.progress.state == ProgressState::kStill &&
                             report.progress.quiet_ns >= settings_.threshold + timing::kStillPastThreshold;
   const bool moves = report.progress.state != ProgressState::kStill;
   // A finding says more, so this waits until one has had its time.
   const bool other_progress = (stands_still || moves) && std::exchange(stands_still_, stands_still) != stands_still &&
                               hangs().empty() && !job_over_;
-  const bool news = looks_taken_ == 2 || changes.any() || other_progress || (job_ended() && !ended_findings_.empty());
+  const bool news = looks_taken_ == 2 || changes.any() || other_progress || (job_ended() && !ended_hangs_.empty());
   // A job that has ended shows nothing, which does not mean that its blind spots were harmless.
   if (!news && history_.looks.back().threads.empty()) return false;
   const BlindSpots spots = BlindSpotsOf(report);
@@ -97,18 +98,31 @@ bool Monitor::UpdateReport(Report report, const HangChanges& changes) {
   if (!news && other_spots && std::exchange(unconfirmed_blind_spots_, spots) != spots) return false;
   unconfirmed_blind_spots_.reset();
   report_ = std::move(report);
-  report_.findings = findings_.Findings();
-  report_.findings.insert(report_.findings.end(), ended_findings_.begin(), ended_findings_.end());
-  std::ranges::stable_sort(report_.findings, {}, &Finding::kind);
+  ListFindings();
   report_.job_ended = job_ended();
   return news || other_spots;
+}
+
+void Monitor::ListFindings() {
+  std::vector<const Hang*> listed;
+  for (const Hang& hang : hangs()) {
+    if (!hang.replaced) listed.push_back(&hang);
+  }
+  for (const Hang& hang : ended_hangs_) listed.push_back(&hang);
+  std::ranges::stable_sort(listed, {}, [](const Hang* hang) { return hang->finding.kind; });
+  report_.findings.clear();
+  finding_ids_.clear();
+  for (const Hang* hang : listed) {
+    report_.findings.push_back(hang->finding);
+    finding_ids_.push_back(hang->id);
+  }
 }
 
 void Monitor::PlanExtraLook(Nanos now, const std::vector<Finding>& suspected) {
   // One quick look settles a suspicion. A job that always looks suspicious for an instant must not get more.
   hurried_ = settings_.quick_second_look && !hurried_ && (unconfirmed_blind_spots_ || findings_.Unsettled(suspected));
   extra_look_ = std::min(hurried_ ? now + timing::kQuickLook : kNever, findings_.next_look().value_or(kNever));
-  if (settings_.heeds_timeouts) {
+  if (settings_.heeds_timeouts && settings_.analyses) {
     extra_look_ = std::min(extra_look_, NextTimeout(history_.looks.back(), settings_.threshold));
   }
   if (const std::optional<Nanos> due = progress_.next()) {

@@ -68,6 +68,8 @@ class Monitor {
   // The verdict that stands: that of the last two looks, less any change that awaits a second look. A finding that has
   // ended with its job stays in it. It is empty before the second look, and in a mode that keeps none.
   const Report& report() const { return report_; }
+  // The Hang::id of each of its findings.
+  const std::vector<int>& finding_ids() const { return finding_ids_; }
   // Whether the job has ended, and each of its hangs has been found to have cleared or to have ended with it.
   bool job_ended() const { return job_over_ && hangs().empty() && !findings_.awaits_status(); }
 
@@ -77,6 +79,7 @@ class Monitor {
   bool Finished();
   Nanos NextLook() const { return std::min(mode_.next_look(), extra_look_); }
   bool UpdateReport(Report report, const HangChanges& changes);
+  void ListFindings();
   void PlanExtraLook(Nanos now, const std::vector<Finding>& suspected);
 
   Mode& mode_;
@@ -90,7 +93,8 @@ class Monitor {
   FindingTracker findings_;
   ProgressTracker progress_;
   Report report_;
-  std::vector<Finding> ended_findings_;
+  std::vector<int> finding_ids_;
+  std::vector<Hang> ended_hangs_;
   std::optional<BlindSpots> unconfirmed_blind_spots_;
   Nanos extra_look_ = kNever;
   bool hurried_ = false;

@@ -53,6 +53,16 @@ inline constexpr Nanos kWatchLongestInterval = 5 * kSecond;
 // A job is said to stand still only this long past the threshold, by when any stall in it has been confirmed.
 inline constexpr Nanos kStillPastThreshold = 2 * kSecond;
 
+// `slow` and `flamegraph`, while they record.
+
+// Whatever a look takes from the job also changes the pace that is being measured.
+inline constexpr Nanos kRecordingShortestInterval = kSecond;
+inline constexpr int kCostsBetweenLooksOfFlames = 400;
+// It needs them only for threads that are new.
+inline constexpr int kCostsBetweenLooksOfSlow = 2000;
+// Until the next look, a new thread's samples have no stack.
+inline constexpr int kCostsBetweenUrgentLooks = 40;
+
 // `daemon`: when to look.
 
 // A deadlock takes up to two scans and two looks to find, so this finds it within a few seconds.
