@@ -4,6 +4,9 @@
 #include <functional>
 
 #include "analysis/analysis.h"
+#include "job_builder.h"
+#include "report/html.h"
+#include "report/text.h"
 #include "slow/verdict.h"
 #include "snapshot/snapshot_file.h"
 
@@ -110,6 +113,64 @@ TEST(Slow, TheNetworkIsNotBlamedWhileARankIsUnseen) {
   ExpectOneLoss(Judge(snapshot), "network", 0.8);
   snapshot.looks.back().gaps.push_back({GapCode::kRankUnseen, "rank 2 is elsewhere"});
   EXPECT_EQ(ExitStatusOf(Judge(snapshot)), kCouldNotSee);
+}
+
+// A job of pid 100 that has spent a minute waiting for input from pid 200, and is now as `script` says.
+Snapshot AfterAMinuteOfInput(std::optional<int64_t> steps, const std::function<void(JobBuilder&)>& script) {
+  JobBuilder job;
+  for (const int tid : {100, 200}) {
+    job.Runs(tid).quiet_ns = 0;
+    job.Runs(tid).moved = true;
+  }
+  script(job);
+  Timeline& timeline = job.look.timelines.emplace_back(Timeline{.pid = 100, .tid = 100, .steps = steps});
+  Spend({TimeUse::kInput, 59'000, 5}, timeline);
+  timeline.occupations[0].end_pid = timeline.occupations[0].end_tid = 200;
+  Spend({TimeUse::kCompute, 1'000}, timeline);
+  return {.threshold_ns = kThreshold, .looks = {job.look, job.look}};
+}
+
+std::string AfterWaiting(std::optional<int64_t> steps, Nanos waited, Nanos provider_quiet = 0) {
+  return JobBuilder::Verdict(Judge(AfterAMinuteOfInput(steps, [&](JobBuilder& job) {
+    job.Locks(100, {ByThread(200)}, waited);
+    job.Runs(100).quiet_ns = waited;
+    job.Runs(200).quiet_ns = provider_quiet;
+  })));
+}
+
+TEST(Slow, ADeadlockBesideTrainingIsReportedWithItsSlowness) {
+  const Report report = Judge(AfterAMinuteOfInput(100, [](JobBuilder& job) {
+    job.Locks(101, {ByThread(102)});
+    job.Locks(102, {ByThread(101)});
+  }));
+  EXPECT_EQ(JobBuilder::Verdict(report), "deadlock 101,102; slow 200 <- 100");
+  EXPECT_THAT(RenderText(report, {}), testing::MatchesRegex("DEADLOCK.*waits for.*SLOW.*"));
+  EXPECT_THAT(RenderHtml(report, {}, "", false), testing::HasSubstr("kind deadlock"));
+}
+
+TEST(Slow, ADeadlockOfTheTrainingThreadIsTheWholeReport) {
+  const Report report = Judge(AfterAMinuteOfInput(100, [](JobBuilder& job) {
+    job.Locks(100, {ByThread(101)}, kShort);
+    job.Locks(101, {ByThread(100)}, kShort);
+  }));
+  EXPECT_EQ(JobBuilder::Verdict(report), "deadlock 100,101");
+  EXPECT_FALSE(report.pace);
+}
+
+TEST(Slow, AWaitThatEveryStepHasIsNoStall) {
+  EXPECT_EQ(AfterWaiting(5, 11 * kSecond), "slow 200 <- 100");
+  EXPECT_EQ(AfterWaiting(5, 11 * kSecond, 11 * kSecond), "slow 200 <- 100");
+}
+
+TEST(Slow, AWaitOfManyStepsIsAStall) {
+  EXPECT_THAT(AfterWaiting(100, 11 * kSecond), testing::StartsWith("stall 200 <- 100"));
+  EXPECT_EQ(AfterWaiting(100, 11 * kSecond, 11 * kSecond), "stall 200 <- 100");
+}
+
+TEST(Slow, WithoutStepsOnlyAWaitBehindWorkIsNoStall) {
+  EXPECT_EQ(AfterWaiting(std::nullopt, 11 * kSecond), "slow 200 <- 100");
+  EXPECT_EQ(AfterWaiting(std::nullopt, 11 * kSecond, 11 * kSecond), "stall 200 <- 100");
+  EXPECT_THAT(AfterWaiting(std::nullopt, 90 * kSecond), testing::StartsWith("stall 200 <- 100"));
 }
 
 TEST(Slow, ADamagedTimelineIsRefused) {

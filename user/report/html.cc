@@ -172,7 +172,9 @@ std::string SlownessSection(const Finding& finding) {
 
 std::string PaceSections(const Report& report, const Pace& pace, const std::string& verdict) {
   std::string body = report.findings.empty() ? Tag("h1", Escaped(verdict)) : "";
-  for (const Finding& finding : report.findings) body += SlownessSection(finding);
+  for (int number = 0; const Finding& finding : report.findings) {
+    body += finding.kind == FindingKind::kSlow ? SlownessSection(finding) : Section(finding, ++number);
+  }
   std::string rows;
   for (const std::vector<std::string>& cells : PaceTable(pace, kMaxTableRows)) {
     std::string row;

@@ -117,7 +117,9 @@ class Page {
   }
 
   void AddPace(const Report& report, const Pace& pace) {
-    for (const Finding& finding : report.findings) AddSlowness(finding);
+    for (const Finding& finding : report.findings) {
+      finding.kind == FindingKind::kSlow ? AddSlowness(finding) : AddFinding(finding);
+    }
     if (report.findings.empty()) Line(Paint(Style::kBold, PaceHeadline(report)) + "\n");
     const auto table = PaceTable(pace, options_.all_threads ? pace.ranks.size() : kMaxRows);
     size_t first_width = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "absl/strings/str_format.h"
@@ -17,6 +18,7 @@ namespace torchbpf {
 namespace {
 
 constexpr int64_t kLeastSteps = 3;
+constexpr int kLongestUsualWait = 2;  // In steps of the mean length.
 constexpr size_t kMostRanksNamed = 16;
 
 std::optional<double> StepRate(const RankTime& rank) {
@@ -177,44 +179,99 @@ class Writer {
   std::map<int, std::string> gpus_;
 };
 
-}  // namespace
+// The job's training threads, by tid.
+using Trainers = std::map<int, const RankTime*>;
 
-Report Judge(Snapshot snapshot, const UserCode& user_code) {
-  const Nanos threshold = snapshot.threshold_ns;
-  if (snapshot.looks.back().timelines.empty()) return Analyze(std::move(snapshot), threshold, user_code);
-  Report report = Analyze(snapshot, threshold, user_code);
-  if (!report.findings.empty() && report.progress.state != ProgressState::kMoving) return report;
-  Look& look = snapshot.looks.back();
-  Classifier(UserCodeOf(look, user_code)).Classify(look);
+// A job whose steps are long passes the threshold in each of them, and then goes on.
+bool IsOnlySlowness(const Finding& hang, const Trainers& trainers, const std::vector<Finding>& losses) {
+  if (hang.kind != FindingKind::kStall) return false;
+  const auto moves_but_is_slow = [&](const Entry& culprit, const Entry& waiter) {
+    return culprit.quiet_ns < waiter.waited_ns / 2 && std::ranges::any_of(losses, [&](const Finding& loss) {
+             return std::ranges::count(loss.culprits, culprit.tid, &Entry::tid) > 0;
+           });
+  };
+  return std::ranges::any_of(HeldUpIn(hang), [&](const Entry* entry) {
+    const auto trainer = trainers.find(entry->tid);
+    if (trainer == trainers.end()) return false;
+    const RankTime& rank = *trainer->second;
+    const int64_t steps = rank.timeline->steps.value_or(0);
+    if (steps > 0) return steps >= kLeastSteps && entry->waited_ns <= kLongestUsualWait * (rank.duration / steps);
+    // With no steps to go by, the wait has to be behind work, and to have begun during the recording.
+    return entry->waited_ns < rank.duration &&
+           std::ranges::any_of(hang.culprits, [&](const Entry& culprit) { return moves_but_is_slow(culprit, *entry); });
+  });
+}
+
+// Then the time before it is of no interest.
+bool EndsTraining(const Finding& hang, const Trainers& trainers) {
+  return hang.kind != FindingKind::kStall &&
+         std::ranges::any_of(HeldUpIn(hang), [&](const Entry* entry) { return trainers.contains(entry->tid); });
+}
+
+struct PaceVerdict {
+  Pace pace;
+  std::vector<Finding> losses;  // The largest first.
+  bool judged = false;          // Some world took enough steps.
+};
+
+PaceVerdict JudgePace(const Look& look, const std::vector<std::vector<RankTime>>& worlds, const Report& report) {
   const bool all_seen = std::ranges::none_of(report.gaps, &Gap::could_hide_finding);
   const Writer writer(look);
-  Pace& pace = report.pace.emplace();
-  report.findings.clear();
-  report.progress.advice.clear();
-  bool judged = false;
-  for (const std::vector<RankTime>& world : RankTimesOf(look)) {
+  PaceVerdict verdict;
+  for (const std::vector<RankTime>& world : worlds) {
     const std::vector<std::optional<double>> last = LastToArrive(world);
     for (size_t i = 0; i < world.size(); ++i) {
-      pace.duration_ns = std::max(pace.duration_ns, world[i].duration);
-      pace.ranks.emplace_back(writer.PaceOf(world[i])).last_to_arrive = last[i];
+      verdict.pace.duration_ns = std::max(verdict.pace.duration_ns, world[i].duration);
+      verdict.pace.ranks.emplace_back(writer.PaceOf(world[i])).last_to_arrive = last[i];
     }
     if (!HasEnoughSteps(world, report.progress.state)) continue;
-    judged = true;
-    for (const LostTime& loss : FindLosses(world, all_seen)) report.findings.push_back(writer.Describe(loss, world));
+    verdict.judged = true;
+    for (const LostTime& loss : FindLosses(world, all_seen)) verdict.losses.push_back(writer.Describe(loss, world));
   }
-  std::ranges::stable_sort(report.findings, std::greater(), &Finding::lost_share);
-  if (!judged) {
-    report.gaps.push_back(
+  std::ranges::stable_sort(verdict.losses, std::greater(), &Finding::lost_share);
+  return verdict;
+}
+
+void AddGapsOfPace(const PaceVerdict& verdict, std::vector<Gap>& gaps) {
+  const Pace& pace = verdict.pace;
+  if (!verdict.judged) {
+    gaps.push_back(
         {GapCode::kTooFewSteps, absl::StrCat("the job took too few steps in ", FormatDuration(pace.duration_ns),
                                              " to judge its pace. Give a longer --duration, or look for a hang with "
                                              "'torchbpf watch --once'")});
   }
   if (std::ranges::any_of(pace.ranks, [](const RankPace& rank) { return rank.ShareOf(TimeColumn::kGpu) > 0; }) &&
       pace.ranks.size() > 1) {
-    report.gaps.push_back({GapCode::kGpuTimeUnsplit,
-                           "a wait for a GPU covers its kernels and its collectives alike, so a slow GPU or link shows "
-                           "only if the program waits for the kernels by themselves"});
+    gaps.push_back({GapCode::kGpuTimeUnsplit,
+                    "a wait for a GPU covers its kernels and its collectives alike, so a slow GPU or link shows "
+                    "only if the program waits for the kernels by themselves"});
   }
+}
+
+}  // namespace
+
+Report Judge(Snapshot snapshot, const UserCode& user_code) {
+  const Nanos threshold = snapshot.threshold_ns;
+  if (snapshot.looks.back().timelines.empty()) return Analyze(std::move(snapshot), threshold, user_code);
+  Report report = Analyze(snapshot, threshold, user_code);
+  Look& look = snapshot.looks.back();
+  Classifier(UserCodeOf(look, user_code)).Classify(look);
+  const std::vector<std::vector<RankTime>> worlds = RankTimesOf(look);
+  Trainers trainers;
+  for (const std::vector<RankTime>& world : worlds) {
+    for (const RankTime& rank : world) trainers[rank.timeline->tid] = &rank;
+  }
+  PaceVerdict verdict = JudgePace(look, worlds, report);
+  std::erase_if(report.findings, [&](const Finding& hang) { return IsOnlySlowness(hang, trainers, verdict.losses); });
+  const bool moving = report.progress.state == ProgressState::kMoving;
+  if (std::ranges::any_of(report.findings,
+                          [&](const Finding& hang) { return !moving || EndsTraining(hang, trainers); })) {
+    return report;
+  }
+  AddGapsOfPace(verdict, report.gaps);
+  std::ranges::move(verdict.losses, std::back_inserter(report.findings));
+  report.pace = std::move(verdict.pace);
+  report.progress.advice.clear();
   return report;
 }
 

@@ -6,7 +6,8 @@
 
 namespace torchbpf {
 
-// At its own threshold. One without timelines, or whose job turns out to hang, gets the usual report with no `pace`.
+// At its own threshold. One without timelines, or whose training turns out to hang, gets the usual report with no
+// `pace`. A hang beside training that goes on comes before the causes of slowness.
 Report Judge(Snapshot snapshot, const UserCode& user_code = {});
 
 }  // namespace torchbpf
