@@ -16,7 +16,8 @@ include(notices.cmake)
 
 install(TARGETS torchbpf)
 install(FILES torchbpf.service DESTINATION lib/systemd/system)
-install(FILES torchbpf.rules.yml torchbpf.dashboard.json torchbpf.daemonset.yml DESTINATION share/torchbpf)
+install(FILES torchbpf.rules.yml torchbpf.dashboard.json torchbpf.daemonset.yml ../docs/report.schema.json
+        DESTINATION share/torchbpf)
 install(FILES ${HERE}/torchbpf.8.gz DESTINATION share/man/man8)
 install(FILES ${HERE}/torchbpf DESTINATION share/bash-completion/completions)
 install(FILES ${HERE}/_torchbpf DESTINATION share/zsh/vendor-completions)

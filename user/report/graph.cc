@@ -4,6 +4,7 @@
 #include <map>
 
 #include "absl/strings/str_cat.h"
+#include "report/edges.h"
 #include "report/terminal.h"
 
 namespace torchbpf {
@@ -26,6 +27,28 @@ std::vector<std::string> LinesOf(const Row& row) {
   return lines;
 }
 
+// For each node, those that some entry of it needs.
+std::vector<std::set<int>> TargetsOfNodes(const Finding& finding, const std::vector<Graph::Node>& nodes) {
+  std::map<const Entry*, int> node_of;
+  for (int index = 0; index < std::ssize(nodes); ++index) {
+    for (const Entry* entry : nodes[index].row.entries) node_of[entry] = index;
+  }
+  const auto drawn = [&](const std::vector<const Entry*>& entries) {
+    std::set<int> indices;
+    for (const Entry* entry : entries) {
+      if (const auto node = node_of.find(entry); node != node_of.end()) indices.insert(node->second);
+    }
+    return indices;
+  };
+  std::vector<std::set<int>> targets(nodes.size());
+  for (const WaitEdge& edge : EdgesOf(finding)) {
+    if (!edge.direct) continue;
+    const std::set<int> to = drawn(edge.to);
+    for (const int from : drawn(edge.from)) targets[from].insert(to.begin(), to.end());
+  }
+  return targets;
+}
+
 }  // namespace
 
 Graph::Graph(const Finding& finding) {
@@ -33,7 +56,7 @@ Graph::Graph(const Finding& finding) {
   std::vector<Row> waiters = WaiterRows(finding.waiters);
   AppendFolded(finding.culprits, true, culprits);
   std::ranges::reverse(waiters);
-  if (!finding.cause.empty()) {
+  if (!finding.cause.empty() && finding.culprits.empty()) {
     nodes.push_back({{.culprit = true}, {finding.cause == "device" ? "the GPU, the network or NCCL" : "the network"}});
   }
   for (const auto& [rows, limit] : {std::pair(&culprits, kMaxCulpritRows), {&waiters, kMaxWaiterRows}}) {
@@ -46,39 +69,18 @@ Graph::Graph(const Finding& finding) {
     }
   }
 
-  std::map<int, int> by_tid;
-  std::map<int, int> by_pid;
-  std::vector<int> ends;
+  std::set<int> ends;
   for (int index = 0; index < std::ssize(nodes); ++index) {
-    if (nodes[index].row.culprit) ends.push_back(index);
-    for (const Entry* entry : nodes[index].row.entries) {
-      by_tid.emplace(entry->tid, index);
-      by_pid.emplace(entry->pid, index);
-    }
+    if (nodes[index].row.culprit) ends.insert(index);
   }
+  const bool deadlock = finding.kind == FindingKind::kDeadlock;
+  const std::vector<std::set<int>> targets = TargetsOfNodes(finding, nodes);
   for (int from = 0; from < std::ssize(nodes); ++from) {
     const Row& row = nodes[from].row;
-    std::set<int> targets;
-    std::set<const Party*> lists;
-    for (const Entry* entry : row.entries) {
-      if (!lists.insert(entry->needs.begin()).second) continue;
-      for (const Party& party : entry->needs) {
-        const std::map<int, int>& index = party.kind == Party::Kind::kThread ? by_tid : by_pid;
-        const auto found = index.find(party.kind == Party::Kind::kThread ? party.tid : party.pid);
-        if (party.kind == Party::Kind::kGone && finding.kind == FindingKind::kAbandoned) {
-          targets.insert(ends.begin(), ends.end());
-        } else if (party.kind != Party::Kind::kOutside && found != index.end()) {
-          targets.insert(found->second);
-        }
-      }
-    }
+    if (row.culprit && !deadlock) continue;
     // In a mismatch, and where the calls agree, a rank waits for no thread in particular.
-    if (targets.empty() && !row.culprit) targets.insert(ends.begin(), ends.end());
-    for (const int to : targets) {
-      if (row.culprit && finding.kind != FindingKind::kDeadlock) continue;
-      edges.insert(
-          {from, to,
-           finding.kind == FindingKind::kDeadlock ? row.culprit && nodes[to].row.culprit : row.first().must_end});
+    for (const int to : targets[from].empty() && !row.culprit ? ends : targets[from]) {
+      edges.insert({from, to, deadlock ? row.culprit && nodes[to].row.culprit : row.first().must_end});
     }
   }
 }

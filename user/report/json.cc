@@ -1,10 +1,12 @@
 #include "report/json.h"
 
 #include <cmath>
+#include <map>
 
 #include "base/json_writer.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "report/edges.h"
 #include "torchbpf/names.h"
 
 namespace torchbpf {
@@ -27,7 +29,8 @@ struct Reason {
 
 class Renderer {
  public:
-  std::string Render(const Report& report, bool all_threads) && {
+  std::string Render(const Report& report, bool all_threads, std::span<const int> finding_ids) && {
+    NumberFindings(report.findings, finding_ids);
     json_.StartObject();
     Fields(report, all_threads);
     json_.EndObject();
@@ -35,6 +38,22 @@ class Renderer {
   }
 
  private:
+  void NumberFindings(const std::vector<Finding>& findings, std::span<const int> ids) {
+    for (size_t i = 0; i < findings.size(); ++i) {
+      const std::string& id = finding_ids_[&findings[i]] =
+          absl::StrCat("f", i < ids.size() ? ids[i] : static_cast<int>(i) + 1);
+      for (int number = 0; const Entry& culprit : findings[i].culprits) {
+        if (culprit.gone || culprit.tid == 0) ids_of_the_gone_[&culprit] = absl::StrCat(id, "g", ++number);
+      }
+    }
+  }
+
+  // One that is gone has no tid of its own: it left none, or a live thread has it, as after a fork.
+  std::string IdOf(const Entry& entry) const {
+    const auto gone = ids_of_the_gone_.find(&entry);
+    return gone != ids_of_the_gone_.end() ? gone->second : absl::StrCat("t", entry.tid);
+  }
+
   // A pointer or an optional that holds nothing is null. A struct is an object of its Fields.
   template <typename T>
   void Write(const T& value) {
@@ -210,12 +229,27 @@ class Renderer {
     Field("pod", OrNull(job.pod));
   }
 
+  void Fields(const WaitEdge& edge) {
+    for (const auto& [name, entries] : {std::pair("from", &edge.from), {"to", &edge.to}}) {
+      json_.String(name);
+      json_.StartList();
+      for (const Entry* entry : *entries) json_.String(IdOf(*entry));
+      json_.EndList();
+    }
+    const std::string needs = !edge.needs_all ? "" : *edge.needs_all ? "all" : "any";
+    const std::string kind = edge.kind.name();
+    Field("kind", OrNull(kind));
+    Field("needs", OrNull(needs));
+    Field("direct", edge.direct);
+  }
+
   void Fields(const Entry& entry) {
     FieldsWithoutStack(entry);
     entry.stack ? Field("stack", *entry.stack) : Field("stack", std::vector<Frame>());
   }
 
   void FieldsWithoutStack(const Entry& entry) {
+    Field("id", IdOf(entry));
     Field("pid", OrNull(entry.host_pid));
     Field("tid", OrNull(entry.host_tid));
     Field("container_pid", entry.local_pid != entry.host_pid ? OrNull(entry.local_pid) : nullptr);
@@ -271,6 +305,7 @@ class Renderer {
   }
 
   void Fields(const Finding& finding) {
+    Field("id", finding_ids_.at(&finding));
     Field("kind", finding.kind);
     if (finding.in_background) Field("in_background", true);
     Field("certainty", finding.proven ? "proven" : "inferred");
@@ -294,6 +329,7 @@ class Renderer {
     Field("waiters", finding.waiters);
     if (!finding.beliefs.empty()) Field("beliefs", finding.beliefs);
     if (!finding.related.empty()) Field("related", finding.related);
+    Field("edges", EdgesOf(finding));
   }
 
   void Fields(const Report& report, bool all_threads) {
@@ -325,10 +361,14 @@ class Renderer {
   }
 
   JsonWriter json_;
+  std::map<const Finding*, std::string> finding_ids_;
+  std::map<const Entry*, std::string> ids_of_the_gone_;
 };
 
 }  // namespace
 
-std::string RenderJson(const Report& report, bool all_threads) { return Renderer().Render(report, all_threads); }
+std::string RenderJson(const Report& report, bool all_threads, std::span<const int> finding_ids) {
+  return Renderer().Render(report, all_threads, finding_ids);
+}
 
 }  // namespace torchbpf

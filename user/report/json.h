@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "torchbpf/finding.h"
@@ -7,6 +8,7 @@
 namespace torchbpf {
 
 // One line. docs/formats.md describes it. Idle and active threads are listed only with `all_threads`.
-std::string RenderJson(const Report& report, bool all_threads);
+// Without `finding_ids`, the findings are numbered from 1.
+std::string RenderJson(const Report& report, bool all_threads, std::span<const int> finding_ids = {});
 
 }  // namespace torchbpf
