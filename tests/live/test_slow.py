@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import runner
 import score
+from report_schema import read_report
 from support import DEADLOCK, IDLE, PYTHON, TORCHBPF, assert_refused, once, stop, torchbpf
 
 COLLECTS = """
@@ -25,7 +26,7 @@ COLLECTS = """
 def slow(pid, *arguments):
     result = torchbpf("slow", "--pid", pid, "--duration", "2s", "--format", "json", *arguments)
     assert result.stdout.count("\n") == 1, result.stderr
-    return json.loads(result.stdout) | {"status": result.returncode}
+    return read_report(result.stdout) | {"status": result.returncode}
 
 
 def each_run():
@@ -114,6 +115,38 @@ def test_slow_names_the_limit_of_a_cgroup(tenth_of_a_cpu, start):
 def test_slow_reports_a_hang_as_a_hang(start):
     report = slow(start.python(DEADLOCK).pid)
     assert (report["status"], [finding["kind"] for finding in report["findings"]]) == (1, ["deadlock"])
+
+
+DEADLOCKS_BESIDE_COLLECTING = """
+    import gc, sys, threading, time
+    index = [[number] for number in range(200_000)]
+    first, second, both = threading.Lock(), threading.Lock(), threading.Barrier(2)
+    def take(mine, theirs):
+        sys.stdin.read()
+        with mine:
+            both.wait()
+            with theirs: pass
+    for locks in (first, second), (second, first):
+        threading.Thread(target=take, args=locks).start()
+    print("ready", flush=True)
+    for step in range(10**9):
+        time.sleep(0.02)
+        gc.collect()
+"""
+
+
+@pytest.mark.alone
+def test_slow_reports_a_deadlock_that_begins_beside_a_slow_job_while_it_records(start, tmp_path):
+    job = start.python(DEADLOCKS_BESIDE_COLLECTING)
+    command = [TORCHBPF, "slow", "--pid", job.pid, "--duration", "3s", "--format", "json", "-o", tmp_path / "slow.json"]
+    tracer = start.command(*command, stderr=subprocess.PIPE)
+    assert "recording for" in tracer.stderr.readline()
+    job.stdin.close()
+    deadlock, *losses = read_report(tracer.out.next())["findings"]
+    assert (tracer.wait(), deadlock["kind"], deadlock["in_background"]) == (1, "deadlock", True)
+    assert "gc" in [loss["cause"] for loss in losses]
+    text = torchbpf("analyze", tmp_path / "slow.json").stdout
+    assert text.startswith("DEADLOCK") and "\nSLOW" in text
 
 
 def test_slow_does_not_call_a_job_that_takes_no_steps_healthy(start):

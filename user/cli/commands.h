@@ -4,16 +4,13 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
-#include "daemon/options.h"
-#include "rules/user_code.h"
-#include "torchbpf/snapshot.h"
+#include "torchbpf/engine.h"
 
 namespace torchbpf {
 
-inline constexpr Nanos kDefaultThreshold = 10 * kSecond;
+using engine::JobOptions;
+
 inline constexpr Nanos kDefaultDuration = 10 * kSecond;
-inline constexpr double kDefaultBudget = 0.005;
 
 enum class Format { kText, kJson, kDot, kHtml };
 
@@ -24,15 +21,9 @@ struct ReportOptions {
   UserCode user_code;
 };
 
-struct CaptureOptions {
-  std::vector<int> pids;
-  Nanos threshold = kDefaultThreshold;
-  double budget = kDefaultBudget;       // A share of the job's CPU time.
-  std::string socket = kDefaultSocket;  // Where to ask, if we may not look ourselves.
-  std::string flamegraph;               // Where to write one at the end, if anywhere.
-  bool for_merging = false;
-  bool profiles = false;  // The profiler is needed even without a flame graph.
-  UserCode user_code;
+struct WatchOptions {
+  bool once = false;
+  std::string flamegraph;  // Where to write one at the end, if anywhere.
 };
 
 struct FlamegraphOptions {
@@ -68,7 +59,7 @@ struct GatherOptions {
   std::string shell;
   std::string program;
   std::string folder;
-  Nanos threshold = kDefaultThreshold;
+  Nanos threshold = engine::kDefaultThreshold;
   Nanos timeout = 0;  // For the usual one.
   size_t parallel = 128;
   bool incidents = false;
@@ -76,20 +67,23 @@ struct GatherOptions {
   Nanos duration = kDefaultDuration;
 };
 
-absl::StatusOr<int> RunDaemon(const DaemonOptions& options);
+// For a command whose last step gave `status`.
+inline absl::StatusOr<int> ExitWith(const absl::Status& status, int exit_status = 0) {
+  return status.ok() ? absl::StatusOr<int>(exit_status) : status;
+}
+
 absl::StatusOr<int> Incidents(const IncidentsOptions& options, const std::string& socket, const ReportOptions& report);
-absl::StatusOr<int> Flamegraph(CaptureOptions capture, const FlamegraphOptions& options);
-absl::StatusOr<int> Watch(const CaptureOptions& capture, const ReportOptions& report);
-absl::StatusOr<int> WatchOnce(const CaptureOptions& capture, const ReportOptions& report);
-absl::StatusOr<int> Run(const std::vector<std::string>& command, bool cupti, CaptureOptions capture,
+absl::StatusOr<int> Flamegraph(const JobOptions& job, const FlamegraphOptions& options);
+absl::StatusOr<int> Watch(const JobOptions& job, const WatchOptions& options, const ReportOptions& report);
+absl::StatusOr<int> Run(const std::vector<std::string>& command, bool cupti, JobOptions capture,
                         const ReportOptions& report);
-absl::StatusOr<int> Dump(CaptureOptions capture, const DumpOptions& options);
-absl::StatusOr<int> Slow(CaptureOptions capture, const DumpOptions& options, const ReportOptions& report);
+absl::StatusOr<int> Dump(const JobOptions& job, const DumpOptions& options);
+absl::StatusOr<int> Slow(const JobOptions& job, const DumpOptions& options, const ReportOptions& report);
 absl::StatusOr<int> Gather(const GatherOptions& options, const ReportOptions& report);
 // A threshold of 0 stands for the one that the snapshots were taken with.
 absl::StatusOr<int> AnalyzeFiles(const std::vector<std::string>& paths, Nanos threshold, const ReportOptions& report);
-absl::StatusOr<int> Ps(const std::string& socket, Format format);
-absl::StatusOr<int> Doctor(const std::vector<int>& pids);
+absl::StatusOr<int> Ps(const JobOptions& options, Format format);
+absl::StatusOr<int> Doctor(const JobOptions& job);
 absl::StatusOr<int> Demo(const std::string& python, const ReportOptions& report);
 
 }  // namespace torchbpf

@@ -13,10 +13,8 @@
 #include "base/files.h"
 #include "report/graph.h"
 #include "report/html.h"
-#include "report/json.h"
 #include "report/terminal.h"
 #include "report/text.h"
-#include "slow/verdict.h"
 
 namespace torchbpf {
 namespace {
@@ -33,8 +31,8 @@ absl::Status Print(absl::string_view text) {
                      : absl::UnavailableError(absl::StrCat("cannot write to standard output: ", status.message()));
 }
 
-absl::Status PrintReport(const Report& report, const ReportOptions& options) {
-  return Print(options.format == Format::kJson ? RenderJson(report, options.all_threads)
+absl::Status PrintReport(const Report& report, const ReportOptions& options, std::span<const int> finding_ids) {
+  return Print(options.format == Format::kJson ? engine::ToJson(report, options.all_threads, finding_ids)
                                                : RenderText(report, {WantsColour(STDOUT_FILENO), options.all_threads,
                                                                      options.stacks, /*version=*/true}));
 }
@@ -45,12 +43,12 @@ absl::StatusOr<int> PrintVerdict(Snapshot snapshot, const ReportOptions& options
       absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", absl::FromUnixSeconds(snapshot.unix_time), absl::UTCTimeZone()));
   const Profile profile =
       options.format == Format::kHtml ? ProfileOf(snapshot, /*wall=*/true, options.user_code) : Profile();
-  const Report report = Judge(std::move(snapshot), options.user_code);
+  const Report report = engine::Judge(std::move(snapshot), options.user_code);
   const absl::Status status = options.format == Format::kDot ? Print(RenderDot(report))
                               : options.format == Format::kHtml
                                   ? Print(RenderHtml(report, profile, seen, options.all_threads))
                                   : PrintReport(report, options);
-  return status.ok() ? absl::StatusOr<int>(ExitStatusOf(report)) : status;
+  return ExitWith(status, ExitStatusOf(report));
 }
 
 void Say(absl::string_view message) {

@@ -1,6 +1,8 @@
 // Reports go to standard output. Everything else goes to standard error.
 #pragma once
 
+#include <span>
+
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "cli/commands.h"
@@ -9,7 +11,7 @@
 namespace torchbpf {
 
 absl::Status Print(absl::string_view text);
-absl::Status PrintReport(const Report& report, const ReportOptions& options);
+absl::Status PrintReport(const Report& report, const ReportOptions& options, std::span<const int> finding_ids = {});
 
 // In any format, at the snapshot's threshold. Returns the exit status.
 absl::StatusOr<int> PrintVerdict(Snapshot snapshot, const ReportOptions& options);

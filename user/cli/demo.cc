@@ -11,7 +11,6 @@
 #include "cli/child.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/observe.h"
 
 namespace torchbpf {
 namespace {
@@ -63,7 +62,7 @@ absl::StatusOr<int> Explain(const std::string& python, const std::string& script
   }
 
   Say(absl::StrCat("the job has hung. This is what 'torchbpf watch --once --pid ", job->pid(), "' says:"));
-  absl::StatusOr<int> verdict = WatchOnce({.pids = {job->pid()}}, report);
+  absl::StatusOr<int> verdict = Watch({.pids = {job->pid()}, .user_code = report.user_code}, {.once = true}, report);
   if (!verdict.ok()) return verdict;
   if (*verdict != kFinding) {
     return absl::InternalError("the demo's hang was not found. Run 'torchbpf doctor' to see why.");

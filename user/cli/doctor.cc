@@ -16,6 +16,7 @@
 #include "cli/console.h"
 #include "cli/observe.h"
 #include "host/access.h"
+#include "host/capturer.h"
 #include "host/hardware_breakpoint.h"
 #include "host/perf_stacks.h"
 #include "host/process_memory.h"
@@ -49,7 +50,7 @@ class Checklist {
                      : status_ == kCouldNotSee ? "torchbpf works here, within the limits above."
                                                : "Only 'torchbpf analyze' works here until the failure above is fixed.",
                      "\n"));
-    return printed.ok() ? absl::StatusOr<int>(status_) : printed;
+    return ExitWith(printed, status_);
   }
 
  private:
@@ -197,8 +198,9 @@ void CheckWithoutBpf(int pid, Checklist& list) {
            false, "stacks of running threads");
 }
 
-void CheckJob(const std::vector<int>& pids, Checklist& list) {
-  const absl::StatusOr<Snapshot> snapshot = ObserveOnce({.pids = pids, .threshold = kMillisecond});
+void CheckJob(JobOptions job, Checklist& list) {
+  job.threshold = kMillisecond;
+  const absl::StatusOr<Snapshot> snapshot = engine::Observe(job, ConsoleHooks());
   if (!list.Add("the job", snapshot.status(), true, "can be watched")) return;
   const Look& look = snapshot->looks.back();
   for (const Process& process : look.processes) {
@@ -214,7 +216,7 @@ void CheckJob(const std::vector<int>& pids, Checklist& list) {
 
 }  // namespace
 
-absl::StatusOr<int> Doctor(const std::vector<int>& pids) {
+absl::StatusOr<int> Doctor(const JobOptions& job) {
   Checklist list;
   utsname host{};
   uname(&host);
@@ -231,7 +233,7 @@ absl::StatusOr<int> Doctor(const std::vector<int>& pids) {
     list.Line("fallback", "without BPF", "all commands but daemon work from /proc, and say what they cannot see");
     CheckWithoutBpf(patient.pid(), list);
   }
-  if (!pids.empty()) CheckJob(pids, list);
+  if (!job.pids.empty()) CheckJob(job, list);
   return list.Finish();
 }
 

@@ -1,4 +1,3 @@
-#include "analysis/analysis.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -8,18 +7,18 @@
 
 namespace torchbpf {
 
-absl::StatusOr<int> Dump(CaptureOptions capture, const DumpOptions& options) {
+absl::StatusOr<int> Dump(const JobOptions& job, const DumpOptions& options) {
   CatchStopSignals();
   OutputFile file(options.output);
   if (const absl::Status status = file.Create(); !status.ok()) return status;
-  const absl::StatusOr<Snapshot> snapshot = ObserveForSaving(std::move(capture), options);
+  const absl::StatusOr<Snapshot> snapshot = ObserveForSaving(job, options);
   if (!snapshot.ok()) return snapshot.status();
   if (snapshot->looks.back().threads.empty()) {
     return absl::NotFoundError(
         "the job ended before it could be saved. Use 'torchbpf run' to watch one from its start.");
   }
   if (const absl::Status status = file.Commit(SerializeSnapshot(*snapshot)); !status.ok()) return status;
-  const Report report = Analyze(*snapshot, snapshot->threshold_ns);
+  const Report report = engine::Judge(*snapshot, job.user_code);
   Say(absl::StrCat("saved ", Count(report.thread_count, "thread"), " with ", Count(report.findings.size(), "finding"),
                    ". Read it with: torchbpf analyze ", options.output == "-" ? "FILE" : options.output));
   return 0;

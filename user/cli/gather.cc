@@ -19,7 +19,6 @@
 #include "cli/gather_folder.h"
 #include "cli/observe.h"
 #include "cli/output_file.h"
-#include "cli/snapshot_files.h"
 #include "kernel/requirements.h"
 #include "snapshot/snapshot_file.h"
 
@@ -268,10 +267,8 @@ class Gatherer {
   void Keep(size_t index, const absl::StatusOr<std::string>& answer) {
     const Node& node = targets_.nodes[index];
     const std::string reason(absl::StripPrefix(answer.status().message(), "torchbpf: "));
-    paths_[index] = absl::StrCat(folder_, "/", StemOf(node), answer.ok() ? ".json" : kMissingSuffix);
-    OutputFile file(paths_[index]);
-    absl::Status status = file.Create();
-    if (status.ok()) status = file.Commit(answer.ok() ? *answer : reason + "\n");
+    paths_[index] = absl::StrCat(folder_, "/", StemOf(node), answer.ok() ? ".json" : engine::kMissingSuffix);
+    const absl::Status status = OutputFile(paths_[index]).CreateAndCommit(answer.ok() ? *answer : reason + "\n");
 
     const std::lock_guard lock(mutex_);
     trouble_.Update(status);
@@ -314,7 +311,7 @@ absl::StatusOr<int> Gather(const GatherOptions& options, const ReportOptions& re
   const bool taken_together = !targets->incidents;
   const absl::StatusOr<std::vector<std::string>> paths = Gatherer(options, *std::move(targets), *folder).Run();
   if (!paths.ok()) return paths.status();
-  absl::StatusOr<Snapshot> merged = LoadSnapshots(*paths, threshold, taken_together);
+  absl::StatusOr<Snapshot> merged = engine::LoadSnapshots(*paths, threshold, taken_together);
   return merged.ok() ? PrintVerdict(*std::move(merged), report) : merged.status();
 }
 

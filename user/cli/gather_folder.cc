@@ -8,10 +8,8 @@
 #include "absl/time/clock.h"
 #include "base/folders.h"
 #include "base/text.h"
-#include "cli/child.h"
 #include "cli/console.h"
 #include "cli/output_file.h"
-#include "cli/snapshot_files.h"
 #include "daemon/incident_name.h"
 #include "snapshot/fields.h"
 
@@ -23,7 +21,7 @@ constexpr size_t kMaxFilesSearched = 1 << 17;
 
 // By what it is, so that the user's other files stay.
 bool IsEarlierFile(const std::string& path) {
-  if (absl::EndsWith(path, kMissingSuffix)) return true;
+  if (absl::EndsWith(path, engine::kMissingSuffix)) return true;
   if (!absl::EndsWith(path, ".json") || IncidentName::Parse(Basename(path))) return false;
   const UniqueFd file = ReopenRegular(UniqueFd(open(path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC)));
   std::string start(64, '\0');
@@ -49,8 +47,7 @@ absl::StatusOr<std::string> MakeGatherFolder(const std::string& wanted) {
 }
 
 absl::Status SetEarlierFilesAside(const std::string& folder, const std::set<std::string>& stems) {
-  const FolderRules rules{.trusted = InvokingUser().value_or(User{}).uid};
-  const absl::StatusOr<UniqueFd> from = OpenFolder(folder, rules);
+  const absl::StatusOr<UniqueFd> from = OpenFolder(folder, FolderRulesOfCaller());
   if (!from.ok()) return from.status();
   std::vector<std::string> names;
   std::error_code error;
@@ -65,7 +62,7 @@ absl::Status SetEarlierFilesAside(const std::string& folder, const std::set<std:
   if (!names.empty()) {
     const std::string aside = folder + absl::FormatTime("/.before-%Y%m%d-%H%M%E3S", absl::Now(), absl::LocalTimeZone());
     absl::Status status = MakeOutputFolder(aside);
-    const absl::StatusOr<UniqueFd> to = status.ok() ? OpenFolder(aside, rules) : status;
+    const absl::StatusOr<UniqueFd> to = status.ok() ? OpenFolder(aside, FolderRulesOfCaller()) : status;
     status = to.status();
     for (const std::string& name : names) {
       if (status.ok() && renameat(from->get(), name.c_str(), to->get(), name.c_str()) != 0) status = ErrnoStatus(errno);

@@ -10,7 +10,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/output_file.h"
-#include "cli/saved_incidents.h"
+#include "engine/saved_incidents.h"
 #include "report/exits.h"
 #include "report/rows.h"
 #include "report/terminal.h"
@@ -18,6 +18,8 @@
 
 namespace torchbpf {
 namespace {
+
+using engine::SavedIncidents;
 
 constexpr size_t kUsuallyListed = 20;
 
@@ -28,7 +30,7 @@ struct Listed {
   std::string summary;
 };
 
-Listed Describe(const SavedIncidents& saved, const IncidentName& name) {
+Listed Describe(const SavedIncidents& saved, const IncidentName& name, const UserCode& user_code) {
   Listed listed{name, name.time};
   if (absl::Time time; absl::ParseTime("%E4Y%m%dT%H%M%E*SZ", name.time, &time, nullptr)) {
     listed.time = absl::FormatTime("%Y-%m-%d %H:%M:%S", time, absl::LocalTimeZone());
@@ -38,7 +40,7 @@ Listed Describe(const SavedIncidents& saved, const IncidentName& name) {
     listed.summary = std::string(incident.status().message());
     return listed;
   }
-  const Report report = Analyze(*incident, incident->threshold_ns);
+  const Report report = engine::Judge(*incident, user_code);
   listed.user = report.job ? report.job->user : "";
   listed.summary = !report.exits.empty() && !WasHung(report) ? FirstDeath(report)
                    : !report.findings.empty() ? report.findings[0].summary + (report.job_ended ? "; it died hung" : "")
@@ -87,16 +89,17 @@ std::string AsText(const std::vector<Listed>& rows, size_t left_out) {
   return absl::StrCat(text, "\nRead a job's latest with: torchbpf incidents ", Printable(rows[0].name.job), "\n");
 }
 
-absl::StatusOr<int> List(const SavedIncidents& saved, const std::vector<IncidentName>& names, bool all, Format format) {
+absl::StatusOr<int> List(const SavedIncidents& saved, const std::vector<IncidentName>& names, bool all,
+                         const ReportOptions& report) {
+  const Format format = report.format;
   if (format != Format::kText && format != Format::kJson) {
     return absl::InvalidArgumentError("--format dot and --format html draw one incident. Name its job, or add --last.");
   }
   std::vector<Listed> rows;
   for (const IncidentName& name : names) {
-    if (all || rows.size() < kUsuallyListed) rows.push_back(Describe(saved, name));
+    if (all || rows.size() < kUsuallyListed) rows.push_back(Describe(saved, name, report.user_code));
   }
-  const absl::Status status = Print((format == Format::kJson ? AsJson : AsText)(rows, names.size() - rows.size()));
-  return status.ok() ? absl::StatusOr<int>(0) : status;
+  return ExitWith(Print((format == Format::kJson ? AsJson : AsText)(rows, names.size() - rows.size())));
 }
 
 std::vector<IncidentName> Chosen(const SavedIncidents& saved, const IncidentsOptions& options) {
@@ -130,7 +133,7 @@ absl::StatusOr<int> Incidents(const IncidentsOptions& options, const std::string
   if (!saved.ok()) return saved.status();
   const std::vector<IncidentName> names = Chosen(*saved, options);
   if (!options.last && options.output.empty() && (options.which.empty() || options.all)) {
-    return List(*saved, names, options.all, report.format);
+    return List(*saved, names, options.all, report);
   }
   if (names.empty()) {
     return absl::NotFoundError(absl::StrCat("this host has no incident", options.which.empty() ? "" : " of ",
@@ -142,15 +145,11 @@ absl::StatusOr<int> Incidents(const IncidentsOptions& options, const std::string
       options.slurm_job.empty() ? saved->Read(names[0]) : LatestWithRanks(*saved, names);
   if (!incident.ok()) return incident.status();
   if (!options.which.empty() && names.size() > 1) {
-    Say(absl::StrCat("this is the latest of ", names.size(), " incidents, and the one before was a ",
-                     names[1].kind == kDied ? "death" : names[1].kind, ". List them with: torchbpf incidents --all ",
-                     options.which));
+    Say(absl::StrCat("this is the latest of ", names.size(), " incidents, and the one before was of the kind '",
+                     names[1].kind, "'. List them with: torchbpf incidents --all ", options.which));
   }
   if (options.output.empty()) return PrintVerdict(*std::move(incident), report);
-  OutputFile file(options.output);
-  absl::Status status = file.Create();
-  if (status.ok()) status = file.Commit(SerializeSnapshot(*incident));
-  return status.ok() ? absl::StatusOr<int>(0) : status;
+  return ExitWith(OutputFile(options.output).CreateAndCommit(SerializeSnapshot(*incident)));
 }
 
 }  // namespace torchbpf

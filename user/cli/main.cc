@@ -20,6 +20,8 @@
 #include "cli/console.h"
 #include "cli/find_jobs.h"
 #include "cli/manual.h"
+#include "cli/observe.h"
+#include "engine/serve_host.h"
 #include "kernel/tracer.h"
 
 namespace torchbpf {
@@ -72,9 +74,8 @@ class CommandLine {
     AddFlamegraph();
     AddDaemon();
     AddIncidents();
-    CLI::App& doctor =
-        Add("doctor", "Say what works on this host, and how to fix the rest",
-            "  torchbpf doctor\n  sudo torchbpf doctor --pid 4120", [this] { return Doctor(capture_.pids); });
+    CLI::App& doctor = Add("doctor", "Say what works on this host, and how to fix the rest",
+                           "  torchbpf doctor\n  sudo torchbpf doctor --pid 4120", [this] { return Doctor(job_); });
     AddPids(doctor);
     CLI::App& demo = Add("demo", "Start a small PyTorch job that hangs, and explain it",
                          "  torchbpf demo --python .venv/bin/python", [this] { return Demo(python_, report_); });
@@ -94,6 +95,7 @@ class CommandLine {
       return absl::InvalidArgumentError(absl::StrCat(absl::StripSuffix(error.what(), "."), ". See 'torchbpf ",
                                                      chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help'."));
     }
+    job_.user_code = report_.user_code = daemon_.user_code = user_code_;
     if (action_) return action_();
     std::cerr << app_.help();
     return kCouldNotRun;
@@ -133,10 +135,10 @@ class CommandLine {
   }
 
   absl::StatusOr<int> OnAJob(bool named_otherwise, const Action& action) {
-    if (!capture_.pids.empty() || named_otherwise) return action();
-    const absl::StatusOr<std::vector<int>> roots = TheOnlyJob(capture_.socket);
+    if (!job_.pids.empty() || named_otherwise) return action();
+    const absl::StatusOr<std::vector<int>> roots = TheOnlyJob(job_);
     if (!roots.ok()) return roots.status();
-    capture_.pids = *roots;
+    job_.pids = *roots;
     Say(absl::StrCat("found one job, pid ", absl::StrJoin(*roots, ",")));
     return action();
   }
@@ -144,7 +146,7 @@ class CommandLine {
   CLI::Option* AddPids(CLI::App& command) {
     const auto parse = [this](const std::vector<std::string>& texts) {
       for (const std::string& text : texts) {
-        if (!absl::SimpleAtoi(text, &capture_.pids.emplace_back()) || capture_.pids.back() <= 0) {
+        if (!absl::SimpleAtoi(text, &job_.pids.emplace_back()) || job_.pids.back() <= 0) {
           throw CLI::ValidationError(
               "--pid", absl::StrCat("'", text, "' is not a process id. Find the job's with: torchbpf ps"));
         }
@@ -176,8 +178,7 @@ class CommandLine {
       if (std::ranges::count(patterns, "") > 0) {
         throw CLI::ValidationError("--ignore", "it is empty. Give a function, a FILE:LINE or a thread's name");
       }
-      daemon_.user_code.ignored = patterns;
-      capture_.user_code = report_.user_code = daemon_.user_code;
+      user_code_.ignored = patterns;
     };
     command
         .add_option_function<std::vector<std::string>>(
@@ -190,9 +191,8 @@ class CommandLine {
     const auto parse = [this](const std::vector<std::string>& paths) {
       for (const std::string& path : paths) {
         if (path.empty()) throw CLI::ValidationError("--user-code", "it is empty. Give a file or a folder");
-        daemon_.user_code.paths.push_back(std::filesystem::absolute(path).lexically_normal());
+        user_code_.paths.push_back(std::filesystem::absolute(path).lexically_normal());
       }
-      capture_.user_code = report_.user_code = daemon_.user_code;
     };
     command
         .add_option_function<std::vector<std::string>>(
@@ -202,7 +202,7 @@ class CommandLine {
   }
 
   void AddCaptureOptions(CLI::App& command) {
-    AddThreshold(command, capture_.threshold, FormatDuration(kDefaultThreshold));
+    AddThreshold(command, job_.threshold, FormatDuration(engine::kDefaultThreshold));
     AddBudget(command);
   }
 
@@ -213,12 +213,13 @@ class CommandLine {
         throw CLI::ValidationError("--overhead-budget",
                                    absl::StrCat("'", text, "' is not a percentage from 0 to 100. Write it like 0.5%"));
       }
-      capture_.budget = percent / 100;
+      job_.budget = percent / 100;
     };
     command
         .add_option_function<std::string>(
             "--overhead-budget", parse,
-            absl::StrCat("The share of the job's CPU time that probes may take (default: ", 100 * kDefaultBudget, "%)"))
+            absl::StrCat(
+                "The share of the job's CPU time that probes may take (default: ", 100 * engine::kDefaultBudget, "%)"))
         ->type_name("PERCENT");
   }
 
@@ -239,24 +240,21 @@ class CommandLine {
   }
 
   void AddWatch() {
-    CLI::App& watch =
-        Add("watch", "Explain why a running job hangs, now or when it does",
-            "  torchbpf watch --once\n  sudo torchbpf watch --pid 4120 --threshold 2m --format json", [this] {
-              return OnAJob(false, [this] { return once_ ? WatchOnce(capture_, report_) : Watch(capture_, report_); });
-            });
+    CLI::App& watch = Add("watch", "Explain why a running job hangs, now or when it does",
+                          "  torchbpf watch --once\n  sudo torchbpf watch --pid 4120 --threshold 2m --format json",
+                          [this] { return OnAJob(false, [this] { return Watch(job_, watch_, report_); }); });
     AddPids(watch)->description("A process, with its descendants; may repeat (default: the only PyTorch job)");
-    watch.add_flag("--once", once_, "Give one verdict and exit");
+    watch.add_flag("--once", watch_.once, "Give one verdict and exit");
     AddCaptureOptions(watch);
     AddSocket(watch);
     AddReportOptions(watch, /*with_pictures=*/true);
-    watch.add_option("--flamegraph", capture_.flamegraph, "Write one on exit: .svg, .folded or .pb.gz")
+    watch.add_option("--flamegraph", watch_.flamegraph, "Write one on exit: .svg, .folded or .pb.gz")
         ->type_name("FILE");
   }
 
   void AddPs() {
-    CLI::App& ps =
-        Add("ps", "List the PyTorch jobs of this host, and say whether each moves",
-            "  torchbpf ps\n  sudo torchbpf ps --format json", [this] { return Ps(capture_.socket, report_.format); });
+    CLI::App& ps = Add("ps", "List the PyTorch jobs of this host, and say whether each moves",
+                       "  torchbpf ps\n  sudo torchbpf ps --format json", [this] { return Ps(job_, report_.format); });
     AddFormat(ps, /*with_pictures=*/false);
     AddSocket(ps);
   }
@@ -264,7 +262,7 @@ class CommandLine {
   void AddRun() {
     CLI::App& run = Add("run", "Start a job and watch it; under sudo, the job runs as you",
                         "  torchbpf run --threshold 1m -- .venv/bin/python train.py --epochs 3",
-                        [this] { return Run(command_, cupti_, capture_, report_); });
+                        [this] { return Run(command_, cupti_, job_, report_); });
     run.add_option("COMMAND", command_, "The job, after --")->required();
     run.positionals_at_end();
     run.add_flag("--cupti", cupti_, "Load a library into the job that names the kernel which does not end");
@@ -283,7 +281,7 @@ class CommandLine {
         Add("slow", "Name the rank and the line that hold a moving job back",
             "  torchbpf slow\n  sudo torchbpf slow --pid 4120 --duration 1m -o slow.json.gz", [this] {
               dump_.slow = true;
-              return OnAJob(dump_.all || !dump_.slurm_job.empty(), [this] { return Slow(capture_, dump_, report_); });
+              return OnAJob(dump_.all || !dump_.slurm_job.empty(), [this] { return Slow(job_, dump_, report_); });
             });
     AddJobChoice(slow);
     AddDuration(slow, "--duration", dump_.duration, "How long to record (default: 10s)");
@@ -295,10 +293,10 @@ class CommandLine {
   }
 
   void AddDump() {
-    CLI::App& dump =
-        Add("dump", "Save a snapshot of a job, to be judged later or elsewhere",
-            "  torchbpf dump -o hang.json\n  sudo torchbpf dump --all -o - | gzip > hang.json.gz",
-            [this] { return OnAJob(dump_.all || !dump_.slurm_job.empty(), [this] { return Dump(capture_, dump_); }); });
+    CLI::App& dump = Add("dump", "Save a snapshot of a job, to be judged later or elsewhere",
+                         "  torchbpf dump -o hang.json\n  sudo torchbpf dump --all -o - | gzip > hang.json.gz", [this] {
+                           return OnAJob(dump_.all || !dump_.slurm_job.empty(), [this] { return Dump(job_, dump_); });
+                         });
     AddJobChoice(dump);
     dump.add_option("-o,--output", dump_.output, "Where to write it; - is standard output")
         ->required()
@@ -349,26 +347,27 @@ class CommandLine {
         ->capture_default_str();
     AddDuration(gather, "--timeout", gather_.timeout,
                 "How long to wait for each host (default: the threshold or the duration, and 30s)");
-    AddThreshold(gather, gather_.threshold, FormatDuration(kDefaultThreshold));
+    AddThreshold(gather, gather_.threshold, FormatDuration(engine::kDefaultThreshold));
     AddReportOptions(gather, /*with_pictures=*/true);
   }
 
   void AddManual() {
-    const auto print = [this]() -> absl::StatusOr<int> {
+    const auto print = [this] {
+      if (manual_ == "schema") return ExitWith(Print(engine::ReportSchema()));
       std::vector<CommandHelp> commands;
       for (const CLI::App* command : app_.get_subcommands(nullptr)) commands.push_back(HelpOf(*command));
-      const absl::Status status = Print(RenderHelp(manual_, commands));
-      return status.ok() ? absl::StatusOr<int>(0) : status;
+      return ExitWith(Print(RenderHelp(manual_, commands)));
     };
-    Add("manual", "Print the man page, or a shell's completions",
-        "  torchbpf manual | man -l -\n  source <(torchbpf manual bash)", print)
+    Add("manual", "Print the man page, a shell's completions, or the JSON Schema of reports",
+        "  torchbpf manual | man -l -\n  source <(torchbpf manual bash)\n  torchbpf manual schema > report.schema.json",
+        print)
         .add_option("KIND", manual_, "Which of them (default: man)")
-        ->check(CLI::IsMember({"man", "bash", "zsh", "fish"}));
+        ->check(CLI::IsMember({"man", "bash", "zsh", "fish", "schema"}));
   }
 
   void AddSocket(CLI::App& command) {
     command
-        .add_option("--socket", capture_.socket,
+        .add_option("--socket", job_.socket,
                     absl::StrCat("Without root, ask the daemon at this socket (default: ", kDefaultSocket, ")"))
         ->type_name("PATH");
   }
@@ -378,7 +377,7 @@ class CommandLine {
         Add("flamegraph", "Draw where a job waits, the waits that never end included",
             "  sudo torchbpf flamegraph --pid 4120 --duration 30s -o waits.svg\n  torchbpf flamegraph "
             "hang.json --merge-ranks -o hang.svg",
-            [this] { return OnAJob(!flame_.snapshots.empty(), [this] { return Flamegraph(capture_, flame_); }); });
+            [this] { return OnAJob(!flame_.snapshots.empty(), [this] { return Flamegraph(job_, flame_); }); });
     AddPids(flame);
     CLI::Option* snapshot =
         flame.add_option("SNAPSHOT", flame_.snapshots, "Snapshots or incidents to draw, in place of --pid");
@@ -403,8 +402,8 @@ class CommandLine {
                            "  sudo torchbpf daemon\n  sudo torchbpf daemon --listen 0.0.0.0:9877 --format text "
                            "--on-finding 'mail -s hang ops'",
                            [this] {
-                             daemon_.pids = capture_.pids;
-                             return RunDaemon(daemon_);
+                             daemon_.pids = job_.pids;
+                             return ExitWith(engine::ServeHost(daemon_, ConsoleHooks()));
                            });
     AddPids(daemon)->description("Watch only this process and its descendants; may repeat");
     daemon.add_option("--listen", daemon_.listen, "Where to serve /metrics")
@@ -441,7 +440,7 @@ class CommandLine {
     CLI::App& incidents =
         Add("incidents", "List the hangs and deaths that the daemon has saved, or show one; needs no privileges",
             "  torchbpf incidents\n  torchbpf incidents 4120\n  torchbpf incidents --slurm-job 7731 --last",
-            [this] { return Incidents(incidents_, capture_.socket, report_); });
+            [this] { return Incidents(incidents_, job_.socket, report_); });
     incidents.add_option("JOB", incidents_.which,
                          "Show the latest of the job that had this pid, or the one of this name");
     incidents.add_option("--slurm-job", incidents_.slurm_job, "Only those of this Slurm job")->type_name("ID");
@@ -457,7 +456,9 @@ class CommandLine {
 
   CLI::App app_{"Tells you why your PyTorch job hangs, without stopping it.", "torchbpf"};
   Action action_;
-  CaptureOptions capture_;
+  UserCode user_code_;  // Execute copies it into the options that follow.
+  JobOptions job_;
+  WatchOptions watch_;
   ReportOptions report_;
   DaemonOptions daemon_;
   IncidentsOptions incidents_;
@@ -465,7 +466,6 @@ class CommandLine {
   GatherOptions gather_;
   FlamegraphOptions flame_;
   Nanos analysis_threshold_ = 0;
-  bool once_ = false;
   bool cupti_ = false;
   std::vector<std::string> paths_;
   std::string python_;

@@ -2,103 +2,80 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_cat.h"
-#include "analysis/analysis.h"
+#include "base/files.h"
+#include "base/subprocess.h"
+#include "base/text.h"
 #include "base/time.h"
 #include "cli/console.h"
-#include "cli/flame_file.h"
-#include "kernel/requirements.h"
-#include "monitor/monitor.h"
-#include "monitor/once_mode.h"
-#include "monitor/watch_mode.h"
-#include "profile/profile_recorder.h"
-#include "report/text.h"
+#include "snapshot/snapshot_file.h"
 
 namespace torchbpf {
 namespace {
 
-// Shows how much longer a verdict may take.
-class Countdown : public MonitorClient {
- public:
-  explicit Countdown(const OnceMode& mode) : mode_(mode) {}
+constexpr Nanos kTimeToAttach = 60 * kSecond;
+constexpr int kBarWidth = 30;
 
-  absl::Status OnLook(const Monitor& /*monitor*/, const Changes& /*changes*/) override { return absl::OkStatus(); }
-  bool ShouldStop() override { return StopRequested(); }
+void ShowRecording(Nanos elapsed, Nanos duration) {
+  const auto done =
+      static_cast<int>(kBarWidth * std::min(static_cast<double>(elapsed) / static_cast<double>(duration), 1.0));
+  ShowStatus(absl::StrCat("Recording [", std::string(done, '#'), std::string(kBarWidth - done, '.'), "] ",
+                          elapsed / kSecond, "s of ", FormatDuration(duration), "; Ctrl-C keeps what there is"));
+}
 
-  absl::Status Wait(Monitor& monitor, Nanos until) override {
-    if (monitor.looks_taken() >= 2) {
-      const Nanos left = std::max<Nanos>(mode_.deadline() - MonotonicNow(), 0);
-      ShowStatus(absl::StrCat("Watching whether a wait lasts; at most ", FormatDuration(left), " more"));
-    }
-    SleepFor(until - MonotonicNow());
-    return absl::OkStatus();
-  }
+void ShowConfirming(Nanos left) {
+  ShowStatus(absl::StrCat("Watching whether a wait lasts; at most ", FormatDuration(left), " more"));
+}
 
- private:
-  const OnceMode& mode_;
-};
-
-absl::StatusOr<int> FollowSource(LiveSource source, const CaptureOptions& options, const ReportOptions& output,
-                                 const FollowHooks& hooks) {
-  const SystemClock clock;
-  WatchMode mode(source, options.threshold);
-  WatchPrinter printer(source, options, output, hooks);
-  Monitor monitor(mode, source, clock, printer);
-  if (const absl::Status status = monitor.Run(); !status.ok()) return status;
-  if (monitor.job_ended()) {
-    Say(WasHung(monitor.report()) ? "the job has ended: it died hung" : "the job has ended");
-  }
-  // A script goes by the last line, whose threads must be where they are now.
-  if (!monitor.job_ended() && monitor.report().findings.empty() && monitor.looks_taken() > 2 &&
-      output.format == Format::kJson) {
-    if (const absl::Status status = PrintReport(monitor.report(), output); !status.ok()) return status;
-  }
-  if (const std::string probes = RenderProbes(source.ProbeStatuses()); !probes.empty()) Say("probes: " + probes);
-  ShowStatus("");
-  return ExitStatusOf(monitor.report());
+absl::StatusOr<Snapshot> ObserveThroughSudo(const JobOptions& job, const DumpOptions& options) {
+  const Nanos time = options.slow ? options.duration : job.threshold;
+  std::vector<std::string> command = SavingCommand(ReadLink("/proc/self/exe"), options.slow, time);
+  command.insert(command.begin(), {"sudo", "-n"});
+  if (job.budget != engine::kDefaultBudget) command.push_back(absl::StrCat("--overhead-budget=", 100 * job.budget));
+  for (const int pid : job.pids) command.push_back(absl::StrCat("--pid=", pid));
+  if (options.all) command.emplace_back("--all");
+  if (!options.slurm_job.empty()) command.push_back("--slurm-job=" + options.slurm_job);
+  const absl::StatusOr<std::string> answer = OutputOf(command, {time + kTimeToAttach, kMaxSnapshotSize, StopRequested});
+  return answer.ok() ? ParseSnapshot(*answer) : answer.status();
 }
 
 }  // namespace
 
-absl::StatusOr<Snapshot> ObserveOnce(const CaptureOptions& options) {
-  const bool exist = std::ranges::all_of(options.pids, [](int pid) { return ResolvePid(pid).ok(); });
-  if (exist && !CheckPrivileges().ok()) {
-    if (absl::StatusOr<Snapshot> snapshot = ObserveThroughDaemon(options); snapshot.ok()) return snapshot;
-  }
-  return ObserveDirectly(options);
+engine::Hooks ConsoleHooks() { return {CatchStopSignals, StopRequested, Say, ShowRecording, ShowConfirming}; }
+
+std::vector<std::string> SavingCommand(const std::string& program, bool slow, Nanos time) {
+  return {program,
+          slow ? "slow" : "dump",
+          "-o",
+          "-",
+          slow ? "--duration" : "--threshold",
+          absl::StrCat(time / kMillisecond, "ms")};
 }
 
-absl::StatusOr<Snapshot> ObserveDirectly(const CaptureOptions& options) {
-  const absl::StatusOr<std::unique_ptr<Capturer>> capturer = AttachTo(options);
-  if (!capturer.ok()) return capturer.status();
-  LiveSource source(**capturer);
-  source.ListAllConnections(options.for_merging);
-  const SystemClock clock;
-  OnceMode mode(source, clock, options.threshold);
-  Countdown countdown(mode);
-  Monitor monitor(mode, source, clock, countdown);
-  if (const absl::Status status = monitor.Run(); !status.ok()) return status;
+absl::StatusOr<Snapshot> ObserveForSaving(JobOptions job, const DumpOptions& options) {
+  const JobOptions asked = job;
+  job.for_merging = true;
+  job.ask_daemon = false;
+  if (options.all || !options.slurm_job.empty()) {
+    std::ranges::copy(engine::PyTorchProcesses(options.slurm_job), std::back_inserter(job.pids));
+  }
+  if (engine::LacksPrivileges(asked)) {
+    absl::StatusOr<Snapshot> snapshot = absl::NotFoundError("");
+    // Given no pids, the daemon picks out all of a user's processes.
+    if (!options.slow && (options.slurm_job.empty() || !job.pids.empty())) {
+      snapshot = engine::ObserveThroughDaemon(options.slurm_job.empty() ? asked : job, ConsoleHooks());
+    }
+    if (!snapshot.ok() && geteuid() != 0) snapshot = ObserveThroughSudo(asked, options);
+    if (snapshot.ok()) return snapshot;
+  }
+  if (job.pids.empty()) {
+    return absl::NotFoundError(absl::StrCat(
+        "no process ", options.slurm_job.empty() ? "" : "of Slurm job " + options.slurm_job + " ",
+        "on this host has loaded PyTorch", geteuid() == 0 ? "" : ", as far as you may see", ". Name one with --pid."));
+  }
+  absl::StatusOr<Snapshot> snapshot = options.slow ? engine::RecordTimelines(job, options.duration, ConsoleHooks())
+                                                   : engine::Observe(job, ConsoleHooks());
   ShowStatus("");
-  Snapshot snapshot = std::move(monitor).history();
-  if (StopRequested()) {
-    snapshot.looks.back().gaps.push_back(
-        {GapCode::kInterrupted, "the look was interrupted before every wait could be judged"});
-  }
   return snapshot;
-}
-
-absl::StatusOr<int> Follow(const CaptureOptions& options, const ReportOptions& output, const FollowHooks& hooks) {
-  const absl::StatusOr<std::unique_ptr<Capturer>> capturer = AttachTo(options);
-  if (!capturer.ok()) return capturer.status();
-  if (options.flamegraph.empty()) return FollowSource(LiveSource(**capturer), options, output, hooks);
-  FlameFile file(options.flamegraph);
-  ProfileRecorder recorder(**capturer, /*wall=*/false);
-  absl::Status status = file.Create();
-  if (status.ok()) status = recorder.Start().status();
-  if (!status.ok()) return status;
-  absl::StatusOr<int> verdict = FollowSource(LiveSource(**capturer, &recorder), options, output, hooks);
-  status = file.Write(recorder.Finish(), {.all_threads = output.all_threads});
-  return status.ok() ? verdict : status;
 }
 
 }  // namespace torchbpf

@@ -7,16 +7,12 @@
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
-#include "base/folders.h"
 #include "cli/child.h"
 #include "cli/console.h"
 
 namespace torchbpf {
-namespace {
 
 FolderRules FolderRulesOfCaller() { return {.trusted = InvokingUser().value_or(User{}).uid}; }
-
-}  // namespace
 
 absl::Status OutputFile::Create() {
   if (path_ == "-" || path_ == "/dev/stdout") {
@@ -29,8 +25,9 @@ absl::Status OutputFile::Create() {
   name_ = absl::StrCat(PathOfFd(folder_.get()), "/", Basename(path_));
   const UniqueFd present(open(name_.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
   if (struct stat info{}; fstat(present.get(), &info) == 0 && !S_ISREG(info.st_mode) && !S_ISLNK(info.st_mode)) {
-    if (!FolderRulesOfCaller().Trusts(info.st_uid))
+    if (!FolderRulesOfCaller().Trusts(info.st_uid)) {
       return Failure(absl::PermissionDeniedError("it is another user's, and no file"));
+    }
     fd_ = UniqueFd(open(PathOfFd(present.get()).c_str(), O_WRONLY | O_CLOEXEC | O_NOCTTY));
   } else {
     std::string name = name_ + ".XXXXXX";
@@ -52,6 +49,11 @@ absl::Status OutputFile::Commit(absl::string_view data) {
   }
   temporary_.clear();
   return absl::OkStatus();
+}
+
+absl::Status OutputFile::CreateAndCommit(absl::string_view data) {
+  const absl::Status status = Create();
+  return status.ok() ? Commit(data) : status;
 }
 
 absl::Status OutputFile::Failure(const absl::Status& cause) const {

@@ -3,8 +3,12 @@
 #include <string>
 
 #include "base/files.h"
+#include "base/folders.h"
 
 namespace torchbpf {
+
+// Whose folders and links may be on the way to what we write: also those of the user who ran sudo.
+FolderRules FolderRulesOfCaller();
 
 // Written under another name and then renamed, so that a failure leaves any earlier file whole, and a link that
 // someone has planted at the path is replaced and not followed. It is made first, to fail before the long part.
@@ -19,6 +23,7 @@ class OutputFile {
 
   absl::Status Create();
   absl::Status Commit(absl::string_view data);
+  absl::Status CreateAndCommit(absl::string_view data);
 
  private:
   absl::Status Failure(const absl::Status& cause) const;

@@ -1,20 +1,23 @@
+#include <unistd.h>
+
 #include "absl/strings/str_cat.h"
 #include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/find_jobs.h"
+#include "cli/observe.h"
 
 namespace torchbpf {
 namespace {
 
-std::string JobsAsJson(const std::vector<ListedJob>& jobs) {
+std::string JobsAsJson(const std::vector<engine::ListedJob>& jobs) {
   JsonWriter json;
   json.StartObject();
   json.String("schema");
   json.Scalar(1);
   json.String("jobs");
   json.StartList();
-  for (const ListedJob& job : jobs) {
+  for (const engine::ListedJob& job : jobs) {
     json.StartObject();
     for (const auto& [key, numbers] : {std::pair("pids", &job.roots), {"ranks", &job.ranks}}) {
       json.String(key);
@@ -40,14 +43,13 @@ std::string JobsAsJson(const std::vector<ListedJob>& jobs) {
 
 }  // namespace
 
-absl::StatusOr<int> Ps(const std::string& socket, Format format) {
-  const absl::StatusOr<std::vector<ListedJob>> jobs = ListJobs(socket);
+absl::StatusOr<int> Ps(const JobOptions& options, Format format) {
+  const absl::StatusOr<std::vector<engine::ListedJob>> jobs = engine::ListJobs(options, ConsoleHooks());
   if (!jobs.ok()) return jobs.status();
-  const absl::Status status =
-      Print(format == Format::kJson ? JobsAsJson(*jobs)
-            : jobs->empty() ? absl::StrCat("No PyTorch job", geteuid() == 0 ? "" : " of yours", " runs on this host.\n")
-                            : JobTable(*jobs));
-  return status.ok() ? absl::StatusOr<int>(0) : status;
+  return ExitWith(Print(format == Format::kJson ? JobsAsJson(*jobs)
+                        : jobs->empty()
+                            ? absl::StrCat("No PyTorch job", geteuid() == 0 ? "" : " of yours", " runs on this host.\n")
+                            : JobTable(*jobs)));
 }
 
 }  // namespace torchbpf

@@ -1,4 +1,5 @@
 // Starts a job and stands in for it, as tini does. Nothing that befalls the watching may cost the job anything.
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -11,8 +12,8 @@
 #include "cli/child.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/observe.h"
 #include "cli/signal_relay.h"
+#include "cli/watch_printer.h"
 #include "host/access.h"
 #include "kernel/requirements.h"
 #include "torchbpf/kernel_ledger.h"
@@ -39,7 +40,7 @@ absl::Status InjectCupti() {
 }
 
 // Its end of `channel` sends a byte once the probes are armed, and gets one when the job has ended.
-void WatchJob(const UniqueFd& channel, const CaptureOptions& capture, const ReportOptions& report) {
+void WatchJob(const UniqueFd& channel, const JobOptions& capture, const ReportOptions& report) {
   const auto job_ended = [&] {
     char byte = 0;
     const ssize_t size = recv(channel.get(), &byte, 1, MSG_PEEK | MSG_DONTWAIT);
@@ -47,14 +48,13 @@ void WatchJob(const UniqueFd& channel, const CaptureOptions& capture, const Repo
     return size > 0;
   };
   const auto on_armed = [&] { send(channel.get(), "a", 1, MSG_NOSIGNAL); };
-  const absl::Status status =
-      Follow(capture, report, {.on_armed = on_armed, .job_ended = job_ended, .status_line = false}).status();
+  const absl::Status status = FollowAndPrint(capture, report, {.job_ended = job_ended}, on_armed).status();
   if (!status.ok()) Say(absl::StrCat("the job goes on unwatched: ", status.message()));
 }
 
 // In a process of its own, which can crash or block on its output without us. Returns its pid, or 0 if Yama lets only
 // an ancestor read the job: it is then a thread.
-int StartWatcher(UniqueFd channel, UniqueFd& our_end, bool as_ancestor, const CaptureOptions& capture,
+int StartWatcher(UniqueFd channel, UniqueFd& our_end, bool as_ancestor, const JobOptions& capture,
                  const ReportOptions& report) {
   auto watch = [channel = std::move(channel), capture, report] {
     // A library that is cut short while it is mapped raises this one, and the watcher has a handler for it.
@@ -113,7 +113,7 @@ int Supervise(Child& job, SignalRelay& relay, UniqueFd& channel, int& watcher) {
 
 }  // namespace
 
-absl::StatusOr<int> Run(const std::vector<std::string>& command, bool cupti, CaptureOptions capture,
+absl::StatusOr<int> Run(const std::vector<std::string>& command, bool cupti, JobOptions capture,
                         const ReportOptions& report) {
   if (const absl::Status status = cupti ? InjectCupti() : absl::OkStatus(); !status.ok()) return status;
   sigset_t all;

@@ -5,27 +5,26 @@
 #include "cli/observe.h"
 #include "cli/output_file.h"
 #include "report/trace_events.h"
-#include "slow/verdict.h"
 #include "snapshot/snapshot_file.h"
 
 namespace torchbpf {
 
-absl::StatusOr<int> Slow(CaptureOptions capture, const DumpOptions& options, const ReportOptions& report) {
+absl::StatusOr<int> Slow(const JobOptions& job, const DumpOptions& options, const ReportOptions& report) {
   CatchStopSignals();
   OutputFile file(options.output);
   if (const absl::Status status = options.output.empty() ? absl::OkStatus() : file.Create(); !status.ok()) {
     return status;
   }
-  absl::StatusOr<Snapshot> snapshot = ObserveForSaving(std::move(capture), options);
+  absl::StatusOr<Snapshot> snapshot = ObserveForSaving(job, options);
   if (!snapshot.ok()) return snapshot.status();
   absl::Status saved;
   if (!options.output.empty()) {
     std::string text = SerializeSnapshot(*snapshot);
     if (absl::EndsWith(options.output, ".gz")) {
-      text = Gzipped(WithTraceEvents(text, Judge(*snapshot, report.user_code).pace.value_or(Pace())));
+      text = Gzipped(WithTraceEvents(text, engine::Judge(*snapshot, report.user_code).pace.value_or(Pace())));
     }
     saved = file.Commit(text);
-    if (options.output == "-") return saved.ok() ? absl::StatusOr<int>(0) : saved;
+    if (options.output == "-") return ExitWith(saved);
     if (saved.ok()) Say("wrote " + options.output);
   }
   absl::StatusOr<int> verdict = PrintVerdict(*std::move(snapshot), report);

@@ -4,7 +4,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "analysis/analysis.h"
+#include "base/time.h"
 #include "cli/console.h"
+#include "cli/observe.h"
 #include "report/rows.h"
 #include "report/terminal.h"
 #include "report/text.h"
@@ -13,65 +15,66 @@
 namespace torchbpf {
 namespace {
 
-std::string Mention(const Hang& hang) {
-  return absl::StrCat("the ", NameOf(hang.finding.kind), " in which ", Printable(hang.finding.summary));
+std::string Mention(const Finding& finding) {
+  return absl::StrCat("the ", NameOf(finding.kind), " in which ", Printable(finding.summary));
 }
 
-}  // namespace
-
-bool WatchPrinter::ShouldStop() { return StopRequested(); }
-
-absl::Status WatchPrinter::Wait(Monitor& monitor, Nanos until) {
-  if (hooks_.status_line && armed_) {
-    ShowStatus(absl::StrCat("watching ", FormatDuration((MonotonicNow() - start_) / kSecond * kSecond + kSecond), " | ",
-                            RenderStatus(monitor.report())));
-  }
-  if (const Nanos left = until - MonotonicNow(); left > 0) source_.Rest(left);
-  return absl::OkStatus();
-}
-
-absl::Status WatchPrinter::OnLook(const Monitor& monitor, const Changes& changes) {
-  if (armed_) {
-    for (const ProbeStatus& probe : monitor.history().looks.back().probes) {
-      if (probe.state != "off_budget" || !probes_said_off_.insert(probe.name).second) continue;
-      Say(absl::StrCat("the ", probe.name,
-                       " probe is over --overhead-budget, and is off while the job makes progress"));
-    }
-  }
-  if (!changes.report) return absl::OkStatus();
-  const bool first = !std::exchange(armed_, true);
-  if (first) {
-    hooks_.on_armed();  // Before anything is written, which may block.
-    Say(absl::StrCat("watching pid ", absl::StrJoin(options_.pids, ", "), " and its descendants; threshold ",
-                     FormatDuration(options_.threshold)));
-  }
-  return PrintChanges(monitor.report(), changes.hangs);
-}
-
-absl::Status WatchPrinter::PrintChanges(const Report& report, const HangChanges& changes) {
-  if (output_.format == Format::kJson) return PrintReport(report, output_);
+absl::Status PrintChangeAsText(const engine::Change& change, const ReportOptions& output, bool& said_still) {
+  const Report& report = change.report;
   const std::string time = absl::FormatTime("[%H:%M:%S]", absl::Now(), absl::LocalTimeZone());
   std::string text;
-  for (const Hang& hang : changes.cleared) absl::StrAppend(&text, "\n", time, " Cleared: ", Mention(hang), ".\n");
-  for (const Hang& hang : changes.ended) {
+  for (const Finding& finding : change.cleared) {
+    absl::StrAppend(&text, "\n", time, " Cleared: ", Mention(finding), ".\n");
+  }
+  for (const Finding& finding : change.ended) {
     absl::StrAppend(
         &text, "\n", time,
-        hang.finding.in_background ? " The job died while its main work went on, beside " : " The job died hung, in ",
-        Mention(hang), ".\n");
+        finding.in_background ? " The job died while its main work went on, beside " : " The job died hung, in ",
+        Mention(finding), ".\n");
   }
   // The page of a job that has died is already on the screen.
-  const bool only_an_end =
-      (report.job_ended || !changes.ended.empty()) && changes.appeared.empty() && changes.changed.empty();
+  const bool only_an_end = (report.job_ended || !change.ended.empty()) && !change.has_new_hang;
   const bool still = report.progress.state == ProgressState::kStill &&
                      report.progress.quiet_ns >= report.threshold_ns && !report.job_ended;
-  if (std::exchange(said_still_, still && report.findings.empty()) && !still && report.findings.empty() &&
+  if (std::exchange(said_still, still && report.findings.empty()) && !still && report.findings.empty() &&
       !report.job_ended) {
     absl::StrAppend(&text, "\n", time, " ", Headline(report), ".\n");
   }
   const bool worth_a_page = (ExitStatusOf(report) != kNoFinding || still) && !only_an_end;
   if (worth_a_page) absl::StrAppend(&text, "\n", time, "\n");
   const absl::Status status = Print(text);
-  return status.ok() && worth_a_page ? PrintReport(report, output_) : status;
+  return status.ok() && worth_a_page ? PrintReport(report, output) : status;
+}
+
+}  // namespace
+
+absl::StatusOr<int> FollowAndPrint(const JobOptions& job, const ReportOptions& output, engine::FollowHooks hooks,
+                                   const std::function<void()>& on_armed) {
+  const bool json = output.format == Format::kJson;
+  bool armed = false;
+  bool said_still = false;
+  static_cast<engine::Hooks&>(hooks) = ConsoleHooks();
+  hooks.on_change = [&](const engine::Change& change) {
+    if (!std::exchange(armed, true)) {
+      on_armed();
+      Say(absl::StrCat("watching pid ", absl::StrJoin(job.pids, ", "), " and its descendants; threshold ",
+                       FormatDuration(job.threshold)));
+    }
+    return json ? PrintReport(change.report, output, change.finding_ids)
+                : PrintChangeAsText(change, output, said_still);
+  };
+  const absl::StatusOr<engine::Followed> followed = engine::Follow(job, hooks);
+  if (!followed.ok()) return followed.status();
+  const Report& report = followed->report;
+  if (followed->job_ended) {
+    Say(WasHung(report) ? "the job has ended: it died hung" : "the job has ended");
+  } else if (json && report.findings.empty() && followed->looks > 2) {
+    // A script goes by the last line, whose threads must be where they are now.
+    if (const absl::Status status = PrintReport(report, output); !status.ok()) return status;
+  }
+  if (const std::string probes = RenderProbes(report.probes); !probes.empty()) Say("probes: " + probes);
+  ShowStatus("");
+  return ExitStatusOf(report);
 }
 
 }  // namespace torchbpf

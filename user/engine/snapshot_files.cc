@@ -1,5 +1,4 @@
-#include "cli/snapshot_files.h"
-
+// Reading what a user names: files and folders of snapshots, and of the Flight Recorder's dumps.
 #include <algorithm>
 #include <filesystem>
 #include <limits>
@@ -10,13 +9,13 @@
 #include "base/files.h"
 #include "base/parallel.h"
 #include "base/text.h"
-#include "cli/commands.h"
 #include "cluster/merge.h"
 #include "cluster/other_jobs.h"
 #include "dumps/dumped_ranks.h"
 #include "snapshot/snapshot_file.h"
+#include "torchbpf/engine.h"
 
-namespace torchbpf {
+namespace torchbpf::engine {
 namespace {
 
 constexpr size_t kMaxFiles = 1 << 17;
@@ -153,4 +152,4 @@ absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Na
   return merged;
 }
 
-}  // namespace torchbpf
+}  // namespace torchbpf::engine

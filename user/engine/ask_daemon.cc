@@ -2,13 +2,14 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "cli/console.h"
-#include "cli/observe.h"
+#include "daemon/owners_socket.h"
+#include "host/capturer.h"
 #include "host/procfs.h"
 #include "snapshot/snapshot_file.h"
 #include "snapshot/subset.h"
+#include "torchbpf/engine.h"
 
-namespace torchbpf {
+namespace torchbpf::engine {
 namespace {
 
 constexpr int kMaxAncestors = 64;
@@ -23,10 +24,12 @@ bool DescendsFrom(int pid, int ancestor) {
 
 }  // namespace
 
-absl::StatusOr<Snapshot> ObserveThroughDaemon(const CaptureOptions& options) {
-  const absl::StatusOr<std::string> answer = AskDaemon(options.socket);
+std::string DefaultSocket() { return kDefaultSocket; }
+
+absl::StatusOr<Snapshot> ObserveThroughDaemon(const JobOptions& job, const Hooks& hooks) {
+  const absl::StatusOr<std::string> answer = AskDaemon(job.socket);
   if (absl::IsUnavailable(answer.status())) {
-    Say("the daemon at " + options.socket + " does not answer; doing without it");
+    hooks.on_note("the daemon at " + job.socket + " does not answer; doing without it");
   }
   if (!answer.ok()) return answer.status();
   const absl::Status none = absl::NotFoundError("the daemon watches no such job of yours");
@@ -35,22 +38,22 @@ absl::StatusOr<Snapshot> ObserveThroughDaemon(const CaptureOptions& options) {
   if (!snapshot.ok()) {
     return absl::DataLossError(absl::StrCat("cannot read the daemon's answer: ", snapshot.status().message()));
   }
-  snapshot->threshold_ns = options.threshold;
+  snapshot->threshold_ns = job.threshold;
 
   std::set<int> pids;
   const auto wanted = [&](const Process* process) {
-    return options.pids.empty() || std::ranges::any_of(options.pids, [&](int id) {
+    return job.pids.empty() || std::ranges::any_of(job.pids, [&](int id) {
              return DescendsFrom(process->pid, ResolvePid(id).value_or(id));
            });
   };
-  for (const std::vector<const Process*>& job : JobsIn(snapshot->looks.back())) {
-    if (std::ranges::none_of(job, wanted)) continue;
-    for (const Process* process : job) pids.insert(process->pid);
+  for (const std::vector<const Process*>& processes : JobsIn(snapshot->looks.back())) {
+    if (std::ranges::none_of(processes, wanted)) continue;
+    for (const Process* process : processes) pids.insert(process->pid);
   }
   Snapshot part = Subset(*snapshot, pids);
   if (part.looks.size() < 2) return none;
-  Say("this is from the daemon at " + options.socket);
+  hooks.on_note("this is from the daemon at " + job.socket);
   return part;
 }
 
-}  // namespace torchbpf
+}  // namespace torchbpf::engine

@@ -8,7 +8,7 @@
 #include "daemon/incident_name.h"
 #include "torchbpf/snapshot.h"
 
-namespace torchbpf {
+namespace torchbpf::engine {
 
 class SavedIncidents {
  public:
@@ -31,4 +31,4 @@ class SavedIncidents {
 // `error`, or one that points to the incident if the process has ended and left one.
 absl::Status WithIncidentOf(int pid, const std::string& socket, const absl::Status& error);
 
-}  // namespace torchbpf
+}  // namespace torchbpf::engine

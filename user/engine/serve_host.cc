@@ -1,13 +1,12 @@
-#include "daemon/daemon.h"
+#include "engine/serve_host.h"
 
 #include "absl/strings/str_cat.h"
 #include "base/time.h"
-#include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/live_source.h"
+#include "daemon/daemon.h"
+#include "engine/live_source.h"
 #include "host/library_copies.h"
 
-namespace torchbpf {
+namespace torchbpf::engine {
 
 namespace {
 
@@ -20,9 +19,9 @@ constexpr Nanos kTimeForAJob = kSecond;
 
 }  // namespace
 
-absl::StatusOr<int> RunDaemon(const DaemonOptions& options) {
+absl::Status ServeHost(const DaemonOptions& options, const Hooks& hooks) {
   const absl::StatusOr<std::unique_ptr<Capturer>> capturer =
-      AttachTo({.pids = options.pids, .socket = options.socket, .user_code = options.user_code});
+      AttachTo({.pids = options.pids, .socket = options.socket, .user_code = options.user_code}, hooks);
   if (!capturer.ok()) return capturer.status();
   if (!(*capturer)->bpf_refusal().ok()) return (*capturer)->bpf_refusal();
   if (const absl::Status status = CheckProc(); !status.ok()) return status;
@@ -32,12 +31,13 @@ absl::StatusOr<int> RunDaemon(const DaemonOptions& options) {
   if (!metrics.ok()) return metrics.status();
   absl::StatusOr<OwnersSocket> socket = options.socket.empty() ? OwnersSocket() : OwnersSocket::Listen(options.socket);
   if (!socket.ok()) {
-    Say(absl::StrCat("users cannot ask for snapshots at ", options.socket, ": ", socket.status().message(),
-                     ". Give another --socket."));
+    hooks.on_note(absl::StrCat("users cannot ask for snapshots at ", options.socket, ": ", socket.status().message(),
+                               ". Give another --socket."));
     socket = OwnersSocket();
   }
-  Say(absl::StrCat("serving http://", options.listen.substr(0, options.listen.rfind(':')), ":", (*metrics)->port(),
-                   "/metrics; threshold ", FormatDuration(options.threshold), "; incidents go to ", options.state_dir));
+  hooks.on_note(absl::StrCat("serving http://", options.listen.substr(0, options.listen.rfind(':')), ":",
+                             (*metrics)->port(), "/metrics; threshold ", FormatDuration(options.threshold),
+                             "; incidents go to ", options.state_dir));
   KeepCopiesIn(options.state_dir, options.max_disk + kDiskLeftFree);
   (*capturer)->SetLimits({.processes = kProcessesOfAJob,
                           .threads = kThreadsOfAJob,
@@ -45,9 +45,8 @@ absl::StatusOr<int> RunDaemon(const DaemonOptions& options) {
                           .time = kTimeForAJob});
   LiveSource source(**capturer);
   source.ServeHost(/*discover=*/options.pids.empty());
-  const absl::Status status =
-      Daemon(options, source, *std::move(store), **metrics, *std::move(socket), {Say, StopRequested}).Run();
-  return status.ok() ? absl::StatusOr<int>(0) : status;
+  return Daemon(options, source, *std::move(store), **metrics, *std::move(socket), {hooks.on_note, hooks.should_stop})
+      .Run();
 }
 
-}  // namespace torchbpf
+}  // namespace torchbpf::engine

@@ -1,4 +1,4 @@
-#include "cli/saved_incidents.h"
+#include "engine/saved_incidents.h"
 
 #include <algorithm>
 
@@ -8,7 +8,7 @@
 #include "daemon/options.h"
 #include "snapshot/snapshot_file.h"
 
-namespace torchbpf {
+namespace torchbpf::engine {
 namespace {
 
 constexpr size_t kMostSearched = 20;
@@ -73,4 +73,4 @@ absl::Status WithIncidentOf(int pid, const std::string& socket, const absl::Stat
                                           socket != kDefaultSocket ? " --socket " + socket : ""));
 }
 
-}  // namespace torchbpf
+}  // namespace torchbpf::engine

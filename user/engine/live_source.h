@@ -4,16 +4,19 @@
 #include <memory>
 #include <optional>
 
-#include "cli/commands.h"
 #include "daemon/discovery.h"
 #include "daemon/host_source.h"
 #include "host/capturer.h"
+#include "torchbpf/engine.h"
 
 namespace torchbpf {
-
 class ProfileRecorder;
+}
 
-absl::StatusOr<std::unique_ptr<Capturer>> AttachTo(const CaptureOptions& options);
+namespace torchbpf::engine {
+
+absl::StatusOr<std::unique_ptr<Capturer>> AttachTo(const JobOptions& job, const Hooks& hooks,
+                                                   bool with_profiler = false);
 
 class LiveSource : public HostSource {
  public:
@@ -40,7 +43,6 @@ class LiveSource : public HostSource {
 
   // Sleeps for at most `duration`. Then it empties the kernel's buffers, and holds the probes to their budget.
   void Rest(Nanos duration);
-  std::vector<ProbeStatus> ProbeStatuses() const { return capturer_.ProbeStatuses(); }
 
  private:
   Capturer& capturer_;
@@ -50,4 +52,4 @@ class LiveSource : public HostSource {
   uint64_t map_bytes_ = 0;
 };
 
-}  // namespace torchbpf
+}  // namespace torchbpf::engine

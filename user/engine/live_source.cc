@@ -1,32 +1,31 @@
-#include "cli/live_source.h"
+#include "engine/live_source.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "cli/console.h"
-#include "cli/saved_incidents.h"
+#include "engine/saved_incidents.h"
 #include "host/elf_file.h"
 #include "host/host_events.h"
 #include "profile/profile_recorder.h"
 #include "runtimes/autograd/steps.h"
 
-namespace torchbpf {
+namespace torchbpf::engine {
 
-absl::StatusOr<std::unique_ptr<Capturer>> AttachTo(const CaptureOptions& options) {
+absl::StatusOr<std::unique_ptr<Capturer>> AttachTo(const JobOptions& job, const Hooks& hooks, bool with_profiler) {
   std::vector<int> pids;
-  for (const int id : options.pids) {
+  for (const int id : job.pids) {
     const absl::StatusOr<int> pid = ResolvePid(id);
-    if (!pid.ok()) return WithIncidentOf(id, options.socket, pid.status());
-    if (*pid != id) Say(absl::StrCat(id, " is a thread of process ", *pid, "; watching that process"));
+    if (!pid.ok()) return WithIncidentOf(id, job.socket, pid.status());
+    if (*pid != id) hooks.on_note(absl::StrCat(id, " is a thread of process ", *pid, "; watching that process"));
     pids.push_back(*pid);
   }
-  CatchStopSignals();
-  absl::StatusOr<std::unique_ptr<Capturer>> capturer =
-      Capturer::Attach(pids, options.budget, options.profiles || !options.flamegraph.empty());
+  hooks.before_attach();
+  absl::StatusOr<std::unique_ptr<Capturer>> capturer = Capturer::Attach(pids, job.budget, with_profiler);
   if (!capturer.ok()) return capturer;
   if (const absl::Status access = (*capturer)->CheckAccess(); !access.ok()) return access;
-  (*capturer)->SetUserCode(options.user_code);
+  (*capturer)->SetUserCode(job.user_code);
+  (*capturer)->ListAllConnections(job.for_merging);
   return capturer;
 }
 
@@ -82,4 +81,4 @@ void LiveSource::Rest(Nanos duration) {
   if (recorder_ != nullptr) recorder_->Drain();
 }
 
-}  // namespace torchbpf
+}  // namespace torchbpf::engine
