@@ -1,5 +1,4 @@
 import contextlib
-import json
 import os
 import queue
 import signal
@@ -11,6 +10,7 @@ import time
 from pathlib import Path
 
 import runner
+from report_schema import read_report
 
 ROOT = Path(__file__).resolve().parents[2]
 CASES = ROOT / "tests/hangs/cases"
@@ -45,7 +45,7 @@ def once(pid, *arguments):
     """The report of `watch --once`, with its exit status."""
     result = torchbpf("watch", "--once", "--format", "json", "--pid", pid, *arguments)
     assert result.stdout.count("\n") == 1, result.stderr
-    return json.loads(result.stdout) | {"status": result.returncode}
+    return read_report(result.stdout) | {"status": result.returncode}
 
 
 def eventually(condition, pause_s=0.05):
@@ -104,7 +104,7 @@ class Processes(contextlib.AbstractContextManager):
     def watch(self, pid, *arguments):
         """Returns when the probes are armed."""
         tracer = self.command(TORCHBPF, "watch", "--pid", pid, "--format", "json", *arguments, stderr=subprocess.PIPE)
-        tracer.report = lambda: json.loads(tracer.out.next())
+        tracer.report = lambda: read_report(tracer.out.next())
         tracer.first = tracer.report()
         return tracer
 
