@@ -18,6 +18,16 @@ bool WaitsForOtherHosts(const Look& look, Nanos at_least, Nanos threshold) {
   return std::ranges::any_of(look.threads, ageing) && !UnseenRanks(look).empty();
 }
 
+// A loop that polls may be recognised only some looks after the first, as when it was caught between two sleeps.
+Nanos AgeOfYoungestPoll(const Look& look, Nanos at_most) {
+  for (const Thread& thread : look.threads) {
+    if (thread.wait && thread.wait->polls && !thread.library_thread && thread.wait->first_seen_ns < look.time_ns) {
+      at_most = std::min(at_most, thread.wait->age_ns);
+    }
+  }
+  return at_most;
+}
+
 }  // namespace
 
 bool OnceMode::Confirmed(const LookOutcome& outcome) const {
@@ -48,9 +58,11 @@ bool OnceMode::NothingCouldBecomeAFinding(const LookOutcome& outcome) {
   }
   const Nanos watched = look.time_ns - *baseline_;
   if (!outcome.findings.empty() || WaitsForOtherHosts(look, watched, threshold_)) return false;
-  if (!Analyze(look, look, std::min(watched, threshold_)).findings.empty()) return false;
   const Progress progress = Analyze(look, look, threshold_).progress;
-  return progress.state != ProgressState::kStill || progress.quiet_ns >= std::min(timing::kOnceForASign, threshold_);
+  const bool still = progress.state == ProgressState::kStill;
+  const Nanos age = std::min(still ? AgeOfYoungestPoll(look, watched) : watched, threshold_);
+  return Analyze(look, look, age).findings.empty() &&
+         (!still || progress.quiet_ns >= std::min(timing::kOnceForASign, threshold_));
 }
 
 void OnceMode::AfterLook(const LookOutcome& outcome) {
