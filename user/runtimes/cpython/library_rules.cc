@@ -203,6 +203,18 @@ uint64_t FingerprintOfCall(Interpreter& python, const PyThread& thread, const Py
   return fingerprint;
 }
 
+// A call may have returned and begun again unseen if it has another key, or if a provider has moved on.
+uint64_t FingerprintOfProviders(const ProcessView& process, const Resource& resource) {
+  uint64_t fingerprint = 0;
+  for (const Key& key : resource.needs) fingerprint = Fingerprint(fingerprint, key.name);
+  for (const Party& party : resource.parties) {
+    const auto provider = process.threads.find(party.tid);
+    if (provider == process.threads.end()) continue;
+    fingerprint = Fingerprint(fingerprint, provider->second.signs.counters, provider->second.signs.objects);
+  }
+  return fingerprint;
+}
+
 std::optional<SeenWait> CustomWait(const Readings& readings, const ThreadView& view) {
   Interpreter* python = view.state() < ThreadState::kStopped ? readings.python.Of(*view.process) : nullptr;
   const PyThread* thread = python != nullptr ? python->ThreadOf(view) : nullptr;
@@ -222,16 +234,19 @@ std::optional<SeenWait> CustomWait(const Readings& readings, const ThreadView& v
                              .needs = reading.KeysAt(rule->key, rule->library)},
                 .idle = view.library_thread || rule->expects == WaitRule::Expects::kWork,
                 .request = rule->expects == WaitRule::Expects::kAnswer};
-  if (IsPolling(*thread)) {
+  const bool polls = IsPolling(*thread);
+  Resource& resource = wait.resource;
+  if (object != 0 && resource.parties.empty() && !rule->ended_by.empty() && IsWorthSearching(readings.job, view)) {
+    FindProviders(readings, *python, *thread, {object, WaitKind::kCustom, "", rule->ended_by}, polls, resource);
+  }
+  if (polls) {
     wait.timed = wait.polls = wait.moves = true;
-    wait.until_changed = FingerprintOfCall(*python, *thread, *frame, object);
+    wait.until_changed = Fingerprint(FingerprintOfCall(*python, *thread, *frame, object),
+                                     FingerprintOfProviders(*view.process, resource));
+    // Nothing else would tell one long call from many short ones.
+    wait.request = wait.request && !(resource.parties.empty() && resource.needs.empty());
   }
-  if (object == 0) return wait;
-  wait.resource.needs.push_back(reading.KeyOfObject(object));
-  if (wait.resource.parties.empty() && !rule->ended_by.empty() && IsWorthSearching(readings.job, view)) {
-    FindProviders(readings, *python, *thread, {object, WaitKind::kCustom, "", rule->ended_by}, wait.timed,
-                  wait.resource);
-  }
+  if (object != 0) resource.needs.push_back(reading.KeyOfObject(object));
   return wait;
 }
 
