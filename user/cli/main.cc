@@ -23,6 +23,7 @@
 #include "cli/observe.h"
 #include "engine/serve_host.h"
 #include "kernel/tracer.h"
+#include "rules/load_rules.h"
 
 namespace torchbpf {
 namespace {
@@ -111,6 +112,7 @@ class CommandLine {
     command->callback([this, action] { action_ = action; });
     if (IsOneOf(name, {"watch", "run", "slow", "dump", "analyze", "gather", "daemon", "incidents"})) {
       AddUserCode(*command);
+      AddRules(*command);
       AddIgnore(*command);
     }
     if (!IsOneOf(name, {"analyze", "gather", "incidents", "manual"})) {
@@ -185,6 +187,19 @@ class CommandLine {
             "--ignore", parse, "A function, FILE:LINE or thread's name whose waits are meant to last; may repeat")
         ->allow_extra_args(false)
         ->type_name("PATTERN");
+  }
+
+  void AddRules(CLI::App& command) {
+    const auto parse = [this](const std::vector<std::string>& paths) {
+      absl::StatusOr<std::shared_ptr<const Rules>> rules = LoadRules(paths);
+      if (!rules.ok()) throw CLI::ValidationError("--rules", std::string(rules.status().message()));
+      capture_.user_code.rules = report_.user_code.rules = daemon_.user_code.rules = *std::move(rules);
+    };
+    command
+        .add_option_function<std::vector<std::string>>(
+            "--rules", parse, "A TOML file that describes the waits of a library of your own; may repeat")
+        ->allow_extra_args(false)
+        ->type_name("FILE");
   }
 
   void AddUserCode(CLI::App& command) {
