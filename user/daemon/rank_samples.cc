@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "capture/time_use.h"
+#include "capture/sampled_waits.h"
 
 namespace torchbpf {
 

@@ -78,7 +78,11 @@ std::shared_ptr<Site> ProfileRecorder::SeenSite(const Track& track) {
   for (Frame& frame : std::get<0>(key)) frame.offset = 0;
   if (seen_sites_.size() >= kMaxTracks && !seen_sites_.contains(key)) return nullptr;
   std::shared_ptr<Site>& site = seen_sites_[key];
-  if (!site) site = std::make_shared<Site>(SiteAt(seen.stack, std::get<1>(key), !seen.idle, track.facts));
+  if (site) return site;
+  site = std::make_shared<Site>(SiteAt(seen.stack, track.facts));
+  // The recognisers know better.
+  site->awaited = std::get<1>(key);
+  site->must_end = !seen.idle;
   return site;
 }
 

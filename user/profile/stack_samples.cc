@@ -7,7 +7,6 @@
 #include <cstring>
 
 #include "analysis/profile.h"
-#include "base/gpu_libraries.h"
 #include "capture/stacks.h"
 #include "runtimes/autograd/engine_stack.h"
 #include "runtimes/cpython/interpreter.h"
@@ -107,42 +106,6 @@ bool AwaitsGil(Interpreter* python, const profile_sample& sample) {
   return python != nullptr && sample.syscall == SYS_futex && std::ranges::any_of(python->gils(), near);
 }
 
-// The collective that a frame issues or waits for, if it tells.
-std::optional<std::string> OperationAt(const Frame& frame) {
-  if (HasRole{FrameRole::kCallsCollective}(frame)) return frame.function;
-  if (HasRole{FrameRole::kReducesGradients}(frame)) return RowOf(CollectiveKind::kAllReduce).name;
-  return std::nullopt;
-}
-
-// A short wait is over before its objects can be read, so it is named from its stack. Nothing if no frame tells.
-std::optional<std::string> AwaitedInFrames(const std::vector<Frame>& frames) {
-  for (const Frame& frame : frames) {
-    if (frame.user) break;
-    if (HasRole{FrameRole::kAwaitsBatch}(frame)) return LabelOf(WaitKind::kLoaderBatch);
-    if (std::optional<std::string> operation = OperationAt(frame)) return operation;
-    if (IsGpuDriver(Basename(frame.module))) return LabelOf(WaitKind::kGpu);
-  }
-  const auto caller = std::ranges::find_if(
-      frames, [](const Frame& frame) { return !absl::StartsWith(Basename(frame.module), "libc."); });
-  const auto mutex = [](const Frame& frame) {
-    return ContainsAny(frame.function, {"pthread_mutex_", "pthread_rwlock_"});
-  };
-  return std::any_of(frames.begin(), caller, mutex) ? std::optional(LabelOf(WaitKind::kMutex)) : std::nullopt;
-}
-
-std::string AwaitedInSyscall(int64_t number) {
-  const auto is = [&](std::initializer_list<int64_t> numbers) { return std::ranges::count(numbers, number) > 0; };
-  if (number < 0) return "page fault";
-  if (is({SYS_futex})) return LabelOf(WaitKind::kFutex);
-  if (is({SYS_nanosleep, SYS_clock_nanosleep})) return LabelOf(WaitKind::kSleep);
-  if (is({SYS_read, SYS_readv, SYS_pread64, SYS_recvfrom, SYS_recvmsg})) return "read";
-  if (is({SYS_write, SYS_writev, SYS_pwrite64, SYS_sendto, SYS_sendmsg, SYS_fsync, SYS_fdatasync})) return "write";
-  if (is({NR_POLL, SYS_ppoll, NR_SELECT, SYS_pselect6, NR_EPOLL_WAIT, SYS_epoll_pwait})) {
-    return LabelOf(WaitKind::kPoll);
-  }
-  return is({SYS_wait4, SYS_waitid}) ? LabelOf(WaitKind::kChild) : "kernel";
-}
-
 }  // namespace
 
 std::optional<python_walk> PythonWalkOf(const python::Interpreters& pythons, const ThreadView& thread) {
@@ -169,15 +132,6 @@ std::optional<python_walk> PythonWalkOf(const python::Interpreters& pythons, con
   return walk;
 }
 
-Site SiteAt(const Stack& stack, std::string awaited, bool must_end, const SampleFacts& facts) {
-  Site site{
-      stack, std::move(awaited), must_end, TimeUseOf(*stack, facts), facts.sleeps_in.has_value(), GetsInput(*stack)};
-  for (auto frame = stack->begin(); frame != stack->end() && !frame->user && site.operation.empty(); ++frame) {
-    site.operation = OperationAt(*frame).value_or("");
-  }
-  return site;
-}
-
 std::shared_ptr<Site> SiteOfSample(const python::Interpreters& pythons, const ProcessView& process,
                                    const profile_sample& sample, std::span<const char> stack) {
   auto& known = process.State<Known>();
@@ -201,19 +155,12 @@ std::shared_ptr<Site> SiteOfSample(const python::Interpreters& pythons, const Pr
   std::vector<Frame> frames = MergeFrames(python, process, native.native, script);
   // A flame graph shows no instruction, and each would be a stack of its own.
   for (Frame& frame : frames) frame.offset = 0;
-  const std::optional<std::string> telling = gil      ? LabelOf(WaitKind::kGil)
-                                             : sleeps ? AwaitedInFrames(frames)
-                                                      : std::nullopt;
-  const std::string awaited = telling.value_or(sleeps                        ? AwaitedInSyscall(sample.syscall)
-                                               : sample.key == KEY_PREEMPTED ? kAwaitsCpu
-                                                                             : "");
-  const auto [slot, is_new] = known.sites.try_emplace({std::move(frames), awaited, collecting});
-  if (is_new) {
-    const SampleFacts facts{sleeps ? std::optional<int64_t>(sample.syscall) : std::nullopt,
-                            sample.registers.value[REG_FIRST_ARGUMENT], gil, collecting};
-    slot->second = std::make_shared<Site>(SiteAt(std::make_shared<const std::vector<Frame>>(std::get<0>(slot->first)),
-                                                 awaited, telling || !sleeps, facts));
-  }
+  const SampleFacts facts{sleeps ? std::optional<int64_t>(sample.syscall) : std::nullopt,
+                          sample.registers.value[REG_FIRST_ARGUMENT], gil, collecting};
+  Site found = SiteAt(std::make_shared<const std::vector<Frame>>(frames), facts);
+  if (sample.key == KEY_PREEMPTED) found.awaited = kAwaitsCpu;
+  const auto [slot, is_new] = known.sites.try_emplace({std::move(frames), found.awaited, collecting});
+  if (is_new) slot->second = std::make_shared<Site>(std::move(found));
   return site = slot->second;
 }
 

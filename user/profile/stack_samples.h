@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "capture/time_use.h"
+#include "capture/sampled_waits.h"
 #include "runtimes/cpython/interpreter.h"
 #include "torchbpf/profile.h"
 
@@ -14,9 +14,6 @@ namespace torchbpf {
 
 // Nothing for a thread that runs no Python that we can read.
 std::optional<python_walk> PythonWalkOf(const python::Interpreters& pythons, const ThreadView& thread);
-
-// With what its stack and `facts` say about the use of its time.
-Site SiteAt(const Stack& stack, std::string awaited, bool must_end, const SampleFacts& facts);
 
 // Null once the process has too many of them.
 std::shared_ptr<Site> SiteOfSample(const python::Interpreters& pythons, const ProcessView& process,

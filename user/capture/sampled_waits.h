@@ -1,10 +1,10 @@
-// What a thread's time goes to, from one copy of its stack. A short wait is over before its objects can be read.
+// What a thread waits for and what its time goes to, from one copy of its stack. A short wait is over before the
+// recognisers can read its objects, so flame graphs, `slow` and the daemon's samples all go by this.
 #pragma once
 
 #include <optional>
-#include <vector>
 
-#include "torchbpf/snapshot.h"
+#include "torchbpf/profile.h"
 
 namespace torchbpf {
 
@@ -15,7 +15,8 @@ struct SampleFacts {
   bool collecting = false;  // Its interpreter's garbage collector is at work.
 };
 
-TimeUse TimeUseOf(const std::vector<Frame>& stack, const SampleFacts& facts);
+// The frames must have been marked. Site::awaited is empty for a thread that runs.
+Site SiteAt(const Stack& stack, const SampleFacts& facts);
 
 // Whether it is getting its next input: from a DataLoader, with workers or without, or from a queue.
 bool GetsInput(const std::vector<Frame>& stack);
