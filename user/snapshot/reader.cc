@@ -132,7 +132,7 @@ class Reader {
     }
   }
 
-  // Releases up to 0.2 saved the words.
+  // Version 0.1.0 saved the words.
   void ReadAdviceInWords(const Json& object, Advice& advice) {
     std::string words;
     ReadField(object, "advice", words);

@@ -12,6 +12,7 @@
 #include "runtimes/futex.h"
 #include "runtimes/ipc/ipc.h"
 #include "runtimes/ipc/transfers.h"
+#include "runtimes/lasting.h"
 #include "runtimes/readings.h"
 
 namespace torchbpf::asyncio {
@@ -21,9 +22,6 @@ using python::Interpreter;
 using python::PyFrame;
 using python::PyThread;
 using python::Signal;
-
-constexpr Nanos kLastingSleep = 50 * kMillisecond;
-constexpr Nanos kLastingCallback = 500 * kMillisecond;
 
 class Awaits {
  public:
@@ -63,8 +61,7 @@ class Awaits {
  private:
   // What a library's task awaits matters only if the loop runs until it is done.
   bool IsWorthSearching() const {
-    return (!view_.library_thread || task_.object == loop_.main_task) &&
-           (!view_.ran || view_.facts.asleep_ns >= kLastingSleep);
+    return (!view_.library_thread || task_.object == loop_.main_task) && SleepLasts(view_);
   }
 
   SeenWait Unknown(std::string what) const {
@@ -79,7 +76,7 @@ class Awaits {
     const bool in_callback = loop_.thread->Find("/asyncio/events.py", {"_run"}) != nullptr ||
                              loop_.thread->Find("/asyncio/base_events.py", {"_run_once"}) == nullptr;
     return !loop_.idle && in_callback &&
-           (thread.facts.asleep_ns >= kLastingSleep || readings_.job.now - thread.in_place_since >= kLastingCallback) &&
+           (thread.facts.asleep_ns >= kLastingSleep || StaysInPlace(readings_.job, thread)) &&
            (thread.blocked() ||
             std::ranges::any_of(loops_.ids, [&](const auto& task) { return task.second == thread.tid(); }));
   }

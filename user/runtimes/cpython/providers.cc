@@ -6,13 +6,12 @@
 #include "runtimes/cpython/reach.h"
 #include "runtimes/cpython/reach_index.h"
 #include "runtimes/futex.h"
+#include "runtimes/lasting.h"
 #include "runtimes/readings.h"
 
 namespace torchbpf::python {
 namespace {
 
-constexpr Nanos kLastingSleep = 50 * kMillisecond;
-constexpr Nanos kLastingLoop = 500 * kMillisecond;
 constexpr size_t kMaxGone = 4;
 constexpr size_t kFramesOfAWait = 6;
 constexpr size_t kMaxCandidates = 256;
@@ -203,8 +202,7 @@ std::vector<Candidate> Search(const JobView& job, ReachIndex& index, uint64_t ke
 }  // namespace
 
 bool IsWorthSearching(const JobView& job, const ThreadView& waiter) {
-  return !waiter.library_thread &&
-         (!waiter.ran || waiter.facts.asleep_ns >= kLastingSleep || job.now - waiter.in_place_since >= kLastingLoop);
+  return !waiter.library_thread && (SleepLasts(waiter) || StaysInPlace(job, waiter));
 }
 
 void FindProviders(const Readings& readings, Interpreter& python, const PyThread& waiter, const Signal& signal,

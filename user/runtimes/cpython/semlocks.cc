@@ -8,6 +8,7 @@
 #include "runtimes/cpython/providers.h"
 #include "runtimes/cpython/reach.h"
 #include "runtimes/futex.h"
+#include "runtimes/lasting.h"
 #include "runtimes/owners.h"
 #include "runtimes/readings.h"
 #include "target/other_processes.h"
@@ -16,7 +17,6 @@ namespace torchbpf::python {
 namespace {
 
 constexpr absl::string_view kSemLockType = "_multiprocessing.SemLock";
-constexpr Nanos kWorthScanning = 500 * kMillisecond;
 constexpr size_t kScanLimit = 512 << 20;
 constexpr size_t kMaxRemembered = 1024;
 
@@ -87,7 +87,7 @@ void FindHolders(const Readings& readings, const PyThread& waiter, const Awaited
   const ProcessView& own = *waiter.view->process;
   const Mapping* mapping = own.space->MappingAt(awaited.primitive);
   if (mapping == nullptr || !mapping->shared) return;
-  const bool lasting = waiter.view->facts.asleep_ns >= kWorthScanning;
+  const bool lasting = waiter.view->facts.asleep_ns >= kLastingLoop;
   bool all_seen = true;
   for (auto& [pid, process] : readings.job.processes) {
     if (process.zombie()) continue;
@@ -158,7 +158,7 @@ std::optional<SeenWait> SemLockWait(const Readings& readings, Interpreter& pytho
     return SharedSignalWait(readings, python, thread, signal, key);
   }
   const auto [slot, is_new] = readings.job.notes.Get<Holders>().of_lock.try_emplace(
-      {key, python.process().parent_pid(), thread.view->facts.asleep_ns >= kWorthScanning});
+      {key, python.process().parent_pid(), thread.view->facts.asleep_ns >= kLastingLoop});
   Resource& resource = slot->second;
   if (is_new) {
     resource = {.key = key,

@@ -15,6 +15,7 @@
 #include "absl/strings/str_split.h"
 #include "runtimes/ipc/ipc.h"
 #include "runtimes/ipc/replies.h"
+#include "runtimes/lasting.h"
 #include "runtimes/readings.h"
 
 namespace torchbpf {
@@ -23,7 +24,6 @@ namespace {
 constexpr size_t kMaxPolled = 1024;
 // Listing the job's files is the most expensive part of a look, and a busy job is always in some short read or write.
 constexpr Nanos kWorthFollowing = 20 * kMillisecond;
-constexpr Nanos kLastingLoop = 500 * kMillisecond;
 
 // The kernel's clock for a sleeping thread can lag, so a thread that has not run since the last look counts too.
 bool WorthFollowing(const ThreadView& thread) { return !thread.ran || thread.facts.asleep_ns >= kWorthFollowing; }
@@ -151,7 +151,7 @@ std::optional<SeenWait> PollWait(const Readings& readings, const ThreadView& thr
   const bool timed = set || IsInSyscall(thread, {SYS_ppoll}) ? timeout != 0 : static_cast<int>(timeout) >= 0;
   SeenWait wait = OutsideWait(thread, WaitKind::kPoll, "input", timed);
   wait.polls = timed;
-  const bool loops = !thread.library_thread && readings.job.now - thread.in_place_since >= kLastingLoop;
+  const bool loops = !thread.library_thread && StaysInPlace(readings.job, thread);
   if (!(timed ? thread.facts.asleep_ns >= kSecond || loops : WorthFollowing(thread))) return wait;
   const std::vector<Polled> polled = array ? PolledByArray(thread) : set ? PolledBySet(thread) : PolledByEpoll(thread);
   if (polled.empty() || polled.size() >= kMaxPolled) return wait;

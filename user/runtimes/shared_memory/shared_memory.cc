@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "runtimes/cpython/reach.h"
 #include "runtimes/ipc/ipc.h"
+#include "runtimes/lasting.h"
 #include "runtimes/readings.h"
 #include "runtimes/shared_memory/sharers.h"
 #include "runtimes/shared_memory/vllm_ring.h"
@@ -16,7 +17,6 @@ using python::Interpreter;
 using python::PyFrame;
 using python::PyThread;
 
-constexpr Nanos kLastingLoop = 500 * kMillisecond;
 constexpr size_t kMaxFanOut = 32;
 constexpr size_t kMaxObjects = 256;
 
@@ -48,7 +48,7 @@ std::optional<Mapping> MemoryUsedBy(const JobView& job, Interpreter& python, con
 bool Spins(const JobView& job, Interpreter& python, const PyThread& thread) {
   const ThreadView& view = *thread.view;
   if (view.state() == ThreadState::kRunning && python.frames().Mentions(thread.stack[0], {"sched_yield"})) return true;
-  if (job.now - view.in_place_since < kLastingLoop || !python.process().IsUserSource(thread.stack[0].file)) {
+  if (!StaysInPlace(job, view) || !python.process().IsUserSource(thread.stack[0].file)) {
     return false;
   }
   if (IsInSleep(view)) {
