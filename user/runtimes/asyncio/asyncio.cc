@@ -44,7 +44,9 @@ class Awaits {
       wait.polls = true;
       return wait;
     }
-    if (innermost.function == "serve_forever") return OutsideWait(view_, WaitKind::kAccept, "a connection");
+    if (innermost.function == "serve_forever" && !python_.process().IsUserSource(innermost.file)) {
+      return OutsideWait(view_, WaitKind::kAccept, "a connection");
+    }
     if (const auto task = loops_.ids.find(task_.awaited); task != loops_.ids.end()) {
       return ForTasks({python_.threads().at(task->second).view->AsParty()});
     }

@@ -51,8 +51,10 @@ bool WaitsToo(Interpreter& python, const PyThread& thread, ReachIndex::KeyOf key
     slot->second.emplace_back(key_of(python, python.frames().Local(frame, "self")), &frame);
   }
   for (const auto& [object, frame] : slot->second) {
-    if (object == key)
-      return signal.kind == WaitKind::kBarrier || std::ranges::count(signal.released_by, frame->function) == 0;
+    if (object != key) continue;
+    // A consumer that waits for its next item has skipped its task_done(), so it is still the one to look at.
+    if (signal.kind == WaitKind::kQueueJoin) return frame->function == "join";
+    return signal.kind == WaitKind::kBarrier || std::ranges::count(signal.released_by, frame->function) == 0;
   }
   return false;
 }

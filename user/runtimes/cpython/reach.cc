@@ -27,11 +27,32 @@ struct Nearby {
   std::map<int, std::vector<Address>> by_tid;
 };
 
+// The functions that other threads and tasks were started with. The code that has started them names them too, but it
+// is those threads that run them.
+struct Targets {
+  std::optional<absl::flat_hash_set<Address>> codes;
+};
+
+const absl::flat_hash_set<Address>& TargetsOf(Interpreter& python) {
+  auto& codes = python.Notes<Targets>().codes;
+  if (codes) return *codes;
+  codes.emplace();
+  for (const auto& [tid, thread] : python.threads()) {
+    const auto root = std::find_if_not(thread.stack.rbegin(), thread.stack.rend(), IsThreadPlumbing);
+    if (tid != python.process().pid() && root != thread.stack.rend()) codes->insert(root->code);
+  }
+  return *codes;
+}
+
 // It takes no account of order: any name in the code may be looked up on any object that the code reaches.
 class Follower {
  public:
-  explicit Follower(Interpreter& python)
-      : python_(python), objects_(python.objects()), memory_(python.memory()), layout_(python.layout()) {
+  Follower(Interpreter& python, const absl::flat_hash_set<Address>& skipped)
+      : python_(python),
+        skipped_(skipped),
+        objects_(python.objects()),
+        memory_(python.memory()),
+        layout_(python.layout()) {
     // What the language, or PyTorch, calls without the code naming it.
     for (const absl::string_view name :
          {"__call__", "__iter__", "__next__", "__enter__", "__exit__", "__aiter__", "__anext__", "__aenter__",
@@ -43,7 +64,7 @@ class Follower {
   void AddFrame(const PyFrame& frame) {
     if (IsThreadPlumbing(frame)) return;
     packages_.insert(std::string(python_.process().classifier->PackageOf(frame.file)));
-    AddCode(frame.code, memory_.Follow(frame.address, layout_.frame_globals));
+    AddCode(frame.code, memory_.Follow(frame.address, layout_.frame_globals), /*running=*/true);
     for (const Address value : python_.frames().References(frame)) Add(value);
     for (const Address manager : python_.frames().Managers(frame)) {
       Add(manager);
@@ -81,11 +102,12 @@ class Follower {
   }
 
   // The functions that it defines count as called.
-  void AddCode(Address outermost, Address globals) {
+  void AddCode(Address outermost, Address globals, bool running = false) {
     if (namespaces_.insert(globals).second) AddAttributes(objects_.DictItems(globals));
     for (std::vector<Address> codes = {outermost}; !codes.empty() && codes_.size() < kMaxFollowed;) {
       const Address code = codes.back();
       codes.pop_back();
+      if (!(running && code == outermost) && skipped_.contains(code)) continue;
       if (objects_.TypeName(code) != "code" || !codes_.insert(code).second) continue;
       for (const Address name : objects_.Elements(memory_.Follow(code, layout_.code_names), kMaxFollowed)) {
         AddName(objects_.String(name));
@@ -160,6 +182,7 @@ class Follower {
   }
 
   Interpreter& python_;
+  const absl::flat_hash_set<Address>& skipped_;  // Code that counts only where it is on the stack.
   Objects& objects_;
   Memory& memory_;
   const Layout& layout_;
@@ -237,7 +260,7 @@ const Reach& ReachOf(const JobView& job, Interpreter& python, const PyThread& th
   Reach& reach = known[thread.view->tid()];
   const bool valid = reach.complete && reach.found_at >= std::max(since, job.now - thread.view->facts.asleep_ns);
   if (reach.found_at == job.now || (reach.found_at != 0 && valid)) return reach;
-  Follower follower(python);
+  Follower follower(python, TargetsOf(python));
   for (size_t i = 0; i < std::min(thread.stack.size(), kMaxElementsFollowed) && !StartsProcess(thread.stack[i]); ++i) {
     follower.AddFrame(thread.stack[i]);
   }
@@ -247,7 +270,8 @@ const Reach& ReachOf(const JobView& job, Interpreter& python, const PyThread& th
 }
 
 Reach ReachOfFunction(Interpreter& python, Address function) {
-  Follower follower(python);
+  const absl::flat_hash_set<Address> none;
+  Follower follower(python, none);
   follower.Add(function);
   return std::move(follower).Finish();
 }

@@ -124,14 +124,14 @@ bool HasWord(absl::string_view text, Names wanted) {
   return false;
 }
 
-// A loop that checks that a file exists may as well be watching its configuration. Only the names can tell.
+// A loop that checks that a file exists may as well be watching its configuration. Only the name of that file,
+// or of the library's function that checks it, can tell.
 bool MeantAsLock(const ThreadView& thread, absl::string_view path) {
   const auto says_lock = [](absl::string_view name) {
     return HasWord(name, {"lock", "lck", "lockfile", "lockdir", "filelock", "baton"});
   };
   const auto frame_says_lock = [&](const Frame& frame) {
-    return (frame.python || frame.user) &&
-           (says_lock(frame.function) || (!frame.user && says_lock(Basename(frame.file))));
+    return frame.python && !frame.user && (says_lock(frame.function) || says_lock(Basename(frame.file)));
   };
   return says_lock(Basename(path)) || std::ranges::any_of(*thread.stack, frame_says_lock);
 }

@@ -21,10 +21,17 @@ using python::PyThread;
 
 constexpr size_t kFramesOfARead = 5;
 
-bool IsInFunction(const ThreadView& thread, Names functions) {
+// The user's own functions and files may have any names.
+template <typename Test>
+bool AnyLibraryFrame(const ThreadView& thread, Test test) {
   const auto end = thread.script.begin() + static_cast<ptrdiff_t>(std::min(thread.script.size(), kFramesOfARead));
-  return std::any_of(thread.script.begin(), end,
-                     [&](const ScriptFrame& script) { return IsOneOf(script.frame.function, functions); });
+  return std::any_of(thread.script.begin(), end, [&](const ScriptFrame& script) {
+    return test(script.frame) && !thread.process->IsUserSource(script.frame.file);
+  });
+}
+
+bool IsInFunction(const ThreadView& thread, Names functions) {
+  return AnyLibraryFrame(thread, [&](const Frame& frame) { return IsOneOf(frame.function, functions); });
 }
 
 void MakeRequest(const ThreadView& reader, SeenWait& wait) {
@@ -95,31 +102,36 @@ void NarrowOwnProcess(const Readings& readings, const ThreadView& reader, Resour
   }
 }
 
-// A reader that keeps the writing end open, as that of a multiprocessing queue does, never learns that its children
-// have died. Which pipes they held is not known, so those that failed are taken to have been its writers. For a queue,
-// the last to end is if no one else is left.
+// A reader never learns that a child has died if the writing end stays open: in the reader itself, as that of a
+// multiprocessing queue does, or in other children that a fork has given a copy. Which pipes they held is not known, so
+// those that failed are taken to have been its writers. For a queue, the last to end is if no one else is left.
 bool AddDeadWriters(const Readings& readings, const ThreadView& reader, Resource& resource) {
   const int own = reader.process->pid();
   const bool is_queue = IsInFile(reader, "/connection.py");
   const bool alone =
       std::ranges::all_of(resource.parties, [&](const Party& party) { return party.pid == own || party.pid == 0; });
   const bool event_loop = !is_queue && (reader.runs_on != 0 || IsInFunction(reader, {"select"}));
-  if (std::ranges::count(resource.parties, own, &Party::pid) == 0 || (is_queue ? reader.library_thread : !alone) ||
-      event_loop) {
+  const bool keeps_end = std::ranges::count(resource.parties, own, &Party::pid) > 0;
+  const bool inherited = is_queue && !alone && std::ranges::all_of(resource.parties, [&](const Party& party) {
+                           const ProcessView* holder = readings.job.FindProcess(party.pid);
+                           return holder != nullptr && holder->forked() && holder->parent_pid() == own;
+                         });
+  if (!(keeps_end || inherited) || (is_queue ? reader.library_thread : !alone) || event_loop) {
     return false;
   }
   const std::map<int, EndedChild> ended = python::EndedChildren(readings, *reader.process, &reader);
   std::vector<Party> gone;
   for (const auto& [pid, child] : ended) {
-    if (child.failed || (is_queue && alone && gone.empty() && pid == ended.rbegin()->first)) {
+    if ((child.failed && (keeps_end || !child.noticed)) ||
+        (is_queue && alone && gone.empty() && pid == ended.rbegin()->first)) {
       gone.push_back(child.party);
     }
   }
   if (gone.empty()) return false;
-  NarrowOwnProcess(readings, reader, resource);
+  if (keeps_end) NarrowOwnProcess(readings, reader, resource);
   std::ranges::copy(gone, std::back_inserter(resource.parties));
   resource.evidence = Evidence::kWeak;
-  resource.advice = {is_queue ? "queue_writer_died" : "pipe_writer_died"};
+  resource.advice = {!keeps_end ? "siblings_keep_pipe" : is_queue ? "queue_writer_died" : "pipe_writer_died"};
   return true;
 }
 
@@ -158,9 +170,7 @@ bool ReadsFromChildren(const JobView& job, const ThreadView& reader, const Resou
 }  // namespace
 
 bool IsInFile(const ThreadView& thread, absl::string_view file) {
-  const auto end = thread.script.begin() + static_cast<ptrdiff_t>(std::min(thread.script.size(), kFramesOfARead));
-  return std::any_of(thread.script.begin(), end,
-                     [&](const ScriptFrame& script) { return absl::EndsWith(script.frame.file, file); });
+  return AnyLibraryFrame(thread, [&](const Frame& frame) { return absl::EndsWith(frame.file, file); });
 }
 
 void JudgeRead(const Readings& readings, const ThreadView& reader, const file_record& file, SeenWait& wait) {
