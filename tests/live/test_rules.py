@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import runner
-from support import PYTHON, assert_refused, eventually, once, stop, torchbpf
+from support import NOBODY, PYTHON, assert_refused, eventually, once, stop, torchbpf
 
 LIBRARY = """
     import itertools, multiprocessing, os, threading, time
@@ -118,7 +118,10 @@ def test_a_rule_leads_to_the_stuck_thread(start, acme, rules):
 
 def test_a_provider_that_has_ended_abandons_the_wait(start, acme):
     finding = only_finding(start, acme(TAKES.format(fault="return")), BY_THREAD)
-    assert (finding["kind"], [(c["name"], c["gone"]) for c in finding["culprits"]]) == ("abandoned", [("courier", True)])
+    assert (finding["kind"], [(c["name"], c["gone"]) for c in finding["culprits"]]) == (
+        "abandoned",
+        [("courier", True)],
+    )
 
 
 @pytest.mark.parametrize("rules", [BY_THREAD, BY_METHOD, WAIT], ids=["provider", "ended_by", "nobody"])
@@ -198,3 +201,12 @@ def test_a_counter_shows_progress_whatever_it_is_called(start, name):
         train()
     """
     assert once(start.python(source).pid, "--threshold", "2s")["progress"]["state"] == "moving"
+
+
+def test_under_sudo_a_rule_file_is_read_with_the_callers_rights(start):
+    (secret := start.folder / "secret").write_text("password = 1\n")
+    secret.chmod(0o600)
+    sudo = os.environ | {"SUDO_UID": str(NOBODY), "SUDO_GID": str(NOBODY)}
+    result = torchbpf("dump", "-o", "-", "--rules", secret, "--pid", os.getpid(), env=sudo)
+    assert_refused(result, "Permission denied")
+    assert "password" not in result.stderr

@@ -65,6 +65,7 @@ struct GatherOptions {
   bool incidents = false;
   bool slow = false;
   Nanos duration = kDefaultDuration;
+  UserCode user_code;
 };
 
 // For a command whose last step gave `status`.

@@ -20,6 +20,7 @@
 #include "cli/observe.h"
 #include "cli/output_file.h"
 #include "kernel/requirements.h"
+#include "rules/rules.h"
 #include "snapshot/snapshot_file.h"
 
 namespace torchbpf {
@@ -213,7 +214,8 @@ class Gatherer {
     if (targets_.incidents) {
       command.insert(command.end(), {program, "incidents", "-o", "-"});
     } else {
-      std::ranges::move(SavingCommand(program, options_.slow, TimeOnHost()), std::back_inserter(command));
+      std::ranges::move(SavingCommand(program, options_.slow, TimeOnHost(), options_.user_code),
+                        std::back_inserter(command));
       command.emplace_back("--all");
     }
     if (!slurm_job.empty()) command.insert(command.end(), {"--slurm-job", slurm_job});
@@ -296,6 +298,11 @@ class Gatherer {
 }  // namespace
 
 absl::StatusOr<int> Gather(const GatherOptions& options, const ReportOptions& report) {
+  // ssh hands the command to a shell, and srun does not, so no quoting suits both.
+  if (options.user_code.rules && !std::ranges::all_of(options.user_code.rules->user_files, IsHostName)) {
+    return absl::InvalidArgumentError(
+        "--rules: for gather, a path may have only letters, digits and ._-:@/. Move the file.");
+  }
   CatchStopSignals();
   RaiseLimits();
   if (!options.slurm_job.empty() && options.shell.empty()) ForgetSlurmOptions();

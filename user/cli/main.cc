@@ -19,11 +19,11 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/find_jobs.h"
+#include "cli/load_rules.h"
 #include "cli/manual.h"
 #include "cli/observe.h"
 #include "engine/serve_host.h"
 #include "kernel/tracer.h"
-#include "rules/load_rules.h"
 
 namespace torchbpf {
 namespace {
@@ -96,7 +96,7 @@ class CommandLine {
       return absl::InvalidArgumentError(absl::StrCat(absl::StripSuffix(error.what(), "."), ". See 'torchbpf ",
                                                      chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help'."));
     }
-    job_.user_code = report_.user_code = daemon_.user_code = user_code_;
+    job_.user_code = gather_.user_code = report_.user_code = daemon_.user_code = user_code_;
     if (action_) return action_();
     std::cerr << app_.help();
     return kCouldNotRun;
@@ -193,7 +193,7 @@ class CommandLine {
     const auto parse = [this](const std::vector<std::string>& paths) {
       absl::StatusOr<std::shared_ptr<const Rules>> rules = LoadRules(paths);
       if (!rules.ok()) throw CLI::ValidationError("--rules", std::string(rules.status().message()));
-      capture_.user_code.rules = report_.user_code.rules = daemon_.user_code.rules = *std::move(rules);
+      user_code_.rules = *std::move(rules);
     };
     command
         .add_option_function<std::vector<std::string>>(

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "cli/console.h"
+#include "rules/rules.h"
 #include "snapshot/snapshot_file.h"
 
 namespace torchbpf {
@@ -28,7 +29,7 @@ void ShowConfirming(Nanos left) {
 
 absl::StatusOr<Snapshot> ObserveThroughSudo(const JobOptions& job, const DumpOptions& options) {
   const Nanos time = options.slow ? options.duration : job.threshold;
-  std::vector<std::string> command = SavingCommand(ReadLink("/proc/self/exe"), options.slow, time);
+  std::vector<std::string> command = SavingCommand(ReadLink("/proc/self/exe"), options.slow, time, job.user_code);
   command.insert(command.begin(), {"sudo", "-n"});
   if (job.budget != engine::kDefaultBudget) command.push_back(absl::StrCat("--overhead-budget=", 100 * job.budget));
   for (const int pid : job.pids) command.push_back(absl::StrCat("--pid=", pid));
@@ -42,13 +43,16 @@ absl::StatusOr<Snapshot> ObserveThroughSudo(const JobOptions& job, const DumpOpt
 
 engine::Hooks ConsoleHooks() { return {CatchStopSignals, StopRequested, Say, ShowRecording, ShowConfirming}; }
 
-std::vector<std::string> SavingCommand(const std::string& program, bool slow, Nanos time) {
-  return {program,
-          slow ? "slow" : "dump",
-          "-o",
-          "-",
-          slow ? "--duration" : "--threshold",
-          absl::StrCat(time / kMillisecond, "ms")};
+std::vector<std::string> SavingCommand(const std::string& program, bool slow, Nanos time, const UserCode& user_code) {
+  std::vector<std::string> command = {program,
+                                      slow ? "slow" : "dump",
+                                      "-o",
+                                      "-",
+                                      slow ? "--duration" : "--threshold",
+                                      absl::StrCat(time / kMillisecond, "ms")};
+  if (!user_code.rules) return command;
+  for (const std::string& file : user_code.rules->user_files) command.push_back("--rules=" + file);
+  return command;
 }
 
 absl::StatusOr<Snapshot> ObserveForSaving(JobOptions job, const DumpOptions& options) {

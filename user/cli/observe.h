@@ -11,6 +11,6 @@ engine::Hooks ConsoleHooks();
 absl::StatusOr<Snapshot> ObserveForSaving(JobOptions job, const DumpOptions& options);
 
 // That of one of those two, which writes the snapshot to standard output. `time` is the duration or the threshold.
-std::vector<std::string> SavingCommand(const std::string& program, bool slow, Nanos time);
+std::vector<std::string> SavingCommand(const std::string& program, bool slow, Nanos time, const UserCode& user_code);
 
 }  // namespace torchbpf

@@ -24,6 +24,7 @@ absl::StatusOr<std::shared_ptr<const Rules>> ParseRules(const std::vector<RuleFi
   Rules rules = *BuiltInRules();
   for (const RuleFile& file : files) {
     if (const absl::Status status = AddRules(file, /*built_in=*/false, rules); !status.ok()) return status;
+    rules.user_files.push_back(file.name);
   }
   return std::make_shared<const Rules>(std::move(rules));
 }

@@ -84,6 +84,7 @@ struct CollectiveRule {
 };
 
 struct Rules {
+  std::vector<std::string> user_files;  // The names of those that were added to the built-in ones.
   std::vector<std::pair<FramePattern, FrameRole>> frames;
   std::vector<std::pair<std::string, FrameRole>> native_frames;  // By the start of the function's or the file's name.
   std::vector<WaitRule> waits;
