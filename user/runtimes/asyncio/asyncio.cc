@@ -1,6 +1,7 @@
 #include "runtimes/asyncio/asyncio.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "runtimes/asyncio/callbacks.h"
 #include "runtimes/cpython/crash.h"
@@ -41,7 +42,7 @@ class Awaits {
     if (task_.awaited == 0) return Unknown("its turn to run");
     if (innermost.Is("/asyncio/tasks.py", {"sleep"})) {
       SeenWait wait = OutsideWait(view_, WaitKind::kSleep, "a sleep to end", /*timed=*/true);
-      wait.polls = true;
+      wait.polls = SecondsIn(python_.frames().Local(innermost, "delay")) <= kLongestPollSeconds;
       return wait;
     }
     if (innermost.function == "serve_forever" && !python_.process().IsUserSource(innermost.file)) {
@@ -64,6 +65,12 @@ class Awaits {
   // What a library's task awaits matters only if the loop runs until it is done.
   bool IsWorthSearching() const {
     return (!view_.library_thread || task_.object == loop_.main_task) && SleepLasts(view_);
+  }
+
+  // 0 if it is no number.
+  double SecondsIn(Address number) const {
+    return objects_.TypeName(number) == "float" ? std::bit_cast<double>(objects_.FirstField(number))
+                                                : static_cast<double>(objects_.Signed(number).value_or(0));
   }
 
   SeenWait Unknown(std::string what) const {

@@ -38,12 +38,13 @@ class Descriptors {
   const file_record* Find(int pid, int fd) const;
   std::vector<const file_record*> WithInode(uint32_t device, uint64_t inode) const;
 
+  // The descriptors of its other end.
+  std::vector<const file_record*> PeersOf(const file_record& file, Direction direction) const;
   // Who could make `file` ready. Never empty: what cannot be followed is an outside party.
   std::vector<Party> OtherEnd(const file_record& file, Direction direction) const;
 
  private:
   void Refresh(const JobView& job);
-  std::vector<const file_record*> PeersOf(const file_record& file, Direction direction) const;
 
   Target* target_ = nullptr;
   Nanos listed_at_ = -1;

@@ -18,7 +18,6 @@
 namespace torchbpf {
 namespace {
 
-constexpr int64_t kLongestPollSeconds = 5;
 constexpr size_t kMaxPathSize = 4096;
 
 // After a stop, the kernel resumes a call that has a timeout under a number of its own. The arguments stay in place.

@@ -5,6 +5,8 @@
 
 namespace torchbpf {
 
+inline constexpr int64_t kLongestPollSeconds = 5;
+
 Runtime IpcRuntime();
 
 // Whether the thread is in one of these syscalls, also after a stop and a restart.

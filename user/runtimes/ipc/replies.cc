@@ -9,6 +9,8 @@
 #include "runtimes/cpython/ended.h"
 #include "runtimes/cpython/reach.h"
 #include "runtimes/ipc/descriptors.h"
+#include "runtimes/ipc/handlers.h"
+#include "runtimes/lasting.h"
 #include "runtimes/readings.h"
 #include "target/other_processes.h"
 
@@ -62,6 +64,20 @@ bool JudgePrompt(const Readings& readings, const ThreadView& reader, const file_
   return true;
 }
 
+// Only for a wait that has lasted, as finding them means reading the server's objects.
+void NarrowToHandlers(const Readings& readings, const ThreadView& reader, const file_record& file, Resource& resource) {
+  if (reader.library_thread || reader.facts.asleep_ns < kLastingLoop) return;
+  std::set<Party> handlers;
+  for (const file_record* peer : Descriptors::Of(readings.job).PeersOf(file, Direction::kRead)) {
+    std::ranges::copy(BusyHandlersOf(readings, *peer), std::inserter(handlers, handlers.end()));
+  }
+  handlers.erase(reader.AsParty());
+  if (handlers.empty()) return;
+  resource.parties.assign(handlers.begin(), handlers.end());
+  resource.evidence = Evidence::kWeak;
+  resource.basis = "the other end's socket among its variables";
+}
+
 void JudgeConnection(const Readings& readings, const ThreadView& reader, const file_record& file, SeenWait& wait) {
   const JobView& job = readings.job;
   if (Descriptors::Of(job).WasAccepted(file)) return;
@@ -80,7 +96,7 @@ void JudgeConnection(const Readings& readings, const ThreadView& reader, const f
   const auto in_job = [&](const Party& party) {
     return party.kind == Party::Kind::kProcess && job.RootOf(party.pid) == job.RootOf(reader.process->pid());
   };
-  if (std::ranges::all_of(resource.parties, in_job)) return;
+  if (std::ranges::all_of(resource.parties, in_job)) return NarrowToHandlers(readings, reader, file, resource);
   resource.evidence = Evidence::kGuess;
   resource.advice = {unanswered           ? "peer_unreachable"
                      : file.received == 0 ? "peer_silent"
