@@ -66,12 +66,14 @@ class Joiner {
     for (Thread& thread : std::exchange(part.threads, {})) {
       Renumber(thread.pid, thread.tid, thread.runs_on);
       if (thread.wait) thread.wait->resource += static_cast<int>(look_.resources.size());
+      for (Provision& provision : thread.provides) KeepToHost(provision.key);
       look_.threads.push_back(std::move(thread));
     }
     for (Resource& resource : std::exchange(part.resources, {})) {
       if (resource.in_group) resource.in_group->group = groups[resource.in_group->group];
       if (resource.on_device) Renumber(resource.on_device->pid);
       FollowConnections(resource, connections);
+      for (Key& key : resource.needs) KeepToHost(key);
       look_.resources.push_back(std::move(resource));
     }
     for (Device& device : std::exchange(part.devices, {})) {
@@ -114,6 +116,10 @@ class Joiner {
   template <typename... Numbers>
   void Renumber(Numbers&... ids) {
     ((ids = ids_.Of(snapshot_, ids)), ...);
+  }
+
+  void KeepToHost(Key& key) const {
+    if (!key.on_any_host) absl::StrAppend(&key.name, " ", snapshot_);
   }
 
   StoreId NameOfJob(const StoreId& store) const {

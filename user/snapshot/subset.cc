@@ -53,6 +53,49 @@ std::set<int> RanksThatHaveMet(const Look& look) {
   return pids;
 }
 
+// The keys of the processes that are left out. One that provides what another needs stands as an unwatched party.
+// analysis/providers.h says which keys are equal.
+class LeftOutKeys {
+ public:
+  LeftOutKeys(const Look& look, const std::set<int>& pids) {
+    if (std::ranges::all_of(look.resources, [](const Resource& resource) { return resource.needs.empty(); })) return;
+    for (const std::vector<const Process*>& job : JobsIn(look)) {
+      for (const Process* process : job) scopes_[process->pid] = {process->uid, job[0]->pid};
+    }
+    for (const Thread& thread : look.threads) {
+      if (thread.wait) users_[thread.wait->resource].insert(scopes_[thread.pid].first);
+      if (pids.contains(thread.pid)) continue;
+      for (const Provision& provision : thread.provides) providers_.emplace(Scoped(thread, provision.key), thread.pid);
+    }
+  }
+
+  // `index` is that of `resource` in the whole look.
+  void Apply(const Thread& waiter, int index, Resource& resource) {
+    if (resource.needs.empty()) return;
+    // Any of its waiters may have stated the needs.
+    if (users_[index].size() > 1) resource.needs.clear();
+    for (const Key& key : resource.needs) {
+      const auto provider = providers_.find(Scoped(waiter, key));
+      if (provider == providers_.end()) continue;
+      resource.parties = {{Party::Kind::kOutside, provider->second}};
+      return;
+    }
+  }
+
+ private:
+  using User = std::optional<uint32_t>;
+  using ScopedKey = std::tuple<User, int, absl::string_view>;
+
+  ScopedKey Scoped(const Thread& thread, const Key& key) {
+    const auto [user, job] = scopes_[thread.pid];
+    return {user, key.on_any_host ? 0 : job, key.name};
+  }
+
+  std::map<int, std::pair<User, int>> scopes_;  // By pid: its user and its job.
+  std::map<int, std::set<User>> users_;         // By resource: those of its waiters.
+  std::map<ScopedKey, int> providers_;
+};
+
 }  // namespace
 
 Look Subset(const Look& look, const std::set<int>& pids) {
@@ -76,12 +119,14 @@ Look Subset(const Look& look, const std::set<int>& pids) {
     for (Queued& queued : device.queue) queued.group = groups[queued.group];
   }
   std::map<int, int> resources;
+  LeftOutKeys left_out(look, pids);
   for (Thread& thread : part.threads) {
     if (!thread.wait) continue;
     const auto [slot, is_new] = resources.try_emplace(thread.wait->resource, part.resources.size());
     thread.wait->resource = slot->second;
     if (!is_new) continue;
     Resource& resource = part.resources.emplace_back(look.resources[slot->first]);
+    left_out.Apply(thread, slot->first, resource);
     if (resource.in_group && (resource.in_group->group = groups[resource.in_group->group]) < 0) {
       resource.in_group.reset();
     }
