@@ -11,6 +11,7 @@
 #include "analysis/device_queues.h"
 #include "analysis/network.h"
 #include "analysis/operations.h"
+#include "analysis/providers.h"
 #include "base/rank_text.h"
 
 namespace torchbpf {
@@ -407,6 +408,7 @@ void ExplainDestroy(const DeviceQueues& devices, Resource& resource) {
 }  // namespace
 
 LinkedLook::LinkedLook(Look captured) : look(std::move(captured)), shared(look.resources.size()) {
+  JoinProviders(look);
   const DeviceQueues devices(look);
   Linker linker(look, devices);
   absl::flat_hash_map<const Verdict*, int> first_with;
