@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "daemon/owners_socket.h"
 #include "engine/saved_incidents.h"
 #include "host/elf_file.h"
 #include "host/host_events.h"
