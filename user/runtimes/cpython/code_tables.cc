@@ -1,6 +1,6 @@
 #include "runtimes/cpython/code_tables.h"
 
-#include <cstdint>
+#include <algorithm>
 
 namespace torchbpf::python {
 namespace {
@@ -40,20 +40,22 @@ int64_t TakeHandlerField(absl::string_view& table) {
 }
 
 // Pairs of an offset step and a line step. In 3.9 a line begins after its offset step; in 3.10 it spans it.
-int64_t LineFromPairs(bool spans, absl::string_view table, int64_t line, int offset) {
+template <typename Visitor>
+void VisitPairs(bool spans, absl::string_view table, int64_t line, Visitor visit) {
   constexpr int8_t kNoLine = -128;
   for (int64_t end = 0; table.size() >= 2;) {
     end += Take(table);
     const auto step = static_cast<int8_t>(Take(table));
-    if (!spans && end > offset) return line;
+    if (!spans && !visit(end, line)) return;
     if (!spans || step != kNoLine) line += step;
-    if (spans && end > offset) return line;
+    if (spans && !visit(end, line)) return;
   }
-  return spans ? 0 : line;
+  if (!spans) visit(INT64_MAX, line);
 }
 
 // Each entry starts with the only byte of it that has the top bit set, holding a form and a length.
-int64_t LineFromLocations(absl::string_view table, int64_t line, int offset) {
+template <typename Visitor>
+void VisitLocations(absl::string_view table, int64_t line, Visitor visit) {
   constexpr int kOneLine = 10;
   constexpr int kNoColumns = 13;
   constexpr int kNoLocation = 15;
@@ -64,27 +66,63 @@ int64_t LineFromLocations(absl::string_view table, int64_t line, int offset) {
     if (form >= kOneLine && form < kNoColumns) line += form - kOneLine;
     if (form >= kNoColumns && form < kNoLocation) line += TakeLineDelta(table);
     end += int64_t{2} * ((head & 7) + 1);
-    if (end > offset) return line;
+    if (!visit(end, line)) return;
   }
-  return 0;
+}
+
+// Calls `visit(end, line)` for each run of instructions in turn, until that returns false.
+template <typename Visitor>
+void VisitLines(int minor, absl::string_view table, int first_line, Visitor visit) {
+  if (minor >= 11) {
+    VisitLocations(table, first_line, visit);
+  } else {
+    VisitPairs(minor == 10, table, first_line, visit);
+  }
+}
+
+int LineOrZero(int64_t line) { return line > 0 && line < kMaxLine ? static_cast<int>(line) : 0; }
+
+HandlerRange TakeHandler(absl::string_view& table) {
+  HandlerRange handler;
+  handler.start = 2 * TakeHandlerField(table);
+  handler.end = handler.start + 2 * TakeHandlerField(table);
+  handler.target = 2 * TakeHandlerField(table);
+  handler.depth = static_cast<int>(TakeHandlerField(table) >> 1);
+  return handler;
 }
 
 }  // namespace
 
 int LineAt(int minor, absl::string_view table, int first_line, int offset) {
-  const int64_t line = offset < 0    ? first_line
-                       : minor >= 11 ? LineFromLocations(table, first_line, offset)
-                                     : LineFromPairs(minor == 10, table, first_line, offset);
-  return line > 0 && line < kMaxLine ? static_cast<int>(line) : 0;
+  if (offset < 0) return LineOrZero(first_line);
+  int found = 0;
+  VisitLines(minor, table, first_line, [&](int64_t end, int64_t line) {
+    if (end > offset) found = LineOrZero(line);
+    return end <= offset;
+  });
+  return found;
+}
+
+std::vector<int> LinesOfUnits(int minor, absl::string_view table, int first_line, size_t units) {
+  std::vector<int> lines;
+  VisitLines(minor, table, first_line, [&](int64_t end, int64_t line) {
+    lines.resize(std::min<size_t>(end / 2, units), LineOrZero(line));
+    return lines.size() < units;
+  });
+  lines.resize(units);
+  return lines;
+}
+
+std::vector<HandlerRange> HandlersIn(absl::string_view table) {
+  std::vector<HandlerRange> handlers;
+  while (!table.empty()) handlers.push_back(TakeHandler(table));
+  return handlers;
 }
 
 int HandlerDepthAt(absl::string_view table, int offset) {
   while (!table.empty()) {
-    const int64_t start = 2 * TakeHandlerField(table);
-    const int64_t size = 2 * TakeHandlerField(table);
-    TakeHandlerField(table);  // The handler's own offset.
-    const int64_t depth = TakeHandlerField(table) >> 1;
-    if (offset >= start && offset < start + size) return static_cast<int>(depth);
+    const HandlerRange handler = TakeHandler(table);
+    if (offset >= handler.start && offset < handler.end) return handler.depth;
   }
   return 0;
 }

@@ -1,0 +1,61 @@
+#!/usr/bin/env python3
+"""Prints user/runtimes/cpython/opcodes.inc: what each opcode does to the flow of control, from each version's `dis`.
+
+usage: tools/python_opcodes.py PYTHON... > user/runtimes/cpython/opcodes.inc
+
+Give one build of each version, oldest first. A free-threaded build has the opcodes of the ordinary one.
+"""
+
+import dis
+import opcode
+import subprocess
+import sys
+
+# The letters are those of Flow in bytecode.h. A jump that is not named here is conditional.
+FLOWS = {
+    "_": ("CACHE", "RESERVED", "LINE", "INSTRUCTION", "ENTER_EXECUTOR", "TRACE_RECORD"),
+    "x": ("EXTENDED_ARG",),
+    "r": ("RETURN_VALUE", "RETURN_CONST", "INTERPRETER_EXIT"),
+    "!": ("RAISE_VARARGS", "RERAISE"),
+    "j": ("JUMP_ABSOLUTE", "JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"),
+    "f": ("FOR_ITER",),
+    "s": ("SEND",),
+    "(": ("SETUP_FINALLY", "SETUP_WITH", "SETUP_ASYNC_WITH"),
+    ")": ("POP_BLOCK", "POP_EXCEPT", "END_ASYNC_FOR"),
+}
+FIRST_WITHOUT_BLOCKS = 11
+WIDTH = 64
+
+
+def describe(name: str) -> str:
+    """Its flow, how its argument gives its target, and the number of its inline caches in hexadecimal."""
+    base = getattr(dis, "deoptmap", {}).get(name, name).removeprefix("INSTRUMENTED_")
+    number = opcode.opmap.get(base, 0)
+    jumps = number in opcode.hasjrel + opcode.hasjabs
+    flow = next((letter for letter, names in FLOWS.items() if base in names), "b" if jumps else ".")
+    if flow == ")" and sys.version_info.minor >= FIRST_WITHOUT_BLOCKS:
+        flow, jumps = ".", False
+    target = "." if not jumps else "=" if number in opcode.hasjabs else "-" if "BACKWARD" in base else "+"
+    entries = getattr(opcode, "_inline_cache_entries", {})
+    caches = entries[number] if isinstance(entries, list) else entries.get(base, 0)
+    return f"{flow}{target}{caches:x}"
+
+
+def own_table() -> str:
+    names = {number: name for name, number in getattr(dis, "_all_opmap", opcode.opmap).items()}
+    rows = [describe(names.get(number, "RESERVED")) for number in range(256)]
+    columns = ["".join(column) for column in zip(*rows)]
+    literals = [
+        "\n".join(f'    "{column[at : at + WIDTH]}"' for at in range(0, len(column), WIDTH)) for column in columns
+    ]
+    return f"Opcodes{{\n    {sys.version_info.minor},\n" + ",\n".join(literals) + ",\n},"
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["--own"]:
+        print(own_table())
+    elif len(sys.argv) < 2 or sys.argv[1].startswith("-"):
+        sys.exit(__doc__)
+    else:
+        tables = [subprocess.check_output([python, "-B", __file__, "--own"], text=True) for python in sys.argv[1:]]
+        print(f"// Written by tools/python_opcodes.py.\nconstexpr std::array kOpcodes = {{\n{''.join(tables)}}};")

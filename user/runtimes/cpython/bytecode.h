@@ -1,0 +1,57 @@
+// The instructions of a Python function, and where control goes from each.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtimes/cpython/objects.h"
+
+namespace torchbpf::python {
+
+// The values are the letters of opcodes.inc.
+enum class Flow : char {
+  kUnknown = '_',  // No opcode, or one that a tracing function or the JIT has put in the place of the real one.
+  kNext = '.',
+  kExtend = 'x',  // Holds the higher bits of the next one's argument.
+  kReturn = 'r',
+  kRaise = '!',
+  kJump = 'j',
+  kBranch = 'b',
+  kIterate = 'f',    // Jumps once its iterator is exhausted.
+  kSend = 's',       // Jumps once what it awaits has finished.
+  kPushBlock = '(',  // Until 3.10, these two say which handler is in force.
+  kPopBlock = ')',
+};
+
+inline constexpr int kNowhere = -1;
+
+struct Instruction {
+  int offset = 0;  // In bytes.
+  int line = 0;
+  Flow flow = Flow::kNext;
+  // Indices of instructions. All three are kNowhere in one that control cannot reach.
+  int next = kNowhere;
+  int target = kNowhere;
+  int handler = kNowhere;
+};
+
+using Instructions = std::vector<Instruction>;
+
+// The parts of a code object, as they are in memory.
+struct Bytecode {
+  int minor = 0;
+  int first_line = 0;
+  std::string code;
+  std::string lines;
+  std::string handlers;
+};
+
+// Nothing for garbage, a version that we do not know, a huge function, or one that has an opcode of Flow::kUnknown.
+std::optional<Instructions> DecodeBytecode(const Bytecode& bytecode);
+std::optional<Instructions> ReadInstructions(Objects& objects, Address code);
+
+// A frame's offset may lie in the inline caches of its instruction. kNowhere if it is negative.
+int InstructionAt(const Instructions& instructions, int offset);
+
+}  // namespace torchbpf::python

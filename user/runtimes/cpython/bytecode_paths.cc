@@ -1,0 +1,204 @@
+#include "runtimes/cpython/bytecode_paths.h"
+
+#include <algorithm>
+#include <set>
+
+namespace torchbpf::python {
+namespace {
+
+constexpr int kMaxNestedLoops = 32;
+constexpr size_t kMaxJumpsOnPath = 256;
+
+// For each instruction, those that an edge leads to.
+using Edges = std::vector<std::vector<int>>;
+
+Edges EdgesOf(const Instructions& instructions, bool with_handlers) {
+  Edges edges(instructions.size());
+  for (size_t index = 0; index < edges.size(); ++index) {
+    const Instruction& from = instructions[index];
+    for (const int to : {from.next, from.target, with_handlers ? from.handler : kNowhere}) {
+      if (to != kNowhere) edges[index].push_back(to);
+    }
+  }
+  return edges;
+}
+
+Edges Reversed(const Edges& edges) {
+  Edges reversed(edges.size());
+  for (int from = 0; from < std::ssize(edges); ++from) {
+    for (const int to : edges[from]) reversed[to].push_back(from);
+  }
+  return reversed;
+}
+
+// Flags `starts`, and all that they lead to over the edges that `follows(from, to)` accepts.
+template <typename Filter>
+std::vector<bool> Reached(const Edges& edges, std::vector<int> starts, Filter follows) {
+  std::vector<bool> reached(edges.size());
+  while (!starts.empty()) {
+    const int from = starts.back();
+    starts.pop_back();
+    if (reached[from]) continue;
+    reached[from] = true;
+    for (const int to : edges[from]) {
+      if (follows(from, to)) starts.push_back(to);
+    }
+  }
+  return reached;
+}
+
+bool AnyEdge(int /*from*/, int /*to*/) { return true; }
+
+bool IsConditional(const Instruction& instruction) {
+  return instruction.flow == Flow::kBranch || instruction.flow == Flow::kIterate;
+}
+
+class TurnFinder {
+ public:
+  TurnFinder(const Instructions& instructions, int here)
+      : instructions_(instructions),
+        here_(here),
+        normal_(EdgesOf(instructions, /*with_handlers=*/false)),
+        before_(Reversed(EdgesOf(instructions, /*with_handlers=*/true))) {
+    std::vector<int> ends;
+    for (int index = 0; index < std::ssize(instructions); ++index) {
+      const Instruction& instruction = instructions[index];
+      const bool jumps_back = instruction.target != kNowhere && instruction.target <= index;
+      if (jumps_back || instruction.flow == Flow::kReturn) ends.push_back(index);
+    }
+    goes_on_ = Reached(Reversed(normal_), std::move(ends), AnyEdge);
+  }
+
+  // Whatever is on every path is on this one, so only its jumps need be tried.
+  std::optional<std::vector<Turn>> Find() const {
+    const std::vector<int> path = PathBackToStart();
+    const auto jumps = std::ranges::count_if(path, [&](int index) { return IsConditional(instructions_[index]); });
+    if (path.empty() || static_cast<size_t>(jumps) > kMaxJumpsOnPath) return std::nullopt;
+    const std::vector<bool> without_exceptions = Reached(normal_, {0}, AnyEdge);
+    std::vector<Turn> turns;
+    if (IsChosenWithinLine()) turns.push_back({LineOf(here_), LineOf(here_)});
+    std::set<int> tried = {LineOf(here_)};
+    for (size_t step = 1; step < path.size(); ++step) {
+      const Instruction& instruction = instructions_[path[step]];
+      if (instruction.handler == path[step - 1] && !without_exceptions[here_]) {
+        // A handler's first instruction may have no line of its own.
+        const int line = LineOf(path[step >= 2 ? step - 2 : 0]);
+        turns.push_back({line, line});
+      } else if (IsConditional(instruction) && tried.insert(instruction.line).second) {
+        const std::set<int> ways = WaysFrom(instruction.line);
+        if (ways.size() == 1 && Chooses(instruction.line, *ways.begin())) {
+          turns.push_back({instruction.line, *ways.begin()});
+        } else if (ways.size() > 1 && CanPassBy(path[step])) {
+          turns.push_back({instruction.line, 0});
+        }
+      }
+    }
+    return turns;
+  }
+
+ private:
+  int LineOf(int index) const { return instructions_[index].line; }
+
+  // A shortest one. Empty if there is none.
+  std::vector<int> PathBackToStart() const {
+    std::vector<int> towards(instructions_.size(), kNowhere);
+    std::vector<int> queue = {here_};
+    towards[here_] = here_;
+    for (size_t at = 0; at < queue.size(); ++at) {
+      for (const int earlier : before_[queue[at]]) {
+        if (towards[earlier] != kNowhere) continue;
+        towards[earlier] = queue[at];
+        queue.push_back(earlier);
+      }
+    }
+    if (towards[0] == kNowhere) return {};
+    std::vector<int> path = {0};
+    while (path.back() != here_) path.push_back(towards[path.back()]);
+    std::ranges::reverse(path);
+    return path;
+  }
+
+  // As in `if done: finish()`.
+  bool IsChosenWithinLine() const {
+    const std::vector<bool> leads_here =
+        Reached(before_, {here_}, [&](int /*later*/, int earlier) { return LineOf(earlier) == LineOf(here_); });
+    return std::ranges::any_of(instructions_, [&](const Instruction& jump) {
+      return jump.line == LineOf(here_) && IsConditional(jump) && leads_here[jump.next] != leads_here[jump.target];
+    });
+  }
+
+  // Whether control can go from a jump to a return, or round a loop that both are in, without coming here.
+  bool CanPassBy(int jump) const {
+    const std::vector<bool> ahead = Reached(normal_, {jump}, [&](int /*from*/, int to) { return to != here_; });
+    for (size_t index = 0; index < ahead.size(); ++index) {
+      if (ahead[index] && instructions_[index].flow == Flow::kReturn) return true;
+    }
+    if (std::ranges::none_of(before_[jump], [&](int earlier) -> bool { return ahead[earlier]; })) return false;
+    const std::vector<bool> loop = InnermostLoop(instructions_, instructions_[jump].offset);
+    return !loop.empty() && loop[here_];
+  }
+
+  // The lines to which control may have gone when it last left `line`. None unless all paths to here pass that.
+  std::set<int> WaysFrom(int line) const {
+    std::set<int> ways;
+    const std::vector<bool> since = Reached(before_, {here_}, [&](int later, int earlier) {
+      if (LineOf(earlier) == line) ways.insert(LineOf(later));
+      return LineOf(earlier) != line;
+    });
+    return since[0] ? std::set<int>() : ways;
+  }
+
+  // Whether a jump on `line` chooses between `next_line` and something else. A way that can only raise is no choice,
+  // as a thread that took it would not be running on. Nor is the end of a `for`, at which all arrive.
+  bool Chooses(int line, int next_line) const {
+    std::vector<int> entries;
+    for (int index = 0; index < std::ssize(instructions_); ++index) {
+      if (LineOf(index) == next_line) entries.push_back(index);
+    }
+    const std::vector<bool> leads_there = Reached(before_, std::move(entries), [&](int later, int earlier) {
+      return LineOf(earlier) == line && instructions_[earlier].handler != later;
+    });
+    return std::ranges::any_of(instructions_, [&](const Instruction& jump) {
+      if (jump.line != line || !IsConditional(jump)) return false;
+      const auto takes = [&](int way, int other) { return leads_there[way] && !leads_there[other] && goes_on_[other]; };
+      return takes(jump.next, jump.target) || (jump.flow == Flow::kBranch && takes(jump.target, jump.next));
+    });
+  }
+
+  const Instructions& instructions_;
+  int here_;
+  Edges normal_;
+  Edges before_;
+  std::vector<bool> goes_on_;  // Control can get from it to a return, or to a loop's next round, without an exception.
+};
+
+}  // namespace
+
+// The outermost loop is all that lies on a cycle through here. Without the edges to where that is entered, what still
+// does is the next loop in.
+std::vector<bool> InnermostLoop(const Instructions& instructions, int offset) {
+  const int here = InstructionAt(instructions, offset);
+  if (here == kNowhere) return {};
+  const Edges after = EdgesOf(instructions, /*with_handlers=*/true);
+  const Edges before = Reversed(after);
+  std::vector<bool> loop;
+  std::vector<bool> open(instructions.size(), true);
+  for (int depth = 0; depth < kMaxNestedLoops && open[here]; ++depth) {
+    const auto is_open = [&](int /*from*/, int to) -> bool { return open[to]; };
+    const std::vector<bool> ahead = Reached(after, {here}, is_open);
+    if (std::ranges::none_of(before[here], [&](int earlier) -> bool { return ahead[earlier]; })) break;
+    loop = Reached(before, {here}, [&](int /*from*/, int to) -> bool { return ahead[to]; });
+    for (size_t index = 0; index < loop.size(); ++index) {
+      open[index] = loop[index] && index != 0 &&
+                    std::ranges::all_of(before[index], [&](int earlier) -> bool { return loop[earlier]; });
+    }
+  }
+  return loop;
+}
+
+std::optional<std::vector<Turn>> TurnsBefore(const Instructions& instructions, int offset) {
+  const int here = InstructionAt(instructions, offset);
+  return here != kNowhere ? TurnFinder(instructions, here).Find() : std::nullopt;
+}
+
+}  // namespace torchbpf::python

@@ -1,0 +1,25 @@
+// What a function's jumps say about a position in it. Offsets are in bytes, as a frame has them.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "runtimes/cpython/bytecode.h"
+
+namespace torchbpf::python {
+
+// The instructions of the innermost loop around an offset, as a flag for each. Empty if it is in no loop.
+std::vector<bool> InnermostLoop(const Instructions& instructions, int offset);
+
+// The test on `line` sent control on to `next_line`. The jumps of one line count as one test.
+struct Turn {
+  int line = 0;
+  int next_line = 0;  // 0 if several ways lead from there, as from the first line of a long `or`.
+};
+
+// The turns that control must have taken to be at an offset, innermost first: those of the `if`, `for` and `while`
+// statements around it, and of the tests before it that could have left by `return`, `continue` or `break`. A handler
+// that it is in is a turn to its own line. Nothing if the offset cannot be reached, or lies behind too many tests.
+std::optional<std::vector<Turn>> TurnsBefore(const Instructions& instructions, int offset);
+
+}  // namespace torchbpf::python
