@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
+#include "runtimes/cpython/bytecode_paths.h"
 #include "runtimes/cpython/crash.h"
 #include "runtimes/ipc/file_locks.h"
 #include "runtimes/ipc/ipc.h"
@@ -11,32 +11,88 @@
 namespace torchbpf::python {
 namespace {
 
-constexpr size_t kFramesOfARetry = 2;
+constexpr size_t kFramesOfARetry = 16;
+constexpr size_t kFramesThatKeepErrors = 3;
+
+// The same in every version. The first is from an exception's context, and the others from the object's header.
+constexpr int kContextToTraceback = -8;
+constexpr int kTracebackFrame = 8;
+constexpr int kTracebackOffset = 16;
+constexpr int kFrameData = 8;  // From 3.11, a frame object only points to the interpreter's frame.
+
+struct CaughtError {
+  Address error = 0;
+  Address frame = 0;  // The one that caught it.
+  int offset = 0;     // Of the instruction that failed there.
+};
 
 // These are how an empty poll ends, how a lock is found taken, or how a program is told to stop.
 bool IsFailure(Objects& objects, Address error) {
-  return error != 0 && !IsOneOf(objects.TypeName(error),
-                                {"Empty", "Full", "BlockingIOError", "Again", "StopIteration", "IndexError", "KeyError",
-                                 "timeout", "TimeoutError", "FileExistsError", "KeyboardInterrupt", "SystemExit",
-                                 "ImportError", "ModuleNotFoundError", "GeneratorExit"});
+  return !IsOneOf(objects.TypeName(error),
+                  {"Empty", "Full", "BlockingIOError", "Again", "StopIteration", "IndexError", "KeyError", "timeout",
+                   "TimeoutError", "FileExistsError", "KeyboardInterrupt", "SystemExit", "ImportError",
+                   "ModuleNotFoundError", "GeneratorExit"});
 }
 
-// Outside its `except` block, a loop may still have kept the exception.
-Address LastFailure(Interpreter& python, const PyThread& thread) {
-  if (const Address handled = ExceptionBeingHandled(python, thread); IsFailure(python.objects(), handled)) {
-    return handled;
-  }
-  const size_t count = python.frames().VariableNames(thread.stack[0]).size();
+// A traceback grows at its head as the exception goes outwards, so it starts with the frame that stopped it.
+CaughtError WhereCaught(Objects& objects, Address error) {
+  if (!objects.IsException(error) || !IsFailure(objects, error)) return {};
+  const Layout& layout = objects.layout();
+  Memory& memory = objects.memory();
+  const Address traceback = memory.Follow(error, layout.exception_context + kContextToTraceback);
+  if (objects.TypeName(traceback) != "traceback") return {};
+  const Address frame = memory.Follow(traceback, layout.body + kTracebackFrame);
+  return {error, layout.minor >= 11 ? memory.Follow(frame, layout.body + kFrameData) : frame,
+          memory.Read<int32_t>(traceback + layout.body + kTracebackOffset).value_or(-1)};
+}
+
+// Those that the frame at `depth` has caught: the one that is being handled, and any that it has kept in a variable.
+std::vector<CaughtError> FailuresIn(Interpreter& python, const PyThread& thread, size_t depth,
+                                    const CaughtError& handled) {
+  const PyFrame& frame = thread.stack[depth];
+  std::vector<CaughtError> failures;
+  if (handled.frame == frame.address) failures.push_back(handled);
+  const size_t count = depth < kFramesThatKeepErrors ? python.frames().VariableNames(frame).size() : 0;
   for (size_t index = 0; index < count; ++index) {
-    const Address value = python.frames().Variable(thread.stack[0], index);
-    if (python.objects().IsException(value) && IsFailure(python.objects(), value)) return value;
+    const CaughtError kept = WhereCaught(python.objects(), python.frames().Variable(frame, index));
+    if (kept.frame == frame.address) failures.push_back(kept);
+  }
+  return failures;
+}
+
+// The first of the failures of the frame at `depth` that lies in the thread's innermost loop, or 0.
+Address FailureInLoop(Objects& objects, const PyThread& thread, size_t depth,
+                      const std::vector<CaughtError>& failures) {
+  for (size_t at = 0; at <= depth; ++at) {
+    const std::optional<Instructions> instructions = ReadInstructions(objects, thread.stack[at].code);
+    if (!instructions) return 0;
+    const std::vector<bool> loop = InnermostLoop(*instructions, thread.stack[at].offset);
+    if (loop.empty()) continue;
+    const auto found = std::ranges::find_if(failures, [&](const CaughtError& failure) {
+      return failure.offset >= 0 && loop[InstructionAt(*instructions, failure.offset)];
+    });
+    return at == depth && found != failures.end() ? found->error : 0;
   }
   return 0;
 }
 
-bool IsNamedForRetrying(const PyFrame& frame) {
-  return ContainsAny(absl::AsciiStrToLower(frame.function), {"retry", "backoff"}) ||
-         ContainsAny(frame.file, {"/tenacity/", "/backoff/", "/retry.py"});
+// These sleep only between two tries, but outside the handler, or with no loop.
+bool IsRetryLibrary(const PyFrame& frame) { return ContainsAny(frame.file, {"/tenacity/", "/backoff/", "/retry.py"}); }
+
+// A retry is a loop that holds both the failure and the sleep. Nothing if there is none, and 0 if the failure is not
+// known.
+std::optional<Address> RetriedFailure(Interpreter& python, const PyThread& thread) {
+  const auto is_own = [&](size_t depth) { return python.process().IsUserSource(thread.stack[depth].file); };
+  const bool by_library = IsRetryLibrary(thread.stack[0]) && !is_own(0);
+  const CaughtError handled = WhereCaught(python.objects(), ExceptionBeingHandled(python, thread));
+  for (size_t depth = 0; depth < std::min(thread.stack.size(), kFramesOfARetry); ++depth) {
+    if (by_library && is_own(depth)) break;
+    const std::vector<CaughtError> failures = FailuresIn(python, thread, depth, handled);
+    if (failures.empty()) continue;
+    const Address error = by_library ? failures[0].error : FailureInLoop(python.objects(), thread, depth, failures);
+    if (error != 0) return error;
+  }
+  return by_library ? std::optional<Address>(0) : std::nullopt;
 }
 
 }  // namespace
@@ -44,13 +100,12 @@ bool IsNamedForRetrying(const PyFrame& frame) {
 std::optional<SeenWait> RetryWait(const Readings& readings, Interpreter& python, const PyThread& thread) {
   const ThreadView& view = *thread.view;
   if (thread.stack.empty() || !IsInSleep(view) || FilePoll(readings.job, view)) return std::nullopt;
-  const Address error = LastFailure(python, thread);
-  const auto inner_end = thread.stack.begin() + static_cast<ptrdiff_t>(std::min(thread.stack.size(), kFramesOfARetry));
-  if (error == 0 && std::none_of(thread.stack.begin(), inner_end, IsNamedForRetrying)) return std::nullopt;
+  const std::optional<Address> error = RetriedFailure(python, thread);
+  if (!error) return std::nullopt;
   SeenWait wait = SleepWait(readings.job, view);
   wait.resource.key = absl::StrCat("retry:", view.tid());
   wait.resource.kind = WaitKind::kRetry;
-  wait.resource.what = absl::StrCat("its next try", error != 0 ? ", after " : "", DescribeException(python, error));
+  wait.resource.what = absl::StrCat("its next try", *error != 0 ? ", after " : "", DescribeException(python, *error));
   wait.resource.advice = {"retries_for_ever"};
   wait.request = true;
   wait.idle = false;
