@@ -7,6 +7,7 @@ import os
 import subprocess
 import tempfile
 import time
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,29 @@ from bench_support import ROOT, TORCHBPF, row
 
 Json = dict[str, Any]
 TENSOR, PIPELINE, HISTORY, HELPERS, STEP, SECOND = 8, 4, 64, 11, 7699, 10**9
+WORLD_GROUP = 3
 # Its stacks stand for those of a launcher, of a rank that waits for its GPU, and of two kinds of library thread.
 SAMPLE = json.loads((ROOT / "tests/data/v1/gpu_groups_in_opposite_order.json").read_text())
 
 
-def operation(sequence: int) -> Json:
-    return {"name": "all_reduce", "sequence": sequence, "count": 1024 * (1 + sequence % 5), "dtype": "bfloat16"}
+BRANCH = {"file": "train.py", "function": "main", "line": 9, "next_line": 10, "source": "if lora_rank > 0:"}
+
+
+class Shape(Enum):
+    STRAGGLER = "one rank is late"
+    MISMATCH = "one rank is in another call, and all are under one test"
+    TEARDOWN = "all ranks but one are destroying their group"
+
+
+def operation(sequence: int, name: str = "all_reduce") -> Json:
+    return {"name": name, "sequence": sequence, "count": 1024 * (1 + sequence % 5), "dtype": "bfloat16"}
 
 
 class Layout:
     """A host is one tensor-parallel group. A step is a collective in each of a rank's groups in turn."""
 
-    def __init__(self, hosts: int) -> None:
+    def __init__(self, hosts: int, shape: Shape) -> None:
+        self.shape = shape
         self.world = hosts * TENSOR
         self.late = self.world // 3
 
@@ -41,14 +53,16 @@ class Layout:
         ]
 
     def waits_in(self, rank: int) -> int:
-        """The first of its groups that has a rank which cannot come. -1 for the rank that is to blame."""
+        """The first of its groups that has a rank which cannot come. -1 if it waits in no collective."""
+        if self.shape != Shape.STRAGGLER:
+            return WORLD_GROUP if self.shape == Shape.MISMATCH else -1
         stage = self.world // PIPELINE
         if rank // TENSOR == self.late // TENSOR:
             return 0 if rank != self.late else -1
         return 1 if rank % stage // TENSOR == self.late % stage // TENSOR else 2
 
 
-def add_threads(look: Json, pid: int, waits: bool) -> None:
+def add_threads(look: Json, pid: int, waits: bool, shape: Shape) -> None:
     for tid in range(pid, pid + HELPERS + 1):
         thread: Json = {"pid": pid, "tid": tid, "start_ns": tid, "state": "sleeping", "asleep_ns": 60 * SECOND}
         thread |= {
@@ -69,6 +83,9 @@ def add_threads(look: Json, pid: int, waits: bool) -> None:
         resource: Json = {"key": f"futex:{tid}", "kind": "condition", "what": "condition variable 0x55d0c3a41e28"}
         if tid == pid:
             resource = {"key": f"gpu:{pid}", "kind": "gpu", "on_device": {"pid": pid, "call": "cudaStreamSynchronize"}}
+            thread["branches"] = [BRANCH]
+            if shape == Shape.TEARDOWN:
+                resource |= {"kind": "nccl_destroy", "on_device": {"pid": pid, "call": "ncclCommDestroy", "group": "0"}}
         look["resources"].append(resource)
 
 
@@ -81,7 +98,7 @@ def look_at(layout: Layout, host: int) -> Json:
             {"pid": pid, "local_pid": pid, "start_ns": pid, "name": "python", "host": f"gpu{host:04}"}
         )
         look["ranks"].append({"job": "tcp:gpu0000:29500", "rank": rank, "pid": pid})
-        add_threads(look, pid, waits_in >= 0)
+        add_threads(look, pid, rank != layout.late or layout.shape == Shape.MISMATCH, layout.shape)
         device: Json = {"pid": pid, "gpu": f"GPU {rank % TENSOR}, 0000:18:00.0", "queue": [], "communicators": []}
         look["devices"].append(device)
         for number, (name, ranks) in enumerate(layout.groups(rank)):
@@ -94,23 +111,22 @@ def look_at(layout: Layout, host: int) -> Json:
                 "members": [],
             }
             issued = STEP + (number <= waits_in)
+            last = operation(issued, "broadcast" if (rank, number) == (layout.late, waits_in) else "all_reduce")
             member = {
                 "rank": rank,
                 "issued": issued,
-                "recent": [operation(issued - back) for back in range(HISTORY)[::-1]],
+                "recent": [operation(issued - back) for back in range(1, HISTORY)[::-1]] + [last],
             }
             groups.setdefault(name, empty)["members"].append(member)
             device["communicators"].append({"id": name, "rank": (rank - ranks[0]) // ranks[2], "size": ranks[1]})
             if number == waits_in:
-                member["pending"] = [operation(issued)]
-                device["queue"].append(
-                    {"group": list(groups).index(name), "operation": operation(issued), "unfinished": True}
-                )
+                member["pending"] = [last]
+                device["queue"].append({"group": list(groups).index(name), "operation": last, "unfinished": True})
     return look | {"groups": list(groups.values())}
 
 
-def generate(folder: Path, hosts: int) -> Layout:
-    layout = Layout(hosts)
+def generate(folder: Path, hosts: int, shape: Shape) -> Layout:
+    layout = Layout(hosts, shape)
     for host in range(hosts):
         look = json.dumps(look_at(layout, host), separators=(",", ":"))[1:]
         looks = ",".join(f'{{"time_ns":{(100 + host + number) * SECOND},{look}' for number in (0, 1))
@@ -120,10 +136,10 @@ def generate(folder: Path, hosts: int) -> Layout:
     return layout
 
 
-def judge(hosts: int) -> tuple[float, float, str]:
+def judge(hosts: int, shape: Shape) -> tuple[float, float, str]:
     """The best of five times, the most memory in GB, and the verdict."""
     with tempfile.TemporaryDirectory() as folder:
-        layout = generate(Path(folder), hosts)
+        layout = generate(Path(folder), hosts, shape)
         os.sync()  # Or writing them back competes with the larger run alone.
         times, memory, text = [], 0, ""
         for _ in range(5):
@@ -138,13 +154,18 @@ def judge(hosts: int) -> tuple[float, float, str]:
         return min(times), memory / 2**20, text
 
 
-def cluster() -> None:
-    tenth_time, tenth_memory, _ = judge(204)
-    seconds, memory, text = judge(2048)
+def measure(shape: Shape) -> None:
+    tenth_time, tenth_memory, _ = judge(204, shape)
+    seconds, memory, text = judge(2048, shape)
     print(text)
-    row("Judging 16,384 ranks on 2,048 hosts", f"{seconds:.1f} s", "<= 10 s", seconds <= 10)
+    row(f"Judging 16,384 ranks on 2,048 hosts: {shape.value}", f"{seconds:.1f} s", "<= 10 s", seconds <= 10)
     row("  its memory", f"{memory:.2f} GB", "<= 2 GB", memory <= 2)
     ratios = seconds / tenth_time, memory / tenth_memory
     row("  against 204 hosts, in time and memory", f"{ratios[0]:.1f}x, {ratios[1]:.1f}x", "<= 12x", max(ratios) <= 12)
     lines = text.splitlines()
     row("  its text", f"{len(lines)} lines of at most {max(map(len, lines))}", "<= 40 lines", len(lines) <= 40)
+
+
+def cluster() -> None:
+    for shape in Shape:
+        measure(shape)

@@ -26,6 +26,12 @@ struct Verdict {
   bool all_issued = false;  // It is owed only by ranks that have yet to come back from issuing it.
 };
 
+// A group that some of its ranks are destroying.
+struct Teardown {
+  absl::flat_hash_map<int, std::vector<int>> staying_on;  // By host: the live members that are not.
+  Verdict if_none_stays;
+};
+
 class Linker {
  public:
   Linker(const Look& look, const DeviceQueues& devices) : look_(look), devices_(devices) {
@@ -246,20 +252,30 @@ class Linker {
     return inside_nccl || waiting->second >= std::max<size_t>(2, verdict.parties.size());
   }
 
-  // NCCL's proxy thread lives until the other ranks of its host have disconnected, or have ended.
-  Verdict JudgeClosing(const GroupWait& wait) const {
-    Verdict verdict{.evidence = Evidence::kWeak};
+  const Teardown& TeardownOf(int group) {
+    const auto [slot, is_new] = teardowns_.try_emplace(group);
+    Teardown& teardown = slot->second;
+    if (!is_new) return teardown;
     std::vector<int> unseen;
-    const int host = HostOf(RankOf(wait.group, wait.rank));
-    for (const int number : look_.groups[wait.group].ranks) {
-      const Rank rank = RankOf(wait.group, number);
+    for (const int number : look_.groups[group].ranks) {
+      const Rank rank = RankOf(group, number);
       if (rank.state == Rank::State::kUnseen) unseen.push_back(number);
-      if (rank.state == Rank::State::kLive && HostOf(rank) == host && MemberOf(wait.group, number) != nullptr &&
-          !devices_.IsClosing(rank.pid)) {
-        Owe(wait, rank, verdict);
+      if (rank.state == Rank::State::kLive && MemberOf(group, number) != nullptr && !devices_.IsClosing(rank.pid)) {
+        teardown.staying_on[HostOf(rank)].push_back(number);
       }
     }
-    return !verdict.parties.empty() ? verdict : !unseen.empty() ? Unseen(unseen) : Verdict{{Kind::kAgreed}};
+    teardown.if_none_stays = unseen.empty() ? Verdict{{Kind::kAgreed}} : Unseen(unseen);
+    return teardown;
+  }
+
+  // NCCL's proxy thread lives until the other ranks of its host have disconnected, or have ended.
+  Verdict JudgeClosing(const GroupWait& wait) {
+    const Teardown& teardown = TeardownOf(wait.group);
+    const auto staying = teardown.staying_on.find(HostOf(RankOf(wait.group, wait.rank)));
+    if (staying == teardown.staying_on.end()) return teardown.if_none_stays;
+    Verdict verdict{.evidence = Evidence::kWeak};
+    for (const int number : staying->second) Owe(wait, RankOf(wait.group, number), verdict);
+    return verdict;
   }
 
   // What keeps a rank that has issued a collective from doing its part in it.
@@ -391,6 +407,7 @@ class Linker {
   absl::flat_hash_map<int, std::vector<const Thread*>> own_threads_;  // By pid.
   absl::flat_hash_map<int, const Thread*> waiter_in_;                 // By group.
   absl::flat_hash_set<std::pair<absl::string_view, int>> cut_off_;
+  absl::flat_hash_map<int, Teardown> teardowns_;  // By group.
   absl::flat_hash_map<int, int> hops_;            // By pid: how many ranks lie between it and an unanswered transfer.
   absl::flat_hash_map<int, size_t> unexplained_;  // By group: how many of its ranks wait for no known operation.
 };
