@@ -217,6 +217,15 @@ struct Task {
   Nanos age_ns = 0;
 };
 
+// A test in the user's Python code that has sent a thread towards where it is, or a handler that it is in.
+struct Branch {
+  std::string file;
+  std::string function;
+  int line = 0;
+  int next_line = 0;   // Where it sent the thread. 0 if there is more than one way from it to here.
+  std::string source;  // The text of `line`, if that could be read.
+};
+
 enum class ThreadState { kRunning, kSleeping, kUninterruptible, kStopped, kTraced };
 
 struct Thread {
@@ -242,7 +251,7 @@ struct Thread {
   bool loops = false;  // It has woken several times in that time.
   bool busy = false;   // Since the last look it has used a CPU, or wanted one, for a good part of the time.
   // These two are read only while it waits for other ranks.
-  std::string rank_test;   // The line of the user's code that has sent it this way by its rank: "if rank == 0:".
+  std::optional<std::vector<Branch>> branches;  // Innermost first. Nothing unless all of them are known.
   bool unreduced = false;  // DDP has some gradients of its last backward pass, and still expects the rest.
   std::vector<Provision> provides;
 };

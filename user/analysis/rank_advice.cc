@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "analysis/branches.h"
 #include "base/rank_text.h"
 
 namespace torchbpf {
@@ -36,25 +38,66 @@ std::vector<int> WaitingRanks(const LookIndex& job, const Cause& cause) {
   return threads;
 }
 
-// A test that all of the call's group have passed alike has not sent them apart. Senders and receivers are meant to
-// differ.
-std::string ForRankTest(const LookIndex& job, const std::vector<int>& waiting) {
-  for (const int index : waiting) {
-    const std::string& test = job.thread(index).rank_test;
-    const GroupWait& wait = *job.Awaited(index)->in_group;
-    const auto went_another_way = [&](int other) {
-      const GroupWait& theirs = *job.Awaited(other)->in_group;
-      return job.thread(other).rank_test != test &&
-             (theirs.group != wait.group
-                  ? std::ranges::count(job.look().groups[wait.group].ranks, theirs.rank) > 0
-                  : theirs.operation.kind != wait.operation.kind || job.thread(other).rank_test.empty());
-    };
-    if (!test.empty() && !IsTransfer(wait.operation) && std::ranges::any_of(waiting, went_another_way)) {
-      return absl::StrCat("Only some ranks make that call, because of `", test,
-                          "`. Make it on every rank, or keep it free of collectives.");
-    }
+// The members of groups, each group indexed when it is first asked about.
+class GroupMembers {
+ public:
+  explicit GroupMembers(const Look& look) : look_(look) {}
+
+  bool Has(int group, int rank) { return Of(group).contains(rank); }
+
+  // A rank can run ahead of its GPU, and its stack then no longer shows where it made the call.
+  bool HasIssuedMore(const GroupWait& wait) {
+    const int64_t sequence = wait.operation.sequence;
+    return look_.groups[wait.group].on_device && sequence > 0 && Has(wait.group, wait.rank) &&
+           Of(wait.group).at(wait.rank) > sequence;
   }
-  return "";
+
+ private:
+  const absl::flat_hash_map<int, int64_t>& Of(int group) {
+    const auto [slot, is_new] = issued_.try_emplace(group);
+    if (!is_new) return slot->second;
+    for (const int rank : look_.groups[group].ranks) slot->second[rank] = 0;
+    for (const Member& member : look_.groups[group].members) slot->second[member.rank] = member.issued;
+    return slot->second;
+  }
+
+  const Look& look_;
+  absl::flat_hash_map<int, absl::flat_hash_map<int, int64_t>> issued_;  // By group and rank.
+};
+
+// Compares one rank, a culprit if there is one, with each other one of its group. All that are elsewhere must tell the
+// same.
+std::string ForRankTest(const LookIndex& job, std::vector<int> waiting) {
+  std::erase_if(waiting, [&](int index) { return !job.thread(index).branches; });
+  // Ranks that differed in an earlier call have since moved on.
+  const auto differed = [&](int index) {
+    return job.StatusOf(index) != nullptr && job.StatusOf(index)->differs_at != 0;
+  };
+  if (waiting.empty() || std::ranges::any_of(waiting, differed)) return "";
+  GroupMembers members(job.look());
+  const GroupWait& own = *job.Awaited(waiting[0])->in_group;
+  std::optional<Parting> agreed;
+  for (const int index : waiting) {
+    const GroupWait& theirs = *job.Awaited(index)->in_group;
+    if (!members.Has(own.group, theirs.rank)) continue;
+    const std::optional<Parting> parting = PartingOf(job.thread(waiting[0]), job.thread(index));
+    if (!parting) continue;
+    // Senders and receivers are meant to differ.
+    const auto calls_alone = [&](const GroupWait& caller, const GroupWait& other) {
+      return !IsTransfer(caller.operation) && members.Has(caller.group, other.rank) && !members.HasIssuedMore(caller);
+    };
+    const bool by_first = parting->first_is_under && calls_alone(own, theirs);
+    const bool by_second = parting->second_is_under && calls_alone(theirs, own);
+    // Where each side of the test makes the same call, it is the arguments that differ.
+    const bool same_call = parting->first_is_under && parting->second_is_under && own.group == theirs.group &&
+                           own.operation.kind == theirs.operation.kind;
+    if ((!by_first && !by_second) || same_call || (agreed && agreed->test != parting->test)) return "";
+    if (!agreed || !parting->certain) agreed = parting;
+  }
+  if (!agreed) return "";
+  return absl::StrCat("Only some ranks make that call, because of `", agreed->test, "`",
+                      agreed->certain ? "" : " or another branch on the way to it",
+                      ". Make it on every rank, or keep it free of collectives.");
 }
 
 }  // namespace

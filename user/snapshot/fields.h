@@ -124,13 +124,16 @@ void ForEachField(Visitor visit) {
   } else if constexpr (std::is_same_v<Type, Task>) {
     fields(TORCHBPF_FIELD(kind), TORCHBPF_FIELD(what), std::pair("circumstance", &Type::advice),
            TORCHBPF_FIELD(excused_by_progress), TORCHBPF_FIELD(first_seen_ns), TORCHBPF_FIELD(age_ns));
+  } else if constexpr (std::is_same_v<Type, Branch>) {
+    fields(TORCHBPF_FIELD(file), TORCHBPF_FIELD(function), TORCHBPF_FIELD(line), TORCHBPF_FIELD(next_line),
+           TORCHBPF_FIELD(source));
   } else if constexpr (std::is_same_v<Type, Thread>) {
     fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(tid), TORCHBPF_FIELD(start_ns), TORCHBPF_FIELD(name),
            TORCHBPF_FIELD(state), TORCHBPF_FIELD(asleep_ns), TORCHBPF_FIELD(in_place_ns), TORCHBPF_FIELD(cpu_ns),
            TORCHBPF_FIELD(io_bytes), std::pair("helper", &Type::library_thread), TORCHBPF_FIELD(stack),
            TORCHBPF_FIELD(wait), TORCHBPF_FIELD(task), TORCHBPF_FIELD(whole_stack), TORCHBPF_FIELD(short_name),
            TORCHBPF_FIELD(runs_on), TORCHBPF_FIELD(quiet_ns), TORCHBPF_FIELD(moved), TORCHBPF_FIELD(loops),
-           TORCHBPF_FIELD(busy), TORCHBPF_FIELD(rank_test), TORCHBPF_FIELD(unreduced), TORCHBPF_FIELD(provides));
+           TORCHBPF_FIELD(busy), TORCHBPF_FIELD(branches), TORCHBPF_FIELD(unreduced), TORCHBPF_FIELD(provides));
   } else if constexpr (std::is_same_v<Type, Process>) {
     fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(parent_pid), TORCHBPF_FIELD(local_pid), TORCHBPF_FIELD(start_ns),
            TORCHBPF_FIELD(name), TORCHBPF_FIELD(role), TORCHBPF_FIELD(python_version), TORCHBPF_FIELD(zombie),

@@ -13,29 +13,6 @@ constexpr size_t kMaxLineSize = 200;
 constexpr size_t kMaxCachedLines = 4096;
 constexpr Nanos kStartIsKnownWithin = 20 * kMillisecond;  // /proc gives it in hundredths of a second.
 
-std::vector<std::string> TestsBeforeLine(absl::string_view text, int line) {
-  constexpr size_t kMaxTests = 16;
-  const std::vector<absl::string_view> lines = absl::StrSplit(text, '\n');
-  if (line < 1 || line > std::ssize(lines)) return {};
-  std::vector<std::string> tests;
-  size_t depth = lines[line - 1].find_first_not_of(" \t");
-  bool in_else = false;
-  for (int at = line - 2; at >= 0 && tests.size() < kMaxTests; --at) {
-    const size_t indent = lines[at].find_first_not_of(" \t");
-    const absl::string_view code = absl::StripAsciiWhitespace(lines[at]);
-    if (code.empty() || code[0] == '#' || code[0] == ')' || indent > depth) continue;
-    const bool encloses = indent < depth;
-    if (encloses && StartsWithAny(code, {"def ", "async def "})) break;
-    const bool leaves = StartsWithAny(absl::StripAsciiWhitespace(lines[at + 1]), {"return", "continue"});
-    if (StartsWithAny(code, {"if ", "elif "}) && (encloses || in_else || leaves)) {
-      tests.push_back(TidyLine(code) + (in_else && !encloses ? " ... else:" : ""));
-    }
-    in_else = (encloses || in_else) && StartsWithAny(code, {"else:", "elif "});
-    depth = indent;
-  }
-  return tests;
-}
-
 // When a module was imported is not recorded, but it was after the process had started. Compiled code is as old as its
 // binary. This is asked after the file was read, so that an edit in between is not missed.
 bool HasChanged(const ProcessView& process, const Frame& frame) {
@@ -76,15 +53,6 @@ void SourceFiles::Quote(const ProcessView& process, const ScriptFrame* script, F
   }
   frame.source = slot->second.value_or("");
   frame.source_changed = !slot->second;
-}
-
-const std::vector<std::string>& SourceFiles::TestsBefore(const ProcessView& process, const Frame& frame) {
-  if (tests_.size() > kMaxCachedLines) tests_.clear();
-  const auto [slot, is_new] = tests_.try_emplace({frame.file, frame.line});
-  const std::string text = is_new ? process.target->ReadJobFile(process.live_tid(), frame.file, kMaxFileSize) : "";
-  if (!text.empty() && !HasChanged(process, frame)) slot->second = TestsBeforeLine(text, frame.line);
-  if (frame.source_changed) slot->second.clear();
-  return slot->second;
 }
 
 }  // namespace torchbpf

@@ -4,7 +4,6 @@
 #include <map>
 #include <string>
 #include <tuple>
-#include <vector>
 
 #include "target/job_view.h"
 
@@ -20,13 +19,8 @@ class SourceFiles {
   // `script` is null for a native frame.
   void Quote(const ProcessView& process, const ScriptFrame* script, Frame& frame);
 
-  // In Python source, the tests that decide whether a line is reached, innermost first: each `if` around it, and each
-  // before it in its function that returns or continues at once.
-  const std::vector<std::string>& TestsBefore(const ProcessView& process, const Frame& frame);
-
  private:
-  std::map<std::pair<std::string, int>, std::vector<std::string>> tests_;
-  // Also by the compiled code, as a module can be loaded again. Nothing for a file that has changed.
+  // By file, line and compiled code, as a module can be loaded again. Nothing for a file that has changed.
   std::map<std::tuple<std::string, int, Address>, std::optional<std::string>> lines_;
 };
 

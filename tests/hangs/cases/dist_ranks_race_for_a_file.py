@@ -3,8 +3,9 @@
 # After https://github.com/Lightning-AI/pytorch-lightning/pull/5155
 # expect: mismatch
 # certainty: proven
-# advice: Move the collective out of any
+# advice: Only some ranks make that call, because of
 # marks: 3
+# says: because of `if path\.exists\(\):`\.
 # torch: 1.13
 import tempfile
 import time

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
 #include "base/text.h"
+#include "runtimes/cpython/bytecode_paths.h"
 #include "runtimes/cpython/reach.h"
 #include "runtimes/readings.h"
 #include "target/source_files.h"
@@ -15,11 +15,13 @@ using python::Interpreter;
 using python::PyFrame;
 
 constexpr size_t kMaxFramesSearched = 12;
+constexpr size_t kMaxFramesDecoded = 64;
+constexpr size_t kMaxBranches = 64;
 
 struct Path {
   Nanos wait_began = 0;
   int line = 0;  // Two waits for a GPU may be taken for one until the breakpoint is set.
-  std::string rank_test;
+  std::optional<std::vector<Branch>> branches;
   bool unreduced = false;
 };
 
@@ -27,20 +29,34 @@ struct KnownPaths {
   std::map<int, Path> by_tid;
 };
 
-std::string RankTestOf(const ThreadView& view) {
-  size_t frames = 0;
-  for (const Frame& frame : *view.stack) {
-    if (frame.python && !frame.user && Basename(frame.file) == "rank_zero.py") return "@rank_zero_only";
-    if (!frame.python || !frame.user || ++frames > kMaxFramesSearched) continue;
-    const ProcessView& process = *view.process;
-    for (const std::string& test : process.State<SourceFiles>().TestsBefore(process, frame)) {
-      if (ContainsAny(absl::AsciiStrToLower(test), {"rank", "is_main", "is_master", "main_process", "process_zero",
-                                                    "global_zero", "process_index"})) {
-        return test;
-      }
+std::string TextOfLine(Interpreter& python, const ScriptFrame& script, int line) {
+  Frame frame = script.frame;
+  frame.line = line;
+  python.process().State<SourceFiles>().Quote(python.process(), &script, frame);
+  // A notebook's cell is in no file.
+  return frame.source.empty() && !frame.source_changed ? TidyLine(python.CachedLine(frame.file, line)) : frame.source;
+}
+
+// All or nothing, because the analysis concludes from a branch that a rank lacks.
+std::optional<std::vector<Branch>> BranchesOf(Interpreter& python, const python::PyThread& thread) {
+  const std::vector<ScriptFrame> scripts = python::ScriptOf(thread.stack);
+  std::vector<Branch> branches;
+  size_t depth = 0;
+  size_t decoded = 0;
+  for (const Frame& frame : *thread.view->stack) {
+    if (!frame.python) continue;
+    const size_t index = depth++;
+    if (index >= scripts.size() || thread.stack[index].line != frame.line) return std::nullopt;
+    if (!frame.user) continue;
+    if (++decoded > kMaxFramesDecoded) return std::nullopt;
+    const auto instructions = python::ReadInstructions(python.objects(), thread.stack[index].code);
+    const auto turns = instructions ? python::TurnsBefore(*instructions, thread.stack[index].offset) : std::nullopt;
+    if (!turns || branches.size() + turns->size() > kMaxBranches) return std::nullopt;
+    for (const auto& [line, next_line] : *turns) {
+      branches.push_back({frame.file, frame.function, line, next_line, TextOfLine(python, scripts[index], line)});
     }
   }
-  return "";
+  return depth > 0 ? std::optional(std::move(branches)) : std::nullopt;
 }
 
 // c10d::Reducer has three vectors with an element for each parameter. After the last lie two flags, of which the second
@@ -96,9 +112,10 @@ void AddPathOfRank(const Readings& readings, const ThreadView& view, Thread& thr
   const auto own = std::ranges::find_if(*view.stack, [](const Frame& frame) { return frame.python && frame.user; });
   const int line = own != view.stack->end() ? own->line : 0;
   if (path.wait_began != thread.wait->first_seen_ns || path.line != line) {
-    path = {thread.wait->first_seen_ns, line, RankTestOf(view), HasUnreducedModel(*python, *python->ThreadOf(view))};
+    const python::PyThread& own_thread = *python->ThreadOf(view);
+    path = {thread.wait->first_seen_ns, line, BranchesOf(*python, own_thread), HasUnreducedModel(*python, own_thread)};
   }
-  thread.rank_test = path.rank_test;
+  thread.branches = path.branches;
   thread.unreduced = path.unreduced;
 }
 

@@ -5,7 +5,7 @@
 
 namespace torchbpf {
 
-// Sets `rank_test` and `unreduced`.
+// Sets `branches` and `unreduced`.
 void AddPathOfRank(const Readings& readings, const ThreadView& view, Thread& thread);
 
 }  // namespace torchbpf
