@@ -138,6 +138,24 @@ def leaves_early(yes, no):
         here()
 
 
+def ends_a_loop(yes, no):
+    for _ in range(2):
+        if no:
+            yes += 1
+        yes += 1
+        if yes:
+            here()
+
+
+def ends_a_function(yes, no):
+    while yes < 3:
+        yes += 1
+        if no:
+            break
+    if yes:
+        here()
+
+
 def may_have_left(yes, no):
     if yes:
         yes += 1

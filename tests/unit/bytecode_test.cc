@@ -108,6 +108,8 @@ TEST_P(BytecodeSamples, GiveTheTestsThatLeadToAPosition) {
   ExpectTurns("either", {"if no or yes: 1", "for _ in range(2): 1"});
   ExpectTurns("neither", {"elif no is None: 3", "if yes and no: 2"});
   ExpectTurns("leaves_early", {"if not yes: 2", "for _ in range(2): 1", "if no: 2"});
+  ExpectTurns("ends_a_loop", {"if yes: 1", "for _ in range(2): 1"});
+  ExpectTurns("ends_a_function", {"if yes: 1"});
   ExpectTurns("may_have_left", {"if yes: ?"});
   ExpectTurns("within_a_line", {"return here() if yes else no 0"});
   ExpectTurns("gives_up", {"except OSError: 0"});

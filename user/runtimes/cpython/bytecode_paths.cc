@@ -78,6 +78,7 @@ class TurnFinder {
     std::vector<Turn> turns;
     if (IsChosenWithinLine()) turns.push_back({LineOf(here_), LineOf(here_)});
     std::set<int> tried = {LineOf(here_)};
+    const std::vector<bool> unavoidable = OnEveryPath(path);
     for (size_t step = 1; step < path.size(); ++step) {
       const Instruction& instruction = instructions_[path[step]];
       if (instruction.handler == path[step - 1] && !without_exceptions[here_]) {
@@ -86,9 +87,11 @@ class TurnFinder {
         turns.push_back({line, line});
       } else if (IsConditional(instruction) && tried.insert(instruction.line).second) {
         const std::set<int> ways = WaysFrom(instruction.line);
+        size_t meeting = step - 1;
+        while (meeting > 0 && (!unavoidable[meeting] || LineOf(path[meeting]) == instruction.line)) --meeting;
         if (ways.size() == 1 && Chooses(instruction.line, *ways.begin())) {
-          turns.push_back({instruction.line, *ways.begin()});
-        } else if (ways.size() > 1 && CanPassBy(path[step])) {
+          turns.push_back({instruction.line, LineOf(*ways.begin())});
+        } else if (ways.size() > 1 && CanPassBy(path[step], path[meeting])) {
           turns.push_back({instruction.line, 0});
         }
       }
@@ -118,6 +121,27 @@ class TurnFinder {
     return path;
   }
 
+  // For each step of such a path, whether no detour from an earlier step leads past it.
+  std::vector<bool> OnEveryPath(const std::vector<int>& path) const {
+    std::vector<int> step_of(instructions_.size(), kNowhere);
+    for (int step = 0; step < std::ssize(path); ++step) step_of[path[step]] = step;
+    std::vector<bool> unavoidable(path.size());
+    std::vector<bool> seen(instructions_.size());
+    int furthest = 0;
+    for (int step = 0; step < std::ssize(path); ++step) {
+      unavoidable[step] = furthest <= step;
+      for (std::vector<int> left = before_[path[step]]; !left.empty();) {
+        const int index = left.back();
+        left.pop_back();
+        furthest = std::max(furthest, step_of[index]);
+        if (step_of[index] != kNowhere || seen[index]) continue;
+        seen[index] = true;
+        left.insert(left.end(), before_[index].begin(), before_[index].end());
+      }
+    }
+    return unavoidable;
+  }
+
   // As in `if done: finish()`.
   bool IsChosenWithinLine() const {
     const std::vector<bool> leads_here =
@@ -127,35 +151,32 @@ class TurnFinder {
     });
   }
 
-  // Whether control can go from a jump to a return, or round a loop that both are in, without coming here.
-  bool CanPassBy(int jump) const {
-    const std::vector<bool> ahead = Reached(normal_, {jump}, [&](int /*from*/, int to) { return to != here_; });
+  // Whether control can go from a jump to a return, or round a loop that both are in, without coming to where
+  // its ways to here meet.
+  bool CanPassBy(int jump, int meeting) const {
+    const std::vector<bool> ahead = Reached(normal_, {jump}, [&](int /*from*/, int to) { return to != meeting; });
     for (size_t index = 0; index < ahead.size(); ++index) {
       if (ahead[index] && instructions_[index].flow == Flow::kReturn) return true;
     }
     if (std::ranges::none_of(before_[jump], [&](int earlier) -> bool { return ahead[earlier]; })) return false;
     const std::vector<bool> loop = InnermostLoop(instructions_, instructions_[jump].offset);
-    return !loop.empty() && loop[here_];
+    return !loop.empty() && loop[meeting];
   }
 
-  // The lines to which control may have gone when it last left `line`. None unless all paths to here pass that.
+  // The instructions to which control may have gone when it last left `line`. None unless all paths to here pass that.
   std::set<int> WaysFrom(int line) const {
     std::set<int> ways;
     const std::vector<bool> since = Reached(before_, {here_}, [&](int later, int earlier) {
-      if (LineOf(earlier) == line) ways.insert(LineOf(later));
+      if (LineOf(earlier) == line) ways.insert(later);
       return LineOf(earlier) != line;
     });
     return since[0] ? std::set<int>() : ways;
   }
 
-  // Whether a jump on `line` chooses between `next_line` and something else. A way that can only raise is no choice,
+  // Whether a jump on `line` chooses between `entry` and something else. A way that can only raise is no choice,
   // as a thread that took it would not be running on. Nor is the end of a `for`, at which all arrive.
-  bool Chooses(int line, int next_line) const {
-    std::vector<int> entries;
-    for (int index = 0; index < std::ssize(instructions_); ++index) {
-      if (LineOf(index) == next_line) entries.push_back(index);
-    }
-    const std::vector<bool> leads_there = Reached(before_, std::move(entries), [&](int later, int earlier) {
+  bool Chooses(int line, int entry) const {
+    const std::vector<bool> leads_there = Reached(before_, {entry}, [&](int later, int earlier) {
       return LineOf(earlier) == line && instructions_[earlier].handler != later;
     });
     return std::ranges::any_of(instructions_, [&](const Instruction& jump) {
