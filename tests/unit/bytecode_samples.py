@@ -197,6 +197,7 @@ def show(state, functions):
 if __name__ == "__main__":
     samples = [value for value in globals().values() if getattr(value, "__code__", here.__code__).co_argcount == 2]
     samples.remove(show)
+    here()
     show("specialised", samples)
     if monitoring := getattr(sys, "monitoring", None):
         events = monitoring.events

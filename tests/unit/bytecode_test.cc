@@ -116,6 +116,14 @@ TEST_P(BytecodeSamples, GiveTheTestsThatLeadToAPosition) {
   ExpectTurns("far", {"if yes: 1"});
 }
 
+TEST_P(BytecodeSamples, GiveTheTestsOfAModule) {
+  const auto module = std::ranges::find(samples_, "<module>", &Sample::name);
+  ASSERT_NE(module, samples_.end());
+  const std::vector<Turn> turns = TurnsBefore(DecodeBytecode(module->bytecode).value(), module->offset).value();
+  ASSERT_EQ(turns.size(), 1);
+  EXPECT_EQ(source_.at(turns[0].line - 1), "if __name__ == \"__main__\":");
+}
+
 TEST_P(BytecodeSamples, GiveNoTestThatAllWhoGoOnPassAlike) {
   ExpectTurns("after_tests", {});
   ExpectTurns("awaits", {});

@@ -1,11 +1,11 @@
 # The server refuses connections, and the program tries again for ever, counting its rounds. It sleeps in a function
-# that the handler calls, after the handler with the error in a variable, or in the handler with all of this inside
-# another except clause.
+# that the handler calls, after the handler with the error in a variable, or in the handler: inside another except
+# clause, or at the script's top level.
 # expect: stall
 # certainty: inferred
 # advice: It sleeps to try again after
 # says: next try, after ConnectionRefusedError
-# variants: helper kept nested
+# variants: helper kept nested script
 # marks: 1
 import itertools
 import socket
@@ -49,4 +49,9 @@ def nested():
 
 
 hang.culprit(line=False)
+while sys.argv[1] == "script":
+    try:
+        socket.create_connection(("127.0.0.1", 9))
+    except OSError:
+        time.sleep(0.5)
 globals()[sys.argv[1]]()

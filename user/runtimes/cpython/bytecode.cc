@@ -38,7 +38,7 @@ std::optional<Instructions> SplitIntoInstructions(const Opcodes& opcodes, const 
   for (int offset = 0; offset + 1 < std::ssize(code);) {
     const auto opcode = static_cast<uint8_t>(code[offset]);
     const auto flow = static_cast<Flow>(opcodes.flows[opcode]);
-    if (flow == Flow::kUnknown || lines[offset / 2] == 0) return std::nullopt;
+    if (flow == Flow::kUnknown) return std::nullopt;
     const char caches = opcodes.caches[opcode];
     const int end = offset + 2 + 2 * (caches <= '9' ? caches - '0' : caches - 'a' + 10);
     argument |= static_cast<uint8_t>(code[offset + 1]);
@@ -52,7 +52,9 @@ std::optional<Instructions> SplitIntoInstructions(const Opcodes& opcodes, const 
     argument = flow == Flow::kExtend ? argument << 8 : 0;
     offset = end;
   }
-  if (instructions.empty() || instructions.back().next != kNowhere) return std::nullopt;
+  // A module starts on line 0, but only a broken table leaves the end there.
+  if (instructions.empty() || instructions.back().next != kNowhere || instructions.back().line == 0)
+    return std::nullopt;
   for (const auto& [index, offset] : jumps) {
     instructions[index].target = InstructionStartingAt(instructions, offset);
     if (instructions[index].target == kNowhere) return std::nullopt;
