@@ -26,7 +26,7 @@ BRANCH = {"file": "train.py", "function": "main", "line": 9, "next_line": 10, "s
 class Shape(Enum):
     STRAGGLER = "one rank is late"
     MISMATCH = "one rank is in another call, and all are under one test"
-    TEARDOWN = "all ranks but one are destroying their group"
+    TEARDOWN = "no rank comes back from destroying its group"
 
 
 def operation(sequence: int, name: str = "all_reduce") -> Json:
@@ -85,7 +85,8 @@ def add_threads(look: Json, pid: int, waits: bool, shape: Shape) -> None:
             resource = {"key": f"gpu:{pid}", "kind": "gpu", "on_device": {"pid": pid, "call": "cudaStreamSynchronize"}}
             thread["branches"] = [BRANCH]
             if shape == Shape.TEARDOWN:
-                resource |= {"kind": "nccl_destroy", "on_device": {"pid": pid, "call": "ncclCommDestroy", "group": "0"}}
+                resource |= {"kind": "nccl_destroy", "what": "ncclCommDestroy to return"}
+                resource["on_device"] |= {"call": "ncclCommDestroy", "group": "0"}
         look["resources"].append(resource)
 
 
@@ -98,7 +99,7 @@ def look_at(layout: Layout, host: int) -> Json:
             {"pid": pid, "local_pid": pid, "start_ns": pid, "name": "python", "host": f"gpu{host:04}"}
         )
         look["ranks"].append({"job": "tcp:gpu0000:29500", "rank": rank, "pid": pid})
-        add_threads(look, pid, rank != layout.late or layout.shape == Shape.MISMATCH, layout.shape)
+        add_threads(look, pid, rank != layout.late or layout.shape != Shape.STRAGGLER, layout.shape)
         device: Json = {"pid": pid, "gpu": f"GPU {rank % TENSOR}, 0000:18:00.0", "queue": [], "communicators": []}
         look["devices"].append(device)
         for number, (name, ranks) in enumerate(layout.groups(rank)):
@@ -148,9 +149,10 @@ def judge(hosts: int, shape: Shape) -> tuple[float, float, str]:
             text = process.stdout.read() if process.stdout else ""
             memory = max(memory, os.wait4(process.pid, 0)[2].ru_maxrss)
             times.append(time.monotonic() - start)
-        blamed = [line.split()[:2] for line in text.splitlines() if "start here" in line]
-        if blamed != [["rank", str(layout.late)]]:
-            raise RuntimeError(f"rank {layout.late} should be blamed:\n{text}")
+        blamed = [" ".join(line.split()[:2]) for line in text.splitlines() if "start here" in line]
+        expected = f"ranks 0-{layout.world - 1}" if shape == Shape.TEARDOWN else f"rank {layout.late}"
+        if blamed != [expected]:
+            raise RuntimeError(f"{expected} should be blamed:\n{text}")
         return min(times), memory / 2**20, text
 
 
