@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -114,7 +115,34 @@ struct Finding {
   bool in_background = false;
 };
 
-// Whether the job gets anywhere, whether or not its waits are understood.
+// One of the jobs that are watched: processes that are tied by descent, by a world of ranks or by a wait.
+struct JobProgress {
+  std::vector<int> pids;  // The look's own, oldest first.
+  int host_pid = 0;       // These three are of the oldest, for showing.
+  std::string host;
+  std::string title;
+  ProgressState state = ProgressState::kStill;
+  Nanos quiet_ns = 0;        // For how long nothing has been seen to move.
+  bool has_finding = false;  // One holds up a thread of the job.
+};
+
+// How far one process gets. Only waits that are owed count, so those that are ignored or excused do not.
+struct ProcessProgress {
+  struct WaitInGroup {
+    std::string group;
+    Nanos waited_ns = 0;
+    bool only_receives = false;  // That is no hang if the sender, which may be on another host, awaits requests.
+  };
+  std::optional<Nanos> quiet_ns;  // Of its main thread.
+  Nanos longest_wait_ns = 0;
+  Nanos rank_wait_ns = 0;  // The longest for other ranks or for a GPU.
+  std::vector<WaitInGroup> group_waits;
+  bool ranks_move = false;       // A collective was issued in its world between the two looks.
+  bool active = false;           // It is a rank, and computes or does I/O.
+  bool awaits_requests = false;  // Its main thread has nothing to do until one comes.
+};
+
+// Whether the job gets anywhere, whether or not its waits are understood. Of several jobs, one that is still decides.
 struct Progress {
   ProgressState state = ProgressState::kStill;
   Nanos quiet_ns = 0;          // For how long nothing has been seen to move.
@@ -153,9 +181,11 @@ struct Report {
   std::vector<std::string> hosts;  // If snapshots were merged.
   std::vector<Finding> findings;
   Progress progress;
-  std::vector<Entry> blocked;  // Past the threshold, but part of no finding.
-  std::vector<Entry> idle;     // Waiting for work, and part of no finding.
-  std::vector<Entry> active;   // All other threads.
+  std::vector<JobProgress> jobs;
+  std::map<int, ProcessProgress> processes;  // By the look's own pids.
+  std::vector<Entry> blocked;                // Past the threshold, but part of no finding.
+  std::vector<Entry> idle;                   // Waiting for work, and part of no finding.
+  std::vector<Entry> active;                 // All other threads.
   std::vector<Gap> gaps;
   std::vector<Device> devices;
   std::vector<ProbeStatus> probes;

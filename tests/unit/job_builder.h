@@ -21,6 +21,7 @@ inline constexpr Nanos kShort = kSecond;
 inline int PidOf(int tid) { return tid / 100 * 100; }
 inline Party ByThread(int tid) { return {Party::Kind::kThread, PidOf(tid), tid, ""}; }
 inline Party ByProcess(int pid) { return {Party::Kind::kProcess, pid, 0, ""}; }
+inline Party ByOutside() { return {.kind = Party::Kind::kOutside}; }
 inline Party ByGone(int tid) { return GoneParty(PidOf(tid), tid, {GoneReason::kExited}); }
 
 class JobBuilder {
@@ -59,6 +60,33 @@ class JobBuilder {
     Resource& resource = Waits(tid, parties, age, evidence);
     Runs(tid).wait->must_end = true;
     return resource;
+  }
+
+  Thread& Moves(int tid) {
+    Thread& thread = Runs(tid);
+    thread.quiet_ns = 0;
+    thread.moved = true;
+    return thread;
+  }
+
+  // One round of a loop that polls.
+  Thread& Sleeps(int tid) {
+    Waits(tid, {ByOutside()}, kShort).kind = WaitKind::kSleep;
+    Runs(tid).wait->timed = Runs(tid).wait->polls = true;
+    return Runs(tid);
+  }
+
+  Resource& WaitsOnQueue(int tid, const std::vector<Party>& providers) {
+    Resource& queue = Waits(tid, providers, kLong, Evidence::kGuess);
+    queue.kind = WaitKind::kQueueGet;
+    queue.searched = true;
+    return queue;
+  }
+
+  static Thread& InUserCode(Thread& thread, const std::string& function = "work") {
+    thread.stack = std::make_shared<std::vector<Frame>>(std::vector<Frame>{
+        {.function = function, .file = "/home/ada/train.py", .line = 1, .python = true, .user = true}});
+    return thread;
   }
 
   // Such as "deadlock 101,102 <- 100": culprits, then waiters.

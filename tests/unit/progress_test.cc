@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "job_builder.h"
+#include "report/rows.h"
 
 namespace torchbpf {
 namespace {
@@ -10,31 +11,12 @@ namespace {
 using testing::ElementsAre;
 using testing::Field;
 
-class JobProgress : public testing::Test, public JobBuilder {
+class Progressing : public testing::Test, public JobBuilder {
  protected:
   Progress Judged() const { return Analyze(look, look, kThreshold).progress; }
-
-  Thread& Moves(int tid) {
-    Thread& thread = Runs(tid);
-    thread.quiet_ns = 0;
-    thread.moved = true;
-    return thread;
-  }
-
-  void Sleeps(int tid) {
-    Waits(tid, {{.kind = Party::Kind::kOutside}}, kShort).kind = WaitKind::kSleep;
-    Runs(tid).wait->timed = Runs(tid).wait->polls = true;
-  }
-
-  Resource& WaitsOnQueue(int tid, const std::vector<Party>& providers) {
-    Resource& queue = Waits(tid, providers, kLong, Evidence::kGuess);
-    queue.kind = WaitKind::kQueueGet;
-    queue.searched = true;
-    return queue;
-  }
 };
 
-TEST_F(JobProgress, WithoutBpfALoopIsABlindSpotUnlessTheJobIsAtWork) {
+TEST_F(Progressing, WithoutBpfALoopIsABlindSpotUnlessTheJobIsAtWork) {
   const auto status = [&] { return ExitStatusOf(Analyze(Look{.time_ns = look.time_ns - kSecond}, look, kThreshold)); };
   look.gaps = {{GapCode::kWithoutBpf, "a loop", 100, true}};
   Sleeps(100);
@@ -45,7 +27,7 @@ TEST_F(JobProgress, WithoutBpfALoopIsABlindSpotUnlessTheJobIsAtWork) {
   EXPECT_EQ(status(), kNoFinding);
 }
 
-TEST_F(JobProgress, AThreadThatRunsWithNoSignIsStill) {
+TEST_F(Progressing, AThreadThatRunsWithNoSignIsStill) {
   Runs(100).quiet_ns = kLong;
   EXPECT_EQ(Judged().state, ProgressState::kStill);
   EXPECT_EQ(Judged().quiet_ns, kLong);
@@ -53,20 +35,62 @@ TEST_F(JobProgress, AThreadThatRunsWithNoSignIsStill) {
   EXPECT_EQ(Judged().state, ProgressState::kMoving);
 }
 
-TEST_F(JobProgress, AHeartbeatIsNoWork) {
+TEST_F(Progressing, AJobThatMovesDoesNotHideOneThatIsStill) {
+  InUserCode(Moves(100));
+  InUserCode(Runs(200)).quiet_ns = kLong;
+  const Report report = Analyze(look, look, kThreshold);
+  EXPECT_THAT(report.jobs, ElementsAre(Field(&JobProgress::state, ProgressState::kMoving),
+                                       Field(&JobProgress::state, ProgressState::kStill)));
+  EXPECT_EQ(report.progress.state, ProgressState::kStill);
+  EXPECT_THAT(Headline(report), testing::StartsWith("Nothing has moved for at least 1m 0s in the job of pid 200,"));
+}
+
+TEST_F(Progressing, TheCollectivesOfOneWorldDoNotMoveAnother) {
+  for (const int pid : {100, 200}) {
+    Runs(pid).quiet_ns = kLong;
+    look.ranks.push_back({.job = StoreId::Tcp("master", pid), .pid = pid});
+    look.groups.push_back({.job = StoreId::Tcp("master", pid), .ranks = {0}, .members = {{}}});
+  }
+  const Look before = look;
+  ++look.groups[0].members[0].issued;
+  EXPECT_THAT(Analyze(before, look, kThreshold).jobs, ElementsAre(Field(&JobProgress::state, ProgressState::kMoving),
+                                                                  Field(&JobProgress::state, ProgressState::kStill)));
+}
+
+TEST_F(Progressing, DescentAWorldOrAWaitMakesOneJob) {
+  InUserCode(Moves(100));
+  InUserCode(Runs(200));
+  ASSERT_EQ(Judged().state, ProgressState::kStill);
+  look.processes[1].parent_pid = 100;
+  EXPECT_EQ(Judged().state, ProgressState::kMoving);
+  look.processes[1].parent_pid = 1;
+  look.ranks = {{.rank = 0, .pid = 100}, {.rank = 1, .pid = 200}};
+  EXPECT_EQ(Judged().state, ProgressState::kMoving);
+  look.ranks.clear();
+  Waits(101, {ByProcess(200)}, kShort);
+  EXPECT_EQ(Judged().state, ProgressState::kMoving);
+}
+
+TEST_F(Progressing, AStrayHelperDoesNotMakeAMovingJobStill) {
+  InUserCode(Moves(100));
+  Waits(200, {});
+  EXPECT_EQ(Judged().state, ProgressState::kMoving);
+}
+
+TEST_F(Progressing, AHeartbeatIsNoWork) {
   Waits(100, {});
   Sleeps(101);
   Moves(101);
   EXPECT_EQ(Judged().state, ProgressState::kStill);
 }
 
-TEST_F(JobProgress, AServerIsIdleAndSoIsALauncherThatWaitsForIt) {
+TEST_F(Progressing, AServerIsIdleAndSoIsALauncherThatWaitsForIt) {
   Waits(100, {ByProcess(200)}).kind = WaitKind::kChild;
   Waits(200, {{.kind = Party::Kind::kOutside}}).kind = WaitKind::kAccept;
   EXPECT_EQ(Judged().state, ProgressState::kIdle);
 }
 
-TEST_F(JobProgress, MainThreadsComeFirstAndLibrariesThreadsOnlyIfNeeded) {
+TEST_F(Progressing, MainThreadsComeFirstAndLibrariesThreadsOnlyIfNeeded) {
   Waits(100, {ByThread(102)});
   Runs(101);
   Runs(102).library_thread = Runs(103).library_thread = true;
@@ -75,7 +99,7 @@ TEST_F(JobProgress, MainThreadsComeFirstAndLibrariesThreadsOnlyIfNeeded) {
                                             Field(&Entry::tid, 102)));
 }
 
-TEST_F(JobProgress, ATimerDoesNotHideThatNothingCanFillAQueue) {
+TEST_F(Progressing, ATimerDoesNotHideThatNothingCanFillAQueue) {
   Resource& queue = WaitsOnQueue(100, {});
   Sleeps(101);
   EXPECT_EQ(Verdict(), "stall 100");
@@ -83,13 +107,13 @@ TEST_F(JobProgress, ATimerDoesNotHideThatNothingCanFillAQueue) {
   EXPECT_EQ(Verdict(), "abandoned 102 <- 100");
 }
 
-TEST_F(JobProgress, AThreadAtWorkMightYetFillIt) {
+TEST_F(Progressing, AThreadAtWorkMightYetFillIt) {
   WaitsOnQueue(100, {});
   Moves(101);
   EXPECT_EQ(Verdict(), "");
 }
 
-TEST_F(JobProgress, ABackgroundThreadsWaitMattersOnlyIfSomeoneDependsOnIt) {
+TEST_F(Progressing, ABackgroundThreadsWaitMattersOnlyIfSomeoneDependsOnIt) {
   Sleeps(100);
   Waits(101, {{.kind = Party::Kind::kOutside}}).kind = WaitKind::kSocketRead;
   Runs(101).wait->request = true;
@@ -98,7 +122,7 @@ TEST_F(JobProgress, ABackgroundThreadsWaitMattersOnlyIfSomeoneDependsOnIt) {
   EXPECT_EQ(Verdict(), "stall 101 <- 100");
 }
 
-TEST_F(JobProgress, AChildsOutputMayTakeAsLongAsTheChildWorks) {
+TEST_F(Progressing, AChildsOutputMayTakeAsLongAsTheChildWorks) {
   Waits(100, {ByProcess(200)}).kind = WaitKind::kPipeRead;
   Runs(100).wait->request = true;
   Moves(200);

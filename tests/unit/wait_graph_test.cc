@@ -28,7 +28,8 @@ WaitGraph RandomGraph(std::mt19937& random) {
     const uint32_t roll = random() % 12;
     std::vector<int> needs(roll < 2 ? 0 : 1 + random() % most_edges);
     for (int& need : needs) need = static_cast<int>(random() % size);
-    graph.Add(roll == 0 ? Kind::kGone : random() % 2 == 0 ? Kind::kAll : Kind::kAny, needs);
+    graph.kinds.push_back(roll == 0 ? Kind::kGone : random() % 2 == 0 ? Kind::kAll : Kind::kAny);
+    graph.needs.push_back(needs);
   }
   return graph;
 }
@@ -90,8 +91,8 @@ TEST(WaitGraph, AgreesWithTheOracle) {
 
 TEST(WaitGraph, TakesAVeryLongCycle) {
   constexpr int kSize = 200'000;
-  WaitGraph graph;
-  for (int node = 0; node < kSize; ++node) graph.Add(Kind::kAll, {(node + 1) % kSize});
+  WaitGraph graph{std::vector(kSize, Kind::kAll)};
+  for (int node = 0; node < kSize; ++node) graph.needs.push_back({(node + 1) % kSize});
   const auto causes = RootCauses(graph);
   ASSERT_EQ(causes.size(), 1U);
   EXPECT_EQ(causes[0].size(), kSize);

@@ -10,7 +10,6 @@
 #include "analysis/network.h"
 #include "analysis/progress.h"
 #include "analysis/stalls.h"
-#include "analysis/wait_chains.h"
 
 namespace torchbpf {
 
@@ -18,11 +17,8 @@ namespace {
 
 // A framework's own process, such as Ray's dashboard, whose event loop waits for tasks that never end.
 bool IsServiceAtRest(const LookIndex& job, int index) {
-  const auto runs_user_code = [&](int other) {
-    return job.thread(other).stack && std::ranges::any_of(*job.thread(other).stack, &Frame::user);
-  };
   return job.Awaited(index)->kind == WaitKind::kJoin &&
-         std::ranges::none_of(job.ThreadsOf(job.thread(index).pid), runs_user_code);
+         std::ranges::none_of(job.ThreadsOf(job.thread(index).pid), [&](int other) { return job.RunsUserCode(other); });
 }
 
 // More than that it moves: a loop that only polls seems to, the first time that it is caught between two sleeps.
@@ -32,9 +28,10 @@ bool IsAtWork(const Look& before, const LookIndex& job) {
   for (const Thread& thread : before.threads) cpu_before[thread.tid] = thread.cpu_ns;
   for (int index = 0; index < job.size(); ++index) {
     const Nanos used = job.thread(index).cpu_ns - cpu_before[job.thread(index).tid];
+    if (job.RanksMove(job.thread(index).pid)) return true;
     if (job.Moves(index) && used > (job.look().time_ns - before.time_ns) / kWorksAtOneIn) return true;
   }
-  return job.RanksMove();
+  return false;
 }
 
 bool IsInBackground(const LookIndex& job, const Finding& finding) {
@@ -67,9 +64,9 @@ Report Analyze(Look before, Look now, Nanos threshold, const UserCode& user_code
   const LinkedLook linked_before(std::move(before));
   const LinkedLook linked_now(std::move(now));
   const Look& look = linked_now.look;
-  const LookIndex job(linked_before, linked_now, threshold);
-  const WaitChains chains(job);
-  const Dependencies dependencies(job);
+  LookIndex job(linked_before, linked_now, threshold);
+  const JobGraph graph(job);
+  for (const int follower : FollowersOfIdleLeaders(graph)) job.Excuse(follower);
   Report report{.threshold_ns = threshold,
                 .process_count = static_cast<int>(std::ranges::count(look.processes, false, &Process::zombie)),
                 .thread_count = static_cast<int>(std::ranges::count(look.threads, 0, &Thread::runs_on)),
@@ -92,12 +89,12 @@ Report Analyze(Look before, Look now, Nanos threshold, const UserCode& user_code
     report.findings.back().in_background = IsInBackground(job, report.findings.back());
   };
   std::vector<bool> misconfigured(job.size());
-  for (const auto find : {FindDisagreements, FindDeadlocks, FindMismatches}) {
-    for (Cause& cause : find(job)) {
+  for (std::vector<Cause> causes : {FindDisagreements(job), FindDeadlocks(graph), FindMismatches(job)}) {
+    for (Cause& cause : causes) {
       // Ranks that look for each other in different places also seem to have lost one another.
       if (std::ranges::any_of(cause.evidence, [&](int index) { return misconfigured[index]; })) continue;
       for (const int index : cause.evidence) misconfigured[index] = cause.disagreement != Disagreement::kNone;
-      chains.AddWaiters(cause);
+      graph.AddWaiters(cause);
       record(cause);
     }
   }
@@ -106,12 +103,12 @@ Report Analyze(Look before, Look now, Nanos threshold, const UserCode& user_code
     return gap.code == GapCode::kRankUnseen &&
            std::ranges::any_of(job.ThreadsOf(gap.pid), [&](int index) { return misconfigured[index]; });
   });
-  for (const Cause& cause : JoinBrokenLinks(job, FindStalls(job, chains, dependencies, explained))) record(cause);
+  for (const Cause& cause : JoinBrokenLinks(job, FindStalls(graph, explained))) record(cause);
   std::ranges::stable_sort(report.findings, {}, [](const Finding& finding) {
     return std::tuple(finding.kind, finding.activity, -std::ssize(finding.waiters));
   });
 
-  report.progress = JudgeProgress(job, dependencies, !report.findings.empty(), describer);
+  JudgeProgress(graph, describer, report);
   // These are doubts about threads that loop. They matter only if the job gets nowhere for no known reason.
   const auto is_doubt = [](const Gap& gap) { return gap.code == GapCode::kWithoutBpf && gap.could_hide_finding; };
   const bool moving = report.progress.state == ProgressState::kMoving;
@@ -123,7 +120,7 @@ Report Analyze(Look before, Look now, Nanos threshold, const UserCode& user_code
   for (int index = 0; index < job.size(); ++index) {
     if (explained[index]) continue;
     const Thread& thread = job.thread(index);
-    const bool idle = thread.wait && (thread.wait->idle || IsServiceAtRest(job, index));
+    const bool idle = thread.wait && (job.IsIdle(index) || IsServiceAtRest(job, index));
     const bool blocked = (thread.wait ? thread.wait->age_ns : thread.asleep_ns) >= threshold;
     (idle ? report.idle : blocked ? report.blocked : report.active).push_back(describer.DescribeThread(index));
   }

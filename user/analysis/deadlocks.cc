@@ -4,7 +4,6 @@
 #include <map>
 #include <set>
 
-#include "analysis/wait_graph.h"
 #include "base/gpu_libraries.h"
 #include "base/paths.h"
 #include "base/text.h"
@@ -29,95 +28,35 @@ bool OnlyServesTheGpu(const LookIndex& job, int index) {
   return innermost != thread.stack->end() && in_library(*innermost);
 }
 
-// The first nodes are the job's threads, and the next ones its resources.
-class JobGraph {
- public:
-  explicit JobGraph(const LookIndex& job) : job_(job) {
-    for (int index = 0; index < job.size(); ++index) graph_.Add(WaitGraph::Kind::kAll);
-    for (const Resource& resource : job.look().resources) {
-      graph_.Add(resource.needs_all ? WaitGraph::Kind::kAll : WaitGraph::Kind::kAny);
+// Only a library thread that sleeps until it is given work cannot be the provider that a guess has missed.
+bool MightAct(const LookIndex& job, int index) {
+  if (OnlyServesTheGpu(job, index)) return false;
+  return !job.thread(index).library_thread || job.Awaited(index) == nullptr || job.WakeupOf(index) != Wakeup::kNever ||
+         job.AwaitsOutside(index);
+}
+
+// Drops the waits whose parties are a guess, in processes where a thread can still act. Returns whether there were any.
+bool DropDoubtfulGuesses(const LookIndex& job, const std::vector<bool>& stuck, Edges& needs) {
+  std::map<std::pair<int, bool>, bool> doubtful;
+  const auto can_act = [&](int other) { return !stuck[other] && MightAct(job, other); };
+  bool dropped = false;
+  for (int index = 0; index < job.size(); ++index) {
+    if (!stuck[index] || job.Awaited(index)->evidence != Evidence::kGuess) continue;
+    const int pid = job.thread(index).pid;
+    const bool searched = job.Awaited(index)->searched;
+    const auto [slot, is_new] = doubtful.try_emplace({pid, searched});
+    if (is_new) {
+      slot->second = (!searched || job.CouldSurprise(pid)) && std::ranges::any_of(job.ThreadsOf(pid), can_act);
     }
-    free_ = graph_.Add(WaitGraph::Kind::kAll);
-    for (int index = 0; index < job.size(); ++index) {
-      if (!Settled(index)) continue;
-      const int resource = job.size() + job.ResourceOf(index);
-      graph_.needs[index] = {resource};
-      if (!graph_.needs[resource].empty()) continue;
-      for (const Party& party : job.PartiesOf(index)) {
-        const int node = NodeOf(party);
-        graph_.needs[resource].push_back(node);
-      }
-    }
-    while (DropDoubtfulGuesses()) {
-    }
+    if (slot->second) needs[index].clear();
+    dropped = dropped || slot->second;
   }
+  return dropped;
+}
 
-  const WaitGraph& graph() const { return graph_; }
-  const std::vector<bool>& stuck() const { return stuck_; }
-  const Party* GoneAt(int node) const { return gone_.contains(node) ? &gone_.at(node) : nullptr; }
-
- private:
-  // Whether a wait is certain enough to be part of a verdict. Past the threshold any confirmed one is.
-  bool Settled(int index) const {
-    if (!job_.Confirmed(index)) return false;
-    if (job_.Waited(index) >= job_.threshold()) return true;
-    const Resource& resource = *job_.Awaited(index);
-    // A library thread that we take for idle might yet act for its process.
-    const auto has_bystanders = [&](const Party& party) {
-      return party.kind == Party::Kind::kProcess &&
-             job_.WorkingThreadsOf(party.pid).size() < job_.ThreadsOf(party.pid).size();
-    };
-    return resource.evidence <= Evidence::kStrong && !job_.thread(index).wait->timed &&
-           (resource.in_group || std::ranges::none_of(resource.parties, has_bystanders));
-  }
-
-  int NodeOf(const Party& party) {
-    if (party.kind == Party::Kind::kOutside) return free_;
-    if (party.kind == Party::Kind::kThread) return job_.FindThread(party.tid) >= 0 ? job_.FindThread(party.tid) : free_;
-    const auto [slot, is_new] = parties_.try_emplace({party.kind, party.pid, party.tid, party.rank});
-    if (is_new && party.kind == Party::Kind::kProcess) {
-      slot->second = graph_.Add(WaitGraph::Kind::kAny, job_.WorkingThreadsOf(party.pid));
-    }
-    if (is_new && party.kind == Party::Kind::kGone) gone_[slot->second = graph_.Add(WaitGraph::Kind::kGone)] = party;
-    return slot->second;
-  }
-
-  // Only a library thread that sleeps until it is given work cannot be the one that we failed to guess.
-  bool MightAct(int index) const {
-    const Thread& thread = job_.thread(index);
-    if (stuck_[index] || OnlyServesTheGpu(job_, index)) return false;
-    if (!thread.library_thread || !thread.wait || thread.wait->timed) return true;
-    return std::ranges::count(job_.PartiesOf(index), Party::Kind::kOutside, &Party::kind) > 0;
-  }
-
-  bool IsLively(int pid, bool searched) const {
-    if (searched && !job_.CouldSurprise(pid)) return false;
-    return std::ranges::any_of(job_.ThreadsOf(pid), [&](int other) { return MightAct(other); });
-  }
-
-  bool DropDoubtfulGuesses() {
-    stuck_ = StuckNodes(graph_);
-    std::map<std::pair<int, bool>, bool> lively;
-    bool dropped = false;
-    for (int index = 0; index < job_.size(); ++index) {
-      if (!stuck_[index] || job_.Awaited(index)->evidence != Evidence::kGuess) continue;
-      const auto [slot, is_new] = lively.try_emplace({job_.thread(index).pid, job_.Awaited(index)->searched});
-      if (is_new) slot->second = IsLively(slot->first.first, slot->first.second);
-      if (slot->second) graph_.needs[index].clear();
-      dropped = dropped || slot->second;
-    }
-    return dropped;
-  }
-
-  const LookIndex& job_;
-  WaitGraph graph_;
-  int free_ = 0;
-  std::map<std::tuple<Party::Kind, int, int, std::optional<int>>, int> parties_;
-  std::map<int, Party> gone_;
-  std::vector<bool> stuck_;
-};
-
-bool OnlyRelays(const Thread& thread) { return thread.library_thread && !thread.task && !thread.wait->must_end; }
+bool OnlyRelays(const LookIndex& job, int index) {
+  return job.thread(index).library_thread && !job.thread(index).task && !job.Expects(index, Expectation::kOwed);
+}
 
 // Those of the cycle that hold no lock, and wait in the operation that most ranks are in.
 std::set<int> WithTheMajority(const LookIndex& job, const std::vector<int>& cycle) {
@@ -145,70 +84,72 @@ std::set<int> WithTheMajority(const LookIndex& job, const std::vector<int>& cycl
   return innocent;
 }
 
-// Background threads whose providers are only inferred may just be waiting for work, unless someone depends on them.
-bool IsStandingWait(const LookIndex& job, const std::vector<int>& stuck) {
-  const auto inferred = [&](int index) { return job.Awaited(index)->searched || job.thread(index).wait->request; };
-  const auto matters = [&](int index) { return job.IsMain(index) || job.thread(index).wait->must_end; };
+// Nobody is held up by a library's idle threads. Other background threads may just be waiting for work too, if their
+// providers are only inferred.
+bool HoldsUpNobody(const LookIndex& job, const std::vector<int>& stuck) {
+  const auto rests = [&](int index) { return job.thread(index).library_thread && job.IsIdle(index); };
+  if (std::ranges::all_of(stuck, rests)) return true;
+  const auto inferred = [&](int index) {
+    return job.Awaited(index)->searched || job.Expects(index, Expectation::kReply);
+  };
+  const auto matters = [&](int index) { return job.IsMain(index) || job.Expects(index, Expectation::kOwed); };
   return std::ranges::any_of(stuck, inferred) && std::ranges::none_of(stuck, matters);
 }
 
-// A loop around a timeout may leave for a reason that we do not see.
+// A loop around a timeout may leave for a reason that cannot be seen.
 bool HasAWayOut(const LookIndex& job, const std::vector<int>& cycle) {
-  const auto must_end = [&](int index) { return job.thread(index).wait->must_end; };
+  const auto owed = [&](int index) { return job.Expects(index, Expectation::kOwed); };
+  const bool any_owed = std::ranges::any_of(cycle, owed);
   return std::ranges::any_of(cycle, [&](int index) {
     const auto& kind = job.Awaited(index)->kind;
     // A loop that asks after its children may also feed them, unless one of them is blocked.
-    const bool only_waits = kind.IsOneOf({WaitKind::kJoin, WaitKind::kPoolWork}) ||
-                            (kind == WaitKind::kChild && std::ranges::any_of(cycle, must_end));
-    return job.thread(index).wait->polls && !must_end(index) && !only_waits;
+    const bool only_waits =
+        kind.IsOneOf({WaitKind::kJoin, WaitKind::kPoolWork}) || (kind == WaitKind::kChild && any_owed);
+    return job.WakeupOf(index) == Wakeup::kPoll && !owed(index) && !only_waits;
   });
 }
 
-// Ranks come to a halt one after another. Those whose waits are not certain yet need the rank that is gone all the
-// same.
-void AddLaterRanks(const LookIndex& job, Cause& cause) {
-  std::set<int> collectives;
-  for (const int index : cause.evidence) {
-    if (job.Awaited(index)->in_group) collectives.insert(job.ResourceOf(index));
-  }
-  for (int index = 0; !collectives.empty() && index < job.size(); ++index) {
-    if (job.Awaited(index) != nullptr && collectives.contains(job.ResourceOf(index))) cause.waiters.push_back(index);
-  }
+void BlameCycle(const LookIndex& job, Cause& cause) {
+  const std::set<int> innocent = WithTheMajority(job, cause.evidence);
+  cause.culprits = cause.evidence;
+  std::erase_if(cause.culprits, [&](int index) { return OnlyRelays(job, index) || innocent.contains(index); });
+  if (cause.culprits.empty()) cause.culprits = cause.evidence;
+  for (int& culprit : cause.culprits) culprit = job.OnBehalfOf(culprit);
 }
 
 }  // namespace
 
-std::vector<Cause> FindDeadlocks(const LookIndex& job) {
-  const JobGraph graph(job);
-  const Edges needed_by = Reversed(graph.graph().needs);
+std::vector<Cause> FindDeadlocks(const JobGraph& graph) {
+  const LookIndex& job = graph.job();
+  // Every party that could end a wait counts. The wait itself counts if it is certain, or past the threshold.
+  const auto counts = [&](int from, const Edge& edge) {
+    if (!graph.IsThread(from)) return edge.strength >= Strength::kPossible;
+    return edge.strength >= (edge.age >= job.threshold() ? Strength::kLikely : Strength::kCertain);
+  };
+  WaitGraph settled{graph.kinds(), graph.Select(counts)};
+  std::vector<bool> stuck = StuckNodes(settled);
+  while (DropDoubtfulGuesses(job, stuck, settled.needs)) stuck = StuckNodes(settled);
+  const Edges needed_by = Reversed(settled.needs);
   const auto threads_among = [&](std::vector<int> nodes) {
-    std::erase_if(nodes, [&](int node) { return node >= job.size(); });
+    std::erase_if(nodes, [&](int node) { return !graph.IsThread(node); });
     return nodes;
   };
 
   std::vector<Cause> causes;
   std::map<int, size_t> cause_of_resource;  // Several that are gone from one resource are one finding.
-  for (const std::vector<int>& root : RootCauses(graph.graph())) {
-    Cause cause{.waiters = threads_among(Reachable(needed_by, root, graph.stuck()))};
+  for (const std::vector<int>& root : RootCauses(settled)) {
+    Cause cause{.kind = FindingKind::kDeadlock,
+                .evidence = threads_among(root),
+                .waiters = threads_among(Reachable(needed_by, root, stuck))};
+    if (HoldsUpNobody(job, cause.waiters) || HasAWayOut(job, cause.evidence)) continue;
     const Party* gone = graph.GoneAt(root[0]);
-    if (IsStandingWait(job, cause.waiters) || HasAWayOut(job, threads_among(root))) continue;
     if (gone == nullptr) {
-      cause.kind = FindingKind::kDeadlock;
-      cause.culprits = cause.evidence = threads_among(root);
-      const std::set<int> innocent = WithTheMajority(job, cause.evidence);
-      std::erase_if(cause.culprits,
-                    [&](int index) { return OnlyRelays(job.thread(index)) || innocent.contains(index); });
-      if (cause.culprits.empty()) cause.culprits = cause.evidence;
-      for (int& culprit : cause.culprits) culprit = job.OnBehalfOf(culprit);
-      causes.push_back(std::move(cause));
+      BlameCycle(job, causes.emplace_back(std::move(cause)));
       continue;
     }
-    // A library's idle thread that has outlived those who gave it work holds no one up.
-    const auto matters = [&](int index) { return !job.thread(index).library_thread || !job.thread(index).wait->idle; };
-    if (std::ranges::none_of(cause.waiters, matters)) continue;
     size_t target = causes.size();
     for (const int resource : needed_by[root[0]]) {
-      if (!graph.stuck()[resource]) continue;
+      if (!stuck[resource]) continue;
       target = cause_of_resource.try_emplace(resource, target).first->second;
       std::ranges::copy(needed_by[resource], std::back_inserter(cause.evidence));
     }
@@ -216,9 +157,6 @@ std::vector<Cause> FindDeadlocks(const LookIndex& job) {
     causes[target].gone.push_back(*gone);
     std::ranges::copy(cause.evidence, std::back_inserter(causes[target].evidence));
     std::ranges::copy(cause.waiters, std::back_inserter(causes[target].waiters));
-  }
-  for (Cause& cause : causes) {
-    if (cause.kind == FindingKind::kAbandoned) AddLaterRanks(job, cause);
   }
   return causes;
 }

@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "analysis/cause.h"
-#include "analysis/look_index.h"
+#include "analysis/job_graph.h"
 
 namespace torchbpf {
 
-std::vector<Cause> FindDeadlocks(const LookIndex& job);
+std::vector<Cause> FindDeadlocks(const JobGraph& graph);
 
 }  // namespace torchbpf

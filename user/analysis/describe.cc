@@ -227,7 +227,7 @@ std::string StallSummary(const LookIndex& job, const Cause& cause) {
   };
   // Where the chain ends in a wait that nothing in the job can end, that wait is the news.
   const bool dead_end = job.Awaited(culprit) != nullptr && job.Waited(culprit) >= job.threshold() &&
-                        (job.thread(culprit).wait->request || job.Awaited(culprit)->searched);
+                        (job.Expects(culprit, Expectation::kReply) || job.Awaited(culprit)->searched);
   if (cause.evidence.empty() || cause.waiters.empty() || dead_end) {
     const Resource* resource = job.Awaited(culprit);
     return absl::StrCat(have_waited(cause.culprits), longest(cause.culprits), " for ",
@@ -241,15 +241,15 @@ bool MayLeadFurther(const LookIndex& job, const Cause& cause, int index) {
   if (!job.thread(index).wait) return false;
   const auto barely_watched = [&](const Party& party) {
     const int candidate = party.kind == Party::Kind::kThread ? job.FindThread(party.tid) : -1;
-    return candidate >= 0 && !job.Moves(candidate) && 2 * job.Quiet(candidate) < job.threshold();
+    return candidate >= 0 && !job.Moves(candidate) && !job.IsLasting(job.Quiet(candidate));
   };
   if (job.Awaited(index)->searched && std::ranges::any_of(job.PartiesOf(index), barely_watched)) return true;
   if (job.Waited(index) >= job.threshold()) return false;
-  const bool no_link_yet = job.thread(index).wait->must_end && 2 * job.Waited(index) < job.threshold();
+  const bool no_link_yet = job.Expects(index, Expectation::kOwed) && !job.IsLasting(job.Waited(index));
   return std::ranges::any_of(job.PartiesOf(index), [&](const Party& party) {
     const bool closes_cycle =
         std::ranges::count(cause.waiters, job.FindThread(party.tid != 0 ? party.tid : party.pid)) > 0;
-    return party.kind == Party::Kind::kGone || (closes_cycle && !job.thread(index).wait->idle) ||
+    return party.kind == Party::Kind::kGone || (closes_cycle && !job.IsIdle(index)) ||
            (no_link_yet && party.kind != Party::Kind::kOutside);
   });
 }
@@ -335,7 +335,7 @@ Entry Describer::DescribeThread(int index) {
     if (is_new) slot->second = {job_.PartiesOf(index), ReleasedBy(job_, index)};
     entry.released_by = is_new || resource->in_group ? slot->second.text : ReleasedBy(job_, index);
     entry.needs = slot->second.parties;
-    entry.must_end = thread.wait->must_end || thread.wait->request;
+    entry.must_end = job_.AwaitsAnswer(index);
     if (!entry.released_by.empty()) entry.basis = resource->basis;
   }
   return entry;
@@ -345,7 +345,7 @@ Finding Describer::DescribeCause(const Cause& cause) {
   Finding finding{.kind = cause.kind};
   const auto proven = [&](int index) {
     return job_.Awaited(index) != nullptr && job_.Awaited(index)->evidence == Evidence::kProven &&
-           !job_.thread(index).wait->timed;
+           job_.WakeupOf(index) == Wakeup::kNever;
   };
   finding.proven = !cause.evidence.empty() && std::ranges::all_of(cause.evidence, proven);
   for (const int index : cause.culprits) finding.culprits.push_back(DescribeThread(index));

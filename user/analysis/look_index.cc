@@ -10,12 +10,20 @@ namespace {
 constexpr double kComputingCores = 0.1;
 constexpr double kIoBytesPerSecond = 100'000;  // Well above what logging writes.
 
-uint64_t CollectivesIssued(const Look& look) {
-  uint64_t issued = 0;
+struct WorldCounts {
+  int groups = 0;
+  uint64_t collectives = 0;
+};
+
+// By the name of each world.
+absl::flat_hash_map<absl::string_view, WorldCounts> IssuedIn(const Look& look) {
+  absl::flat_hash_map<absl::string_view, WorldCounts> worlds;
   for (const Group& group : look.groups) {
-    for (const Member& member : group.members) issued += member.issued;
+    WorldCounts& issued = worlds[group.job.name()];
+    ++issued.groups;
+    for (const Member& member : group.members) issued.collectives += member.issued;
   }
-  return issued;
+  return worlds;
 }
 
 const std::vector<int>& ListIn(const absl::flat_hash_map<int, std::vector<int>>& lists, int key) {
@@ -32,24 +40,10 @@ LookIndex::LookIndex(const LinkedLook& linked_before, const LinkedLook& linked_n
       shared_(linked_now.shared),
       threshold_(threshold),
       elapsed_(now_.time_ns - linked_before.look.time_ns),
-      ranks_move_(now_.groups.size() == linked_before.look.groups.size() &&
-                  CollectivesIssued(now_) > CollectivesIssued(linked_before.look)),
       facts_(now_.threads.size()) {
-  const Look& before = linked_before.look;
-  const Look& now = now_;
-  for (const Rank& rank : now.ranks) {
-    if (!rank.secondary) rank_of_pid_[rank.pid] = rank.rank;
-    pid_of_rank_[{rank.job.name(), rank.rank}] = rank.pid;
-  }
-  rank_of_pid_.erase(0);
-  if (std::ranges::any_of(now.ranks, &Rank::secondary)) {
-    absl::flat_hash_set<int> taken;
-    for (const auto& [pid, rank] : rank_of_pid_) {
-      if (!taken.insert(rank).second) shared_ranks_.insert(rank);
-    }
-  }
-  for (const Device& device : now.devices) devices_[device.pid] = &device;
-  for (const Process& process : now.processes) {
+  IndexRanks();
+  for (const Device& device : now_.devices) devices_[device.pid] = &device;
+  for (const Process& process : now_.processes) {
     processes_[process.pid] = &process;
     children_[process.parent_pid].push_back(process.pid);
   }
@@ -57,21 +51,46 @@ LookIndex::LookIndex(const LinkedLook& linked_before, const LinkedLook& linked_n
     by_tid_[thread(index).tid] = index;
     by_pid_[thread(index).pid].push_back(index);
   }
+  CompareWaits(linked_before, linked_now);
+  for (int index = 0; index < size(); ++index) {
+    if (thread(index).wait) facts_[index].meaning = ClassifyWait(*this, index);
+  }
+}
+
+void LookIndex::IndexRanks() {
+  auto issued_before = IssuedIn(before_);
+  auto issued_now = IssuedIn(now_);
+  for (const Rank& rank : now_.ranks) {
+    if (!rank.secondary) rank_of_pid_[rank.pid] = rank.rank;
+    pid_of_rank_[{rank.job.name(), rank.rank}] = rank.pid;
+    const WorldCounts was = issued_before[rank.job.name()];
+    const WorldCounts is = issued_now[rank.job.name()];
+    if (is.groups == was.groups && is.collectives > was.collectives) in_moving_world_.insert(rank.pid);
+  }
+  rank_of_pid_.erase(0);
+  if (std::ranges::none_of(now_.ranks, &Rank::secondary)) return;
+  absl::flat_hash_set<int> taken;
+  for (const auto& [pid, rank] : rank_of_pid_) {
+    if (!taken.insert(rank).second) shared_ranks_.insert(rank);
+  }
+}
+
+void LookIndex::CompareWaits(const LinkedLook& linked_before, const LinkedLook& linked_now) {
   absl::flat_hash_map<std::pair<int, int>, bool> unchanged;
-  for (const Thread& earlier : before.threads) {
+  for (const Thread& earlier : before_.threads) {
     const int index = FindThread(earlier.tid);
     if (index < 0 || thread(index).start_ns != earlier.start_ns) continue;
     Facts& facts = facts_[index];
     facts.earlier = &earlier;
     const std::optional<Wait>& wait = thread(index).wait;
     if (!wait || !earlier.wait) continue;
-    const Resource& was = before.resources[earlier.wait->resource];
-    const Resource& is = now.resources[wait->resource];
+    const Resource& was = before_.resources[earlier.wait->resource];
+    const Resource& is = now_.resources[wait->resource];
     const int shared_before = linked_before.shared[earlier.wait->resource];
     const int shared_now = ResourceOf(index);
     const auto [slot, is_new] = unchanged.try_emplace({shared_before, shared_now});
     if (is_new) {
-      slot->second = before.resources[shared_before].parties == PartiesOf(index) &&
+      slot->second = before_.resources[shared_before].parties == PartiesOf(index) &&
                      was.in_group.has_value() == is.in_group.has_value() &&
                      (!is.in_group || linked_before.statuses.at(shared_before) == linked_now.statuses.at(shared_now));
     }
@@ -121,8 +140,23 @@ const Resource* LookIndex::Awaited(int index) const {
   return wait ? &now_.resources[wait->resource] : nullptr;
 }
 
-Nanos LookIndex::Waited(int index) const {
-  if (!Confirmed(index)) return 0;
+std::vector<int> LookIndex::ThreadsWhere(const std::function<bool(int index)>& test) const {
+  std::vector<int> threads;
+  for (int index = 0; index < size(); ++index) {
+    if (test(index)) threads.push_back(index);
+  }
+  return threads;
+}
+
+bool LookIndex::AwaitsOutside(int index) const {
+  return std::ranges::count(PartiesOf(index), Party::Kind::kOutside, &Party::kind) > 0;
+}
+
+bool LookIndex::RunsUserCode(int index) const {
+  return thread(index).stack && std::ranges::any_of(*thread(index).stack, &Frame::user);
+}
+
+Nanos LookIndex::AgeOfWait(int index) const {
   const Nanos age = thread(index).wait->age_ns;
   return std::min(age, Awaited(index)->unchanged_ns.value_or(age));
 }
@@ -148,8 +182,7 @@ bool LookIndex::Moves(int index) const {
 }
 
 bool LookIndex::IsTimer(int index) const {
-  const Thread& one = thread(index);
-  return !IsMain(index) && !one.busy && one.wait && one.wait->timed && !one.wait->must_end && !one.wait->request &&
+  return !IsMain(index) && !thread(index).busy && WakeupOf(index) != Wakeup::kNever && !AwaitsAnswer(index) &&
          Awaited(index)->kind.IsOneOf({WaitKind::kSleep, WaitKind::kFilePoll, WaitKind::kEvent, WaitKind::kCondition,
                                        WaitKind::kFutex, WaitKind::kPoll});
 }
@@ -162,10 +195,19 @@ bool LookIndex::CouldSurprise(int pid) const {
     const Thread& one = thread(index);
     if (!one.library_thread) {
       return !IsTimer(index) &&
-             (one.wait ? !one.wait->polls && 2 * Quiet(index) < threshold_ : one.busy || Moves(index));
+             (one.wait ? WakeupOf(index) != Wakeup::kPoll && !IsLasting(Quiet(index)) : one.busy || Moves(index));
     }
     return one.busy && one.stack && std::ranges::any_of(*one.stack, &Frame::python) && !one.wait;
   });
+}
+
+bool LookIndex::DescendsFrom(int pid, int ancestor) const {
+  constexpr int kMaxGenerations = 64;  // A damaged snapshot can have a cycle of parents.
+  const Process* process = FindProcess(pid);
+  for (int i = 0; i < kMaxGenerations && process != nullptr; ++i, process = FindProcess(process->parent_pid)) {
+    if (process->parent_pid == ancestor) return true;
+  }
+  return false;
 }
 
 const std::vector<int>& LookIndex::ThreadsOf(int pid) const { return ListIn(by_pid_, pid); }
@@ -175,9 +217,7 @@ std::vector<int> LookIndex::WorkingThreadsOf(int pid) const {
   std::vector<int> working = ThreadsOf(pid);
   std::erase_if(working, [&](int index) {
     const Thread& member = thread(index);
-    const bool at_work = member.wait && (member.wait->must_end || (member.wait->request && !member.wait->idle) ||
-                                         Awaited(index)->kind == WaitKind::kChild);
-    return member.library_thread && !member.task && !at_work;
+    return member.library_thread && !member.task && (!AwaitsAnswer(index) || IsIdle(index));
   });
   return working;
 }

@@ -1,10 +1,12 @@
 // The last look at a job, indexed, and weighed against the look before it. Threads are known by their index in it.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "analysis/expectation.h"
 #include "analysis/groups.h"
 #include "torchbpf/finding.h"
 #include "torchbpf/snapshot.h"
@@ -28,11 +30,31 @@ class LookIndex {
   int PidOfRank(const StoreId& job, int rank) const;  // 0 if it has none.
   int FindThread(int tid) const;                      // -1 if there is none.
 
+  std::vector<int> ThreadsWhere(const std::function<bool(int index)>& test) const;
+
+  bool IsLasting(Nanos age) const { return torchbpf::IsLasting(age, threshold_); }
+
   // Null unless the thread waits.
   const Resource* Awaited(int index) const;
   // For a thread that waits: the resource that it shares with all who wait for the same, and that one's parties.
   int ResourceOf(int index) const { return shared_[thread(index).wait->resource]; }
   const std::vector<Party>& PartiesOf(int index) const { return now_.resources[ResourceOf(index)].parties; }
+
+  bool WaitsInGroup(int index) const { return Awaited(index) != nullptr && Awaited(index)->in_group; }
+  // For a thread that waits: whether one of the parties is not watched.
+  bool AwaitsOutside(int index) const;
+
+  // These four are false or kNever for a thread that does not wait.
+  bool Expects(int index, Expectation what) const {
+    return thread(index).wait && facts_[index].meaning.expectation == what;
+  }
+  bool AwaitsAnswer(int index) const {
+    return Expects(index, Expectation::kOwed) || Expects(index, Expectation::kReply);
+  }
+  bool IsIdle(int index) const { return facts_[index].meaning.idle; }
+  Wakeup WakeupOf(int index) const { return facts_[index].meaning.wakeup; }
+  // For a wait that only the graph shows to be one for work.
+  void Excuse(int index) { facts_[index].meaning = {Expectation::kWork, WakeupOf(index), true}; }
 
   // " on node2" where there are several hosts, and otherwise nothing.
   std::string OnHost(int pid) const;
@@ -46,8 +68,10 @@ class LookIndex {
   // For a confirmed wait in a group. Otherwise null.
   const OperationStatus* StatusOf(int index) const { return facts_[index].status; }
 
-  // For how long the thread has waited without the resource serving anyone. 0 unless confirmed.
-  Nanos Waited(int index) const;
+  // For a thread that waits: for how long it has, without the resource serving anyone.
+  Nanos AgeOfWait(int index) const;
+  // The same, but 0 unless confirmed.
+  Nanos Waited(int index) const { return Confirmed(index) ? AgeOfWait(index) : 0; }
   // For how long it has been in its task. 0 unless both looks found it there.
   Nanos InTask(int index) const;
 
@@ -57,16 +81,17 @@ class LookIndex {
   bool FromDump(int index) const;
   // Whether it was seen to make progress within the threshold.
   bool Moves(int index) const;
-  // Whether a rank has issued a collective between the two looks.
-  bool RanksMove() const { return ranks_move_; }
+  // Whether the process is a rank of a world in which a collective was issued between the two looks.
+  bool RanksMove(int pid) const { return in_moving_world_.contains(pid); }
+  bool RunsUserCode(int index) const;
   bool IsMain(int index) const { return thread(index).tid == thread(index).pid; }
   // A background thread that mostly sleeps, as a heartbeat, a monitor or a watchdog does.
   bool IsTimer(int index) const;
   // Whether the process has a thread at work that could end a wait in some way that a search of its code has missed.
   bool CouldSurprise(int pid) const;
 
+  bool DescendsFrom(int pid, int ancestor) const;
   const std::vector<int>& ChildrenOf(int pid) const;
-  bool HasChildren(int pid) const { return children_.contains(pid); }
   const std::vector<int>& ThreadsOf(int pid) const;
   // Those that could release something on behalf of the whole process: all but its idle library threads.
   std::vector<int> WorkingThreadsOf(int pid) const;
@@ -83,14 +108,17 @@ class LookIndex {
     bool seen_twice = false;
     bool confirmed = false;
     const OperationStatus* status = nullptr;
+    WaitMeaning meaning;
   };
+
+  void IndexRanks();
+  void CompareWaits(const LinkedLook& linked_before, const LinkedLook& linked_now);
 
   const Look& before_;
   const Look& now_;
   const std::vector<int>& shared_;
   Nanos threshold_;
   Nanos elapsed_;
-  bool ranks_move_ = false;
   std::vector<Facts> facts_;
   absl::flat_hash_map<int, int> by_tid_;
   absl::flat_hash_map<int, std::vector<int>> by_pid_;
@@ -99,6 +127,7 @@ class LookIndex {
   absl::flat_hash_map<int, std::vector<int>> children_;
   absl::flat_hash_map<int, int> rank_of_pid_;
   absl::flat_hash_set<int> shared_ranks_;
+  absl::flat_hash_set<int> in_moving_world_;
   absl::flat_hash_map<std::pair<absl::string_view, int>, int> pid_of_rank_;
 };
 

@@ -40,9 +40,6 @@ std::vector<Cause> FindMismatches(const LookIndex& job) {
     Cause cause{.kind = FindingKind::kMismatch, .evidence = {*first}};
     std::map<int, int> thread_of_rank;
     for (const int index : waiters) {
-      if (wait_of(index).operation.sequence < wait_of(*first).operation.sequence && !job.Awaited(index)->on_device) {
-        continue;
-      }
       cause.waiters.push_back(index);
       thread_of_rank.try_emplace(wait_of(index).rank, job.OnBehalfOf(index));
     }

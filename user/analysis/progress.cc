@@ -3,25 +3,17 @@
 #include <algorithm>
 #include <limits>
 
+#include "analysis/analysis.h"
+#include "snapshot/subset.h"
+
 namespace torchbpf {
 namespace {
 
 // A main thread's long sleep, or its wait for a signal, is how a program that has nothing to do passes the time.
 bool AwaitsTimer(const LookIndex& job, int index) {
   const Resource* resource = job.Awaited(index);
-  return resource != nullptr && job.IsMain(index) && !job.thread(index).wait->polls &&
+  return resource != nullptr && job.IsMain(index) && job.WakeupOf(index) != Wakeup::kPoll &&
          resource->kind.IsOneOf({WaitKind::kSleep, WaitKind::kSignal});
-}
-
-bool IsIdle(const LookIndex& job, const Dependencies& dependencies, const std::vector<int>& foreground) {
-  const std::vector<bool> to_input = dependencies.LeadToInput();
-  const std::vector<bool> to_timer = dependencies.LeadTo([&](int index) { return AwaitsTimer(job, index); });
-  return std::ranges::all_of(foreground, [&](int index) {
-    const Thread& thread = job.thread(index);
-    if (!thread.wait) return !job.IsMain(index) && !thread.busy;
-    return (!thread.wait->must_end || dependencies.IsStanding(index)) &&
-           (!job.IsMain(index) || to_input[index] || to_timer[index]);
-  });
 }
 
 std::vector<std::string> AdviceForStill(const LookIndex& job, const std::vector<int>& foreground, Nanos quiet) {
@@ -37,8 +29,9 @@ std::vector<std::string> AdviceForStill(const LookIndex& job, const std::vector<
     advice.emplace_back(
         "A thread runs with no sign of progress: it is in one long call, or in a loop that never ends. `torchbpf "
         "flamegraph --mode wall` shows where its time goes.");
-  } else if (any([](const Thread& thread) {
-               return thread.loops && thread.wait && thread.wait->polls && !thread.library_thread;
+  } else if (std::ranges::any_of(foreground, [&](int index) {
+               return job.thread(index).loops && job.WakeupOf(index) == Wakeup::kPoll &&
+                      !job.thread(index).library_thread;
              })) {
     advice.emplace_back("A thread keeps waking, checking and sleeping again. Find what its loop waits for.");
   } else {
@@ -50,33 +43,156 @@ std::vector<std::string> AdviceForStill(const LookIndex& job, const std::vector<
   return advice;
 }
 
-}  // namespace
-
-Progress JudgeProgress(const LookIndex& job, const Dependencies& dependencies, bool has_findings,
-                       Describer& describer) {
-  const std::vector<int> foreground = dependencies.Foreground();
-  Progress progress{.quiet_ns = foreground.empty() ? 0 : std::numeric_limits<Nanos>::max()};
-  for (const int index : foreground) progress.quiet_ns = std::min(progress.quiet_ns, job.Quiet(index));
-  if (!foreground.empty() && std::ranges::all_of(foreground, [&](int index) { return job.FromDump(index); })) {
-    progress.quiet_ns = 0;
-  } else if (job.RanksMove() || std::ranges::any_of(foreground, [&](int index) { return job.Moves(index); })) {
-    progress.state = ProgressState::kMoving;
-    if (!has_findings) progress.advice = {"If it moves too slowly, `torchbpf slow` names what holds it back."};
-  } else if (!has_findings && IsIdle(job, dependencies, foreground)) {
-    progress.state = ProgressState::kIdle;
-  } else if (!has_findings) {
-    progress.advice = AdviceForStill(job, foreground, progress.quiet_ns);
+// Besides descent and a world of ranks, a wait ties processes into one job.
+std::vector<std::vector<const Process*>> JobsOf(const LookIndex& job) {
+  JobTies ties;
+  absl::flat_hash_map<int, int> first_waiters;
+  for (int index = 0; index < job.size(); ++index) {
+    if (job.Awaited(index) == nullptr) continue;
+    const int pid = job.thread(index).pid;
+    const auto [first, is_new] = first_waiters.try_emplace(job.ResourceOf(index), pid);
+    for (size_t i = 0; is_new && i < job.PartiesOf(index).size(); ++i) {
+      ties.known.emplace_back(pid, job.PartiesOf(index)[i].pid);
+    }
+    if (!is_new) ties.known.emplace_back(pid, first->second);
   }
-  std::vector<int> shown;
-  for (const bool main : {true, false}) {
-    for (int index = 0; index < job.size(); ++index) {
-      if (job.IsMain(index) == main && !job.thread(index).library_thread) shown.push_back(index);
+  return JobsIn(job.look(), ties);
+}
+
+class ProgressJudge {
+ public:
+  ProgressJudge(const JobGraph& graph, const std::vector<Finding>& findings)
+      : graph_(graph),
+        job_(graph.job()),
+        to_work_(graph.LeadTo([&](int index) { return job_.Moves(index); })),
+        to_timer_(graph.LeadTo([&](int index) { return AwaitsTimer(job_, index); })) {
+    for (const int index : graph.Foreground()) foreground_[job_.thread(index).pid].push_back(index);
+    for (const Finding& finding : findings) {
+      for (const Entry* entry : HeldUpIn(finding)) held_up_.insert(entry->pid);
     }
   }
+
+  std::vector<int> ForegroundOf(const JobProgress& one) const {
+    std::vector<int> threads;
+    for (const int pid : one.pids) {
+      if (foreground_.contains(pid)) std::ranges::copy(foreground_.at(pid), std::back_inserter(threads));
+    }
+    return threads;
+  }
+
+  JobProgress Judge(const std::vector<const Process*>& processes) const {
+    const Process& first = *processes[0];
+    JobProgress one{.host_pid = job_.look().HostId(first.pid),
+                    .host = job_.HostOf(first.pid),
+                    .title = first.title.empty() ? first.name : first.title};
+    for (const Process* process : processes) one.pids.push_back(process->pid);
+    one.has_finding = std::ranges::any_of(one.pids, [&](int pid) { return held_up_.contains(pid); });
+    const std::vector<int> foreground = ForegroundOf(one);
+    // A dump has no ages, and shows neither work nor rest.
+    if (std::ranges::all_of(foreground, [&](int index) { return job_.FromDump(index); })) return one;
+    one.quiet_ns = std::numeric_limits<Nanos>::max();
+    for (const int index : foreground) one.quiet_ns = std::min(one.quiet_ns, job_.Quiet(index));
+    if (std::ranges::any_of(one.pids,
+                            [&](int pid) { return job_.RanksMove(pid) || to_work_[graph_.NodeOfProcess(pid)]; })) {
+      one.state = ProgressState::kMoving;
+    } else if (!one.has_finding && std::ranges::all_of(foreground, [&](int index) { return Rests(index); })) {
+      one.state = ProgressState::kIdle;
+    }
+    return one;
+  }
+
+ private:
+  bool Rests(int index) const {
+    const Thread& thread = job_.thread(index);
+    if (!thread.wait) return !job_.IsMain(index) && !thread.busy;
+    return !job_.Expects(index, Expectation::kOwed) &&
+           (!job_.IsMain(index) || graph_.LeadsToInput(index) || to_timer_[index]);
+  }
+
+  const JobGraph& graph_;
+  const LookIndex& job_;
+  const std::vector<bool> to_work_;
+  const std::vector<bool> to_timer_;
+  absl::flat_hash_map<int, std::vector<int>> foreground_;  // By pid.
+  absl::flat_hash_set<int> held_up_;                       // Pids.
+};
+
+// The job whose state is that of the whole report: the one that has been still for longest, or else one that moves. A
+// stray helper, which is no rank and runs none of the user's code, counts only if there is nothing else.
+const JobProgress& MostTelling(const LookIndex& job, const std::vector<JobProgress>& jobs) {
+  const auto is_own = [&](int pid) {
+    return job.RankOf(pid) ||
+           std::ranges::any_of(job.ThreadsOf(pid), [&](int index) { return job.RunsUserCode(index); });
+  };
+  std::vector<std::tuple<bool, bool, bool, Nanos>> weights;
+  weights.reserve(jobs.size());
+  for (const JobProgress& one : jobs) {
+    const bool still = one.state == ProgressState::kStill;
+    const bool moving = one.state == ProgressState::kMoving;
+    weights.emplace_back(moving || one.has_finding || std::ranges::any_of(one.pids, is_own), still, moving,
+                         still ? one.quiet_ns : -one.quiet_ns);
+  }
+  return jobs[std::ranges::max_element(weights) - weights.begin()];
+}
+
+ProcessProgress ProgressOfProcess(const JobGraph& graph, int pid) {
+  const LookIndex& job = graph.job();
+  ProcessProgress process{.ranks_move = job.RanksMove(pid)};
+  if (const int main = job.FindThread(pid); main >= 0) {
+    process.quiet_ns = job.Quiet(main);
+    process.active = job.RankOf(pid) && job.ActivityOf(main) != Activity::kIdle;
+    process.awaits_requests = AwaitsRequests(graph, main);
+  }
+  for (const int index : job.ThreadsOf(pid)) {
+    if (!job.Expects(index, Expectation::kOwed)) continue;
+    const Nanos age = job.AgeOfWait(index);
+    const Resource& resource = *job.Awaited(index);
+    process.longest_wait_ns = std::max(process.longest_wait_ns, age);
+    if (resource.in_group || resource.on_device) process.rank_wait_ns = std::max(process.rank_wait_ns, age);
+    if (resource.in_group) {
+      process.group_waits.push_back({job.look().groups[resource.in_group->group].name, age, OnlyReceives(job, index)});
+    }
+  }
+  return process;
+}
+
+std::vector<Entry> ThreadsToShow(const LookIndex& job, Describer& describer) {
+  std::vector<int> shown = job.ThreadsWhere([&](int index) { return !job.thread(index).library_thread; });
+  std::ranges::stable_partition(shown, [&](int index) { return job.IsMain(index); });
   std::ranges::copy(describer.NeededBy(shown), std::back_inserter(shown));
-  progress.threads.reserve(shown.size());
-  for (const int index : shown) progress.threads.push_back(describer.DescribeThread(index));
-  return progress;
+  std::vector<Entry> entries;
+  entries.reserve(shown.size());
+  for (const int index : shown) entries.push_back(describer.DescribeThread(index));
+  return entries;
+}
+
+}  // namespace
+
+void JudgeProgress(const JobGraph& graph, Describer& describer, Report& report) {
+  const LookIndex& job = graph.job();
+  const ProgressJudge judge(graph, report.findings);
+  for (const std::vector<const Process*>& processes : JobsOf(job)) {
+    const auto has_threads = [&](const Process* process) { return !job.ThreadsOf(process->pid).empty(); };
+    if (std::ranges::any_of(processes, has_threads)) report.jobs.push_back(judge.Judge(processes));
+  }
+  for (const Process& process : job.look().processes) {
+    report.processes[process.pid] = ProgressOfProcess(graph, process.pid);
+  }
+  Progress& progress = report.progress;
+  progress.threads = ThreadsToShow(job, describer);
+  if (report.jobs.empty()) {
+    progress.state = ProgressState::kIdle;
+    return;
+  }
+  const JobProgress& telling = MostTelling(job, report.jobs);
+  progress.state = telling.state;
+  progress.quiet_ns = telling.quiet_ns;
+  if (!report.findings.empty() || job.FindProcess(telling.pids[0])->from_dump) return;
+  if (progress.state == ProgressState::kMoving) {
+    progress.advice = {"If it moves too slowly, `torchbpf slow` names what holds it back."};
+  } else if (progress.state == ProgressState::kStill) {
+    progress.advice = AdviceForStill(job, judge.ForegroundOf(telling), progress.quiet_ns);
+  }
 }
 
 }  // namespace torchbpf

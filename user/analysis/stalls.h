@@ -4,14 +4,11 @@
 #include <vector>
 
 #include "analysis/cause.h"
-#include "analysis/dependencies.h"
-#include "analysis/look_index.h"
-#include "analysis/wait_chains.h"
+#include "analysis/job_graph.h"
 
 namespace torchbpf {
 
 // Among the threads that `explained` leaves out.
-std::vector<Cause> FindStalls(const LookIndex& job, const WaitChains& chains, const Dependencies& dependencies,
-                              const std::vector<bool>& explained);
+std::vector<Cause> FindStalls(const JobGraph& graph, const std::vector<bool>& explained);
 
 }  // namespace torchbpf

@@ -55,12 +55,6 @@ std::vector<int> FinishingOrder(const Edges& edges, const std::vector<bool>& mas
 
 }  // namespace
 
-int WaitGraph::Add(Kind kind, std::vector<int> needed) {
-  kinds.push_back(kind);
-  needs.push_back(std::move(needed));
-  return static_cast<int>(kinds.size()) - 1;
-}
-
 Edges Reversed(const Edges& edges) {
   Edges reversed(edges.size());
   for (size_t node = 0; node < edges.size(); ++node) {
@@ -78,6 +72,17 @@ std::vector<int> Reachable(const Edges& edges, const std::vector<int>& from, con
     }
   }
   return found;
+}
+
+std::vector<bool> ReachableSet(const Edges& edges, std::vector<int> from) {
+  std::vector<bool> reached(edges.size());
+  while (!from.empty()) {
+    const int node = from.back();
+    from.pop_back();
+    if (!reached[node]) from.insert(from.end(), edges[node].begin(), edges[node].end());
+    reached[node] = true;
+  }
+  return reached;
 }
 
 std::vector<bool> StuckNodes(const WaitGraph& graph) {

@@ -14,8 +14,6 @@ struct WaitGraph {
     kAny,   // Proceeds once one of them has, or if it needs nothing.
   };
 
-  int Add(Kind kind, std::vector<int> needed = {});
-
   std::vector<Kind> kinds;
   Edges needs;
 };
@@ -34,5 +32,8 @@ Edges Reversed(const Edges& edges);
 
 // `from` and all that can be reached from there through nodes in `mask`, nearest first.
 std::vector<int> Reachable(const Edges& edges, const std::vector<int>& from, const std::vector<bool>& mask);
+
+// For each node: whether it is in `from`, or can be reached from there.
+std::vector<bool> ReachableSet(const Edges& edges, std::vector<int> from);
 
 }  // namespace torchbpf

@@ -275,6 +275,14 @@ class Renderer {
     });
   }
 
+  void Fields(const JobProgress& job) {
+    Field("pid", job.host_pid);
+    Field("host", OrNull(job.host));
+    Field("command", OrNull(job.title));
+    Field("state", job.state);
+    Field("quiet_seconds", Seconds(job.quiet_ns));
+  }
+
   // Beside a finding, the stacks would double the size of a large job's report.
   void Fields(const Progress& progress, bool with_stacks) {
     Field("state", progress.state);
@@ -352,7 +360,10 @@ class Renderer {
       Field("duration_seconds", Seconds(report.pace->duration_ns));
       Field("ranks", report.pace->ranks);
     }
-    ObjectField("progress", true, [&] { Fields(report.progress, all_threads || report.findings.empty()); });
+    ObjectField("progress", true, [&] {
+      Fields(report.progress, all_threads || report.findings.empty());
+      Field("jobs", report.jobs);
+    });
     Field("blocked", report.blocked);
     if (all_threads) {
       Field("idle", report.idle);

@@ -11,6 +11,19 @@
 #include "report/terminal.h"
 
 namespace torchbpf {
+namespace {
+
+// Empty unless another job of the report is in a different state.
+std::string WhichJobIsStill(const Report& report) {
+  const auto still = [](const JobProgress& job) { return job.state == ProgressState::kStill; };
+  const auto named = std::ranges::find_if(
+      report.jobs, [&](const JobProgress& job) { return still(job) && job.quiet_ns == report.progress.quiet_ns; });
+  if (named == report.jobs.end() || std::ranges::all_of(report.jobs, still)) return "";
+  return Printable(
+      absl::StrCat(" in the job of pid ", named->host_pid, report.hosts.size() > 1 ? " on " + named->host : ""));
+}
+
+}  // namespace
 
 std::string Row::Label() const {
   constexpr size_t kMaxIdsListed = 3;
@@ -94,7 +107,7 @@ std::string Headline(const Report& report) {
     return "The dumps show no cause";
   }
   if (progress.state == ProgressState::kStill) {
-    return absl::StrCat("Nothing has moved for at least ", FormatDuration(progress.quiet_ns),
+    return absl::StrCat("Nothing has moved for at least ", FormatDuration(progress.quiet_ns), WhichJobIsStill(report),
                         blind ? ", and the cause could be hidden" : ", and no cause was found");
   }
   return absl::StrCat(
