@@ -40,6 +40,7 @@ groups:
 
       # Across hosts: a rank that has issued fewer collectives than others of a group, and waits in no group itself.
       # The value is how long they have waited. A rank that has not joined at all has no series; gather finds it.
+      # The leader of an idle server does not lag, as long as the other ranks only wait to receive.
       - record: torchbpf:rank_lag_seconds
         expr: >
           max without (group) (
@@ -48,6 +49,10 @@ groups:
             * 0 + on (world, slurm_job, group) group_left () (max by (world, slurm_job, group) (torchbpf_group_wait_seconds) > 1)
           )
           unless on (world, slurm_job, rank) torchbpf_group_wait_seconds > 1
+          unless on (world, slurm_job, rank) (
+            torchbpf_rank_awaits_requests == 1
+            unless on (world, slurm_job) (torchbpf_group_wait_seconds > 1 unless torchbpf_group_receiving == 1)
+          )
 
       # A job of one host has a finding instead.
       - alert: TorchRankLagging

@@ -60,6 +60,32 @@ tests:
         exp_samples:
           - {labels: '{alertname="TorchRankHoldsUp", rank="4"}', value: 1}
 
+  # The leaders of two servers await requests. One's follower waits to receive the next, and the other's in an all-reduce.
+  - interval: 1m
+    input_series:
+      - {series: 'torchbpf_blind_spots{code="rank_unseen", instance="n1", job_id="1"}', values: 1x40}
+      - {series: 'torchbpf_blind_spots{code="rank_unseen", instance="n2", job_id="1"}', values: 1x40}
+      - {series: 'torchbpf_collectives_total{world="idle", group="0", rank="0", instance="n1", job_id="1"}', values: 6x40}
+      - {series: 'torchbpf_group_wait_seconds{world="idle", group="0", rank="0", instance="n1", job_id="1"}', values: 0x40}
+      - {series: 'torchbpf_rank_active{world="idle", rank="0", instance="n1", job_id="1"}', values: 0x40}
+      - {series: 'torchbpf_rank_awaits_requests{world="idle", rank="0", instance="n1", job_id="1"}', values: 1x40}
+      - {series: 'torchbpf_collectives_total{world="idle", group="0", rank="1", instance="n2", job_id="1"}', values: 7x40}
+      - {series: 'torchbpf_group_wait_seconds{world="idle", group="0", rank="1", instance="n2", job_id="1"}', values: 0+60x40}
+      - {series: 'torchbpf_group_receiving{world="idle", group="0", rank="1", instance="n2", job_id="1"}', values: 1x40}
+      - {series: 'torchbpf_collectives_total{world="dropped", group="0", rank="0", instance="n1", job_id="1"}', values: 6x40}
+      - {series: 'torchbpf_group_wait_seconds{world="dropped", group="0", rank="0", instance="n1", job_id="1"}', values: 0x40}
+      - {series: 'torchbpf_rank_active{world="dropped", rank="0", instance="n1", job_id="1"}', values: 0x40}
+      - {series: 'torchbpf_rank_awaits_requests{world="dropped", rank="0", instance="n1", job_id="1"}', values: 1x40}
+      - {series: 'torchbpf_collectives_total{world="dropped", group="0", rank="1", instance="n2", job_id="1"}', values: 7x40}
+      - {series: 'torchbpf_group_wait_seconds{world="dropped", group="0", rank="1", instance="n2", job_id="1"}', values: 0+60x40}
+      - {series: 'torchbpf_group_receiving{world="dropped", group="0", rank="1", instance="n2", job_id="1"}', values: 0x40}
+    promql_expr_test:
+      - expr: count by (alertname, world, rank) (ALERTS{alertstate="firing"})
+        eval_time: 32m
+        exp_samples:
+          - {labels: '{alertname="TorchRankLagging", world="dropped", rank="0"}', value: 1}
+          - {labels: '{alertname="TorchRankHoldsUp", world="dropped", rank="0"}', value: 1}
+
   # Of two targets that go down, one was a daemon.
   - interval: 1m
     input_series:

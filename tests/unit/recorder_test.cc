@@ -55,9 +55,9 @@ class Recording : public testing::Test {
       if (history_.looks.size() == 4) history_.looks.erase(history_.looks.begin());
       history_.looks.push_back(job.look);
       jobs_.Update(job.look);
-      const HangChanges changes = tracker_.Update(
-          job.look, history_.looks.size() < 2 ? std::vector<Finding>() : Analyze(history_, kThreshold).findings, {});
-      recorder_.OnLook(history_, tracker_.standing(), changes, StillJobs(history_, jobs_), waiting_);
+      const Report report = history_.looks.size() < 2 ? Report() : Analyze(history_, kThreshold);
+      const HangChanges changes = tracker_.Update(job.look, report.findings, {});
+      recorder_.OnLook(history_, tracker_.standing(), changes, StillJobs(job.look, report, jobs_), waiting_);
     }
   }
 
@@ -159,7 +159,7 @@ TEST_F(Recording, TheFirstDeathMayBeAWorkersThatNoLookHasSeen) {
   Exits(999, SIGKILL, /*out_of_memory=*/true);
   Exits(300, kStatus1);
   Sees([](JobBuilder& job) {
-    for (const int pid : {100, 200, 400}) job.Runs(pid);
+    for (const int pid : {100, 200, 400}) job.Runs(pid).quiet_ns = 0;
   });
   for (const int pid : {200, 400}) Exits(pid, SIGTERM);
   Exits(100, kStatus1);

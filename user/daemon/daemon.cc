@@ -156,7 +156,8 @@ absl::Status Daemon::OnLook(const Monitor& monitor, const Changes& changes) {
   TakeExits(history);
   UpdateJobs(look);
   LogEnds(monitor, changes.hangs);
-  const std::map<std::string, Nanos> still = StillJobs(history, jobs_);
+  const Look& before = history.looks.size() > 1 ? history.looks.end()[-2] : look;
+  const std::map<std::string, Nanos> still = StillJobs(look, changes.progress, jobs_);
   recorder_.OnLook(history, monitor.hangs(), changes.hangs, still, monitor.progress().waiting());
   for (const int pid : changes.jobs_without_progress) recorder_.SaveShare(history, pid);
   AdvanceHook();
@@ -164,7 +165,7 @@ absl::Status Daemon::OnLook(const Monitor& monitor, const Changes& changes) {
   totals_.incidents = store_.saved();
   totals_.failed_saves = store_.failures();
   totals_.other_memory = source_.MemoryOutsideHeap();
-  metrics_.Publish(history.looks.size() > 1 ? history.looks.end()[-2] : look, look, jobs_, monitor.hangs(), still);
+  metrics_.Publish(before, {look, changes.progress, jobs_, monitor.hangs(), still});
   metrics_.Publish(totals_);
   malloc_trim(0);  // The pages that were read from the jobs.
   return absl::OkStatus();

@@ -7,11 +7,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "analysis/look_index.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "daemon/http_server.h"
-#include "daemon/rank_samples.h"
 #include "host/procfs.h"
 #include "report/terminal.h"
 #include "snapshot/unseen.h"
@@ -59,30 +57,9 @@ class Page {
   std::map<std::string, std::string> families_;
 };
 
-struct ProcessFacts {
-  Nanos longest_wait = 0;
-  std::optional<Nanos> in_place;
-  std::map<std::string, Nanos> group_waits;
-  bool active = false;
-  std::optional<int64_t> steps;
-  SampledTime sampled;
-};
-
-// A wait for a GPU has a group only once the look is linked.
-void AddRankFacts(const Look& before, const Look& look, std::map<int, ProcessFacts>& facts) {
-  const LinkedLook linked_before(before);
-  const LinkedLook linked(look);
-  const LookIndex job(linked_before, linked, 0);
-  for (int index = 0; index < job.size(); ++index) {
-    const Thread& thread = job.thread(index);
-    if (!job.RankOf(thread.pid)) continue;
-    ProcessFacts& rank = facts[thread.pid];
-    if (thread.tid == thread.pid) rank.active = job.ActivityOf(index) != Activity::kIdle;
-    const std::optional<Nanos> waited = WaitForRanks(linked.look, thread);
-    if (!waited || !job.Awaited(index)->in_group) continue;
-    Nanos& longest = rank.group_waits[look.groups[job.Awaited(index)->in_group->group].name];
-    longest = std::max(longest, *waited);
-  }
+// The report is empty at the first look.
+ProcessProgress ProgressIn(const Report& report, int pid) {
+  return report.processes.contains(pid) ? report.processes.at(pid) : ProcessProgress();
 }
 
 bool Involves(const Hang& hang, const WatchedJob& job) {
@@ -105,98 +82,83 @@ void AddFindings(const WatchedJob& job, const Labels& labels, const std::list<Ha
   }
 }
 
-void AddRanks(const Look& look, const WatchedJob& job, const Labels& labels, std::map<int, ProcessFacts>& facts,
-              Page& page) {
+void AddGroups(const Look& look, const Rank& rank, const ProcessProgress& progress, const Labels& labels, Page& page) {
+  std::set<std::string> names;
+  for (const Group& group : look.groups) {
+    const auto member = std::ranges::find(group.members, rank.rank, &Member::rank);
+    if (group.job != rank.job || member == group.members.end() || !group.exact || names.size() == kMaxGroupsOfRank ||
+        !names.insert(group.name).second) {
+      continue;
+    }
+    ProcessProgress::WaitInGroup longest;
+    for (const ProcessProgress::WaitInGroup& wait : progress.group_waits) {
+      if (wait.group == group.name && wait.waited_ns >= longest.waited_ns) longest = wait;
+    }
+    const Labels own = With(labels, {{"group", group.name}});
+    page.Add("collectives_total", "Collectives that the rank has issued in the group.",
+             static_cast<double>(member->issued), own);
+    page.Add("group_wait_seconds", "For how long the rank has waited for others of the group.",
+             Seconds(longest.waited_ns), own);
+    page.Add("group_receiving", "1 if that wait is only to receive from one rank.", longest.only_receives ? 1 : 0, own);
+  }
+}
+
+void AddRanks(const HostState& host, const WatchedJob& job, const Labels& labels,
+              const std::map<int, SampledTime>& sampled, Page& page) {
   std::set<int> numbers;
-  for (const Rank& rank : look.ranks) {
+  for (const Rank& rank : host.look.ranks) {
     if (rank.state != Rank::State::kLive || !job.pids.contains(rank.pid) || numbers.size() == kMaxRanksOfJob ||
         !numbers.insert(rank.rank).second) {
       continue;
     }
+    const ProcessProgress progress = ProgressIn(host.report, rank.pid);
     const Labels own = With(labels, {{"rank", absl::StrCat(rank.rank)}, {"world", rank.job.name()}});
-    page.Add("rank_longest_wait_seconds", "The rank's longest wait that has to end.",
-             Seconds(facts[rank.pid].longest_wait), own);
+    page.Add("rank_longest_wait_seconds", "The rank's longest wait that has to end.", Seconds(progress.longest_wait_ns),
+             own);
     page.Add("rank_progress_age_seconds", "For how long the rank's main thread has not been seen to move.",
-             Seconds(facts[rank.pid].in_place.value_or(0)), own);
-    page.Add("rank_active", "1 if the rank computes or does I/O.", facts[rank.pid].active ? 1 : 0, own);
-    if (const std::optional<int64_t> steps = facts[rank.pid].steps) {
+             Seconds(progress.quiet_ns.value_or(0)), own);
+    page.Add("rank_active", "1 if the rank computes or does I/O.", progress.active ? 1 : 0, own);
+    page.Add("rank_awaits_requests", "1 if the rank has nothing to do until a request comes.",
+             progress.awaits_requests ? 1 : 0, own);
+    if (const std::optional<int64_t> steps = std::ranges::find(host.look.processes, rank.pid, &Process::pid)->steps) {
       page.Add("rank_steps_total", "Backward passes that the rank has begun.", static_cast<double>(*steps), own);
     }
-    const auto& [collectives, input, other] = facts[rank.pid].sampled;
+    const auto [collectives, input, other] = sampled.contains(rank.pid) ? sampled.at(rank.pid) : SampledTime();
     for (const auto& [state, time] : {std::pair("collectives", collectives), {"input", input}, {"other", other}}) {
       page.Add("rank_time_seconds_total", "The rank's time, by what each look has found it doing.", Seconds(time),
                With(own, {{"state", state}}));
     }
-    std::set<std::string> names;
-    for (const Group& group : look.groups) {
-      const auto member = std::ranges::find(group.members, rank.rank, &Member::rank);
-      if (group.job != rank.job || member == group.members.end() || !group.exact || names.size() == kMaxGroupsOfRank ||
-          !names.insert(group.name).second) {
-        continue;
-      }
-      page.Add("collectives_total", "Collectives that the rank has issued in the group.",
-               static_cast<double>(member->issued), With(own, {{"group", group.name}}));
-      page.Add("group_wait_seconds", "For how long the rank has waited for others of the group.",
-               Seconds(facts[rank.pid].group_waits[group.name]), With(own, {{"group", group.name}}));
-    }
+    AddGroups(host.look, rank, progress, own, page);
   }
 }
 
-Page JobsPage(const Look& before, const Look& look, const Jobs& jobs, const std::list<Hang>& hangs,
-              const std::map<std::string, Nanos>& still_jobs, const std::map<int, SampledTime>& sampled) {
-  std::map<int, ProcessFacts> facts;
-  for (const auto& [pid, time] : sampled) facts[pid].sampled = time;
-  for (const Process& process : look.processes) facts[process.pid].steps = process.steps;
-  if (!look.ranks.empty()) AddRankFacts(before, look, facts);
-  for (const Thread& thread : look.threads) {
-    ProcessFacts& process = facts[thread.pid];
-    if (thread.wait && thread.wait->must_end) {
-      process.longest_wait = std::max(process.longest_wait, thread.wait->age_ns);
-    }
-    // A thread can come back to the same line, and then its wait is a new one.
-    const Nanos still = thread.wait ? std::min(thread.in_place_ns, thread.wait->age_ns) : thread.in_place_ns;
-    if (thread.tid == thread.pid) process.in_place = still;
+void AddJob(const HostState& host, const WatchedJob& job, const std::map<int, SampledTime>& sampled, Page& page) {
+  const Labels labels = With({}, {{"job_id", job.labels.id},
+                                  {"user", job.labels.user},
+                                  {"slurm_job", job.labels.slurm_job},
+                                  {"pod_uid", job.labels.pod}});
+  page.Add("job_info", "Always 1.", 1, With(labels, {{"cgroup", job.labels.cgroup}}));
+  AddFindings(job, labels, host.hangs, page);
+  AddRanks(host, job, labels, sampled, page);
+  Nanos longest = 0;
+  std::optional<Nanos> quiet;
+  for (const int pid : job.pids) {
+    const ProcessProgress process = ProgressIn(host.report, pid);
+    longest = std::max(longest, process.longest_wait_ns);
+    if (process.quiet_ns && (!quiet || process.quiet_ns < quiet)) quiet = process.quiet_ns;
   }
-  // Past the limit, the jobs that hang are the ones to keep.
-  std::vector<const WatchedJob*> listed;
-  for (const auto& [id, job] : jobs.by_id()) listed.push_back(&job);
-  std::stable_partition(listed.begin(), listed.end(), [&](const WatchedJob* job) {
-    return std::ranges::any_of(hangs, [&](const Hang& hang) { return Involves(hang, *job); });
-  });
-  listed.resize(std::min(listed.size(), kMaxJobs));
-
-  Page page;
-  page.Add("jobs", "Jobs that are watched.", static_cast<double>(jobs.by_id().size()));
-  page.Add("threads", "Threads that are watched.",
-           static_cast<double>(std::ranges::count(look.threads, 0, &Thread::runs_on)));
-  for (const WatchedJob* job : listed) {
-    const Labels labels = With({}, {{"job_id", job->labels.id},
-                                    {"user", job->labels.user},
-                                    {"slurm_job", job->labels.slurm_job},
-                                    {"pod_uid", job->labels.pod}});
-    page.Add("job_info", "Always 1.", 1, With(labels, {{"cgroup", job->labels.cgroup}}));
-    AddFindings(*job, labels, hangs, page);
-    AddRanks(look, *job, labels, facts, page);
-    Nanos longest = 0;
-    std::optional<Nanos> still;
-    for (const int pid : job->pids) {
-      longest = std::max(longest, facts[pid].longest_wait);
-      if (const std::optional<Nanos> own = facts[pid].in_place) still = std::min(*own, still.value_or(*own));
-    }
-    page.Add("longest_wait_seconds", "The job's longest wait that has to end.", Seconds(longest), labels);
-    page.Add("progress_age_seconds", "For how long none of the job's main threads has been seen to move.",
-             Seconds(still.value_or(0)), labels);
-    page.Add("still_seconds", "For how long nothing has moved, if that is past the threshold and there is no finding.",
-             still_jobs.contains(job->labels.id) ? Seconds(still_jobs.at(job->labels.id)) : 0, labels);
-    std::set<std::string> codes;
-    for (const Gap& gap : look.gaps) {
-      if (gap.could_hide_finding && (gap.pid == 0 || job->pids.contains(gap.pid))) codes.insert(gap.code.name());
-    }
-    for (const std::string& code : codes) {
-      page.Add("blind_spots", "Gaps that could hide a finding.", 1, With(labels, {{"code", code}}));
-    }
+  page.Add("longest_wait_seconds", "The job's longest wait that has to end.", Seconds(longest), labels);
+  page.Add("progress_age_seconds", "For how long none of the job's main threads has been seen to move.",
+           Seconds(quiet.value_or(0)), labels);
+  page.Add("still_seconds", "For how long nothing has moved, if that is past the threshold and there is no finding.",
+           host.still.contains(job.labels.id) ? Seconds(host.still.at(job.labels.id)) : 0, labels);
+  std::set<std::string> codes;
+  for (const Gap& gap : host.look.gaps) {
+    if (gap.could_hide_finding && (gap.pid == 0 || job.pids.contains(gap.pid))) codes.insert(gap.code.name());
   }
-  return page;
+  for (const std::string& code : codes) {
+    page.Add("blind_spots", "Gaps that could hide a finding.", 1, With(labels, {{"code", code}}));
+  }
 }
 
 class Board : public Metrics {
@@ -211,10 +173,9 @@ class Board : public Metrics {
 
   int port() const override { return server_->port(); }
 
-  void Publish(const Look& before, const Look& look, const Jobs& watched, const std::list<Hang>& hangs,
-               const std::map<std::string, Nanos>& still) override {
-    SampleRanks(before, look, sampled_);
-    std::string jobs = JobsPage(before, look, watched, hangs, still, sampled_).Text();
+  void Publish(const Look& before, const HostState& host) override {
+    SampleRanks(before, host.look, sampled_);
+    std::string jobs = JobSeries(host, sampled_);
     const std::lock_guard lock(mutex_);
     jobs_ = std::move(jobs);
   }
@@ -254,6 +215,23 @@ class Board : public Metrics {
 };
 
 }  // namespace
+
+std::string JobSeries(const HostState& host, const std::map<int, SampledTime>& sampled) {
+  // Past the limit, the jobs that hang are the ones to keep.
+  std::vector<const WatchedJob*> listed;
+  for (const auto& [id, job] : host.jobs.by_id()) listed.push_back(&job);
+  std::stable_partition(listed.begin(), listed.end(), [&](const WatchedJob* job) {
+    return std::ranges::any_of(host.hangs, [&](const Hang& hang) { return Involves(hang, *job); });
+  });
+  listed.resize(std::min(listed.size(), kMaxJobs));
+
+  Page page;
+  page.Add("jobs", "Jobs that are watched.", static_cast<double>(host.jobs.by_id().size()));
+  page.Add("threads", "Threads that are watched.",
+           static_cast<double>(std::ranges::count(host.look.threads, 0, &Thread::runs_on)));
+  for (const WatchedJob* job : listed) AddJob(host, *job, sampled, page);
+  return page.Text();
+}
 
 absl::StatusOr<std::unique_ptr<Metrics>> Metrics::Serve(const std::string& address) {
   auto board = std::make_unique<Board>();

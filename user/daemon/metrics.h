@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "daemon/jobs.h"
+#include "daemon/rank_samples.h"
 #include "monitor/finding_tracker.h"
 
 namespace torchbpf {
@@ -22,14 +23,25 @@ struct Totals {
   Nanos tracing_ns = 0;
 };
 
+// The latest look, and what was concluded from it. The metrics add no judgement of their own.
+struct HostState {
+  const Look& look;
+  const Report& report;
+  const Jobs& jobs;
+  const std::list<Hang>& hangs;
+  const std::map<std::string, Nanos>& still;  // As StillJobs gives it.
+};
+
+// The series of all jobs, in Prometheus's text format. `sampled` is by pid.
+std::string JobSeries(const HostState& host, const std::map<int, SampledTime>& sampled);
+
 class Metrics {
  public:
   static absl::StatusOr<std::unique_ptr<Metrics>> Serve(const std::string& address);
   virtual ~Metrics() = default;
 
   virtual int port() const = 0;
-  virtual void Publish(const Look& before, const Look& look, const Jobs& jobs, const std::list<Hang>& hangs,
-                       const std::map<std::string, Nanos>& still) = 0;
+  virtual void Publish(const Look& before, const HostState& host) = 0;
   virtual void Publish(const Totals& totals) = 0;
 };
 

@@ -2,34 +2,34 @@
 
 #include <set>
 
-#include "analysis/analysis.h"
 #include "monitor/timing.h"
-#include "snapshot/subset.h"
 #include "snapshot/unseen.h"
 
 namespace torchbpf {
 
-std::map<std::string, Nanos> StillJobs(const Snapshot& history, const Jobs& jobs) {
-  std::map<std::string, Nanos> still;
-  if (history.looks.size() < 2) return still;
-  const Nanos least = history.threshold_ns + timing::kStillPastThreshold;
-  // This spares a healthy job the analysis.
-  std::set<const WatchedJob*> moving;
-  std::set<const WatchedJob*> running;
-  for (const Thread& thread : history.looks.back().threads) {
-    if (thread.tid == thread.pid && thread.quiet_ns < history.threshold_ns) moving.insert(jobs.Of(thread.pid));
-    if (thread.state != ThreadState::kStopped && thread.runs_on == 0) running.insert(jobs.Of(thread.pid));
+std::map<std::string, Nanos> StillJobs(const Look& look, const Report& report, const Jobs& jobs) {
+  std::set<int> running;
+  for (const Thread& thread : look.threads) {
+    if (thread.state != ThreadState::kStopped && thread.runs_on == 0) running.insert(thread.pid);
   }
-  for (const auto& [id, job] : jobs.by_id()) {
-    if (moving.contains(&job) || !running.contains(&job)) continue;
-    Look look = Subset(history.looks.back(), job.pids);
-    if (!UnseenRanks(look).empty()) continue;
-    const Report report = Analyze(Subset(history.looks.end()[-2], job.pids), std::move(look), history.threshold_ns);
-    if (report.findings.empty() && report.progress.state == ProgressState::kStill &&
-        report.progress.quiet_ns >= least) {
-      still[id] = report.progress.quiet_ns;
+  std::set<int> left_out;
+  const std::map<StoreId, std::vector<int>> unseen = UnseenRanks(look);
+  for (const Rank& rank : look.ranks) {
+    if (unseen.contains(rank.job)) left_out.insert(rank.pid);
+  }
+  // A watched job keeps its orphans, so it can be several of the report's. Any of those that gets on speaks for all.
+  std::map<std::string, Nanos> still;
+  for (const JobProgress& job : report.jobs) {
+    if (job.state == ProgressState::kMoving || job.has_finding ||
+        job.quiet_ns < report.threshold_ns + timing::kStillPastThreshold) {
+      left_out.insert(job.pids.begin(), job.pids.end());
+    } else if (job.state == ProgressState::kStill) {
+      for (const int pid : job.pids) {
+        if (running.contains(pid) && jobs.Of(pid) != nullptr) still[jobs.Of(pid)->labels.id] = job.quiet_ns;
+      }
     }
   }
+  for (const std::string& id : jobs.IdsOf(left_out)) still.erase(id);
   return still;
 }
 

@@ -153,14 +153,6 @@ HangChanges FindingTracker::Update(const Look& look, const std::vector<Finding>&
   return changes;
 }
 
-std::vector<Finding> FindingTracker::Findings() const {
-  std::vector<Finding> findings;
-  for (const Hang& hang : standing_) {
-    if (!hang.replaced) findings.push_back(hang.finding);
-  }
-  return findings;
-}
-
 bool FindingTracker::Unsettled(const std::vector<Finding>& suspected) const {
   const auto stands = [&](const Finding& finding) {
     const std::set<int> tids = Ids(finding, &Entry::tid);

@@ -39,8 +39,6 @@ class FindingTracker {
 
   // Those of the last look in the order of its findings, and then those that it missed.
   const std::list<Hang>& standing() const { return standing_; }
-  // Their findings, less any that another has replaced.
-  std::vector<Finding> Findings() const;
 
   // Whether another look could confirm a change. `suspected` are the findings that the last look suggests by itself.
   bool Unsettled(const std::vector<Finding>& suspected) const;

@@ -16,7 +16,7 @@ struct MonitorSettings {
   size_t looks_kept = 2;  // At least 2.
   // Whether a finding that one look suggests, or a change that one look shows, gets a second look at once.
   bool quick_second_look = true;
-  // Without it there is no report, and two looks are compared only if the later one suggests a finding.
+  // Without it no report stands from one look to the next, and the client gets Changes::progress.
   bool keeps_report = true;
   // Whether a wait that a group's timeout is about to end is a stall, though it is short of the threshold.
   bool heeds_timeouts = true;

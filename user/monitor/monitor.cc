@@ -64,17 +64,19 @@ absl::Status Monitor::LookNow() {
   std::vector<Finding> suspected;  // What a second look could confirm.
   const bool compares = ++looks_taken_ >= 2 && settings_.analyses;
   if (compares) {
-    if (settings_.quick_second_look || !settings_.keeps_report) {
-      suspected = Analyze(look, look, settings_.threshold).findings;
-    }
-    if (settings_.keeps_report || !suspected.empty()) report = Analyze(history_, settings_.threshold);
+    if (settings_.quick_second_look) suspected = Analyze(look, look, settings_.threshold).findings;
+    report = Analyze(history_, settings_.threshold);
   }
   std::vector<Finding> findings = std::move(report.findings);
   if (settings_.heeds_timeouts && compares) AddFindingsBeforeTimeouts(history_, findings);
   changes.hangs = findings_.Update(
       look, findings, {.job_ended = job_over_, .exit_statuses = [this](int pid) { return source_.WaitStatusOf(pid); }});
-  changes.report = settings_.keeps_report && compares && UpdateReport(std::move(report), changes.hangs);
-  if (settings_.tracks_progress) changes.jobs_without_progress = progress_.Update(look);
+  if (settings_.tracks_progress) changes.jobs_without_progress = progress_.Update(look, report);
+  if (!settings_.keeps_report) {
+    changes.progress = std::move(report);
+  } else if (compares) {
+    changes.report = UpdateReport(std::move(report), changes.hangs);
+  }
 
   absl::Status status = client_.OnLook(*this, changes);
   mode_.AfterLook({look, findings, looks_taken_, clock_.CpuTime() - cpu_before});

@@ -24,6 +24,8 @@ struct Changes {
   // spots, or whether the job stands still.
   bool report = false;
   std::vector<int> jobs_without_progress;  // As ProgressTracker::Update gives them.
+  // In a mode that keeps no report: that of the last two looks, without its findings. Empty at the first look.
+  Report progress;
 };
 
 // The command that runs a monitor. An error from it, or from the source, goes to OnFailure.

@@ -3,60 +3,52 @@
 #include <algorithm>
 #include <set>
 
-#include "base/text.h"
+#include "analysis/expectation.h"
 #include "snapshot/unseen.h"
 
 namespace torchbpf {
 namespace {
 
-struct Share {
-  std::set<int> pids;
-  uint64_t progress = 0;
-};
-
-std::map<StoreId, Share> SharesIn(const Look& look) {
-  std::map<StoreId, Share> shares;
+// The pids of each job that has ranks on other hosts.
+std::map<StoreId, std::set<int>> SharesIn(const Look& look) {
+  std::map<StoreId, std::set<int>> shares;
   const std::map<StoreId, std::vector<int>> unseen = UnseenRanks(look);
   for (const Rank& rank : look.ranks) {
-    if (rank.state == Rank::State::kLive && unseen.contains(rank.job)) shares[rank.job].pids.insert(rank.pid);
-  }
-  for (const Group& group : look.groups) {
-    const auto share = shares.find(group.job);
-    for (size_t i = 0; share != shares.end() && i < group.members.size(); ++i) {
-      share->second.progress += Fingerprint(group.name, group.members[i].rank, group.members[i].issued);
-    }
+    if (rank.state == Rank::State::kLive && unseen.contains(rank.job)) shares[rank.job].insert(rank.pid);
   }
   for (const Process& process : look.processes) {
-    if (process.claim && process.claim->job.SameOnEveryHost()) shares[process.claim->job].pids.insert(process.pid);
+    if (process.claim && process.claim->job.SameOnEveryHost()) shares[process.claim->job].insert(process.pid);
   }
   return shares;
 }
 
 }  // namespace
 
-std::vector<int> ProgressTracker::Update(const Look& look) {
+std::vector<int> ProgressTracker::Update(const Look& look, const Report& report) {
   std::map<StoreId, Past> jobs;
   std::vector<int> found;
   waiting_.clear();
-  for (const auto& entry : SharesIn(look)) {
-    const auto& [job, share] = entry;
-    const auto known = jobs_.find(job);
-    const bool still = known != jobs_.end() && known->second.progress == share.progress;
-    Past& past = jobs[job] = still ? known->second : Past{share.progress, look.time_ns};
+  for (const auto& [job, pids] : SharesIn(look)) {
+    const int first_pid = *pids.begin();
+    bool still = jobs_.contains(job) && jobs_.at(job).first_pid == first_pid;
     Nanos longest = 0;
-    for (const Thread& thread : look.threads) {
-      if (share.pids.contains(thread.pid)) longest = std::max(longest, WaitForRanks(look, thread).value_or(0));
+    for (const int pid : pids) {
+      const auto process = report.processes.find(pid);
+      if (process == report.processes.end()) continue;
+      still = still && !process->second.ranks_move;
+      longest = std::max(longest, process->second.rank_wait_ns);
     }
+    Past& past = jobs[job] = still ? jobs_.at(job) : Past{first_pid, look.time_ns};
     // A wait that is about to pass the threshold makes the better evidence.
     const bool waited = still && longest >= threshold_;
-    const bool idle = look.time_ns - past.since >= threshold_ && 2 * longest < threshold_;
+    const bool idle = look.time_ns - past.since >= threshold_ && !IsLasting(longest, threshold_);
     if ((waited && !past.waited) || (idle && !past.saved)) {
-      found.push_back(*share.pids.begin());
+      found.push_back(first_pid);
       past.saved = true;
     }
     past.waited = waited;
-    if (waited) waiting_.push_back(*share.pids.begin());
-    if (2 * longest >= threshold_) past.since = look.time_ns - longest;
+    if (waited) waiting_.push_back(first_pid);
+    if (IsLasting(longest, threshold_)) past.since = look.time_ns - longest;
   }
   jobs_ = std::move(jobs);
   return found;

@@ -1,11 +1,11 @@
-// Notices when the ranks that a job has on this host stop getting anywhere.
+// Times for how long the analysis has seen no collective of the ranks that a job has on this host.
 // One host cannot judge a job of many, but must save its share of the evidence before a timeout ends the job.
 #pragma once
 
 #include <map>
 #include <vector>
 
-#include "torchbpf/snapshot.h"
+#include "torchbpf/finding.h"
 
 namespace torchbpf {
 
@@ -16,7 +16,7 @@ class ProgressTracker {
   // Call it for every look. Returns one pid of each job that has ranks on other hosts, and whose ranks here have just
   // reached the threshold without progress. On the culprit's host no one need be waiting: there, no more collectives
   // are issued.
-  std::vector<int> Update(const Look& look);
+  std::vector<int> Update(const Look& look, const Report& report);
 
   // One pid of each such job whose ranks here were still waiting for others at the last look.
   const std::vector<int>& waiting() const { return waiting_; }
@@ -26,7 +26,7 @@ class ProgressTracker {
 
  private:
   struct Past {
-    uint64_t progress = 0;
+    int first_pid = 0;  // Ranks that are started again get their time anew.
     Nanos since = 0;
     bool saved = false;
     bool waited = false;
