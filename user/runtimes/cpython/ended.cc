@@ -12,6 +12,7 @@ namespace torchbpf::python {
 namespace {
 
 constexpr size_t kMaxEnded = 256;
+constexpr size_t kMaxFailedPeers = 4;
 constexpr Nanos kLogStaysFresh = 5 * kSecond;
 
 struct Ended {
@@ -146,6 +147,19 @@ std::map<int, EndedChild> EndedChildren(const Readings& readings, const ProcessV
     }
   }
   return ended;
+}
+
+void AddFailedPeers(const Readings& readings, const ProcessView& process, bool retries, std::vector<Party>& parties) {
+  const size_t live = parties.size();
+  for (const ProcessView* parent : {&process, readings.job.FindProcess(process.parent_pid())}) {
+    if (parent == nullptr) continue;
+    for (const auto& [pid, child] : EndedChildren(readings, *parent)) {
+      const Ending& ending = child.party.ending;
+      const bool killed = ending.reason == GoneReason::kKilled && ending.number != SIGTERM && ending.number != SIGINT;
+      const bool counts = !retries || !child.noticed || (killed && live == 0);
+      if (child.failed && counts && parties.size() < live + kMaxFailedPeers) parties.push_back(child.party);
+    }
+  }
 }
 
 }  // namespace torchbpf::python

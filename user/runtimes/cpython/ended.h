@@ -32,4 +32,10 @@ void AddChildObject(const JobView& job, Interpreter& python, Address popen, std:
 std::map<int, EndedChild> EndedChildren(const Readings& readings, const ProcessView& parent,
                                         const ThreadView* waiter = nullptr);
 
+// Adds to `parties`, which are the live ones, the children and siblings of `process` that have failed and so may have
+// been its peer. With `retries` the waiter would go on to a new peer, and a parent that has noticed a death may have
+// dealt with it. Such a death then counts only if the process was killed without being asked to stop, and no one lives
+// that could have taken its place.
+void AddFailedPeers(const Readings& readings, const ProcessView& process, bool retries, std::vector<Party>& parties);
+
 }  // namespace torchbpf::python

@@ -244,15 +244,7 @@ void FindSharedProviders(const Readings& readings, Interpreter& python, const Py
     resource.parties.push_back({.kind = Party::Kind::kOutside});
     return;
   }
-  const size_t live = resource.parties.size();
-  for (const ProcessView* parent : {&own, job.FindProcess(own.parent_pid())}) {
-    for (const auto& [pid, child] :
-         parent != nullptr ? EndedChildren(readings, *parent) : std::map<int, EndedChild>()) {
-      if (child.failed && !(timed && child.noticed) && resource.parties.size() < live + kMaxGone) {
-        resource.parties.push_back(child.party);
-      }
-    }
-  }
+  AddFailedPeers(readings, own, /*retries=*/timed, resource.parties);
 }
 
 }  // namespace torchbpf::python

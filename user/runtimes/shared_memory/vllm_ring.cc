@@ -71,13 +71,8 @@ void AddEnd(const Readings& readings, const ProcessView& own, const Ends& ends, 
   resource.evidence = Evidence::kWeak;
   resource.needs_all = false;
   std::ranges::copy(ends.unplaced, std::back_inserter(resource.parties));
-  for (const ProcessView* parent : {&own, readings.job.FindProcess(own.parent_pid())}) {
-    for (const auto& [pid, child] : parent != nullptr && ends.unplaced.empty()
-                                        ? python::EndedChildren(readings, *parent)
-                                        : std::map<int, python::EndedChild>()) {
-      if (child.failed) resource.parties.push_back(child.party);
-    }
-  }
+  // No process can take over an end of the ring.
+  if (ends.unplaced.empty()) python::AddFailedPeers(readings, own, /*retries=*/false, resource.parties);
 }
 
 }  // namespace

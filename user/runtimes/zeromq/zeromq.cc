@@ -104,26 +104,13 @@ std::optional<Call> CallOfTask(const Readings& readings, const ThreadView& view)
   return std::nullopt;
 }
 
-// ZeroMQ waits for a lost peer to come back. A child or sibling whose death nobody has noticed will not.
-std::vector<Party> DeadPeers(const Readings& readings, const ProcessView& process) {
-  std::vector<Party> dead;
-  for (const ProcessView* parent : {&process, readings.job.FindProcess(process.parent_pid())}) {
-    for (const auto& [pid, child] :
-         parent != nullptr ? python::EndedChildren(readings, *parent) : std::map<int, python::EndedChild>()) {
-      if (child.failed && (!child.noticed || child.party.ending.reason == GoneReason::kKilled)) {
-        dead.push_back(child.party);
-      }
-    }
-  }
-  return dead;
-}
-
 void ExplainLoneSocket(const Readings& readings, const ThreadView& view, const Socket& socket, bool serves,
                        SeenWait& wait) {
   Resource& resource = wait.resource;
   // A server on a TCP port may just have no client at present.
   const bool public_port = serves && absl::StartsWith(*socket.endpoints.begin(), "tcp://");
-  resource.parties = public_port ? std::vector<Party>() : DeadPeers(readings, *view.process);
+  // ZeroMQ waits for a lost peer to come back.
+  if (!public_port) python::AddFailedPeers(readings, *view.process, /*retries=*/true, resource.parties);
   if (resource.parties.empty()) {
     resource.parties = {{.kind = Party::Kind::kOutside}};
     resource.advice = {"zeromq_unconnected"};
