@@ -120,6 +120,20 @@ TEST(Providers, AreOfTheWaitersJobUnlessTheKeyHoldsOnAnyHost) {
   EXPECT_EQ(apart.Verdict(), "stall 200 <- 100");
 }
 
+TEST(Providers, OfARulesKeyAreInTheWaitersJobOrElseOnAnotherHost) {
+  const Key key = Anywhere("rule:tasks:1");
+  KeyedJob a;
+  KeyedJob b;
+  a.Needs(100, {key});
+  a.Provides(200, key);
+  EXPECT_EQ(a.Verdict(), "stall 100");
+  b.Provides(100, key);
+  EXPECT_EQ(VerdictOnHosts(a, b), "stall b <- a");
+  a.Provides(101, key);
+  EXPECT_EQ(a.Verdict(), "stall 101 <- 100");
+  EXPECT_EQ(VerdictOnHosts(a, b), "stall a <- a");
+}
+
 TEST(Providers, AreNeverAnotherUsers) {
   KeyedJob job;
   job.Needs(100, {{"task"}, Anywhere("task")});

@@ -52,7 +52,9 @@ class ProviderJoin {
       links_left_.try_emplace(scope.user, kLinksOfAUser).first->second += kLinksOfAThread;
       if (thread.wait) waiters_[thread.wait->resource].push_back(&thread);
       for (const Provision& provision : thread.provides) {
-        providers_[scope.Of(provision.key)].push_back({&thread, provision.evidence});
+        const Key& key = provision.key;
+        providers_[{scope.user, scope.job, key.name}].push_back({&thread, provision.evidence});
+        if (key.on_any_host) providers_[{scope.user, kAnyJob, key.name}].push_back({&thread, provision.evidence});
       }
     }
   }
@@ -87,11 +89,11 @@ class ProviderJoin {
   using User = std::optional<uint32_t>;
   using ScopedKey = std::tuple<User, int, absl::string_view>;
 
+  static constexpr int kAnyJob = 0;
+
   struct Scope {
     User user;
     int job = -1;
-
-    ScopedKey Of(const Key& key) const { return {user, key.on_any_host ? 0 : job, key.name}; }
   };
 
   struct Provider {
@@ -117,11 +119,15 @@ class ProviderJoin {
     size_t& links_left = links_left_[scope.user];
     for (const Key& key : look_.resources[index].needs) {
       const size_t kind = ServerKindOf(key);
-      const auto providers = providers_.find(scope.Of(key));
+      // A rule's key is a value of the program's own, which another run of that program may have too.
+      const bool ambiguous = absl::StartsWith(key.name, "rule:");
+      const bool any_job = key.on_any_host && !(ambiguous && providers_.contains({scope.user, scope.job, key.name}));
+      const auto providers = providers_.find({scope.user, any_job ? kAnyJob : scope.job, key.name});
       if (providers == providers_.end() || servers != (kind < kServerKinds.size())) continue;
       if (providers->second.size() > links_left) return {.too_many = true};
       links_left -= providers->second.size();
       for (const auto& [thread, evidence] : providers->second) {
+        if (ambiguous && any_job && look_.SourceOf(thread->pid) == look_.SourceOf(waiters_[index][0]->pid)) continue;
         const bool waits_here = thread->wait && thread->wait->resource == index;
         if (waits_here && !servers && evidence > Evidence::kStrong) continue;
         if (seen.insert(thread->tid).second) found.parties.push_back({Party::Kind::kThread, thread->pid, thread->tid});

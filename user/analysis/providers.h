@@ -6,7 +6,8 @@
 namespace torchbpf {
 
 // Equal keys are joined only within one user's processes. Those that are not `on_any_host` must also be in one job, so
-// the name of any other has to tell its job from the rest.
+// the name of any other has to tell its job from the rest. Those of rules, whose names start with "rule:", cannot. They
+// are joined within the waiter's job if it has a provider, and otherwise only with the threads of other snapshots.
 //
 // A resource that has providers takes the weakest evidence among them. What capture put there for want of one goes: the
 // parties, a gap for an unseen remote call, and any advice but the words of a rule. A thread that waits for what it

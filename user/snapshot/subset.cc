@@ -88,7 +88,7 @@ class LeftOutKeys {
 
   ScopedKey Scoped(const Thread& thread, const Key& key) {
     const auto [user, job] = scopes_[thread.pid];
-    return {user, key.on_any_host ? 0 : job, key.name};
+    return {user, key.on_any_host && !key.name.starts_with("rule:") ? 0 : job, key.name};
   }
 
   std::map<int, std::pair<User, int>> scopes_;  // By pid: its user and its job.
