@@ -93,10 +93,16 @@ std::string CallingFrames(const PyThread& thread) {
   return end > task->stack_end ? BytesAt(*thread.view->process->memory, task->stack_end, end - task->stack_end) : "";
 }
 
-// A task's id ends with that of its actor, whose place is all ones if there is none.
+// What a task that is no actor's has in place of the actor's id, before the job's number.
+std::string NoActor() {
+  std::string ones(kActorIdSize - sizeof(uint32_t), '\xff');
+  return ones;
+}
+
+// A task's id ends with that of its actor.
 std::set<std::string> TasksIn(const std::string& frames, const std::string& actor) {
   constexpr size_t kOwnPart = kTaskIdSize - kActorIdSize;
-  const std::string mark = actor.empty() ? std::string(kActorIdSize - sizeof(uint32_t), '\xff') : actor;
+  const std::string mark = actor.empty() ? NoActor() : actor;
   std::set<std::string> tasks;
   for (size_t at = frames.find(mark, kOwnPart); at != std::string::npos && tasks.size() < kMaxTasksOnAStack;
        at = frames.find(mark, at + 1)) {
@@ -301,17 +307,24 @@ void AddSignalled(const std::vector<const Worker*>& workers, const Worker& actor
   }
 }
 
-// For the actors that provide no key, because what they answer depends on the whole cluster. False if no worker is the
-// actor of one of the tasks.
+// For the actors that provide no key, because what they answer depends on the whole cluster. False if none of them
+// explains the wait.
 bool AddActors(const std::vector<const Worker*>& workers, const ThreadView& waiter, const std::set<std::string>& tasks,
                Resource& resource) {
+  std::set<std::string> absent;
+  for (const std::string& task : tasks) {
+    if (!task.empty() && !absl::StartsWith(ActorOfTask(task), NoActor())) absent.insert(ActorOfTask(task));
+  }
   const Worker* idle = nullptr;
   for (const Worker* worker : workers) {
     if (!IsActorOf(*worker, tasks)) continue;
     if (worker->awaits_signal) AddSignalled(workers, *worker, resource);
+    absent.erase(worker->actor);
     idle = worker;
   }
-  if (idle == nullptr || !resource.parties.empty()) return idle != nullptr;
+  if (!resource.parties.empty()) return true;
+  // Beside an actor that has not started, an idle one has more likely answered already.
+  if (idle == nullptr || !absent.empty()) return false;
   AddCoordinated(workers, *idle, resource);
   if (resource.parties.empty()) AddAnyBusy(workers, waiter, resource);
   if (resource.parties.empty()) resource.parties = {{Party::Kind::kProcess, idle->python->process().pid()}};
