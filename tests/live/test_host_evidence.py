@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 
+import pytest
 import runner
 from support import CASES, TORCHBPF, once, torchbpf
 
@@ -106,14 +107,33 @@ def test_the_jobs_own_shared_memory_is_full(host):
     assert ("shm_full", "The job's /dev/shm has 0 of 256 MB free") in events_of(finding)
 
 
-def test_a_job_on_another_accelerator_is_not_called_healthy(start):
-    subprocess.run(["gcc", "-shared", "-xc", "-", "-o", start.folder / "libtpu.so"], input=b"void f() {}", check=True)
-    job = start.python("""
+@pytest.mark.parametrize("library", ["libtpu.so", "libze_intel_gpu.so.1"])
+def test_a_job_on_another_accelerator_is_not_called_healthy(start, library):
+    subprocess.run(["gcc", "-shared", "-xc", "-", "-o", start.folder / library], input=b"void f() {}", check=True)
+    job = start.python(f"""
         import ctypes, itertools, time
-        ctypes.CDLL("./libtpu.so")
+        ctypes.CDLL("./{library}")
         print("ready", flush=True)
         for step in itertools.count(): time.sleep(0.01)
     """)
     report = once(job.pid)
     assert (report["status"], [gap["code"] for gap in report["gaps"]]) == (3, ["unknown_accelerator"])
-    assert "libtpu.so" in report["gaps"][0]["message"]
+    assert library in report["gaps"][0]["message"]
+
+
+@pytest.mark.parametrize("wait", ["for (;;) {}", "pause();"], ids=["spins", "sleeps"])
+def test_a_wait_in_hip_that_never_ends_is_a_stall(start, wait):
+    source = f"#include <unistd.h>\nvoid hipStreamSynchronize() {{ {wait} }}"
+    library = start.folder / "libamdhip64.so.6"
+    subprocess.run(["gcc", "-shared", "-xc", "-", "-o", library], input=source, text=True, check=True)
+    job = start.python("""
+        import ctypes
+        hip = ctypes.CDLL("./libamdhip64.so.6")
+        print("ready", flush=True)
+        hip.hipStreamSynchronize()
+    """)
+    report = once(job.pid, "--threshold", "1s")
+    (finding,) = report["findings"]
+    (entry,) = finding["culprits"] + finding["waiters"]
+    assert (report["status"], finding["kind"], entry["wait"]["kind"]) == (1, "stall", "gpu")
+    assert entry["location"]["line"] == 4
