@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,15 @@ POLLS = """
     while not flags:
         time.sleep(0.125)
 """
+JOINS_A_WORKER = """
+    import itertools, threading, time
+    def work():
+        print("ready", flush=True)
+        {}
+    worker = threading.Thread(target=work)
+    worker.start()
+    worker.join()
+"""
 JOINS_A_READER = """
     import queue, threading
     def main():
@@ -83,6 +93,35 @@ def test_a_task_that_counts_moves_although_it_always_awaits_the_same_address(sta
     job = start.python(COUNTS_IN_A_TASK)
     reports = [once(job.pid, "--threshold", "2s") for _ in range(5)]
     assert [(report["progress"]["state"], report["findings"]) for report in reports] == [("moving", [])] * 5
+
+
+@pytest.mark.parametrize(
+    ("loop", "blamed"),
+    [
+        ("while True: pass", ["work"]),
+        ("while True: time.sleep(0.125)", ["work"]),
+        ("for step in itertools.count(): time.sleep(0.125)", []),
+    ],
+    ids=["spins", "polls", "counts"],
+)
+def test_a_join_is_a_stall_only_if_its_thread_gets_nowhere(start, loop, blamed):
+    tracer = start.watch(start.python(JOINS_A_WORKER.format(loop)).pid, "--threshold", "1s")
+    if not blamed:
+        time.sleep(4)
+        assert stop(tracer)[0] == 0
+        return
+    culprits = tracer.report()["findings"][0]["culprits"]
+    assert [culprit["location"]["function"] for culprit in culprits] == blamed
+
+
+def test_a_job_that_moves_does_not_hide_one_that_is_still(start):
+    moving, still = start.python(COUNTS), start.python(POLLS)
+
+    def states():
+        progress = once(moving.pid, "--pid", still.pid, "--threshold", "2s")["progress"]
+        return progress["state"], {job["pid"]: job["state"] for job in progress["jobs"]}
+
+    eventually(lambda: states() == ("still", {moving.pid: "moving", still.pid: "still"}))
 
 
 def test_text_shows_the_stack_of_a_job_that_stands_still_and_what_to_try(start):
