@@ -20,6 +20,9 @@ enum class ProgressState { kMoving, kIdle, kStill };
 
 inline constexpr const char* kUnknownState = "unknown";  // Of a rank that is known only from its dump.
 
+// Its parts follow one another in one paragraph.
+using AdviceLine = std::vector<Advice>;
+
 // A thread or an asyncio task, as a report names it. Ids that cannot be known are 0.
 struct Entry {
   int pid = 0;  // These two are the look's own, which no other entry has.
@@ -42,6 +45,7 @@ struct Entry {
   std::string released_by;
   std::string basis;
   SharedList<Party> needs;
+  bool needs_all = true;  // If not, any one of them will do.
   bool must_end = false;
   Nanos waited_ns = 0;
   bool coroutine = false;       // Its `host_tid` is then that of its event loop's thread.
@@ -105,7 +109,7 @@ struct Finding {
   std::vector<RankHistory> histories;      // Mismatches only.
   std::string group;  // The one in which most of it plays out, if any, with its ranks' last collectives.
   std::vector<RankHistory> progress;
-  std::vector<std::string> advice;
+  std::vector<AdviceLine> advice;
   // The culprit has itself begun to wait for someone, so a longer look may move the blame along.
   bool provisional = false;
   std::vector<Entry> related;        // Threads that those above need, but that are neither to blame nor held up.
@@ -147,7 +151,7 @@ struct Progress {
   ProgressState state = ProgressState::kStill;
   Nanos quiet_ns = 0;          // For how long nothing has been seen to move.
   std::vector<Entry> threads;  // Each main thread, each that runs the user's code, and those that they need.
-  std::vector<std::string> advice;
+  std::vector<AdviceLine> advice;
 };
 
 struct Stretch {

@@ -6,6 +6,7 @@
 #include "analysis/describe.h"
 #include "analysis/location.h"
 #include "job_builder.h"
+#include "rules/advice_text.h"
 
 namespace torchbpf {
 namespace {
@@ -122,7 +123,7 @@ TEST_F(Analysis, ShutdownIsExcusedWhileAThreadKeepsWorking) {
   Runs(101);
   Runs(102);
   EXPECT_EQ(Verdict(), "stall 101,102 <- 100");
-  Runs(102).in_place_ns = 0;
+  Runs(102).quiet_ns = 0;
   EXPECT_EQ(Verdict(), "");
 }
 
@@ -180,7 +181,7 @@ TEST_F(Analysis, ALoopThatPollsKeepsItsAdviceWhileItIsQueuedForACpu) {
   before.threads[1].state = ThreadState::kSleeping;
   const Report report = Analyze(before, look, kThreshold);
   ASSERT_EQ(Verdict(report), "stall 101 <- 100");
-  EXPECT_THAT(report.findings[0].advice, testing::ElementsAre(testing::StartsWith("It sleeps briefly")));
+  EXPECT_THAT(Worded(report.findings[0].advice), testing::ElementsAre(testing::StartsWith("It sleeps briefly")));
 }
 
 }  // namespace

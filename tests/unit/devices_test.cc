@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "job_builder.h"
+#include "rules/advice_text.h"
 
 namespace torchbpf {
 namespace {
@@ -87,7 +88,7 @@ TEST_F(Devices, WithHistoryAgreementIsNotHedged) {
   EXPECT_EQ(Verdict(), "stall  <- 200");
   EXPECT_EQ(Only().cause, "device");
   EXPECT_THAT(Only().unfinished_ranks, ElementsAre(1));
-  EXPECT_THAT(Only().advice, ElementsAre(Not(HasSubstr("opposite order"))));
+  EXPECT_THAT(Worded(Only().advice), ElementsAre(Not(HasSubstr("opposite order"))));
 }
 
 TEST_F(Devices, CountsThatNoCommonSequenceExplainsAreAMismatch) {
@@ -139,13 +140,13 @@ TEST_F(Devices, LoadingAKernelIsRuledOutBeforeTheHardware) {
     Launches(rank, 0);
     Synchronises(rank).loads = rank == 1;
   }
-  EXPECT_THAT(Only().advice, ElementsAre(HasSubstr("Rule that out first, with CUDA_MODULE_LOADING=EAGER")));
+  EXPECT_THAT(Worded(Only().advice), ElementsAre(HasSubstr("Rule that out first, with CUDA_MODULE_LOADING=EAGER")));
 }
 
 TEST_F(Devices, ARankThatDoesNotWaitIsNamedAsTheOtherExplanation) {
   for (const int rank : {0, 1, 2}) Launches(rank, 0);
   for (const int rank : {1, 2}) Synchronises(rank);
-  EXPECT_THAT(Only().advice, ElementsAre(HasSubstr("they may simply be waiting for rank 0")));
+  EXPECT_THAT(Worded(Only().advice), ElementsAre(HasSubstr("they may simply be waiting for rank 0")));
 }
 
 TEST_F(Devices, AnotherVersionIsTheCauseOnlyOfWhatHasNeverWorked) {

@@ -4,6 +4,7 @@
 #include "absl/strings/match.h"
 #include "base/rank_text.h"
 #include "job_builder.h"
+#include "rules/advice_text.h"
 
 namespace torchbpf {
 namespace {
@@ -45,6 +46,13 @@ TEST_F(Groups, ARankThatHasNotArrivedIsWaitedFor) {
   HasIssued(2, 4);
   EXPECT_EQ(Verdict(), "stall 300 <- 100,200");
   EXPECT_EQ(Analyze(look, look, kThreshold).findings[0].summary, "2 of 3 ranks have waited 1m 0s for rank 2");
+}
+
+TEST_F(Groups, ARankThatHasFinishedABroadcastCountsWithItsRoot) {
+  WaitsIn(0, {CollectiveKind::kBroadcast, 5});
+  WaitsIn(1, {CollectiveKind::kBarrier, 5});
+  WaitsIn(2, {CollectiveKind::kBarrier, 6});
+  EXPECT_EQ(Verdict(), "mismatch 200 <- 100,300");
 }
 
 // MPI lets a rank leave a gather before the late one has entered it.
@@ -151,7 +159,7 @@ class PartedRanks : public Groups {
 
   // What the advice gives as the reason.
   std::string Reason() const {
-    const std::string advice = Analyze(look, look, kThreshold).findings.at(0).advice.at(0);
+    const std::string advice = Worded(Analyze(look, look, kThreshold).findings.at(0).advice).at(0);
     const std::string lead = "because of ";
     if (!absl::StrContains(advice, lead)) return "";
     const size_t start = advice.find(lead) + lead.size();

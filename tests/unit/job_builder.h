@@ -37,7 +37,7 @@ class JobBuilder {
     if (std::ranges::count(look.processes, PidOf(tid), &Process::pid) == 0) {
       look.processes.push_back({.pid = PidOf(tid)});
     }
-    return look.threads.emplace_back(Thread{.pid = PidOf(tid), .tid = tid, .in_place_ns = kLong});
+    return look.threads.emplace_back(Thread{.pid = PidOf(tid), .tid = tid, .in_place_ns = kLong, .quiet_ns = kLong});
   }
 
   // A wait that only extends a chain.

@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "base/files.h"
 #include "job_builder.h"
+#include "rules/advice_text.h"
 #include "snapshot/snapshot_file.h"
 #include "snapshot/upgrade.h"
 
@@ -19,6 +20,12 @@ using testing::HasSubstr;
 template <typename Enum>
 void ExpectDistinctNames() {
   for (const auto& row : TableOf(Enum{})) EXPECT_TRUE(OpenEnum<Enum>::FromName(row.name) == row.value) << row.name;
+}
+
+Look Upgraded(const Look& look) {
+  Snapshot snapshot{.looks = {look}};
+  Upgrade(snapshot);
+  return snapshot.looks[0];
 }
 
 TEST(Kinds, EachHasANameOfItsOwn) {
@@ -60,9 +67,10 @@ TEST(Kinds, AdviceGoesByTheFactAndNotByTheWords) {
   JobBuilder job;
   Party& gone = job.Locks(100, {GoneParty(100, 101, {GoneReason::kLeftByFork})}).parties[0];
   gone.note = "is no more";
-  EXPECT_THAT(Analyze(job.look, job.look, kThreshold).findings.at(0).advice, ElementsAre(HasSubstr("'spawn'")));
+  EXPECT_THAT(Worded(Analyze(job.look, job.look, kThreshold).findings.at(0).advice), ElementsAre(HasSubstr("'spawn'")));
   gone = {.kind = Party::Kind::kGone, .note = "was the forkserver", .ending = {GoneReason::kExited}};
-  EXPECT_THAT(Analyze(job.look, job.look, kThreshold).findings.at(0).advice, ElementsAre(HasSubstr("never come")));
+  EXPECT_THAT(Worded(Analyze(job.look, job.look, kThreshold).findings.at(0).advice),
+              ElementsAre(HasSubstr("never come")));
 }
 
 TEST(Upgrading, ReadsEveryWayOfBeingGone) {
@@ -77,7 +85,7 @@ TEST(Upgrading, ReadsEveryWayOfBeingGone) {
   for (const auto& [note, ending] : notes) {
     Look look{.resources = {{.parties = {{.kind = Party::Kind::kGone, .note = note}}}},
               .ranks = {{.state = Rank::State::kGone, .note = note}}};
-    Upgrade(look);
+    look = Upgraded(look);
     EXPECT_TRUE(look.resources[0].parties[0].ending == ending) << note;
     EXPECT_TRUE(look.ranks[0].ending == ending) << note;
     EXPECT_EQ(DescribeEnding(ending), note);
@@ -89,7 +97,7 @@ TEST(Upgrading, FillsInOnlyWhatIsMissing) {
             .threads = {{.name = "Thread-1 (work)", .library_thread = true}, {.name = "my thread"}},
             .ranks = {{.state = Rank::State::kGone, .note = "has exited", .ending = {GoneReason::kNotRunning}}},
             .groups = {{.backend = "gloo"}, {.backend = "nccl"}}};
-  Upgrade(look);
+  look = Upgraded(look);
   EXPECT_TRUE(look.processes[0].role_kind == ProcessRole::kDataLoaderWorker);
   EXPECT_TRUE(look.processes[1].role_kind.empty());
   EXPECT_EQ(look.threads[0].short_name, "Thread-1");

@@ -107,8 +107,8 @@ TEST(BuiltInRuleFiles, OneProcesssLibrariesAreNotAnothers) {
 }
 
 TEST(AdviceText, KeepsItsArgumentsAsText) {
-  EXPECT_THAT(Worded({"task_raised", {"{1}", "KeyError"}}), testing::HasSubstr("task \"{1}\", which"));
-  EXPECT_EQ(Worded({"from_a_later_release", {"x"}}), "");
+  EXPECT_THAT(Worded(Advice{"task_raised", {"{1}", "KeyError"}}), testing::HasSubstr("task \"{1}\", which"));
+  EXPECT_EQ(Worded(Advice{"from_a_later_release", {"x"}}), "");
 }
 
 }  // namespace

@@ -81,6 +81,18 @@ TEST_F(StuckProviders, TheProducerOfAQueueSpinsAndSomeoneNeedsItsConsumer) {
   EXPECT_EQ(Verdict(), "stall 102 <- 100,101");
 }
 
+TEST_F(StuckProviders, ALongSleepHoldsUpThoseWhoHaveQueuedWorkForIt) {
+  WaitsOnQueue(100, {ByThread(101)});
+  InUserCode(Runs(100));
+  InUserCode(Sleeps(101)).wait->polls = false;
+  EXPECT_EQ(Verdict(), "");
+  look.resources[Runs(100).wait->resource].kind = WaitKind::kQueuePut;
+  Runs(100).wait->idle = false;
+  EXPECT_EQ(Verdict(), "stall 101 <- 100");
+  Moves(101);
+  EXPECT_EQ(Verdict(), "");
+}
+
 TEST_F(StuckProviders, AWorkerIsNotHeldUpByTheParentThatFeedsIt) {
   InUserCode(Sleeps(100));
   Resource& awaited = WaitsOnQueue(200, {ByThread(100)});

@@ -1,7 +1,6 @@
 // What to try next. The runtimes supply what is particular to a resource; this adds what follows from the verdict.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "analysis/cause.h"
@@ -9,6 +8,6 @@
 
 namespace torchbpf {
 
-std::vector<std::string> AdviceFor(const LookIndex& job, const Cause& cause, Activity activity);
+std::vector<AdviceLine> AdviceFor(const LookIndex& job, const Cause& cause, Activity activity);
 
 }  // namespace torchbpf

@@ -4,7 +4,6 @@
 #include <map>
 #include <set>
 
-#include "base/gpu_libraries.h"
 #include "base/paths.h"
 #include "base/text.h"
 #include "rules/user_code.h"
@@ -12,20 +11,16 @@
 namespace torchbpf {
 namespace {
 
-// Those of CUDA and NCCL wake all the time, but never touch what the program's threads wait for.
+// The threads of a GPU's libraries wake all the time, but never touch what the program's threads wait for.
 bool OnlyServesTheGpu(const LookIndex& job, int index) {
   const Thread& thread = job.thread(index);
   if (!thread.library_thread || !thread.stack) return false;
-  const auto in_library = [](const Frame& frame) {
-    return IsGpuDriver(Basename(frame.module)) || IsNccl(Basename(frame.module)) ||
-           absl::StrContains(frame.function, "ProcessGroupNCCL::");
-  };
   // A stream's callback can run anything.
   const auto innermost = std::ranges::find_if(*thread.stack, [](const Frame& frame) {
     return !IsLibcPath(frame.module) && !absl::StartsWith(Basename(frame.module), "libstdc++") &&
            !absl::StartsWith(frame.function, "std::");
   });
-  return innermost != thread.stack->end() && in_library(*innermost);
+  return innermost != thread.stack->end() && HasRole{FrameRole::kServesGpu}(*innermost);
 }
 
 // Only a library thread that sleeps until it is given work cannot be the provider that a guess has missed.

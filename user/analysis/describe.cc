@@ -335,6 +335,7 @@ Entry Describer::DescribeThread(int index) {
     if (is_new) slot->second = {job_.PartiesOf(index), ReleasedBy(job_, index)};
     entry.released_by = is_new || resource->in_group ? slot->second.text : ReleasedBy(job_, index);
     entry.needs = slot->second.parties;
+    entry.needs_all = resource->needs_all;
     entry.must_end = job_.AwaitsAnswer(index);
     if (!entry.released_by.empty()) entry.basis = resource->basis;
   }

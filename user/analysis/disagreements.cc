@@ -188,26 +188,21 @@ std::string DisagreementSummary(const LookIndex& job, const Cause& cause) {
   }
 }
 
-std::string DisagreementAdvice(const LookIndex& job, const Cause& cause) {
+Advice DisagreementAdvice(const LookIndex& job, const Cause& cause) {
   const Belief& first = BeliefOf(job, cause.culprits[0]);
   switch (cause.disagreement) {
     case Disagreement::kRank:
-      return first.agent ? "Give each node its own --node-rank."
-                         : "Each process needs its own rank in the whole job. LOCAL_RANK starts from 0 on every host: "
-                           "pass RANK.";
+      return first.agent ? Advice{"node_ranks_equal"} : Advice{"ranks_equal"};
     case Disagreement::kSize:
-      return first.agent ? "Give every node the same --nnodes."
-                         : "Give every rank the same world size: the number of processes on all hosts.";
+      return first.agent ? Advice{"node_counts_differ"} : Advice{"world_sizes_differ"};
     case Disagreement::kSizeLaunched:
-      return "Leave out the rank and world_size of init_process_group, which then takes them from torchrun.";
+      return {"world_size_not_launchers"};
     case Disagreement::kId:
-      return "Give every node the same --rdzv-id, such as the scheduler's job id. Do not draw it on each node.";
+      return {"rendezvous_ids_differ"};
     default:
       return !first.store.port()
-                 ? "Give every rank the same file, on a file system that they all share."
-                 : absl::StrCat("Choose the address and port once, before the ranks start, and give all the same ",
-                                first.agent ? "--rdzv-endpoint" : "MASTER_ADDR and MASTER_PORT",
-                                ". Across hosts, that cannot be localhost.");
+                 ? Advice{"store_files_differ"}
+                 : Advice{"store_addresses_differ", {first.agent ? "--rdzv-endpoint" : "MASTER_ADDR and MASTER_PORT"}};
   }
 }
 

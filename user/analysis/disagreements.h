@@ -13,7 +13,7 @@ namespace torchbpf {
 std::vector<Cause> FindDisagreements(const LookIndex& job);
 
 std::string DisagreementSummary(const LookIndex& job, const Cause& cause);
-std::string DisagreementAdvice(const LookIndex& job, const Cause& cause);
+Advice DisagreementAdvice(const LookIndex& job, const Cause& cause);
 
 // Whether ranks on other hosts could not come to that store, so that their being unseen is no excuse.
 bool IsOutOfReach(const Belief& belief);

@@ -35,9 +35,7 @@ void AddWhatDumpsShow(const LookIndex& job, const Cause& cause, Finding& finding
                      finding.culprits[0].location ? ". The line shown is that of the last call" : ""));
   }
   finding.activity.reset();
-  finding.advice = {
-      "Dumps alone cannot tell whether a rank's program or its GPU has stopped. Read the end of that rank's log, and "
-      "look for Xid lines in `dmesg` on its host."};
+  finding.advice = {AdviceLine{Advice{"dumps_cannot_tell"}}};
 }
 
 }  // namespace torchbpf

@@ -341,6 +341,18 @@ class Linker {
     return OperationStatus{.kind = Kind::kDiffers, .odd_ranks = OutsideMajority(camps), .differs_at = sequence};
   }
 
+  // A rank that has finished the collective on which others differ counts with those that made its call. Without a
+  // record of that, it is one with a root, as no other kind can finish on only some ranks.
+  static bool JoinCamp(const Member& member, const GroupWait& wait, std::vector<Camp>& camps) {
+    const auto has_root = [](const Camp& camp) { return HasRoot(*camp.operation); };
+    const Operation* made = FindOperation(member, wait.operation.sequence, /*also_recent=*/true);
+    if (made == nullptr && std::ranges::count_if(camps, has_root) == 1) {
+      made = std::ranges::find_if(camps, has_root)->operation;
+    }
+    if (made != nullptr) AddToCamp(*made, member.rank, camps);
+    return made != nullptr;
+  }
+
   Verdict JudgeCollective(const GroupWait& wait) const {
     const Group& group = look_.groups[wait.group];
     Verdict missing;
@@ -377,6 +389,7 @@ class Linker {
     }
 
     const bool differs = camps.size() > 1;
+    if (differs) std::erase_if(ahead, [&](int number) { return JoinCamp(*MemberOf(wait.group, number), wait, camps); });
     const bool certain = differs && group.exact && missing.parties.empty() && unseen.empty();
     if (std::optional<OperationStatus> earlier =
             EarlierDifference(wait, differs ? std::vector<Party>() : missing.parties)) {
@@ -418,7 +431,7 @@ void ExplainDestroy(const DeviceQueues& devices, Resource& resource) {
     resource.what = "the CUDA graphs that captured the group to be deleted";
     resource.advice = {"graphs_hold_group"};
   } else if (!devices.KnowsOfGraphs(*resource.on_device)) {
-    if (resource.advice.code == "nccl_call_stuck") resource.advice.code = "graphs_may_hold_group";
+    resource.advice = {"graphs_may_hold_group"};
   }
 }
 

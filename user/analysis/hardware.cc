@@ -70,9 +70,7 @@ void AddNotCompared(const Group& group, const Operation& awaited, std::set<Argum
     } else if (operation->kind != kBarrier) {
       if (!operation->count) missing.insert(Argument::kSizes);
       if (operation->dtype.empty()) missing.insert(Argument::kDtypes);
-      if (!operation->root && operation->kind.IsOneOf({kBroadcast, kReduce, kGather, kScatter})) {
-        missing.insert(Argument::kRoots);
-      }
+      if (!operation->root && HasRoot(*operation)) missing.insert(Argument::kRoots);
     }
   }
 }
@@ -89,8 +87,7 @@ std::set<Argument> NotCompared(const LookIndex& job, const std::vector<int>& thr
   return missing;
 }
 
-std::string LookAlikes(const LookIndex& job, const GroupWait& wait, const std::set<Argument>& missing,
-                       Finding& finding) {
+Advice LookAlikes(const LookIndex& job, const GroupWait& wait, const std::set<Argument>& missing, Finding& finding) {
   std::vector<std::string> look_alikes;
   const Group& group = job.look().groups[wait.group];
   const auto shared = std::ranges::count_if(job.look().groups, [&](const Group& other) {
@@ -103,13 +100,9 @@ std::string LookAlikes(const LookIndex& job, const GroupWait& wait, const std::s
     look_alikes.emplace_back(kArguments.at(static_cast<size_t>(argument)).look_alike);
   }
   if (no_history) look_alikes.emplace_back("a send without its recv");
-  return absl::StrCat("The ranks' ", InWords(finding.not_compared, "and"),
-                      " could not be compared, and a fault of the hardware looks like ", InWords(look_alikes, "or"),
-                      ". Rule that out first",
-                      !group.uncounted && (no_history || missing.contains(Argument::kRoots))
-                          ? ", by starting the job under 'torchbpf run'"
-                          : "",
-                      ". Then ");
+  const bool run_helps = !group.uncounted && (no_history || missing.contains(Argument::kRoots));
+  return {run_helps ? "rule_out_under_run" : "rule_out_look_alikes",
+          {InWords(finding.not_compared, "and"), InWords(look_alikes, "or")}};
 }
 
 bool IsUnrecorded(const LookIndex& job, int index) {
@@ -124,7 +117,7 @@ bool AnyLoads(const LookIndex& job, const std::vector<int>& threads) {
 }
 
 // Where only launches are known, the collective may be over, and the ranks in a kernel that waits for the others.
-std::string OrTheyWaitUnrecorded(const LookIndex& job, const std::vector<int>& threads) {
+Advice OrTheyWaitUnrecorded(const LookIndex& job, const std::vector<int>& threads) {
   std::set<int> waiting;
   for (const int index : threads) waiting.insert(job.Awaited(index)->in_group->rank);
   const GroupWait& wait = *job.Awaited(threads[0])->in_group;
@@ -132,9 +125,8 @@ std::string OrTheyWaitUnrecorded(const LookIndex& job, const std::vector<int>& t
   for (const Member& member : job.look().groups[wait.group].members) {
     if (member.completion_unknown && !waiting.contains(member.rank)) others.push_back(member.rank);
   }
-  if (others.empty() || IsTransfer(wait.operation)) return "";
-  return absl::StrCat(" If the job has a custom all-reduce or symmetric memory, they may simply be waiting for ",
-                      FormatRanks(others), ".");
+  if (others.empty() || IsTransfer(wait.operation)) return {};
+  return {"may_wait_unrecorded", {FormatRanks(others)}};
 }
 
 // A first collective on one host that never ends is the usual sign of GPUs that cannot reach each other over PCIe.
@@ -147,28 +139,26 @@ bool NothingHasFinishedOnOneHost(const LookIndex& job, const std::vector<int>& t
   });
 }
 
-std::string WhereToLook(const LookIndex& job, const std::vector<int>& threads, const Finding& finding) {
+AdviceLine WhereToLook(const LookIndex& job, const std::vector<int>& threads, const Finding& finding) {
   std::set<std::string> versions;
   for (const int index : threads) {
     const Device* device = job.FindDevice(job.thread(index).pid);
     if (device != nullptr && !device->nccl_version.empty()) versions.insert(" " + device->nccl_version);
   }
-  const std::string kernel = " A kernel that never ends does this too; 'torchbpf run --cupti' names it.";
+  const Advice kernel{"or_kernel_never_ends"};
   if (!finding.suspect_gpus.empty()) {
-    return absl::StrCat("look at ", finding.suspect_gpus.size() == 1 ? "that GPU" : "those GPUs",
-                        " with `nvidia-smi -q` and `dmesg`, and drain ", finding.suspect_hosts[0], " if it is faulty.",
-                        kernel);
+    return {Advice{finding.suspect_gpus.size() == 1 ? "inspect_gpu" : "inspect_gpus", {finding.suspect_hosts[0]}},
+            kernel};
   }
-  if (NothingHasFinishedOnOneHost(job, threads)) {
-    return "suspect the path between the GPUs, as nothing has ever passed over it. Try NCCL_P2P_DISABLE=1. If that "
-           "helps, turn off ACS or the IOMMU for them.";
-  }
+  if (NothingHasFinishedOnOneHost(job, threads)) return {Advice{"suspect_gpu_path"}};
+  AdviceLine line = {
+      Advice{"inspect_hardware", {absl::StrJoin(versions, " and"), FormatRanks(finding.unfinished_ranks)}}};
   // Versions are compared as text, which holds from 2.10 to 2.99.
-  const bool has_diagnostics = !versions.empty() && *versions.begin() >= " 2.31";
-  return absl::StrCat("look at the GPU, the network or NCCL", absl::StrJoin(versions, " and"), ", beginning with ",
-                      FormatRanks(finding.unfinished_ranks), ". The evidence singles out no GPU and no link.",
-                      has_diagnostics ? " NCCL_RUN_DIAGNOSTICS=1 tests the paths between GPUs at the next start." : "",
-                      kernel, OrTheyWaitUnrecorded(job, threads));
+  if (!versions.empty() && *versions.begin() >= " 2.31") line.push_back({"run_nccl_diagnostics"});
+  line.push_back(kernel);
+  if (Advice unrecorded = OrTheyWaitUnrecorded(job, threads); !unrecorded.empty())
+    line.push_back(std::move(unrecorded));
+  return line;
 }
 
 // Completes the summary.
@@ -195,14 +185,11 @@ void BlameDevice(const LookIndex& job, const std::vector<int>& threads, const st
       &finding.summary, "; ",
       pids.empty() ? FormatRanks(finding.unfinished_ranks) + " did not finish" : NameGpus(job, pids, finding));
   const std::set<Argument> missing = NotCompared(job, threads);
-  std::string lead = missing.empty() ? "The program's calls agree, so "
-                                     : LookAlikes(job, *job.Awaited(threads[0])->in_group, missing, finding);
-  if (AnyLoads(job, threads)) {
-    lead =
-        "Loading a kernel waits for all that is queued on the GPU, so ranks that have posted a receive can hold each "
-        "other up. Rule that out first, with CUDA_MODULE_LOADING=EAGER. Then ";
-  }
-  finding.advice = {lead + WhereToLook(job, threads, finding)};
+  Advice lead =
+      missing.empty() ? Advice{"calls_agree"} : LookAlikes(job, *job.Awaited(threads[0])->in_group, missing, finding);
+  if (AnyLoads(job, threads)) lead = {"rule_out_kernel_loading"};
+  finding.advice = {WhereToLook(job, threads, finding)};
+  finding.advice[0].insert(finding.advice[0].begin(), lead);
 }
 
 // Returns the processes whose GPU may be the one.
@@ -254,9 +241,7 @@ void AddHardware(const LookIndex& job, const Cause& cause, Finding& finding) {
   const std::vector<int> suspects = cause.by_network ? BlameHardware(job, threads, finding) : std::vector<int>();
   AddHostEvents(job, suspects, NothingHasFinishedOnOneHost(job, threads), finding);
   if (std::ranges::any_of(cause.waiters, [&](int index) { return IsUnrecorded(job, index); })) {
-    finding.advice.emplace_back(
-        "No record shows what these ranks wait for, as with symmetric memory or a custom all-reduce. The late one is "
-        "taken to be the one that does not wait.");
+    finding.advice.push_back({Advice{"wait_unrecorded"}});
   }
 }
 
@@ -274,8 +259,7 @@ void AddNcclErrors(const LookIndex& job, const Cause& cause, Finding& finding) {
     }
   }
   for (const auto& [error, ranks] : ranks_by_error) {
-    finding.advice.push_back(absl::StrCat("NCCL ", error, " on ", FormatRanks({ranks.begin(), ranks.end()}),
-                                          ". With NCCL_DEBUG=WARN, the log there says more."));
+    finding.advice.push_back({Advice{"nccl_error", {error, FormatRanks({ranks.begin(), ranks.end()})}}});
   }
 }
 

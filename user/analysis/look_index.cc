@@ -174,12 +174,7 @@ bool LookIndex::FromDump(int index) const {
   return process != nullptr && process->from_dump;
 }
 
-bool LookIndex::Moves(int index) const {
-  const Thread& is = thread(index);
-  const Thread* was = facts_[index].earlier;
-  const bool seen_to = is.quiet_ns ? is.moved : was != nullptr && is.in_place_ns < was->in_place_ns + elapsed_ / 2;
-  return seen_to && Quiet(index) < threshold_;
-}
+bool LookIndex::Moves(int index) const { return thread(index).moved && Quiet(index) < threshold_; }
 
 bool LookIndex::IsTimer(int index) const {
   return !IsMain(index) && !thread(index).busy && WakeupOf(index) != Wakeup::kNever && !AwaitsAnswer(index) &&

@@ -104,9 +104,8 @@ std::string NameRanks(const LookIndex& job, const std::vector<std::pair<int, int
 
 // The ranks reach their store by the address that the user gave, and each other by an interface that the backend picks.
 // Where the one has worked and the other never has, the difference between the two is the cause.
-std::string AdviceForLinks(const LookIndex& job, const Addresses& addresses,
-                           const std::vector<const Connection*>& unanswered, const std::string& where,
-                           Finding& finding) {
+Advice AdviceForLinks(const LookIndex& job, const Addresses& addresses,
+                      const std::vector<const Connection*>& unanswered, const std::string& where, Finding& finding) {
   const auto refused = std::ranges::find_if(
       unanswered, [](const Connection* one) { return one->connecting && one->use == Connection::Use::kRanks; });
   const auto works_beside = [&](const Connection& other) {
@@ -116,7 +115,7 @@ std::string AdviceForLinks(const LookIndex& job, const Addresses& addresses,
   const std::vector<Connection>& all = job.look().connections;
   const auto store = refused != unanswered.end() ? std::ranges::find_if(all, works_beside) : all.end();
   if (store == all.end()) {
-    return absl::StrCat("Check the connection ", where, ": a link that is down, a firewall, or a host that has died.");
+    return {"check_connection", {where}};
   }
   const std::string own = AddressOf((*refused)->local);
   const bool same_interface = std::ranges::any_of(
@@ -125,13 +124,10 @@ std::string AdviceForLinks(const LookIndex& job, const Addresses& addresses,
                                      " was made, but the ranks' own from ", own, " to ", (*refused)->remote,
                                      " was never answered"));
   if (same_interface) {
-    return absl::StrCat("The store is reached over the same interface, so look for a firewall that keeps ports of ",
-                        addresses.PeerHostOf(**refused), " closed. The ranks listen on ports that the kernel picks.");
+    return {"ports_closed", {addresses.PeerHostOf(**refused)}};
   }
-  return absl::StrCat("The ranks have picked another network than the store's. Set ",
-                      job.FindDevice((*refused)->pid) != nullptr ? "NCCL" : "GLOO",
-                      "_SOCKET_IFNAME on every host to the interface that reaches the store: on ",
-                      job.HostOf(store->pid), ", the one with ", AddressOf(store->local), ".");
+  return {job.FindDevice((*refused)->pid) != nullptr ? "nccl_on_other_network" : "gloo_on_other_network",
+          {job.HostOf(store->pid), AddressOf(store->local)}};
 }
 
 }  // namespace
@@ -174,7 +170,8 @@ void AddBrokenLinks(const LookIndex& job, const std::vector<std::pair<int, int>>
   finding.cause = "network";
   const std::string between_ranks = NameRanks(job, undelivered);
   absl::StrAppend(&finding.summary, "; no data gets through ", between_ranks.empty() ? where : between_ranks);
-  finding.advice = {"The program is not at fault. " + AdviceForLinks(job, addresses, unanswered, where, finding)};
+  finding.advice = {
+      AdviceLine{Advice{"program_not_at_fault"}, AdviceForLinks(job, addresses, unanswered, where, finding)}};
 }
 
 }  // namespace torchbpf

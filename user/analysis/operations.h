@@ -9,6 +9,11 @@
 
 namespace torchbpf {
 
+inline bool HasRoot(const Operation& operation) {
+  using enum CollectiveKind;
+  return operation.kind.IsOneOf({kBroadcast, kReduce, kGather, kScatter});
+}
+
 // A detail that could not be read on one side is no difference.
 bool Match(const Operation& left, const Operation& right);
 

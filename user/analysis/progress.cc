@@ -16,30 +16,26 @@ bool AwaitsTimer(const LookIndex& job, int index) {
          resource->kind.IsOneOf({WaitKind::kSleep, WaitKind::kSignal});
 }
 
-std::vector<std::string> AdviceForStill(const LookIndex& job, const std::vector<int>& foreground, Nanos quiet) {
+std::vector<AdviceLine> AdviceForStill(const LookIndex& job, const std::vector<int>& foreground, Nanos quiet) {
   const auto any = [&](auto test) {
     return std::ranges::any_of(foreground, [&](int index) { return test(job.thread(index)); });
   };
-  std::vector<std::string> advice;
+  std::vector<AdviceLine> advice;
   if (any([](const Thread& thread) {
         return thread.state == ThreadState::kStopped || thread.state == ThreadState::kTraced;
       })) {
-    advice.emplace_back("A process is stopped. Let it go on with kill -CONT, detach its debugger, or thaw its cgroup.");
+    advice.push_back({Advice{"job_stopped"}});
   } else if (any([](const Thread& thread) { return thread.busy && !thread.wait; })) {
-    advice.emplace_back(
-        "A thread runs with no sign of progress: it is in one long call, or in a loop that never ends. `torchbpf "
-        "flamegraph --mode wall` shows where its time goes.");
+    advice.push_back({Advice{"thread_runs_without_progress"}});
   } else if (std::ranges::any_of(foreground, [&](int index) {
                return job.thread(index).loops && job.WakeupOf(index) == Wakeup::kPoll &&
                       !job.thread(index).library_thread;
              })) {
-    advice.emplace_back("A thread keeps waking, checking and sleeping again. Find what its loop waits for.");
+    advice.push_back({Advice{"thread_polls"}});
   } else {
-    advice.emplace_back("Start from the main thread's line above, and ask what should end that wait.");
+    advice.push_back({Advice{"start_from_main_thread"}});
   }
-  advice.emplace_back(quiet < job.threshold()
-                          ? "That is a short time to judge by. `watch` without --once says if it lasts."
-                          : "--stacks adds the native frames, and `torchbpf dump` saves it all for a bug report.");
+  advice.push_back({quiet < job.threshold() ? Advice{"watch_longer"} : Advice{"see_stacks"}});
   return advice;
 }
 
@@ -189,7 +185,7 @@ void JudgeProgress(const JobGraph& graph, Describer& describer, Report& report) 
   progress.quiet_ns = telling.quiet_ns;
   if (!report.findings.empty() || job.FindProcess(telling.pids[0])->from_dump) return;
   if (progress.state == ProgressState::kMoving) {
-    progress.advice = {"If it moves too slowly, `torchbpf slow` names what holds it back."};
+    progress.advice = {AdviceLine{Advice{"try_slow"}}};
   } else if (progress.state == ProgressState::kStill) {
     progress.advice = AdviceForStill(job, judge.ForegroundOf(telling), progress.quiet_ns);
   }

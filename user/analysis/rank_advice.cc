@@ -4,31 +4,15 @@
 #include <set>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
 #include "analysis/branches.h"
 #include "base/rank_text.h"
+#include "rules/frame_roles.h"
 
 namespace torchbpf {
 namespace {
 
-constexpr const char* kUnevenInputs =
-    "DDP all-reduces in every backward(). If ranks can run different numbers of steps, wrap the loop in `with "
-    "model.join():` (Join), or give each the same number of batches.";
-
-bool HasFrame(const Thread& thread, bool (*test)(const Frame&)) {
-  return thread.stack && std::ranges::any_of(*thread.stack, test);
-}
-
-bool InDdp(const Thread& thread) {
-  return HasFrame(thread,
-                  [](const Frame& frame) { return absl::StartsWith(frame.function, "c10d::Reducer::finalize"); });
-}
-
-bool InBackward(const Thread& thread) {
-  return InDdp(thread) || HasFrame(thread, [](const Frame& frame) {
-           return frame.python && frame.function == "backward" && absl::StrContains(frame.file, "/torch/");
-         });
+bool IsIn(FrameRole role, const Thread& thread) {
+  return thread.stack && std::ranges::any_of(*thread.stack, HasRole{role});
 }
 
 std::vector<int> WaitingRanks(const LookIndex& job, const Cause& cause) {
@@ -67,13 +51,13 @@ class GroupMembers {
 
 // Compares one rank, a culprit if there is one, with each other one of its group. All that are elsewhere must tell the
 // same.
-std::string ForRankTest(const LookIndex& job, std::vector<int> waiting) {
+Advice ForRankTest(const LookIndex& job, std::vector<int> waiting) {
   std::erase_if(waiting, [&](int index) { return !job.thread(index).branches; });
   // Ranks that differed in an earlier call have since moved on.
   const auto differed = [&](int index) {
     return job.StatusOf(index) != nullptr && job.StatusOf(index)->differs_at != 0;
   };
-  if (waiting.empty() || std::ranges::any_of(waiting, differed)) return "";
+  if (waiting.empty() || std::ranges::any_of(waiting, differed)) return {};
   GroupMembers members(job.look());
   const GroupWait& own = *job.Awaited(waiting[0])->in_group;
   std::optional<Parting> agreed;
@@ -91,39 +75,35 @@ std::string ForRankTest(const LookIndex& job, std::vector<int> waiting) {
     // Where each side of the test makes the same call, it is the arguments that differ.
     const bool same_call = parting->first_is_under && parting->second_is_under && own.group == theirs.group &&
                            own.operation.kind == theirs.operation.kind;
-    if ((!by_first && !by_second) || same_call || (agreed && agreed->test != parting->test)) return "";
+    if ((!by_first && !by_second) || same_call || (agreed && agreed->test != parting->test)) return {};
     if (!agreed || !parting->certain) agreed = parting;
   }
-  if (!agreed) return "";
-  return absl::StrCat("Only some ranks make that call, because of `", agreed->test, "`",
-                      agreed->certain ? "" : " or another branch on the way to it",
-                      ". Make it on every rank, or keep it free of collectives.");
+  if (!agreed) return {};
+  return {agreed->certain ? "branch_parts_ranks" : "branch_may_part_ranks", {agreed->test}};
 }
 
 }  // namespace
 
-std::string ForDifferentPaths(const LookIndex& job, const Cause& cause) {
+Advice ForDifferentPaths(const LookIndex& job, const Cause& cause) {
   const std::vector<int> waiting = WaitingRanks(job, cause);
-  const auto in_backward = [&](int index) { return InBackward(job.thread(index)); };
+  const auto in_backward = [&](int index) { return IsIn(FrameRole::kBackward, job.thread(index)); };
   if (std::ranges::any_of(waiting, [&](int index) { return job.thread(index).unreduced && !in_backward(index); })) {
-    return "A rank's backward() left some parameters unused, so DDP skipped that step's all-reduce there. Use every "
-           "parameter on every rank, or pass find_unused_parameters=True.";
+    return {"ddp_unused_parameters"};
   }
-  if (std::string advice = ForRankTest(job, waiting); !advice.empty()) return advice;
+  if (Advice advice = ForRankTest(job, waiting); !advice.empty()) return advice;
   const auto backward = std::ranges::count_if(waiting, in_backward);
-  if (backward == 0) return "";
+  if (backward == 0) return {};
   if (backward == std::ssize(waiting)) {
-    return "The ranks' backward passes issue different collectives, as when a parameter is unused, or an expert gets "
-           "no tokens, on some of them. Run every module on every rank, if need be on an empty batch.";
+    return {"backward_passes_differ"};
   }
   // Ranks that have run out of batches usually go on to a barrier.
   const bool rest_at_barrier = std::ranges::all_of(waiting, [&](int index) {
     return in_backward(index) || job.Awaited(index)->in_group->operation.kind == CollectiveKind::kBarrier;
   });
-  const bool in_ddp = std::ranges::any_of(waiting, [&](int index) { return InDdp(job.thread(index)); });
-  if (in_ddp && (rest_at_barrier || 2 * backward < std::ssize(waiting))) return kUnevenInputs;
-  return "Only some ranks are inside backward(). Either the others make a call that these do not, or their backward() "
-         "has skipped a collective, as when an expert gets no tokens, or they have run out of batches.";
+  const bool in_ddp =
+      std::ranges::any_of(waiting, [&](int index) { return IsIn(FrameRole::kReducesGradients, job.thread(index)); });
+  if (in_ddp && (rest_at_barrier || 2 * backward < std::ssize(waiting))) return {"ddp_uneven_inputs"};
+  return {"some_ranks_in_backward"};
 }
 
 std::vector<int> RanksThatLeft(const LookIndex& job, const Cause& cause) {
@@ -136,12 +116,14 @@ std::vector<int> RanksThatLeft(const LookIndex& job, const Cause& cause) {
   return {ranks.begin(), ranks.end()};
 }
 
-std::string ForLateRank(const LookIndex& job, const Cause& cause) {
+Advice ForLateRank(const LookIndex& job, const Cause& cause) {
   const std::vector<int> waiting = WaitingRanks(job, cause);
   const Thread& late = job.thread(cause.culprits[0]);
   const bool finished = late.task && late.task->excused_by_progress;
-  return finished && std::ranges::any_of(waiting, [&](int index) { return InDdp(job.thread(index)); }) ? kUnevenInputs
-                                                                                                       : "";
+  return finished && std::ranges::any_of(
+                         waiting, [&](int index) { return IsIn(FrameRole::kReducesGradients, job.thread(index)); })
+             ? Advice{"ddp_uneven_inputs"}
+             : Advice();
 }
 
 }  // namespace torchbpf

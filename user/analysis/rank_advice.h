@@ -1,7 +1,6 @@
 // Why ranks have come to different calls. Each gives nothing where there is no evidence.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "analysis/cause.h"
@@ -10,12 +9,12 @@
 namespace torchbpf {
 
 // For a mismatch, or a cycle of ranks.
-std::string ForDifferentPaths(const LookIndex& job, const Cause& cause);
+Advice ForDifferentPaths(const LookIndex& job, const Cause& cause);
 
 // Those that the waiters need, and that have destroyed or aborted the group. Sorted.
 std::vector<int> RanksThatLeft(const LookIndex& job, const Cause& cause);
 
 // For a stall behind a rank that is at rest.
-std::string ForLateRank(const LookIndex& job, const Cause& cause);
+Advice ForLateRank(const LookIndex& job, const Cause& cause);
 
 }  // namespace torchbpf

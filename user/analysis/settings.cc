@@ -135,8 +135,7 @@ void SettingDifferences::AddTo(const Cause& cause, Finding& finding) {
              .host_events = std::move(finding.host_events),
              .why = std::move(lines),
              .timeout_in_ns = finding.timeout_in_ns,
-             .advice = {"Each rank works out by itself how to connect and how to cut up a message, so these have to be "
-                        "the same on all. Look at what each host sets in its shell, its container and nccl.conf."},
+             .advice = {AdviceLine{Advice{"settings_differ"}}},
              .related = std::move(finding.related)};
 }
 

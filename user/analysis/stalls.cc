@@ -77,6 +77,13 @@ class StallStarts {
            !job_.AwaitsOutside(index) && graph_.chains()[index].empty();
   }
 
+  // The waiter has filled a queue for the provider, whose sleep is therefore no wait for new work.
+  bool SleepsOnWork(int index, int provider) const {
+    return job_.Awaited(index)->kind.IsOneOf({WaitKind::kQueuePut, WaitKind::kQueueJoin}) &&
+           job_.Awaited(provider) != nullptr && job_.Awaited(provider)->kind == WaitKind::kSleep &&
+           job_.Quiet(provider) >= job_.threshold();
+  }
+
   // A thread that waits or polls may do so for any other of its process, though not for a mere timer if a search of the
   // code has found it.
   bool MayAwaitSibling(int index, bool searched) const {
@@ -96,8 +103,8 @@ class StallStarts {
       const int pid = job_.thread(provider).pid;
       const bool works_for_it =
           pid == own || (job_.IsIdle(index) ? job_.DescendsFrom(pid, own) : !job_.DescendsFrom(own, pid));
-      return works_for_it && IsStuck(provider) && !behind_work[graph_.NodeOfProcess(pid)] &&
-             !MayAwaitSibling(provider, job_.Awaited(index)->searched);
+      return works_for_it && (IsStuck(provider) || SleepsOnWork(index, provider)) &&
+             !behind_work[graph_.NodeOfProcess(pid)] && !MayAwaitSibling(provider, job_.Awaited(index)->searched);
     });
   }
 

@@ -7,12 +7,6 @@
 namespace torchbpf {
 namespace {
 
-// One party is both all and any of them. Of several, only the kind of wait tells.
-std::optional<bool> NeedsAll(const Entry& entry) {
-  if (entry.needs.size() == 1 || entry.wait_kind == WaitKind::kCollective) return true;
-  return entry.wait_kind == WaitKind::kRecv ? std::optional(false) : std::nullopt;
-}
-
 class EdgeFinder {
  public:
   explicit EdgeFinder(const Finding& finding) : finding_(finding) {
@@ -57,7 +51,8 @@ class EdgeFinder {
     std::ranges::sort(targets);
     targets.erase(std::unique(targets.begin(), targets.end()), targets.end());
     const bool direct = !targets.empty();
-    const std::optional<bool> needs_all = direct ? NeedsAll(entry) : std::nullopt;
+    const std::optional<bool> needs_all =
+        direct ? std::optional(entry.needs_all || entry.needs.size() == 1) : std::nullopt;
     const auto [slot, is_new] = by_targets_.try_emplace({targets, entry.wait_kind, needs_all}, edges_.size());
     if (is_new) {
       WaitEdge& edge = edges_.emplace_back(WaitEdge{.kind = entry.wait_kind, .needs_all = needs_all, .direct = direct});

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "report/terminal.h"
+#include "rules/advice_text.h"
 
 namespace torchbpf {
 namespace {
@@ -49,18 +50,18 @@ std::vector<std::string> ExitLines(const Report& report, bool all) {
 std::vector<std::string> ExitAdvice(const Report& report) {
   const Exit& first = report.exits[0];
   const int signal = first.ending.reason == GoneReason::kKilled ? first.ending.number : 0;
-  std::vector<std::string> advice;
+  std::vector<AdviceLine> advice;
   if (WasHung(report)) {
-    advice.emplace_back("The job had hung, and was not seen to recover. Start from the finding below.");
+    advice.push_back({Advice{"died_hung"}});
   } else if (first.out_of_memory) {
-    advice.emplace_back("The host or the job's cgroup ran out of memory. Give the job more, or have it use less.");
+    advice.push_back({Advice{"out_of_memory"}});
   } else if (signal == SIGKILL || signal == SIGTERM || signal == SIGINT || signal == SIGHUP) {
-    advice.emplace_back("Another process sends that signal, such as a scheduler, a launcher or a user's shell.");
+    advice.push_back({Advice{"killed_by_another_process"}});
   } else {
-    advice.emplace_back("Look for its error in its own output. Later ones may only have followed from it.");
+    advice.push_back({Advice{"see_first_error"}});
   }
-  if (report.hosts.size() > 1) advice.emplace_back("The order between hosts is only as good as their clocks.");
-  return advice;
+  if (report.hosts.size() > 1) advice.push_back({Advice{"clocks_differ"}});
+  return Worded(advice);
 }
 
 std::string BeforeTheDeaths(const Report& report) {

@@ -31,6 +31,7 @@ constexpr absl::string_view kStyle =
     ;
 constexpr absl::string_view kScript =
 #include "page.js.inc"
+#include "rules/advice_text.h"
     ;
 
 // The content is markup already.
@@ -110,7 +111,7 @@ std::string Section(const Finding& finding, int number) {
   std::string reasons;
   for (const std::string& reason : finding.why) reasons += Tag("li", Escaped(reason));
   if (!reasons.empty()) text += Tag("ul", reasons);
-  for (const std::string& advice : finding.advice) text += Tag("p", Escaped(advice));
+  for (const std::string& advice : Worded(finding.advice)) text += Tag("p", Escaped(advice));
   if (finding.timeout_in_ns) {
     text += Tag("p", absl::StrCat("The group's timeout ends the job in ", FormatDuration(*finding.timeout_in_ns), "."));
   }
@@ -166,7 +167,7 @@ std::string SlownessSection(const Finding& finding) {
                            chain[i].row.culprit ? "culprit" : "") +
                            Details(entry));
   }
-  for (const std::string& advice : finding.advice) text += Tag("p", Escaped(advice));
+  for (const std::string& advice : Worded(finding.advice)) text += Tag("p", Escaped(advice));
   return Tag("section", text);
 }
 
@@ -190,7 +191,7 @@ std::string PaceSections(const Report& report, const Pace& pace, const std::stri
 std::string HangSections(const Report& report, const Profile& profile, const std::string& verdict, bool all_threads) {
   std::string body;
   if (report.findings.empty()) {
-    for (const std::string& advice : report.progress.advice) body += Tag("p", Escaped(advice));
+    for (const std::string& advice : Worded(report.progress.advice)) body += Tag("p", Escaped(advice));
     body = Tag("section", Tag("h1", verdict) + body) + List("Where its threads are", report.progress.threads);
   }
   if (!report.exits.empty()) {

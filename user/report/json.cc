@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "report/edges.h"
+#include "rules/advice_text.h"
 #include "torchbpf/names.h"
 
 namespace torchbpf {
@@ -52,6 +53,18 @@ class Renderer {
   std::string IdOf(const Entry& entry) const {
     const auto gone = ids_of_the_gone_.find(&entry);
     return gone != ids_of_the_gone_.end() ? gone->second : absl::StrCat("t", entry.tid);
+  }
+
+  void AdviceFields(const std::vector<AdviceLine>& lines) {
+    std::vector<Advice> parts;
+    for (const AdviceLine& line : lines) std::ranges::copy(line, std::back_inserter(parts));
+    Field("advice", Worded(lines));
+    Field("advice_codes", parts);
+  }
+
+  void Fields(const Advice& advice) {
+    Field("code", advice.code);
+    Field("arguments", advice.arguments);
   }
 
   // A pointer or an optional that holds nothing is null. A struct is an object of its Fields.
@@ -287,7 +300,7 @@ class Renderer {
   void Fields(const Progress& progress, bool with_stacks) {
     Field("state", progress.state);
     Field("quiet_seconds", Seconds(progress.quiet_ns));
-    Field("advice", progress.advice);
+    AdviceFields(progress.advice);
     json_.String("threads");
     json_.StartList();
     for (const Entry& entry : progress.threads) {
@@ -332,7 +345,7 @@ class Renderer {
     std::vector<Reason> why;
     for (const std::string& text : finding.why) why.push_back({text});
     Field("why", why);
-    Field("advice", finding.advice);
+    AdviceFields(finding.advice);
     Field("culprits", finding.culprits);
     Field("waiters", finding.waiters);
     if (!finding.beliefs.empty()) Field("beliefs", finding.beliefs);

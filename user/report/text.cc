@@ -15,6 +15,7 @@
 #include "report/exits.h"
 #include "report/pace_rows.h"
 #include "report/terminal.h"
+#include "rules/advice_text.h"
 #include "rules/user_code.h"
 #include "torchbpf/names.h"
 
@@ -76,7 +77,7 @@ class Page {
     AddLinks(finding.broken_links);
     AddHardware(finding);
     Line("");
-    for (const std::string& advice : finding.advice) Paragraph(advice);
+    for (const std::string& advice : Worded(finding.advice)) Paragraph(advice);
     if (finding.timeout_in_ns) {
       Paragraph(absl::StrCat("The group's timeout ends the job in ", FormatDuration(*finding.timeout_in_ns), "."));
     }
@@ -112,7 +113,7 @@ class Page {
       Line(Paint(Style::kDim, absl::StrCat("  and ", Count(more, "more row"), " (--all-threads)")));
     }
     Line("");
-    for (const std::string& advice : finding.advice) Paragraph(advice);
+    for (const std::string& advice : Worded(finding.advice)) Paragraph(advice);
     Line("");
   }
 
@@ -173,7 +174,7 @@ class Page {
     AddRows(rows, std::nullopt);
     python_stacks_ = false;
     Line("");
-    for (const std::string& advice : progress.advice) Paragraph(advice);
+    for (const std::string& advice : Worded(progress.advice)) Paragraph(advice);
     if (!progress.advice.empty()) Line("");
   }
 

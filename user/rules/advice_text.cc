@@ -1,6 +1,7 @@
 #include "rules/advice_text.h"
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "rules/rule_files.h"
 
@@ -18,6 +19,16 @@ std::string Worded(const Advice& advice) {
     arguments.emplace_back(absl::StrCat("{", arguments.size(), "}"), argument);
   }
   return absl::StrReplaceAll(words->second, arguments);
+}
+
+std::vector<std::string> Worded(const std::vector<std::vector<Advice>>& lines) {
+  std::vector<std::string> paragraphs;
+  paragraphs.reserve(lines.size());
+  for (const std::vector<Advice>& line : lines) {
+    paragraphs.push_back(
+        absl::StrJoin(line, " ", [](std::string* text, const Advice& part) { *text += Worded(part); }));
+  }
+  return paragraphs;
 }
 
 }  // namespace torchbpf

@@ -18,7 +18,6 @@ enum class FrameRole {
   kGetsInput,
   kAwaitsBatch,
   kLaunchesRanks,
-  kRunsOnOneRank,
   kCallsCollective,
   kReducesGradients,
   kBackward,
@@ -26,15 +25,14 @@ enum class FrameRole {
   kServesGpu,
 };
 
-inline constexpr std::array kFrameRoleNames = {"starts_process",   "starts_child_interpreter",
-                                               "thread_plumbing",  "process_plumbing",
-                                               "wrapper",          "computes",
-                                               "retries",          "serves_others",
-                                               "gets_input",       "awaits_batch",
-                                               "launches_ranks",   "runs_on_one_rank",
-                                               "calls_collective", "reduces_gradients",
-                                               "backward",         "tensor_library",
-                                               "serves_gpu"};
+inline constexpr std::array kFrameRoleNames = {"starts_process",    "starts_child_interpreter",
+                                               "thread_plumbing",   "process_plumbing",
+                                               "wrapper",           "computes",
+                                               "retries",           "serves_others",
+                                               "gets_input",        "awaits_batch",
+                                               "launches_ranks",    "calls_collective",
+                                               "reduces_gradients", "backward",
+                                               "tensor_library",    "serves_gpu"};
 
 constexpr uint64_t BitOf(FrameRole role) { return uint64_t{1} << static_cast<int>(role); }
 

@@ -36,31 +36,27 @@ bool HasEnoughSteps(const std::vector<RankTime>& world, ProgressState state) {
   return std::ranges::any_of(world, repeats) || (state == ProgressState::kMoving && !StepRate(world[0]));
 }
 
-std::string AdviceFor(const LostTime& loss) {
+Advice AdviceFor(const LostTime& loss) {
   switch (loss.use) {
     case TimeUse::kInput:
-      return "Make that line cheaper, or load further ahead: more num_workers, a larger prefetch_factor, or the data "
-             "on a faster disk.";
+      return {"slow_input"};
     case TimeUse::kGc:
-      return "Call gc.freeze() once the long-lived objects are made, or gc.disable() and then gc.collect() on the same "
-             "step in every rank.";
+      return {"slow_gc"};
     case TimeUse::kGil:
-      return "That thread keeps the GIL from the one that trains. Move its work to a process of its own.";
+      return {"slow_gil"};
     case TimeUse::kLock:
-      return "That thread holds a lock that the one that trains needs. Do less while holding it.";
+      return {"slow_lock"};
     case TimeUse::kNoCpu:
     case TimeUse::kSharedCpu:
-      return "Give the job more CPUs, or CPUs of its own. Fewer loader workers or a lower OMP_NUM_THREADS need fewer.";
+      return {"slow_without_cpu"};
     case TimeUse::kDevice:
-      return "Its GPU takes longer than the others. Compare the sizes of the ranks' batches first, and only then the "
-             "GPUs' clocks and other users in nvidia-smi.";
+      return {"slow_device"};
     case TimeUse::kCollective:
-      return "Even the last rank to arrive waits that long. Send less or less often, or check the links' speed.";
+      return {"slow_collective"};
     case TimeUse::kCompute:
-      return loss.in_turns ? "Each step waits for the rank that has the most to do. Even out the ranks' batches."
-                           : "The other ranks do less there. Share that work out, or take it off the training thread.";
+      return loss.in_turns ? Advice{"slow_in_turns"} : Advice{"slow_extra_work"};
     default:
-      return "Do that less often, or in a thread that training does not wait for.";
+      return {"slow_other_wait"};
   }
 }
 
@@ -74,8 +70,8 @@ class Writer {
   Finding Describe(const LostTime& loss, const std::vector<RankTime>& world) const {
     Finding finding{.kind = FindingKind::kSlow, .summary = Summary(loss, world), .cause = RowOf(loss.use).cause};
     finding.lost_share = loss.share;
-    finding.advice = {AdviceFor(loss)};
-    if (loss.together) finding.advice.emplace_back("Something else is as slow, so fixing only this gains little.");
+    finding.advice = {AdviceLine{AdviceFor(loss)}};
+    if (loss.together) finding.advice.push_back({Advice{"slow_together"}});
     std::set<const RankTime*> offenders;
     for (const Offender& offender : loss.offenders) offenders.insert(offender.rank);
     for (const RankTime& rank : world) {

@@ -239,7 +239,7 @@ absl::StatusOr<Snapshot> Interpret(const Json& file, size_t spent) {
     Snapshot snapshot;
     Reader(file, spent).Read(file, snapshot);
     Validate(snapshot);
-    for (Look& look : snapshot.looks) Upgrade(look);
+    Upgrade(snapshot);
     return snapshot;
   } catch (const std::runtime_error& error) {
     return Refusal(absl::StrCat("it is damaged (", error.what(), ")"));

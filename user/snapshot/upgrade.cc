@@ -2,7 +2,9 @@
 
 #include <csignal>
 #include <cstring>
+#include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
@@ -46,9 +48,22 @@ StoreId WithoutLauncher(absl::string_view name) {
   return {StoreKind::kOther, std::string(name)};
 }
 
-}  // namespace
+// The first release recorded only for how long a thread had been on one line. A thread has moved if that time grew by
+// less than half of the time between two looks.
+void AddProgress(const Look* before, Look& look) {
+  absl::flat_hash_map<std::pair<int, Nanos>, Nanos> earlier;
+  for (size_t i = 0; before != nullptr && i < before->threads.size(); ++i) {
+    earlier[{before->threads[i].tid, before->threads[i].start_ns}] = before->threads[i].in_place_ns;
+  }
+  for (Thread& thread : look.threads) {
+    if (thread.quiet_ns) continue;
+    thread.quiet_ns = thread.in_place_ns;
+    const auto was = earlier.find({thread.tid, thread.start_ns});
+    thread.moved = was != earlier.end() && thread.in_place_ns < was->second + (look.time_ns - before->time_ns) / 2;
+  }
+}
 
-void Upgrade(Look& look) {
+void UpgradeLook(Look& look) {
   for (Resource& resource : look.resources) {
     for (Party& party : resource.parties) {
       if (party.kind == Party::Kind::kGone && party.ending.empty()) party.ending = EndingIn(party.note);
@@ -70,6 +85,16 @@ void Upgrade(Look& look) {
     }
   }
   for (Group& group : look.groups) group.meshed = group.meshed || group.backend == "gloo";
+}
+
+}  // namespace
+
+void Upgrade(Snapshot& snapshot) {
+  const Look* before = nullptr;
+  for (Look& look : snapshot.looks) {
+    UpgradeLook(look);
+    AddProgress(std::exchange(before, &look), look);
+  }
 }
 
 StoreId ParseStoreName(absl::string_view name) {

@@ -86,7 +86,7 @@ bool HasUnreducedModel(Interpreter& python, const python::PyThread& thread) {
   std::vector<Address> roots;
   size_t frames = 0;
   for (const PyFrame& frame : thread.stack) {
-    if (IsStandardLibrary(frame.file) || absl::StrContains(frame.file, "/torch/") || ++frames > kMaxFramesSearched) {
+    if (IsStandardLibrary(frame.file) || HasRole{FrameRole::kTensorLibrary}(frame) || ++frames > kMaxFramesSearched) {
       continue;
     }
     std::ranges::copy(python.frames().References(frame), std::back_inserter(roots));

@@ -76,14 +76,11 @@ Address FailureInLoop(Objects& objects, const PyThread& thread, size_t depth,
   return 0;
 }
 
-// These sleep only between two tries, but outside the handler, or with no loop.
-bool IsRetryLibrary(const PyFrame& frame) { return ContainsAny(frame.file, {"/tenacity/", "/backoff/", "/retry.py"}); }
-
 // A retry is a loop that holds both the failure and the sleep. Nothing if there is none, and 0 if the failure is not
 // known.
 std::optional<Address> RetriedFailure(Interpreter& python, const PyThread& thread) {
   const auto is_own = [&](size_t depth) { return python.process().IsUserSource(thread.stack[depth].file); };
-  const bool by_library = IsRetryLibrary(thread.stack[0]) && !is_own(0);
+  const bool by_library = HasRole{FrameRole::kRetries}(thread.stack[0]);
   const CaughtError handled = WhereCaught(python.objects(), ExceptionBeingHandled(python, thread));
   for (size_t depth = 0; depth < std::min(thread.stack.size(), kFramesOfARetry); ++depth) {
     if (by_library && is_own(depth)) break;
