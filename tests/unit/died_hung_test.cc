@@ -91,6 +91,7 @@ TEST_F(Ending, AProvenDeadlockIsNotClearedByAHandlerThatExitsWith0) {
 TEST_F(Ending, AJobThatFailsAfterItsStallHasClearedDidNotDieHung) {
   job_ = [&](JobBuilder& job) {
     if (Before(6)) Stall(job, 100, 101, Before(3) ? kLong : 0);
+    if (Before(6) && !Before(3)) job.Moves(101);
   };
   Watch();
   EXPECT_THAT(events_, ElementsAre("100 appeared stall", "3300 cleared stall"));

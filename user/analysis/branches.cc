@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
-#include "base/paths.h"
 #include "base/text.h"
+#include "rules/frame_roles.h"
 
 namespace torchbpf {
 namespace {
@@ -49,9 +49,7 @@ const Frame* FrameInFunctionOf(const Branch& branch, const Thread& thread) {
 
 // The decorator's test is in a library, and so among no thread's branches.
 bool InRankZeroOnly(const Thread& thread) {
-  return thread.stack && std::ranges::any_of(*thread.stack, [](const Frame& frame) {
-           return frame.python && !frame.user && Basename(frame.file) == "rank_zero.py";
-         });
+  return thread.stack && std::ranges::any_of(*thread.stack, HasRole{FrameRole::kRunsOnOneRank});
 }
 
 // For a thread that is under tests which `other` is not, while `other` is under none of its own. What lies inside a

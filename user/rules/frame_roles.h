@@ -18,6 +18,7 @@ enum class FrameRole {
   kGetsInput,
   kAwaitsBatch,
   kLaunchesRanks,
+  kRunsOnOneRank,
   kCallsCollective,
   kReducesGradients,
   kBackward,
@@ -30,7 +31,7 @@ inline constexpr std::array kFrameRoleNames = {"starts_process",    "starts_chil
                                                "wrapper",           "computes",
                                                "retries",           "serves_others",
                                                "gets_input",        "awaits_batch",
-                                               "launches_ranks",    "calls_collective",
+                                               "launches_ranks",    "runs_on_one_rank", "calls_collective",
                                                "reduces_gradients", "backward",
                                                "tensor_library",    "serves_gpu"};
 

@@ -197,6 +197,13 @@ class TurnFinder {
 
 // The outermost loop is all that lies on a cycle through here. Without the edges to where that is entered, what still
 // does is the next loop in.
+bool LeadsWithoutError(const Instructions& instructions, int from, int to) {
+  const int start = InstructionAt(instructions, from);
+  const int end = InstructionAt(instructions, to);
+  return start != kNowhere && end != kNowhere &&
+         Reached(EdgesOf(instructions, /*with_handlers=*/false), {start}, AnyEdge)[end];
+}
+
 std::vector<bool> InnermostLoop(const Instructions& instructions, int offset) {
   const int here = InstructionAt(instructions, offset);
   if (here == kNowhere) return {};

@@ -11,6 +11,9 @@ namespace torchbpf::python {
 // The instructions of the innermost loop around an offset, as a flag for each. Empty if it is in no loop.
 std::vector<bool> InnermostLoop(const Instructions& instructions, int offset);
 
+// Whether control can get from one offset to the other without an exception.
+bool LeadsWithoutError(const Instructions& instructions, int from, int to);
+
 // The test on `line` sent control on to `next_line`. The jumps of one line count as one test.
 struct Turn {
   int line = 0;

@@ -24,6 +24,7 @@ struct CaughtError {
   Address error = 0;
   Address frame = 0;  // The one that caught it.
   int offset = 0;     // Of the instruction that failed there.
+  bool kept = false;  // It is in a variable, and no longer being handled.
 };
 
 // These are how an empty poll ends, how a lock is found taken, or how a program is told to stop.
@@ -54,7 +55,8 @@ std::vector<CaughtError> FailuresIn(Interpreter& python, const PyThread& thread,
   if (handled.frame == frame.address) failures.push_back(handled);
   const size_t count = depth < kFramesThatKeepErrors ? python.frames().VariableNames(frame).size() : 0;
   for (size_t index = 0; index < count; ++index) {
-    const CaughtError kept = WhereCaught(python.objects(), python.frames().Variable(frame, index));
+    CaughtError kept = WhereCaught(python.objects(), python.frames().Variable(frame, index));
+    kept.kept = true;
     if (kept.frame == frame.address) failures.push_back(kept);
   }
   return failures;
@@ -69,7 +71,9 @@ Address FailureInLoop(Objects& objects, const PyThread& thread, size_t depth,
     const std::vector<bool> loop = InnermostLoop(*instructions, thread.stack[at].offset);
     if (loop.empty()) continue;
     const auto found = std::ranges::find_if(failures, [&](const CaughtError& failure) {
-      return failure.offset >= 0 && loop[InstructionAt(*instructions, failure.offset)];
+      // If the loop also sleeps after a success, an error that it has kept may be long past.
+      return failure.offset >= 0 && loop[InstructionAt(*instructions, failure.offset)] &&
+ !(failure.kept && LeadsWithoutError(*instructions, failure.offset, thread.stack[at].offset));
     });
     return at == depth && found != failures.end() ? found->error : 0;
   }
