@@ -78,8 +78,9 @@ Sleep SleepInSyscall(Frames stack, const SampleFacts& facts) {
   if (is({SYS_futex}) && TakesMutex(stack)) return {kLock, LabelOf(WaitKind::kMutex), true};
   if (is({SYS_futex})) return {TakesPythonLock(stack) ? kLock : kOtherWait, LabelOf(WaitKind::kFutex)};
   if (is({SYS_read, SYS_readv, SYS_pread64, SYS_recvfrom, SYS_recvmsg})) return {kIo, "read"};
-  if (is({SYS_write, SYS_writev, SYS_pwrite64, SYS_sendto, SYS_sendmsg, SYS_fsync, SYS_fdatasync}))
+  if (is({SYS_write, SYS_writev, SYS_pwrite64, SYS_sendto, SYS_sendmsg, SYS_fsync, SYS_fdatasync})) {
     return {kIo, "write"};
+  }
   if (is({NR_POLL, SYS_ppoll, NR_SELECT, SYS_pselect6})) return {kIo, LabelOf(WaitKind::kPoll)};
   if (is({NR_EPOLL_WAIT, SYS_epoll_pwait})) return {kOtherWait, LabelOf(WaitKind::kPoll)};
   if (is({SYS_wait4, SYS_waitid})) return {kOtherWait, LabelOf(WaitKind::kChild)};

@@ -17,15 +17,17 @@ absl::StatusOr<std::shared_ptr<const Rules>> LoadRules(const std::vector<std::st
     const std::optional<Account> account = FindAccount(user->uid);
     caller.emplace(
         TaskStatus{.uid = user->uid, .gid = user->gid, .groups = account ? GroupsOf(*account) : std::vector<gid_t>()});
-    if (!caller->succeeded())
+    if (!caller->succeeded()) {
       return absl::PermissionDeniedError("cannot take on the rights of sudo's caller to read it");
+    }
   }
   std::vector<RuleFile> files;
   for (const std::string& path : paths) {
     if (path.empty()) return absl::InvalidArgumentError("it is empty. Give a TOML file");
     absl::StatusOr<std::string> text = ReadFile(path, kMaxFileSize);
-    if (!text.ok())
+    if (!text.ok()) {
       return absl::InvalidArgumentError(absl::StrCat("cannot read ", path, ": ", text.status().message()));
+    }
     files.push_back({std::filesystem::absolute(path).lexically_normal(), *std::move(text)});
   }
   return ParseRules(files);

@@ -141,8 +141,9 @@ absl::StatusOr<Snapshot> RecordTimelines(const JobOptions& job, Nanos duration, 
   if (!status.ok()) return status;
   recorder.Finish();
   std::vector<Timeline> timelines;
-  if (snapshot.looks.size() > 1)
+  if (snapshot.looks.size() > 1) {
     timelines = TimelinesOf(log.Finish(start, Profiler::kTimerPeriod), snapshot.looks.back());
+  }
   if (timelines.empty()) {
     return absl::NotFoundError("the job ended before its pace could be seen. Attach while it is training.");
   }

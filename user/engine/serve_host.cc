@@ -24,7 +24,7 @@ absl::Status ServeHost(const DaemonOptions& options, const Hooks& hooks) {
       AttachTo({.pids = options.pids, .socket = options.socket, .user_code = options.user_code}, hooks);
   if (!capturer.ok()) return capturer.status();
   if (!(*capturer)->bpf_refusal().ok()) return (*capturer)->bpf_refusal();
-  if (const absl::Status status = CheckProc(); !status.ok()) return status;
+  if (absl::Status status = CheckProc(); !status.ok()) return status;
   absl::StatusOr<IncidentStore> store = IncidentStore::Open(options.state_dir, options.max_disk);
   if (!store.ok()) return store.status();
   const absl::StatusOr<std::unique_ptr<Metrics>> metrics = Metrics::Serve(options.listen);

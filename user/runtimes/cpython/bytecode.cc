@@ -53,8 +53,9 @@ std::optional<Instructions> SplitIntoInstructions(const Opcodes& opcodes, const 
     offset = end;
   }
   // A module starts on line 0, but only a broken table leaves the end there.
-  if (instructions.empty() || instructions.back().next != kNowhere || instructions.back().line == 0)
+  if (instructions.empty() || instructions.back().next != kNowhere || instructions.back().line == 0) {
     return std::nullopt;
+  }
   for (const auto& [index, offset] : jumps) {
     instructions[index].target = InstructionStartingAt(instructions, offset);
     if (instructions[index].target == kNowhere) return std::nullopt;

@@ -60,8 +60,9 @@ const PyThread* Interpreter::ThreadOf(const ThreadView& view) const {
 void Interpreter::RenewRoles() {
   frames_.emplace(*objects_, process_->classifier);
   for (auto& [tid, thread] : threads_) {
-    for (PyFrame& frame : thread.stack)
+    for (PyFrame& frame : thread.stack) {
       frame.roles = process_->classifier->RolesOf(frame.file, frame.scope, frame.function);
+    }
   }
 }
 

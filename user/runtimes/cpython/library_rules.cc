@@ -161,8 +161,9 @@ std::pair<const WaitRule*, const PyFrame*> CustomRuleOf(Interpreter& python, con
     for (size_t i = 0; rule.kind == WaitKind::kCustom && i < std::min(thread.stack.size(), kMaxFramesMatched); ++i) {
       const PyFrame& frame = thread.stack[i];
       if (StartsProcess(frame) || (own_file != nullptr && frame.file != *own_file)) break;
-      if (IsIn(python, rule.frame, frame) && (found.second == nullptr || &frame > found.second))
+      if (IsIn(python, rule.frame, frame) && (found.second == nullptr || &frame > found.second)) {
         found = {&rule, &frame};
+      }
       if (python.process().IsUserSource(frame.file)) own_file = &frame.file;
     }
   }
