@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "rules/frame_roles.h"
 
