@@ -210,3 +210,16 @@ def test_under_sudo_a_rule_file_is_read_with_the_callers_rights(start):
     result = torchbpf("dump", "-o", "-", "--rules", secret, "--pid", os.getpid(), env=sudo)
     assert_refused(result, "Permission denied")
     assert "password" not in result.stderr
+
+
+def test_a_library_that_has_renamed_what_is_read_of_it_is_a_gap(start):
+    source = """
+        import multiprocessing.pool, time
+        result = multiprocessing.pool.ThreadPool(1).apply_async(time.sleep, (600,))
+        result._number = result.__dict__.pop("_job")
+        print("ready", flush=True)
+        result.wait()
+    """
+    job = start.python(source)
+    (gap,) = eventually(lambda: once(job.pid, "--threshold", "1s")["gaps"])
+    assert gap["code"] == "rule_does_not_fit" and "multiprocessing.toml:" in gap["message"]

@@ -28,6 +28,7 @@ def test_every_code_has_words():
 def test_the_manual_explains_every_role_and_key_of_the_rule_files():
     manual = (ROOT / "docs/rules.md").read_text()
     roles = re.search(r"kFrameRoleNames = \{(.*?)\}", (ROOT / "user/rules/frame_roles.h").read_text(), re.DOTALL)[1]
+    roles += re.search(r"kNameLists = \{(.*?)\}", (ROOT / "user/rules/name_lists.h").read_text(), re.DOTALL)[1]
     keys = re.findall(r"TableWith\([^{;]*\{(\".*?)\}", (ROOT / "user/rules/rule_files.cc").read_text(), re.DOTALL)
     names = set(re.findall(r'"(\w+)"', roles + "".join(keys)))
     assert len(names) > 40

@@ -58,7 +58,7 @@ TEST(RuleFiles, AnErrorNamesItsLineAndTheRemedy) {
       {"[[wait]]\nframe = 'a:b'\nkind = 'mutex'\n", "acme.toml:1: only a built-in rule"},
       {"[[provides]]\nframe = 'a:b'\n", "acme.toml:1: this rule needs either"},
       {"[frames]\nplumbing = 'a'\n", "acme.toml:2: 'plumbing' is not known here"},
-      {"[library]\nfolders = ['']\n", "acme.toml:2: an empty string"}};
+      {"[names]\npaths = ['']\n", "acme.toml:2: an empty string"}};
   for (const auto& [text, error] : cases) EXPECT_THAT(RuleError(text), testing::StartsWith(error));
 }
 

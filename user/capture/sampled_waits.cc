@@ -17,12 +17,12 @@ namespace {
 
 using Frames = std::span<const Frame>;
 
-std::optional<TimeUse> UseOfGpuCall(Frames native, bool sleeps) {
+std::optional<TimeUse> UseOfGpuCall(Frames native, bool sleeps, const Rules& rules) {
   std::vector<NamedFrame> named;
   for (const Frame& frame : native) {
     named.push_back({Basename(frame.module), absl::string_view(frame.function).substr(0, frame.function.find('('))});
   }
-  const std::optional<CallOnStack> call = FindGpuCall(named);
+  const std::optional<CallOnStack> call = FindGpuCall(named, rules);
   if (!call || call->kind == GpuCallKind::kStarting) return std::nullopt;
   if (call->kind == GpuCallKind::kEntering && !sleeps) return TimeUse::kGpuLaunch;
   if (call->kind != GpuCallKind::kWaiting) return TimeUse::kCollective;
@@ -115,7 +115,7 @@ bool Collects(Frames native, const SampleFacts& facts) {
 
 }  // namespace
 
-Site SiteAt(const Stack& stack, const SampleFacts& facts) {
+Site SiteAt(const Stack& stack, const SampleFacts& facts, const Rules& rules) {
   const Frames native(stack->begin(), std::ranges::find_if(*stack, &Frame::python));
   const bool sleeps = facts.sleeps_in.has_value();
   Sleep own = sleeps ? SleepInSyscall(*stack, facts)
@@ -123,7 +123,7 @@ Site SiteAt(const Stack& stack, const SampleFacts& facts) {
   if (std::string awaited = sleeps ? InLibraries(*stack, AwaitedAt) : ""; !awaited.empty()) {
     own = {own.use, std::move(awaited), true};
   }
-  own.use = UseOfGpuCall(native, sleeps).value_or(UseOfRankCall(native, sleeps).value_or(own.use));
+  own.use = UseOfGpuCall(native, sleeps, rules).value_or(UseOfRankCall(native, sleeps).value_or(own.use));
   if (facts.awaits_gil) own = {TimeUse::kGil, LabelOf(WaitKind::kGil), true};
   return {stack, own.awaited, own.must_end, own.use, sleeps, GetsInput(*stack), InLibraries(*stack, OperationAt)};
 }

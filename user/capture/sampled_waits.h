@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "rules/rules.h"
 #include "torchbpf/profile.h"
 
 namespace torchbpf {
@@ -16,7 +17,7 @@ struct SampleFacts {
 };
 
 // The frames must have been marked. Site::awaited is empty for a thread that runs.
-Site SiteAt(const Stack& stack, const SampleFacts& facts);
+Site SiteAt(const Stack& stack, const SampleFacts& facts, const Rules& rules);
 
 // Whether it is getting its next input: from a DataLoader, with workers or without, or from a queue.
 bool GetsInput(const std::vector<Frame>& stack);

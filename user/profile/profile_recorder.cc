@@ -79,7 +79,7 @@ std::shared_ptr<Site> ProfileRecorder::SeenSite(const Track& track) {
   if (seen_sites_.size() >= kMaxTracks && !seen_sites_.contains(key)) return nullptr;
   std::shared_ptr<Site>& site = seen_sites_[key];
   if (site) return site;
-  site = std::make_shared<Site>(SiteAt(seen.stack, track.facts));
+  site = std::make_shared<Site>(SiteAt(seen.stack, track.facts, capturer_.readings().job.classifier.rules()));
   // The recognisers know better.
   site->awaited = std::get<1>(key);
   site->must_end = !seen.idle;

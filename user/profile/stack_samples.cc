@@ -157,7 +157,7 @@ std::shared_ptr<Site> SiteOfSample(const python::Interpreters& pythons, const Pr
   for (Frame& frame : frames) frame.offset = 0;
   const SampleFacts facts{sleeps ? std::optional<int64_t>(sample.syscall) : std::nullopt,
                           sample.registers.value[REG_FIRST_ARGUMENT], gil, collecting};
-  Site found = SiteAt(std::make_shared<const std::vector<Frame>>(frames), facts);
+  Site found = SiteAt(std::make_shared<const std::vector<Frame>>(frames), facts, process.classifier->rules());
   if (sample.key == KEY_PREEMPTED) found.awaited = kAwaitsCpu;
   const auto [slot, is_new] = known.sites.try_emplace({std::move(frames), found.awaited, collecting});
   if (is_new) slot->second = std::make_shared<Site>(std::move(found));

@@ -73,13 +73,16 @@ bool IsIdentifier(absl::string_view name) {
   });
 }
 
-AttributePath PathAt(const toml::table& table, std::string_view key) {
-  if (!table.contains(key)) return {};
-  AttributePath path = absl::StrSplit(TextAt(table, key), '.');
+AttributePath PathOf(const toml::node& node) {
+  AttributePath path = absl::StrSplit(TextOf(node), '.');
   if (path.size() > kMaxAttributes || !std::ranges::all_of(path, IsIdentifier)) {
-    Refuse(table.get(key)->source(), "a variable and its attributes are needed here, such as \"self.worker\"");
+    Refuse(node.source(), "a variable and its attributes are needed here, such as \"self.worker\"");
   }
   return path;
+}
+
+AttributePath PathAt(const toml::table& table, std::string_view key) {
+  return table.contains(key) ? PathOf(*table.get(key)) : AttributePath();
 }
 
 // Throws toml::parse_error.
@@ -89,8 +92,10 @@ class FileReader {
 
   void Read() {
     const toml::table root = toml::parse(file_.text);
-    TableWith(root, {"library", "frames", "native_frames", "wait", "provides", "collective"});
+    TableWith(root, {"library", "names", "reads", "frames", "native_frames", "wait", "provides", "collective"});
     for (const toml::node* node : ListOf(root, "library")) ReadLibrary(*node);
+    for (const toml::node* node : ListOf(root, "names")) ReadNames(*node);
+    for (const toml::node* node : ListOf(root, "reads")) ReadReads(*node);
     for (const toml::node* node : ListOf(root, "frames")) ReadRoles(*node, /*native=*/false);
     for (const toml::node* node : ListOf(root, "native_frames")) ReadRoles(*node, /*native=*/true);
     for (const toml::node* node : ListOf(root, "wait")) ReadWait(*node);
@@ -104,20 +109,23 @@ class FileReader {
 
  private:
   void ReadLibrary(const toml::node& node) {
-    const toml::table& table =
-        TableWith(node, {"name", "standard", "copies", "launchers", "identifying_modules", "binaries",
-                         "binary_prefixes", "source_prefixes", "folders", "counters", "not_counters"});
+    const toml::table& table = TableWith(node, {"name", "standard", "copies"});
     library_ = TextAt(table, "name");
     standard_ = FlagAt(table, "standard");
     AppendTexts(table, "copies", copies_);
-    AppendTexts(table, "launchers", rules_.launchers);
-    AppendTexts(table, "identifying_modules", rules_.identifying_modules);
-    AppendTexts(table, "binaries", rules_.binaries);
-    AppendTexts(table, "binary_prefixes", rules_.binary_prefixes);
-    AppendTexts(table, "source_prefixes", rules_.source_prefixes);
-    AppendTexts(table, "folders", rules_.folders);
-    AppendTexts(table, "counters", rules_.counters);
-    AppendTexts(table, "not_counters", rules_.not_counters);
+  }
+
+  void ReadNames(const toml::node& node) {
+    const toml::table& table = TableWith(node, kNameLists);
+    for (size_t index = 0; index < kNameLists.size(); ++index)
+      AppendTexts(table, kNameLists.at(index), rules_.names.at(index));
+  }
+
+  void ReadReads(const toml::node& node) {
+    const toml::table& table = TableWith(node, {"frame", "attributes"});
+    std::vector<AttributePath> paths;
+    for (const toml::node* path : ListOf(table, "attributes")) paths.push_back(PathOf(*path));
+    for (const FramePattern& frame : FramesOf(table)) rules_.reads.push_back({frame, paths, OriginOf(node)});
   }
 
   // With those of the library's copies.

@@ -1,7 +1,5 @@
 #include "rules/rules.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
@@ -26,10 +24,13 @@ bool IsDottedName(absl::string_view name) {
 
 }  // namespace
 
-bool MatchesAny(absl::string_view name, const std::vector<std::string>& patterns) {
-  const std::string text(name);
-  return std::ranges::any_of(
-      patterns, [&](const std::string& pattern) { return fnmatch(pattern.c_str(), text.c_str(), 0) == 0; });
+bool Rules::Lists(NameList list, absl::string_view name) const {
+  return std::ranges::any_of(NamesIn(list), [&](absl::string_view entry) {
+    const bool any_start = absl::ConsumePrefix(&entry, "*");
+    if (absl::ConsumeSuffix(&entry, "*"))
+      return any_start ? absl::StrContains(name, entry) : absl::StartsWith(name, entry);
+    return any_start ? absl::EndsWith(name, entry) : name == entry;
+  });
 }
 
 absl::StatusOr<FramePattern> FramePattern::Parse(absl::string_view text, Location where) {
@@ -64,8 +65,7 @@ bool FramePattern::MatchesFile(absl::string_view file) const {
 }
 
 bool FramePattern::Matches(const FrameName& frame) const {
-  return (function_.empty() || function_ == frame.function) &&
-         (scope_.empty() || frame.scope.empty() || scope_ == frame.scope) &&
+  return MayBeNamed(frame.function) && (scope_.empty() || frame.scope.empty() || scope_ == frame.scope) &&
          (where_ == Location::kElsewhere || where_ == frame.location) && MatchesFile(frame.file);
 }
 

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "rules/frame_roles.h"
+#include "rules/name_lists.h"
 #include "torchbpf/snapshot.h"
 
 namespace torchbpf {
@@ -31,6 +32,7 @@ class FramePattern {
   static absl::StatusOr<FramePattern> Parse(absl::string_view text, Location where);
 
   bool Matches(const FrameName& frame) const;
+  bool MayBeNamed(absl::string_view function) const { return function_.empty() || function_ == function; }
   const std::string& text() const { return text_; }
   const std::string& scope() const { return scope_; }
 
@@ -77,6 +79,13 @@ struct ProvidesRule {
   std::string origin;
 };
 
+// The variables and attributes of a function that a recogniser in C++ relies on.
+struct ReadsRule {
+  FramePattern frame;
+  std::vector<AttributePath> paths;
+  std::string origin;
+};
+
 // For a thread that waits for other ranks inside one of the functions.
 struct CollectiveRule {
   std::vector<FramePattern> frames;
@@ -90,20 +99,13 @@ struct Rules {
   std::vector<WaitRule> waits;
   std::vector<ProvidesRule> provisions;
   std::vector<CollectiveRule> collectives;
+  std::vector<ReadsRule> reads;
+  std::array<std::vector<std::string>, kNameLists.size()> names;
 
-  // The fields of the [library] tables, joined.
-  std::vector<std::string> launchers;
-  std::vector<std::string> identifying_modules;
-  std::vector<std::string> binaries;
-  std::vector<std::string> binary_prefixes;
-  std::vector<std::string> source_prefixes;
-  std::vector<std::string> folders;
-  std::vector<std::string> counters;
-  std::vector<std::string> not_counters;
+  const std::vector<std::string>& NamesIn(NameList list) const { return names.at(static_cast<size_t>(list)); }
+  // A * at either end of an entry stands for any text.
+  bool Lists(NameList list, absl::string_view name) const;
 };
-
-// In the patterns, * stands for any text.
-bool MatchesAny(absl::string_view name, const std::vector<std::string>& patterns);
 
 const std::shared_ptr<const Rules>& BuiltInRules();
 

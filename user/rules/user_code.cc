@@ -37,10 +37,6 @@ bool IsListed(absl::string_view path, const UserCode& user_code) {
 
 const Rules& RulesOf(const UserCode& user_code) { return *(user_code.rules ? user_code.rules : BuiltInRules()); }
 
-bool HasPrefixAmong(absl::string_view text, const std::vector<std::string>& prefixes) {
-  return std::ranges::any_of(prefixes, [&](const std::string& prefix) { return absl::StartsWith(text, prefix); });
-}
-
 // A compiler's cache can be anywhere. It names each file by a hash, in a folder named by two of its letters.
 bool IsGenerated(absl::string_view path) {
   constexpr size_t kHashedNameSize = 55;
@@ -50,8 +46,7 @@ bool IsGenerated(absl::string_view path) {
 
 bool IsInLibraryFolder(absl::string_view path, const UserCode& user_code) {
   return InPythonLibrary(path) || IsGenerated(path) || !InstalledPackageOf(path, user_code).empty() ||
-         std::ranges::any_of(RulesOf(user_code).folders,
-                             [&](const std::string& folder) { return absl::StrContains(path, folder); });
+         RulesOf(user_code).Lists(NameList::kPaths, path);
 }
 
 // Code from a string is the user's if it is the program, as with -c. Anywhere else some library has made it up.
@@ -108,14 +103,14 @@ bool IsLibcPath(absl::string_view path) {
 bool IsUserBinary(absl::string_view path, const UserCode& user_code) {
   if (IsListed(path, user_code)) return true;
   const Rules& rules = RulesOf(user_code);
-  return absl::StartsWith(path, "/") && !IsLibcPath(path) && !HasPrefixAmong(Basename(path), rules.binaries) &&
-         !HasPrefixAmong(path, rules.binary_prefixes) && !IsInLibraryFolder(path, user_code);
+  return absl::StartsWith(path, "/") && !IsLibcPath(path) && !rules.Lists(NameList::kBinaries, Basename(path)) &&
+         !rules.Lists(NameList::kBinaryPaths, path) && !IsInLibraryFolder(path, user_code);
 }
 
 bool IsUserSource(absl::string_view path, const UserCode& user_code) {
   if (IsListed(path, user_code)) return true;
   if (absl::StartsWith(path, "<")) return StartsWithAny(path, {"<string>", "<stdin>", "<ipython", kPickledFile});
-  return !path.empty() && !HasPrefixAmong(path, RulesOf(user_code).source_prefixes) &&
+  return !path.empty() && !RulesOf(user_code).Lists(NameList::kSourcePaths, path) &&
          !IsInLibraryFolder(path, user_code);
 }
 

@@ -11,10 +11,6 @@ namespace {
 constexpr size_t kMaxNames = 16;
 constexpr size_t kMaxTitleSize = 48;
 
-bool IsLauncher(const Rules& rules, absl::string_view package) {
-  return MatchesAny(Basename(package), rules.launchers);
-}
-
 // A console script, as pip writes it, does nothing but import a function and call it.
 std::string PackageOfScript(Interpreter& python, const PyFrame& script) {
   Objects& objects = python.objects();
@@ -46,7 +42,8 @@ const EntryPoint& EntryPointOf(Interpreter& python) {
   if (is_main && entry.package.empty()) {
     const std::string package(python.process().classifier->PackageOf(script->file));
     entry.package = package.empty() ? PackageOfScript(python, *script) : package;
-    if (IsLauncher(python.process().classifier->rules(), entry.package)) entry.package.clear();
+    if (python.process().classifier->rules().Lists(NameList::kLaunchers, Basename(entry.package)))
+      entry.package.clear();
     const absl::string_view file = Basename(script->file);
     entry.title = std::string(file == "__main__.py" ? Basename(Dirname(script->file)) : file == "<string>" ? "" : file);
   }

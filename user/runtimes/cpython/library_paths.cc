@@ -42,7 +42,7 @@ void AddInstallationFolders(Interpreter& python, KnownLibraries& known) {
 
 // A build from source has no such record. A folder of the user's may have a library's name, but not its modules too.
 void AddSourceTree(Interpreter& python, const PyFrame& frame, KnownLibraries& known) {
-  for (const std::string& module : python.process().classifier->rules().identifying_modules) {
+  for (const std::string& module : python.process().classifier->rules().NamesIn(NameList::kIdentifyingModules)) {
     const absl::string_view name = absl::string_view(module).substr(0, module.find('.'));
     if (!absl::StrContains(frame.file, name)) continue;
     const std::string package = absl::StrCat("/", name, "/");

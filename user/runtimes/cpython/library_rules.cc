@@ -17,11 +17,13 @@ namespace torchbpf::python {
 namespace {
 
 constexpr size_t kMaxFramesMatched = 256;
+constexpr size_t kFramesOfAKnownWait = 12;
 constexpr size_t kMaxRuleValues = 64;
 constexpr size_t kMaxKeySize = 256;
 
 // Before 3.11 a function does not know its class, but a method's `self` does.
 bool IsIn(Interpreter& python, const FramePattern& pattern, const PyFrame& frame) {
+  if (!pattern.MayBeNamed(frame.function)) return false;
   if (!pattern.Matches(python.process().classifier->NameOf(frame.file, frame.scope, frame.function))) return false;
   const Address self = frame.scope.empty() && !pattern.scope().empty() ? python.frames().Local(frame, "self") : 0;
   return self == 0 || python.objects().IsInstance(self, pattern.scope().substr(pattern.scope().rfind('.') + 1));
@@ -265,6 +267,22 @@ void AddProvisions(const Readings& readings, const ThreadView& view, std::vector
   }
 }
 
+// A recogniser that finds nothing where it looks would otherwise give a wait with no parties, and no hint of why.
+void CheckReads(const Readings& readings, const ProcessView& process) {
+  Interpreter* python = readings.python.Of(process);
+  if (python == nullptr) return;
+  for (const auto& [tid, thread] : python->threads()) {
+    if (thread.view->library_thread || !thread.view->blocked()) continue;
+    for (size_t i = 0; i < std::min(thread.stack.size(), kFramesOfAKnownWait); ++i) {
+      for (const ReadsRule& rule : process.classifier->rules().reads) {
+        if (!IsIn(*python, rule.frame, thread.stack[i])) continue;
+        const RuleReading reading(readings.job, *python, thread, thread.stack[i], rule.origin);
+        for (const AttributePath& path : rule.paths) reading.ValueAt(path);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<Signal> SignalOnStack(Interpreter& python, const PyThread& thread, bool shared) {
@@ -281,6 +299,8 @@ std::optional<Signal> SignalOnStack(Interpreter& python, const PyThread& thread,
   return signal;
 }
 
-Runtime LibraryRulesRuntime() { return {.waits = {{Layer::kFramework, CustomWait}}, .provides = AddProvisions}; }
+Runtime LibraryRulesRuntime() {
+  return {.inspect = CheckReads, .waits = {{Layer::kFramework, CustomWait}}, .provides = AddProvisions};
+}
 
 }  // namespace torchbpf::python

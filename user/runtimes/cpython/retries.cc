@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "rules/rules.h"
 #include "runtimes/cpython/bytecode_paths.h"
 #include "runtimes/cpython/crash.h"
 #include "runtimes/ipc/file_locks.h"
@@ -27,17 +28,11 @@ struct CaughtError {
   bool kept = false;  // It is in a variable, and no longer being handled.
 };
 
-// These are how an empty poll ends, how a lock is found taken, or how a program is told to stop.
-bool IsFailure(Objects& objects, Address error) {
-  return !IsOneOf(objects.TypeName(error),
-                  {"Empty", "Full", "BlockingIOError", "Again", "StopIteration", "IndexError", "KeyError", "timeout",
-                   "TimeoutError", "FileExistsError", "KeyboardInterrupt", "SystemExit", "ImportError",
-                   "ModuleNotFoundError", "GeneratorExit"});
-}
-
 // A traceback grows at its head as the exception goes outwards, so it starts with the frame that stopped it.
-CaughtError WhereCaught(Objects& objects, Address error) {
-  if (!objects.IsException(error) || !IsFailure(objects, error)) return {};
+CaughtError WhereCaught(Interpreter& python, Address error) {
+  Objects& objects = python.objects();
+  const Rules& rules = python.process().classifier->rules();
+  if (!objects.IsException(error) || rules.Lists(NameList::kRoutineExceptions, objects.TypeName(error))) return {};
   const Layout& layout = objects.layout();
   Memory& memory = objects.memory();
   const Address traceback = memory.Follow(error, layout.exception_context + kContextToTraceback);
@@ -55,7 +50,7 @@ std::vector<CaughtError> FailuresIn(Interpreter& python, const PyThread& thread,
   if (handled.frame == frame.address) failures.push_back(handled);
   const size_t count = depth < kFramesThatKeepErrors ? python.frames().VariableNames(frame).size() : 0;
   for (size_t index = 0; index < count; ++index) {
-    CaughtError kept = WhereCaught(python.objects(), python.frames().Variable(frame, index));
+    CaughtError kept = WhereCaught(python, python.frames().Variable(frame, index));
     kept.kept = true;
     if (kept.frame == frame.address) failures.push_back(kept);
   }
@@ -73,7 +68,7 @@ Address FailureInLoop(Objects& objects, const PyThread& thread, size_t depth,
     const auto found = std::ranges::find_if(failures, [&](const CaughtError& failure) {
       // If the loop also sleeps after a success, an error that it has kept may be long past.
       return failure.offset >= 0 && loop[InstructionAt(*instructions, failure.offset)] &&
- !(failure.kept && LeadsWithoutError(*instructions, failure.offset, thread.stack[at].offset));
+             !(failure.kept && LeadsWithoutError(*instructions, failure.offset, thread.stack[at].offset));
     });
     return at == depth && found != failures.end() ? found->error : 0;
   }
@@ -85,7 +80,7 @@ Address FailureInLoop(Objects& objects, const PyThread& thread, size_t depth,
 std::optional<Address> RetriedFailure(Interpreter& python, const PyThread& thread) {
   const auto is_own = [&](size_t depth) { return python.process().IsUserSource(thread.stack[depth].file); };
   const bool by_library = HasRole{FrameRole::kRetries}(thread.stack[0]);
-  const CaughtError handled = WhereCaught(python.objects(), ExceptionBeingHandled(python, thread));
+  const CaughtError handled = WhereCaught(python, ExceptionBeingHandled(python, thread));
   for (size_t depth = 0; depth < std::min(thread.stack.size(), kFramesOfARetry); ++depth) {
     if (by_library && is_own(depth)) break;
     const std::vector<CaughtError> failures = FailuresIn(python, thread, depth, handled);

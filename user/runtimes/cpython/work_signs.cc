@@ -25,7 +25,7 @@ const std::vector<size_t>& VariablesToRead(Interpreter& python, const PyFrame& f
   const Rules& rules = python.process().classifier->rules();
   for (size_t index = 0; index < names.size(); ++index) {
     const std::string& name = python.objects().String(names[index]);
-    if (own || (MatchesAny(name, rules.counters) && !MatchesAny(name, rules.not_counters))) {
+    if (own || (rules.Lists(NameList::kCounters, name) && !rules.Lists(NameList::kNotCounters, name))) {
       slot->second.push_back(index);
     }
   }

@@ -8,6 +8,7 @@
 #include "runtimes/cuda/kernels.h"
 #include "runtimes/cuda/other_accelerators.h"
 #include "runtimes/futex.h"
+#include "runtimes/lasting.h"
 #include "runtimes/readings.h"
 #include "torchbpf/kernel_ledger.h"
 
@@ -15,7 +16,6 @@ namespace torchbpf {
 namespace {
 
 constexpr size_t kMaxDepth = 96;
-constexpr Nanos kLastingSleep = 500 * kMillisecond;
 constexpr Nanos kWatchdogLag = 2 * kSecond;  // It polls once a second at the least.
 
 struct Visit {
@@ -41,7 +41,7 @@ std::optional<GpuCall> GpuCallOf(const ThreadView& thread) {
     stack.push_back({frame.library(), last || inner ? "" : frame.function()});
     if (last) break;
   }
-  const std::optional<CallOnStack> call = FindGpuCall(stack);
+  const std::optional<CallOnStack> call = FindGpuCall(stack, thread.process->classifier->rules());
   if (!call) return std::nullopt;
   const bool unnamed = call->name.empty();
   return GpuCall{
@@ -79,7 +79,7 @@ std::optional<Visit> FollowCall(const ThreadView& thread, std::optional<Visit> p
   Visit visit{*call, thread.process->target->SetBreakpoint(thread.tid(), call->returns_to)};
   visit.call.visit = ++count;
   visit.call.exact = visit.breakpoint != nullptr;
-  visit.call.lasting = thread.facts.asleep_ns >= kLastingSleep;
+  visit.call.lasting = thread.facts.asleep_ns >= kLastingLoop;
   return visit;
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/strings/string_view.h"
+#include "rules/rules.h"
 
 namespace torchbpf {
 
@@ -34,6 +35,6 @@ struct CallOnStack {
 bool IsInterpreter(absl::string_view library);
 
 // `stack` is innermost first. Nothing for the libraries' own threads, or for work such as compiling.
-std::optional<CallOnStack> FindGpuCall(std::span<const NamedFrame> stack);
+std::optional<CallOnStack> FindGpuCall(std::span<const NamedFrame> stack, const Rules& rules = *BuiltInRules());
 
 }  // namespace torchbpf

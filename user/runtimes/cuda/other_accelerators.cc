@@ -2,6 +2,7 @@
 
 #include "base/paths.h"
 #include "base/text.h"
+#include "rules/rules.h"
 #include "runtimes/readings.h"
 
 namespace torchbpf {
@@ -12,25 +13,17 @@ struct OtherAccelerator {
   std::string file;
 };
 
-bool DrivesAccelerator(const Mapping& mapping) {
-  // Linux gives these names to the devices of any vendor's accelerator.
-  if (absl::StartsWith(mapping.path, "/dev/accel")) return true;
-  return mapping.executable && StartsWithAny(Basename(mapping.path), {"libze_intel_gpu.",  // Intel's GPUs
-                                                                      "libSynapse.",       // Gaudi
-                                                                      "libtpu.",           // TPU
-                                                                      "libnrt.so",         // Trainium and Inferentia
-                                                                      "libascendcl.",      // Ascend
-                                                                      "libcnrt.",          // Cambricon
-                                                                      "libmusa.",          // Moore Threads
-                                                                      "libtt_metal."});    // Tenstorrent
-}
-
 }  // namespace
 
 void NoteOtherAccelerator(const Readings& readings, const ProcessView& process) {
   auto& known = process.State<OtherAccelerator>();
   if (std::exchange(known.space_version, process.space_version) != process.space_version) {
-    const auto found = std::ranges::find_if(process.space->mappings(), DrivesAccelerator);
+    const auto found = std::ranges::find_if(process.space->mappings(), [&](const Mapping& mapping) {
+      // Linux gives these names to the devices of any vendor's accelerator.
+      return absl::StartsWith(mapping.path, "/dev/accel") ||
+             (mapping.executable &&
+              process.classifier->rules().Lists(NameList::kOtherAccelerators, Basename(mapping.path)));
+    });
     known.file = found != process.space->mappings().end() ? std::string(Basename(found->path)) : "";
   }
   if (known.file.empty()) return;

@@ -7,6 +7,7 @@
 #include "runtimes/asyncio/callbacks.h"
 #include "runtimes/cpython/ended.h"
 #include "runtimes/cpython/reach.h"
+#include "runtimes/lasting.h"
 #include "runtimes/readings.h"
 #include "runtimes/zeromq/sockets.h"
 
@@ -19,7 +20,6 @@ using zeromq::Socket;
 
 constexpr size_t kWrapperWords = 8;
 constexpr size_t kMaxSockets = 64;
-constexpr Nanos kLastingSleep = 50 * kMillisecond;
 
 struct Call {
   std::vector<Socket> sockets;
