@@ -80,7 +80,8 @@ class StallStarts {
   // The waiter has filled a queue for the provider, whose sleep is therefore no wait for new work.
   bool SleepsOnWork(int index, int provider) const {
     return job_.Awaited(index)->kind.IsOneOf({WaitKind::kQueuePut, WaitKind::kQueueJoin}) &&
-           job_.Awaited(provider) != nullptr && job_.Awaited(provider)->kind == WaitKind::kSleep &&
+           job_.Awaited(provider) != nullptr &&
+           job_.Awaited(provider)->kind.IsOneOf({WaitKind::kSleep, WaitKind::kFilePoll}) &&
            job_.Quiet(provider) >= job_.threshold();
   }
 

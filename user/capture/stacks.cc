@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "base/paths.h"
 #include "base/secrets.h"
 #include "base/text.h"
 #include "runtimes/cpython/entry_point.h"
 #include "runtimes/cpython/library_paths.h"
 #include "runtimes/cpython/work_signs.h"
+#include "runtimes/cuda/host_calls.h"
 #include "target/source_files.h"
 
 namespace torchbpf {
@@ -70,6 +72,22 @@ uint64_t PlaceOf(const ThreadView& thread) {
   return place;
 }
 
+// The innermost Python frame, if it is the user's and the interpreter is running its bytecode. Otherwise null.
+const Frame* RunningFrame(const std::vector<Frame>& stack) {
+  const auto top = std::ranges::find_if_not(
+      stack, [](const Frame& frame) { return !frame.python && IsInterpreter(Basename(frame.module)); });
+  return top != stack.end() && top->python && top->user ? &*top : nullptr;
+}
+
+// A line of plain Python takes microseconds, so a thread that is found on another line of the same call is going round
+// a loop. Only its variables can tell whether it gets anywhere.
+bool RunsInOneCall(const std::vector<Frame>& before, const std::vector<Frame>& now) {
+  const Frame* was = RunningFrame(before);
+  const Frame* is = RunningFrame(now);
+  return was != nullptr && is != nullptr && was->function == is->function && was->file == is->file &&
+         std::equal(was + 1, before.data() + before.size(), is + 1, now.data() + now.size());
+}
+
 void TakeOver(python::Interpreter* python, const Engine& engine, ThreadView& thread) {
   if (const python::PyThread* own = python != nullptr ? python->ThreadOf(thread) : nullptr) {
     // Where a running thread's frames could not be read, those of the last look are the better guess.
@@ -84,11 +102,14 @@ void TakeOver(python::Interpreter* python, const Engine& engine, ThreadView& thr
 }
 
 void BuildStack(python::Interpreter* python, const Engine& engine, Nanos now, ThreadView& thread) {
+  const uint64_t progress = thread.progress;
+  const Stack before = thread.stack;
   TakeOver(python, engine, thread);
   if (!thread.ran && thread.stack) return;
   thread.stack =
       std::make_shared<const std::vector<Frame>>(MergeFrames(python, *thread.process, thread.native, thread.script));
   thread.library_thread = IsLibraryThread(thread.tid() == thread.facts.pid, thread.native.complete, *thread.stack);
+  if (before && progress == thread.progress && RunsInOneCall(*before, *thread.stack)) return;
   const uint64_t place = PlaceOf(thread);
   if (std::exchange(thread.place, place) != place || thread.in_place_since == 0) {
     thread.in_place_since = now - thread.facts.asleep_ns;

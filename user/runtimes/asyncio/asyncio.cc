@@ -5,6 +5,7 @@
 
 #include "runtimes/asyncio/callbacks.h"
 #include "runtimes/cpython/crash.h"
+#include "runtimes/cpython/ended.h"
 #include "runtimes/cpython/holders.h"
 #include "runtimes/cpython/library_rules.h"
 #include "runtimes/cpython/pools.h"
@@ -179,11 +180,22 @@ class Awaits {
     if (file == nullptr) return Unknown(signal.what);
     const bool writes = thread_.Find("/asyncio/streams.py", {"drain"}) != nullptr ||
                         IsOneOf(thread_.stack[0].function, {"sock_sendall", "sock_connect"});
+    // A loop that is busy has not seen that there is room, as there mostly is.
+    if (writes && !loop_.idle) return Unknown(signal.what);
     SeenWait wait = DescriptorWait(readings_, view_, *file, writes ? Direction::kWrite : Direction::kRead);
     wait.timed = HasTimers();
     // The task's next future can lie where its last one did.
     if (!writes) wait.handover_token = file->remote_port != 0 ? file->received : loop_.thread->view->facts.switches;
     return wait;
+  }
+
+  // For a task that has died of a lost connection: the one child that has failed without its parent noticing.
+  void AddDeadPeer(Resource& resource) {
+    for (const auto& [pid, child] : python::EndedChildren(readings_, python_.process())) {
+      if (child.failed && !child.noticed) resource.parties.push_back(child.party);
+    }
+    if (resource.parties.size() != 1) return resource.parties.clear();
+    resource.basis = "a child that has ended, and a task that has lost its connection";
   }
 
   void AdviseOnFinishedTasks(Resource& resource) {
@@ -194,6 +206,8 @@ class Awaits {
       resource.advice = {"task_ended", {NameOfTask(python_, object)}};
       if (error != fields.end()) {
         resource.advice = {"task_raised", {NameOfTask(python_, object), DescribeException(python_, *error)}};
+        if (objects_.IsInstance(*error, "ConnectionError") || objects_.IsInstance(*error, "EOFError"))
+          AddDeadPeer(resource);
         return;
       }
     }

@@ -12,6 +12,7 @@
 #include "runtimes/futex.h"
 #include "runtimes/ipc/ipc.h"
 #include "runtimes/readings.h"
+#include "runtimes/rpc/remote_calls.h"
 
 namespace torchbpf::python {
 namespace {
@@ -19,7 +20,6 @@ namespace {
 constexpr size_t kMaxFramesMatched = 256;
 constexpr size_t kFramesOfAKnownWait = 12;
 constexpr size_t kMaxRuleValues = 64;
-constexpr size_t kMaxKeySize = 256;
 
 // Before 3.11 a function does not know its class, but a method's `self` does.
 bool IsIn(Interpreter& python, const FramePattern& pattern, const PyFrame& frame) {
@@ -78,8 +78,8 @@ class RuleReading {
         Misfit(path, absl::StrCat("a key has to be a str or an int, and this is a ", objects_.TypeName(value)));
         continue;
       }
-      const std::string text = number ? absl::StrCat(*number) : objects_.String(value).substr(0, kMaxKeySize);
-      keys.push_back({absl::StrCat("rule:", library, ":", text), /*on_any_host=*/true});
+      const std::string text = number ? absl::StrCat(*number) : objects_.String(value);
+      keys.push_back(RemoteKey("rule", library, text));
     }
     return keys;
   }

@@ -92,7 +92,7 @@ void Descriptors::Refresh(const JobView& job) {
   by_inode_.clear();
   by_local_port_.clear();
   files_.clear();
-  listening_ports_.clear();
+  listeners_.clear();
   listening_pids_.clear();
   target_ = &job.target;
   const absl::StatusOr<std::vector<file_record>> listed = job.target.ListFiles();
@@ -110,7 +110,7 @@ void Descriptors::Refresh(const JobView& job) {
     if (!is_new) continue;
     by_inode_.emplace(record.inode, &slot->second);
     if (S_ISSOCK(record.mode) && record.state == TCP_LISTEN) {
-      listening_ports_.emplace(record.net_namespace, record.local_port);
+      listeners_.emplace(std::pair(record.net_namespace, record.local_port), &slot->second);
       listening_pids_.insert(static_cast<int>(record.pid));
     }
     if (record.remote_port != 0) by_local_port_.emplace(record.local_port, &slot->second);
@@ -128,7 +128,7 @@ bool Descriptors::Listens(const JobView& job, const ProcessView& process) {
 
 // The listener may have been closed since, but the kernel gives no client so low a port.
 bool Descriptors::WasAccepted(const file_record& file) const {
-  return listening_ports_.contains({file.net_namespace, file.local_port}) ||
+  return listeners_.contains({file.net_namespace, file.local_port}) ||
          (file.local_port < kUsualFirstFreePort && file.remote_port > file.local_port);
 }
 
@@ -156,6 +156,12 @@ std::vector<const file_record*> Descriptors::PeersOf(const file_record& file, Di
   } else if (file.remote_port != 0) {
     for (auto [peer, end] = by_local_port_.equal_range(file.remote_port); peer != end; ++peer) {
       if (AreTcpPeers(file, *peer->second)) peers.push_back(peer->second);
+    }
+    // Until the server accepts it, the other end is in its listener's queue.
+    const bool queued = peers.empty() && file.state == TCP_ESTABLISHED && IsLoopback(file);
+    for (auto [one, end] = listeners_.equal_range({file.net_namespace, file.remote_port}); queued && one != end;
+         ++one) {
+      peers.push_back(one->second);
     }
   }
   return peers;

@@ -51,7 +51,7 @@ class Descriptors {
   std::map<std::pair<int, int>, file_record> files_;
   std::multimap<uint64_t, const file_record*> by_inode_;
   std::multimap<uint16_t, const file_record*> by_local_port_;
-  std::set<std::pair<uint32_t, uint16_t>> listening_ports_;  // With their network namespaces.
+  std::multimap<std::pair<uint32_t, uint16_t>, const file_record*> listeners_;  // By network namespace and port.
   std::set<int> listening_pids_;
   // The last answer of OtherEnd that had several processes. The workers of a pool all ask the same.
   mutable std::optional<std::pair<std::tuple<uint32_t, uint64_t, Direction>, std::vector<Party>>> last_shared_;
