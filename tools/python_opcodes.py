@@ -24,6 +24,7 @@ FLOWS = {
     ")": ("POP_BLOCK", "POP_EXCEPT", "END_ASYNC_FOR"),
 }
 FIRST_WITHOUT_BLOCKS = 11
+FIRST_WITHOUT_LOAD_METHOD = 12
 WIDTH = 64
 
 
@@ -35,6 +36,8 @@ def describe(name: str) -> str:
     flow = next((letter for letter, names in FLOWS.items() if base in names), "b" if jumps else ".")
     if flow == ")" and sys.version_info.minor >= FIRST_WITHOUT_BLOCKS:
         flow, jumps = ".", False
+    if base == ("LOAD_ATTR" if sys.version_info.minor >= FIRST_WITHOUT_LOAD_METHOD else "LOAD_METHOD"):
+        flow = "m"
     target = "." if not jumps else "=" if number in opcode.hasjabs else "-" if "BACKWARD" in base else "+"
     entries = getattr(opcode, "_inline_cache_entries", {})
     caches = entries[number] if isinstance(entries, list) else entries.get(base, 0)

@@ -107,7 +107,16 @@ bool HasAWayOut(const LookIndex& job, const std::vector<int>& cycle) {
 void BlameCycle(const LookIndex& job, Cause& cause) {
   const std::set<int> innocent = WithTheMajority(job, cause.evidence);
   cause.culprits = cause.evidence;
-  std::erase_if(cause.culprits, [&](int index) { return OnlyRelays(job, index) || innocent.contains(index); });
+  // One that has gone back to waiting for work has dropped the request that it was given.
+  std::set<int> owe_replies;
+  for (const int index : cause.evidence) {
+    if (!job.Expects(index, Expectation::kReply) || job.PartiesOf(index).size() != 1) continue;
+    const int party = job.FindThread(job.PartiesOf(index)[0].tid);
+    if (party >= 0 && job.IsIdle(party)) owe_replies.insert(party);
+  }
+  std::erase_if(cause.culprits, [&](int index) {
+    return (OnlyRelays(job, index) && !owe_replies.contains(index)) || innocent.contains(index);
+  });
   if (cause.culprits.empty()) cause.culprits = cause.evidence;
   for (int& culprit : cause.culprits) culprit = job.OnBehalfOf(culprit);
 }

@@ -18,12 +18,15 @@ bool WaitsForOtherHosts(const Look& look, Nanos at_least, Nanos threshold) {
   return std::ranges::any_of(look.threads, ageing) && !UnseenRanks(look).empty();
 }
 
-// A loop that polls may be recognised only some looks after the first, as when it was caught between two sleeps.
-Nanos AgeOfYoungestPoll(const Look& look, Nanos at_most) {
+// Some waits are recognised only some looks after the first: a loop that polls, if it was caught between two sleeps,
+// and a wait behind a thread that spins.
+Nanos AgeOfYoungestWait(const Look& look, Nanos at_most) {
   for (const Thread& thread : look.threads) {
-    if (thread.wait && thread.wait->polls && !thread.library_thread && thread.wait->first_seen_ns < look.time_ns) {
-      at_most = std::min(at_most, thread.wait->age_ns);
-    }
+    if (!thread.wait || thread.library_thread || thread.wait->first_seen_ns >= look.time_ns) continue;
+    const Wait& wait = *thread.wait;
+    const Nanos unserved = std::min(wait.age_ns, look.resources[wait.resource].unchanged_ns.value_or(wait.age_ns));
+    if (wait.polls) at_most = std::min(at_most, wait.age_ns);
+    if (wait.must_end && unserved >= timing::kQuickLook) at_most = std::min(at_most, unserved);
   }
   return at_most;
 }
@@ -60,7 +63,7 @@ bool OnceMode::NothingCouldBecomeAFinding(const LookOutcome& outcome) {
   if (!outcome.findings.empty() || WaitsForOtherHosts(look, watched, threshold_)) return false;
   const Progress progress = Analyze(look, look, threshold_).progress;
   const bool still = progress.state == ProgressState::kStill;
-  const Nanos age = std::min(still ? AgeOfYoungestPoll(look, watched) : watched, threshold_);
+  const Nanos age = std::clamp<Nanos>(still ? AgeOfYoungestWait(look, watched) : watched, 1, threshold_);
   return Analyze(look, look, age).findings.empty() &&
          (!still || progress.quiet_ns >= std::min(timing::kOnceForASign, threshold_));
 }

@@ -24,16 +24,18 @@ enum class FrameRole {
   kBackward,
   kTensorLibrary,
   kServesGpu,
+  kReadsResponse,
 };
 
-inline constexpr std::array kFrameRoleNames = {"starts_process",    "starts_child_interpreter",
-                                               "thread_plumbing",   "process_plumbing",
-                                               "wrapper",           "computes",
-                                               "retries",           "serves_others",
-                                               "gets_input",        "awaits_batch",
-                                               "launches_ranks",    "runs_on_one_rank", "calls_collective",
-                                               "reduces_gradients", "backward",
-                                               "tensor_library",    "serves_gpu"};
+inline constexpr std::array kFrameRoleNames = {"starts_process",   "starts_child_interpreter",
+                                               "thread_plumbing",  "process_plumbing",
+                                               "wrapper",          "computes",
+                                               "retries",          "serves_others",
+                                               "gets_input",       "awaits_batch",
+                                               "launches_ranks",   "runs_on_one_rank",
+                                               "calls_collective", "reduces_gradients",
+                                               "backward",         "tensor_library",
+                                               "serves_gpu",       "reads_response"};
 
 constexpr uint64_t BitOf(FrameRole role) { return uint64_t{1} << static_cast<int>(role); }
 

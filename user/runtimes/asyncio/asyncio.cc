@@ -242,7 +242,15 @@ class Awaits {
     FindProviders(readings_, python_, thread_, signal, /*timed=*/false, resource);
     if (source) resource.parties.push_back({.kind = Party::Kind::kOutside});
     const bool hopeless = resource.searched && resource.parties.empty();
-    if (hopeless) AdviseOnFinishedTasks(resource);
+    const auto awaits_it = [&](const PyThread& other) {
+      return python::SignalOnStack(python_, other, /*shared=*/false).value_or(Signal()).object == signal.object;
+    };
+    if (hopeless && signal.kind == WaitKind::kLock) {
+      resource.advice = {"lock_not_released"};
+      BlameUnreleasedAcquire(python_, signal.object, awaits_it, resource);
+    } else if (hopeless) {
+      AdviseOnFinishedTasks(resource);
+    }
     // A server's handler that is on no stack yet could complete it.
     wait.must_end =
         hopeless && signal.kind == WaitKind::kAwait && !Descriptors::Listens(readings_.job, python_.process());

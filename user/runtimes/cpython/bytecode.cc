@@ -49,6 +49,7 @@ std::optional<Instructions> SplitIntoInstructions(const Opcodes& opcodes, const 
     const bool goes_on = flow != Flow::kReturn && flow != Flow::kRaise && flow != Flow::kJump;
     instructions.push_back(
         {offset, lines[offset / 2], flow, goes_on ? static_cast<int>(instructions.size()) + 1 : kNowhere});
+    if (flow == Flow::kMethod) instructions.back().name = static_cast<int>(argument >> (bytecode.minor >= 12 ? 1 : 0));
     argument = flow == Flow::kExtend ? argument << 8 : 0;
     offset = end;
   }
@@ -151,6 +152,17 @@ std::optional<Instructions> ReadInstructions(Objects& objects, Address code) {
     return std::nullopt;
   }
   return DecodeBytecode(bytecode);
+}
+
+std::vector<int> LinesThatCall(Objects& objects, Address code, absl::string_view method) {
+  const std::vector<Address> names = objects.Elements(objects.memory().Follow(code, objects.layout().code_names));
+  const auto found = std::ranges::find_if(names, [&](Address name) { return objects.String(name) == method; });
+  if (found == names.end()) return {};
+  std::vector<int> lines;
+  for (const Instruction& instruction : ReadInstructions(objects, code).value_or(Instructions())) {
+    if (instruction.name == found - names.begin()) lines.push_back(instruction.line);
+  }
+  return lines;
 }
 
 int InstructionAt(const Instructions& instructions, int offset) {

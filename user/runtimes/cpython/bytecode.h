@@ -14,6 +14,7 @@ enum class Flow : char {
   kUnknown = '_',  // No opcode, or one that a tracing function or the JIT has put in the place of the real one.
   kNext = '.',
   kExtend = 'x',  // Holds the higher bits of the next one's argument.
+  kMethod = 'm',  // Looks up a method, or from 3.12 any attribute, and goes on.
   kReturn = 'r',
   kRaise = '!',
   kJump = 'j',
@@ -34,6 +35,7 @@ struct Instruction {
   int next = kNowhere;
   int target = kNowhere;
   int handler = kNowhere;
+  int name = kNowhere;  // For Flow::kMethod: an index into the code's names.
 };
 
 using Instructions = std::vector<Instruction>;
@@ -50,6 +52,9 @@ struct Bytecode {
 // Nothing for garbage, a version that we do not know, a huge function, or one that has an opcode of Flow::kUnknown.
 std::optional<Instructions> DecodeBytecode(const Bytecode& bytecode);
 std::optional<Instructions> ReadInstructions(Objects& objects, Address code);
+
+// The lines on which the code calls a method of this name.
+std::vector<int> LinesThatCall(Objects& objects, Address code, absl::string_view method);
 
 // A frame's offset may lie in the inline caches of its instruction. kNowhere if it is negative.
 int InstructionAt(const Instructions& instructions, int offset);

@@ -5,7 +5,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_join.h"
+#include "base/paths.h"
 #include "runtimes/cpython/awaited.h"
+#include "runtimes/cpython/bytecode.h"
 #include "runtimes/cpython/reach.h"
 
 namespace torchbpf::python {
@@ -107,6 +109,29 @@ std::vector<Party> ThreadsThatUse(Interpreter& python, Address object, Names met
     if (!skip(thread)) parties.push_back(thread.view->AsParty());
   }
   return parties;
+}
+
+bool BlameUnreleasedAcquire(Interpreter& python, Address lock, const std::function<bool(const PyThread&)>& awaits_it,
+                            Resource& resource) {
+  absl::flat_hash_map<Address, std::vector<int>> lines_of_code;
+  std::vector<Party> parties;
+  for (const Party& user : ThreadsThatUse(python, lock, {"acquire"}, std::not_fn(awaits_it))) {
+    const auto& stack = python.threads().at(user.tid).stack;
+    const auto frame =
+        std::ranges::find_if(stack, [&](const PyFrame& one) { return python.process().IsUserSource(one.file); });
+    if (frame == stack.end() || python.frames().Mentions(*frame, {"release"})) continue;
+    const auto [slot, is_new] = lines_of_code.try_emplace(frame->code);
+    if (is_new) slot->second = LinesThatCall(python.objects(), frame->code, "acquire");
+    const auto line = std::ranges::find_if(slot->second, [&](int one) { return one != frame->line; });
+    if (line == slot->second.end()) continue;
+    parties.push_back(user);
+    resource.advice = {"acquire_without_release", {frame->function, absl::StrCat(Basename(frame->file), ":", *line)}};
+  }
+  if (parties.empty()) return false;
+  resource.parties = std::move(parties);
+  resource.evidence = Evidence::kWeak;
+  resource.basis = "an acquire() in its own code, which has no release()";
+  return true;
 }
 
 std::string NameInCode(Interpreter& python, const PyThread& thread, Address object) {

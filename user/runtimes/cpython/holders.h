@@ -19,6 +19,11 @@ std::vector<Party> ThreadsInsideWithOfType(Interpreter& python, absl::string_vie
 std::vector<Party> ThreadsThatUse(Interpreter& python, Address object, Names methods,
                                   const std::function<bool(const PyThread&)>& skip);
 
+// For a lock that no one else could hold. A waiter may itself have taken it earlier, if its function has an acquire()
+// besides the line where it waits, and no release(). Makes such waiters the parties, and returns whether there are any.
+bool BlameUnreleasedAcquire(Interpreter& python, Address lock, const std::function<bool(const PyThread&)>& awaits_it,
+                            Resource& resource);
+
 // What the user's code calls the object, such as " 'self.lock'". Empty if it has no name near the wait.
 std::string NameInCode(Interpreter& python, const PyThread& thread, Address object);
 

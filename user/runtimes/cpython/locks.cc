@@ -65,9 +65,9 @@ Resource PlainLock(const Readings& readings, Interpreter& python, const PyThread
   resource.evidence = Evidence::kWeak;
   if (!resource.parties.empty()) return resource;
   resource.basis = "code on its stack that can acquire this lock";
-  resource.parties = ThreadsThatUse(python, lock, {"acquire", "acquire_lock", "enter_context"},
-                                    [&](const PyThread& other) { return AwaitedBy(python, other).object == lock; });
-  if (!resource.parties.empty()) return resource;
+  const auto awaits_it = [&](const PyThread& other) { return AwaitedBy(python, other).object == lock; };
+  resource.parties = ThreadsThatUse(python, lock, {"acquire", "acquire_lock", "enter_context"}, awaits_it);
+  if (!resource.parties.empty() || BlameUnreleasedAcquire(python, lock, awaits_it, resource)) return resource;
   resource.advice = {"lock_not_released"};
   SetInheritedOwner(readings, python, lock, resource);
   if (!resource.parties.empty()) resource.advice = {};

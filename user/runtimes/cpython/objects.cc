@@ -105,7 +105,8 @@ bool Objects::IsScalar(Address object) {
 }
 
 bool Objects::IsInstance(Address object, absl::string_view type) {
-  if (!HasTypeFlag(object, kHeapTypeFlag) || TypeName(object) == type) return TypeName(object) == type;
+  if (TypeName(object) == type) return true;
+  if (!HasTypeFlag(object, kHeapTypeFlag) && !IsException(object)) return false;
   return std::ranges::any_of(
       Elements(memory_.Follow(TypeOf(object), layout_.type_bases), kMaxBases),
       [&](Address base) { return memory_.CString(memory_.Follow(base, layout_.type_name), 256) == type; });

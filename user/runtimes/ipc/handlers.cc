@@ -1,5 +1,7 @@
 #include "runtimes/ipc/handlers.h"
 
+#include <sys/syscall.h>
+
 #include <algorithm>
 
 #include "runtimes/cpython/awaited.h"
@@ -17,6 +19,10 @@ constexpr size_t kMaxFramesOfAHandler = 32;
 struct Handlers {
   bool indexed = false;
   std::map<uint32_t, std::vector<Party>> by_descriptor;
+};
+
+struct Readers {
+  std::map<int, std::map<uint32_t, std::vector<Party>>> by_descriptor;  // By pid first.
 };
 
 bool IsBusy(python::Interpreter& python, const python::PyThread& thread) {
@@ -66,6 +72,20 @@ const std::vector<Party>& BusyHandlersOf(const Readings& readings, const file_re
     });
   }
   return handlers.by_descriptor[socket.fd];
+}
+
+std::vector<Party> ReadersOf(const JobView& job, const file_record& socket) {
+  const ProcessView* process = job.FindProcess(static_cast<int>(socket.pid));
+  if (process == nullptr) return {};
+  auto& readers = job.notes.Get<Readers>().by_descriptor;
+  const auto [slot, is_new] = readers.try_emplace(process->pid());
+  for (auto entry = process->threads.begin(); is_new && entry != process->threads.end(); ++entry) {
+    const ThreadView& thread = entry->second;
+    if (thread.runs_on == 0 && thread.blocked() && IsInSyscall(thread, {SYS_read, SYS_recvfrom, SYS_recvmsg})) {
+      slot->second[static_cast<uint32_t>(thread.argument(0))].push_back(thread.AsParty());
+    }
+  }
+  return slot->second[socket.fd];
 }
 
 }  // namespace torchbpf

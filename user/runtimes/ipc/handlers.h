@@ -11,4 +11,7 @@ namespace torchbpf {
 // One that does wait for those may be serving a subscriber, whose wait is meant to last.
 const std::vector<Party>& BusyHandlersOf(const Readings& readings, const file_record& socket);
 
+// The threads that are blocked in a read of the socket.
+std::vector<Party> ReadersOf(const JobView& job, const file_record& socket);
+
 }  // namespace torchbpf

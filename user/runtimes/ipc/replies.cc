@@ -64,18 +64,33 @@ bool JudgePrompt(const Readings& readings, const ThreadView& reader, const file_
   return true;
 }
 
+bool ReadsResponse(const Readings& readings, const ThreadView& reader) {
+  Interpreter* python = readings.python.Of(*reader.process);
+  const PyThread* thread = python != nullptr ? python->ThreadOf(reader) : nullptr;
+  return thread != nullptr && thread->Find(HasRole{FrameRole::kReadsResponse}) != nullptr;
+}
+
 // Only for a wait that has lasted, as finding them means reading the server's objects.
 void NarrowToHandlers(const Readings& readings, const ThreadView& reader, const file_record& file, Resource& resource) {
   if (reader.library_thread || reader.facts.asleep_ns < kLastingLoop) return;
   std::set<Party> handlers;
+  std::set<Party> readers;
   for (const file_record* peer : Descriptors::Of(readings.job).PeersOf(file, Direction::kRead)) {
     std::ranges::copy(BusyHandlersOf(readings, *peer), std::inserter(handlers, handlers.end()));
+    std::ranges::copy(ReadersOf(readings.job, *peer), std::inserter(readers, readers.end()));
   }
   handlers.erase(reader.AsParty());
-  if (handlers.empty()) return;
+  if (!handlers.empty()) {
+    resource.basis = "the other end's socket among its variables";
+  } else if (!readers.empty() && ReadsResponse(readings, reader)) {
+    handlers = std::move(readers);
+    resource.basis = "its own read of the other end";
+    resource.advice = {"response_incomplete"};
+  } else {
+    return;
+  }
   resource.parties.assign(handlers.begin(), handlers.end());
   resource.evidence = Evidence::kWeak;
-  resource.basis = "the other end's socket among its variables";
 }
 
 void JudgeConnection(const Readings& readings, const ThreadView& reader, const file_record& file, SeenWait& wait) {
