@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "base/paths.h"
 #include "base/text.h"
 #include "rules/frame_roles.h"
@@ -56,6 +57,12 @@ bool InRankZeroOnly(const Thread& thread) {
 // For a thread that is under tests which `other` is not, while `other` is under none of its own. What lies inside a
 // loop is left out, as the ranks may just have gone round that a different number of times.
 Parting InnermostOf(const BranchList& own, const Thread& other) {
+  // Without its text, a test may be a loop's. But if it is the only one, and `other` is past it, it has parted them.
+  if (const Branch& only = *own[0]; own.size() == 1 && only.source.empty() && only.next_line > only.line) {
+    const Frame* frame = FrameInFunctionOf(only, other);
+    if (frame == nullptr || frame->line <= only.line) return {};
+    return {.test = absl::StrCat(Basename(only.file), ":", only.line), .certain = true};
+  }
   const auto end = std::ranges::find_if_not(own, [](const Branch* branch) { return IsWholeIf(*branch); });
   if (end == own.begin()) return {};
   // One that is above the first of the tests has yet to come to them, unless it is in a later round of a loop.
