@@ -91,6 +91,7 @@ struct Party {
   std::string connection;  // For kOutside at the far end of a TCP connection: Connection::Ends of the near one.
   Ending ending;           // For kGone.
   std::string name;        // For a thread that is kGone, if it is known.
+  bool coroutine = false;  // What is kGone is an asyncio task.
 
   auto operator<=>(const Party&) const = default;
 };

@@ -200,7 +200,12 @@ TEST_F(PartedRanks, NameNoTestWithoutEvidence) {
   EXPECT_EQ(Reason({lora_}, 5, {}), "") << "the others have yet to come to it";
   EXPECT_EQ(Reason({lora_}, 30, {Took(25, "if rank != 0:")}), "") << "either side may have skipped a call";
   EXPECT_EQ(Reason({lora_, loop_}, 30, {}), "") << "it may have more batches";
-  EXPECT_EQ(Reason({Took(10, "")}, 30, {}), "") << "the line could not be read";
+}
+
+TEST_F(PartedRanks, NameTheOnlyTestByItsPlaceIfItsLineCannotBeRead) {
+  EXPECT_EQ(Reason({Took(10, "")}, 30, {}), "`train.py:10`");
+  EXPECT_EQ(Reason({Took(10, "")}, 5, {}), "") << "the others have yet to come to it";
+  EXPECT_EQ(Reason({Took(12, ""), Took(10, "")}, 30, {}), "") << "the outer one may be a loop";
 }
 
 TEST_F(PartedRanks, NameNoTestIfTheOthersAreUnreadOrDisagree) {

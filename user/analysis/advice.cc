@@ -53,6 +53,9 @@ Advice ForDeadlock(const LookIndex& job, const Cause& cause) {
   if (count([](const auto& kind) { return kind == WaitKind::kSemaphore; }) == std::ssize(cause.evidence)) {
     return {"semaphore_exhausted"};
   }
+  if (locks == 0 && count([](const auto& kind) { return kind == WaitKind::kQueueJoin; }) > 0) {
+    return {"task_done_skipped"};
+  }
   if (locks == 0) {
     const auto signals = [](const auto& kind) {
       return kind.IsOneOf(
@@ -87,16 +90,19 @@ Advice ForMismatch(const LookIndex& job, const Cause& cause) {
 
 AdviceLine ForAbandoned(const LookIndex& job, const Cause& cause) {
   const Party& gone = cause.gone[0];
-  if (gone.rank)
+  if (gone.rank) {
     return AdviceLine{
         Advice{gone.ending == Ending{GoneReason::kExitedWithStatus, 0} ? "rank_finished_early" : "rank_ended"}};
+  }
   const bool lock = IsLock(job.Awaited(cause.evidence[0])->kind);
-  if (gone.ending.reason == GoneReason::kLeftByFork)
+  if (gone.ending.reason == GoneReason::kLeftByFork) {
     return AdviceLine{Advice{lock ? "fork_copies_locks" : "fork_copies_objects"}};
+  }
   if (lock) return AdviceLine{Advice{"ended_holding_lock"}};
-  if (gone.name.empty())
+  if (gone.name.empty()) {
     return AdviceLine{
         Advice{gone.ending == Ending{GoneReason::kKilled, SIGKILL} ? "provider_killed" : "provider_ended"}};
+  }
   if (gone.ending.reason == GoneReason::kRaised) return AdviceLine{Advice{"signal_thread_end"}};
   return AdviceLine{Advice{"see_standard_error"}, {"signal_thread_end"}};
 }
@@ -152,8 +158,9 @@ std::vector<AdviceLine> AdviceFor(const LookIndex& job, const Cause& cause, Acti
   std::vector<AdviceLine> advice;
   const auto add = [&](const Advice& one) {
     const AdviceLine line = {one};
-    if (!Worded(one).empty() && advice.size() < kMaxLines && std::ranges::count(advice, line) == 0)
+    if (!Worded(one).empty() && advice.size() < kMaxLines && std::ranges::count(advice, line) == 0) {
       advice.push_back(line);
+    }
   };
   const auto add_from_waits = [&](const std::vector<int>& threads) {
     for (const int index : threads) add(ForResource(job.Awaited(index)));

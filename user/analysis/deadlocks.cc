@@ -1,6 +1,7 @@
 #include "analysis/deadlocks.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <set>
 
@@ -104,18 +105,34 @@ bool HasAWayOut(const LookIndex& job, const std::vector<int>& cycle) {
   });
 }
 
+// The threads that a wait of the cycle names as its party, and not just as one of a process's.
+std::set<int> NamedIn(const LookIndex& job, const std::vector<int>& cycle, const std::function<bool(int)>& counts) {
+  std::set<int> resources;
+  std::set<int> named;
+  for (const int index : cycle) {
+    if (!counts(index) || !resources.insert(job.ResourceOf(index)).second) continue;
+    for (const Party& party : job.PartiesOf(index)) named.insert(job.FindThread(party.tid));
+  }
+  return named;
+}
+
 void BlameCycle(const LookIndex& job, Cause& cause) {
   const std::set<int> innocent = WithTheMajority(job, cause.evidence);
-  cause.culprits = cause.evidence;
+  const std::set<int> members(cause.evidence.begin(), cause.evidence.end());
+  const std::set<int> named = NamedIn(job, cause.evidence, [](int /*index*/) { return true; });
+  const std::set<int> owe_replies = NamedIn(job, cause.evidence, [&](int index) {
+    return job.Expects(index, Expectation::kReply) && job.PartiesOf(index).size() == 1;
+  });
+  // It is on the cycle only because any thread of its process could write, and it just reads what the others send.
+  const auto only_listens = [&](int index) {
+    return !job.IsMain(index) && !named.contains(index) && members.contains(job.FindThread(job.thread(index).pid)) &&
+           job.Awaited(index)->kind.IsOneOf({WaitKind::kPipeRead, WaitKind::kSocketRead});
+  };
   // One that has gone back to waiting for work has dropped the request that it was given.
-  std::set<int> owe_replies;
-  for (const int index : cause.evidence) {
-    if (!job.Expects(index, Expectation::kReply) || job.PartiesOf(index).size() != 1) continue;
-    const int party = job.FindThread(job.PartiesOf(index)[0].tid);
-    if (party >= 0 && job.IsIdle(party)) owe_replies.insert(party);
-  }
+  const auto dropped_request = [&](int index) { return owe_replies.contains(index) && job.IsIdle(index); };
+  cause.culprits = cause.evidence;
   std::erase_if(cause.culprits, [&](int index) {
-    return (OnlyRelays(job, index) && !owe_replies.contains(index)) || innocent.contains(index);
+    return (OnlyRelays(job, index) && !dropped_request(index)) || only_listens(index) || innocent.contains(index);
   });
   if (cause.culprits.empty()) cause.culprits = cause.evidence;
   for (int& culprit : cause.culprits) culprit = job.OnBehalfOf(culprit);

@@ -67,6 +67,7 @@ std::string Label(const LookIndex& job, int index) { return Label(job, job.threa
 
 std::string GoneLabel(const LookIndex& job, const Party& party) {
   if (party.rank) return FormatRanks({*party.rank});
+  if (party.coroutine) return absl::StrCat("task \"", party.name, "\" of ", PidLabel(job, party.pid));
   const Process* process = job.FindProcess(party.pid);
   const bool process_lives = process != nullptr && !process->zombie;
   const bool one_thread =

@@ -156,8 +156,9 @@ AdviceLine WhereToLook(const LookIndex& job, const std::vector<int>& threads, co
   // Versions are compared as text, which holds from 2.10 to 2.99.
   if (!versions.empty() && *versions.begin() >= " 2.31") line.push_back({"run_nccl_diagnostics"});
   line.push_back(kernel);
-  if (Advice unrecorded = OrTheyWaitUnrecorded(job, threads); !unrecorded.empty())
+  if (Advice unrecorded = OrTheyWaitUnrecorded(job, threads); !unrecorded.empty()) {
     line.push_back(std::move(unrecorded));
+  }
   return line;
 }
 

@@ -177,6 +177,12 @@ std::vector<int> JobGraph::LikelyAmong(std::vector<int> nodes, const Resource& r
   if (resource.needs_all) return nodes;
   // Of the ranks that could send, those that wait for others cannot.
   DropUnlessAll(nodes, [&](int node) { return resource.in_group && job_.WaitsInGroup(ThreadAt(node)); });
+  // Nor is a consumer that waits for its next item the one that has not finished the last.
+  DropUnlessAll(nodes, [&](int node) {
+    const int index = ThreadAt(node);
+    return resource.kind == WaitKind::kQueueJoin && job_.IsIdle(index) &&
+           !job_.Awaited(index)->kind.IsOneOf({WaitKind::kSleep, WaitKind::kFilePoll});
+  });
   DropUnlessAll(nodes, [&](int node) { return resource.evidence != Evidence::kWeak && job_.IsIdle(ThreadAt(node)); });
   return nodes;
 }

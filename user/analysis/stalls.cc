@@ -109,8 +109,10 @@ class StallStarts {
     });
   }
 
-  // Those who could reply wait for requests from elsewhere too, so the waiter may just be listening to them.
+  // Those who could reply wait for requests from elsewhere too, so the waiter may just be listening to them. That is
+  // no excuse if something was seen to be amiss with this connection.
   bool AwaitsServers(int index) const {
+    if (!job_.Awaited(index)->advice.empty()) return false;
     const std::vector<int> providers = graph_.ProvidersOf(index);
     return !providers.empty() && std::ranges::all_of(providers, [&](int provider) {
       const Resource* own = job_.Awaited(provider);

@@ -117,8 +117,9 @@ class FileReader {
 
   void ReadNames(const toml::node& node) {
     const toml::table& table = TableWith(node, kNameLists);
-    for (size_t index = 0; index < kNameLists.size(); ++index)
+    for (size_t index = 0; index < kNameLists.size(); ++index) {
       AppendTexts(table, kNameLists.at(index), rules_.names.at(index));
+    }
   }
 
   void ReadReads(const toml::node& node) {

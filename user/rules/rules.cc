@@ -27,8 +27,9 @@ bool IsDottedName(absl::string_view name) {
 bool Rules::Lists(NameList list, absl::string_view name) const {
   return std::ranges::any_of(NamesIn(list), [&](absl::string_view entry) {
     const bool any_start = absl::ConsumePrefix(&entry, "*");
-    if (absl::ConsumeSuffix(&entry, "*"))
+    if (absl::ConsumeSuffix(&entry, "*")) {
       return any_start ? absl::StrContains(name, entry) : absl::StartsWith(name, entry);
+    }
     return any_start ? absl::EndsWith(name, entry) : name == entry;
   });
 }

@@ -57,7 +57,7 @@ void ForEachField(Visitor visit) {
     fields(TORCHBPF_FIELD(key), TORCHBPF_FIELD(evidence));
   } else if constexpr (std::is_same_v<Type, Party>) {
     fields(TORCHBPF_FIELD(kind), TORCHBPF_FIELD(pid), TORCHBPF_FIELD(tid), TORCHBPF_FIELD(note), TORCHBPF_FIELD(rank),
-           TORCHBPF_FIELD(connection), TORCHBPF_FIELD(ending), TORCHBPF_FIELD(name));
+           TORCHBPF_FIELD(connection), TORCHBPF_FIELD(ending), TORCHBPF_FIELD(name), TORCHBPF_FIELD(coroutine));
   } else if constexpr (std::is_same_v<Type, Ending>) {
     fields(TORCHBPF_FIELD(reason), TORCHBPF_FIELD(number));
   } else if constexpr (std::is_same_v<Type, Operation>) {

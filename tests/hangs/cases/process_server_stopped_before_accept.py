@@ -2,7 +2,7 @@
 # has no descriptor for it.
 # expect: stall
 # certainty: inferred
-# advice: kill -CONT
+# advice: has not accepted this connection | kill -CONT
 # marks: 2
 import multiprocessing
 import os

@@ -1,7 +1,7 @@
 # A consumer skips task_done() for an item that it ignores, and the producer's join() never returns.
-# expect: stall
+# expect: deadlock
 # certainty: inferred
-# advice: No live thread has code that would end
+# advice: Call task_done() for every item
 # marks: 2
 import queue
 import threading
@@ -10,7 +10,7 @@ import hang
 
 
 def upload(paths):
-    hang.culprit(line=False)
+    hang.suspect()
     while True:
         path = paths.get()
         if path.endswith(".tmp"):
@@ -22,5 +22,5 @@ paths = queue.Queue()
 threading.Thread(target=upload, args=(paths,), daemon=True).start()
 for path in ("a.pt", "b.tmp", "c.pt"):
     paths.put(path)
-hang.waiter()
+hang.suspect()
 paths.join()

@@ -15,6 +15,7 @@
 #include "runtimes/ipc/ipc.h"
 #include "runtimes/ipc/transfers.h"
 #include "runtimes/lasting.h"
+#include "runtimes/owners.h"
 #include "runtimes/readings.h"
 
 namespace torchbpf::asyncio {
@@ -189,27 +190,59 @@ class Awaits {
     return wait;
   }
 
-  // For a task that has died of a lost connection: the one child that has failed without its parent noticing.
-  void AddDeadPeer(Resource& resource) {
-    for (const auto& [pid, child] : python::EndedChildren(readings_, python_.process())) {
-      if (child.failed && !child.noticed) resource.parties.push_back(child.party);
-    }
-    if (resource.parties.size() != 1) return resource.parties.clear();
-    resource.basis = "a child that has ended, and a task that has lost its connection";
-  }
+  struct FinishedTask {
+    Address object = 0;
+    Address error = 0;
+  };
 
-  void AdviseOnFinishedTasks(Resource& resource) {
+  // Of those that the waiter's code refers to, one that has raised, or else any.
+  FinishedTask NearbyFinishedTask() {
+    FinishedTask finished;
     for (const Address object : NearbyObjects(python_, thread_)) {
       if (!IsTask(objects_, object) || loops_.ids.contains(object)) continue;
       const std::vector<Address> fields = objects_.Fields(object);
-      const auto error = std::ranges::find_if(fields, [&](Address field) { return objects_.IsException(field); });
-      resource.advice = {"task_ended", {NameOfTask(python_, object)}};
-      if (error != fields.end()) {
-        resource.advice = {"task_raised", {NameOfTask(python_, object), DescribeException(python_, *error)}};
-        if (objects_.IsInstance(*error, "ConnectionError") || objects_.IsInstance(*error, "EOFError"))
-          AddDeadPeer(resource);
-        return;
-      }
+      const auto error = std::ranges::find_if(fields, [&](Address field) {
+        return objects_.IsException(field) && objects_.TypeName(field) != "CancelledError";
+      });
+      if (error != fields.end()) return {object, *error};
+      finished.object = object;
+    }
+    return finished;
+  }
+
+  // If the task has lost its connection, that is the one child that has failed without its parent noticing.
+  std::optional<Party> DeadPeerOf(const FinishedTask& task) {
+    if (!objects_.IsInstance(task.error, "ConnectionError") && !objects_.IsInstance(task.error, "EOFError")) return {};
+    std::vector<Party> dead;
+    for (const auto& [pid, child] : python::EndedChildren(readings_, python_.process())) {
+      if (child.failed && !child.noticed) dead.push_back(child.party);
+    }
+    return dead.size() == 1 ? std::optional(dead[0]) : std::nullopt;
+  }
+
+  // A consumer that has died is missed even if others live, as it has taken an item with it.
+  void AddFinishedTask(const Signal& signal, bool hopeless, Resource& resource) {
+    const bool awaits_consumer =
+        signal.kind == WaitKind::kQueueJoin || (hopeless && signal.kind == WaitKind::kQueuePut);
+    const FinishedTask task = hopeless || awaits_consumer ? NearbyFinishedTask() : FinishedTask();
+    if (task.object == 0) return;
+    const std::string name = NameOfTask(python_, task.object);
+    if (task.error == 0) {
+      if (hopeless) resource.advice = {"task_ended", {name}};
+      return;
+    }
+    const std::string error = DescribeException(python_, task.error);
+    resource.advice = {"task_raised", {name, error}};
+    if (const std::optional<Party> peer = DeadPeerOf(task)) {
+      resource.parties.push_back(*peer);
+      resource.basis = "a child that has ended, and a task that has lost its connection";
+    } else if (awaits_consumer) {
+      Party& party = resource.parties.emplace_back(GoneParty(python_.process().pid(), 0, {GoneReason::kRaised}));
+      party.name = name;
+      party.coroutine = true;
+      resource.advice = {"consumer_task_raised"};
+      absl::StrAppend(&party.note, " ", error);
+      resource.basis = "a task that has raised, and that the waiter's code refers to";
     }
   }
 
@@ -240,7 +273,8 @@ class Awaits {
       return ForInput(source.value_or(kNoDescriptor), signal);
     }
     FindProviders(readings_, python_, thread_, signal, /*timed=*/false, resource);
-    if (source) resource.parties.push_back({.kind = Party::Kind::kOutside});
+    // A handler that has yet to start will not release a lock that another has taken.
+    if (source && signal.kind != WaitKind::kLock) resource.parties.push_back({.kind = Party::Kind::kOutside});
     const bool hopeless = resource.searched && resource.parties.empty();
     const auto awaits_it = [&](const PyThread& other) {
       return python::SignalOnStack(python_, other, /*shared=*/false).value_or(Signal()).object == signal.object;
@@ -248,8 +282,8 @@ class Awaits {
     if (hopeless && signal.kind == WaitKind::kLock) {
       resource.advice = {"lock_not_released"};
       BlameUnreleasedAcquire(python_, signal.object, awaits_it, resource);
-    } else if (hopeless) {
-      AdviseOnFinishedTasks(resource);
+    } else {
+      AddFinishedTask(signal, hopeless, resource);
     }
     // A server's handler that is on no stack yet could complete it.
     wait.must_end =

@@ -42,8 +42,9 @@ const EntryPoint& EntryPointOf(Interpreter& python) {
   if (is_main && entry.package.empty()) {
     const std::string package(python.process().classifier->PackageOf(script->file));
     entry.package = package.empty() ? PackageOfScript(python, *script) : package;
-    if (python.process().classifier->rules().Lists(NameList::kLaunchers, Basename(entry.package)))
+    if (python.process().classifier->rules().Lists(NameList::kLaunchers, Basename(entry.package))) {
       entry.package.clear();
+    }
     const absl::string_view file = Basename(script->file);
     entry.title = std::string(file == "__main__.py" ? Basename(Dirname(script->file)) : file == "<string>" ? "" : file);
   }

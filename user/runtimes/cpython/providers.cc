@@ -54,6 +54,8 @@ bool WaitsToo(Interpreter& python, const PyThread& thread, ReachIndex::KeyOf key
     if (object != key) continue;
     // A consumer that waits for its next item has skipped its task_done(), so it is still the one to look at.
     if (signal.kind == WaitKind::kQueueJoin) return frame->function == "join";
+    // And the producer that waits for it may have more to put.
+    if (signal.kind == WaitKind::kQueueGet && frame->function == "join") return false;
     return signal.kind == WaitKind::kBarrier || std::ranges::count(signal.released_by, frame->function) == 0;
   }
   return false;

@@ -21,6 +21,8 @@ struct Handlers {
   std::map<uint32_t, std::vector<Party>> by_descriptor;
 };
 
+struct FileHolders : Handlers {};
+
 struct Readers {
   std::map<int, std::map<uint32_t, std::vector<Party>>> by_descriptor;  // By pid first.
 };
@@ -52,7 +54,32 @@ std::vector<Address> VariablesOf(python::Interpreter& python, const python::PyTh
   return values;
 }
 
+// A text file wraps a buffered one, and that a raw one, which begins with its descriptor.
+std::optional<uint32_t> DescriptorOf(python::Objects& objects, Address file) {
+  constexpr int kBufferOfText = 16;
+  if (objects.TypeName(file) == "_io.TextIOWrapper") {
+    file = objects.memory().Follow(file, objects.layout().body + kBufferOfText);
+  }
+  if (objects.TypeName(file) == "_io.BufferedReader") file = objects.FirstField(file);
+  if (objects.TypeName(file) != "_io.FileIO") return std::nullopt;
+  return static_cast<uint32_t>(objects.FirstField(file));
+}
+
 }  // namespace
+
+const std::vector<Party>& HoldersOfFile(python::Interpreter& python, uint32_t descriptor) {
+  auto& holders = python.Notes<FileHolders>();
+  if (std::exchange(holders.indexed, true)) return holders.by_descriptor[descriptor];
+  for (const auto& [tid, thread] : python.threads()) {
+    if (thread.view->library_thread || thread.view->runs_on != 0) continue;
+    for (const Address value : VariablesOf(python, thread)) {
+      if (const auto fd = DescriptorOf(python.objects(), value)) {
+        holders.by_descriptor[*fd].push_back(thread.view->AsParty());
+      }
+    }
+  }
+  return holders.by_descriptor[descriptor];
+}
 
 const std::vector<Party>& BusyHandlersOf(const Readings& readings, const file_record& socket) {
   static const std::vector<Party> kNobody;

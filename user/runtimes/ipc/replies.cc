@@ -76,6 +76,7 @@ void NarrowToHandlers(const Readings& readings, const ThreadView& reader, const 
   std::set<Party> handlers;
   std::set<Party> readers;
   for (const file_record* peer : Descriptors::Of(readings.job).PeersOf(file, Direction::kRead)) {
+    if (peer->state == TCP_LISTEN) resource.advice = {"connection_not_accepted"};
     std::ranges::copy(BusyHandlersOf(readings, *peer), std::inserter(handlers, handlers.end()));
     std::ranges::copy(ReadersOf(readings.job, *peer), std::inserter(readers, readers.end()));
   }
@@ -216,6 +217,26 @@ void JudgeRead(const Readings& readings, const ThreadView& reader, const file_re
   if (!from_children && !from_the_dead) return;
   MakeRequest(reader, wait);
   if (IsInFile(reader, "/subprocess.py")) wait.resource.what = "the output of a child process";
+}
+
+void JudgeWrite(const Readings& readings, const ThreadView& writer, const file_record& file, Resource& resource) {
+  if (!S_ISFIFO(file.mode) || writer.facts.asleep_ns < kLastingLoop || resource.parties.size() != 1) return;
+  const ProcessView* process = readings.job.FindProcess(resource.parties[0].pid);
+  Interpreter* python = process != nullptr ? readings.python.Of(*process) : nullptr;
+  if (python == nullptr) return;
+  std::set<Party> holders;
+  for (const file_record* peer : Descriptors::Of(readings.job).PeersOf(file, Direction::kWrite)) {
+    std::ranges::copy(HoldersOfFile(*python, peer->fd), std::inserter(holders, holders.end()));
+  }
+  if (holders.size() == 1 && holders.begin()->tid != process->pid()) {
+    resource.parties = {*holders.begin()};
+    resource.evidence = Evidence::kWeak;
+    resource.basis = "the other end's file among its variables";
+  }
+  for (const python::EndedThread& ended : python::EndedThreads(readings.job, *python)) {
+    if (!holders.empty() || ended.party.ending.reason != GoneReason::kRaised) continue;
+    resource.advice = {"pipe_reader_raised", {ended.party.name, ended.party.note}};
+  }
 }
 
 void DropNoticedDeaths(const Readings& readings, const ThreadView& reader, Resource& resource) {

@@ -120,7 +120,7 @@ SeenWait DescriptorWait(const Readings& readings, const ThreadView& thread, cons
   // The kernel wakes a writer only once much has been read, which can take a slow reader a long time.
   if (writes) wait.handover_token = file.drained;
   wait.flows = writes;
-  if (!writes) JudgeRead(readings, thread, file, wait);
+  writes ? JudgeWrite(readings, thread, file, wait.resource) : JudgeRead(readings, thread, file, wait);
   return wait;
 }
 

@@ -347,8 +347,9 @@ bool ExplainUnprovided(const Readings& readings, const ThreadView& waiter, const
   resource.basis = "the workers that are busy with other tasks";
   resource.advice = {"ray_work_unscheduled"};
   // So that a verdict waits for the look that has them.
-  if (!cluster.complete)
+  if (!cluster.complete) {
     resource.parties = {{.kind = Party::Kind::kOutside, .note = "a worker that is not watched yet"}};
+  }
   return true;
 }
 
