@@ -18,6 +18,7 @@ BY_READER = {
         "lock_order_python",
         "process_killed_holding_queue_lock",
         "process_pool_worker_killed",
+        "python_acquire_without_release-threads",
         "python_future_task_stuck-processes",
         "python_gil_vs_mutex",
         "python_import_waits_for_thread",
@@ -29,7 +30,14 @@ BY_READER = {
     "dataloader": ["healthy_training_loader", "loader_worker_reads_fifo"],
     "glibc": ["native_loader_lock", "native_lost_wakeup", "native_owner_exited", "native_static_init_guard"],
     "gloo": ["dist_both_receive_first", "dist_crossed_subgroups"],
-    "ipc": ["healthy_idle_server", "process_both_send_first-tcp", "process_flock_order", "process_progress_pipe_full"],
+    "ipc": [
+        "healthy_idle_server",
+        "process_both_send_first-tcp",
+        "process_flock_order",
+        "process_log_reader_stuck-sleeps",
+        "process_progress_pipe_full",
+        "serve_response_shorter_than_its_length",
+    ],
     "mpi": ["mpi_calls_differ"],
     "nccl": [
         "gpu_root_differs",
