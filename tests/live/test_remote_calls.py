@@ -123,9 +123,10 @@ class TwoHosts(Cluster):
     def assert_hangs(self, first, second, kind, count):
         marks = self.take_marks(count)
 
+        # A cycle of waits that can time out is a stall until the last of them has passed the threshold.
         def has_finding():
             both, alone = self.dump(first, second)
-            return both["findings"] and (both, alone)
+            return [finding["kind"] for finding in both["findings"]] == [kind] and (both, alone)
 
         both, alone = eventually(has_finding)
         check(both, kind, marks)

@@ -50,7 +50,16 @@ TEST_F(Once, WatchesAWaitWithNoAgeUntilItPassesTheThreshold) {
   EXPECT_LE(time_, kThreshold + 500 * kMillisecond);
 }
 
-TEST_F(Once, ReturnsWhenThatWaitEnds) {
+TEST_F(Once, WatchesACallToAnotherHostUntilItPassesTheThreshold) {
+  job_ = [&](JobBuilder& job) {
+    job.Waits(100, {{.kind = Party::Kind::kOutside}}, time_).kind = WaitKind::kRemoteCall;
+    job.look.gaps.push_back({GapCode::kRemoteCallUnseen, "pid 100 waits for a Ray task", 100});
+  };
+  EXPECT_EQ(Verdict(), "");
+  EXPECT_GE(time_, kThreshold);
+}
+
+TEST_F(Once, ReturnsWhenAWatchedWaitEnds) {
   job_ = [&](JobBuilder& job) { Stall(job, 100, 101, time_ < 3 * kSecond ? time_ : 0); };
   EXPECT_EQ(Verdict(), "");
   EXPECT_GE(Milliseconds(), 3000);

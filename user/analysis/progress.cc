@@ -154,7 +154,7 @@ ProcessProgress ProgressOfProcess(const JobGraph& graph, int pid) {
 
 std::vector<Entry> ThreadsToShow(const LookIndex& job, Describer& describer) {
   std::vector<int> shown = job.ThreadsWhere([&](int index) { return !job.thread(index).library_thread; });
-  std::ranges::stable_partition(shown, [&](int index) { return job.IsMain(index); });
+  std::stable_partition(shown.begin(), shown.end(), [&](int index) { return job.IsMain(index); });
   std::ranges::copy(describer.NeededBy(shown), std::back_inserter(shown));
   std::vector<Entry> entries;
   entries.reserve(shown.size());

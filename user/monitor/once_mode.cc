@@ -11,11 +11,15 @@ namespace {
 
 // Such a wait can become a finding only beside the snapshots of other hosts, so it has to be seen to grow old here.
 bool WaitsForOtherHosts(const Look& look, Nanos at_least, Nanos threshold) {
-  const auto ageing = [&](const Thread& thread) {
-    const std::optional<Nanos> waited = WaitForRanks(look, thread);
-    return waited >= at_least && waited < threshold;
+  const auto is_ageing = [&](std::optional<Nanos> waited) { return waited >= at_least && waited < threshold; };
+  const auto for_ranks = [&](const Thread& thread) { return is_ageing(WaitForRanks(look, thread)); };
+  const auto for_call = [&](const Thread& thread) {
+    return thread.wait && !thread.library_thread && is_ageing(thread.wait->age_ns) &&
+           look.resources[thread.wait->resource].kind == WaitKind::kRemoteCall;
   };
-  return std::ranges::any_of(look.threads, ageing) && !UnseenRanks(look).empty();
+  const auto is_unseen_call = [](const Gap& gap) { return gap.code == GapCode::kRemoteCallUnseen; };
+  return (std::ranges::any_of(look.threads, for_ranks) && !UnseenRanks(look).empty()) ||
+         (std::ranges::any_of(look.threads, for_call) && std::ranges::any_of(look.gaps, is_unseen_call));
 }
 
 // Some waits are recognised only some looks after the first: a loop that polls, if it was caught between two sleeps,

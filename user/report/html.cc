@@ -16,6 +16,7 @@
 #include "report/terminal.h"
 #include "report/text.h"
 #include "report/timeline_svg.h"
+#include "rules/advice_text.h"
 #include "torchbpf/names.h"
 
 namespace torchbpf {
@@ -31,7 +32,6 @@ constexpr absl::string_view kStyle =
     ;
 constexpr absl::string_view kScript =
 #include "page.js.inc"
-#include "rules/advice_text.h"
     ;
 
 // The content is markup already.

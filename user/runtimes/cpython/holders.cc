@@ -122,10 +122,12 @@ bool BlameUnreleasedAcquire(Interpreter& python, Address lock, const std::functi
     if (frame == stack.end() || python.frames().Mentions(*frame, {"release"})) continue;
     const auto [slot, is_new] = lines_of_code.try_emplace(frame->code);
     if (is_new) slot->second = LinesThatCall(python.objects(), frame->code, "acquire");
-    const auto line = std::ranges::find_if(slot->second, [&](int one) { return one != frame->line; });
-    if (line == slot->second.end()) continue;
+    // One that waits in an acquire() may be in a wrapper, whose caller releases the lock.
+    const std::vector<int>& lines = slot->second;
+    if (lines.empty() || std::ranges::count(lines, frame->line) > 0) continue;
     parties.push_back(user);
-    resource.advice = {"acquire_without_release", {frame->function, absl::StrCat(Basename(frame->file), ":", *line)}};
+    resource.advice = {"acquire_without_release",
+                       {frame->function, absl::StrCat(Basename(frame->file), ":", lines[0])}};
   }
   if (parties.empty()) return false;
   resource.parties = std::move(parties);

@@ -19,8 +19,8 @@ std::vector<Party> ThreadsInsideWithOfType(Interpreter& python, absl::string_vie
 std::vector<Party> ThreadsThatUse(Interpreter& python, Address object, Names methods,
                                   const std::function<bool(const PyThread&)>& skip);
 
-// For a lock that no one else could hold. A waiter may itself have taken it earlier, if its function has an acquire()
-// besides the line where it waits, and no release(). Makes such waiters the parties, and returns whether there are any.
+// For a lock that no one else could hold. A waiter may itself have taken it earlier, if it waits in a `with` and its
+// function has an acquire() but no release(). Makes such waiters the parties, and returns whether there are any.
 bool BlameUnreleasedAcquire(Interpreter& python, Address lock, const std::function<bool(const PyThread&)>& awaits_it,
                             Resource& resource);
 

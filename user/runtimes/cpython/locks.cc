@@ -66,7 +66,7 @@ Resource PlainLock(const Readings& readings, Interpreter& python, const PyThread
   if (!resource.parties.empty()) return resource;
   resource.basis = "code on its stack that can acquire this lock";
   const auto awaits_it = [&](const PyThread& other) { return AwaitedBy(python, other).object == lock; };
-  resource.parties = ThreadsThatUse(python, lock, {"acquire", "acquire_lock", "enter_context"}, awaits_it);
+  resource.parties = ThreadsThatUse(python, lock, {"acquire", "acquire_lock", "enter_context", "release"}, awaits_it);
   if (!resource.parties.empty() || BlameUnreleasedAcquire(python, lock, awaits_it, resource)) return resource;
   resource.advice = {"lock_not_released"};
   SetInheritedOwner(readings, python, lock, resource);
