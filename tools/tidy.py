@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs clang-tidy on sources that CMake builds. usage: tools/tidy.py FILE...
 
-Nearly all of its time goes into the libraries' headers, so the files of a folder are checked as one where they can be.
+Nearly all of its time goes into the libraries' headers, so many files are checked as one where they can be.
 """
 
 import json
@@ -16,15 +16,17 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 DEFINITION = re.compile(
-    r"^(?:(?:struct|class|using|enum class|union) (\w+)|\w[^=(\n]* \*?(\w+)(?: =|\())", re.MULTILINE
+    r"^(?:(?:struct|class|using|enum class|union) (\w+)\b(?!::)|\w[^=(\n]* \*?(\w+)(?: =|\())", re.MULTILINE
 )
+MOST_IN_A_BATCH = 48  # So that there are enough to keep the cores busy.
 
 
 def private_names(source: Path) -> set[str]:
-    private = "".join(
-        re.findall(r"^namespace \{$(.*?)^\}  // namespace$", source.read_text(), re.MULTILINE | re.DOTALL)
-    )
-    return {kind or value for kind, value in DEFINITION.findall(private)}
+    """Each with the file's namespace before it."""
+    text = source.read_text()
+    outer = "".join(re.findall(r"^namespace (\S+) \{$", text, re.MULTILINE)[:1])
+    private = "".join(re.findall(r"^namespace \{$(.*?)^\}  // namespace$", text, re.MULTILINE | re.DOTALL))
+    return {f"{outer}::{kind or value}" for kind, value in DEFINITION.findall(private)}
 
 
 def batches(sources: list[Path]) -> list[list[Path]]:
@@ -32,7 +34,7 @@ def batches(sources: list[Path]) -> list[list[Path]]:
     found: list[tuple[list[Path], set[str]]] = []
     for source in sources:
         names = private_names(source)
-        batch = next((batch for batch in found if not batch[1] & names), None)
+        batch = next((batch for batch in found if not batch[1] & names and len(batch[0]) < MOST_IN_A_BATCH), None)
         if batch is None:
             found.append(([source], names))
         else:
@@ -76,7 +78,7 @@ def main() -> int:
     flags = compile_flags()
     folders: dict[tuple[str, ...], list[Path]] = defaultdict(list)
     for name in sys.argv[1:]:
-        folders[Path(name).parts[:2]].append(ROOT / name)
+        folders[Path(name).parts[:1]].append(ROOT / name)
     work = [(batch, joined(flags, sources)) for sources in folders.values() for batch in batches(sources)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         complaints = "".join(pool.map(lambda job: check(*job), work))

@@ -13,7 +13,7 @@ using testing::EndsWith;
 
 constexpr int kExitWith1 = 1 << 8;
 
-class Ending : public ScriptedJob {
+class JobEnd : public ScriptedJob {
  protected:
   void Watch() {
     WatchMode mode(*this, kThreshold);
@@ -35,7 +35,7 @@ class Ending : public ScriptedJob {
   }
 };
 
-TEST_F(Ending, AKilledJobDiedHungAndTheLastReportHasItsFinding) {
+TEST_F(JobEnd, AKilledJobDiedHungAndTheLastReportHasItsFinding) {
   StallUntil3s();
   Watch();
   EXPECT_THAT(events_, ElementsAre("100 appeared stall", "3200 ended stall"));
@@ -45,14 +45,14 @@ TEST_F(Ending, AKilledJobDiedHungAndTheLastReportHasItsFinding) {
   EXPECT_EQ(Milliseconds(), 3200);
 }
 
-TEST_F(Ending, SoDidOneThatFailedOnATimeout) {
+TEST_F(JobEnd, SoDidOneThatFailedOnATimeout) {
   StallUntil3s();
   exit_statuses_ = [](int /*pid*/) { return kExitWith1; };
   Watch();
   EXPECT_EQ(events_.back(), "3200 ended stall");
 }
 
-TEST_F(Ending, AStallClearsIfTheJobExitsNormallyEvenIfItsStatusComesLate) {
+TEST_F(JobEnd, AStallClearsIfTheJobExitsNormallyEvenIfItsStatusComesLate) {
   StallUntil3s();
   exit_statuses_ = [&](int /*pid*/) { return Before(4) ? std::nullopt : std::optional(0); };
   Watch();
@@ -60,7 +60,7 @@ TEST_F(Ending, AStallClearsIfTheJobExitsNormallyEvenIfItsStatusComesLate) {
   EXPECT_EQ(ExitStatusOf(report_), kNoFinding);
 }
 
-TEST_F(Ending, AJobThatFailsSomeTimeAfterItsWaiterGaveUpDiedHung) {
+TEST_F(JobEnd, AJobThatFailsSomeTimeAfterItsWaiterGaveUpDiedHung) {
   job_ = [this](JobBuilder& job) {
     if (Before(3)) Stall(job, 100, 101);
     if (!Before(30)) return;
@@ -72,14 +72,14 @@ TEST_F(Ending, AJobThatFailsSomeTimeAfterItsWaiterGaveUpDiedHung) {
   EXPECT_EQ(ExitStatusOf(report_), kFinding);
 }
 
-TEST_F(Ending, WithNoStatusAtAllTheFindingStands) {
+TEST_F(JobEnd, WithNoStatusAtAllTheFindingStands) {
   StallUntil3s();
   exit_statuses_ = [](int /*pid*/) { return std::nullopt; };
   Watch();
   EXPECT_EQ(events_.back(), "5200 ended stall");
 }
 
-TEST_F(Ending, AProvenDeadlockIsNotClearedByAHandlerThatExitsWith0) {
+TEST_F(JobEnd, AProvenDeadlockIsNotClearedByAHandlerThatExitsWith0) {
   job_ = [&](JobBuilder& job) {
     if (Before(3)) Deadlock(job);
   };
@@ -88,7 +88,7 @@ TEST_F(Ending, AProvenDeadlockIsNotClearedByAHandlerThatExitsWith0) {
   EXPECT_EQ(events_.back(), "3200 ended deadlock");
 }
 
-TEST_F(Ending, AJobThatFailsAfterItsStallHasClearedDidNotDieHung) {
+TEST_F(JobEnd, AJobThatFailsAfterItsStallHasClearedDidNotDieHung) {
   job_ = [&](JobBuilder& job) {
     if (Before(6)) Stall(job, 100, 101, Before(3) ? kLong : 0);
     if (Before(6) && !Before(3)) job.Moves(101);
@@ -98,7 +98,7 @@ TEST_F(Ending, AJobThatFailsAfterItsStallHasClearedDidNotDieHung) {
   EXPECT_EQ(ExitStatusOf(report_), kNoFinding);
 }
 
-TEST_F(Ending, AJobThatIsKilledBitByBitIsNeverClear) {
+TEST_F(JobEnd, AJobThatIsKilledBitByBitIsNeverClear) {
   job_ = [&](JobBuilder& job) {
     if (Before(3)) Stall(job, 200, 300);
     if (Before(6)) job.Runs(200);
@@ -109,7 +109,7 @@ TEST_F(Ending, AJobThatIsKilledBitByBitIsNeverClear) {
   EXPECT_THAT(reports_, testing::Each(EndsWith("[stall 300 <- 200]")));
 }
 
-TEST_F(Ending, AWaiterThatIsLeftByAKilledCulpritIsTheSameHang) {
+TEST_F(JobEnd, AWaiterThatIsLeftByAKilledCulpritIsTheSameHang) {
   job_ = [&](JobBuilder& job) {
     if (Before(3)) {
       Stall(job, 100, 200);
@@ -122,7 +122,7 @@ TEST_F(Ending, AWaiterThatIsLeftByAKilledCulpritIsTheSameHang) {
   EXPECT_THAT(events_, ElementsAre("100 appeared stall", EndsWith("changed abandoned"), EndsWith("ended abandoned")));
 }
 
-TEST_F(Ending, AHangClearsOnceItsJobHasOutlivedTheKilling) {
+TEST_F(JobEnd, AHangClearsOnceItsJobHasOutlivedTheKilling) {
   job_ = [&](JobBuilder& job) {
     if (Before(3)) Deadlock(job, 200, 201);
     Launcher(job, 1000);
@@ -131,7 +131,7 @@ TEST_F(Ending, AHangClearsOnceItsJobHasOutlivedTheKilling) {
   EXPECT_THAT(events_, ElementsAre("100 appeared deadlock", "38200 cleared deadlock"));
 }
 
-TEST_F(Ending, AWaiterThatKillsItsCulpritAndGoesOnHasResolvedTheStall) {
+TEST_F(JobEnd, AWaiterThatKillsItsCulpritAndGoesOnHasResolvedTheStall) {
   job_ = [&](JobBuilder& job) {
     if (Before(3)) Stall(job, 100, 200);
     Launcher(job, 20);
@@ -140,7 +140,7 @@ TEST_F(Ending, AWaiterThatKillsItsCulpritAndGoesOnHasResolvedTheStall) {
   EXPECT_THAT(events_, ElementsAre("100 appeared stall", "8200 cleared stall"));
 }
 
-TEST_F(Ending, SoHasOneThatThenExitsNormally) {
+TEST_F(JobEnd, SoHasOneThatThenExitsNormally) {
   job_ = [&](JobBuilder& job) {
     if (Before(3)) Stall(job, 100, 200);
     Launcher(job, 3);
@@ -150,7 +150,7 @@ TEST_F(Ending, SoHasOneThatThenExitsNormally) {
   EXPECT_EQ(events_.back(), "3200 cleared stall");
 }
 
-TEST_F(Ending, RestartedWorkersThatHangAgainAreANewHang) {
+TEST_F(JobEnd, RestartedWorkersThatHangAgainAreANewHang) {
   job_ = [&](JobBuilder& job) {
     const int worker = Before(3) ? 200 : 300;
     if (Before(3) || !Before(10)) {
@@ -164,7 +164,7 @@ TEST_F(Ending, RestartedWorkersThatHangAgainAreANewHang) {
   EXPECT_EQ(reports_.back(), "10300 [deadlock 300,301 <- 100]");
 }
 
-TEST_F(Ending, OneOfTwoJobsDiesHungAndTheOtherEndsWell) {
+TEST_F(JobEnd, OneOfTwoJobsDiesHungAndTheOtherEndsWell) {
   job_ = [&](JobBuilder& job) {
     if (Before(3)) Deadlock(job);
     if (Before(9)) job.Runs(200);
@@ -175,14 +175,14 @@ TEST_F(Ending, OneOfTwoJobsDiesHungAndTheOtherEndsWell) {
   EXPECT_TRUE(report_.job_ended);
 }
 
-TEST_F(Ending, UnderRunAHangThatOutlivesTheChildStands) {
+TEST_F(JobEnd, UnderRunAHangThatOutlivesTheChildStands) {
   job_ = [](JobBuilder& job) { Deadlock(job); };
   parent_sees_end_at_ = 3 * kSecond;
   Watch();
   EXPECT_THAT(events_, ElementsAre("100 appeared deadlock", "3000 ended deadlock"));
 }
 
-TEST_F(Ending, TheDaemonTellsAJobThatDiedHungFromOneThatEndedWell) {
+TEST_F(JobEnd, TheDaemonTellsAJobThatDiedHungFromOneThatEndedWell) {
   job_ = [&](JobBuilder& job) {
     if (Before(30)) Stall(job, 100, 101);
     if (Before(60)) Stall(job, 200, 201);
