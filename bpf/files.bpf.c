@@ -126,6 +126,7 @@ int list_files(struct bpf_iter__task_file* ctx) {
   if (type == S_IFSOCK) read_socket(BPF_CORE_READ(file, private_data), &record);
   if (watched) {
     if (type == S_IFIFO) record.drained = read_position(BPF_CORE_READ(file, private_data));
+    if (type == S_IFIFO && record.drained >> 32 != 0) record.flags |= FILE_WAS_READ;
     const __u64 other_end = type == S_IFIFO      ? record.inode
                             : record.remote_port ? connection_key(record.remote_port, record.local_port)
                                                  : record.peer_inode;

@@ -152,6 +152,7 @@ enum file_flag {
   FILE_OF_UNWATCHED = 8,   // Of a process that is not watched, but holds an end of one of the job's pipes or sockets.
   FILE_UNANSWERED = 16,    // A TCP connection on which at least two tries in a row have had no answer.
   FILE_REST_SKIPPED = 32,  // No descriptor, but a mark that its process has more than are listed.
+  FILE_WAS_READ = 64,      // A pipe from which a page is known to have been read.
 };
 
 // One open descriptor.

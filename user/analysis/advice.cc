@@ -49,7 +49,9 @@ Advice ForDeadlock(const LookIndex& job, const Cause& cause) {
   const auto count = [&](auto test) {
     return std::ranges::count_if(cause.evidence, [&](int index) { return test(job.Awaited(index)->kind); });
   };
-  const auto locks = count(IsLock);
+  // Idle workers take turns at their queue's lock.
+  const auto locks = std::ranges::count_if(
+      cause.evidence, [&](int index) { return IsLock(job.Awaited(index)->kind) && !job.IsIdle(index); });
   if (count([](const auto& kind) { return kind == WaitKind::kSemaphore; }) == std::ssize(cause.evidence)) {
     return {"semaphore_exhausted"};
   }

@@ -116,7 +116,22 @@ std::set<int> NamedIn(const LookIndex& job, const std::vector<int>& cycle, const
   return named;
 }
 
+// Workers that all wait for work need one another only because each has inherited the queue's other end. It is their
+// parent that waits for them and sends nothing.
+void AddParentOfIdleWorkers(const LookIndex& job, Cause& cause) {
+  const auto parent_of = [&](int index) {
+    const Process* process = job.FindProcess(job.thread(index).pid);
+    return process != nullptr && job.IsIdle(index) ? process->parent_pid : 0;
+  };
+  const int parent = parent_of(cause.evidence[0]);
+  if (parent == 0 || std::ranges::any_of(cause.evidence, [&](int index) { return parent_of(index) != parent; })) return;
+  if (const int main = job.FindThread(parent); std::ranges::count(cause.waiters, main) > 0) {
+    cause.evidence.push_back(main);
+  }
+}
+
 void BlameCycle(const LookIndex& job, Cause& cause) {
+  AddParentOfIdleWorkers(job, cause);
   const std::set<int> innocent = WithTheMajority(job, cause.evidence);
   const std::set<int> members(cause.evidence.begin(), cause.evidence.end());
   const std::set<int> named = NamedIn(job, cause.evidence, [](int /*index*/) { return true; });

@@ -1,13 +1,16 @@
 # A thread copies a child's standard error, until it is stuck or dies. The child then fills that pipe, and so never
 # answers its parent.
 # expect: stall
-# expect in raises: deadlock
+# expect in raises: abandoned
+# expect in never_reads: deadlock
 # certainty: inferred
-# certainty in raises: proven
+# certainty in never_reads: proven
 # advice: No one is reading at the other end.
 # advice in raises: thread "copy_log" died of OSError
-# variants: sleeps raises
+# advice in never_reads: thread "copy_log" died of OSError
+# variants: sleeps raises never_reads
 # marks: 3
+# bpf: needed
 import subprocess
 import sys
 import threading
@@ -18,9 +21,12 @@ import hang
 
 
 def copy_log(stream):
+    if sys.argv[1] == "never_reads":
+        hang.steady()
+        raise OSError("Permission denied")
     stream.readline()
     if sys.argv[1] == "raises":
-        hang.steady()
+        hang.gone()
         raise OSError("No space left on device")
     hang.culprit()
     time.sleep(3600)

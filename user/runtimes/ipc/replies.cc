@@ -236,6 +236,11 @@ void JudgeWrite(const Readings& readings, const ThreadView& writer, const file_r
   for (const python::EndedThread& ended : python::EndedThreads(readings.job, *python)) {
     if (!holders.empty() || ended.party.ending.reason != GoneReason::kRaised) continue;
     resource.advice = {"pipe_reader_raised", {ended.party.name, ended.party.note}};
+    // A pipe that was never read may just have been forgotten, and the death have nothing to do with it.
+    if ((file.flags & FILE_WAS_READ) == 0 || resource.parties.size() > 1) continue;
+    resource.parties.push_back(ended.party);
+    resource.evidence = Evidence::kWeak;
+    resource.basis = "a pipe that was being read, and a thread that has raised";
   }
 }
 
