@@ -113,6 +113,7 @@ def test_a_rule_leads_to_the_stuck_thread(start, acme, rules):
     assert (finding["kind"], culprit["name"], culprit["location"]["line"]) == ("stall", "courier", FAULT_LINE)
     assert (waiter["tid"], waiter["wait"]["kind"], waiter["wait"]["what"]) == (job.pid, "custom", "a letter")
     assert finding["advice"][0] == "Ask the post office."
+    assert with_rules(start, job, rules)["findings"] != [], "a loop that counts its rounds was taken to be moving"
     assert once(job.pid, "--threshold", "2s")["findings"] == [], "the rule has taught it nothing"
 
 

@@ -13,16 +13,17 @@ constexpr int kWakesOfALoop = 2;
 }  // namespace
 
 // A loop that polls comes back to the same few places, with the same things in its variables.
-bool ThreadProgress::ShowsASign(const ThreadView& view, Nanos elapsed, bool busy) const {
+bool ThreadProgress::ShowsASign(const ThreadView& view, Nanos elapsed, bool busy, bool in_same_loop) const {
   const bool flows = static_cast<double>(view.facts.io_bytes - io_bytes_) * kSecond >=
                      kWorkBytesPerSecond * static_cast<double>(elapsed);
   // Nothing else can be seen of native code.
   const bool computes = busy && (view.script.empty() || view.signs.library_lines != signs_.library_lines);
-  return flows || computes || std::ranges::count(places_, view.place) == 0 || view.signs.counters != signs_.counters ||
-         view.signs.objects != signs_.objects;
+  const bool changes = std::ranges::count(places_, view.place) == 0 || view.signs.counters != signs_.counters ||
+                       view.signs.objects != signs_.objects;
+  return flows || computes || (changes && !in_same_loop);
 }
 
-void ThreadProgress::Update(const ThreadView& view, Nanos now, bool served, Thread& thread) {
+void ThreadProgress::Update(const ThreadView& view, Nanos now, bool served, bool in_same_loop, Thread& thread) {
   const bool first = last_look_ == 0;
   const Nanos elapsed = std::max<Nanos>(now - std::exchange(last_look_, now), 1);
   const bool running = view.state() == ThreadState::kRunning;
@@ -30,7 +31,7 @@ void ThreadProgress::Update(const ThreadView& view, Nanos now, bool served, Thre
   thread.busy = first ? running : (running && was_running_) || (view.facts.cpu_ns - cpu_ns_) * kBusyAtOneIn >= elapsed;
   const bool spins =
       thread.wait && (thread.wait->must_end || (thread.wait->polls && thread.busy)) && thread.wait->first_seen_ns < now;
-  const bool sign = !first && (served || (view.ran && !spins && ShowsASign(view, elapsed, thread.busy)));
+  const bool sign = !first && (served || (view.ran && !spins && ShowsASign(view, elapsed, thread.busy, in_same_loop)));
   // A writer sleeps on while its pipe is being drained.
   const bool drained = served && !view.ran;
   if (first || sign) quiet_since_ = drained ? now : now - view.facts.asleep_ns;

@@ -192,7 +192,8 @@ void WaitTracker::Track(std::vector<SeenThread> seen, Look& look) {
       thread.wait->resource = slot->second;
     }
     present.progress = std::move(past.progress);
-    present.progress.Update(view, look.time_ns, present.served, thread);
+    const bool in_same_loop = present.wait && present.wait->moves && present.episode.first_seen_ns < look.time_ns;
+    present.progress.Update(view, look.time_ns, present.served, in_same_loop, thread);
     threads[view.tid()] = std::move(present);
   }
   for (const auto& [tid, ended] : threads_) {

@@ -239,7 +239,9 @@ std::optional<SeenWait> CustomWait(const Readings& readings, const ThreadView& v
                 .request = rule->expects == WaitRule::Expects::kAnswer};
   const bool polls = IsPolling(*thread);
   Resource& resource = wait.resource;
-  if (object != 0 && resource.parties.empty() && !rule->ended_by.empty() && IsWorthSearching(readings.job, view)) {
+  // Only its providers tell how long a call that polls has lasted, so they cannot wait until it is known to have.
+  const bool searches = polls ? !view.library_thread : IsWorthSearching(readings.job, view);
+  if (object != 0 && resource.parties.empty() && !rule->ended_by.empty() && searches) {
     FindProviders(readings, *python, *thread, {object, WaitKind::kCustom, "", rule->ended_by}, polls, resource);
   }
   if (polls) {
