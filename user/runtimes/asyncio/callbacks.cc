@@ -26,9 +26,16 @@ struct Completers {
   std::optional<absl::flat_hash_map<Address, std::vector<int>>> by_object;
 };
 
+// What lies behind one is completed by its connection, even if a task's callback refers to it in order to close it.
+bool IsStream(Objects& objects, Address object) {
+  return objects.IsInstance(object, "BaseProtocol") || objects.IsInstance(object, "StreamReader");
+}
+
+enum class Streams { kEnter, kSkip };
+
 // Breadth first, so that each object goes with the nearest descriptor. It does not go on through a task or a loop, as
 // those lead to everything.
-Found Explore(Objects& objects, const std::vector<Address>& roots, int depth, size_t limit) {
+Found Explore(Objects& objects, const std::vector<Address>& roots, int depth, size_t limit, Streams streams) {
   Found found;
   std::vector<std::pair<Address, int>> level;
   level.reserve(roots.size());
@@ -37,6 +44,7 @@ Found Explore(Objects& objects, const std::vector<Address>& roots, int depth, si
     for (auto [object, fd] : std::exchange(level, {})) {
       if (found.size() >= limit) return found;
       if (!found.try_emplace(object, fd).second || IsTask(objects, object) || IsEventLoop(objects, object)) continue;
+      if (streams == Streams::kSkip && IsStream(objects, object)) continue;
       // The loop's weak table of transports would lead to each before its descriptor does.
       if (objects.TypeName(object) == "WeakValueDictionary") continue;
       const std::vector<Address> key =
@@ -68,8 +76,8 @@ std::vector<Address> CallbacksOf(Objects& objects, Address future) {
 
 std::vector<Address> ObjectsOfCallbacks(Interpreter& python, Address future) {
   std::vector<Address> objects;
-  for (const auto& [object, fd] :
-       Explore(python.objects(), CallbacksOf(python.objects(), future), kDepthOfACallback, kMaxOfACallback)) {
+  for (const auto& [object, fd] : Explore(python.objects(), CallbacksOf(python.objects(), future), kDepthOfACallback,
+                                          kMaxOfACallback, Streams::kSkip)) {
     objects.push_back(object);
   }
   std::ranges::sort(objects);
@@ -97,7 +105,7 @@ std::optional<int> SourceThatCompletes(Interpreter& python, Address loop, Addres
   const auto [slot, is_new] = python.Notes<LoopContents>().by_loop.try_emplace(loop);
   if (is_new) {
     slot->second = Explore(python.objects(), python::Referents(python.objects(), loop, python::kMaxItems),
-                           kDepthOfALoop, kMaxOfALoop);
+                           kDepthOfALoop, kMaxOfALoop, Streams::kEnter);
   }
   const auto found = slot->second.find(object);
   if (found != slot->second.end()) return found->second;
