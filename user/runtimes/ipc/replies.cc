@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "runtimes/cpython/ended.h"
 #include "runtimes/cpython/reach.h"
@@ -94,6 +95,16 @@ void NarrowToHandlers(const Readings& readings, const ThreadView& reader, const 
   resource.evidence = Evidence::kWeak;
 }
 
+// A fork copies every descriptor, so a listener that the client shares with its parent says nothing of who accepts.
+bool HasInheritedListener(const JobView& job, const ProcessView& client, const file_record& file) {
+  const std::vector<const file_record*> peers = Descriptors::Of(job).PeersOf(file, Direction::kRead);
+  const auto listens = [&](int pid) {
+    return std::ranges::any_of(
+        peers, [&](const file_record* peer) { return peer->state == TCP_LISTEN && std::cmp_equal(peer->pid, pid); });
+  };
+  return listens(client.pid()) && listens(client.parent_pid());
+}
+
 void JudgeConnection(const Readings& readings, const ThreadView& reader, const file_record& file, SeenWait& wait) {
   const JobView& job = readings.job;
   if (Descriptors::Of(job).WasAccepted(file)) return;
@@ -108,6 +119,7 @@ void JudgeConnection(const Readings& readings, const ThreadView& reader, const f
   const bool unanswered = (file.flags & FILE_UNANSWERED) != 0;
   const auto state = file.state == TCP_ESTABLISHED ? "ESTABLISHED" : "closing";
   resource.what = absl::StrCat("a reply from ", peer, " (", state, unanswered ? ", unacknowledged" : "", ")");
+  if (HasInheritedListener(job, *reader.process, file)) resource.parties = {{.kind = Party::Kind::kOutside}};
   // A server that was started apart from the job is not the job's to answer for.
   const auto in_job = [&](const Party& party) {
     return party.kind == Party::Kind::kProcess && job.RootOf(party.pid) == job.RootOf(reader.process->pid());
