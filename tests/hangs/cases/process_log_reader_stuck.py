@@ -19,7 +19,6 @@ import time
 import hang
 
 
-
 def copy_log(stream):
     if sys.argv[1] == "never_reads":
         hang.steady()

@@ -232,7 +232,7 @@ void JudgeRead(const Readings& readings, const ThreadView& reader, const file_re
 }
 
 void JudgeWrite(const Readings& readings, const ThreadView& writer, const file_record& file, Resource& resource) {
-  if (!S_ISFIFO(file.mode) || writer.facts.asleep_ns < kLastingLoop || resource.parties.size() != 1) return;
+  if (!S_ISFIFO(file.mode) || !SleepLasts(writer) || resource.parties.size() != 1) return;
   const ProcessView* process = readings.job.FindProcess(resource.parties[0].pid);
   Interpreter* python = process != nullptr ? readings.python.Of(*process) : nullptr;
   if (python == nullptr) return;
