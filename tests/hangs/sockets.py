@@ -1,12 +1,10 @@
 """Faults of the network that a rank can bring on itself, without privileges."""
 
 import contextlib
-import ctypes
 import os
 import socket
-import struct
 
-SO_ATTACH_FILTER, BPF_RETURN = 26, 0x06
+IP_MINTTL, IPV6_MINHOPCOUNT, HIGHEST_TTL = 21, 73, 255
 
 
 def connections():
@@ -20,10 +18,11 @@ def connections():
 
 
 def drop_incoming():
-    """The kernel throws away all that arrives, as a link that is down does."""
-    keep_nothing = ctypes.create_string_buffer(struct.pack("HBBI", BPF_RETURN, 0, 0, 0))
+    """The kernel throws away all that arrives, as a link that is down does, since no packet has so high a TTL."""
     for one in connections():
-        one.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, struct.pack("HP", 1, ctypes.addressof(keep_nothing)))
+        one.setsockopt(socket.IPPROTO_IP, IP_MINTTL, HIGHEST_TTL)
+        if one.family == socket.AF_INET6:
+            one.setsockopt(socket.IPPROTO_IPV6, IPV6_MINHOPCOUNT, HIGHEST_TTL)
 
 
 def close_all():
