@@ -43,6 +43,10 @@ const Kind* KindOf(absl::string_view type) {
   return kind != kKinds.end() ? kind : nullptr;
 }
 
+// An optional device follows the dtype in its word. c10::optional has its flag before the value, and std::optional
+// after.
+bool HasDevice(uint64_t word) { return static_cast<uint8_t>(word >> 16) == 1 || static_cast<uint8_t>(word >> 32) == 1; }
+
 // A TensorImpl holds the number of dimensions, five sizes, five strides, a storage offset, the element count and the
 // dtype, in that order. The place where the sizes multiply to the count is the right one.
 void AddTensor(const std::vector<uint64_t>& words, Operation& operation) {
@@ -55,6 +59,7 @@ void AddTensor(const std::vector<uint64_t>& words, Operation& operation) {
     // An empty tensor has a stride, and that keeps a run of zeros from passing for one.
     const bool strided = words[start] == 0 || words[start + kInlineDimensions + words[start]] != 0 || product != 0;
     if (product != words[start + kCount] || product >> 48 != 0 || dtype > 64 || !strided) continue;
+    if (!HasDevice(words[start + kCount + 1])) continue;
     operation.count = product;
     operation.dtype = DtypeName(dtype);
     return;
