@@ -200,6 +200,27 @@ bool AddChildOfOrphan(const Readings& readings, const ThreadView& reader, const 
   return true;
 }
 
+// A fork gives each worker the sockets of all the others. Where both ends of one are being read, a third process that
+// is blocked on the same lines of code as either reader has its own to read, and has only inherited this one.
+void DropIdleSiblings(const JobView& job, const ThreadView& waiter, const file_record& file, Resource& resource) {
+  if (!S_ISSOCK(file.mode) || resource.parties.size() < 2 || !SleepLasts(waiter)) return;
+  std::set<int> reading;
+  std::set<uint64_t> places = {waiter.place};
+  for (const file_record* peer : Descriptors::Of(job).PeersOf(file, Direction::kRead)) {
+    for (const Party& reader : ReadersOf(job, *peer)) {
+      reading.insert(reader.pid);
+      places.insert(job.FindProcess(reader.pid)->threads.at(reader.tid).place);
+    }
+  }
+  if (reading.empty()) return;
+  std::erase_if(resource.parties, [&](const Party& party) {
+    const ProcessView* holder = job.FindProcess(party.pid);
+    if (holder == nullptr || reading.contains(party.pid)) return false;
+    const auto main = holder->threads.find(party.pid);
+    return main != holder->threads.end() && main->second.blocked() && places.contains(main->second.place);
+  });
+}
+
 // A join also waits on a pipe, which the child only holds. It is no wait for an answer.
 bool ReadsFromChildren(const JobView& job, const ThreadView& reader, const Resource& resource) {
   const int own = reader.process->pid();
@@ -226,6 +247,7 @@ void JudgeRead(const Readings& readings, const ThreadView& reader, const file_re
   const bool from_children = ReadsFromChildren(readings.job, reader, wait.resource);
   const bool from_the_dead =
       AddDeadWriters(readings, reader, wait.resource) || AddChildOfOrphan(readings, reader, file, wait.resource);
+  if (!from_the_dead) DropIdleSiblings(readings.job, reader, file, wait.resource);
   if (!from_children && !from_the_dead) return;
   MakeRequest(reader, wait);
   if (IsInFile(reader, "/subprocess.py")) wait.resource.what = "the output of a child process";
