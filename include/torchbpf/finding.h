@@ -53,6 +53,8 @@ struct Entry {
   std::optional<Frame> inside;  // The library's frame that tells what the call at `location` is doing.
   Nanos quiet_ns = 0;           // For how long it has shown no sign of progress, at least.
   std::optional<double> share;  // In a finding of slowness: of its rank's time that goes to what `state` says.
+  bool start_here = true;       // False for a culprit of a tie whose other side is known to have left the common path.
+  SharedList<Interned<Value>> values;  // Those of Aspect::kLocal are shown.
 };
 
 // The last operations of ranks that agree on them.
@@ -88,6 +90,21 @@ struct BeliefRow {
   std::string address;  // Of the store.
 };
 
+// The ranks on which a value is the same. There are none for a thread that is compared with no other.
+struct ValueOnRanks {
+  std::string text;
+  std::vector<int> ranks;
+};
+
+// Something that was read, and that explains a finding.
+struct Reason {
+  std::string text;  // It has no full stop.
+  std::string kind;  // docs/report.schema.json lists them.
+  std::optional<Frame> location;
+  std::string name;  // Of a value, such as "len(loader)".
+  std::vector<ValueOnRanks> values;
+};
+
 struct Finding {
   FindingKind kind = FindingKind::kStall;
   bool proven = false;
@@ -104,7 +121,7 @@ struct Finding {
   std::vector<BrokenLink> broken_links;
   std::vector<SuspectGpu> suspect_gpus;    // One of these is stuck. Several are always on one host.
   std::vector<std::string> suspect_hosts;  // Theirs, or those at an end of every broken link.
-  std::vector<std::string> why;            // What was read that explains it, the most telling first.
+  std::vector<Reason> why;                 // The most telling first.
   std::optional<Nanos> timeout_in_ns;      // Until a group's timeout ends the job.
   std::vector<RankHistory> histories;      // Mismatches only.
   std::string group;  // The one in which most of it plays out, if any, with its ranks' last collectives.

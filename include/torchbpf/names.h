@@ -13,6 +13,8 @@ constexpr auto NamesOf(Party::Kind /*unused*/) { return std::array{"thread", "pr
 constexpr auto NamesOf(ThreadState /*unused*/) {
   return std::array{"running", "sleeping", "uninterruptible", "stopped", "traced"};
 }
+constexpr auto NamesOf(BranchKind /*unused*/) { return std::array{"test", "loop", "handler"}; }
+constexpr auto NamesOf(Use /*unused*/) { return std::array{"none", "in_function", "nearby", "on_line"}; }
 constexpr auto NamesOf(Rank::State /*unused*/) { return std::array{"live", "gone", "unseen"}; }
 constexpr auto NamesOf(Connection::Use /*unused*/) { return std::array{"other", "store", "ranks"}; }
 constexpr auto NamesOf(ProxyPattern /*unused*/) {

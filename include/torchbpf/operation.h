@@ -18,6 +18,8 @@ struct Operation {
   std::string dtype;
   std::optional<int> root;
   std::optional<int> peer;
+  std::string called;  // The call that the program made, if another kind of operation carries it out.
+  std::string site;    // Where it made that, if that is on record: "train.py:34".
 
   auto operator<=>(const Operation&) const = default;
 };

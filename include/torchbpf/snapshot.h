@@ -15,6 +15,7 @@
 #include "torchbpf/nanos.h"
 #include "torchbpf/operation.h"
 #include "torchbpf/process_role.h"
+#include "torchbpf/python_state.h"
 #include "torchbpf/shared_list.h"
 #include "torchbpf/store_id.h"
 #include "torchbpf/time_use.h"
@@ -186,6 +187,7 @@ struct Resource {
   std::optional<Belief> belief;
   // The threads that provide any of these are its parties. Only if there are none do `parties` stand.
   std::vector<Key> needs;
+  std::vector<Advice> reasons;  // What was read that may explain the wait. Each is worded as advice is.
 };
 
 struct Wait {
@@ -218,15 +220,6 @@ struct Task {
   Nanos age_ns = 0;
 };
 
-// A test in the user's Python code that has sent a thread towards where it is, or a handler that it is in.
-struct Branch {
-  std::string file;
-  std::string function;
-  int line = 0;
-  int next_line = 0;   // Where it sent the thread. 0 if there is more than one way from it to here.
-  std::string source;  // The text of `line`, if that could be read.
-};
-
 enum class ThreadState { kRunning, kSleeping, kUninterruptible, kStopped, kTraced };
 
 struct Thread {
@@ -251,10 +244,13 @@ struct Thread {
   bool moved = false;  // That time began with a sign, and not just with our watching.
   bool loops = false;  // It has woken several times in that time.
   bool busy = false;   // Since the last look it has used a CPU, or wanted one, for a good part of the time.
-  // These two are read only while it waits for other ranks.
+  // These two, and the last three, are read only while it stands still or keeps other ranks waiting.
   std::optional<std::vector<Branch>> branches;  // Innermost first. Nothing unless all of them are known.
   bool unreduced = false;  // DDP has some gradients of its last backward pass, and still expects the rest.
   std::vector<Provision> provides;
+  SharedList<Interned<Value>> values;
+  SharedList<Interned<Arm>> arms;
+  std::string submodule;  // The part of a model that it is in, such as "layers.3".
 };
 
 // What a launcher has told a process that is in no group yet.

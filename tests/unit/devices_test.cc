@@ -157,8 +157,8 @@ TEST_F(Devices, AnotherVersionIsTheCauseOnlyOfWhatHasNeverWorked) {
     Synchronises(rank);
   }
   EXPECT_EQ(Verdict(), "stall 300 <- 100,200");
-  EXPECT_THAT(Only().why, ElementsAre("NCCL's version is 2.27.5 on rank 2, and 2.28.9 on ranks 0,1",
-                                      "PyTorch's version is 2.10.0 on rank 2, and 2.11.0 on ranks 0,1"));
+  EXPECT_THAT(TextsOf(Only().why), ElementsAre("NCCL's version is 2.27.5 on rank 2, and 2.28.9 on ranks 0,1",
+                                               "PyTorch's version is 2.10.0 on rank 2, and 2.11.0 on ranks 0,1"));
   for (const int rank : {0, 1, 2}) {
     Launches(rank, 0, {CollectiveKind::kAllReduce, 0, 8});
     Member& member = look.groups[0].members[rank];
@@ -167,7 +167,7 @@ TEST_F(Devices, AnotherVersionIsTheCauseOnlyOfWhatHasNeverWorked) {
     look.devices[rank].queue = {{.operation = member.pending[0], .unfinished = true}};
   }
   EXPECT_EQ(Only().cause, "device");
-  EXPECT_THAT(Only().why, testing::Contains(HasSubstr("NCCL's version is 2.27.5 on rank 2")));
+  EXPECT_THAT(TextsOf(Only().why), testing::Contains(HasSubstr("NCCL's version is 2.27.5 on rank 2")));
 }
 
 TEST_F(Devices, AWatchdogStandsForItsMainThread) {

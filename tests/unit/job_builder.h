@@ -24,6 +24,12 @@ inline Party ByProcess(int pid) { return {Party::Kind::kProcess, pid, 0, ""}; }
 inline Party ByOutside() { return {.kind = Party::Kind::kOutside}; }
 inline Party ByGone(int tid) { return GoneParty(PidOf(tid), tid, {GoneReason::kExited}); }
 
+inline std::vector<std::string> TextsOf(const std::vector<Reason>& reasons) {
+  std::vector<std::string> texts(reasons.size());
+  std::ranges::transform(reasons, texts.begin(), &Reason::text);
+  return texts;
+}
+
 class JobBuilder {
  public:
   JobBuilder() {

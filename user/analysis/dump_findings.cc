@@ -25,14 +25,16 @@ void AddWhatDumpsShow(const LookIndex& job, const Cause& cause, Finding& finding
       done.push_back(job.RankOf(pid).value_or(0));
     } else if (job.Awaited(index) == nullptr && finding.why.size() < kMaxRanksExplained) {
       finding.why.push_back(
-          absl::StrCat("Rank ", job.RankOf(pid).value_or(0), " has not finished ", OperationName(queue[0].operation),
-                       " on group ", job.look().groups[queue[0].group].name, ", although others of that group have"));
+          {absl::StrCat("Rank ", job.RankOf(pid).value_or(0), " has not finished ", OperationName(queue[0].operation),
+                        " on group ", job.look().groups[queue[0].group].name, ", although others of that group have"),
+           "dump"});
     }
   }
   if (!done.empty()) {
     finding.why.push_back(
-        absl::StrCat("On ", FormatRanks(done), ", all that was issued has finished, and the next call never came",
-                     finding.culprits[0].location ? ". The line shown is that of the last call" : ""));
+        {absl::StrCat("On ", FormatRanks(done), ", all that was issued has finished, and the next call never came",
+                      finding.culprits[0].location ? ". The line shown is that of the last call" : ""),
+         "dump"});
   }
   finding.activity.reset();
   finding.advice = {AdviceLine{Advice{"dumps_cannot_tell"}}};

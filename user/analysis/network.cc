@@ -120,9 +120,10 @@ Advice AdviceForLinks(const LookIndex& job, const Addresses& addresses,
   const std::string own = AddressOf((*refused)->local);
   const bool same_interface = std::ranges::any_of(
       all, [&](const Connection& other) { return works_beside(other) && AddressOf(other.local) == own; });
-  finding.why.push_back(absl::StrCat("The store's connection between ", store->local, " and ", store->remote,
-                                     " was made, but the ranks' own from ", own, " to ", (*refused)->remote,
-                                     " was never answered"));
+  finding.why.push_back(
+      {absl::StrCat("The store's connection between ", store->local, " and ", store->remote,
+                    " was made, but the ranks' own from ", own, " to ", (*refused)->remote, " was never answered"),
+       "hardware"});
   if (same_interface) {
     return {"ports_closed", {addresses.PeerHostOf(**refused)}};
   }

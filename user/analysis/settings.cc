@@ -112,11 +112,11 @@ void SettingDifferences::AddTo(const Cause& cause, Finding& finding) {
   const auto own = std::ranges::find(job_.look().ranks, job_.thread(index).pid, &Rank::pid);
   if (own == job_.look().ranks.end() || Of(own->job).empty()) return;
   std::vector<std::string> names;
-  std::vector<std::string> lines;
+  std::vector<Reason> lines;
   std::set<int> odd;
   for (const Difference& difference : Of(own->job)) {
     names.push_back(difference.name);
-    lines.push_back(difference.text);
+    lines.push_back({difference.text, "setting", std::nullopt, difference.name});
     odd.insert(difference.odd_ranks.begin(), difference.odd_ranks.end());
   }
   const auto is_odd = [&](const Entry& entry) { return entry.rank && odd.contains(*entry.rank); };

@@ -109,7 +109,7 @@ std::string Section(const Finding& finding, int number) {
   std::string text = Tag("h1", absl::StrCat(Tag("span", kind, absl::StrCat("kind ", kind)), Escaped(finding.summary),
                                             " ", Tag("small", finding.proven ? "proven" : "inferred")));
   std::string reasons;
-  for (const std::string& reason : finding.why) reasons += Tag("li", Escaped(reason));
+  for (const Reason& reason : finding.why) reasons += Tag("li", Escaped(reason.text));
   if (!reasons.empty()) text += Tag("ul", reasons);
   for (const std::string& advice : Worded(finding.advice)) text += Tag("p", Escaped(advice));
   if (finding.timeout_in_ns) {

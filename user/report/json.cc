@@ -24,10 +24,6 @@ const int* OrNull(const int& id) { return id != 0 ? &id : nullptr; }
 const std::string* OrNull(const std::string& text) { return !text.empty() ? &text : nullptr; }
 double Seconds(Nanos time) { return static_cast<double>(time - time % kMillisecond) / kSecond; }
 
-struct Reason {
-  absl::string_view text;
-};
-
 class Renderer {
  public:
   std::string Render(const Report& report, bool all_threads, std::span<const int> finding_ids) && {
@@ -163,7 +159,18 @@ class Renderer {
     Field("bus_id", OrNull(suspect.bus_id));
   }
 
-  void Fields(const Reason& reason) { Field("text", reason.text); }
+  void Fields(const ValueOnRanks& value) {
+    Field("text", value.text);
+    Field("ranks", value.ranks);
+  }
+
+  void Fields(const Reason& reason) {
+    Field("text", reason.text);
+    Field("kind", reason.kind);
+    if (reason.location) Field("location", reason.location);
+    if (!reason.name.empty()) Field("name", reason.name);
+    if (!reason.values.empty()) Field("values", reason.values);
+  }
 
   void Fields(const Kernel& kernel) {
     Field("name", kernel.name);
@@ -342,9 +349,7 @@ class Renderer {
     if (!finding.broken_links.empty() || !finding.suspect_gpus.empty()) Field("suspect_hosts", finding.suspect_hosts);
     if (finding.timeout_in_ns) Field("timeout_in_seconds", Seconds(*finding.timeout_in_ns));
     if (!finding.histories.empty()) Field("collectives", finding.histories);
-    std::vector<Reason> why;
-    for (const std::string& text : finding.why) why.push_back({text});
-    Field("why", why);
+    Field("why", finding.why);
     AdviceFields(finding.advice);
     Field("culprits", finding.culprits);
     Field("waiters", finding.waiters);

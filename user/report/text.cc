@@ -71,7 +71,7 @@ class Page {
       AddRows(RowsOf(finding.related), std::nullopt);
     }
     if (!finding.why.empty()) Line("\n  Why:");
-    for (const std::string& reason : finding.why) text_ += Wrap(Printable(reason) + ".", "    ", kPageWidth);
+    for (const Reason& reason : finding.why) text_ += Wrap(Printable(reason.text) + ".", "    ", kPageWidth);
     AddBeliefs(finding.beliefs);
     AddHistories(finding.histories);
     AddLinks(finding.broken_links);

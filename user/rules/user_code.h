@@ -26,6 +26,7 @@ struct UserCode {
   std::vector<std::string> ignored;        // Patterns for the waits that the user says are meant to last.
   std::shared_ptr<const Rules> rules;      // With those of --rules. Null for the built-in ones alone.
   std::vector<std::string> library_paths;  // As Process::library_paths.
+  bool locals = false;                     // All its variables are to be read.
 };
 
 // Not a standard library, an installed package or a system header.

@@ -62,7 +62,7 @@ void ForEachField(Visitor visit) {
     fields(TORCHBPF_FIELD(reason), TORCHBPF_FIELD(number));
   } else if constexpr (std::is_same_v<Type, Operation>) {
     fields(std::pair("name", &Type::kind), TORCHBPF_FIELD(sequence), TORCHBPF_FIELD(count), TORCHBPF_FIELD(dtype),
-           TORCHBPF_FIELD(root), TORCHBPF_FIELD(peer));
+           TORCHBPF_FIELD(root), TORCHBPF_FIELD(peer), TORCHBPF_FIELD(called), TORCHBPF_FIELD(site));
   } else if constexpr (std::is_same_v<Type, Member>) {
     fields(TORCHBPF_FIELD(rank), TORCHBPF_FIELD(issued), TORCHBPF_FIELD(issuer_tid), TORCHBPF_FIELD(pending),
            TORCHBPF_FIELD(recent), TORCHBPF_FIELD(launches), TORCHBPF_FIELD(completion_unknown),
@@ -114,7 +114,7 @@ void ForEachField(Visitor visit) {
            TORCHBPF_FIELD(parties), TORCHBPF_FIELD(evidence), TORCHBPF_FIELD(basis),
            std::pair("circumstance", &Type::advice), TORCHBPF_FIELD(unchanged_ns), TORCHBPF_FIELD(in_group),
            TORCHBPF_FIELD(on_device), TORCHBPF_FIELD(searched), TORCHBPF_FIELD(listens), TORCHBPF_FIELD(belief),
-           TORCHBPF_FIELD(needs));
+           TORCHBPF_FIELD(needs), TORCHBPF_FIELD(reasons));
   } else if constexpr (std::is_same_v<Type, Belief>) {
     fields(TORCHBPF_FIELD(rank), TORCHBPF_FIELD(size), TORCHBPF_FIELD(store), TORCHBPF_FIELD(id), TORCHBPF_FIELD(agent),
            TORCHBPF_FIELD(unconnected), TORCHBPF_FIELD(local_file), TORCHBPF_FIELD(size_launched));
@@ -126,14 +126,23 @@ void ForEachField(Visitor visit) {
            TORCHBPF_FIELD(excused_by_progress), TORCHBPF_FIELD(first_seen_ns), TORCHBPF_FIELD(age_ns));
   } else if constexpr (std::is_same_v<Type, Branch>) {
     fields(TORCHBPF_FIELD(file), TORCHBPF_FIELD(function), TORCHBPF_FIELD(line), TORCHBPF_FIELD(next_line),
-           TORCHBPF_FIELD(source));
+           TORCHBPF_FIELD(source), TORCHBPF_FIELD(frame), TORCHBPF_FIELD(kind), TORCHBPF_FIELD(uses),
+           TORCHBPF_FIELD(taken), TORCHBPF_FIELD(left));
+  } else if constexpr (std::is_same_v<Type, Arm>) {
+    fields(TORCHBPF_FIELD(file), TORCHBPF_FIELD(function), TORCHBPF_FIELD(line), TORCHBPF_FIELD(first_line),
+           TORCHBPF_FIELD(handler), TORCHBPF_FIELD(leaves), TORCHBPF_FIELD(ran), TORCHBPF_FIELD(source),
+           TORCHBPF_FIELD(uses));
+  } else if constexpr (std::is_same_v<Type, Value>) {
+    fields(TORCHBPF_FIELD(frame), TORCHBPF_FIELD(path), TORCHBPF_FIELD(aspect), TORCHBPF_FIELD(text),
+           TORCHBPF_FIELD(use));
   } else if constexpr (std::is_same_v<Type, Thread>) {
     fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(tid), TORCHBPF_FIELD(start_ns), TORCHBPF_FIELD(name),
            TORCHBPF_FIELD(state), TORCHBPF_FIELD(asleep_ns), TORCHBPF_FIELD(in_place_ns), TORCHBPF_FIELD(cpu_ns),
            TORCHBPF_FIELD(io_bytes), std::pair("helper", &Type::library_thread), TORCHBPF_FIELD(stack),
            TORCHBPF_FIELD(wait), TORCHBPF_FIELD(task), TORCHBPF_FIELD(whole_stack), TORCHBPF_FIELD(short_name),
            TORCHBPF_FIELD(runs_on), TORCHBPF_FIELD(quiet_ns), TORCHBPF_FIELD(moved), TORCHBPF_FIELD(loops),
-           TORCHBPF_FIELD(busy), TORCHBPF_FIELD(branches), TORCHBPF_FIELD(unreduced), TORCHBPF_FIELD(provides));
+           TORCHBPF_FIELD(busy), TORCHBPF_FIELD(branches), TORCHBPF_FIELD(unreduced), TORCHBPF_FIELD(provides),
+           TORCHBPF_FIELD(values), TORCHBPF_FIELD(arms), TORCHBPF_FIELD(submodule));
   } else if constexpr (std::is_same_v<Type, Process>) {
     fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(parent_pid), TORCHBPF_FIELD(local_pid), TORCHBPF_FIELD(start_ns),
            TORCHBPF_FIELD(name), TORCHBPF_FIELD(role), TORCHBPF_FIELD(python_version), TORCHBPF_FIELD(zombie),

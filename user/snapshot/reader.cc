@@ -41,6 +41,19 @@ std::string KeyOf(const Frame& frame) {
   return key + ";";
 }
 
+std::string KeyOf(const Value& value) {
+  return absl::StrCat(value.frame, " ", NameOf(value.use), " ", value.aspect.name(), " ", value.path.size(), ":",
+                      value.path, value.text);
+}
+
+std::string KeyOf(const Arm& arm) {
+  std::string key = absl::StrCat(arm.line, " ", arm.first_line, " ", arm.handler, arm.leaves, arm.ran);
+  for (const std::string* text : {&arm.file, &arm.function, &arm.source})
+    absl::StrAppend(&key, " ", text->size(), ":", *text);
+  for (const std::string& path : arm.uses) absl::StrAppend(&key, " ", path.size(), ":", path);
+  return key;
+}
+
 // Throws std::runtime_error.
 class Reader {
  public:
@@ -69,6 +82,8 @@ class Reader {
         return stack;
       }));
     }
+    ReadTable(file, "values", values_);
+    ReadTable(file, "arms", arms_);
   }
 
   template <typename T>
@@ -102,6 +117,10 @@ class Reader {
     } else if constexpr (std::is_same_v<T, Stack>) {
       Require(json.IsUint64() && json.GetUint64() < stacks_.size(), "there is no such stack");
       value = stacks_[json.GetUint64()];
+    } else if constexpr (std::is_same_v<T, SharedList<Interned<Value>>>) {
+      value = ReadNumbersInto(values_, json);
+    } else if constexpr (std::is_same_v<T, SharedList<Interned<Arm>>>) {
+      value = ReadNumbersInto(arms_, json);
     } else if constexpr (std::is_same_v<T, SharedList<int>>) {
       value = ReadRanks(json);
     } else if constexpr (std::is_same_v<T, SharedList<Operation>>) {
@@ -130,6 +149,28 @@ class Reader {
     } catch (const std::runtime_error& error) {
       throw std::runtime_error(absl::StrCat(name, ": ", error.what()));
     }
+  }
+
+  template <typename T>
+  void ReadTable(const Json& file, const char* name, std::vector<Interned<T>>& table) {
+    static Pool<T> pool;
+    std::vector<T> elements;
+    ReadField(file, name, elements);
+    for (T& element : elements) table.push_back(pool.Get(KeyOf(element), [&] { return std::move(element); }));
+  }
+
+  template <typename T>
+  std::vector<Interned<T>> ReadNumbersInto(const std::vector<Interned<T>>& table, const Json& json) {
+    std::vector<uint64_t> numbers;
+    Read(json, numbers);
+    Spend(numbers.size() * sizeof(Interned<T>));
+    std::vector<Interned<T>> elements;
+    elements.reserve(numbers.size());
+    for (const uint64_t number : numbers) {
+      Require(number < table.size(), "it names one that is not there");
+      elements.push_back(table[number]);
+    }
+    return elements;
   }
 
   // Version 0.1.0 saved the words.
@@ -176,6 +217,8 @@ class Reader {
   }
 
   std::vector<Stack> stacks_;
+  std::vector<Interned<Value>> values_;
+  std::vector<Interned<Arm>> arms_;
   std::vector<SharedList<Operation>> histories_;
   size_t spent_;
 };

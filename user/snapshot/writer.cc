@@ -24,7 +24,7 @@ bool GoesWithoutSaying(const T& value, const T& usual) {
   }
 }
 
-// Frames and stacks are stored once each, and referred to by number.
+// Frames, stacks, values and arms are stored once each, and referred to by number.
 class Writer {
  public:
   std::string WriteFile(const Snapshot& snapshot) && {
@@ -35,6 +35,8 @@ class Writer {
     WriteFields(snapshot);
     WriteField("frames", InOrder(frames_));
     WriteField("stacks", InOrder(stacks_));
+    if (!values_.empty()) WriteField("values", InOrder(values_));
+    if (!arms_.empty()) WriteField("arms", InOrder(arms_));
     json_.EndObject();
     return std::move(json_).Finish();
   }
@@ -50,6 +52,10 @@ class Writer {
       json_.String(value.name());
     } else if constexpr (std::is_same_v<T, Stack>) {
       Write(Intern(*value));
+    } else if constexpr (std::is_same_v<T, Interned<Value>>) {
+      Write(values_.try_emplace(*value, values_.size()).first->second);
+    } else if constexpr (std::is_same_v<T, Interned<Arm>>) {
+      Write(arms_.try_emplace(*value, arms_.size()).first->second);
     } else if constexpr (std::is_same_v<T, SharedList<int>>) {
       WriteRanks(value);
     } else if constexpr (Optional<T> || std::is_pointer_v<T>) {
@@ -112,6 +118,8 @@ class Writer {
   JsonWriter json_;
   std::map<Frame, size_t> frames_;
   std::map<std::vector<size_t>, size_t> stacks_;
+  std::map<Value, size_t> values_;
+  std::map<Arm, size_t> arms_;
 };
 
 }  // namespace
