@@ -24,12 +24,16 @@ std::string FormatRanks(std::vector<int> ranks) {
                       first < ranks.size() ? absl::StrCat(" and ", ranks.size() - first, " more") : "");
 }
 
+std::string CallName(const Operation& operation) {
+  return operation.called.empty() ? operation.kind.name() : operation.called;
+}
+
 std::string OperationName(const Operation& operation) {
   if (operation.peer) {
-    return absl::StrCat(operation.kind.name(), operation.kind == CollectiveKind::kSend ? " to rank " : " from rank ",
+    return absl::StrCat(CallName(operation), operation.kind == CollectiveKind::kSend ? " to rank " : " from rank ",
                         *operation.peer);
   }
-  return operation.sequence > 0 ? absl::StrCat(operation.kind.name(), " #", operation.sequence) : operation.kind.name();
+  return operation.sequence > 0 ? absl::StrCat(CallName(operation), " #", operation.sequence) : CallName(operation);
 }
 
 std::string OperationDetails(const Operation& operation) {

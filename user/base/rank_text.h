@@ -11,6 +11,9 @@ namespace torchbpf {
 // "rank 2", "ranks 0-5,7".
 std::string FormatRanks(std::vector<int> ranks);
 
+// The call that the program made, such as "reduce_scatter_tensor", or else the kind that is carried out.
+std::string CallName(const Operation& operation);
+
 // "all_reduce #7699", "recv from rank 1".
 std::string OperationName(const Operation& operation);
 

@@ -1,0 +1,224 @@
+#include "analysis/history.h"
+
+#include <algorithm>
+#include <map>
+#include <span>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "analysis/operations.h"
+#include "base/paths.h"
+#include "base/rank_text.h"
+#include "base/text.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr size_t kMaxGroups = 2;
+constexpr size_t kMaxVariants = 3;
+constexpr size_t kMaxCompared = 256;
+
+// What each member issued as one collective, in the order of the members. Null where that is not known.
+using Issued = std::vector<const Operation*>;
+
+// The latest collectives that are known of all members, without a gap.
+struct Record {
+  int64_t first = 0;
+  std::vector<Issued> collectives;
+};
+
+Issued IssuedAs(const Group& group, int64_t sequence) {
+  Issued issued;
+  issued.reserve(group.members.size());
+  for (const Member& member : group.members) {
+    const Operation* operation = FindOperation(member, sequence, /*also_recent=*/true);
+    issued.push_back(operation != nullptr && operation->kind != CollectiveKind::kAny ? operation : nullptr);
+  }
+  return issued;
+}
+
+Record RecordUpTo(const Group& group, int64_t last) {
+  Record record{.first = last + 1};
+  while (record.first > 1 && record.collectives.size() < kMaxCompared) {
+    Issued issued = IssuedAs(group, record.first - 1);
+    if (std::ranges::count(issued, nullptr) > 0) break;
+    record.collectives.push_back(std::move(issued));
+    --record.first;
+  }
+  std::ranges::reverse(record.collectives);
+  return record;
+}
+
+// Each is held against all that is known from those before it, as any of them may lack a detail.
+bool AllMatch(const Issued& issued) {
+  Operation known{.kind = issued[0]->kind};
+  for (const Operation* operation : issued) {
+    if (!Match(known, *operation)) return false;
+    if (operation->count) known.count = operation->count;
+    if (operation->root) known.root = operation->root;
+    if (known.dtype.empty()) known.dtype = operation->dtype;
+  }
+  return true;
+}
+
+// The lines from which every member has made a call.
+absl::flat_hash_set<absl::string_view> CommonSites(const Group& group) {
+  absl::flat_hash_map<absl::string_view, size_t> users;
+  absl::flat_hash_set<absl::string_view> common;
+  for (size_t index = 0; index < group.members.size(); ++index) {
+    const Member& member = group.members[index];
+    for (const std::span<const Operation> operations : {std::span(member.recent), std::span(member.pending)}) {
+      for (const Operation& operation : operations) {
+        size_t& count = users[operation.site];
+        if (count == index && ++count == group.members.size()) common.insert(operation.site);
+      }
+    }
+  }
+  return common;
+}
+
+// A program may give each side of a collective a line of its own, as for the root of a broadcast. So lines differ only
+// where one of them is a line that all ranks use.
+bool SitesDiffer(const Issued& issued, const absl::flat_hash_set<absl::string_view>& common) {
+  const auto shared = std::ranges::find_if(
+      issued, [&](const Operation* operation) { return !operation->site.empty() && common.contains(operation->site); });
+  return shared != issued.end() && std::ranges::any_of(issued, [&](const Operation* operation) {
+           return !operation->site.empty() && operation->site != (*shared)->site;
+         });
+}
+
+struct Variant {
+  std::string text;  // "all_reduce (float32 x 17) from train.py:34".
+  std::string site;
+  std::vector<int> ranks;
+};
+
+// The rarest first.
+std::vector<Variant> VariantsOf(const Group& group, const Issued& issued) {
+  std::vector<Variant> variants;
+  absl::flat_hash_map<std::string, size_t> indices;
+  for (size_t member = 0; member < issued.size(); ++member) {
+    const Operation* operation = issued[member];
+    if (operation == nullptr) continue;
+    const std::string text = absl::StrCat(CallName(*operation), OperationDetails(*operation),
+                                          operation->site.empty() ? "" : " from ", operation->site);
+    const auto [slot, is_new] = indices.try_emplace(text, variants.size());
+    if (is_new) variants.push_back({text, operation->site});
+    variants[slot->second].ranks.push_back(group.members[member].rank);
+  }
+  std::ranges::stable_sort(variants, {}, [](const Variant& variant) { return variant.ranks.size(); });
+  return variants;
+}
+
+// Of many, the rarest and the most usual.
+std::string Listed(const std::vector<Variant>& variants) {
+  std::vector<std::string> parts;
+  size_t left_out = 0;
+  for (size_t i = 0; i < variants.size(); ++i) {
+    if (i + 1 < kMaxVariants || i + 1 == variants.size()) {
+      parts.push_back(absl::StrCat(variants[i].text, " on ", FormatRanks(variants[i].ranks)));
+    } else {
+      left_out += variants[i].ranks.size();
+    }
+  }
+  if (left_out > 0) parts.push_back("something else on " + Count(left_out, "more rank"));
+  if (parts.size() > 1) parts.back().insert(0, "and ");
+  return absl::StrJoin(parts, ", ");
+}
+
+// A site has only the file's name. The stacks of the rank that made the call may have its path.
+std::optional<Frame> FrameAt(const LookIndex& job, const Group& group, const Variant& variant) {
+  const size_t colon = variant.site.rfind(':');
+  Frame site{.file = variant.site.substr(0, colon), .python = true, .user = true};
+  if (colon == std::string::npos || !absl::SimpleAtoi(variant.site.substr(colon + 1), &site.line)) return std::nullopt;
+  const int main = job.FindThread(job.PidOfRank(group.job, variant.ranks[0]));
+  if (main < 0 || !job.thread(main).stack) return site;
+  const std::vector<Frame>& stack = *job.thread(main).stack;
+  const auto same_file =
+      std::ranges::find_if(stack, [&](const Frame& frame) { return frame.user && Basename(frame.file) == site.file; });
+  if (same_file != stack.end()) site.file = same_file->file;
+  return site;
+}
+
+std::optional<Reason> EarlierDifference(const LookIndex& job, const Group& group, const Record& record) {
+  const absl::flat_hash_set<absl::string_view> common = CommonSites(group);
+  const auto differing = std::ranges::find_if(
+      record.collectives, [&](const Issued& issued) { return !AllMatch(issued) || SitesDiffer(issued, common); });
+  if (differing == record.collectives.end()) return std::nullopt;
+  const int64_t sequence = record.first + (differing - record.collectives.begin());
+  const bool finished = std::ranges::all_of(group.members, [&](const Member& member) {
+    return !member.completion_unknown && FindOperation(member, sequence, /*also_recent=*/false) == nullptr;
+  });
+  const std::vector<Variant> variants = VariantsOf(group, *differing);
+  const std::string since = record.first > 1 ? absl::StrCat(", whose record begins at #", record.first, ",") : "";
+  return Reason{absl::StrCat("The first collective to differ on group ", group.name, since, " is #", sequence,
+                             finished ? ", which has finished: " : ": ", Listed(variants)),
+                "history", FrameAt(job, group, variants[0])};
+}
+
+// Of the collectives up to `last`, of which `record` has those that were compared.
+std::string Agreement(const Group& group, const Record& record, int64_t last) {
+  const std::string who = group.members.size() == group.ranks.size()
+                              ? "All ranks"
+                              : absl::StrCat("The ", group.members.size(), " ranks that were read");
+  const std::string collectives = absl::StrCat(Count(last, "collective"), " on group ", group.name);
+  if (record.first == 1) return absl::StrCat(who, " issued the same ", collectives);
+  const size_t compared = record.collectives.size();
+  return absl::StrCat(who, " had issued ", collectives,
+                      compared == 0   ? ""
+                      : compared == 1 ? ", and the last is the same on all"
+                                      : absl::StrCat(", and the last ", compared, " are the same on all"));
+}
+
+std::optional<Reason> ReasonIn(const LookIndex& job, const Group& group, int64_t awaited) {
+  const int64_t last = std::min(awaited - 1, std::ranges::min_element(group.members, {}, &Member::issued)->issued);
+  if (last <= 0) return std::nullopt;
+  const Record record = RecordUpTo(group, last);
+  if (std::optional<Reason> earlier = EarlierDifference(job, group, record)) return earlier;
+  const std::string agreement = Agreement(group, record, last);
+  Issued next = IssuedAs(group, last + 1);
+  const std::vector<Variant> variants = VariantsOf(group, next);
+  std::erase(next, nullptr);
+  if (!next.empty() && (!AllMatch(next) || SitesDiffer(next, CommonSites(group)))) {
+    return Reason{absl::StrCat(agreement, ". #", last + 1, " is ", Listed(variants)), "history"};
+  }
+  if (record.collectives.empty()) return std::nullopt;
+  const std::vector<Variant> latest = VariantsOf(group, record.collectives.back());
+  return Reason{absl::StrCat(agreement, ". #", last, " was ", latest.size() == 1 ? latest[0].text : Listed(latest)),
+                "history"};
+}
+
+bool IsComparable(const Group& group) {
+  return group.exact && !group.uncounted && group.members.size() > 1 &&
+         std::ranges::none_of(group.members, &Member::counts_transfers);
+}
+
+}  // namespace
+
+std::vector<Reason> HistoryReasons(const LookIndex& job, const Cause& cause) {
+  if (cause.kind == FindingKind::kAbandoned || cause.by_network) return {};
+  std::vector<std::pair<int, int64_t>> awaited;  // Groups, each with the first collective that is waited for.
+  for (const std::vector<int>* threads : {&cause.evidence, &cause.culprits, &cause.waiters}) {
+    for (const int index : *threads) {
+      if (!job.WaitsInGroup(index)) continue;
+      const GroupWait& wait = *job.Awaited(index)->in_group;
+      if (wait.joining || wait.operation.sequence <= 0) continue;
+      const auto known = std::ranges::find(awaited, wait.group, &std::pair<int, int64_t>::first);
+      if (known != awaited.end()) {
+        known->second = std::min(known->second, wait.operation.sequence);
+      } else if (awaited.size() < kMaxGroups) {
+        awaited.emplace_back(wait.group, wait.operation.sequence);
+      }
+    }
+  }
+  std::vector<Reason> reasons;
+  for (const auto& [index, sequence] : awaited) {
+    const Group& group = job.look().groups[index];
+    if (!IsComparable(group)) continue;
+    if (std::optional<Reason> reason = ReasonIn(job, group, sequence)) reasons.push_back(*std::move(reason));
+  }
+  return reasons;
+}
+
+}  // namespace torchbpf
