@@ -20,16 +20,16 @@ constexpr size_t kMaxVariants = 3;
 constexpr size_t kMaxCompared = 256;
 
 // What each member issued as one collective, in the order of the members. Null where that is not known.
-using Issued = std::vector<const Operation*>;
+using OfMembers = std::vector<const Operation*>;
 
 // The latest collectives that are known of all members, without a gap.
 struct Record {
   int64_t first = 0;
-  std::vector<Issued> collectives;
+  std::vector<OfMembers> collectives;
 };
 
-Issued IssuedAs(const Group& group, int64_t sequence) {
-  Issued issued;
+OfMembers IssuedAs(const Group& group, int64_t sequence) {
+  OfMembers issued;
   issued.reserve(group.members.size());
   for (const Member& member : group.members) {
     const Operation* operation = FindOperation(member, sequence, /*also_recent=*/true);
@@ -41,7 +41,7 @@ Issued IssuedAs(const Group& group, int64_t sequence) {
 Record RecordUpTo(const Group& group, int64_t last) {
   Record record{.first = last + 1};
   while (record.first > 1 && record.collectives.size() < kMaxCompared) {
-    Issued issued = IssuedAs(group, record.first - 1);
+    OfMembers issued = IssuedAs(group, record.first - 1);
     if (std::ranges::count(issued, nullptr) > 0) break;
     record.collectives.push_back(std::move(issued));
     --record.first;
@@ -51,7 +51,7 @@ Record RecordUpTo(const Group& group, int64_t last) {
 }
 
 // Each is held against all that is known from those before it, as any of them may lack a detail.
-bool AllMatch(const Issued& issued) {
+bool AllMatch(const OfMembers& issued) {
   Operation known{.kind = issued[0]->kind};
   for (const Operation* operation : issued) {
     if (!Match(known, *operation)) return false;
@@ -80,7 +80,7 @@ absl::flat_hash_set<absl::string_view> CommonSites(const Group& group) {
 
 // A program may give each side of a collective a line of its own, as for the root of a broadcast. So lines differ only
 // where one of them is a line that all ranks use.
-bool SitesDiffer(const Issued& issued, const absl::flat_hash_set<absl::string_view>& common) {
+bool SitesDiffer(const OfMembers& issued, const absl::flat_hash_set<absl::string_view>& common) {
   const auto shared = std::ranges::find_if(
       issued, [&](const Operation* operation) { return !operation->site.empty() && common.contains(operation->site); });
   return shared != issued.end() && std::ranges::any_of(issued, [&](const Operation* operation) {
@@ -95,7 +95,7 @@ struct Variant {
 };
 
 // The rarest first.
-std::vector<Variant> VariantsOf(const Group& group, const Issued& issued) {
+std::vector<Variant> VariantsOf(const Group& group, const OfMembers& issued) {
   std::vector<Variant> variants;
   absl::flat_hash_map<std::string, size_t> indices;
   for (size_t member = 0; member < issued.size(); ++member) {
@@ -144,7 +144,7 @@ std::optional<Frame> FrameAt(const LookIndex& job, const Group& group, const Var
 std::optional<Reason> EarlierDifference(const LookIndex& job, const Group& group, const Record& record) {
   const absl::flat_hash_set<absl::string_view> common = CommonSites(group);
   const auto differing = std::ranges::find_if(
-      record.collectives, [&](const Issued& issued) { return !AllMatch(issued) || SitesDiffer(issued, common); });
+      record.collectives, [&](const OfMembers& issued) { return !AllMatch(issued) || SitesDiffer(issued, common); });
   if (differing == record.collectives.end()) return std::nullopt;
   const int64_t sequence = record.first + (differing - record.collectives.begin());
   const bool finished = std::ranges::all_of(group.members, [&](const Member& member) {
@@ -177,7 +177,7 @@ std::optional<Reason> ReasonIn(const LookIndex& job, const Group& group, int64_t
   const Record record = RecordUpTo(group, last);
   if (std::optional<Reason> earlier = EarlierDifference(job, group, record)) return earlier;
   const std::string agreement = Agreement(group, record, last);
-  Issued next = IssuedAs(group, last + 1);
+  OfMembers next = IssuedAs(group, last + 1);
   const std::vector<Variant> variants = VariantsOf(group, next);
   std::erase(next, nullptr);
   if (!next.empty() && (!AllMatch(next) || SitesDiffer(next, CommonSites(group)))) {
