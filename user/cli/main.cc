@@ -1,17 +1,13 @@
 // The command line.
 #include <CLI/CLI.hpp>
-#include <filesystem>
 #include <functional>
 #include <iostream>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "analysis/analysis.h"
-#include "base/duration_text.h"
 #include "base/size_text.h"
 #include "base/text.h"
 #include "base/time.h"
@@ -19,9 +15,9 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/find_jobs.h"
-#include "cli/load_rules.h"
 #include "cli/manual.h"
 #include "cli/observe.h"
+#include "cli/options.h"
 #include "engine/serve_host.h"
 #include "kernel/tracer.h"
 
@@ -77,14 +73,14 @@ class CommandLine {
     AddIncidents();
     CLI::App& doctor = Add("doctor", "Say what works on this host, and how to fix the rest",
                            "  torchbpf doctor\n  sudo torchbpf doctor --pid 4120", [this] { return Doctor(job_); });
-    AddPids(doctor);
+    AddPids(doctor, job_);
     CLI::App& demo = Add("demo", "Start a small PyTorch job that hangs, and explain it",
                          "  torchbpf demo --python .venv/bin/python", [this] { return Demo(python_, report_); });
     demo.add_option("--python", python_, "An interpreter that has PyTorch")->type_name("PATH");
-    AddReportOptions(demo);
+    AddReportOptions(demo, report_);
     AddManual();
     app_.footer(kOverview);
-    RefuseEmptyNames();
+    RefuseEmptyNames(app_);
   }
 
   absl::StatusOr<int> Execute(int argc, char** argv) {
@@ -111,29 +107,17 @@ class CommandLine {
     command->footer("Examples:\n" + examples);
     command->callback([this, action] { action_ = action; });
     if (IsOneOf(name, {"watch", "run", "slow", "dump", "analyze", "gather", "daemon", "incidents"})) {
-      AddUserCode(*command);
-      AddRules(*command);
-      AddIgnore(*command);
+      AddUserCode(*command, user_code_);
+      AddRules(*command, user_code_);
+      AddIgnore(*command, user_code_);
+    }
+    if (IsOneOf(name, {"watch", "run", "slow", "dump", "analyze", "gather", "incidents"})) {
+      command->add_flag("--locals", user_code_.locals, "Show the variables of your own frames, and save them too");
     }
     if (!IsOneOf(name, {"analyze", "gather", "incidents", "manual"})) {
       command->add_flag_callback("--verbose", ShowBpfLog, "Show libbpf's and the verifier's messages");
     }
     return *command;
-  }
-
-  // A script's variable that is not set must not choose the default, the working folder or every job.
-  void RefuseEmptyNames() {
-    const auto check = [](const std::string& text) {
-      return absl::StripAsciiWhitespace(text).empty() ? "it is empty. Give it a value, or leave it out" : "";
-    };
-    for (CLI::App* command : app_.get_subcommands(nullptr)) {
-      for (CLI::Option* option : command->get_options()) {
-        if (IsOneOf(option->get_name(), {"--state-dir", "--output", "--flamegraph", "--slurm-job", "--hosts",
-                                         "--program", "--python", "--listen", "JOB"})) {
-          option->check(check);
-        }
-      }
-    }
   }
 
   absl::StatusOr<int> OnAJob(bool named_otherwise, const Action& action) {
@@ -145,124 +129,15 @@ class CommandLine {
     return action();
   }
 
-  CLI::Option* AddPids(CLI::App& command) {
-    const auto parse = [this](const std::vector<std::string>& texts) {
-      for (const std::string& text : texts) {
-        if (!absl::SimpleAtoi(text, &job_.pids.emplace_back()) || job_.pids.back() <= 0) {
-          throw CLI::ValidationError(
-              "--pid", absl::StrCat("'", text, "' is not a process id. Find the job's with: torchbpf ps"));
-        }
-      }
-    };
-    return command
-        .add_option_function<std::vector<std::string>>("-p,--pid", parse, "A process, with its descendants; may repeat")
-        ->delimiter(',')
-        ->type_name("N");
-  }
-
-  static CLI::Option* AddDuration(CLI::App& command, const std::string& name, Nanos& value,
-                                  const std::string& purpose) {
-    const auto parse = [&value, name](const std::string& text) {
-      const absl::StatusOr<Nanos> duration = ParseDuration(text);
-      if (!duration.ok()) throw CLI::ValidationError(name, std::string(duration.status().message()));
-      value = *duration;
-    };
-    return command.add_option_function<std::string>(name, parse, purpose)->type_name("DURATION");
-  }
-
-  static void AddThreshold(CLI::App& command, Nanos& threshold, const std::string& usual) {
-    AddDuration(command, "--threshold", threshold,
-                "How long a wait may last before it is a stall (default: " + usual + ")");
-  }
-
-  void AddIgnore(CLI::App& command) {
-    const auto parse = [this](const std::vector<std::string>& patterns) {
-      if (std::ranges::count(patterns, "") > 0) {
-        throw CLI::ValidationError("--ignore", "it is empty. Give a function, a FILE:LINE or a thread's name");
-      }
-      user_code_.ignored = patterns;
-    };
-    command
-        .add_option_function<std::vector<std::string>>(
-            "--ignore", parse, "A function, FILE:LINE or thread's name whose waits are meant to last; may repeat")
-        ->allow_extra_args(false)
-        ->type_name("PATTERN");
-  }
-
-  void AddRules(CLI::App& command) {
-    const auto parse = [this](const std::vector<std::string>& paths) {
-      absl::StatusOr<std::shared_ptr<const Rules>> rules = LoadRules(paths);
-      if (!rules.ok()) throw CLI::ValidationError("--rules", std::string(rules.status().message()));
-      user_code_.rules = *std::move(rules);
-    };
-    command
-        .add_option_function<std::vector<std::string>>(
-            "--rules", parse, "A TOML file that describes the waits of a library of your own; may repeat")
-        ->allow_extra_args(false)
-        ->type_name("FILE");
-  }
-
-  void AddUserCode(CLI::App& command) {
-    const auto parse = [this](const std::vector<std::string>& paths) {
-      for (const std::string& path : paths) {
-        if (path.empty()) throw CLI::ValidationError("--user-code", "it is empty. Give a file or a folder");
-        user_code_.paths.push_back(std::filesystem::absolute(path).lexically_normal());
-      }
-    };
-    command
-        .add_option_function<std::vector<std::string>>(
-            "--user-code", parse, "A file or folder that is your own code, wherever it is installed; may repeat")
-        ->allow_extra_args(false)
-        ->type_name("PATH");
-  }
-
-  void AddCaptureOptions(CLI::App& command) {
-    AddThreshold(command, job_.threshold, FormatDuration(engine::kDefaultThreshold));
-    AddBudget(command);
-  }
-
-  void AddBudget(CLI::App& command) {
-    const auto parse = [this](const std::string& text) {
-      double percent = 0;
-      if (!absl::SimpleAtod(absl::StripSuffix(text, "%"), &percent) || !(percent >= 0 && percent <= 100)) {
-        throw CLI::ValidationError("--overhead-budget",
-                                   absl::StrCat("'", text, "' is not a percentage from 0 to 100. Write it like 0.5%"));
-      }
-      job_.budget = percent / 100;
-    };
-    command
-        .add_option_function<std::string>(
-            "--overhead-budget", parse,
-            absl::StrCat(
-                "The share of the job's CPU time that probes may take (default: ", 100 * engine::kDefaultBudget, "%)"))
-        ->type_name("PERCENT");
-  }
-
-  void AddFormat(CLI::App& command, bool with_pictures) {
-    std::vector<std::string> names = {"text", "json", "dot", "html"};  // In the order of Format.
-    if (!with_pictures) names.resize(2);
-    const auto parse = [this, names](const std::string& name) {
-      report_.format = static_cast<Format>(std::ranges::find(names, name) - names.begin());
-    };
-    command.add_option_function<std::string>("--format", parse, "How to print reports (default: text)")
-        ->check(CLI::IsMember(names));
-  }
-
-  void AddReportOptions(CLI::App& command, bool with_pictures = false) {
-    AddFormat(command, with_pictures);
-    command.add_flag("--all-threads", report_.all_threads, "List idle and running threads too");
-    command.add_flag("--stacks", report_.stacks, "Print each thread's whole stack");
-  }
-
   void AddWatch() {
     CLI::App& watch = Add("watch", "Explain why a running job hangs, now or when it does",
                           "  torchbpf watch --once\n  sudo torchbpf watch --pid 4120 --threshold 2m --format json",
                           [this] { return OnAJob(false, [this] { return Watch(job_, watch_, report_); }); });
-    AddPids(watch)->description("A process, with its descendants; may repeat (default: the only PyTorch job)");
+    AddPids(watch, job_)->description("A process, with its descendants; may repeat (default: the only PyTorch job)");
     watch.add_flag("--once", watch_.once, "Give one verdict and exit");
-    AddCaptureOptions(watch);
-    AddSocket(watch);
-    AddReportOptions(watch, /*with_pictures=*/true);
+    AddCaptureOptions(watch, job_);
+    AddSocket(watch, job_);
+    AddReportOptions(watch, report_, /*with_pictures=*/true);
     watch.add_option("--flamegraph", watch_.flamegraph, "Write one on exit: .svg, .folded or .pb.gz")
         ->type_name("FILE");
   }
@@ -270,8 +145,8 @@ class CommandLine {
   void AddPs() {
     CLI::App& ps = Add("ps", "List the PyTorch jobs of this host, and say whether each moves",
                        "  torchbpf ps\n  sudo torchbpf ps --format json", [this] { return Ps(job_, report_.format); });
-    AddFormat(ps, /*with_pictures=*/false);
-    AddSocket(ps);
+    AddFormat(ps, report_, /*with_pictures=*/false);
+    AddSocket(ps, job_);
   }
 
   void AddRun() {
@@ -281,12 +156,12 @@ class CommandLine {
     run.add_option("COMMAND", command_, "The job, after --")->required();
     run.positionals_at_end();
     run.add_flag("--cupti", cupti_, "Load a library into the job that names the kernel which does not end");
-    AddCaptureOptions(run);
-    AddReportOptions(run);
+    AddCaptureOptions(run, job_);
+    AddReportOptions(run, report_);
   }
 
   void AddJobChoice(CLI::App& command) {
-    AddPids(command);
+    AddPids(command, job_);
     command.add_flag("--all", dump_.all, "Every process that has loaded PyTorch, or was started as a rank");
     command.add_option("--slurm-job", dump_.slurm_job, "Of those, the ones of this Slurm job")->type_name("ID");
   }
@@ -303,8 +178,8 @@ class CommandLine {
     slow.add_option("-o,--output", dump_.output,
                     "Save it for analyze; NAME.json.gz also opens in Perfetto, and - is standard output")
         ->type_name("FILE");
-    AddBudget(slow);
-    AddReportOptions(slow, /*with_pictures=*/true);
+    AddBudget(slow, job_);
+    AddReportOptions(slow, report_, /*with_pictures=*/true);
   }
 
   void AddDump() {
@@ -316,8 +191,8 @@ class CommandLine {
     dump.add_option("-o,--output", dump_.output, "Where to write it; - is standard output")
         ->required()
         ->type_name("FILE");
-    AddCaptureOptions(dump);
-    AddSocket(dump);
+    AddCaptureOptions(dump, job_);
+    AddSocket(dump, job_);
   }
 
   void AddAnalyze() {
@@ -330,7 +205,7 @@ class CommandLine {
                     "What 'torchbpf dump' or the Flight Recorder wrote, or a folder; - is standard input")
         ->required();
     AddThreshold(analyze, analysis_threshold_, "the dump's");
-    AddReportOptions(analyze, /*with_pictures=*/true);
+    AddReportOptions(analyze, report_, /*with_pictures=*/true);
   }
 
   void AddGather() {
@@ -363,7 +238,7 @@ class CommandLine {
     AddDuration(gather, "--timeout", gather_.timeout,
                 "How long to wait for each host (default: the threshold or the duration, and 30s)");
     AddThreshold(gather, gather_.threshold, FormatDuration(engine::kDefaultThreshold));
-    AddReportOptions(gather, /*with_pictures=*/true);
+    AddReportOptions(gather, report_, /*with_pictures=*/true);
   }
 
   void AddManual() {
@@ -380,20 +255,13 @@ class CommandLine {
         ->check(CLI::IsMember({"man", "bash", "zsh", "fish", "schema"}));
   }
 
-  void AddSocket(CLI::App& command) {
-    command
-        .add_option("--socket", job_.socket,
-                    absl::StrCat("Without root, ask the daemon at this socket (default: ", kDefaultSocket, ")"))
-        ->type_name("PATH");
-  }
-
   void AddFlamegraph() {
     CLI::App& flame =
         Add("flamegraph", "Draw where a job waits, the waits that never end included",
             "  sudo torchbpf flamegraph --pid 4120 --duration 30s -o waits.svg\n  torchbpf flamegraph "
             "hang.json --merge-ranks -o hang.svg",
             [this] { return OnAJob(!flame_.snapshots.empty(), [this] { return Flamegraph(job_, flame_); }); });
-    AddPids(flame);
+    AddPids(flame, job_);
     CLI::Option* snapshot =
         flame.add_option("SNAPSHOT", flame_.snapshots, "Snapshots or incidents to draw, in place of --pid");
     flame
@@ -420,7 +288,7 @@ class CommandLine {
                              daemon_.pids = job_.pids;
                              return ExitWith(engine::ServeHost(daemon_, ConsoleHooks()));
                            });
-    AddPids(daemon)->description("Watch only this process and its descendants; may repeat");
+    AddPids(daemon, job_)->description("Watch only this process and its descendants; may repeat");
     daemon.add_option("--listen", daemon_.listen, "Where to serve /metrics")
         ->type_name("ADDRESS:PORT")
         ->capture_default_str();
@@ -465,8 +333,8 @@ class CommandLine {
         ->type_name("FILE");
     incidents.add_option("--state-dir", incidents_.state_dir, "Read this folder, and do not ask the daemon")
         ->type_name("DIR");
-    AddSocket(incidents);
-    AddReportOptions(incidents, /*with_pictures=*/true);
+    AddSocket(incidents, job_);
+    AddReportOptions(incidents, report_, /*with_pictures=*/true);
   }
 
   CLI::App app_{"Tells you why your PyTorch job hangs, without stopping it.", "torchbpf"};

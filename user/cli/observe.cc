@@ -50,6 +50,7 @@ std::vector<std::string> SavingCommand(const std::string& program, bool slow, Na
                                       "-",
                                       slow ? "--duration" : "--threshold",
                                       absl::StrCat(time / kMillisecond, "ms")};
+  if (user_code.locals) command.emplace_back("--locals");
   if (!user_code.rules) return command;
   for (const std::string& file : user_code.rules->user_files) command.push_back("--rules=" + file);
   return command;

@@ -28,6 +28,7 @@ std::string DefaultSocket() { return kDefaultSocket; }
 
 absl::StatusOr<Snapshot> ObserveThroughDaemon(const JobOptions& job, const Hooks& hooks) {
   if (job.user_code.rules) return absl::NotFoundError("the daemon reads jobs by its own rules");
+  if (job.user_code.locals) return absl::NotFoundError("the daemon reads no locals");
   const absl::StatusOr<std::string> answer = AskDaemon(job.socket);
   if (absl::IsUnavailable(answer.status())) {
     hooks.on_note("the daemon at " + job.socket + " does not answer; doing without it");
