@@ -24,6 +24,11 @@ class Program:
     # The one of those places at which workers share a queue. Any of them could give the answer that their client waits
     # for, so a deadlock between the client and one of them takes in all.
     shared_queue: str | None = None
+    # How often it is drawn for a difference in data.
+    difference_weight: float = 0
+    # If it has a Dataset: the file and the start of each loop over its batches, and how many items a batch has.
+    batch_loops: tuple[str, ...] = ()
+    batch_size: int = 1
 
     @property
     def source(self) -> str:
@@ -51,8 +56,33 @@ PROGRAMS = [
     Program("subprocess_filter", 4, idle_at={"in sys.stdin": ("main",), "message in stream": ()}),
     Program("joblib_search", 2),
     Program("loader_training", 6, torch=True, idle_at={"checkpoints.get()": ("main",)}),
-    Program("collectives", 8, torch=True, ranks=3),
-    Program("ddp_training", 4, torch=True, ranks=3),
-    Program("transformers_trainer", 0.6, torch=True, ranks=2),
-    Program("lightning_fit", 0.6, torch=True, ranks=2),
+    Program("collectives", 8, torch=True, ranks=3, difference_weight=20),
+    Program("ddp_training", 4, torch=True, ranks=3, difference_weight=16),
+    Program(
+        "transformers_trainer",
+        0.6,
+        torch=True,
+        ranks=2,
+        difference_weight=6,
+        batch_loops=("trainer.py: for update_step in ",),
+    ),
+    Program(
+        "lightning_fit",
+        0.6,
+        torch=True,
+        ranks=2,
+        difference_weight=8,
+        batch_loops=("training_epoch_loop.py: while not self.done",),
+    ),
+    Program("averaged_gradients", 0, torch=True, ranks=4, difference_weight=22),
+    Program(
+        "trainer_class",
+        0,
+        torch=True,
+        ranks=2,
+        difference_weight=20,
+        batch_loops=("trainer_class.py: for i, batch in enumerate(self.loader)",),
+        batch_size=2,
+    ),
+    Program("sharded_training", 0, torch=True, ranks=2, difference_weight=8),
 ]

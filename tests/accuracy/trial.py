@@ -35,7 +35,7 @@ class Trial:
         self.printed, self.printed_at, self.busy_at = 0, 0.0, 0.0
         self.working: dict[int, int] = {}
 
-    def start(self, source: str, steps: int, pause_s: float) -> None:
+    def start(self, source: str, steps: int, pause_s: float, **variables: str) -> None:
         """The job is held before its exec until `release`, so a tracer can attach first."""
         self.script.write_text(source)
         environment = {
@@ -47,6 +47,7 @@ class Trial:
             "OMP_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": "lo",
             "HF_HUB_OFFLINE": "1",
+            **variables,
         }
         command = [self.python, str(self.script), str(steps), str(pause_s)]
         with self.output.open("w") as output, self.errors.open("w") as errors:
@@ -64,6 +65,7 @@ class Trial:
     def release(self) -> None:
         assert self.process.stdin
         self.process.stdin.close()
+        self.printed_at = time.monotonic()
 
     def run_until(self, strikes: Callable[[Visit], bool]) -> Visit | None:
         """Releases the job and answers its calls until the fault strikes. None if the job ends first."""

@@ -6,6 +6,9 @@ import re
 import subprocess
 import sys
 
+import claims
+import divergence
+import injection
 import planting
 import pytest
 import trial
@@ -63,3 +66,31 @@ def test_a_job_hangs_only_if_it_neither_prints_nor_works(then, spins, hangs):
         job.start(planting.surveyed(f"import time\ndef main():\n    exec({then!r})\nmain()", job.address), 1, 0)
         visit = job.run_until(lambda _: True)
         assert job.falls_quiet(2, visit.tid if spins else None) == hangs
+
+
+@pytest.mark.torch
+def test_why_names_a_planted_difference(tmp_path):
+    result = accuracy("--inject", "1", "--differences", "1", "--output", tmp_path)
+    assert result.stdout.split()[:2] == ["right", "difference-000-averaged_gradients:"], result.stdout + result.stderr
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.torch
+def test_a_planted_difference_hangs_and_its_ranks_tell_the_truth():
+    run = divergence.Run(1, 0)
+    planted = run.plant(injection.survey(PYTHON, run.program), draw=0)
+    (name,), (loop,), (odd,) = planted.names & set(re.findall(r"(\w+) = ", planted.source)), planted.lines, planted.odd
+    usual = [rank for rank in range(planted.ranks) if rank != odd]
+    with trial.prepared(run.program, PYTHON) as job:
+        location = {"file": str(job.script), "line": loop, "function": "train_one_epoch"}
+        why = [
+            {"kind": kind, "name": name, "location": location, "values": [{"text": text, "ranks": ranks}]}
+            for ranks in (usual, [odd])
+            for kind, text in [("loop", "in"), ("loop", "8"), ("loop", "0 left"), ("value", "8")]
+        ]
+        divergence.start(job, planted)
+        job.release()
+        assert job.falls_quiet(3, None)
+        first = divergence.ask(job, planted.ranks, claims.questions(why))
+        truth = claims.Truth(first, divergence.retrace(job, planted, why, first))
+        assert [claims.check(entry, truth)[0].value for entry in why] == ["true"] * 4 + ["false"] * 4
