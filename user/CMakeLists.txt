@@ -1,5 +1,5 @@
 # Each becomes a string literal in NAME.inc.
-file(GLOB ASSETS CONFIGURE_DEPENDS report/assets/* cli/demo_job.py rules/advice.toml)
+file(GLOB ASSETS CONFIGURE_DEPENDS report/assets/* cli/demo_job.py rules/advice.toml redact/phrases.toml)
 foreach(asset ${ASSETS})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${asset})
   get_filename_component(name ${asset} NAME)
@@ -28,7 +28,7 @@ target_link_libraries(torchbpf_base PUBLIC abseil unicode Threads::Threads PRIVA
 target_include_directories(torchbpf_base SYSTEM PUBLIC ${RAPIDJSON} PRIVATE ${GENERATED} ${TOMLPLUSPLUS})
 
 # Everything from the Snapshot on. It links neither libbpf nor elfutils, which keeps it pure.
-file(GLOB SOURCES CONFIGURE_DEPENDS analysis/*.cc slow/*.cc cluster/*.cc report/*.cc monitor/*.cc)
+file(GLOB SOURCES CONFIGURE_DEPENDS analysis/*.cc slow/*.cc cluster/*.cc report/*.cc redact/*.cc monitor/*.cc)
 add_library(torchbpf_analysis STATIC ${SOURCES})
 target_link_libraries(torchbpf_analysis PUBLIC torchbpf_base)
 target_include_directories(torchbpf_analysis SYSTEM PRIVATE ${GENERATED} ${PROTOZERO})
