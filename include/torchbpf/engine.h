@@ -60,6 +60,14 @@ absl::StatusOr<Profile> RecordProfile(const JobOptions& job, Nanos duration, boo
 absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Nanos threshold = 0,
                                        bool taken_together = false);
 
+struct SnapshotFiles {
+  std::vector<Snapshot> snapshots;
+  std::vector<std::string> missing;  // The hosts that gave none, and the files that should be snapshots and are not.
+};
+
+// Reads as LoadSnapshots does, and does not merge. It fails on the Flight Recorder's dumps, which no snapshot can hold.
+absl::StatusOr<SnapshotFiles> LoadEachSnapshot(const std::vector<std::string>& paths, const Hooks& hooks = {});
+
 // At the snapshot's threshold. It needs no privileges.
 Report Judge(Snapshot snapshot, const UserCode& user_code = {});
 

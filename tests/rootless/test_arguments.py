@@ -40,6 +40,13 @@ def test_help_has_examples(command):
         ("analyze /dev/zero", "over 256 MB"),
         ("daemon --max-disk 512", "like 512MB"),
         ("daemon --max-disk 1,5G", "1.5G"),
+        ("watch --pid 4194305 --redact", "Add --once"),
+        ("dump --pid 4194305 -o - --redact --locals", "one of them"),
+        ("gather --hosts a --redact --locals", "one of them"),
+        ("analyze hang.json -o public.json", "Add --redact"),
+        ("analyze a.json b.json --redact -o -", "a folder"),
+        ("analyze hang.json --redact --format html -o page.html", "excludes"),
+        ("daemon --locals", "--locals"),
         ("explain", "torchbpf --help"),
     ],
 )
@@ -72,3 +79,8 @@ def test_a_mistake_is_refused_before_anything_is_attached(tmp_path, arguments, a
 )
 def test_a_variable_that_is_not_set_chooses_nothing(arguments):
     assert_refused(torchbpf(*arguments.split(), ""), "it is empty")
+
+
+def test_gather_passes_locals_on_to_the_hosts(tmp_path):
+    torchbpf("gather", "--hosts", "a", "--shell", "echo > {}.asked", "--locals", cwd=tmp_path)
+    assert "--locals" in (tmp_path / "a.asked").read_text().split()

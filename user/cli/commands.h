@@ -1,9 +1,11 @@
 // The commands. Each returns its exit status, or an error that main prints before it exits with 2.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "redact/key.h"
 #include "torchbpf/engine.h"
 
 namespace torchbpf {
@@ -19,6 +21,7 @@ struct ReportOptions {
   bool all_threads = false;
   bool stacks = false;
   UserCode user_code;
+  std::optional<RedactionKey> redaction;  // For the files that a command writes too.
 };
 
 struct WatchOptions {
@@ -78,11 +81,14 @@ absl::StatusOr<int> Flamegraph(const JobOptions& job, const FlamegraphOptions& o
 absl::StatusOr<int> Watch(const JobOptions& job, const WatchOptions& options, const ReportOptions& report);
 absl::StatusOr<int> Run(const std::vector<std::string>& command, bool cupti, JobOptions capture,
                         const ReportOptions& report);
-absl::StatusOr<int> Dump(const JobOptions& job, const DumpOptions& options);
-absl::StatusOr<int> Slow(const JobOptions& job, const DumpOptions& options, const ReportOptions& report);
+absl::StatusOr<int> Dump(const JobOptions& job, const DumpOptions& options, const ReportOptions& asked);
+absl::StatusOr<int> Slow(const JobOptions& job, const DumpOptions& options, const ReportOptions& asked);
 absl::StatusOr<int> Gather(const GatherOptions& options, const ReportOptions& report);
 // A threshold of 0 stands for the one that the snapshots were taken with.
 absl::StatusOr<int> AnalyzeFiles(const std::vector<std::string>& paths, Nanos threshold, const ReportOptions& report);
+// One file gives the file `output`. Several, or a folder, give a folder with a file for each.
+absl::StatusOr<int> RedactFiles(const std::vector<std::string>& paths, Nanos threshold, const std::string& output,
+                                const ReportOptions& report);
 absl::StatusOr<int> Ps(const JobOptions& options, Format format);
 absl::StatusOr<int> Doctor(const JobOptions& job);
 absl::StatusOr<int> Demo(const std::string& python, const ReportOptions& report);

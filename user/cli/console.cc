@@ -11,6 +11,7 @@
 #include "analysis/analysis.h"
 #include "analysis/profile.h"
 #include "base/files.h"
+#include "cli/redaction.h"
 #include "report/graph.h"
 #include "report/html.h"
 #include "report/terminal.h"
@@ -37,7 +38,8 @@ absl::Status PrintReport(const Report& report, const ReportOptions& options, std
                                                                      options.stacks, /*version=*/true}));
 }
 
-absl::StatusOr<int> PrintVerdict(Snapshot snapshot, const ReportOptions& options) {
+absl::StatusOr<int> PrintVerdict(Snapshot snapshot, const ReportOptions& asked) {
+  const ReportOptions options = RedactIfAsked(snapshot, asked);
   const std::string seen = absl::StrCat(
       snapshot.job ? JobName(*snapshot.job) + ", seen" : "Seen", " on ", snapshot.host, " at ",
       absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", absl::FromUnixSeconds(snapshot.unix_time), absl::UTCTimeZone()));

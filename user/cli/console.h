@@ -13,8 +13,8 @@ namespace torchbpf {
 absl::Status Print(absl::string_view text);
 absl::Status PrintReport(const Report& report, const ReportOptions& options, std::span<const int> finding_ids = {});
 
-// In any format, at the snapshot's threshold. Returns the exit status.
-absl::StatusOr<int> PrintVerdict(Snapshot snapshot, const ReportOptions& options);
+// In any format, at the snapshot's threshold, and redacted if that is asked for. Returns the exit status.
+absl::StatusOr<int> PrintVerdict(Snapshot snapshot, const ReportOptions& asked);
 
 // One line for the user, after the program's name.
 void Say(absl::string_view message);

@@ -3,22 +3,24 @@
 #include "cli/console.h"
 #include "cli/observe.h"
 #include "cli/output_file.h"
+#include "cli/redaction.h"
 #include "snapshot/snapshot_file.h"
 
 namespace torchbpf {
 
-absl::StatusOr<int> Dump(const JobOptions& job, const DumpOptions& options) {
+absl::StatusOr<int> Dump(const JobOptions& job, const DumpOptions& options, const ReportOptions& asked) {
   CatchStopSignals();
   OutputFile file(options.output);
   if (const absl::Status status = file.Create(); !status.ok()) return status;
-  const absl::StatusOr<Snapshot> snapshot = ObserveForSaving(job, options);
+  absl::StatusOr<Snapshot> snapshot = ObserveForSaving(job, options);
   if (!snapshot.ok()) return snapshot.status();
   if (snapshot->looks.back().threads.empty()) {
     return absl::NotFoundError(
         "the job ended before it could be saved. Use 'torchbpf run' to watch one from its start.");
   }
+  const UserCode user_code = RedactIfAsked(*snapshot, asked).user_code;
   if (const absl::Status status = file.Commit(SerializeSnapshot(*snapshot)); !status.ok()) return status;
-  const Report report = engine::Judge(*snapshot, job.user_code);
+  const Report report = engine::Judge(*snapshot, user_code);
   Say(absl::StrCat("saved ", Count(report.thread_count, "thread"), " with ", Count(report.findings.size(), "finding"),
                    ". Read it with: torchbpf analyze ", options.output == "-" ? "FILE" : options.output));
   return 0;

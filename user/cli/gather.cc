@@ -19,7 +19,9 @@
 #include "cli/gather_folder.h"
 #include "cli/observe.h"
 #include "cli/output_file.h"
+#include "cli/redaction.h"
 #include "kernel/requirements.h"
+#include "redact/redact.h"
 #include "rules/rules.h"
 #include "snapshot/snapshot_file.h"
 
@@ -163,8 +165,12 @@ absl::StatusOr<Targets> TargetsOf(const GatherOptions& options) {
 
 class Gatherer {
  public:
-  Gatherer(const GatherOptions& options, Targets targets, std::string folder)
-      : options_(options), targets_(std::move(targets)), folder_(std::move(folder)), paths_(targets_.nodes.size()) {}
+  Gatherer(const GatherOptions& options, const ReportOptions& report, Targets targets, std::string folder)
+      : options_(options),
+        report_(report),
+        targets_(std::move(targets)),
+        folder_(std::move(folder)),
+        paths_(targets_.nodes.size()) {}
 
   // The file of each host: its snapshot, or the reason why there is none.
   absl::StatusOr<std::vector<std::string>> Run() && {
@@ -174,7 +180,8 @@ class Gatherer {
     Say(absl::StrCat("collecting ", targets_.incidents ? "incidents " : "", "from ", Count(paths_.size(), "host"),
                      " into ", folder_));
     ShowProgress();
-    InParallel(paths_.size(), options_.parallel, [this](size_t index) { Keep(index, Fetch(targets_.nodes[index])); });
+    InParallel(paths_.size(), options_.parallel,
+               [this](size_t index) { Keep(index, AsKept(Fetch(targets_.nodes[index]))); });
     if (!trouble_.ok()) return trouble_;
     Say(absl::StrCat(done_ - failed_, " of ", Count(done_, "host"), " answered",
                      failed_ < done_ ? ". Read the snapshots again with: torchbpf analyze " + folder_ : ""));
@@ -260,17 +267,30 @@ class Gatherer {
     return std::string(snapshot);
   }
 
+  // Hosts are redacted here, so that the key never leaves this process, and their torchbpf may be an older one.
+  absl::StatusOr<std::string> AsKept(absl::StatusOr<std::string> answer) const {
+    if (!answer.ok() || !report_.redaction) return answer;
+    absl::StatusOr<Snapshot> snapshot = ParseSnapshot(*answer);
+    if (!snapshot.ok()) return snapshot.status();
+    RedactIfAsked(*snapshot, report_);
+    return SerializeSnapshot(*snapshot);
+  }
+
   // Two parts of a job can share a node.
   std::string NameOf(const Node& node) const {
     return IsLaterPart(node) ? absl::StrCat(node.host, "+", node.slurm_job) : node.host;
   }
-  std::string StemOf(const Node& node) const { return absl::StrReplaceAll(NameOf(node), {{"/", "%"}}); }
+  std::string StemOf(const Node& node) const {
+    return report_.redaction ? RedactedHost(NameOf(node), *report_.redaction)
+                             : absl::StrReplaceAll(NameOf(node), {{"/", "%"}});
+  }
 
   void Keep(size_t index, const absl::StatusOr<std::string>& answer) {
     const Node& node = targets_.nodes[index];
     const std::string reason(absl::StripPrefix(answer.status().message(), "torchbpf: "));
     paths_[index] = absl::StrCat(folder_, "/", StemOf(node), answer.ok() ? ".json" : engine::kMissingSuffix);
-    const absl::Status status = OutputFile(paths_[index]).CreateAndCommit(answer.ok() ? *answer : reason + "\n");
+    const std::string excuse = report_.redaction ? kRedactedReason : reason + "\n";
+    const absl::Status status = OutputFile(paths_[index]).CreateAndCommit(answer.ok() ? *answer : excuse);
 
     const std::lock_guard lock(mutex_);
     trouble_.Update(status);
@@ -286,6 +306,7 @@ class Gatherer {
   }
 
   const GatherOptions& options_;
+  const ReportOptions& report_;
   Targets targets_;
   std::string folder_;
   std::vector<std::string> paths_;
@@ -312,14 +333,15 @@ absl::StatusOr<int> Gather(const GatherOptions& options, const ReportOptions& re
     return absl::FailedPreconditionError(
         "the job has ended, so it has no pace. Leave out --slow to see its incidents.");
   }
-  const absl::StatusOr<std::string> folder = MakeGatherFolder(options.folder);
+  const absl::StatusOr<std::string> folder =
+      report.redaction ? MakeEmptyFolder(options.folder) : MakeGatherFolder(options.folder);
   if (!folder.ok()) return folder.status();
   const Nanos threshold = targets->incidents ? 0 : options.threshold;
   const bool taken_together = !targets->incidents;
-  const absl::StatusOr<std::vector<std::string>> paths = Gatherer(options, *std::move(targets), *folder).Run();
+  const absl::StatusOr<std::vector<std::string>> paths = Gatherer(options, report, *std::move(targets), *folder).Run();
   if (!paths.ok()) return paths.status();
   absl::StatusOr<Snapshot> merged = engine::LoadSnapshots(*paths, threshold, taken_together);
-  return merged.ok() ? PrintVerdict(*std::move(merged), report) : merged.status();
+  return merged.ok() ? PrintVerdict(*std::move(merged), AfterRedaction(report)) : merged.status();
 }
 
 }  // namespace torchbpf

@@ -46,6 +46,15 @@ absl::StatusOr<std::string> MakeGatherFolder(const std::string& wanted) {
   }
 }
 
+absl::StatusOr<std::string> MakeEmptyFolder(const std::string& wanted) {
+  if (std::error_code error;
+      std::filesystem::is_directory(wanted, error) && !std::filesystem::is_empty(wanted, error)) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the folder ", wanted, " is not empty, and redacted files must not be mixed with others. Give -o a new one."));
+  }
+  return MakeGatherFolder(wanted);
+}
+
 absl::Status SetEarlierFilesAside(const std::string& folder, const std::set<std::string>& stems) {
   const absl::StatusOr<UniqueFd> from = OpenFolder(folder, FolderRulesOfCaller());
   if (!from.ok()) return from.status();

@@ -10,6 +10,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/output_file.h"
+#include "cli/redaction.h"
 #include "engine/saved_incidents.h"
 #include "report/exits.h"
 #include "report/rows.h"
@@ -95,6 +96,7 @@ absl::StatusOr<int> List(const SavedIncidents& saved, const std::vector<Incident
   if (format != Format::kText && format != Format::kJson) {
     return absl::InvalidArgumentError("--format dot and --format html draw one incident. Name its job, or add --last.");
   }
+  if (report.redaction) return absl::InvalidArgumentError("--redact is for one incident. Name its job, or add --last.");
   std::vector<Listed> rows;
   for (const IncidentName& name : names) {
     if (all || rows.size() < kUsuallyListed) rows.push_back(Describe(saved, name, report.user_code));
@@ -149,6 +151,7 @@ absl::StatusOr<int> Incidents(const IncidentsOptions& options, const std::string
                      names[1].kind, "'. List them with: torchbpf incidents --all ", options.which));
   }
   if (options.output.empty()) return PrintVerdict(*std::move(incident), report);
+  RedactIfAsked(*incident, report);
   return ExitWith(OutputFile(options.output).CreateAndCommit(SerializeSnapshot(*incident)));
 }
 

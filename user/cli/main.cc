@@ -18,6 +18,7 @@
 #include "cli/manual.h"
 #include "cli/observe.h"
 #include "cli/options.h"
+#include "cli/redaction.h"
 #include "engine/serve_host.h"
 #include "kernel/tracer.h"
 
@@ -93,6 +94,11 @@ class CommandLine {
                                                      chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help'."));
     }
     job_.user_code = gather_.user_code = report_.user_code = daemon_.user_code = user_code_;
+    if (redact_) {
+      const absl::StatusOr<RedactionKey> key = ChooseRedactionKey(user_code_);
+      if (!key.ok()) return key.status();
+      report_.redaction = *key;
+    }
     if (action_) return action_();
     std::cerr << app_.help();
     return kCouldNotRun;
@@ -113,6 +119,9 @@ class CommandLine {
     }
     if (IsOneOf(name, {"watch", "run", "slow", "dump", "analyze", "gather", "incidents"})) {
       command->add_flag("--locals", user_code_.locals, "Show the variables of your own frames, and save them too");
+    }
+    if (IsOneOf(name, {"watch", "slow", "dump", "analyze", "gather", "incidents"})) {
+      command->add_flag("--redact", redact_, "Leave out your source, values, names and hosts, to post it in public");
     }
     if (!IsOneOf(name, {"analyze", "gather", "incidents", "manual"})) {
       command->add_flag_callback("--verbose", ShowBpfLog, "Show libbpf's and the verifier's messages");
@@ -183,10 +192,11 @@ class CommandLine {
   }
 
   void AddDump() {
-    CLI::App& dump = Add("dump", "Save a snapshot of a job, to be judged later or elsewhere",
-                         "  torchbpf dump -o hang.json\n  sudo torchbpf dump --all -o - | gzip > hang.json.gz", [this] {
-                           return OnAJob(dump_.all || !dump_.slurm_job.empty(), [this] { return Dump(job_, dump_); });
-                         });
+    CLI::App& dump =
+        Add("dump", "Save a snapshot of a job, to be judged later or elsewhere",
+            "  torchbpf dump -o hang.json\n  sudo torchbpf dump --all -o - | gzip > hang.json.gz", [this] {
+              return OnAJob(dump_.all || !dump_.slurm_job.empty(), [this] { return Dump(job_, dump_, report_); });
+            });
     AddJobChoice(dump);
     dump.add_option("-o,--output", dump_.output, "Where to write it; - is standard output")
         ->required()
@@ -198,14 +208,23 @@ class CommandLine {
   void AddAnalyze() {
     CLI::App& analyze = Add("analyze", "Judge saved snapshots or Flight Recorder dumps; needs no privileges",
                             "  torchbpf analyze hang.json --stacks\n  torchbpf analyze node1.json.gz node2.json.gz\n"
-                            "  torchbpf analyze incidents/",
-                            [this] { return AnalyzeFiles(paths_, analysis_threshold_, report_); });
+                            "  torchbpf analyze incidents/\n  torchbpf analyze hang.json --redact -o public.json",
+                            [this] {
+                              return redacted_path_.empty()
+                                         ? AnalyzeFiles(paths_, analysis_threshold_, report_)
+                                         : RedactFiles(paths_, analysis_threshold_, redacted_path_, report_);
+                            });
     analyze
         .add_option("FILE", paths_,
                     "What 'torchbpf dump' or the Flight Recorder wrote, or a folder; - is standard input")
         ->required();
     AddThreshold(analyze, analysis_threshold_, "the dump's");
     AddReportOptions(analyze, report_, /*with_pictures=*/true);
+    analyze
+        .add_option("-o,--output", redacted_path_,
+                    "With --redact, save a snapshot, or a folder of several; - is standard output")
+        ->type_name("PATH")
+        ->excludes("--format");
   }
 
   void AddGather() {
@@ -350,6 +369,8 @@ class CommandLine {
   FlamegraphOptions flame_;
   Nanos analysis_threshold_ = 0;
   bool cupti_ = false;
+  bool redact_ = false;
+  std::string redacted_path_;
   std::vector<std::string> paths_;
   std::string python_;
   std::string manual_;

@@ -4,12 +4,13 @@
 #include "cli/console.h"
 #include "cli/observe.h"
 #include "cli/output_file.h"
+#include "cli/redaction.h"
 #include "report/trace_events.h"
 #include "snapshot/snapshot_file.h"
 
 namespace torchbpf {
 
-absl::StatusOr<int> Slow(const JobOptions& job, const DumpOptions& options, const ReportOptions& report) {
+absl::StatusOr<int> Slow(const JobOptions& job, const DumpOptions& options, const ReportOptions& asked) {
   CatchStopSignals();
   OutputFile file(options.output);
   if (const absl::Status status = options.output.empty() ? absl::OkStatus() : file.Create(); !status.ok()) {
@@ -17,6 +18,7 @@ absl::StatusOr<int> Slow(const JobOptions& job, const DumpOptions& options, cons
   }
   absl::StatusOr<Snapshot> snapshot = ObserveForSaving(job, options);
   if (!snapshot.ok()) return snapshot.status();
+  const ReportOptions report = RedactIfAsked(*snapshot, asked);
   absl::Status saved;
   if (!options.output.empty()) {
     std::string text = SerializeSnapshot(*snapshot);

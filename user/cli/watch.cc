@@ -7,6 +7,7 @@
 #include "cli/console.h"
 #include "cli/flame_file.h"
 #include "cli/observe.h"
+#include "cli/redaction.h"
 #include "cli/watch_printer.h"
 #include "report/text.h"
 
@@ -14,12 +15,13 @@ namespace torchbpf {
 namespace {
 
 // These two leave a profile if one is wanted.
-absl::StatusOr<int> WatchOnce(const JobOptions& job, const ReportOptions& report,
+absl::StatusOr<int> WatchOnce(const JobOptions& job, const ReportOptions& asked,
                               const std::function<void(Profile)>& on_profile) {
   absl::StatusOr<Snapshot> snapshot = engine::Observe(job, ConsoleHooks());
   if (!snapshot.ok()) return snapshot.status();
   if (snapshot->looks.back().threads.empty()) Say("the job has ended");
-  if (on_profile) on_profile(ProfileOf(*snapshot, /*wall=*/false, job.user_code));
+  const ReportOptions report = RedactIfAsked(*snapshot, asked);
+  if (on_profile) on_profile(ProfileOf(*snapshot, /*wall=*/false, report.user_code));
   return PrintVerdict(*std::move(snapshot), report);
 }
 
@@ -38,6 +40,7 @@ absl::StatusOr<int> Watch(const JobOptions& job, const WatchOptions& options, co
   if (!options.once && (report.format == Format::kDot || report.format == Format::kHtml)) {
     return absl::InvalidArgumentError("--format dot and --format html draw one verdict. Add --once.");
   }
+  if (!options.once && report.redaction) return absl::InvalidArgumentError("--redact is for one verdict. Add --once.");
   const auto watch = options.once ? WatchOnce : WatchToTheEnd;
   if (options.flamegraph.empty()) return watch(job, report, nullptr);
   FlameFile file(options.flamegraph);

@@ -12,6 +12,7 @@
 #include "cluster/merge.h"
 #include "cluster/other_jobs.h"
 #include "dumps/dumped_ranks.h"
+#include "redact/redact.h"
 #include "snapshot/snapshot_file.h"
 #include "torchbpf/engine.h"
 
@@ -93,11 +94,29 @@ void LeaveOutOtherJobs(const std::vector<std::string>& paths, std::vector<Snapsh
   std::erase_if(snapshots, [](const Snapshot& snapshot) { return snapshot.looks.empty(); });
 }
 
-}  // namespace
-
-absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Nanos threshold, bool taken_together) {
-  std::vector<Input> inputs;
+struct Loaded {
+  std::vector<Snapshot> snapshots;
+  std::vector<RankDump> dumps;
   std::vector<Gap> gaps;
+  std::vector<std::string> missing;
+};
+
+// Their stand-ins would differ, so that one job would look like several.
+absl::Status CheckRedactedAlike(const std::vector<std::string>& paths, const std::vector<Snapshot>& snapshots) {
+  for (size_t index = 1; index < snapshots.size(); ++index) {
+    if (RedactionMarkOf(snapshots[index]) == RedactionMarkOf(snapshots[0])) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat(paths[0], " and ", paths[index],
+                     " were not redacted together, so they cannot be merged. Analyze each by itself, "
+                     "or redact all the originals at once with: torchbpf analyze FILE... --redact -o FOLDER"));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Loaded> LoadAll(const std::vector<std::string>& paths, bool taken_together) {
+  std::vector<Input> inputs;
+  Loaded loaded;
+  auto& [snapshots, dumps, gaps, missing] = loaded;
   for (const std::string& path : paths) {
     if (std::error_code error; !std::filesystem::is_directory(path, error)) {
       inputs.push_back({path});
@@ -106,13 +125,12 @@ absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Na
                       absl::StrCat("cannot read the folder ", path, ": ", status.message(),
                                    ". Give one with files that 'torchbpf dump' wrote"),
                       0, true});
+      missing.push_back(path);
     }
   }
   InParallel(inputs.size(), std::min(std::thread::hardware_concurrency(), kMaxReaders),
              [&](size_t index) { inputs[index].snapshot = Load(inputs[index]); });
 
-  std::vector<Snapshot> snapshots;
-  std::vector<RankDump> dumps;
   std::vector<std::string> sources;
   for (Input& input : inputs) {
     const absl::Status& status = input.snapshot.status();
@@ -124,6 +142,7 @@ absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Na
     } else if (input.expected) {
       gaps.push_back({absl::IsNotFound(status) ? GapCode::kSnapshotMissing : GapCode::kSnapshotDamaged,
                       std::string(absl::StripSuffix(status.message(), ".")), 0, true});
+      missing.emplace_back(absl::StripSuffix(Basename(input.path), kMissingSuffix));
     } else {
       gaps.push_back({GapCode::kFileSkipped,
                       absl::StrCat(input.path, " could not be read as a snapshot or a dump, and was left out")});
@@ -135,7 +154,29 @@ absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Na
         absl::StrCat(gaps.size() > 1 ? absl::StrCat("none of ", gaps.size(), " files could be read. For one, ") : "",
                      worst.message, ".", worst.could_hide_finding ? "" : " Give a file that 'torchbpf dump' wrote."));
   }
+  if (const absl::Status status = CheckRedactedAlike(sources, snapshots); !status.ok()) return status;
   if (!taken_together) LeaveOutOtherJobs(sources, snapshots, gaps);
+  return loaded;
+}
+
+}  // namespace
+
+absl::StatusOr<SnapshotFiles> LoadEachSnapshot(const std::vector<std::string>& paths, const Hooks& hooks) {
+  absl::StatusOr<Loaded> loaded = LoadAll(paths, /*taken_together=*/false);
+  if (!loaded.ok()) return loaded.status();
+  if (!loaded->dumps.empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        loaded->dumps[0].path,
+        " is a dump of the Flight Recorder, which cannot be saved as a snapshot. Leave out -o to get a report."));
+  }
+  for (const Gap& gap : loaded->gaps) hooks.on_note(gap.message);
+  return SnapshotFiles{std::move(loaded->snapshots), std::move(loaded->missing)};
+}
+
+absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Nanos threshold, bool taken_together) {
+  absl::StatusOr<Loaded> loaded = LoadAll(paths, taken_together);
+  if (!loaded.ok()) return loaded.status();
+  auto& [snapshots, dumps, gaps, missing] = *loaded;
   int64_t started = std::numeric_limits<int64_t>::max();
   for (const Snapshot& snapshot : snapshots) started = std::min(started, StartOfJob(snapshot));
   if (snapshots.empty()) snapshots.push_back({.threshold_ns = kDefaultThreshold});
