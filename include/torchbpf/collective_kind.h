@@ -76,4 +76,12 @@ inline constexpr auto kCollectiveKinds = std::to_array<CollectiveKindRow>({
 static_assert(IsInEnumOrder(kCollectiveKinds));
 constexpr const auto& TableOf(CollectiveKind /*unused*/) { return kCollectiveKinds; }
 
+// Only Gloo's works tell the forms of a kind apart. PyTorch's records do not.
+inline OpenEnum<CollectiveKind> FamilyOf(const OpenEnum<CollectiveKind>& kind) {
+  using enum CollectiveKind;
+  if (kind.IsOneOf({kAllReduceCoalesced, kSparseAllReduce})) return kAllReduce;
+  if (kind == kAllGatherCoalesced) return kAllGather;
+  return kind;
+}
+
 }  // namespace torchbpf

@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "analysis/calls_of_waits.h"
 #include "analysis/device_queues.h"
 #include "analysis/network.h"
 #include "analysis/operations.h"
@@ -102,7 +103,7 @@ class Linker {
       if (unrecorded && IsOwedByFew(*unrecorded, inside_nccl)) return unrecorded;
     }
     if (best == candidates.end() || (wait.entering && doubt(*best) == kNothingWrong)) return std::nullopt;
-    return *best;
+    return WithCall(*best);
   }
 
  private:
@@ -111,6 +112,16 @@ class Linker {
   const Member* MemberOf(int group, int rank) const {
     const auto found = members_.find({group, rank});
     return found != members_.end() ? found->second : nullptr;
+  }
+
+  // A GPU's queue does not have the calls, and the thread that waits for it may be anywhere.
+  GroupWait WithCall(GroupWait wait) const {
+    const Member* member = wait.operation.sequence > 0 ? MemberOf(wait.group, wait.rank) : nullptr;
+    if (const Operation* known =
+            member != nullptr ? FindOperation(*member, wait.operation.sequence, /*also_recent=*/true) : nullptr) {
+      std::tie(wait.operation.called, wait.operation.site) = std::tie(known->called, known->site);
+    }
+    return wait;
   }
 
   Rank RankOf(int group, int rank) const {
@@ -439,6 +450,7 @@ void ExplainDestroy(const DeviceQueues& devices, Resource& resource) {
 
 LinkedLook::LinkedLook(Look captured) : look(std::move(captured)), shared(look.resources.size()) {
   JoinProviders(look);
+  NameCallsOfWaits(look);
   const DeviceQueues devices(look);
   Linker linker(look, devices);
   absl::flat_hash_map<const Verdict*, int> first_with;

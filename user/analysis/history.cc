@@ -52,8 +52,10 @@ Record RecordUpTo(const Group& group, int64_t last) {
 
 // Each is held against all that is known from those before it, as any of them may lack a detail.
 bool AllMatch(const OfMembers& issued) {
-  Operation known{.kind = issued[0]->kind};
+  Operation known;
   for (const Operation* operation : issued) {
+    if (FamilyOf(operation->kind) != FamilyOf(issued[0]->kind)) return false;
+    known.kind = operation->kind;
     if (!Match(known, *operation)) return false;
     if (operation->count) known.count = operation->count;
     if (operation->root) known.root = operation->root;
@@ -163,6 +165,7 @@ std::string Agreement(const Group& group, const Record& record, int64_t last) {
                               ? "All ranks"
                               : absl::StrCat("The ", group.members.size(), " ranks that were read");
   const std::string collectives = absl::StrCat(Count(last, "collective"), " on group ", group.name);
+  if (record.first == 1 && last == 1) return absl::StrCat(who, " issued the same collective on group ", group.name);
   if (record.first == 1) return absl::StrCat(who, " issued the same ", collectives);
   const size_t compared = record.collectives.size();
   return absl::StrCat(who, " had issued ", collectives,

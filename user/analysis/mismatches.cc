@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <span>
 
 #include "absl/strings/str_cat.h"
@@ -14,6 +15,53 @@ namespace {
 // While data still flows, which of two running operations has which number is only a guess.
 constexpr Nanos kAtRest = 100 * kMillisecond;
 constexpr int64_t kOperationsBefore = 3;
+
+Operation WithoutCall(Operation operation) {
+  operation.called.clear();
+  operation.site.clear();
+  return operation;
+}
+
+// Ranks do not differ by what is known of only some of them, so a call is left out unless all or none have it. That is,
+// unless those that have it disagree.
+void DropOneSidedCalls(std::vector<RankHistory>& histories) {
+  struct Calls {
+    std::set<std::pair<std::string, std::string>> known;
+    bool some_unknown = false;
+  };
+  std::map<Operation, Calls> calls;
+  for (const RankHistory& history : histories) {
+    for (const Operation& operation : history.operations) {
+      Calls& of_it = calls[WithoutCall(operation)];
+      if (operation.called.empty() && operation.site.empty()) {
+        of_it.some_unknown = true;
+      } else {
+        of_it.known.emplace(operation.called, operation.site);
+      }
+    }
+  }
+  for (RankHistory& history : histories) {
+    for (Operation& operation : history.operations) {
+      const Calls& of_it = calls[WithoutCall(operation)];
+      if (of_it.some_unknown && of_it.known.size() == 1) operation = WithoutCall(operation);
+    }
+  }
+}
+
+// In the order of their ranks.
+std::vector<RankHistory> FoldHistories(std::vector<RankHistory> histories) {
+  std::map<std::vector<Operation>, std::vector<int>> ranks_by_history;
+  for (RankHistory& history : histories) {
+    std::ranges::copy(history.ranks, std::back_inserter(ranks_by_history[std::move(history.operations)]));
+  }
+  histories.clear();
+  for (auto& [operations, ranks] : ranks_by_history) {
+    std::ranges::sort(ranks);
+    histories.push_back({ranks, operations});
+  }
+  std::ranges::sort(histories, {}, &RankHistory::ranks);
+  return histories;
+}
 
 }  // namespace
 
@@ -67,9 +115,8 @@ std::string ContrastCalls(const LookIndex& job, const GroupWait& wait) {
   std::ranges::stable_sort(camps, {}, [](const Camp& camp) { return camp.ranks.size(); });
   const Operation& odd = *camps.front().operation;
   const Operation& usual = *camps.back().operation;
-  const auto text = [&](const Operation& one) {
-    return OperationName(one) + (odd.kind == usual.kind ? OperationDetails(one) : "");
-  };
+  const bool alike = odd.kind == usual.kind || CallName(odd) == CallName(usual);
+  const auto text = [&](const Operation& one) { return OperationName(one) + (alike ? OperationDetails(one) : ""); };
   return absl::StrCat(text(odd), " against ", text(usual));
 }
 
@@ -81,7 +128,7 @@ std::vector<RankHistory> HistoriesAround(const LookIndex& job, const GroupWait& 
     from = std::max(from, member.recent.empty() ? wait.operation.sequence
                                                 : std::min(member.recent.begin()->sequence, wait.operation.sequence));
   }
-  std::map<std::vector<Operation>, std::vector<int>> ranks_by_history;
+  std::vector<RankHistory> histories;
   for (const Member& member : members) {
     std::map<int64_t, Operation> by_sequence;
     for (const std::span<const Operation> operations : {std::span(member.recent), std::span(member.pending)}) {
@@ -94,13 +141,11 @@ std::vector<RankHistory> HistoriesAround(const LookIndex& job, const GroupWait& 
     std::vector<Operation> history;
     history.reserve(by_sequence.size());
     for (auto& [sequence, operation] : by_sequence) history.push_back(std::move(operation));
-    ranks_by_history[history].push_back(member.rank);
+    histories.push_back({{member.rank}, std::move(history)});
   }
-  std::vector<RankHistory> histories;
-  histories.reserve(ranks_by_history.size());
-  for (const auto& [operations, ranks] : ranks_by_history) histories.push_back({ranks, operations});
-  std::ranges::sort(histories, {}, &RankHistory::ranks);
-  return histories;
+  histories = FoldHistories(std::move(histories));
+  DropOneSidedCalls(histories);
+  return FoldHistories(std::move(histories));
 }
 
 }  // namespace torchbpf

@@ -12,6 +12,7 @@
 #include "base/rank_text.h"
 #include "base/text.h"
 #include "dumps/pickle.h"
+#include "rules/calls.h"
 #include "rules/user_code.h"
 #include "runtimes/c10d/dtypes.h"
 #include "runtimes/nccl/members.h"
@@ -90,7 +91,7 @@ Recorded ReadEntry(const Value& entry, uint64_t id) {
   return recorded;
 }
 
-Stack StackOf(const Value& entry) {
+std::vector<Frame> FramesOf(const Value& entry) {
   std::vector<Frame> frames;
   for (const Value& frame : ListOf(FieldOf(entry, "frames"))) {
     if (frames.size() == kMaxFrames) break;
@@ -100,9 +101,14 @@ Stack StackOf(const Value& entry) {
     frames.push_back({.function = TextOf(FieldOf(frame, "name")),
                       .file = file,
                       .line = static_cast<int>(NumberOf(FieldOf(frame, "line"), 31)),
-                      .python = true,
-                      .user = IsUserSource(file, {})});
+                      .python = true});
   }
+  return frames;
+}
+
+Stack StackOf(const Value& entry, Classifier& classifier) {
+  std::vector<Frame> frames = FramesOf(entry);
+  classifier.MarkUserFrames(frames);
   return frames.empty() ? nullptr : std::make_shared<const std::vector<Frame>>(std::move(frames));
 }
 
@@ -130,6 +136,14 @@ void AddCounts(const Value& file, std::span<const Value> entries, RankDump& dump
   }
 }
 
+void AddCallSites(std::span<const Value> entries, Classifier& classifier, LocalMember& member) {
+  ForEachOrigin(member, [&](const Origin& origin, Operation& operation) {
+    std::vector<Frame> frames = FramesOf(entries[origin.id]);
+    classifier.MarkUserFrames(frames);
+    NoteCall(ProgramCallIn(frames), operation);
+  });
+}
+
 void AddEntries(std::span<const Value> fields, RankDump& dump) {
   std::vector<Recorded> entries;
   for (const Value& entry : fields) entries.push_back(ReadEntry(entry, entries.size()));
@@ -143,17 +157,19 @@ void AddEntries(std::span<const Value> fields, RankDump& dump) {
     dump.timeout_ns = std::max(dump.timeout_ns, entry.timeout_ns);
   }
   std::vector<nccl::Ordered> queue;
+  Classifier classifier;
   for (auto& [name, group] : dump.groups) {
     if (group.backend.empty()) continue;
     LocalGroup local{.name = name, .size = std::max(static_cast<int>(group.ranks.size()), 1)};
     nccl::FromRecorder(entries, /*wall_time=*/0, /*trusted=*/true, local, queue);
+    AddCallSites(fields, classifier, local.member);
     group.member = {.issued = local.member.issued, .pending = local.member.pending, .recent = local.member.recent};
   }
   std::ranges::sort(queue, {}, &nccl::Ordered::order);
   for (const nccl::Ordered& one : queue) {
     dump.unfinished.push_back({entries[one.local.id].group, one.local.queued.operation});
   }
-  if (!fields.empty()) dump.stack = StackOf(queue.empty() ? fields.back() : fields[queue[0].local.id]);
+  if (!fields.empty()) dump.stack = StackOf(queue.empty() ? fields.back() : fields[queue[0].local.id], classifier);
 }
 
 }  // namespace
@@ -185,7 +201,7 @@ absl::StatusOr<RankDump> ParseDump(const std::string& path, absl::string_view by
         "a dump of the Flight Recorder does not say whose it is. Give it a name that ends with its rank, such as "
         "trace_3");
   }
-  const Value& version = FieldOf(file, file.HasMember("nccl_version") ? "nccl_version" : "comm_lib_version");
+  const auto& version = FieldOf(file, file.HasMember("nccl_version") ? "nccl_version" : "comm_lib_version");
   RankDump dump{.path = path, .rank = *rank, .nccl_version = TextOf(version)};
   size_t listed = 0;
   for (const auto& [name, config] : FieldOf(file, "pg_config").GetObject()) {
@@ -194,7 +210,7 @@ absl::StatusOr<RankDump> ParseDump(const std::string& path, absl::string_view by
       return absl::ResourceExhaustedError("it has more groups than any job has");
     }
   }
-  std::span<const Value> entries = ListOf(FieldOf(file, "entries"));
+  auto entries = ListOf(FieldOf(file, "entries"));
   entries = entries.last(std::min(entries.size(), kMaxEntries));
   AddEntries(entries, dump);
   AddCounts(file, entries, dump);

@@ -42,6 +42,7 @@ struct Header {
 // An entry's fields, from the start of its profiling name, and from the end of that string.
 constexpr int kCollectiveSequence = -24;
 constexpr int kTransferSequence = -16;
+constexpr int kTraceback = 0;
 constexpr int kCreated = 32;
 constexpr int kTimeout = 40;
 constexpr int kIsTransfer = 48;
@@ -123,6 +124,9 @@ std::optional<FlightRecorder::Slot> FlightRecorder::ReadSlot(Memory& memory, Add
       memory.Read<uint8_t>(fields + kIsTransfer) != 1 ? number(anchor + kCollectiveSequence, 48) : 0;
   Slot slot{RecordedCall(name->text, sequence, OnlyInput(memory, fields, *dimensions)), fields + kThread};
   slot.entry.id = memory.Follow(entry);
+  slot.entry.address = entry;
+  slot.entry.traceback = fields + kTraceback;
+  slot.entry.inputs = dimensions->size();
   slot.entry.group = group->text;
   slot.entry.transfer = number(anchor + kTransferSequence, 48);
   slot.entry.created_ns = number(fields + kCreated, 62);

@@ -1,10 +1,12 @@
 // What a backend's module tells this one: a process's own view of each of its groups.
 #pragma once
 
+#include <algorithm>
 #include <list>
 #include <string>
 #include <vector>
 
+#include "runtimes/c10d/recorded.h"
 #include "runtimes/runtime.h"
 
 namespace torchbpf {
@@ -19,7 +21,22 @@ struct LocalMember {
   std::vector<Tally> launches;
   bool completion_unknown = false;
   bool counts_transfers = false;
+  std::vector<Origin> origins;  // In order. Empty unless ranks are stuck, as the tracebacks are then read.
+  // Where `recent` has the numbers of the backend but the calls of the Flight Recorder: by how much the first are
+  // higher than the second's own, at the last collective that has finished.
+  std::optional<int64_t> drift;
 };
+
+// Visits those of the member's operations, pending or recent, whose entry is known.
+template <typename Visitor>
+void ForEachOrigin(LocalMember& member, Visitor visit) {
+  for (std::vector<Operation>* operations : {&member.pending, &member.recent}) {
+    for (Operation& operation : *operations) {
+      const auto origin = std::ranges::lower_bound(member.origins, operation.sequence, {}, &Origin::sequence);
+      if (origin != member.origins.end() && origin->sequence == operation.sequence) visit(*origin, operation);
+    }
+  }
+}
 
 struct LocalGroup {
   std::string name;

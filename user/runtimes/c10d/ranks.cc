@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "runtimes/c10d/anonymous.h"
+#include "runtimes/c10d/call_sites.h"
 #include "runtimes/c10d/joining.h"
 #include "runtimes/c10d/launch.h"
 #include "runtimes/c10d/missing_ranks.h"
@@ -180,6 +181,21 @@ void NoteClaims(const RankEvidence& evidence, RankReadings& readings) {
   }
 }
 
+// Some calls take a number and leave no entry, as a monitored barrier does. Where only some ranks have made one, their
+// records are numbered differently, and would seem to differ.
+void DropMisalignedHistories(const World& world, LocalGroups& local) {
+  std::map<std::string, std::vector<LocalMember*>> by_group;
+  for (const auto& [rank, process] : world.present) {
+    for (LocalGroup& group : local[*process]) {
+      if (group.member.drift && group.world == world.store) by_group[group.name].push_back(&group.member);
+    }
+  }
+  for (const auto& [name, members] : by_group) {
+    if (std::ranges::adjacent_find(members, std::not_equal_to(), &LocalMember::drift) == members.end()) continue;
+    for (LocalMember* member : members) member->recent.clear();
+  }
+}
+
 void AddJob(const RankEvidence& evidence, const StoreId& store, const World& world, MissingRanks& missing,
             RankReadings& readings) {
   const std::map<int, const ProcessView*>& present = world.present;
@@ -192,6 +208,7 @@ void AddJob(const RankEvidence& evidence, const StoreId& store, const World& wor
     }
   }
   NumberAnonymousGroups(readings.local, world.primary);
+  DropMisalignedHistories(world, readings.local);
   // Ranks that disagree on a group's members are in different groups, and so wait for each other.
   std::map<std::tuple<std::string, std::vector<int>, int>, int> indices;
   std::set<int> wanted;
@@ -259,6 +276,7 @@ RankReadings MatchRanks(const JobView& job, const python::Interpreters& pythons,
   ChooseWorlds(job, readings.local);
   std::map<StoreId, std::vector<RankProcess>> by_store;
   for (const auto& [pid, process] : job.processes) {
+    if (Interpreter* python = pythons.Of(process)) AddCallSites(*python, readings.local[process]);
     Membership& membership = readings.memberships[process] = process.State<Membership>();
     membership.is_rank = AssignWorlds(pythons, process, readings.local[process], by_store);
     membership.joins = std::ranges::any_of(readings.local[process], &LocalGroup::joining);

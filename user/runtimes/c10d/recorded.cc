@@ -8,37 +8,18 @@
 #include "absl/strings/str_split.h"
 #include "base/rank_text.h"
 #include "base/text.h"
+#include "rules/calls.h"
 
 namespace torchbpf {
 namespace {
 
-// PyTorch has many names for each collective, and ranks may mix them.
 Operation OperationNamed(absl::string_view name) {
-  if (StartsWithAny(name, {"send", "recv"})) {
-    Operation transfer{.kind = absl::StartsWith(name, "send") ? CollectiveKind::kSend : CollectiveKind::kRecv};
-    int peer = 0;
-    if (absl::SimpleAtoi(name.substr(name.find_last_of(">-") + 1), &peer) && peer >= 0) transfer.peer = peer;
-    return transfer;
+  Operation operation{.kind = CollectiveNamed(name)};
+  int peer = 0;
+  if (IsTransfer(operation) && absl::SimpleAtoi(name.substr(name.find_last_of(">-") + 1), &peer) && peer >= 0) {
+    operation.peer = peer;
   }
-  // The first that matches counts.
-  static constexpr auto kParts = std::to_array<std::pair<const char*, CollectiveKind>>({
-      {"barrier", CollectiveKind::kBarrier},
-      {"reduce_scatter", CollectiveKind::kReduceScatter},
-      {"all_gather", CollectiveKind::kAllGather},
-      {"allgather", CollectiveKind::kAllGather},
-      {"all_reduce", CollectiveKind::kAllReduce},
-      {"allreduce", CollectiveKind::kAllReduce},
-      {"all_to_all", CollectiveKind::kAllToAll},
-      {"alltoall", CollectiveKind::kAllToAll},
-      {"broadcast", CollectiveKind::kBroadcast},
-      {"reduce", CollectiveKind::kReduce},
-      {"gather", CollectiveKind::kGather},
-      {"scatter", CollectiveKind::kScatter},
-  });
-  for (const auto& [part, kind] : kParts) {
-    if (absl::StrContains(name, part)) return {.kind = kind};
-  }
-  return {.kind = CollectiveKind::kAny};
+  return operation;
 }
 
 // The forms of all_gather and reduce_scatter that take a list allow tensors of unequal sizes.

@@ -22,7 +22,22 @@ struct Recorded {
   Nanos created_ns = 0;  // By the wall clock.
   Nanos timeout_ns = 0;
   Address pthread = 0;
+  Address address = 0;    // These three are set only if it was read from memory.
+  Address traceback = 0;  // Of the field that points to it.
+  size_t inputs = 0;      // How many tensors it was given.
 };
+
+// The entry that a collective of some number was recorded in.
+struct Origin {
+  int64_t sequence = 0;
+  uint64_t id = 0;  // The rest are as in Recorded.
+  Address entry = 0;
+  Address traceback = 0;
+};
+
+inline Origin OriginOf(const Recorded& entry, int64_t sequence) {
+  return {sequence, entry.id, entry.address, entry.traceback};
+}
 
 struct RecordedTensor {
   std::string dtype;

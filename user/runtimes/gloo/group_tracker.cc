@@ -15,6 +15,7 @@ namespace {
 
 constexpr size_t kMaxRecent = 16;
 constexpr Nanos kAtRest = 100 * kMillisecond;
+constexpr Nanos kLongRest = 5 * kSecond;  // Those who wait for such a rank may be on other hosts.
 constexpr size_t kMaxQueuedDescribed = 64;
 
 bool RunsCallback(const ThreadView& worker) {
@@ -50,23 +51,10 @@ bool NumberTheRest(std::vector<Pending>& running, int64_t last) {
   return guessed < 2;
 }
 
-// The history from before we attached. The recorder numbers collectives its own way, so the two are lined up at
-// their ends, and only if the pending operations then fit.
-std::vector<Operation> RecordedHistory(const ProcessView& process, const LocalGroup& group) {
-  std::vector<Operation> history;
-  for (Recorded& entry : process.State<FlightRecorder>().Read(process, "gloo", /*whole=*/true)) {
-    if (entry.group == group.name && entry.operation.sequence > 0) history.push_back(std::move(entry.operation));
-  }
-  history.erase(history.begin(),
-                history.end() - std::min<int64_t>({std::ssize(history), kMaxRecent, group.member.issued}));
-  int64_t sequence = group.member.issued - std::ssize(history);
-  for (Operation& operation : history) {
-    operation.sequence = ++sequence;
-    const auto pending = std::ranges::find(group.member.pending, sequence, &Operation::sequence);
-    if (pending != group.member.pending.end() && pending->kind != operation.kind) return {};
-  }
-  return history;
-}
+// The ranks that owe a collective have none of their own to wait in.
+struct JobWaits {
+  bool any = false;  // At the last look, some rank rested in a collective.
+};
 
 }  // namespace
 
@@ -162,12 +150,39 @@ void GroupTracker::AddGroup(const JobView& job, const ProcessView& process, Rtti
     if (!entry.in_callback) group.member.pending.push_back(entry.operation);
     pending_.push_back(std::move(entry));
   }
-  const auto at_rest = [&](Address worker) { return process.ThreadByPthread(worker)->facts.asleep_ns >= kAtRest; };
-  if (known.recent.empty() && std::ranges::all_of(object.workers, at_rest)) {
-    if (std::exchange(known.recorded_at, backlog->issued) != backlog->issued) {
-      known.recorded = RecordedHistory(process, group);
-    }
-    group.member.recent = known.recorded;
+  AddRecorded(job, process, known, group);
+}
+
+// It is read once the group rests, where the probes have seen nothing. Its older part and its tracebacks wait until
+// ranks are stuck.
+void GroupTracker::AddRecorded(const JobView& job, const ProcessView& process, Known& known, LocalGroup& group) {
+  LocalMember& member = group.member;
+  const bool seen_before = std::exchange(known.issued, member.issued) == member.issued;
+  if (!seen_before) {
+    known.recorded.reset();
+    known.stuck = false;
+  }
+  const auto asleep = [&](Address worker) { return process.ThreadByPthread(worker)->facts.asleep_ns; };
+  const Nanos rest = asleep(std::ranges::min(known.object.workers, {}, asleep));
+  if (seen_before && rest >= kAtRest) {
+    known.stuck = known.stuck || !member.pending.empty() || job.states.Get<JobWaits>().any || rest >= kLongRest;
+  }
+  if (!known.stuck && (!known.recent.empty() || rest < kAtRest)) return;
+  if (!known.recorded)
+    known.recorded = LineUp(process.State<FlightRecorder>().Read(process, "gloo", /*whole=*/true), group);
+  const std::vector<Operation>& operations = known.recorded->operations;
+  if (operations.empty()) return;
+  // What the probes have seen is surer than a record whose numbers are not the group's own.
+  if (known.recent.empty() || known.recorded->drift == 0) {
+    const size_t count = known.stuck ? operations.size() : std::min(operations.size(), kMaxRecent);
+    member.recent.assign(operations.end() - static_cast<ptrdiff_t>(count), operations.end());
+  }
+  if (known.recent.empty()) member.drift = known.recorded->drift;
+  if (!known.stuck) return;
+  member.origins = known.recorded->origins;
+  for (Operation& pending : member.pending) {
+    const auto recorded = std::ranges::find(operations, pending.sequence, &Operation::sequence);
+    if (recorded != operations.end()) pending.called = recorded->called;
   }
 }
 
@@ -207,12 +222,17 @@ void GroupTracker::Update(const JobView& job, const ProcessView& process, std::l
 
 Trackers ReadGloo(const JobView& job, LocalGroups& groups) {
   Trackers trackers;
+  bool any_waits = false;
   for (const auto& [pid, process] : job.processes) {
     if (!process.readable()) continue;
     auto& tracker = process.State<GroupTracker>();
     tracker.Update(job, process, groups[process]);
     trackers[process] = &tracker;
+    any_waits = any_waits || std::ranges::any_of(tracker.pending(), [](const Pending& pending) {
+                  return pending.worker != nullptr && pending.worker->facts.asleep_ns >= kAtRest;
+                });
   }
+  job.states.Get<JobWaits>().any = any_waits;
   return trackers;
 }
 

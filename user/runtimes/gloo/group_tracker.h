@@ -8,6 +8,7 @@
 
 #include "runtimes/c10d/local_group.h"
 #include "runtimes/gloo/group_layout.h"
+#include "runtimes/gloo/recorded_history.h"
 
 namespace torchbpf::gloo {
 
@@ -36,8 +37,9 @@ class GroupTracker {
     GroupObject object;
     int first_worker_tid = 0;  // Addresses and pthread ids are reused.
     std::deque<Operation> recent;
-    std::vector<Operation> recorded;  // From the Flight Recorder, when `recorded_at` had been issued.
-    int64_t recorded_at = 0;
+    int64_t issued = -1;  // At the last look. The next two hold until that changes.
+    std::optional<RecordedHistory> recorded;
+    bool stuck = false;
     int issuer_tid = 0;
     const LocalGroup* local = nullptr;
   };
@@ -46,6 +48,7 @@ class GroupTracker {
   void AddHistory(const ProcessView& process, Rtti& rtti);
   void AddGroup(const JobView& job, const ProcessView& process, Rtti& rtti, Known& known,
                 std::list<LocalGroup>& groups);
+  static void AddRecorded(const JobView& job, const ProcessView& process, Known& known, LocalGroup& group);
   void AddFromStacks(const JobView& job, const ProcessView& process, const std::vector<const ThreadView*>& workers,
                      std::list<LocalGroup>& groups);
 

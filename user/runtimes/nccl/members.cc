@@ -79,9 +79,11 @@ void FromRecorder(const std::vector<Recorded>& entries, Nanos wall_time, bool tr
       if (operation.sequence == member.issued) continue;
       if (operation.sequence < member.issued) {
         member.recent.clear();
+        member.origins.clear();
         added.clear();
       }
       member.issued = operation.sequence;
+      member.origins.push_back(OriginOf(entry, operation.sequence));
       member.recent.push_back(operation);
     }
     if (entry.finished) continue;

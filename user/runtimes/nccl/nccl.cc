@@ -198,6 +198,7 @@ class Reading {
         recorded_.empty() ? ReadWorkList(process_, watched.group, job_.now) : std::nullopt;
     if (!recorded_.empty()) {
       FromRecorder(recorded_, job_.wall_time, trusted, group, queue_);
+      if (!thorough_) group.member.origins.clear();
       group.member.issuer_tid = LastIssuerOn(group.name);
       if (group.member.recent.empty()) group.member.issued = watched.issued;
       group.exact = !group.member.recent.empty() || own == nullptr || own->launched == 0;
