@@ -62,7 +62,12 @@ def line_of(finding):
 def test_a_mismatch_has_both_calls(dumps):
     report = analyze(dumps("nccl", "mismatch"))
     assert verdict(report) == [("mismatch", [1], [0, 2])]
-    assert "broadcast #4 against all_reduce #4" in report["findings"][0]["summary"]
+    (finding,) = report["findings"]
+    assert "broadcast #4 against all_reduce #4" in finding["summary"]
+    lines = flight_dumps.JOB.read_text().split("\n")
+    odd = next(history["operations"] for history in finding["collectives"] if history["ranks"] == [1])
+    before, last = (lines[int(operation["site"].split(":")[1]) - 1] for operation in odd[-2:])
+    assert "The last call of a late rank" in before and "dist.broadcast(" in last
 
 
 def test_dumps_without_a_fault_blame_nobody_and_are_not_called_healthy(dumps):
