@@ -168,8 +168,9 @@ void GroupTracker::AddRecorded(const JobView& job, const ProcessView& process, K
     known.stuck = known.stuck || !member.pending.empty() || job.states.Get<JobWaits>().any || rest >= kLongRest;
   }
   if (!known.stuck && (!known.recent.empty() || rest < kAtRest)) return;
-  if (!known.recorded)
+  if (!known.recorded) {
     known.recorded = LineUp(process.State<FlightRecorder>().Read(process, "gloo", /*whole=*/true), group);
+  }
   const std::vector<Operation>& operations = known.recorded->operations;
   if (operations.empty()) return;
   // What the probes have seen is surer than a record whose numbers are not the group's own.
