@@ -15,6 +15,7 @@ enum class GoneReason {
   kProbablyDied,
   kNotRunning,
   kRaised,  // The exception follows the words.
+  kNeverStarted,
 };
 
 struct GoneReasonRow {
@@ -32,6 +33,7 @@ inline constexpr auto kGoneReasons = std::to_array<GoneReasonRow>({
     {GoneReason::kProbablyDied, "probably_died", "has probably died"},
     {GoneReason::kNotRunning, "not_running", "is not running"},
     {GoneReason::kRaised, "raised", "died of", true},
+    {GoneReason::kNeverStarted, "never_started", "was never started"},
 });
 static_assert(IsInEnumOrder(kGoneReasons));
 constexpr const auto& TableOf(GoneReason /*unused*/) { return kGoneReasons; }

@@ -60,5 +60,22 @@ TEST_F(Joining, NothingIsSaidBeforeTheThreshold) {
   EXPECT_EQ(Verdict(), "");
 }
 
+TEST_F(Joining, TheAgentsOfOneRendezvousAreOneStall) {
+  for (const int pid : {100, 200, 300}) {
+    Belief& belief = Joins(pid, 0, 4);
+    belief = {.size = 4, .store = belief.store, .id = "job", .agent = true};
+  }
+  Runs(200).wait->age_ns = kShort;
+  EXPECT_EQ(Verdict(), "stall 100,200,300");
+}
+
+TEST_F(Joining, TheAgentsOfTwoJobsAreTwoStalls) {
+  for (const int pid : {100, 200}) {
+    Belief& belief = Joins(pid, 0, 4);
+    belief = {.size = 4 + pid, .store = belief.store, .id = absl::StrCat("job", pid), .agent = true};
+  }
+  EXPECT_EQ(Verdict(), "stall 100; stall 200");
+}
+
 }  // namespace
 }  // namespace torchbpf

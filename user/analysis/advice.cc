@@ -11,6 +11,7 @@
 #include "analysis/operations.h"
 #include "analysis/rank_advice.h"
 #include "base/rank_text.h"
+#include "base/text.h"
 #include "rules/advice_text.h"
 
 namespace torchbpf {
@@ -18,9 +19,24 @@ namespace {
 
 constexpr size_t kMaxLines = 3;
 
-Advice ForResource(const Resource* resource) {
+// One sleep is as old as the wait, and as the thread's quiet. On a busy machine, a loop is often caught between two
+// sleeps.
+bool SleepsAgainAndAgain(const LookIndex& job, int index) {
+  const Thread& thread = job.thread(index);
+  return thread.loops || (thread.wait && std::max(job.Quiet(index), thread.wait->age_ns) > 2 * thread.asleep_ns);
+}
+
+Advice ForWait(const LookIndex& job, int index) {
+  const Resource* resource = job.Awaited(index);
   if (resource == nullptr) return {};
+  if (resource->kind == WaitKind::kRetry && !SleepsAgainAndAgain(job, index)) return {"sleeps_before_next_try"};
   return resource->advice.empty() ? Advice{resource->kind.row().advice} : resource->advice;
+}
+
+// These take the other side to be waiting itself, which one that is at work is not.
+bool PresumesAWait(const Advice& advice) {
+  return IsOneOf(advice.code, {"pipe_not_read", "socket_not_read", "ray_actor_called_back", "import_lock_held",
+                               "loader_lock_held", "initializer_waits"});
 }
 
 Advice ForDeadlock(const LookIndex& job, const Cause& cause) {
@@ -43,19 +59,22 @@ Advice ForDeadlock(const LookIndex& job, const Cause& cause) {
     const bool has_tags = !job.look().groups[job.Awaited(cause.evidence[0])->in_group->group].on_device;
     return {has_tags ? "recv_needs_tagged_send" : "recv_needs_ordered_send"};
   }
-  if (std::ranges::any_of(cause.evidence, in_group)) {
-    return {"collective_holds_up_thread"};
-  }
   const auto count = [&](auto test) {
     return std::ranges::count_if(cause.evidence, [&](int index) { return test(job.Awaited(index)->kind); });
   };
   // Idle workers take turns at their queue's lock.
   const auto locks = std::ranges::count_if(
       cause.evidence, [&](int index) { return IsLock(job.Awaited(index)->kind) && !job.IsIdle(index); });
+  if (std::ranges::any_of(cause.evidence, in_group)) {
+    return {locks > 0 ? "collective_holds_up_thread" : "collective_against_other_wait"};
+  }
   if (count([](const auto& kind) { return kind == WaitKind::kSemaphore; }) == std::ssize(cause.evidence)) {
     return {"semaphore_exhausted"};
   }
-  if (locks == 0 && count([](const auto& kind) { return kind == WaitKind::kQueueJoin; }) > 0) {
+  // A consumer in any other wait may still be at work on its item.
+  const auto joins = count([](const auto& kind) { return kind == WaitKind::kQueueJoin; });
+  const auto idle = std::ranges::count_if(cause.evidence, [&](int index) { return job.IsIdle(index); });
+  if (joins > 0 && joins + idle >= std::ssize(cause.evidence)) {
     return {"task_done_skipped"};
   }
   if (locks == 0) {
@@ -90,12 +109,18 @@ Advice ForMismatch(const LookIndex& job, const Cause& cause) {
              : Advice{"collectives_differ"};
 }
 
+Advice ForGoneRank(const LookIndex& job, const Party& gone, int waiter) {
+  if (gone.ending.reason == GoneReason::kNeverStarted) return ForWait(job, waiter);
+  if (gone.ending == Ending{GoneReason::kExitedWithStatus, 0}) return {"rank_finished_early"};
+  // Once a group has been made, all its ranks are known to have run.
+  const std::optional<GroupWait>& wait = job.Awaited(waiter)->in_group;
+  const bool has_run = gone.pid != 0 || !wait || wait->operation.kind != CollectiveKind::kInitProcessGroup;
+  return {has_run ? "rank_ended" : "rank_not_seen"};
+}
+
 AdviceLine ForAbandoned(const LookIndex& job, const Cause& cause) {
   const Party& gone = cause.gone[0];
-  if (gone.rank) {
-    return AdviceLine{
-        Advice{gone.ending == Ending{GoneReason::kExitedWithStatus, 0} ? "rank_finished_early" : "rank_ended"}};
-  }
+  if (gone.rank) return {ForGoneRank(job, gone, cause.evidence[0])};
   const bool lock = IsLock(job.Awaited(cause.evidence[0])->kind);
   if (gone.ending.reason == GoneReason::kLeftByFork) {
     return AdviceLine{Advice{lock ? "fork_copies_locks" : "fork_copies_objects"}};
@@ -117,15 +142,15 @@ Advice ForRestingCulprit(const LookIndex& job, int index) {
   if (job.Moves(index) && 2 * job.Quiet(index) < job.threshold()) {
     return {"culprit_progresses"};
   }
-  // On a busy machine, such a loop is often caught between two sleeps, in the queue for a CPU.
-  if (resource == nullptr ? culprit.loops : resource->kind == WaitKind::kSleep && culprit.wait->polls) {
-    return {"culprit_polls"};
-  }
+  const bool naps = resource == nullptr || (resource->kind == WaitKind::kSleep && culprit.wait->polls);
+  if (naps && SleepsAgainAndAgain(job, index)) return {"culprit_polls"};
   if (resource == nullptr) return {};
   if (resource->belief && resource->belief->local_file) {
     return {"local_store_alone"};
   }
-  if (resource->kind == WaitKind::kSleep) return {"culprit_sleeps"};
+  if (resource->kind == WaitKind::kSleep) {
+    return {naps && culprit.asleep_ns < job.threshold() ? "culprit_sleeps_briefly" : "culprit_sleeps"};
+  }
   const bool lasted = job.Waited(index) >= job.threshold();
   if (lasted && resource->searched && job.PartiesOf(index).empty()) {
     return {"no_code_ends_wait"};
@@ -133,7 +158,9 @@ Advice ForRestingCulprit(const LookIndex& job, int index) {
   if (culprit.wait->idle && job.SeenTwice(index)) {
     return {"culprit_awaits_work"};
   }
-  return lasted ? Advice{"culprit_wait_unknown"} : Advice();
+  if (!lasted) return {};
+  const auto is_named = [](const Party& party) { return party.kind != Party::Kind::kOutside || !party.note.empty(); };
+  return {std::ranges::any_of(job.PartiesOf(index), is_named) ? "culprit_wait_not_followed" : "culprit_wait_unknown"};
 }
 
 Advice ForCulprit(const LookIndex& job, int index, Activity activity, bool explained) {
@@ -145,6 +172,7 @@ Advice ForCulprit(const LookIndex& job, int index, Activity activity, bool expla
     return {"stopped_by_debugger", {absl::StrCat(job.look().HostId(culprit.tid)), job.OnHost(culprit.pid)}};
   }
   if (job.Awaited(index) != nullptr && job.Awaited(index)->on_device) return {};
+  if (activity != Activity::kIdle && IsShuttingDown(culprit)) return {"culprit_exits"};
   if (activity == Activity::kComputing) {
     return {"culprit_computes"};
   }
@@ -156,6 +184,8 @@ Advice ForCulprit(const LookIndex& job, int index, Activity activity, bool expla
 
 }  // namespace
 
+bool IsShuttingDown(const Thread& thread) { return thread.task && thread.task->kind == "shutdown"; }
+
 std::vector<AdviceLine> AdviceFor(const LookIndex& job, const Cause& cause, Activity activity) {
   std::vector<AdviceLine> advice;
   const auto add = [&](const Advice& one) {
@@ -165,7 +195,9 @@ std::vector<AdviceLine> AdviceFor(const LookIndex& job, const Cause& cause, Acti
     }
   };
   const auto add_from_waits = [&](const std::vector<int>& threads) {
-    for (const int index : threads) add(ForResource(job.Awaited(index)));
+    for (const int index : threads) {
+      if (const Advice one = ForWait(job, index); activity == Activity::kIdle || !PresumesAWait(one)) add(one);
+    }
   };
   if (cause.by_network) {
     return {AdviceLine{Advice{"network_suspected"}}};

@@ -8,6 +8,8 @@
 
 namespace torchbpf {
 
+bool IsShuttingDown(const Thread& thread);
+
 std::vector<AdviceLine> AdviceFor(const LookIndex& job, const Cause& cause, Activity activity);
 
 }  // namespace torchbpf

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "analysis/advice.h"
 #include "analysis/disagreements.h"
@@ -255,6 +256,32 @@ bool MayLeadFurther(const LookIndex& job, const Cause& cause, int index) {
   });
 }
 
+// The exception or the fork that has taken away whoever is awaited, and the shutdown of a rank that others still need.
+void AddEndings(const LookIndex& job, const Cause& cause, Finding& finding) {
+  std::vector<std::string> texts;
+  for (const Party& party : cause.gone) {
+    if (party.ending.reason == GoneReason::kRaised) {
+      texts.push_back(absl::StrCat(GoneLabel(job, party), " ", party.note));
+    } else if (party.ending.reason == GoneReason::kLeftByFork && cause.gone.size() == 1) {
+      texts.push_back(absl::StrCat(ProcessLabel(job, job.thread(cause.evidence[0]).pid),
+                                   " was made by a fork, which did not copy ", GoneLabel(job, party)));
+    }
+  }
+  const bool among_ranks = std::ranges::any_of(cause.waiters, [&](int index) { return job.WaitsInGroup(index); });
+  for (const std::vector<int>* threads : {&cause.culprits, &cause.waiters}) {
+    for (const int index : *threads) {
+      if (among_ranks && IsShuttingDown(job.thread(index)) && job.RankOf(job.thread(index).pid)) {
+        texts.push_back(absl::StrCat(Label(job, index), " is in ", job.thread(index).task->what));
+      }
+    }
+  }
+  texts.resize(std::min(texts.size(), kMaxNamed));
+  for (std::string& text : texts) {
+    text[0] = absl::ascii_toupper(text[0]);
+    finding.why.push_back({std::move(text), "wait"});
+  }
+}
+
 void AddWhereabouts(const LookIndex& job, Entry& entry) {
   entry.host = job.HostOf(entry.pid);
   entry.host_pid = job.look().HostId(entry.pid);
@@ -407,6 +434,7 @@ Finding Describer::DescribeCause(const Cause& cause) {
   std::ranges::copy(cause.waiters, std::back_inserter(named));
   for (const int index : NeededBy(std::move(named))) finding.related.push_back(DescribeThread(index));
   finding.advice = AdviceFor(job_, cause, finding.activity.value_or(Activity::kIdle));
+  AddEndings(job_, cause, finding);
   AddWhatDumpsShow(job_, cause, finding);
   AddProgress(job_, cause, finding);
   AddHardware(job_, cause, finding);

@@ -162,6 +162,14 @@ std::vector<Cause> FindDisagreements(const LookIndex& job) {
   return causes;
 }
 
+std::vector<std::vector<int>> AgentsByRendezvous(const LookIndex& job) {
+  const std::vector<int> agents = job.ThreadsWhere([&](int index) {
+    return job.SeenTwice(index) && job.Awaited(index)->belief && BeliefOf(job, index).agent &&
+           !BeliefOf(job, index).store.empty();
+  });
+  return SplitBy(agents, [&](int index) { return std::pair(PlaceOf(job, index), BeliefOf(job, index).id); });
+}
+
 bool IsOutOfReach(const Belief& belief) {
   return belief.local_file || (belief.unconnected && belief.store.kind() == StoreKind::kLoopback);
 }

@@ -12,6 +12,9 @@ namespace torchbpf {
 // Each is a mismatch, whose evidence is all who wait to join.
 std::vector<Cause> FindDisagreements(const LookIndex& job);
 
+// torchrun's agents that wait, in a list for each rendezvous.
+std::vector<std::vector<int>> AgentsByRendezvous(const LookIndex& job);
+
 std::string DisagreementSummary(const LookIndex& job, const Cause& cause);
 Advice DisagreementAdvice(const LookIndex& job, const Cause& cause);
 

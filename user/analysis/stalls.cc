@@ -163,8 +163,9 @@ class StallFinder {
     for (int index = 0; index < job_.size(); ++index) open_[index] = !explained[index];
   }
 
-  std::vector<Cause> Find(const std::vector<int>& starts) && {
+  std::vector<Cause> Find(std::vector<int> starts) && {
     for (const int index : starts) starts_[index] = true;
+    TieAgents(starts);
     for (const int node : Reachable(links_, starts, open_)) involved_[node] = true;
     for (const std::vector<int>& sink : SinkComponents(links_, involved_)) is_end_[WeakestLink(sink)] = true;
     TieFindings();
@@ -196,6 +197,20 @@ class StallFinder {
       return std::tuple(true, dropped, job_.Awaited(node)->evidence, !job_.Expects(node, Expectation::kOwed));
     };
     return std::ranges::max(loop, {}, doubt);
+  }
+
+  // The agents at one rendezvous wait for the same thing, so those that came later are in the first one's stall.
+  void TieAgents(std::vector<int>& starts) {
+    for (const std::vector<int>& agents : AgentsByRendezvous(job_)) {
+      const auto first = std::ranges::find_if(agents, [&](int index) { return starts_[index]; });
+      if (first == agents.end()) continue;
+      for (const int index : agents) {
+        if (!open_[index]) continue;
+        if (!starts_[index]) starts.push_back(index);
+        ties_[index].push_back(*first);
+        ties_[*first].push_back(index);
+      }
+    }
   }
 
   // Chains that meet are one finding. So are threads that all wait for one thing with no one known behind it.

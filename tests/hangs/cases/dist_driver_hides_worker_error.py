@@ -2,7 +2,7 @@
 # step's collective, replies with the error and waits for its next order. The others wait for it in the collective.
 # expect: deadlock
 # certainty: inferred
-# advice: Do not hold up a thread
+# advice: Have all ranks call the collective, or none
 # marks: 4
 # torch: 1.13
 # matrix: only

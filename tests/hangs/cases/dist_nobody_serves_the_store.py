@@ -1,9 +1,9 @@
 # The second node of a job was given localhost as its master's address.
 # expect: stall
 # certainty: inferred
-# advice: The first node should, so check
+# advice: The first node should serve that, so check
 # marks: 1
-# says: Nothing serves the store at localhost:29500
+# says: It has not reached the store at localhost:29500
 # torch: 2.1
 import hang
 from torch.distributed import run

@@ -1,7 +1,7 @@
 # The parent raises before it has told its workers to stop. Python then waits for them at exit, and they for work.
 # expect: deadlock
 # certainty: proven
-# advice: Look for a missing notify, sentinel
+# advice: give its signal before it waits
 # marks: 3
 import multiprocessing
 

@@ -1,6 +1,7 @@
 #include "runtimes/c10d/launch.h"
 
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -33,7 +34,9 @@ const Names kLaunchVariables = {"RANK",
                                 "PMI_RANK",
                                 "PMI_SIZE",
                                 "PMIX_NAMESPACE",
-                                "SLURM_NTASKS"};
+                                "SLURM_NTASKS",
+                                "SLURM_NNODES",
+                                "SLURM_STEP_ID"};
 
 void Keep(absl::string_view variable, Names wanted, Environment& environment) {
   const std::pair<std::string, std::string> parts = absl::StrSplit(variable, absl::MaxSplits('=', 1));
@@ -151,6 +154,21 @@ std::optional<MpiLaunch> MpiLaunchOf(const ProcessView& process) {
     }
   }
   return std::nullopt;
+}
+
+// The first environment counts, as scripts copy Slurm's variables into those of torchrun.
+std::optional<SlurmRequest> RequestWithoutSrun(const python::Interpreters& pythons, const ProcessView& process) {
+  const python::Interpreter* python = process.forked() ? nullptr : pythons.Of(process);
+  const python::PyThread* main = python != nullptr ? python->MainThread() : nullptr;
+  if (main == nullptr || main->Find("/multiprocessing/spawn.py", {"spawn_main"}) != nullptr) return std::nullopt;
+  const Environment environment = FirstEnvironment(*process.target, process.live_tid());
+  const std::optional<int> tasks = Number(environment, "SLURM_NTASKS");
+  // The number of salloc's interactive step is too large to pass for one.
+  const bool launched =
+      std::ranges::any_of(std::array{"SLURM_STEP_ID", "RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK"},
+                          [&](const char* name) { return Number(environment, name).has_value(); });
+  if (!tasks || launched) return std::nullopt;
+  return SlurmRequest{*tasks, Number(environment, "SLURM_NNODES") == 1};
 }
 
 bool WasLaunchedAsRank(Target& target, int pid) {

@@ -41,6 +41,13 @@ struct MpiLaunch {
 };
 std::optional<MpiLaunch> MpiLaunchOf(const ProcessView& process);
 
+// What a Slurm job has asked for, if its script has run the process itself, with neither srun nor another launcher.
+struct SlurmRequest {
+  int tasks = 0;
+  bool one_node = false;
+};
+std::optional<SlurmRequest> RequestWithoutSrun(const python::Interpreters& pythons, const ProcessView& process);
+
 // A Python process whose first environment says so. It may not have come to importing PyTorch.
 bool WasLaunchedAsRank(Target& target, int pid);
 

@@ -133,6 +133,25 @@ Ending EndOfProcess(const JobView& job, int pid) {
   return {GoneReason::kNotRunning};
 }
 
+// Slurm has started only the first of the ranks, and that one has no child that could have been another.
+std::optional<SlurmRequest> UnmetRequest(const RankEvidence& evidence, const Present& present, size_t size) {
+  if (present.size() != 1 || !present.contains(0)) return std::nullopt;
+  const ProcessView& first = *present.at(0);
+  const std::optional<SlurmRequest> request = RequestWithoutSrun(evidence.python, first);
+  const auto failed = [](const auto& child) { return child.second != 0; };
+  return request && std::cmp_equal(request->tasks, size) &&
+                 std::ranges::none_of(DeadChildren(evidence.job, first.pid()), failed)
+             ? request
+             : std::nullopt;
+}
+
+// `pid` is 0 if no process is known to have been it.
+Rank GoneRank(const JobView& job, const StoreId& store, int rank, int pid, bool without_srun) {
+  const bool unstarted = without_srun && pid == 0;
+  const Ending ending = unstarted ? Ending{GoneReason::kNeverStarted} : EndOfProcess(job, pid);
+  return {store, rank, Rank::State::kGone, pid, DescribeEnding(ending) + (unstarted ? " by Slurm" : ""), ending};
+}
+
 bool IsAnotherUsers(const JobView& job, int pid, const ProcessView& own) {
   if (const ProcessView* watched = job.FindProcess(pid)) return watched->uid() != own.uid();
   const std::optional<TaskStatus> status = StatusOf(job.target, pid);
@@ -227,6 +246,9 @@ std::vector<Rank> MissingRanks::Take(const RankEvidence& evidence, const StoreId
     return ranks;
   }
 
+  const std::optional<SlurmRequest> unmet =
+      links.connected || last_seen_.size() > 1 ? std::nullopt : UnmetRequest(evidence, present, wanted.size());
+  links.one_host = links.one_host || unmet.value_or(SlurmRequest()).one_node;
   if (searches_ < kPromptSearches || job.now - searched_at_ > kSearchInterval) Search(evidence, store, present, links);
   std::vector<int> zombies;
   unjoined.in_doubt = unjoined.in_doubt || (links.standalone && !links.connected);
@@ -253,8 +275,7 @@ std::vector<Rank> MissingRanks::Take(const RankEvidence& evidence, const StoreId
     const bool whole_job_here = here_.second == std::numeric_limits<int>::max();
     if (pid != 0 ||
         (belongs_here && !unjoined.in_doubt && (whole_job_here || std::ranges::none_of(job.processes, lingers)))) {
-      const Ending ending = EndOfProcess(job, pid);
-      ranks.push_back({store, rank, Rank::State::kGone, pid, DescribeEnding(ending), ending});
+      ranks.push_back(GoneRank(job, store, rank, pid, unmet.has_value()));
     }
   }
   return ranks;

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "base/text.h"
 #include "runtimes/c10d/launch.h"
 #include "runtimes/c10d/stores.h"
@@ -22,6 +24,7 @@ using python::PyThread;
 
 constexpr int kUsualRendezvousPort = 29400;
 constexpr uint64_t kMaxNodes = 1 << 20;
+constexpr size_t kMaxRoutesSize = 1 << 20;
 
 // The program's own use of a store. Nothing says who is to set the key.
 std::optional<SeenWait> StoreWait(const ThreadView& thread) {
@@ -58,6 +61,17 @@ void AddBelief(const JobView& job, const ProcessView& process, Belief belief, Re
   resource.belief = std::move(belief);
 }
 
+void AddMissingSrun(const Readings& readings, const ProcessView& process, const LocalGroup& group, Resource& resource) {
+  const auto has_come = [&](const Rank& rank) {
+    return rank.job.MayBe(group.store) && rank.pid != 0 && rank.pid != process.pid();
+  };
+  if (group.rank != 0 || group.size < 2 || std::ranges::any_of(readings.ranks.ranks, has_come)) return;
+  const std::optional<SlurmRequest> request = RequestWithoutSrun(readings.python, process);
+  if (!request || request->tasks != group.size) return;
+  resource.reasons.push_back({"slurm_tasks_without_srun", {absl::StrCat(request->tasks)}});
+  resource.advice = {"start_with_srun"};
+}
+
 SeenWait JoinWait(const Readings& readings, const ThreadView& thread, const LocalGroup& group) {
   const Operation& operation = group.member.pending[0];
   // The second process to claim a rank has no place in the group.
@@ -76,6 +90,7 @@ SeenWait JoinWait(const Readings& readings, const ThreadView& thread, const Loca
              .store = group.store,
              .size_launched = launch.first_here ? launch.world_size : std::nullopt},
             wait.resource);
+  AddMissingSrun(readings, *thread.process, group, wait.resource);
   return wait;
 }
 
@@ -109,6 +124,34 @@ Belief BeliefOfAgent(Interpreter& python, Address config) {
   return belief;
 }
 
+// The kernel lists each IPv4 address of a network namespace, and on the next line its route.
+bool IsOwnAddress(const ProcessView& process, const std::string& address) {
+  const std::string routes =
+      process.target->ReadKernelFile(ProcPath(process.live_tid(), "net/fib_trie"), kMaxRoutesSize);
+  const std::vector<absl::string_view> parts = absl::StrSplit(routes, absl::StrCat("-- ", address, "\n"));
+  return std::any_of(parts.begin() + 1, parts.end(), [](absl::string_view part) {
+    return absl::StartsWith(absl::StripLeadingAsciiWhitespace(part), "/32 host LOCAL");
+  });
+}
+
+// An agent serves the store only if it takes the endpoint for its own host, which it judges by the host's name.
+void AddWhyItDoesNotHost(Interpreter& python, const PyThread& thread, Resource& resource) {
+  const PyFrame* call = thread.Find("/elastic/rendezvous/c10d_rendezvous_backend.py", {"_create_tcp_store"});
+  if (call == nullptr) return;
+  python::Objects& objects = python.objects();
+  const auto is_false = [&](absl::string_view name) {
+    const Address value = python.frames().Local(*call, name);
+    return objects.TypeName(value) == "bool" && objects.Unsigned(value) == 0U;
+  };
+  const std::string host = objects.String(python.frames().Local(*call, "host"));
+  if (!is_false("is_host") || host.empty()) return;
+  resource.reasons.push_back(is_false("cfg_is_host") ? Advice{"agent_told_not_to_host"}
+                                                     : Advice{"agent_not_taken_for_host", {host}});
+  if (!IsOwnAddress(python.process(), host)) return;
+  resource.reasons.push_back({"endpoint_is_own_address", {host}});
+  resource.advice = {"agent_should_host"};
+}
+
 std::optional<SeenWait> AgentWait(const Readings& readings, const ThreadView& view) {
   constexpr absl::string_view kAgent = "/elastic/agent/server/api.py";
   Interpreter* python = view.tid() == view.process->pid() ? readings.python.Of(*view.process) : nullptr;
@@ -138,6 +181,7 @@ std::optional<SeenWait> AgentWait(const Readings& readings, const ThreadView& vi
                 .until_changed = 0,
                 .moves = true};
   AddBelief(readings.job, *view.process, std::move(belief), wait.resource);
+  if (wait.resource.belief->unconnected) AddWhyItDoesNotHost(*python, *thread, wait.resource);
   return wait;
 }
 

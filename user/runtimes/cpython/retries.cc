@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
 #include "rules/rules.h"
 #include "runtimes/cpython/bytecode_paths.h"
 #include "runtimes/cpython/crash.h"
@@ -14,6 +15,7 @@ namespace {
 
 constexpr size_t kFramesOfARetry = 16;
 constexpr size_t kFramesThatKeepErrors = 3;
+constexpr size_t kMaxArguments = 32;
 
 // The same in every version. The first is from an exception's context, and the others from the object's header.
 constexpr int kContextToTraceback = -8;
@@ -75,9 +77,13 @@ Address FailureInLoop(Objects& objects, const PyThread& thread, size_t depth,
   return 0;
 }
 
-// A retry is a loop that holds both the failure and the sleep. Nothing if there is none, and 0 if the failure is not
-// known.
-std::optional<Address> RetriedFailure(Interpreter& python, const PyThread& thread) {
+struct Retry {
+  Address error = 0;  // 0 if the failure is not known.
+  size_t depth = 0;   // Of the frame that tries again.
+};
+
+// A retry is a loop that holds both the failure and the sleep.
+std::optional<Retry> FindRetry(Interpreter& python, const PyThread& thread) {
   const auto is_own = [&](size_t depth) { return python.process().IsUserSource(thread.stack[depth].file); };
   const bool by_library = HasRole{FrameRole::kRetries}(thread.stack[0]);
   const CaughtError handled = WhereCaught(python, ExceptionBeingHandled(python, thread));
@@ -86,9 +92,46 @@ std::optional<Address> RetriedFailure(Interpreter& python, const PyThread& threa
     const std::vector<CaughtError> failures = FailuresIn(python, thread, depth, handled);
     if (failures.empty()) continue;
     const Address error = by_library ? failures[0].error : FailureInLoop(python.objects(), thread, depth, failures);
-    if (error != 0) return error;
+    if (error != 0) return Retry{error, depth};
   }
-  return by_library ? std::optional<Address>(0) : std::nullopt;
+  return by_library ? std::optional(Retry()) : std::nullopt;
+}
+
+// Any thread may assign to a global, so only those count that the script has passed to its call.
+uint64_t FingerprintOfPassedGlobals(Interpreter& python, const PyFrame& script, const PyFrame& called) {
+  Objects& objects = python.objects();
+  absl::flat_hash_set<Address> passed;
+  const size_t count = std::min(python.frames().VariableNames(called).size(), kMaxArguments);
+  for (size_t index = 0; index < count; ++index) {
+    const Address value = python.frames().Variable(called, index);
+    passed.insert(value);
+    if (objects.TypeName(value) != "tuple") continue;
+    for (const Address element : objects.Elements(value, kMaxArguments)) passed.insert(element);
+  }
+  uint64_t fingerprint = 0;
+  for (const Address global : python.frames().References(script)) {
+    if (passed.contains(global)) fingerprint = Fingerprint(fingerprint, global, objects.Signed(global));
+  }
+  return fingerprint;
+}
+
+// Changes when the user's loop around the retry goes on, which shows that a try has got through, as at a rate limiter.
+// The retry's own variables may only count the tries, and so may those of a loop that would catch its error.
+uint64_t RoundOfCaller(Interpreter& python, const PyThread& thread, const Retry& retry) {
+  for (size_t depth = retry.depth + 1; depth < std::min(thread.stack.size(), kFramesOfARetry); ++depth) {
+    const PyFrame& frame = thread.stack[depth];
+    if (!python.process().IsUserSource(frame.file)) continue;
+    const std::optional<Instructions> instructions = ReadInstructions(python.objects(), frame.code);
+    if (!instructions) return 0;
+    const std::vector<bool> loop = InnermostLoop(*instructions, frame.offset);
+    const int at = InstructionAt(*instructions, frame.offset);
+    const int handler = at != kNowhere ? (*instructions)[at].handler : kNowhere;
+    if (handler != kNowhere && (loop.empty() || loop[handler])) return 0;
+    if (loop.empty()) continue;
+    return frame.function == "<module>" ? FingerprintOfPassedGlobals(python, frame, thread.stack[depth - 1])
+                                        : python.frames().FingerprintOfVariables(frame);
+  }
+  return 0;
 }
 
 }  // namespace
@@ -96,17 +139,19 @@ std::optional<Address> RetriedFailure(Interpreter& python, const PyThread& threa
 std::optional<SeenWait> RetryWait(const Readings& readings, Interpreter& python, const PyThread& thread) {
   const ThreadView& view = *thread.view;
   if (thread.stack.empty() || !IsInSleep(view) || FilePoll(readings.job, view)) return std::nullopt;
-  const std::optional<Address> error = RetriedFailure(python, thread);
-  if (!error) return std::nullopt;
+  const std::optional<Retry> retry = FindRetry(python, thread);
+  if (!retry) return std::nullopt;
+  const std::string error = DescribeException(python, retry->error);
   SeenWait wait = SleepWait(readings.job, view);
   wait.resource.key = absl::StrCat("retry:", view.tid());
   wait.resource.kind = WaitKind::kRetry;
-  wait.resource.what = absl::StrCat("its next try", *error != 0 ? ", after " : "", DescribeException(python, *error));
+  wait.resource.what = absl::StrCat("its next try", error.empty() ? "" : ", after ", error);
+  if (!error.empty()) wait.resource.reasons.push_back({"last_try_raised", {error}});
   wait.resource.advice = {"retries_for_ever"};
   wait.request = true;
   wait.idle = false;
   MakePoll(view, 0, wait);
-  wait.until_changed = 0;  // Its counters may only count the tries.
+  wait.until_changed = RoundOfCaller(python, thread, *retry);
   return wait;
 }
 

@@ -12,6 +12,7 @@
 #include "runtimes/ipc/descriptors.h"
 #include "runtimes/ipc/file_locks.h"
 #include "runtimes/ipc/transfers.h"
+#include "runtimes/lasting.h"
 #include "runtimes/readings.h"
 #include "target/other_processes.h"
 
@@ -54,6 +55,13 @@ std::optional<SeenWait> ChildWait(const JobView& job, const ThreadView& thread) 
   return SeenWait{.resource = std::move(resource)};
 }
 
+// The kernel's function tells. To ask about the file itself could hang as the job does.
+bool AwaitsOtherEndOfFifo(const ThreadView& thread) {
+  return SleepLasts(thread) &&
+         IsOneOf(thread.process->target->ReadKernelFile(ProcPath(thread.tid(), "wchan"), kMaxPathSize),
+                 {"wait_for_partner", "fifo_open"});
+}
+
 std::optional<SeenWait> PathWait(const ThreadView& thread) {
   const bool uninterruptible = thread.state() == ThreadState::kUninterruptible;
   const bool second = IsInSyscall(thread, {SYS_openat, SYS_openat2, SYS_newfstatat, SYS_statx, SYS_faccessat,
@@ -63,8 +71,10 @@ std::optional<SeenWait> PathWait(const ThreadView& thread) {
     const std::string path =
         thread.process->memory->CString(thread.argument(second ? 1 : 0), kMaxPathSize).value_or("");
     const bool opens = IsInSyscall(thread, {NR_OPEN, SYS_openat, SYS_openat2});
-    return StorageWait(thread, opens ? "the opening of" : "access to", path, uninterruptible,
-                       second ? static_cast<int>(thread.argument(0)) : -1);
+    SeenWait wait = StorageWait(thread, opens ? "the opening of" : "access to", path, uninterruptible,
+                                second ? static_cast<int>(thread.argument(0)) : -1);
+    if (opens && !uninterruptible && AwaitsOtherEndOfFifo(thread)) wait.resource.reasons.push_back({"opens_fifo"});
+    return wait;
   }
   if (!uninterruptible) return std::nullopt;
   if (IsInSyscall(thread, {NR_VFORK, SYS_clone, SYS_clone3})) {
