@@ -15,16 +15,16 @@ namespace torchbpf {
 namespace {
 
 absl::Status SaveInFolder(const engine::SnapshotFiles& files, const std::string& output, const RedactionKey& key) {
-  if (const absl::Status status = MakeEmptyFolder(output).status(); !status.ok()) return status;
-  absl::Status status;
+  absl::Status status = MakeEmptyFolder(output).status();
   std::map<std::string, int> counts;
   const auto save = [&](const std::string& host, absl::string_view suffix, absl::string_view text) {
     const int count = ++counts[host];
     const std::string path = absl::StrCat(output, "/", host, count > 1 ? absl::StrCat("-", count) : "", suffix);
     if (status.ok()) status = OutputFile(path).CreateAndCommit(text);
   };
-  for (const Snapshot& snapshot : files.snapshots)
+  for (const Snapshot& snapshot : files.snapshots) {
     save(snapshot.host.empty() ? "host" : snapshot.host, ".json", SerializeSnapshot(snapshot));
+  }
   for (const std::string& host : files.missing) save(RedactedHost(host, key), engine::kMissingSuffix, kRedactedReason);
   return status;
 }

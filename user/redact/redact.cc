@@ -49,6 +49,7 @@ class Redactor {
       return value ? T(Copy(*value)) : T();
     } else if constexpr (std::ranges::range<T>) {
       std::vector<ElementOf<T>> copies;
+      copies.reserve(value.size());
       for (const auto& element : value) copies.push_back(Copy(element));
       return copies;
     } else {
