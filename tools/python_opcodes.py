@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Prints user/runtimes/cpython/opcodes.inc: what each opcode does to the flow of control, from each version's `dis`.
+"""Prints user/runtimes/cpython/opcodes.inc: what each opcode does, from each version's `dis`.
 
 usage: tools/python_opcodes.py PYTHON... > user/runtimes/cpython/opcodes.inc
 
@@ -23,13 +23,26 @@ FLOWS = {
     "(": ("SETUP_FINALLY", "SETUP_WITH", "SETUP_ASYNC_WITH"),
     ")": ("POP_BLOCK", "POP_EXCEPT", "END_ASYNC_FOR"),
 }
+# The letters are those that bytecode.cc explains.
+OPERANDS = {
+    "l": ("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW"),
+    "L": ("LOAD_FAST_LOAD_FAST", "LOAD_FAST_BORROW_LOAD_FAST_BORROW"),
+    "s": ("STORE_FAST_LOAD_FAST",),
+    "c": ("LOAD_DEREF",),
+    "g": ("LOAD_GLOBAL",),
+    "n": ("LOAD_NAME",),
+    "a": ("LOAD_ATTR", "LOAD_METHOD"),
+    "(": ("PRECALL", "CALL", "CALL_FUNCTION"),
+    "-": ("RESUME", "NOP", "EXTENDED_ARG"),
+}
 FIRST_WITHOUT_BLOCKS = 11
+FIRST_SPECIALISING = 11
 FIRST_WITHOUT_LOAD_METHOD = 12
 WIDTH = 64
 
 
 def describe(name: str) -> str:
-    """Its flow, how its argument gives its target, and the number of its inline caches in hexadecimal."""
+    """Its letter in each string of Opcodes in bytecode.cc."""
     base = getattr(dis, "deoptmap", {}).get(name, name).removeprefix("INSTRUMENTED_")
     number = opcode.opmap.get(base, 0)
     jumps = number in opcode.hasjrel + opcode.hasjabs
@@ -41,7 +54,24 @@ def describe(name: str) -> str:
     target = "." if not jumps else "=" if number in opcode.hasjabs else "-" if "BACKWARD" in base else "+"
     entries = getattr(opcode, "_inline_cache_entries", {})
     caches = entries[number] if isinstance(entries, list) else entries.get(base, 0)
-    return f"{flow}{target}{caches:x}"
+    operand = next((letter for letter, names in OPERANDS.items() if base in names), ".")
+    return f"{flow}{target}{caches:x}{operand}{trace(name, base) if caches and flow in '.m' else '.'}"
+
+
+def trace(name: str, base: str) -> str:
+    families = getattr(opcode, "_specializations", {})
+    if name.endswith("_ADAPTIVE"):
+        return "c"
+    if name in families.get(base, ()) and base != "RESUME":
+        return "s"
+    return "c" if name in families and name != "RESUME" and sys.version_info.minor > FIRST_SPECIALISING else "."
+
+
+def fresh_counter() -> int:
+    """What the first cache of an instruction holds until it runs."""
+    code = compile("one.two", "", "eval")
+    start = next(one.offset for one in dis.get_instructions(code) if one.opname == "LOAD_ATTR") + 2
+    return int.from_bytes(getattr(code, "_co_code_adaptive", b"")[start : start + 2], "little")
 
 
 def own_table() -> str:
@@ -51,7 +81,7 @@ def own_table() -> str:
     literals = [
         "\n".join(f'    "{column[at : at + WIDTH]}"' for at in range(0, len(column), WIDTH)) for column in columns
     ]
-    return f"Opcodes{{\n    {sys.version_info.minor},\n" + ",\n".join(literals) + ",\n},"
+    return f"Opcodes{{\n    {sys.version_info.minor},\n    {fresh_counter()},\n" + ",\n".join(literals) + ",\n},"
 
 
 if __name__ == "__main__":

@@ -4,10 +4,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "capture/connections.h"
+#include "capture/python_states.h"
 #include "capture/read_job.h"
 #include "capture/suspects.h"
 #include "capture/unreadable_files.h"
-#include "runtimes/c10d/rank_paths.h"
 #include "runtimes/cpython/entry_point.h"
 #include "runtimes/ipc/descriptors.h"
 #include "snapshot/unseen.h"
@@ -228,6 +228,7 @@ void LookReader::ListGaps(Look& look) const {
 }
 
 absl::StatusOr<Look> LookReader::Read() {
+  const Nanos previous = job_.now;
   if (const absl::Status status = UpdateJob(); !status.ok()) return status;
   Readings& readings = readings_.emplace(ReadJob(job_));
   for (const auto& [pid, process] : job_.processes) {
@@ -243,11 +244,9 @@ absl::StatusOr<Look> LookReader::Read() {
   if (all_connections_ || !UnseenRanks(look).empty() || AnyWaitsForRanks(look, kSecond)) {
     look.connections = ListConnections(job_, look.ranks);
   }
+  AddPythonStates(readings, *budget_, previous, look);
   std::set<int> resting;
-  for (Thread& thread : look.threads) {
-    if (WaitForRanks(look, thread) && thread.wait->first_seen_ns < look.time_ns && thread.runs_on == 0) {
-      AddPathOfRank(readings, job_.processes.at(thread.pid).threads.at(thread.tid), thread);
-    }
+  for (const Thread& thread : look.threads) {
     if (thread.tid == thread.pid && thread.wait && !thread.wait->must_end && !thread.busy) resting.insert(thread.pid);
   }
   for (const auto& [pid, process] : job_.processes) {

@@ -33,6 +33,7 @@ void LookMasker::Mask(Look& look) {
   for (Thread& thread : look.threads) {
     Mask(thread.name);
     Mask(thread.short_name);
+    Mask(thread.submodule);
     for (Provision& provision : thread.provides) MaskKey(provision.key.name);
     if (!thread.task) continue;
     Mask(thread.task->what);
@@ -43,6 +44,9 @@ void LookMasker::Mask(Look& look) {
     for (Key& key : resource.needs) MaskKey(key.name);
     for (std::string* text : {&resource.what, &resource.basis}) Mask(*text);
     for (std::string& argument : resource.advice.arguments) Mask(argument);
+    for (Advice& reason : resource.reasons) {
+      for (std::string& argument : reason.arguments) Mask(argument);
+    }
     for (Party& party : resource.parties) {
       Mask(party.note);
       Mask(party.name);

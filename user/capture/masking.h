@@ -10,7 +10,7 @@ namespace torchbpf {
 
 class LookMasker {
  public:
-  // All but its stacks, which are masked as they are built.
+  // All but its stacks and values, which are masked as they are built.
   void Mask(Look& look);
 
  private:

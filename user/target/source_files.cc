@@ -39,12 +39,15 @@ std::string TidyLine(absl::string_view line) {
   return MaskSecretsInCode(absl::StripAsciiWhitespace(line)).substr(0, kMaxLineSize);
 }
 
-void SourceFiles::Quote(const ProcessView& process, const ScriptFrame* script, Frame& frame) {
+void SourceFiles::Quote(const ProcessView& process, const ScriptFrame* script, Frame& frame, Text* last) {
   if (lines_.size() > kMaxCachedLines) lines_.clear();
   const auto [slot, is_new] = lines_.try_emplace({frame.file, frame.line, script != nullptr ? script->code : 0}, "");
-  const std::string text = is_new ? process.target->ReadJobFile(process.live_tid(), frame.file, kMaxFileSize) : "";
-  if (!text.empty()) {
-    const std::vector<absl::string_view> lines = absl::StrSplit(text, '\n');
+  Text own;
+  Text& read = last != nullptr ? *last : own;
+  if (is_new && read.file != frame.file)
+    read = {frame.file, process.target->ReadJobFile(process.live_tid(), frame.file, kMaxFileSize)};
+  if (is_new && !read.text.empty()) {
+    const std::vector<absl::string_view> lines = absl::StrSplit(read.text, '\n');
     if (HasChanged(process, frame) || (script != nullptr && HasMoved(lines, *script))) {
       slot->second.reset();
     } else if (frame.line > 0 && frame.line <= std::ssize(lines)) {

@@ -14,9 +14,14 @@ constexpr size_t kMaxCodeSize = 128 << 10;
 // Each string has a letter for each opcode. A specialised or instrumented one has those of its base.
 struct Opcodes {
   int minor;
+  uint16_t fresh_counter;
   absl::string_view flows;
   absl::string_view targets;  // The argument counts forwards (+), backwards (-) or from the start (=).
   absl::string_view caches;   // In hexadecimal.
+  // It loads a variable (l), two (L), one after a store (s), a cell (c), a global (g), a name (n) or an attribute (a),
+  // it calls ((), or it does nothing (-).
+  absl::string_view operands;
+  absl::string_view traces;  // It is specialised (s), or its first cache counts towards that (c).
 };
 
 #include "runtimes/cpython/opcodes.inc"
@@ -26,6 +31,27 @@ int InstructionStartingAt(const Instructions& instructions, int64_t offset) {
   const auto found = std::ranges::lower_bound(instructions, offset, {}, &Instruction::offset);
   return found != instructions.end() && found->offset == offset ? static_cast<int>(found - instructions.begin())
                                                                 : kNowhere;
+}
+
+void SetOperand(char letter, int minor, uint32_t argument, Instruction& instruction) {
+  const auto set = [&](Operand operand, uint32_t name) {
+    instruction.operand = operand;
+    instruction.name = static_cast<int>(std::min<uint32_t>(name, kMaxItems));
+  };
+  if (letter == 'l' || letter == 'c') set(letter == 'c' && minor < 11 ? Operand::kCell : Operand::kVariable, argument);
+  if (letter == 'L' || letter == 's') set(Operand::kVariable, argument & 15);
+  if (letter == 'L') instruction.first_variable = static_cast<int>(argument >> 4 & 15);
+  if (letter == 'g' || letter == 'n') set(Operand::kGlobal, argument >> (letter == 'g' && minor >= 11 ? 1 : 0));
+  if (letter == 'a') set(Operand::kAttribute, argument >> (minor >= 12 ? 1 : 0));
+  if (letter == '(' || letter == '-') instruction.operand = letter == '(' ? Operand::kCall : Operand::kNothing;
+}
+
+// A build that does not specialise leaves its counters at 0.
+Trace TraceAt(const Opcodes& opcodes, absl::string_view code, size_t offset) {
+  const char letter = opcodes.traces[static_cast<uint8_t>(code[offset])];
+  if (letter != 'c' || offset + 3 >= code.size()) return letter == 's' ? Trace::kRan : Trace::kUnknown;
+  const int counter = static_cast<uint8_t>(code[offset + 2]) | static_cast<uint8_t>(code[offset + 3]) << 8;
+  return counter == opcodes.fresh_counter ? Trace::kFresh : counter != 0 ? Trace::kRan : Trace::kUnknown;
 }
 
 // Sets all but `handler`.
@@ -49,7 +75,8 @@ std::optional<Instructions> SplitIntoInstructions(const Opcodes& opcodes, const 
     const bool goes_on = flow != Flow::kReturn && flow != Flow::kRaise && flow != Flow::kJump;
     instructions.push_back(
         {offset, lines[offset / 2], flow, goes_on ? static_cast<int>(instructions.size()) + 1 : kNowhere});
-    if (flow == Flow::kMethod) instructions.back().name = static_cast<int>(argument >> (bytecode.minor >= 12 ? 1 : 0));
+    SetOperand(opcodes.operands[opcode], bytecode.minor, argument, instructions.back());
+    instructions.back().trace = TraceAt(opcodes, code, offset);
     argument = flow == Flow::kExtend ? argument << 8 : 0;
     offset = end;
   }
@@ -160,7 +187,8 @@ std::vector<int> LinesThatCall(Objects& objects, Address code, absl::string_view
   if (found == names.end()) return {};
   std::vector<int> lines;
   for (const Instruction& instruction : ReadInstructions(objects, code).value_or(Instructions())) {
-    if (instruction.name == found - names.begin()) lines.push_back(instruction.line);
+    if (instruction.flow == Flow::kMethod && instruction.name == found - names.begin())
+      lines.push_back(instruction.line);
   }
   return lines;
 }

@@ -27,6 +27,21 @@ enum class Flow : char {
 
 inline constexpr int kNowhere = -1;
 
+// What an instruction has to do with the expressions that name an object, such as `len(self.items)`.
+enum class Operand : char {
+  kOther,
+  kNothing,   // It leaves the value stack as it is.
+  kVariable,  // It loads one of the frame's slots.
+  kCell,      // Until 3.10, these are numbered from the first slot that holds a cell.
+  kGlobal,    // These two go by the code's names.
+  kAttribute,
+  kCall,
+};
+
+// From 3.11 the interpreter rewrites some instructions when it runs them. 3.11 starts with that only once a function
+// has been called, or has gone round a loop, eight times.
+enum class Trace : char { kUnknown, kFresh, kRan };
+
 struct Instruction {
   int offset = 0;  // In bytes.
   int line = 0;
@@ -35,7 +50,10 @@ struct Instruction {
   int next = kNowhere;
   int target = kNowhere;
   int handler = kNowhere;
-  int name = kNowhere;  // For Flow::kMethod: an index into the code's names.
+  Operand operand = Operand::kOther;
+  Trace trace = Trace::kUnknown;
+  int name = kNowhere;            // The index of what it loads.
+  int first_variable = kNowhere;  // If it loads two variables, `name` is the second.
 };
 
 using Instructions = std::vector<Instruction>;

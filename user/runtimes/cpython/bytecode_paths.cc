@@ -84,13 +84,13 @@ class TurnFinder {
       if (instruction.handler == path[step - 1] && !without_exceptions[here_]) {
         // A handler's first instruction may have no line of its own.
         const int line = LineOf(path[step >= 2 ? step - 2 : 0]);
-        turns.push_back({line, line});
+        turns.push_back({line, line, BranchKind::kHandler});
       } else if (IsConditional(instruction) && tried.insert(instruction.line).second) {
         const std::set<int> ways = WaysFrom(instruction.line);
         size_t meeting = step - 1;
         while (meeting > 0 && (!unavoidable[meeting] || LineOf(path[meeting]) == instruction.line)) --meeting;
-        if (ways.size() == 1 && Chooses(instruction.line, *ways.begin())) {
-          turns.push_back({instruction.line, LineOf(*ways.begin())});
+        if (const Instruction* test = ways.size() == 1 ? Chooser(instruction.line, *ways.begin()) : nullptr) {
+          turns.push_back(TurnAt(*test, *ways.begin()));
         } else if (ways.size() > 1 && CanPassBy(path[step], path[meeting])) {
           turns.push_back({instruction.line, 0});
         }
@@ -101,6 +101,24 @@ class TurnFinder {
 
  private:
   int LineOf(int index) const { return instructions_[index].line; }
+
+  // The test of a `while` is on its loop's first line, and its other way leaves the loop. From 3.10 to 3.13 it is
+  // compiled twice: before the loop, and at its end.
+  Turn TurnAt(const Instruction& test, int way) const {
+    Turn turn{test.line, LineOf(way), BranchKind::kLoop, test.flow == Flow::kIterate};
+    const std::vector<bool> loop =
+        turn.iterates ? std::vector<bool>() : InnermostLoop(instructions_, instructions_[way].offset);
+    bool ends_loop = false;
+    bool first_line = true;
+    for (size_t index = 0; index < loop.size(); ++index) {
+      const Instruction& one = instructions_[index];
+      if (!loop[index]) continue;
+      ends_loop = ends_loop || (one.line == test.line && IsConditional(one) && loop[one.next] != loop[one.target]);
+      first_line = first_line && one.line >= test.line;
+    }
+    if (!turn.iterates && !(ends_loop && first_line)) turn.kind = BranchKind::kTest;
+    return turn;
+  }
 
   // A shortest one. Empty if there is none.
   std::vector<int> PathBackToStart() const {
@@ -173,17 +191,25 @@ class TurnFinder {
     return since[0] ? std::set<int>() : ways;
   }
 
-  // Whether a jump on `line` chooses between `entry` and something else. A way that can only raise is no choice,
-  // as a thread that took it would not be running on. Nor is the end of a `for`, at which all arrive.
-  bool Chooses(int line, int entry) const {
+  // The jump on `line` that chooses between `entry` and something else, or null. A way that can only raise is no
+  // choice, as a thread that took it would not be running on. Nor is the end of a `for`, at which all arrive.
+  const Instruction* Chooser(int line, int entry) const {
     const std::vector<bool> leads_there = Reached(before_, {entry}, [&](int later, int earlier) {
       return LineOf(earlier) == line && instructions_[earlier].handler != later;
     });
-    return std::ranges::any_of(instructions_, [&](const Instruction& jump) {
+    const auto found = std::ranges::find_if(instructions_, [&](const Instruction& jump) {
       if (jump.line != line || !IsConditional(jump)) return false;
-      const auto takes = [&](int way, int other) { return leads_there[way] && !leads_there[other] && goes_on_[other]; };
-      return takes(jump.next, jump.target) || (jump.flow == Flow::kBranch && takes(jump.target, jump.next));
+      const auto takes = [&](int way, int other) { return leads_there[way] && !leads_there[other]; };
+      if (jump.flow == Flow::kIterate)
+        return takes(jump.next, jump.target) && (goes_on_[jump.target] || ComesBackTo(jump));
+      return (takes(jump.next, jump.target) && goes_on_[jump.target]) ||
+             (takes(jump.target, jump.next) && goes_on_[jump.next]);
     });
+    return found != instructions_.end() ? &*found : nullptr;
+  }
+
+  bool ComesBackTo(const Instruction& loop) const {
+    return Reached(before_, {static_cast<int>(&loop - instructions_.data())}, AnyEdge)[here_];
   }
 
   const Instructions& instructions_;

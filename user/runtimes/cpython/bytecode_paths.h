@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtimes/cpython/bytecode.h"
+#include "torchbpf/python_state.h"
 
 namespace torchbpf::python {
 
@@ -18,6 +19,8 @@ bool LeadsWithoutError(const Instructions& instructions, int from, int to);
 struct Turn {
   int line = 0;
   int next_line = 0;  // 0 if several ways lead from there, as from the first line of a long `or`.
+  BranchKind kind = BranchKind::kTest;
+  bool iterates = false;  // It is a `for`, whose iterator is on the value stack.
 };
 
 // The turns that control must have taken to be at an offset, innermost first: those of the `if`, `for` and `while`

@@ -33,10 +33,9 @@ bool PyFrame::In(absl::string_view module) const {
 }
 
 // 3.14 tags references in the low bits, and keeps small integers in their place.
-Address Frames::Reference(Address slot) {
-  const Address value = memory_.Follow(slot);
-  if (layout_.minor < 14) return value;
-  return (value & 3) == 3 ? 0 : value & ~Address{3};
+Address Frames::Untagged(uint64_t word) const {
+  if (layout_.minor < 14) return word;
+  return (word & 3) == 3 ? 0 : word & ~Address{3};
 }
 
 // Without the GIL, each thread specialises a copy of its own. The frame has that copy's index, but a sampled frame does
@@ -118,6 +117,29 @@ std::vector<Address> Frames::VariableNames(const PyFrame& frame) {
   return objects_.Elements(memory_.Follow(frame.code, layout_.code_local_names), kMaxVariables);
 }
 
+std::vector<Address> Frames::SlotNames(Address code) {
+  constexpr int kToFreeNames = 8;
+  constexpr int kToCellNames = 16;
+  std::vector<Address> names = objects_.Elements(memory_.Follow(code, layout_.code_local_names), kMaxVariables);
+  if (layout_.minor >= 11 || names.size() == kMaxVariables) return names;
+  for (const int offset : {kToCellNames, kToFreeNames}) {
+    std::ranges::copy(
+        objects_.Elements(memory_.Follow(code, layout_.code_local_names + offset), kMaxVariables - names.size()),
+        std::back_inserter(names));
+  }
+  return names;
+}
+
+Address Frames::StartOfValueStack(const PyFrame& frame) {
+  if (layout_.minor < 11) return memory_.Follow(frame.address, layout_.frame_value_stack);
+  return frame.address + layout_.frame_locals +
+         8ULL * memory_.Read<uint32_t>(frame.code + layout_.code_local_count).value_or(0);
+}
+
+std::vector<uint64_t> Frames::ValueStack(const PyFrame& frame, size_t count) {
+  return memory_.Words(StartOfValueStack(frame), count);
+}
+
 uint64_t Frames::FingerprintOfVariables(const PyFrame& frame) {
   uint64_t fingerprint = 0;
   const size_t count = VariableNames(frame).size();
@@ -194,24 +216,20 @@ Address Frames::TopOfStack(const PyFrame& frame) {
 // The part of the value stack that an exception handler would keep. A running frame's saved depth is out of date, and
 // beyond this part lie stale values, among them the very lock that the thread is still waiting for.
 std::vector<Address> Frames::GuardedSlots(const PyFrame& frame) {
-  Address base = 0;
   int depth = 0;
   if (layout_.minor >= 11) {
-    base = frame.address + layout_.frame_locals +
-           8ULL * memory_.Read<uint32_t>(frame.code + layout_.code_local_count).value_or(0);
     depth = HandlerDepthAt(objects_.Bytes(memory_.Follow(frame.code, layout_.code_handlers)), frame.offset);
   } else if (const int blocks = memory_.Read<int32_t>(frame.address + layout_.frame_block_count).value_or(0);
              blocks > 0 && blocks <= kMaxBlocks) {
-    base = memory_.Follow(frame.address, layout_.frame_value_stack);
     const Address top = frame.address + layout_.frame_blocks + (blocks - 1) * sizeof(TryBlock);
     depth = memory_.Read<TryBlock>(top).value_or(TryBlock{}).level;
   }
+  const Address base = depth > 0 ? StartOfValueStack(frame) : 0;
   std::vector<Address> slots(std::clamp(depth, 0, kMaxStackDepth));
   for (size_t i = 0; i < slots.size(); ++i) slots[i] = Reference(base + 8 * i);
   return slots;
 }
 
-// From 3.14 a `with` keeps the unbound __exit__, and then the object.
 bool Frames::IsNamedExit(Address callable) {
   const std::string& type = objects_.TypeName(callable);
   if (type != "method_descriptor" && type != "function") return false;

@@ -52,6 +52,9 @@ class Frames {
   // The context managers of the `with` blocks that the frame is inside.
   std::vector<Address> Managers(const PyFrame& frame);
 
+  // From 3.14 a `with` keeps the unbound __exit__, and then the object.
+  bool IsNamedExit(Address callable);
+
   // Nothing unless it is a generator or a coroutine that has not finished.
   std::optional<PyFrame> FrameOfGenerator(Address generator);
   // What a suspended frame awaits.
@@ -59,7 +62,13 @@ class Frames {
   bool IsGenerator(const PyFrame& frame);
 
   std::vector<Address> VariableNames(const PyFrame& frame);
+  // The same with those in cells, which until 3.10 have lists of their own. Each is at the index of its slot.
+  std::vector<Address> SlotNames(Address code);
   Address Variable(const PyFrame& frame, size_t index);
+  // The first words of its value stack, as they are. Those beyond what its instruction needs are stale.
+  std::vector<uint64_t> ValueStack(const PyFrame& frame, size_t count);
+  // The object in such a word.
+  Address Untagged(uint64_t word) const;
   // Changes only if the frame runs and assigns to a variable. It leaves out what is in cells, which others can change.
   uint64_t FingerprintOfVariables(const PyFrame& frame);
   // For a frame that is in a call.
@@ -67,11 +76,11 @@ class Frames {
 
  private:
   std::optional<PyFrame> ReadFrame(Address address);
-  Address Reference(Address slot);
+  Address Reference(Address slot) { return Untagged(memory_.Follow(slot)); }
+  Address StartOfValueStack(const PyFrame& frame);
   Address BytecodeAround(Address code, Address instruction);
   bool CodeMentions(Address code, Names names, int depth);
   std::vector<Address> GuardedSlots(const PyFrame& frame);
-  bool IsNamedExit(Address callable);
 
   Objects& objects_;
   Memory& memory_;

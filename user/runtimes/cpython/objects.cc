@@ -76,12 +76,12 @@ std::string Objects::Bytes(Address object) {
   return memory_.ReadBytes(object + layout_.bytes_data, data.data(), data.size()) ? data : "";
 }
 
-std::optional<int64_t> Objects::Signed(Address object) {
+std::optional<int64_t> Objects::Signed(Address object, uint64_t most_digits) {
   if (!IsOneOf(TypeName(object), {"int", "bool"})) return std::nullopt;
   const uint64_t header = FirstField(object);
   const bool negative = layout_.minor >= 12 ? (header & 3) == 2 : static_cast<int64_t>(header) < 0;
   const uint64_t count = layout_.minor >= 12 ? header >> 3 : negative ? -header : header;
-  if (count > 3) return std::nullopt;
+  if (count > most_digits) return std::nullopt;
   uint64_t value = 0;
   for (uint64_t i = 0; i < count; ++i) {
     const std::optional<uint32_t> digit = memory_.Read<uint32_t>(object + layout_.int_digits + 4 * i);
@@ -98,6 +98,11 @@ std::optional<uint64_t> Objects::Unsigned(Address object) {
 
 bool Objects::HasTypeFlag(Address object, uint64_t flag) {
   return !TypeName(object).empty() && (memory_.Follow(TypeOf(object), layout_.type_flags) & flag) != 0;
+}
+
+// An extension's types have their module in their name.
+bool Objects::HasPythonClass(Address object) {
+  return HasTypeFlag(object, kHeapTypeFlag) && !absl::StrContains(TypeName(object), '.');
 }
 
 bool Objects::IsScalar(Address object) {
@@ -158,11 +163,15 @@ std::vector<Address> Objects::WeakSetMembers(Address set) {
   return members;
 }
 
+Items Objects::OwnAttributesOfClass(Address type) {
+  if ((memory_.Follow(type, layout_.type_flags) & kHeapTypeFlag) == 0) return {};
+  return DictItems(memory_.Follow(type, layout_.type_dict));
+}
+
 Items Objects::ClassAttributes(Address type) {
   Items items;
   for (const Address base : Elements(memory_.Follow(type, layout_.type_bases), kMaxBases)) {
-    if ((memory_.Follow(base, layout_.type_flags) & kHeapTypeFlag) == 0 || items.size() > kMaxItems) continue;
-    std::ranges::copy(DictItems(memory_.Follow(base, layout_.type_dict)), std::back_inserter(items));
+    if (items.size() <= kMaxItems) std::ranges::copy(OwnAttributesOfClass(base), std::back_inserter(items));
   }
   return items;
 }
@@ -175,7 +184,7 @@ std::vector<Address> Objects::Fields(Address object) {
   }
   const bool has_fields = StartsWithAny(
       type, {"cell", "functools.partial", "staticmethod", "classmethod", "property", "_asyncio.", "uvloop."});
-  if (!has_fields && (!HasTypeFlag(object, kHeapTypeFlag) || absl::StrContains(type, '.') || IsClass(object))) {
+  if (!has_fields && (!HasPythonClass(object) || IsClass(object))) {
     return {};
   }
   const size_t header = std::min<size_t>(layout_.body / 8, kMaxFieldWords);
@@ -224,7 +233,7 @@ Items Objects::DictItems(Address dict) {
 // A class with __slots__ has a descriptor for each, which leads to its offset in the instance.
 Items Objects::Slots(Address object) {
   constexpr int kMemberOffset = 16;
-  if (!HasTypeFlag(object, kHeapTypeFlag) || absl::StrContains(TypeName(object), '.')) return {};
+  if (!HasPythonClass(object)) return {};
   const auto [known, is_new] = slot_offsets_.try_emplace(TypeOf(object));
   for (const auto& [name, member] : is_new ? ClassAttributes(TypeOf(object)) : Items()) {
     if (TypeName(member) != "member_descriptor") continue;

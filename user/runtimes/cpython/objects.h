@@ -33,12 +33,14 @@ class Objects {
   std::string Bytes(Address object);
   std::optional<uint64_t> Unsigned(Address object);
 
-  std::optional<int64_t> Signed(Address object);
+  // A digit has 30 bits. Of three, the highest bits are lost.
+  std::optional<int64_t> Signed(Address object, uint64_t most_digits = 3);
 
   // Whether its class, or a base of that, has this name.
   bool IsInstance(Address object, absl::string_view type);
   bool IsException(Address object) { return HasTypeFlag(object, 1 << 30); }
   bool IsClass(Address object) { return HasTypeFlag(object, 1U << 31); }
+  bool HasPythonClass(Address object);
   // A number, a string, None or the like, which refers to nothing.
   bool IsScalar(Address object);
 
@@ -56,6 +58,7 @@ class Objects {
 
   // Those of a class that is written in Python, and of its bases.
   Items ClassAttributes(Address type);
+  Items OwnAttributesOfClass(Address type);
   Address TypeOf(Address object) { return memory_.Follow(object, layout_.object_type); }
 
   // The first word after the header: a container's size, or what a cell, a weak reference or a wrapper leads to.

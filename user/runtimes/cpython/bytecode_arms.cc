@@ -1,0 +1,95 @@
+#include "runtimes/cpython/bytecode_arms.h"
+
+#include <algorithm>
+
+namespace torchbpf::python {
+namespace {
+
+// How control gets to an instruction.
+struct Entrance {
+  int ways = 0;
+  int first_test = kNowhere;
+  int tests = 0;
+  bool by_exception = false;
+};
+
+std::vector<Entrance> EntrancesOf(const Instructions& instructions) {
+  std::vector<Entrance> entrances(instructions.size());
+  for (int index = 0; index < std::ssize(instructions); ++index) {
+    const Instruction& from = instructions[index];
+    if (from.handler != kNowhere) entrances[from.handler].by_exception = true;
+    for (const int to : {from.next, from.target}) {
+      if (to == kNowhere) continue;
+      ++entrances[to].ways;
+      if (from.flow == Flow::kBranch && entrances[to].tests++ == 0) entrances[to].first_test = index;
+    }
+  }
+  return entrances;
+}
+
+// The instructions that follow one another from some start, and that control reaches in no other way.
+struct Block {
+  Trace trace = Trace::kUnknown;
+  int last = 0;
+};
+
+Block BlockFrom(const Instructions& instructions, const std::vector<Entrance>& entrances, int start) {
+  Block block;
+  for (int index = start;; index = instructions[index].next) {
+    const Instruction& instruction = instructions[index];
+    block = {std::max(block.trace, instruction.trace), index};
+    if (instruction.next == kNowhere || instruction.target != kNowhere || entrances[instruction.next].ways > 1)
+      return block;
+  }
+}
+
+// What the instructions that lead straight to this one show.
+Trace TraceBefore(const Instructions& instructions, const std::vector<Entrance>& entrances, int index) {
+  Trace trace = instructions[index].trace;
+  for (; index > 0 && entrances[index].ways == 1 && instructions[index - 1].next == index &&
+         instructions[index - 1].target == kNowhere;
+       --index) {
+    trace = std::max(trace, instructions[index - 1].trace);
+  }
+  return trace;
+}
+
+bool EndsRoundOrCall(const Instructions& instructions, int index) {
+  const Instruction& instruction = instructions[index];
+  return instruction.flow == Flow::kReturn || (instruction.flow == Flow::kJump && instruction.target < index);
+}
+
+}  // namespace
+
+std::vector<TracedArm> ArmsIn(const Instructions& instructions) {
+  if (std::ranges::count(instructions, Trace::kRan, &Instruction::trace) == 0) return {};
+  const std::vector<Entrance> entrances = EntrancesOf(instructions);
+  std::vector<TracedArm> arms;
+  for (int start = 0; start < std::ssize(instructions); ++start) {
+    const Entrance& entrance = entrances[start];
+    const bool handler = entrance.by_exception && entrance.ways == 0;
+    if (!handler && (entrance.tests == 0 || entrance.tests != entrance.ways)) continue;
+    const Block block = BlockFrom(instructions, entrances, start);
+    if (block.trace == Trace::kUnknown) continue;
+    const bool ran = block.trace == Trace::kRan;
+    if (handler) {
+      // Its first instruction has no line of its own.
+      const int line = instructions[std::min(start + 1, block.last)].line;
+      arms.push_back({line, line, true, true, ran});
+      continue;
+    }
+    const Instruction& test = instructions[entrance.first_test];
+    // A rank that has never come to a test has not decided it differently.
+    if (instructions[start].line == test.line ||
+        TraceBefore(instructions, entrances, entrance.first_test) == Trace::kFresh)
+      continue;
+    // The compiler also gives the last statement of a loop or a function an exit of its own.
+    const int other = test.next == start ? test.target : test.next;
+    const bool leaves =
+        EndsRoundOrCall(instructions, block.last) && instructions[other].line > instructions[block.last].line;
+    arms.push_back({test.line, instructions[start].line, false, leaves, ran});
+  }
+  return arms;
+}
+
+}  // namespace torchbpf::python

@@ -1,0 +1,233 @@
+#include "runtimes/cpython/state_reader.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/secrets.h"
+#include "runtimes/cpython/bytecode_arms.h"
+#include "runtimes/cpython/bytecode_paths.h"
+#include "runtimes/cpython/locals.h"
+#include "runtimes/cpython/loops.h"
+#include "runtimes/cpython/submodules.h"
+#include "runtimes/cpython/user_functions.h"
+#include "runtimes/cpython/values.h"
+#include "target/source_files.h"
+
+namespace torchbpf::python {
+namespace {
+
+constexpr size_t kMaxFramesCompared = 96;
+constexpr size_t kMaxFramesOnLines = 4;
+constexpr size_t kMaxFramesWithLocals = 32;
+constexpr size_t kMaxBranches = 192;
+constexpr size_t kMaxArms = 192;
+constexpr int kAttributesDeep = 3;
+
+struct NumberedFrame {
+  const PyFrame* raw = nullptr;
+  const Frame* shown = nullptr;
+  int number = 0;
+};
+
+// Innermost first, without those that a fork has copied. None if the thread's two stacks are not of one moment.
+std::vector<NumberedFrame> FramesOf(const PyThread& thread) {
+  std::vector<NumberedFrame> frames;
+  for (const Frame& frame : *thread.view->stack) {
+    if (!frame.python) continue;
+    if (frames.size() == thread.stack.size() || thread.stack[frames.size()].line != frame.line) return {};
+    frames.push_back({&thread.stack[frames.size()], &frame, static_cast<int>(thread.stack.size() - frames.size()) - 1});
+  }
+  if (frames.size() != thread.stack.size()) return {};
+  frames.erase(std::ranges::find_if(frames, [](const NumberedFrame& frame) { return StartsProcess(*frame.shown); }),
+               frames.end());
+  return frames;
+}
+
+// Outermost first. A dataset's __getitem__ has the sample's index, whoever has written it.
+std::vector<NumberedFrame> WorthReading(std::vector<NumberedFrame> frames, Detail detail) {
+  std::erase_if(frames, [&](const NumberedFrame& one) {
+    const Frame& frame = *one.shown;
+    if (frame.user) return false;
+    if (detail != Detail::kAll) return frame.function != "__getitem__" || IsStandardLibrary(frame.file);
+    return IsStandardLibrary(frame.file) || HasRole{FrameRole::kWrapper}(frame) ||
+           HasRole{FrameRole::kCallsCollective}(frame);
+  });
+  frames.resize(std::min(frames.size(), detail == Detail::kAll     ? kMaxFramesCompared
+                                        : detail == Detail::kLines ? kMaxFramesOnLines
+                                                                   : 0));
+  std::ranges::reverse(frames);
+  return frames;
+}
+
+class StateReader {
+ public:
+  StateReader(Interpreter& python, const PyThread& thread, Detail detail, bool locals)
+      : python_(python),
+        objects_(python.objects()),
+        inspector_(objects_),
+        thread_(thread),
+        detail_(detail),
+        locals_(locals),
+        frames_(FramesOf(thread)) {
+    for (const NumberedFrame& frame : WorthReading(frames_, detail)) {
+      std::optional<Instructions> instructions = ReadInstructions(objects_, frame.raw->code);
+      // PyTorch's own tests are many, and are rarely what the user has to change.
+      const bool has_turns =
+          detail == Detail::kAll && (frame.shown->user || !HasRole{FrameRole::kTensorLibrary}(*frame.shown));
+      std::optional<std::vector<Turn>> turns =
+          instructions && has_turns ? TurnsBefore(*instructions, frame.raw->offset) : std::nullopt;
+      all_turns_known_ = all_turns_known_ && (turns || !has_turns || !frame.shown->user);
+      decoded_.push_back(
+          {frame, std::move(instructions).value_or(Instructions()), std::move(turns).value_or(std::vector<Turn>())});
+    }
+  }
+
+  PythonState Read() {
+    PythonState state;
+    if (frames_.empty()) return state;
+    std::vector<Value> values = ReadValues(inspector_);
+    if (detail_ == Detail::kAll) {
+      state.branches = ReadBranches();
+      state.arms = ReadArms();
+      state.submodule = SubmoduleOf(inspector_, python_.frames(), thread_.stack, instances_);
+    }
+    if (thread_.view->ran || !thread_.view->blocked()) KeepWhatHolds(values, state);
+    std::vector<Interned<Value>> shared;
+    shared.reserve(values.size());
+    for (Value& value : values) shared.push_back(std::make_shared<const Value>(std::move(value)));
+    state.values = std::move(shared);
+    return state;
+  }
+
+ private:
+  struct DecodedFrame {
+    NumberedFrame frame;
+    Instructions instructions;
+    std::vector<Turn> turns;  // Innermost first.
+    std::map<int, std::vector<std::string>> uses;
+  };
+
+  std::vector<Value> ReadValues(Inspector& inspector) {
+    ValueReader reader(inspector, python_.frames(), detail_ == Detail::kAll ? kAttributesDeep : 0);
+    for (DecodedFrame& decoded : decoded_) {
+      std::set<int> tests;
+      for (const Turn& turn : decoded.turns) tests.insert(turn.line);
+      decoded.uses = reader.AddFrame(*decoded.frame.raw, decoded.frame.number, decoded.instructions, tests);
+    }
+    std::vector<Value> values = reader.Finish();
+    instances_ = reader.instances();
+    size_t shown = 0;
+    for (const NumberedFrame& frame : frames_) {
+      if (!locals_ || !frame.shown->user || ++shown > kMaxFramesWithLocals) continue;
+      std::ranges::move(LocalsOf(inspector, python_.frames(), *frame.raw, frame.number), std::back_inserter(values));
+    }
+    return values;
+  }
+
+  // A frame that has returned still looks whole, but what its variables led to may have been freed and used again.
+  void KeepWhatHolds(std::vector<Value>& values, PythonState& state) {
+    python_.memory().Refresh();
+    Objects objects(python_.memory(), python_.layout());  // The first has kept the strings that it read.
+    Inspector inspector(objects);
+    const std::vector<Value> again = ReadValues(inspector);
+    const std::set<Value> confirmed(again.begin(), again.end());
+    python_.memory().Refresh();
+    const std::vector<PyFrame> now = thread_.view->runs_on != 0
+                                         ? thread_.stack
+                                         : python_.frames().StackOf(thread_.state).value_or(std::vector<PyFrame>());
+    const auto same = [](const PyFrame& one, const PyFrame& other) {
+      return one.address == other.address && one.code == other.code;
+    };
+    const auto lasting =
+        std::mismatch(now.rbegin(), now.rend(), thread_.stack.rbegin(), thread_.stack.rend(), same).first -
+        now.rbegin();
+    std::erase_if(values, [&](const Value& value) { return value.frame >= lasting || !confirmed.contains(value); });
+    if (lasting < std::ssize(thread_.stack)) state.submodule.clear();
+    if (!state.branches) return;
+    // Its loops' slots hold something else once it has moved on.
+    for (Branch& branch : *state.branches) {
+      if (branch.frame >= lasting || now.rbegin()[branch.frame].offset != thread_.stack.rbegin()[branch.frame].offset)
+        branch.taken = branch.left = std::nullopt;
+    }
+  }
+
+  std::string TextOfLine(const std::string& file, const std::string& function, Address code, int line) {
+    const int first_line = python_.memory().Read<int32_t>(code + python_.layout().code_first_line).value_or(0);
+    const ScriptFrame script{{.function = function, .file = file, .line = line, .python = true}, 0, code, first_line};
+    Frame frame = script.frame;
+    python_.process().State<SourceFiles>().Quote(python_.process(), &script, frame, &last_file_);
+    // A notebook's cell is in no file.
+    return frame.source.empty() && !frame.source_changed ? TidyLine(python_.CachedLine(file, line)) : frame.source;
+  }
+
+  // All of the user's or nothing, because the analysis concludes from a branch that a rank lacks.
+  std::optional<std::vector<Branch>> ReadBranches() {
+    std::vector<Branch> branches;
+    for (auto decoded = decoded_.rbegin(); decoded != decoded_.rend(); ++decoded) {
+      const auto& [raw, shown, number] = decoded->frame;
+      if (branches.size() + decoded->turns.size() > kMaxBranches) return std::nullopt;
+      const auto loops = static_cast<size_t>(std::ranges::count(decoded->turns, true, &Turn::iterates));
+      std::vector<LoopPosition> positions = PositionsOfLoops(python_.frames(), objects_, *raw, loops);
+      for (const Turn& turn : decoded->turns) {
+        Branch& branch = branches.emplace_back(Branch{shown->file, shown->function, turn.line, turn.next_line,
+                                                      TextOfLine(raw->file, raw->function, raw->code, turn.line),
+                                                      number, turn.kind, decoded->uses[turn.line]});
+        if (!turn.iterates) continue;
+        std::tie(branch.taken, branch.left) = std::tie(positions.back().taken, positions.back().left);
+        positions.pop_back();
+      }
+    }
+    return all_turns_known_ && decoded_.size() < kMaxFramesCompared ? std::optional(std::move(branches)) : std::nullopt;
+  }
+
+  // cloudpickle sends a script's functions without their file's name, which a frame then has from elsewhere.
+  std::string FileOf(Address code) {
+    const std::string& file = objects_.String(python_.memory().Follow(code, python_.layout().code_file));
+    const auto sent = std::ranges::find_if(thread_.stack, [&](const PyFrame& frame) {
+      return file == kPickledFile &&
+             objects_.String(python_.memory().Follow(frame.code, python_.layout().code_file)) == file;
+    });
+    return sent != thread_.stack.end() ? sent->file : file;
+  }
+
+  std::vector<Interned<Arm>> ReadArms() {
+    std::vector<Interned<Arm>> arms;
+    if (python_.layout().minor < 11) return arms;
+    const auto is_users = [&](const std::string& file) { return python_.process().IsUserSource(file); };
+    for (const Address code : UserFunctionsAround(objects_, thread_.stack, instances_, is_users)) {
+      const Instructions instructions = ReadInstructions(objects_, code).value_or(Instructions());
+      const std::string function = objects_.String(python_.memory().Follow(code, python_.layout().code_name));
+      const std::string file = FileOf(code);
+      for (const auto& [line, first_line, handler, leaves, ran] : ArmsIn(instructions)) {
+        if (arms.size() == kMaxArms) return arms;
+        Arm arm{MaskSecretsInCodePath(file), function, line, first_line, handler, leaves, ran};
+        if (ran) {
+          arm.source = TextOfLine(file, function, code, line);
+          arm.uses = PathsOnLine(python_.frames(), objects_, code, instructions, line);
+        }
+        arms.push_back(std::make_shared<const Arm>(std::move(arm)));
+      }
+    }
+    return arms;
+  }
+
+  Interpreter& python_;
+  Objects& objects_;
+  Inspector inspector_;
+  const PyThread& thread_;
+  Detail detail_;
+  bool locals_;
+  std::vector<NumberedFrame> frames_;
+  std::vector<DecodedFrame> decoded_;  // Outermost first.
+  bool all_turns_known_ = true;
+  std::vector<Address> instances_;
+  SourceFiles::Text last_file_;
+};
+
+}  // namespace
+
+PythonState ReadPythonState(Interpreter& python, const PyThread& thread, Detail detail, bool locals) {
+  return StateReader(python, thread, detail, locals).Read();
+}
+
+}  // namespace torchbpf::python
