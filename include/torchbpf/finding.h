@@ -23,6 +23,15 @@ inline constexpr const char* kUnknownState = "unknown";  // Of a rank that is kn
 // Its parts follow one another in one paragraph.
 using AdviceLine = std::vector<Advice>;
 
+struct FrameLocals {
+  struct Variable {
+    std::string name;
+    std::string value;
+  };
+  Frame frame;
+  std::vector<Variable> variables;
+};
+
 // A thread or an asyncio task, as a report names it. Ids that cannot be known are 0.
 struct Entry {
   int pid = 0;  // These two are the look's own, which no other entry has.
@@ -54,7 +63,7 @@ struct Entry {
   Nanos quiet_ns = 0;           // For how long it has shown no sign of progress, at least.
   std::optional<double> share;  // In a finding of slowness: of its rank's time that goes to what `state` says.
   bool start_here = true;       // False for a culprit of a tie whose other side is known to have left the common path.
-  SharedList<Interned<Value>> values;  // Those of Aspect::kLocal are shown.
+  SharedList<FrameLocals> locals;  // With --locals. Innermost first.
 };
 
 // The last operations of ranks that agree on them.

@@ -6,10 +6,12 @@
 #include "analysis/describe.h"
 #include "analysis/disagreements.h"
 #include "analysis/ignored.h"
+#include "analysis/line_values.h"
 #include "analysis/mismatches.h"
 #include "analysis/network.h"
 #include "analysis/progress.h"
 #include "analysis/stalls.h"
+#include "analysis/why.h"
 
 namespace torchbpf {
 
@@ -41,6 +43,17 @@ bool IsInBackground(const LookIndex& job, const Finding& finding) {
            const int main = job.FindThread(entry->pid);
            return entry->tid != entry->pid && !entry->coroutine && main >= 0 && job.Moves(main);
          });
+}
+
+void AddLocals(const LookIndex& job, Report& report) {
+  std::vector<std::vector<Entry>*> lists = {&report.progress.threads, &report.blocked, &report.idle, &report.active};
+  for (Finding& finding : report.findings)
+    lists.insert(lists.end(), {&finding.culprits, &finding.waiters, &finding.related});
+  for (std::vector<Entry>* entries : lists) {
+    for (Entry& entry : *entries) {
+      if (!entry.gone && job.FindThread(entry.tid) >= 0) entry.locals = LocalsOf(job.thread(job.FindThread(entry.tid)));
+    }
+  }
 }
 
 void AddIncident(const Snapshot& snapshot, Report& report) {
@@ -86,6 +99,7 @@ Report Analyze(Look before, Look now, Nanos threshold, const UserCode& user_code
     for (const int index : cause.culprits) explained[index] = true;
     for (const int index : cause.waiters) explained[index] = true;
     report.findings.push_back(describer.DescribeCause(cause));
+    AddWhy(job, cause, classifier.rules(), report.findings.back());
     report.findings.back().in_background = IsInBackground(job, report.findings.back());
   };
   std::vector<bool> misconfigured(job.size());
@@ -124,6 +138,7 @@ Report Analyze(Look before, Look now, Nanos threshold, const UserCode& user_code
     const bool blocked = (thread.wait ? thread.wait->age_ns : thread.asleep_ns) >= threshold;
     (idle ? report.idle : blocked ? report.blocked : report.active).push_back(describer.DescribeThread(index));
   }
+  if (user_code.locals) AddLocals(job, report);
   return report;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/paths.h"
 #include "base/text.h"
 #include "rules/user_code.h"
 
@@ -10,12 +11,29 @@ namespace {
 
 constexpr ptrdiff_t kLeastFrameworkFrames = 3;
 
+std::string FileInWords(const Frame& frame) {
+  const absl::string_view folder = Dirname(frame.package);
+  return std::string(folder.empty() || !absl::StartsWith(frame.file, frame.package)
+                         ? Basename(frame.file)
+                         : absl::string_view(frame.file).substr(folder.size() + 1));
+}
+
+}  // namespace
+
 bool IsWrapper(const Frame& frame) {
   return ContainsAny(frame.function, {"wrap", "decorate", "inner", "<"}) || frame.function == "__call__" ||
          HasRole{FrameRole::kWrapper}(frame);
 }
 
-}  // namespace
+std::string LineInWords(const Frame& frame) { return absl::StrCat(FileInWords(frame), ":", frame.line); }
+
+std::string PlaceInWords(const Frame& frame) {
+  return LineInWords(frame) + (frame.source.empty() ? "" : " `" + frame.source + "`");
+}
+
+std::string FunctionInWords(const Frame& frame) {
+  return frame.function == "<module>" ? FileInWords(frame) : absl::StrCat(frame.function, "() of ", FileInWords(frame));
+}
 
 std::optional<Frame> LocationOf(const Stack& stack) {
   if (!stack) return std::nullopt;

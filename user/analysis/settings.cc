@@ -6,33 +6,16 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "analysis/describe.h"
 #include "analysis/operations.h"
+#include "analysis/rank_values.h"
 #include "base/rank_text.h"
 
 namespace torchbpf {
 namespace {
 
-constexpr size_t kMaxValuesShown = 3;
 constexpr size_t kMaxDifferences = 3;
 constexpr const char* kUnset = "not set";
-
-using RanksByValue = std::map<std::string, std::vector<int>>;
-
-std::string InOneLine(const std::string& name, const RanksByValue& ranks_by_value) {
-  std::vector<const RanksByValue::value_type*> values;
-  for (const auto& value : ranks_by_value) values.push_back(&value);
-  std::ranges::stable_sort(values, {}, [](const auto* value) { return value->second.size(); });
-  std::vector<std::string> parts;
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (i + 1 < kMaxValuesShown || i + 1 == values.size()) {
-      parts.push_back(absl::StrCat(values[i]->first, " on ", FormatRanks(values[i]->second)));
-    }
-  }
-  return absl::StrCat(name, " is ", absl::StrJoin(parts, ", and "),
-                      parts.size() < values.size() ? ", and has other values on the rest" : "");
-}
 
 // The first thread that waits for other ranks, or inside NCCL. -1 if there is none.
 int FirstAmongRanks(const LookIndex& job, const Cause& cause) {
@@ -101,7 +84,9 @@ const std::vector<SettingDifferences::Difference>& SettingDifferences::Of(const 
     if (ranks_by_value.size() < 2 || slot->second.size() == kMaxDifferences) continue;
     std::vector<std::vector<int>> camps;
     for (const auto& [value, ranks] : ranks_by_value) camps.push_back(ranks);
-    slot->second.push_back({name, InOneLine(name, ranks_by_value), OutsideMajority(std::move(camps))});
+    const std::vector<ValueOnRanks> values = RarestFirst(ranks_by_value);
+    slot->second.push_back({{absl::StrCat(name, " is ", ValuesInWords(values)), "setting", std::nullopt, name, values},
+                            OutsideMajority(std::move(camps))});
   }
   return slot->second;
 }
@@ -115,8 +100,8 @@ void SettingDifferences::AddTo(const Cause& cause, Finding& finding) {
   std::vector<Reason> lines;
   std::set<int> odd;
   for (const Difference& difference : Of(own->job)) {
-    names.push_back(difference.name);
-    lines.push_back({difference.text, "setting", std::nullopt, difference.name});
+    names.push_back(difference.reason.name);
+    lines.push_back(difference.reason);
     odd.insert(difference.odd_ranks.begin(), difference.odd_ranks.end());
   }
   const auto is_odd = [&](const Entry& entry) { return entry.rank && odd.contains(*entry.rank); };

@@ -20,8 +20,7 @@ class SettingDifferences {
 
  private:
   struct Difference {
-    std::string name;
-    std::string text;
+    Reason reason;
     std::vector<int> odd_ranks;
   };
 

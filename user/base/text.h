@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "absl/hash/hash.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
@@ -31,6 +32,11 @@ inline std::string Hex(uint64_t value) { return absl::StrCat("0x", absl::Hex(val
 // "1 thread", "2 threads".
 inline std::string Count(size_t count, absl::string_view noun) {
   return absl::StrCat(count, " ", noun, count == 1 ? "" : absl::EndsWith(noun, "s") ? "es" : "s");
+}
+
+inline std::string Capitalised(std::string text) {
+  if (!text.empty()) text[0] = absl::ascii_toupper(text[0]);
+  return text;
 }
 
 inline std::string Percent(double share) { return absl::StrCat(std::round(100 * share) + 0.0, "%"); }

@@ -55,6 +55,12 @@ std::string Details(const Entry& entry) {
         Tag("pre", Escaped(absl::StrCat(entry.location->file, ":", entry.location->line)) + "\n" +
                        (entry.location->source_changed ? kSourceChanged : Tag("b", Escaped(entry.location->source))));
   }
+  for (const auto& [frame, variables] : entry.locals) {
+    std::string lines = Tag("b", Escaped(absl::StrCat(frame.function, "  ", Where(frame))));
+    for (const auto& [name, value] : variables)
+      absl::StrAppend(&lines, Escaped(absl::StrCat(name, " = ", value)), "\n");
+    text += Tag("pre", lines);
+  }
   std::string frames;
   for (size_t i = 0; entry.stack && i < std::min(entry.stack->size(), kMaxFrames); ++i) {
     const Frame& frame = (*entry.stack)[i];
@@ -110,7 +116,7 @@ std::string Section(const Finding& finding, int number) {
                                             " ", Tag("small", finding.proven ? "proven" : "inferred")));
   std::string reasons;
   for (const Reason& reason : finding.why) reasons += Tag("li", Escaped(reason.text));
-  if (!reasons.empty()) text += Tag("ul", reasons);
+  if (!reasons.empty()) text += Tag("h3", "Why") + Tag("ul", reasons);
   for (const std::string& advice : Worded(finding.advice)) text += Tag("p", Escaped(advice));
   if (finding.timeout_in_ns) {
     text += Tag("p", absl::StrCat("The group's timeout ends the job in ", FormatDuration(*finding.timeout_in_ns), "."));

@@ -135,6 +135,8 @@ class Renderer {
     Field("count", operation.count);
     Field("dtype", OrNull(operation.dtype));
     Field("root", operation.root);
+    if (!operation.called.empty()) Field("called", operation.called);
+    if (!operation.site.empty()) Field("site", operation.site);
   }
 
   void Fields(const HostEvent& event) {
@@ -157,6 +159,16 @@ class Renderer {
     Field("host", suspect.host);
     Field("gpu", OrNull(suspect.gpu));
     Field("bus_id", OrNull(suspect.bus_id));
+  }
+
+  void Fields(const FrameLocals::Variable& variable) {
+    Field("name", variable.name);
+    Field("value", variable.value);
+  }
+
+  void Fields(const FrameLocals& locals) {
+    Field("frame", locals.frame);
+    Field("variables", locals.variables);
   }
 
   void Fields(const ValueOnRanks& value) {
@@ -284,6 +296,8 @@ class Renderer {
     if (entry.share) Field("share", Thousandths(entry.share));
     Field("location", entry.location);
     if (entry.inside) Field("inside", entry.inside);
+    if (!entry.start_here) Field("start_here", false);
+    if (!entry.locals.empty()) Field("locals", entry.locals);
     if (!entry.gone) Field("quiet_seconds", Seconds(entry.quiet_ns));
     Field("task", OrNull(entry.task));
     ObjectField("wait", !entry.wait_kind.empty(), [&] {

@@ -58,14 +58,15 @@ const Frame& Telling(const Entry& entry) {
 }
 
 void AppendFolded(const std::vector<Entry>& entries, bool culprits, std::vector<Row>& rows) {
-  std::map<std::tuple<std::optional<Frame>, std::string, std::string, std::string, std::string, bool, bool, bool>,
+  std::map<std::tuple<std::optional<Frame>, std::string, std::string, std::string, std::string, bool, bool, bool, bool>,
            size_t>
       seen;
   for (const Entry& entry : entries) {
-    const auto key =
-        std::tuple(entry.location ? std::optional(Telling(entry)) : std::nullopt, entry.waits_for, entry.released_by,
-                   entry.state, entry.task, entry.tid == entry.pid, entry.rank.has_value(), entry.coroutine);
-    const size_t index = entry.gone ? rows.size() : seen.try_emplace(key, rows.size()).first->second;
+    const auto key = std::tuple(entry.location ? std::optional(Telling(entry)) : std::nullopt, entry.waits_for,
+                                entry.released_by, entry.state, entry.task, entry.tid == entry.pid,
+                                entry.rank.has_value(), entry.coroutine, entry.start_here);
+    const size_t index =
+        entry.gone || !entry.locals.empty() ? rows.size() : seen.try_emplace(key, rows.size()).first->second;
     if (index == rows.size()) rows.push_back({.culprit = culprits});
     rows[index].entries.push_back(&entry);
   }

@@ -71,7 +71,8 @@ class Page {
       AddRows(RowsOf(finding.related), std::nullopt);
     }
     if (!finding.why.empty()) Line("\n  Why:");
-    for (const Reason& reason : finding.why) text_ += Wrap(Printable(reason.text) + ".", "    ", kPageWidth);
+    for (const Reason& reason : finding.why)
+      text_ += Wrap(Printable(reason.text) + ".", "      ", kPageWidth).replace(4, 1, "-");
     AddBeliefs(finding.beliefs);
     AddHistories(finding.histories);
     AddLinks(finding.broken_links);
@@ -275,10 +276,14 @@ class Page {
       return;
     }
     Line("\n  Last collectives:");
+    for (const RankHistory& history : histories)
+      label_width_ = std::max(label_width_, std::min(Width(FormatRanks(history.ranks)) + 2, kMostLabelWidth));
     for (size_t i = 0; i < std::min(histories.size(), kMaxRows); ++i) {
       std::string label = FormatRanks(histories[i].ranks);
       for (const Operation& operation : histories[i].operations) {
-        Detail(std::exchange(label, ""), Printable(OperationName(operation) + OperationDetails(operation)));
+        Detail(std::exchange(label, ""),
+               Printable(absl::StrCat(OperationName(operation), OperationDetails(operation),
+                                      operation.site.empty() ? "" : " from ", operation.site)));
       }
     }
   }
@@ -329,7 +334,7 @@ class Page {
                               : entry.location ? Place(Telling(entry))
                                                : "(no stack)";
     Line(absl::StrCat("  ", Pad(row.Label(), label_width_), "  ", place,
-                      row.culprit ? Paint(Style::kRed, "    <- start here") : ""));
+                      row.culprit && entry.start_here ? Paint(Style::kRed, "    <- start here") : ""));
     if (entry.inside && !options_.stacks && !python_stacks_) Detail("inside", InLibrary(*entry.inside));
     if (row.culprit && !options_.stacks) AddCallers(entry);
     const bool many = row.entries.size() > 1;
@@ -357,9 +362,18 @@ class Page {
     if (activity.value_or(Activity::kIdle) != Activity::kIdle) {
       Detail("activity", activity == Activity::kIo ? "doing I/O" : "computing");
     }
+    AddLocals(entry);
     if (!entry.stack) return;
     if (!options_.stacks) return python_stacks_ ? AddPythonStack(entry) : void();
     AddWholeStack(entry);
+  }
+
+  void AddLocals(const Entry& entry) {
+    std::string verb = "locals";
+    for (const auto& [frame, variables] : entry.locals) {
+      Detail(std::exchange(verb, ""), absl::StrCat(Printable(frame.function), "  ", Where(frame)));
+      for (const auto& [name, value] : variables) Detail("", Printable(absl::StrCat("  ", name, " = ", value)));
+    }
   }
 
   void AddWholeStack(const Entry& entry) {

@@ -14,6 +14,7 @@ enum class NameList {
   kPaths,
   kCounters,
   kNotCounters,
+  kRankNames,
   kRoutineExceptions,
   kOtherAccelerators,
   kGpuWork,
@@ -31,9 +32,9 @@ enum class NameList {
 };
 
 inline constexpr std::array kNameLists = {
-    "launchers", "identifying_modules", "binaries",           "binary_paths",       "source_paths", "paths",
-    "counters",  "not_counters",        "routine_exceptions", "other_accelerators", "gpu_work",     "gpu_starts",
-    "gpu_waits", "gpu_loads",           "nccl_connects",      "nccl_closes",        "nccl_waits",   "nccl_launches",
-    "nccl_asks", "group_connects",      "group_launches",     "group_closes"};
+    "launchers",     "identifying_modules", "binaries",       "binary_paths",       "source_paths",       "paths",
+    "counters",      "not_counters",        "rank_names",     "routine_exceptions", "other_accelerators", "gpu_work",
+    "gpu_starts",    "gpu_waits",           "gpu_loads",      "nccl_connects",      "nccl_closes",        "nccl_waits",
+    "nccl_launches", "nccl_asks",           "group_connects", "group_launches",     "group_closes"};
 
 }  // namespace torchbpf

@@ -1,0 +1,37 @@
+// The tests and loops that only some ranks are in.
+#pragma once
+
+#include <vector>
+
+#include "analysis/value_differences.h"
+
+namespace torchbpf {
+
+// The place of a test, as a report gives one.
+Frame FrameOf(const Branch& branch, const Side& side);
+
+// Whether the way from a test to that line is into its body.
+bool LeadsIntoBody(absl::string_view source, int line, int next_line);
+
+// A test or a loop that some ranks are in, and others are not.
+struct OwnBranch {
+  const Branch* branch = nullptr;
+  const Side* side = nullptr;  // One that is in it.
+  Named named;
+  std::vector<int> in;
+  std::vector<int> out;
+  bool parts = false;  // It is known to have sent them apart, as no other could have or its values differ.
+
+  bool IsLoop() const { return branch->kind == BranchKind::kLoop; }
+  // The ranks are in its body, and have not just got past it.
+  bool IsAround() const {
+    return branch->kind != BranchKind::kTest || LeadsIntoBody(branch->source, branch->line, branch->next_line);
+  }
+  Reason InWords() const;
+};
+
+// The most likely first, and at most two.
+std::vector<OwnBranch> BranchesOfSomeRanks(const LookIndex& job, const Cause& cause, const RankPaths& paths,
+                                           const ValueDifferences& values);
+
+}  // namespace torchbpf

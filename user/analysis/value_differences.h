@@ -1,0 +1,60 @@
+// The values that differ between ranks, in the frames that they share.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analysis/rank_paths.h"
+#include "rules/rules.h"
+
+namespace torchbpf {
+
+// Whether the last part of a path is on the rules' list of names for a rank's number and the like.
+bool NamesARank(const Rules& rules, absl::string_view path);
+
+// The paths that one line of a call names.
+struct Named {
+  int call = -1;
+  std::vector<std::string> paths;
+};
+
+class ValueDifferences {
+ public:
+  ValueDifferences(const LookIndex& job, const RankPaths& paths, const Rules& rules);
+
+  // Whether something that the line names differs, if only the rank's number.
+  bool AnyDiffers(const Named& line, std::optional<Aspect> aspect = std::nullopt) const;
+  // Whether all that it names are numbers or flags, and the same on all ranks.
+  bool AllAgree(const Named& line) const;
+
+  struct Ranked {
+    Reason reason;
+    bool named = false;  // One of the lines names it.
+  };
+  // The most telling first, without those that only restate the rank or one another.
+  std::vector<Ranked> Best(const std::vector<Named>& lines) const;
+
+ private:
+  struct Compared {
+    int call = -1;
+    const Value* value = nullptr;  // As the first rank has it.
+    const Frame* frame = nullptr;
+    Use use = Use::kNone;  // The nearest on any rank.
+    size_t ranks = 0;      // How many have it.
+    bool differs = false;
+    std::vector<ValueOnRanks> values;  // If it differs.
+  };
+
+  template <typename Visitor>
+  void ForEachValue(const LookIndex& job, Visitor visit);
+  int ScoreOf(const Compared& compared) const;
+
+  const RankPaths& paths_;
+  const Rules& rules_;
+  size_t ranks_ = 0;  // How many have values at all.
+  std::vector<Compared> compared_;
+  absl::flat_hash_map<std::tuple<int, absl::string_view, absl::string_view>, size_t> indices_;
+};
+
+}  // namespace torchbpf

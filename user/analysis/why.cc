@@ -1,0 +1,79 @@
+#include "analysis/why.h"
+
+#include <algorithm>
+
+#include "absl/strings/strip.h"
+#include "analysis/divergence.h"
+#include "analysis/history.h"
+#include "analysis/line_values.h"
+#include "base/text.h"
+#include "rules/advice_text.h"
+
+namespace torchbpf {
+namespace {
+
+constexpr size_t kMaxReasons = 5;
+constexpr size_t kMaxReasonsOfWaits = 3;
+
+// What the readers have noted about the waits themselves. Those nearest to the culprits come first.
+std::vector<Reason> ReasonsOfWaits(const LookIndex& job, const Cause& cause) {
+  std::vector<Reason> reasons;
+  for (const std::vector<int>* threads : {&cause.culprits, &cause.evidence, &cause.waiters}) {
+    for (const int index : *threads) {
+      for (const Advice& fact :
+           job.Awaited(index) != nullptr ? std::span(job.Awaited(index)->reasons) : std::span<const Advice>()) {
+        if (reasons.size() == kMaxReasonsOfWaits) return reasons;
+        const std::string text(absl::StripSuffix(Worded(fact), "."));
+        if (!text.empty() && std::ranges::count(reasons, text, &Reason::text) == 0) reasons.push_back({text, "wait"});
+      }
+    }
+  }
+  return reasons;
+}
+
+// These hold for any ranks that disagree, so whatever is known of the cause takes their place.
+bool IsGeneral(const AdviceLine& line) {
+  return IsOneOf(line.back().code, {"collectives_differ", "collective_arguments_differ", "groups_in_other_order",
+                                    "collective_against_transfer", "collective_holds_up_thread"});
+}
+
+void Follow(const Divergence& divergence, Finding& finding) {
+  if (!divergence.advice.empty()) {
+    const auto general = std::ranges::find_if(finding.advice, IsGeneral);
+    if (general != finding.advice.end()) {
+      *general = {divergence.advice};
+    } else if (finding.advice.empty() || finding.kind != FindingKind::kMismatch) {
+      finding.advice.insert(finding.advice.begin(), {divergence.advice});
+    }
+  }
+  const absl::flat_hash_set<int> ranks(divergence.in_branch.begin(), divergence.in_branch.end());
+  const auto in_branch = [&](const Entry& entry) { return entry.rank && ranks.contains(*entry.rank); };
+  if (std::ranges::none_of(finding.culprits, in_branch)) return;
+  for (Entry& culprit : finding.culprits) culprit.start_here = in_branch(culprit);
+}
+
+}  // namespace
+
+void AddWhy(const LookIndex& job, const Cause& cause, const Rules& rules, Finding& finding) {
+  // The hardware or a setting has been found to be at fault.
+  if (!finding.cause.empty() || (!finding.advice.empty() && finding.advice[0][0].code == "settings_differ")) return;
+  Divergence divergence = DivergenceOf(job, cause, rules);
+  Follow(divergence, finding);
+  std::vector<Reason> why = ReasonsOfWaits(job, cause);
+  const auto add = [&](std::vector<Reason> reasons) { std::ranges::move(reasons, std::back_inserter(why)); };
+  add(std::move(divergence.reasons));
+  if (cause.kind == FindingKind::kStall && !cause.culprits.empty()) {
+    std::vector<Reason> lines = ValuesOnLinesOf(job.thread(cause.culprits[0]));
+    for (Reason& line : lines) line.text += cause.culprits.size() > 1 ? ", in " + finding.culprits[0].label : "";
+    add(std::move(lines));
+  }
+  // The record of the collectives is of another nature, so it has a place however many values differ.
+  std::vector<Reason> history = HistoryReasons(job, cause);
+  why.resize(std::min(why.size(), kMaxReasons - (history.empty() ? 0 : 1)));
+  add(std::move(history));
+  why.resize(std::min(why.size(), kMaxReasons));
+  add(std::move(finding.why));
+  finding.why = std::move(why);
+}
+
+}  // namespace torchbpf
