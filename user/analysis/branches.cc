@@ -1,6 +1,7 @@
 #include "analysis/branches.h"
 
 #include <algorithm>
+#include <span>
 
 #include "analysis/location.h"
 #include "analysis/rank_values.h"

@@ -1,6 +1,7 @@
 #include "analysis/skipped_rounds.h"
 
 #include <algorithm>
+#include <span>
 
 #include "analysis/branches.h"
 #include "analysis/location.h"

@@ -1,6 +1,7 @@
 #include "analysis/why.h"
 
 #include <algorithm>
+#include <span>
 
 #include "absl/strings/strip.h"
 #include "analysis/divergence.h"

@@ -32,11 +32,11 @@ bool HasWaitedForRanks(const Look& look, const Thread& thread) {
 }
 
 struct RankPids {
-  absl::flat_hash_set<int> all;
+  absl::flat_hash_set<int> all;  // With those that a launcher has started as ranks.
   absl::flat_hash_set<int> awaited;  // Some rank of their world waits for others.
 };
 
-RankPids RankPidsOf(const Look& look) {
+RankPids RankPidsOf(const Readings& readings, const Look& look) {
   absl::flat_hash_set<int> waiting;
   for (const Thread& thread : look.threads) {
     if (HasWaitedForRanks(look, thread)) waiting.insert(thread.pid);
@@ -49,6 +49,9 @@ RankPids RankPidsOf(const Look& look) {
   for (const Rank& rank : look.ranks) {
     pids.all.insert(rank.pid);
     if (worlds.contains(rank.job)) pids.awaited.insert(rank.pid);
+  }
+  for (const auto& [pid, process] : readings.job.processes) {
+    if (readings.ranks.memberships.Of(process).claim) pids.all.insert(pid);
   }
   return pids;
 }
@@ -71,7 +74,7 @@ Detail DetailFor(const Look& look, const Thread& thread, const RankPids& ranks, 
 }  // namespace
 
 void AddPythonStates(const Readings& readings, LookBudget& budget, Nanos previous, Look& look) {
-  const RankPids ranks = RankPidsOf(look);
+  const RankPids ranks = RankPidsOf(readings, look);
   const bool locals = readings.job.user_code.locals;
   absl::flat_hash_map<int, size_t> read;
   for (const auto& [pid, process] : readings.job.processes) {
