@@ -5,6 +5,7 @@
 
 #include "analysis/location.h"
 #include "analysis/rank_values.h"
+#include "base/paths.h"
 #include "base/rank_text.h"
 #include "base/text.h"
 
@@ -12,6 +13,7 @@ namespace torchbpf {
 namespace {
 
 constexpr size_t kMaxBranchesNamed = 2;
+constexpr int kCallsToALoop = 2;
 
 // Null if none of its ranks' could be read.
 const std::vector<Branch>* BranchesOf(const LookIndex& job, const Side& side) {
@@ -19,6 +21,19 @@ const std::vector<Branch>* BranchesOf(const LookIndex& job, const Side& side) {
       std::ranges::find_if(side.threads, [&](int index) { return job.thread(index).branches.has_value(); });
   return read != side.threads.end() ? &*job.thread(*read).branches : nullptr;
 }
+
+// What speaks for a branch having sent the ranks apart, the weightiest first.
+struct Likelihood {
+  bool two_ways = false;     // The others are in its other arm.
+  bool never_taken = false;  // They show no sign of ever having been in this one.
+  bool values_differ = false;
+  bool users = false;
+  bool shared = false;  // They are in the same call of its function.
+  bool around = false;
+
+  bool IsShown() const { return two_ways || never_taken || values_differ; }
+  auto operator<=>(const Likelihood&) const = default;
+};
 
 class BranchFinder {
  public:
@@ -37,11 +52,8 @@ class BranchFinder {
       const int call = side.CallAt(branch.frame);
       if (call < 0 || (other != nullptr && (Has(*other, call, branch) || IsStillAhead(*other, call, branch, side))))
         continue;
-      // A library's tests further in are those of a call that the others have not made at all.
-      const bool counts =
-          side.frames[branch.frame]->user || branch.frame <= parting || branch.kind == BranchKind::kLoop;
-      if (counts && (other != nullptr || branch.kind == BranchKind::kLoop))
-        own.push_back({&branch, &side, {call, branch.uses}});
+      const OwnBranch one{&branch, &side, {call, branch.uses}};
+      if (other != nullptr ? Counts(one, *other) : one.IsLoop()) own.push_back(one);
     }
     // Ranks that have gone round a loop a different number of times differ in all that is inside it.
     const auto loop = std::find_if(own.rbegin(), own.rend(),
@@ -49,17 +61,16 @@ class BranchFinder {
     if (loop != own.rend())
       own.erase(std::remove_if(own.begin(), loop.base(), [](const OwnBranch& one) { return !one.IsLoop(); }),
                 loop.base());
-    std::erase_if(own, [&](const OwnBranch& one) {
-      return !one.IsLoop() && !TookOtherWay(other, one) && values_.AllAgree(one.named);
-    });
     return own;
   }
 
-  // The higher, the likelier it is to have sent the ranks apart.
-  auto WeightOf(const OwnBranch& one, const Side* other) const {
-    const bool shared = other != nullptr && other->FrameOf(one.named.call) >= 0;
-    return std::tuple(TookOtherWay(other, one), values_.AnyDiffers(one.named),
-                      one.side->frames[one.branch->frame]->user, shared, one.IsAround());
+  Likelihood LikelihoodOf(const OwnBranch& one, const Side* other) const {
+    return {.two_ways = TookOtherWay(other, one),
+            .never_taken = other != nullptr && HasTaken(*other, one) == false,
+            .values_differ = values_.AnyDiffers(one.named),
+            .users = one.side->frames[one.branch->frame]->user,
+            .shared = other != nullptr && other->FrameOf(one.named.call) >= 0,
+            .around = one.IsAround()};
   }
 
   void SortRanks(OwnBranch& one) const {
@@ -76,6 +87,26 @@ class BranchFinder {
     const std::vector<Branch>& branches = *BranchesOf(job_, side);
     const auto found = std::ranges::find_if(branches, is_it);
     return found != branches.end() ? &*found : nullptr;
+  }
+
+  // A library has many tests that every rank passes alike, so one of those needs evidence. Its loop counts if it is that
+  // of the call which the others have come back from.
+  bool Counts(const OwnBranch& one, const Side& other) const {
+    const Likelihood likelihood = LikelihoodOf(one, &other);
+    if (!one.IsLoop()) return likelihood.two_ways || (!values_.AllAgree(one.named) && (likelihood.users || likelihood.values_differ));
+    const int parting = one.side->FrameOf(paths_.parting.value_or(-1));
+    return likelihood.users || likelihood.shared ||
+           (parting >= 0 && one.side->CallsBetween(parting, one.branch->frame) <= kCallsToALoop && other.frames[other.FrameOf(*paths_.parting)]->line > one.side->frames[parting]->line);
+  }
+
+  // Whether the side has ever gone that way. Nothing if its code does not show.
+  std::optional<bool> HasTaken(const Side& side, const OwnBranch& one) const {
+    const Branch& branch = *one.branch;
+    std::optional<bool> taken;
+    for (const Interned<Arm>& arm : job_.thread(side.threads[0]).arms) {
+      if (arm->line == branch.line && arm->first_line == branch.next_line && Basename(arm->file) == Basename(branch.file)) taken = taken.value_or(false) || arm->ran;
+    }
+    return taken;
   }
 
   // A rank that waits for a loop's next item is on the loop's own line.
@@ -171,19 +202,15 @@ std::vector<OwnBranch> BranchesOfSomeRanks(const LookIndex& job, const Cause& ca
   for (const Side& side : std::span(sides).first(std::min<size_t>(sides.size(), 2))) {
     std::ranges::move(finder.CandidatesOf(side, other_of(&side)), std::back_inserter(found));
   }
-  const auto weight = [&](const OwnBranch& one) { return finder.WeightOf(one, other_of(one.side)); };
-  std::ranges::stable_sort(found, std::greater(), weight);
-  const auto is_users_or_shared = [&](const OwnBranch& one) {
-    return std::get<2>(weight(one)) || std::get<3>(weight(one));
-  };
-  const auto rivals = std::ranges::count_if(found, is_users_or_shared);
+  const auto likelihood_of = [&](const OwnBranch& one) { return finder.LikelihoodOf(one, other_of(one.side)); };
+  std::ranges::stable_sort(found, std::greater(), likelihood_of);
   std::vector<OwnBranch> named;
   for (OwnBranch& one : found) {
-    const auto [two_ways, values_differ, users, shared, around] = weight(one);
-    one.parts = two_ways || values_differ || (rivals == 1 && shared);
-    // A second is named only if it is the other side's, and nothing decides between them.
-    if (!named.empty() && (named[0].parts || named[0].side == one.side || !shared || !std::get<3>(weight(named[0]))))
-      continue;
+    const Likelihood likelihood = likelihood_of(one);
+    one.shown = likelihood.IsShown();
+    one.alone = found.size() == 1 && likelihood.shared;
+    // A second is named only if nothing decides between them.
+    if (!named.empty() && (named[0].shown || named[0].side == one.side || !likelihood.shared)) continue;
     finder.SortRanks(one);
     named.push_back(std::move(one));
     if (named.size() == kMaxBranchesNamed) break;

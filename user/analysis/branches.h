@@ -20,7 +20,8 @@ struct OwnBranch {
   Named named;
   std::vector<int> in;
   std::vector<int> out;
-  bool parts = false;  // It is known to have sent them apart, as no other could have or its values differ.
+  bool shown = false;  // There is evidence that it has come out differently for them.
+  bool alone = false;  // No other lies between them.
 
   bool IsLoop() const { return branch->kind == BranchKind::kLoop; }
   // The ranks are in its body, and have not just got past it.

@@ -21,7 +21,7 @@ enum class Weight { kBranch, kItsValues, kLeftEarlier, kRounds, kWayToSkip, kSub
 class Comparison {
  public:
   Comparison(const LookIndex& job, const Cause& cause, const Rules& rules)
-      : job_(job), cause_(cause), rules_(rules), paths_(PathsOf(job, cause)), values_(job, paths_, rules) {}
+      : job_(job), cause_(cause), rules_(rules), paths_(PathsOf(job, cause)), values_(job, paths_, rules), uneven_(LoopInDifferentRounds(job, paths_)) {}
 
   Divergence Run() && {
     if (paths_.sides.empty()) return {};
@@ -80,12 +80,14 @@ class Comparison {
 
   void AddBranches() {
     for (const OwnBranch& own : BranchesOfSomeRanks(job_, cause_, paths_, values_)) {
-      Add(Weight::kBranch, own.InWords());
+      // Ranks that are in different rounds are in different places anyway.
+      const bool parts = own.shown || (own.alone && !uneven_);
+      Add(parts || own.IsLoop() || !uneven_ ? Weight::kBranch : Weight::kPaths, own.InWords());
       lines_.push_back(own.named);
       if (own.IsLoop() && job_.WaitsInGroup(own.side->threads[0])) {
         std::tie(loop_, loop_side_) = std::tie(own.branch, own.side);
         if (values_.AnyDiffers(own.named, Aspect::kLength)) Advise({"loop_lengths_differ"});
-      } else if (own.parts && job_.WaitsInGroup(own.side->threads[0]) && !AllMakeOneCall()) {
+      } else if (parts && job_.WaitsInGroup(own.side->threads[0]) && !AllMakeOneCall()) {
         const Frame place = FrameOf(*own.branch, *own.side);
         Advise({"branch_parts_ranks", {place.source.empty() ? PlaceInWords(place) : place.source}});
         if (own.IsAround()) found_.in_branch = own.in;
@@ -107,9 +109,8 @@ class Comparison {
   }
 
   void AddRounds() {
-    std::optional<UnevenLoop> uneven = LoopInDifferentRounds(job_, paths_);
-    if (!uneven || !Add(Weight::kRounds, std::move(uneven->reason)) || loop_ != nullptr) return;
-    loop_ = uneven->loop;
+    if (!uneven_ || !Add(Weight::kRounds, uneven_->reason) || loop_ != nullptr) return;
+    loop_ = uneven_->loop;
     loop_side_ = paths_.sides.data();
     lines_.push_back({loop_side_->CallAt(loop_->frame), loop_->uses});
   }
@@ -117,6 +118,7 @@ class Comparison {
   void AddEarlierBranches() {
     size_t added = 0;
     for (EarlierBranch& earlier : EarlierBranches(job_, paths_, rules_)) {
+      if (!earlier.leaves && !found_.advice.empty()) continue;
       const Frame place = *earlier.reason.location;
       if (added == kMaxEarlierBranches || !Add(earlier.leaves ? Weight::kLeftEarlier
                                                : added == 0   ? Weight::kFirstOther
@@ -195,6 +197,7 @@ class Comparison {
   const Rules& rules_;
   RankPaths paths_;
   ValueDifferences values_;
+  std::optional<UnevenLoop> uneven_;
   std::vector<std::pair<Weight, Reason>> reasons_;
   std::vector<Named> lines_;      // Those of the tests and loops that the reasons name.
   const Branch* loop_ = nullptr;  // One that the ranks have not gone round alike.

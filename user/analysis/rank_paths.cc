@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/strings/match.h"
 #include "analysis/location.h"
 #include "base/paths.h"
 #include "rules/user_code.h"
@@ -37,6 +38,11 @@ std::vector<std::pair<int, int>> ThreadsOfRanks(const LookIndex& job, const Caus
 using Function = std::tuple<absl::string_view, absl::string_view, absl::string_view>;
 Function FunctionOf(const Frame& frame) { return {Basename(frame.file), frame.scope, frame.function}; }
 
+// A function that a library defines inside another is mostly a decorator's.
+bool IsPlumbing(const Frame& frame) {
+  return IsWrapper(frame) || IsStandardLibrary(frame.file) || absl::StrContains(frame.scope, "<locals>");
+}
+
 class SideSorter {
  public:
   void Add(const Stack& stack, int thread, int rank) {
@@ -60,7 +66,7 @@ class SideSorter {
       // What a fork has copied is the parent's.
       if (StartsProcess(*frame)) std::ranges::fill(side.calls, -1);
       side.frames.push_back(&*frame);
-      side.calls.push_back(frame->user || (!IsWrapper(*frame) && !IsStandardLibrary(frame->file)) ? call : -1);
+      side.calls.push_back(frame->user || !IsPlumbing(*frame) ? call : -1);
       lines.emplace_back(call, frame->line);
     }
     const auto [slot, is_new] = by_lines_.try_emplace(std::move(lines), sides_.size());
@@ -89,7 +95,20 @@ std::optional<int> PartingOf(const Side& one, const Side& other) {
   return first;
 }
 
+std::optional<int> EndOfCommonCalls(const Side& one, const Side& other) {
+  std::optional<int> last;
+  for (int own = one.CalleeOf(-1), theirs = other.CalleeOf(-1); own >= 0 && one.CallAt(own) == other.CallAt(theirs); own = one.CalleeOf(own), theirs = other.CalleeOf(theirs)) {
+    last = one.calls[own];
+  }
+  return last;
+}
+
 }  // namespace
+
+int Side::CallsBetween(int one, int other) const {
+  const auto [outer, inner] = std::minmax(one, other);
+  return static_cast<int>(std::count_if(calls.begin() + outer + 1, calls.begin() + inner + 1, [](int call) { return call >= 0; }));
+}
 
 int Side::FrameOf(int call) const {
   const auto found = std::ranges::find(calls, call);
@@ -120,6 +139,7 @@ RankPaths PathsOf(const LookIndex& job, const Cause& cause) {
   std::stable_sort(paths.sides.begin() + 1, paths.sides.end(),
                    [](const Side& one, const Side& other) { return one.ranks.size() > other.ranks.size(); });
   paths.parting = PartingOf(paths.sides[0], paths.sides[1]);
+  paths.last_shared = paths.parting ? paths.parting : EndOfCommonCalls(paths.sides[0], paths.sides[1]);
   return paths;
 }
 

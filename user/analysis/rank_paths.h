@@ -25,12 +25,15 @@ struct Side {
   int CallAt(int number) const { return FrameAt(number) != nullptr ? calls[number] : -1; }
   // The next frame inwards that is no wrapper, or -1.
   int CalleeOf(int number) const;
+  // How many such steps lead from one frame to the other.
+  int CallsBetween(int one, int other) const;
 };
 
 struct RankPaths {
   std::vector<Side> sides;  // First that of a culprit, and then the largest of the others.
   // The outermost call in which the first two stand on different lines and go on to different things.
   std::optional<int> parting;
+  std::optional<int> last_shared;  // That one, or else the last before they call different functions.
   std::vector<int> elsewhere;  // Ranks that have left the program: they are gone, or exiting.
 };
 

@@ -25,7 +25,7 @@ constexpr int kSplitsAsPathsDo = 15;
 constexpr int kPerAttribute = -5;
 constexpr int kUnlikeOnAll = -15;
 constexpr int kMayRestateRank = -25;
-constexpr int kLeastTelling = -5;
+constexpr int kLeastTelling = -20;
 
 int StepsIn(absl::string_view path) {
   return static_cast<int>(std::ranges::count(path, '.') + std::ranges::count(path, '['));
@@ -94,7 +94,7 @@ bool NamesARank(const Rules& rules, absl::string_view path) {
 template <typename Visitor>
 void ValueDifferences::ForEachValue(const LookIndex& job, Visitor visit) {
   for (const Side& side : paths_.sides) {
-    const int parting = side.FrameOf(paths_.parting.value_or(-1));
+    const int parting = side.FrameOf(paths_.last_shared.value_or(-1));
     for (size_t i = 0; i < side.threads.size(); ++i) {
       for (const Interned<Value>& value : job.thread(side.threads[i]).values) {
         const int call = side.CallAt(value->frame);
@@ -142,13 +142,21 @@ bool ValueDifferences::AllAgree(const Named& line) const {
   });
 }
 
+// A library's other numbers may be anything, such as ids and descriptors, unless the code where the ranks part uses them.
+bool ValueDifferences::IsInternal(const Compared& compared) const {
+  const std::string& path = compared.value->path;
+  const bool theirs = compared.frame->user ? StepsIn(path) > 1 && absl::StrContains(path, "._") : compared.call != paths_.last_shared || compared.use == Use::kNone;
+  return theirs && !rules_.Lists(NameList::kWorkNames, absl::AsciiStrToLower(path));
+}
+
 int ValueDifferences::ScoreOf(const Compared& compared) const {
   const std::vector<ValueOnRanks>& values = compared.values;
   std::vector<int> odd = paths_.sides[0].ranks;
   std::ranges::sort(odd);
-  int score = kPerStepOfUse * static_cast<int>(compared.use) + kPerAttribute * StepsIn(compared.value->path);
+  int score = kPerAttribute * StepsIn(compared.value->path);
+  if (compared.frame->user || compared.call == paths_.last_shared) score += kPerStepOfUse * static_cast<int>(compared.use);
   if (compared.frame->user) score += kInUserFrame;
-  if (compared.call == paths_.parting) score += kInPartingFrame;
+  if (compared.call == paths_.last_shared) score += kInPartingFrame;
   if (compared.value->aspect.IsOneOf({Aspect::kLength, Aspect::kShape})) score += kIsASize;
   if (std::ranges::count(values, odd, &ValueOnRanks::ranks) > 0 && values.size() == 2) score += kSplitsAsPathsDo;
   if (values.size() > 2 && values.size() == compared.ranks) score += kUnlikeOnAll;
@@ -176,7 +184,7 @@ std::vector<ValueDifferences::Ranked> ValueDifferences::Best(const std::vector<N
       steps = std::min(steps, StepsFrom(line, compared.call, compared.value->path).value_or(steps));
     const bool named = steps < 2;
     if (!named && (std::ranges::any_of(compared.values, IsLarge) ||
-                   (may_restate && !compared.frame->user && compared.use == Use::kNone)))
+                   IsInternal(compared)))
       continue;
     const int score = ScoreOf(compared) + (named ? kNamedByBranch / (steps + 1) : 0);
     if (score >= kLeastTelling) candidates.push_back({score, named, &compared});

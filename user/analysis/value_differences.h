@@ -48,6 +48,7 @@ class ValueDifferences {
 
   template <typename Visitor>
   void ForEachValue(const LookIndex& job, Visitor visit);
+  bool IsInternal(const Compared& compared) const;
   int ScoreOf(const Compared& compared) const;
 
   const RankPaths& paths_;

@@ -15,6 +15,7 @@ enum class NameList {
   kCounters,
   kNotCounters,
   kRankNames,
+  kWorkNames,
   kRoutineExceptions,
   kOtherAccelerators,
   kGpuWork,
@@ -33,7 +34,7 @@ enum class NameList {
 
 inline constexpr std::array kNameLists = {
     "launchers",     "identifying_modules", "binaries",       "binary_paths",       "source_paths",       "paths",
-    "counters",      "not_counters",        "rank_names",     "routine_exceptions", "other_accelerators", "gpu_work",
+    "counters",      "not_counters",        "rank_names", "work_names",     "routine_exceptions", "other_accelerators", "gpu_work",
     "gpu_starts",    "gpu_waits",           "gpu_loads",      "nccl_connects",      "nccl_closes",        "nccl_waits",
     "nccl_launches", "nccl_asks",           "group_connects", "group_launches",     "group_closes"};
 

@@ -91,7 +91,8 @@ class StateReader {
       state.arms = ReadArms();
       state.submodule = SubmoduleOf(inspector_, python_.frames(), thread_.stack, instances_);
     }
-    if (thread_.view->ran || !thread_.view->blocked()) KeepWhatHolds(values, state);
+    const auto may_run = [](const auto& thread) { return thread.second.view->ran || !thread.second.view->blocked(); };
+    if (std::ranges::any_of(python_.threads(), may_run)) KeepWhatHolds(values, state);
     std::vector<Interned<Value>> shared;
     shared.reserve(values.size());
     for (Value& value : values) shared.push_back(std::make_shared<const Value>(std::move(value)));
@@ -124,7 +125,8 @@ class StateReader {
     return values;
   }
 
-  // A frame that has returned still looks whole, but what its variables led to may have been freed and used again.
+  // An object can be freed and used again between reading its address and reading it. And a frame that has returned
+  // still looks whole.
   void KeepWhatHolds(std::vector<Value>& values, PythonState& state) {
     python_.memory().Refresh();
     Objects objects(python_.memory(), python_.layout());  // The first has kept the strings that it read.

@@ -19,8 +19,8 @@ struct PythonState {
   std::string submodule;
 };
 
-// With `locals`, the values also have all variables of the user's frames. Of a thread that may be running, it gives
-// only what two readings agree on.
+// With `locals`, the values also have all variables of the user's frames. If Python may be running in the process, it
+// gives only what two readings agree on.
 PythonState ReadPythonState(Interpreter& python, const PyThread& thread, Detail detail, bool locals);
 
 }  // namespace torchbpf::python

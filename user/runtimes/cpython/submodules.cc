@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/strip.h"
 
 namespace torchbpf::python {
 namespace {
@@ -54,7 +55,7 @@ std::string SubmoduleOf(Inspector& inspector, Frames& frames, std::span<const Py
     if (model == innermost || inspector.KindOf(model) != ObjectKind::kTorchModule) continue;
     const std::optional<std::string> name = NameWithin(objects, model, innermost, seen);
     // A wrapper such as DDP's keeps the whole model under that name.
-    if (name) return *name == "module" ? "" : *name;
+    if (name) return std::string(*name == "module" ? "" : absl::StripPrefix(*name, "module."));
   }
   return "";
 }
