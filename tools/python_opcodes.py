@@ -32,7 +32,7 @@ OPERANDS = {
     "g": ("LOAD_GLOBAL",),
     "n": ("LOAD_NAME",),
     "a": ("LOAD_ATTR", "LOAD_METHOD"),
-    "(": ("PRECALL", "CALL", "CALL_FUNCTION"),
+    "(": ("PRECALL", "CALL", "CALL_KW", "CALL_METHOD", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_FUNCTION_EX"),
     "-": ("RESUME", "NOP", "EXTENDED_ARG"),
 }
 FIRST_WITHOUT_BLOCKS = 11

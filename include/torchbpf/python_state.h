@@ -34,20 +34,29 @@ struct Branch {
   std::optional<int64_t> left;
 };
 
-// One way out of a test, or an exception handler, anywhere in the user's code that the thread is in or names. From
-// Python 3.11, an instruction changes when it is run, which shows whether any thread has gone that way.
+// One way out of a test. From Python 3.11 an instruction changes when it is run, which shows whether any thread has
+// gone that way. An arm whose instructions would not show it has no record.
 struct Arm {
-  std::string file;
-  std::string function;
-  int line = 0;        // Of the test or the handler.
-  int first_line = 0;  // Of the arm.
-  bool handler = false;
+  int line = 0;         // Its first. For a handler, the `except` itself.
   bool leaves = false;  // It ends the call or the loop's round early.
-  bool ran = false;     // If not, the function shows that it has run, and the arm does not.
-  std::string source;   // The text of `line`, if it `ran`.
-  std::vector<std::string> uses;
+  bool ran = false;     // If not, its function shows signs of having run, and it does not.
 
   auto operator<=>(const Arm&) const = default;
+};
+
+// A test, a loop or a handler, anywhere in the user's code that a thread is in or may have been through.
+struct Decision {
+  std::string file;
+  std::string function;
+  int line = 0;
+  BranchKind kind = BranchKind::kTest;
+  std::vector<Arm> arms;
+  std::vector<int> collectives;   // The lines that it decides on, and that may lead to a collective.
+  bool each_way_has_one = false;  // As where senders and receivers make different calls.
+  std::string source;             // These two are empty unless it has `collectives`, or an arm that `ran`.
+  std::vector<std::string> uses;
+
+  auto operator<=>(const Decision&) const = default;
 };
 
 // What a Value tells of the object at its path.

@@ -249,7 +249,7 @@ struct Thread {
   bool unreduced = false;  // DDP has some gradients of its last backward pass, and still expects the rest.
   std::vector<Provision> provides;
   SharedList<Interned<Value>> values;
-  SharedList<Interned<Arm>> arms;
+  SharedList<Interned<Decision>> decisions;
   std::string submodule;  // The part of a model that it is in, such as "layers.3".
 };
 

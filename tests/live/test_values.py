@@ -50,13 +50,13 @@ KINDS = """
 
 
 def saved(start, job, *arguments):
-    """The main thread, with its values and arms looked up, and the whole file."""
+    """The main thread, with its values and decisions looked up, and the whole file."""
     path = start.folder / "snapshot.json"
     result = torchbpf("dump", "--pid", job.pid, "--threshold", "1s", "-o", path, *arguments)
     assert result.returncode == 0, result.stderr
     snapshot = json.loads(path.read_text())
     thread = next(thread for thread in snapshot["looks"][-1]["threads"] if thread["tid"] == job.pid)
-    tables = {name: [snapshot[name][number] for number in thread.get(name, [])] for name in ("values", "arms")}
+    tables = {name: [snapshot[name][number] for number in thread.get(name, [])] for name in ("values", "decisions")}
     return thread | tables, path.read_text()
 
 
@@ -157,12 +157,52 @@ def test_the_arms_that_have_run_are_told_from_those_that_have_not(start):
             step(number)
         print("ready", flush=True); os.read(0, 1)
     """
-    arms = saved(start, start.python(source, env=AS_A_RANK))[0]["arms"]
-    ran = {(arm["line"], arm["first_line"]): arm.get("ran", False) for arm in arms}
+    decisions = saved(start, start.python(source, env=AS_A_RANK))[0]["decisions"]
+    ran = {(one["line"], arm["line"]): arm.get("ran", False) for one in decisions for arm in one.get("arms", [])}
     if asks("sys.version_info < (3, 11) or (sys.version_info < (3, 14) and sysconfig.get_config_var('Py_GIL_DISABLED') == 1)"):
         assert ran == {}
     else:
         assert [ran[place] for place in [(3, 4), (5, 6), (9, 9), (13, 13)]] == [True, False, True, False]
+
+
+@pytest.mark.python
+def test_what_decides_on_a_collective_is_found_in_functions_that_have_returned(start):
+    source = """
+        import os
+        def share(group, items):
+            for item in items:
+                if item is None:
+                    continue
+                if item < 0:
+                    raise ValueError
+                if item > 9:
+                    print(item)
+                group.all_reduce(item)
+                if item == 5:
+                    break
+        def step(group, items):
+            try:
+                items = sorted(items)
+            except TypeError:
+                return
+            with open(__file__):
+                if items:
+                    share(group, items)
+                else:
+                    group.barrier()
+        step(None, [1, None])
+        print("ready", flush=True); os.read(0, 1)
+    """
+    decisions = saved(start, start.python(source, env=AS_A_RANK))[0]["decisions"]
+    found = {one["line"]: (one["kind"], one["collectives"]) for one in decisions if "collectives" in one}
+    assert found == {
+        3: ("loop", [10]),
+        4: ("test", [10]),
+        11: ("test", [10]),
+        16: ("handler", [20, 22]),
+        19: ("test", [20, 22]),
+    }
+    assert [one["line"] for one in decisions if one.get("each_way_has_one")] == [19]
 
 
 @pytest.mark.python

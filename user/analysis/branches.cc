@@ -89,24 +89,27 @@ class BranchFinder {
     return found != branches.end() ? &*found : nullptr;
   }
 
-  // A library has many tests that every rank passes alike, so one of those needs evidence. Its loop counts if it is that
-  // of the call which the others have come back from.
+  // A library has many tests that every rank passes alike, so one of those needs evidence. Its loop counts if it is
+  // that of the call which the others have come back from.
   bool Counts(const OwnBranch& one, const Side& other) const {
     const Likelihood likelihood = LikelihoodOf(one, &other);
-    if (!one.IsLoop()) return likelihood.two_ways || (!values_.AllAgree(one.named) && (likelihood.users || likelihood.values_differ));
+    if (!one.IsLoop())
+      return likelihood.two_ways || (!values_.AllAgree(one.named) && (likelihood.users || likelihood.values_differ));
     const int parting = one.side->FrameOf(paths_.parting.value_or(-1));
     return likelihood.users || likelihood.shared ||
-           (parting >= 0 && one.side->CallsBetween(parting, one.branch->frame) <= kCallsToALoop && other.frames[other.FrameOf(*paths_.parting)]->line > one.side->frames[parting]->line);
+           (parting >= 0 && one.side->CallsBetween(parting, one.branch->frame) <= kCallsToALoop &&
+            other.frames[other.FrameOf(*paths_.parting)]->line > one.side->frames[parting]->line);
   }
 
   // Whether the side has ever gone that way. Nothing if its code does not show.
   std::optional<bool> HasTaken(const Side& side, const OwnBranch& one) const {
     const Branch& branch = *one.branch;
-    std::optional<bool> taken;
-    for (const Interned<Arm>& arm : job_.thread(side.threads[0]).arms) {
-      if (arm->line == branch.line && arm->first_line == branch.next_line && Basename(arm->file) == Basename(branch.file)) taken = taken.value_or(false) || arm->ran;
+    for (const Interned<Decision>& decision : job_.thread(side.threads[0]).decisions) {
+      if (decision->line != branch.line || Basename(decision->file) != Basename(branch.file)) continue;
+      const auto arm = std::ranges::find(decision->arms, branch.next_line, &Arm::line);
+      if (arm != decision->arms.end()) return arm->ran;
     }
-    return taken;
+    return std::nullopt;
   }
 
   // A rank that waits for a loop's next item is on the loop's own line.
@@ -209,8 +212,11 @@ std::vector<OwnBranch> BranchesOfSomeRanks(const LookIndex& job, const Cause& ca
     const Likelihood likelihood = likelihood_of(one);
     one.shown = likelihood.IsShown();
     one.alone = found.size() == 1 && likelihood.shared;
-    // A second is named only if nothing decides between them.
-    if (!named.empty() && (named[0].shown || named[0].side == one.side || !likelihood.shared)) continue;
+    // A second is named only if nothing decides between them: it is the other side's, or a loop around the first.
+    const bool rivals =
+        !named.empty() && !named[0].shown &&
+        (named[0].side != one.side ? likelihood.shared : named[0].IsLoop() && one.IsLoop() && likelihood.users);
+    if (!named.empty() && !rivals) continue;
     finder.SortRanks(one);
     named.push_back(std::move(one));
     if (named.size() == kMaxBranchesNamed) break;

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "analysis/value_differences.h"
 
 namespace torchbpf {
@@ -12,6 +13,10 @@ Frame FrameOf(const Branch& branch, const Side& side);
 
 // Whether the way from a test to that line is into its body.
 bool LeadsIntoBody(absl::string_view source, int line, int next_line);
+
+// As `if step % 10 == 0:` is. It comes out differently for ranks that are in different rounds, and so follows from
+// that.
+inline bool IsPeriodic(absl::string_view source) { return absl::StrContains(source, '%'); }
 
 // A test or a loop that some ranks are in, and others are not.
 struct OwnBranch {

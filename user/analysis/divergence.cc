@@ -5,35 +5,51 @@
 
 #include "analysis/branches.h"
 #include "analysis/location.h"
+#include "analysis/past_decisions.h"
 #include "analysis/rank_values.h"
-#include "analysis/skipped_rounds.h"
+#include "analysis/rounds.h"
 #include "base/paths.h"
 #include "base/text.h"
 
 namespace torchbpf {
 namespace {
 
-constexpr size_t kMaxEarlierBranches = 2;
+constexpr size_t kMaxPastDecisions = 2;
 
 // From the most telling to the least.
-enum class Weight { kBranch, kItsValues, kLeftEarlier, kRounds, kWayToSkip, kSubmodule, kFirstOther, kPaths, kOther };
+enum class Weight {
+  kBranch,
+  kItsValues,
+  kTakenEarlier,
+  kSubmodule,
+  kLikeliest,
+  kRounds,
+  kFirstValue,
+  kPossible,
+  kPaths,
+  kOther
+};
 
 class Comparison {
  public:
   Comparison(const LookIndex& job, const Cause& cause, const Rules& rules)
-      : job_(job), cause_(cause), rules_(rules), paths_(PathsOf(job, cause)), values_(job, paths_, rules), uneven_(LoopInDifferentRounds(job, paths_)) {}
+      : job_(job),
+        cause_(cause),
+        rules_(rules),
+        paths_(PathsOf(job, cause)),
+        values_(job, paths_, rules),
+        uneven_(LoopInDifferentRounds(job, paths_)) {}
 
   Divergence Run() && {
     if (paths_.sides.empty()) return {};
     AddDecorator();
     if (found_.advice.empty()) AddBranches();
     // A rank that is only late differs from the others in all that it has yet to do.
-    const bool apart =
-        cause_.kind == FindingKind::kMismatch || cause_.kind == FindingKind::kDeadlock || loop_ != nullptr;
+    const bool apart = cause_.kind == FindingKind::kMismatch || cause_.kind == FindingKind::kDeadlock || left_loop_;
     if (apart) {
-      AddRounds();
-      AddEarlierBranches();
-      AddWaysToSkip();
+      if (uneven_ && Add(Weight::kRounds, uneven_->reason))
+        lines_.push_back({paths_.sides[0].CallAt(uneven_->loop->frame), uneven_->loop->uses});
+      AddPastDecisions();
       AddSubmodules();
       AddPaths();
     }
@@ -81,13 +97,16 @@ class Comparison {
   void AddBranches() {
     for (const OwnBranch& own : BranchesOfSomeRanks(job_, cause_, paths_, values_)) {
       // Ranks that are in different rounds are in different places anyway.
-      const bool parts = own.shown || (own.alone && !uneven_);
-      Add(parts || own.IsLoop() || !uneven_ ? Weight::kBranch : Weight::kPaths, own.InWords());
-      lines_.push_back(own.named);
-      if (own.IsLoop() && job_.WaitsInGroup(own.side->threads[0])) {
-        std::tie(loop_, loop_side_) = std::tie(own.branch, own.side);
-        if (values_.AnyDiffers(own.named, Aspect::kLength)) Advise({"loop_lengths_differ"});
-      } else if (parts && job_.WaitsInGroup(own.side->threads[0]) && !AllMakeOneCall()) {
+      const bool parts = uneven_ ? own.shown && !IsPeriodic(own.branch->source) : own.shown || own.alone;
+      const bool first = reasons_.empty();
+      Add(!parts && uneven_ ? Weight::kOther : first ? Weight::kBranch : Weight::kPossible, own.InWords());
+      if (parts || !uneven_) lines_.push_back(own.named);
+      const bool waits = job_.WaitsInGroup(own.side->threads[0]);
+      if (own.IsLoop() && waits) {
+        left_loop_ = true;
+        if (values_.AnyDiffers(own.named, Aspect::kLength) || values_.AnyDiffers(own.named, Aspect::kShape))
+          Advise({"loop_lengths_differ"});
+      } else if (parts && waits && !AllMakeOneCall()) {
         const Frame place = FrameOf(*own.branch, *own.side);
         Advise({"branch_parts_ranks", {place.source.empty() ? PlaceInWords(place) : place.source}});
         if (own.IsAround()) found_.in_branch = own.in;
@@ -108,39 +127,25 @@ class Comparison {
                paths_.sides[1].CallAt(paths_.sides[1].CalleeOf(paths_.sides[1].FrameOf(*paths_.parting)));
   }
 
-  void AddRounds() {
-    if (!uneven_ || !Add(Weight::kRounds, uneven_->reason) || loop_ != nullptr) return;
-    loop_ = uneven_->loop;
-    loop_side_ = paths_.sides.data();
-    lines_.push_back({loop_side_->CallAt(loop_->frame), loop_->uses});
-  }
-
-  void AddEarlierBranches() {
+  void AddPastDecisions() {
+    const PastDecisions past(job_, paths_, rules_);
     size_t added = 0;
-    for (EarlierBranch& earlier : EarlierBranches(job_, paths_, rules_)) {
-      if (!earlier.leaves && !found_.advice.empty()) continue;
-      const Frame place = *earlier.reason.location;
-      if (added == kMaxEarlierBranches || !Add(earlier.leaves ? Weight::kLeftEarlier
-                                               : added == 0   ? Weight::kFirstOther
-                                                              : Weight::kOther,
-                                               std::move(earlier.reason)))
-        continue;
-      ++added;
-      left_earlier_ = left_earlier_ || earlier.leaves;
-      if (earlier.leaves) Advise({"round_skipped"});
-      const Side& side = paths_.sides[0];
-      for (int number = 0; number < std::ssize(side.frames); ++number) {
-        if (side.frames[number]->function == place.function &&
-            Basename(side.frames[number]->file) == Basename(place.file))
-          lines_.push_back({side.calls[number], earlier.uses});
-      }
+    const auto add = [&](Weight weight, PastDecision& decision) {
+      if (added == kMaxPastDecisions || !Add(weight, std::move(decision.reason))) return false;
+      lines_.push_back(std::move(decision.named));
+      return ++added > 0;
+    };
+    std::vector<PastDecision> taken = past.TakenBySome();
+    for (PastDecision& decision : taken) {
+      if (decision.changes_calls && add(Weight::kTakenEarlier, decision)) Advise({"round_skipped"});
     }
-  }
-
-  // These are only possibilities, for where nothing shows what happened.
-  void AddWaysToSkip() {
-    if (loop_ == nullptr || !found_.advice.empty() || left_earlier_) return;
-    for (Reason& way : WaysToSkip(job_, *loop_side_, *loop_)) Add(Weight::kWayToSkip, std::move(way));
+    // The rest are only possibilities, for where nothing shows what happened.
+    if (!found_.advice.empty()) return;
+    for (PastDecision& decision : past.Possible(values_))
+      add(added == 0 ? Weight::kLikeliest : Weight::kPossible, decision);
+    for (PastDecision& decision : taken) {
+      if (!decision.changes_calls) add(Weight::kPossible, decision);
+    }
   }
 
   void AddSubmodules() {
@@ -186,9 +191,9 @@ class Comparison {
     size_t others = 0;
     for (auto& [reason, is_named] : values_.Best(lines_)) {
       if (is_named)
-        Add(named++ == 0 ? Weight::kItsValues : Weight::kFirstOther, std::move(reason));
+        Add(named++ == 0 ? Weight::kItsValues : Weight::kFirstValue, std::move(reason));
       else if (all)
-        Add(others++ < 2 ? Weight::kFirstOther : Weight::kOther, std::move(reason));
+        Add(others++ == 0 ? Weight::kFirstValue : Weight::kOther, std::move(reason));
     }
   }
 
@@ -199,10 +204,8 @@ class Comparison {
   ValueDifferences values_;
   std::optional<UnevenLoop> uneven_;
   std::vector<std::pair<Weight, Reason>> reasons_;
-  std::vector<Named> lines_;      // Those of the tests and loops that the reasons name.
-  const Branch* loop_ = nullptr;  // One that the ranks have not gone round alike.
-  const Side* loop_side_ = nullptr;
-  bool left_earlier_ = false;
+  std::vector<Named> lines_;  // Those of the tests and loops that the reasons name.
+  bool left_loop_ = false;    // Some ranks wait in a loop that others have left.
   Divergence found_;
 };
 

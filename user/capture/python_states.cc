@@ -32,7 +32,7 @@ bool HasWaitedForRanks(const Look& look, const Thread& thread) {
 }
 
 struct RankPids {
-  absl::flat_hash_set<int> all;  // With those that a launcher has started as ranks.
+  absl::flat_hash_set<int> all;      // With those that a launcher has started as ranks.
   absl::flat_hash_set<int> awaited;  // Some rank of their world waits for others.
 };
 
@@ -106,7 +106,7 @@ void AddPythonStates(const Readings& readings, LookBudget& budget, Nanos previou
     if (situation != reading.situation) continue;
     thread.branches = reading.state.branches;
     thread.values = reading.state.values;
-    thread.arms = reading.state.arms;
+    thread.decisions = reading.state.decisions;
     thread.submodule = reading.state.submodule;
     thread.unreduced = reading.unreduced;
   }

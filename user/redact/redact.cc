@@ -84,9 +84,9 @@ class Redactor {
     if (!copy) copy = std::make_shared<const std::vector<Frame>>(Copy(*stack));
     return copy;
   }
-  Interned<Arm> Copy(const Interned<Arm>& arm) {
-    const Arm copy = Copy(*arm);
-    return arms_.try_emplace(copy, std::make_shared<const Arm>(copy)).first->second;
+  Interned<Decision> Copy(const Interned<Decision>& decision) {
+    const Decision copy = Copy(*decision);
+    return decisions_.try_emplace(copy, std::make_shared<const Decision>(copy)).first->second;
   }
   SharedList<Operation> Copy(const SharedList<Operation>& history) {
     const auto [slot, is_new] = histories_.try_emplace(history.begin());
@@ -110,7 +110,7 @@ class Redactor {
   void Finish(const T& /*value*/, T& /*copy*/) {}
   void Finish(const Frame& frame, Frame& copy) { RedactCodeNames(frame, *own_, phrases_, copy); }
   void Finish(const Branch& branch, Branch& copy) { NameCode(branch, copy); }
-  void Finish(const Arm& arm, Arm& copy) { NameCode(arm, copy); }
+  void Finish(const Decision& decision, Decision& copy) { NameCode(decision, copy); }
   static void Finish(const Connection& connection, Connection& copy) { copy.peer_pid = connection.peer_pid; }
 
   template <typename Place>
@@ -193,7 +193,7 @@ class Redactor {
   std::set<std::string> bus_ids_;
   std::map<std::pair<const Classifier*, const std::vector<Frame>*>, Stack> stacks_;
   std::map<const Operation*, SharedList<Operation>> histories_;
-  std::map<Arm, Interned<Arm>> arms_;
+  std::map<Decision, Interned<Decision>> decisions_;
 };
 
 // The patterns hold names, and would fit no stand-in. So the threads that they fit get a mark that a new one fits.

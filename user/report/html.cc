@@ -77,7 +77,7 @@ std::string Details(const Entry& entry) {
 
 std::string Cell(const RankHistory& history, int64_t sequence) {
   const auto found = std::ranges::find(history.operations, sequence, &Operation::sequence);
-  return found != history.operations.end() ? found->kind.name() + OperationDetails(*found) : "";
+  return found != history.operations.end() ? CallName(*found) + OperationDetails(*found) : "";
 }
 
 // A cell is marked where it differs from what most ranks have in that column.

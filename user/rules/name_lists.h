@@ -16,6 +16,7 @@ enum class NameList {
   kNotCounters,
   kRankNames,
   kWorkNames,
+  kCollectiveCalls,
   kRoutineExceptions,
   kOtherAccelerators,
   kGpuWork,
@@ -32,10 +33,18 @@ enum class NameList {
   kGroupCloses,
 };
 
-inline constexpr std::array kNameLists = {
-    "launchers",     "identifying_modules", "binaries",       "binary_paths",       "source_paths",       "paths",
-    "counters",      "not_counters",        "rank_names", "work_names",     "routine_exceptions", "other_accelerators", "gpu_work",
-    "gpu_starts",    "gpu_waits",           "gpu_loads",      "nccl_connects",      "nccl_closes",        "nccl_waits",
-    "nccl_launches", "nccl_asks",           "group_connects", "group_launches",     "group_closes"};
+inline constexpr std::array kNameLists = {"launchers",          "identifying_modules",
+                                          "binaries",           "binary_paths",
+                                          "source_paths",       "paths",
+                                          "counters",           "not_counters",
+                                          "rank_names",         "work_names",
+                                          "collective_calls",   "routine_exceptions",
+                                          "other_accelerators", "gpu_work",
+                                          "gpu_starts",         "gpu_waits",
+                                          "gpu_loads",          "nccl_connects",
+                                          "nccl_closes",        "nccl_waits",
+                                          "nccl_launches",      "nccl_asks",
+                                          "group_connects",     "group_launches",
+                                          "group_closes"};
 
 }  // namespace torchbpf

@@ -129,8 +129,10 @@ void ForEachField(Visitor visit) {
            TORCHBPF_FIELD(source), TORCHBPF_FIELD(frame), TORCHBPF_FIELD(kind), TORCHBPF_FIELD(uses),
            TORCHBPF_FIELD(taken), TORCHBPF_FIELD(left));
   } else if constexpr (std::is_same_v<Type, Arm>) {
-    fields(TORCHBPF_FIELD(file), TORCHBPF_FIELD(function), TORCHBPF_FIELD(line), TORCHBPF_FIELD(first_line),
-           TORCHBPF_FIELD(handler), TORCHBPF_FIELD(leaves), TORCHBPF_FIELD(ran), TORCHBPF_FIELD(source),
+    fields(TORCHBPF_FIELD(line), TORCHBPF_FIELD(leaves), TORCHBPF_FIELD(ran));
+  } else if constexpr (std::is_same_v<Type, Decision>) {
+    fields(TORCHBPF_FIELD(file), TORCHBPF_FIELD(function), TORCHBPF_FIELD(line), TORCHBPF_FIELD(kind),
+           TORCHBPF_FIELD(arms), TORCHBPF_FIELD(collectives), TORCHBPF_FIELD(each_way_has_one), TORCHBPF_FIELD(source),
            TORCHBPF_FIELD(uses));
   } else if constexpr (std::is_same_v<Type, Value>) {
     fields(TORCHBPF_FIELD(frame), TORCHBPF_FIELD(path), TORCHBPF_FIELD(aspect), TORCHBPF_FIELD(text),
@@ -142,7 +144,7 @@ void ForEachField(Visitor visit) {
            TORCHBPF_FIELD(wait), TORCHBPF_FIELD(task), TORCHBPF_FIELD(whole_stack), TORCHBPF_FIELD(short_name),
            TORCHBPF_FIELD(runs_on), TORCHBPF_FIELD(quiet_ns), TORCHBPF_FIELD(moved), TORCHBPF_FIELD(loops),
            TORCHBPF_FIELD(busy), TORCHBPF_FIELD(branches), TORCHBPF_FIELD(unreduced), TORCHBPF_FIELD(provides),
-           TORCHBPF_FIELD(values), TORCHBPF_FIELD(arms), TORCHBPF_FIELD(submodule));
+           TORCHBPF_FIELD(values), TORCHBPF_FIELD(decisions), TORCHBPF_FIELD(submodule));
   } else if constexpr (std::is_same_v<Type, Process>) {
     fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(parent_pid), TORCHBPF_FIELD(local_pid), TORCHBPF_FIELD(start_ns),
            TORCHBPF_FIELD(name), TORCHBPF_FIELD(role), TORCHBPF_FIELD(python_version), TORCHBPF_FIELD(zombie),

@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "snapshot/fields.h"
 #include "snapshot/json_tree.h"
 #include "snapshot/pool.h"
@@ -46,11 +47,13 @@ std::string KeyOf(const Value& value) {
                       value.path, value.text);
 }
 
-std::string KeyOf(const Arm& arm) {
-  std::string key = absl::StrCat(arm.line, " ", arm.first_line, " ", arm.handler, arm.leaves, arm.ran);
-  for (const std::string* text : {&arm.file, &arm.function, &arm.source})
+std::string KeyOf(const Decision& decision) {
+  std::string key = absl::StrCat(decision.line, " ", NameOf(decision.kind), decision.each_way_has_one,
+                                 absl::StrJoin(decision.collectives, ","));
+  for (const Arm& arm : decision.arms) absl::StrAppend(&key, ";", arm.line, " ", arm.leaves, arm.ran);
+  for (const std::string* text : {&decision.file, &decision.function, &decision.source})
     absl::StrAppend(&key, " ", text->size(), ":", *text);
-  for (const std::string& path : arm.uses) absl::StrAppend(&key, " ", path.size(), ":", path);
+  for (const std::string& path : decision.uses) absl::StrAppend(&key, " ", path.size(), ":", path);
   return key;
 }
 
@@ -83,7 +86,7 @@ class Reader {
       }));
     }
     ReadTable(file, "values", values_);
-    ReadTable(file, "arms", arms_);
+    ReadTable(file, "decisions", decisions_);
   }
 
   template <typename T>
@@ -119,8 +122,8 @@ class Reader {
       value = stacks_[json.GetUint64()];
     } else if constexpr (std::is_same_v<T, SharedList<Interned<Value>>>) {
       value = ReadNumbersInto(values_, json);
-    } else if constexpr (std::is_same_v<T, SharedList<Interned<Arm>>>) {
-      value = ReadNumbersInto(arms_, json);
+    } else if constexpr (std::is_same_v<T, SharedList<Interned<Decision>>>) {
+      value = ReadNumbersInto(decisions_, json);
     } else if constexpr (std::is_same_v<T, SharedList<int>>) {
       value = ReadRanks(json);
     } else if constexpr (std::is_same_v<T, SharedList<Operation>>) {
@@ -218,7 +221,7 @@ class Reader {
 
   std::vector<Stack> stacks_;
   std::vector<Interned<Value>> values_;
-  std::vector<Interned<Arm>> arms_;
+  std::vector<Interned<Decision>> decisions_;
   std::vector<SharedList<Operation>> histories_;
   size_t spent_;
 };

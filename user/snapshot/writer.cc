@@ -24,7 +24,7 @@ bool GoesWithoutSaying(const T& value, const T& usual) {
   }
 }
 
-// Frames, stacks, values and arms are stored once each, and referred to by number.
+// Frames, stacks, values and decisions are stored once each, and referred to by number.
 class Writer {
  public:
   std::string WriteFile(const Snapshot& snapshot) && {
@@ -36,7 +36,7 @@ class Writer {
     WriteField("frames", InOrder(frames_));
     WriteField("stacks", InOrder(stacks_));
     if (!values_.empty()) WriteField("values", InOrder(values_));
-    if (!arms_.empty()) WriteField("arms", InOrder(arms_));
+    if (!decisions_.empty()) WriteField("decisions", InOrder(decisions_));
     json_.EndObject();
     return std::move(json_).Finish();
   }
@@ -54,8 +54,8 @@ class Writer {
       Write(Intern(*value));
     } else if constexpr (std::is_same_v<T, Interned<Value>>) {
       Write(values_.try_emplace(*value, values_.size()).first->second);
-    } else if constexpr (std::is_same_v<T, Interned<Arm>>) {
-      Write(arms_.try_emplace(*value, arms_.size()).first->second);
+    } else if constexpr (std::is_same_v<T, Interned<Decision>>) {
+      Write(decisions_.try_emplace(*value, decisions_.size()).first->second);
     } else if constexpr (std::is_same_v<T, SharedList<int>>) {
       WriteRanks(value);
     } else if constexpr (Optional<T> || std::is_pointer_v<T>) {
@@ -119,7 +119,7 @@ class Writer {
   std::map<Frame, size_t> frames_;
   std::map<std::vector<size_t>, size_t> stacks_;
   std::map<Value, size_t> values_;
-  std::map<Arm, size_t> arms_;
+  std::map<Decision, size_t> decisions_;
 };
 
 }  // namespace

@@ -61,10 +61,17 @@ bool EndsRoundOrCall(const Instructions& instructions, int index) {
 
 }  // namespace
 
-std::vector<TracedArm> ArmsIn(const Instructions& instructions) {
+std::map<int, Decision> ArmsIn(const Instructions& instructions) {
   if (std::ranges::count(instructions, Trace::kRan, &Instruction::trace) == 0) return {};
   const std::vector<Entrance> entrances = EntrancesOf(instructions);
-  std::vector<TracedArm> arms;
+  std::map<int, Decision> decisions;
+  // The compiler makes several copies of some lines.
+  const auto add = [&](int line, const Arm& arm) -> Decision& {
+    Decision& decision = decisions.try_emplace(line, Decision{.line = line}).first->second;
+    const auto known = std::ranges::find(decision.arms, arm.line, &Arm::line);
+    (known != decision.arms.end() ? *known : decision.arms.emplace_back(arm)).ran |= arm.ran;
+    return decision;
+  };
   for (int start = 0; start < std::ssize(instructions); ++start) {
     const Entrance& entrance = entrances[start];
     const bool handler = entrance.by_exception && entrance.ways == 0;
@@ -75,7 +82,7 @@ std::vector<TracedArm> ArmsIn(const Instructions& instructions) {
     if (handler) {
       // Its first instruction has no line of its own.
       const int line = instructions[std::min(start + 1, block.last)].line;
-      arms.push_back({line, line, true, true, ran});
+      add(line, {line, true, ran}).kind = BranchKind::kHandler;
       continue;
     }
     const Instruction& test = instructions[entrance.first_test];
@@ -87,9 +94,9 @@ std::vector<TracedArm> ArmsIn(const Instructions& instructions) {
     const int other = test.next == start ? test.target : test.next;
     const bool leaves =
         EndsRoundOrCall(instructions, block.last) && instructions[other].line > instructions[block.last].line;
-    arms.push_back({test.line, instructions[start].line, false, leaves, ran});
+    add(test.line, {instructions[start].line, leaves, ran});
   }
-  return arms;
+  return decisions;
 }
 
 }  // namespace torchbpf::python

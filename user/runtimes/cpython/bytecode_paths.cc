@@ -1,6 +1,8 @@
 #include "runtimes/cpython/bytecode_paths.h"
 
 #include <algorithm>
+#include <array>
+#include <map>
 #include <set>
 
 namespace torchbpf::python {
@@ -53,21 +55,87 @@ bool IsConditional(const Instruction& instruction) {
   return instruction.flow == Flow::kBranch || instruction.flow == Flow::kIterate;
 }
 
+// Those from which control can get to a return, or to a loop's next round, without an exception.
+std::vector<bool> GoesOn(const Instructions& instructions, const Edges& normal) {
+  std::vector<int> ends;
+  for (int index = 0; index < std::ssize(instructions); ++index) {
+    const Instruction& instruction = instructions[index];
+    const bool jumps_back = instruction.target != kNowhere && instruction.target <= index;
+    if (jumps_back || instruction.flow == Flow::kReturn) ends.push_back(index);
+  }
+  return Reached(Reversed(normal), std::move(ends), AnyEdge);
+}
+
+class DecisionFinder {
+ public:
+  DecisionFinder(const Instructions& instructions, const std::set<int>& lines)
+      : instructions_(instructions),
+        lines_(lines),
+        normal_(EdgesOf(instructions, /*with_handlers=*/false)),
+        goes_on_(GoesOn(instructions, normal_)) {}
+
+  std::vector<Decision> Find() && {
+    std::set<int> handlers;
+    size_t tried = 0;
+    for (int index = 0; index < std::ssize(instructions_) && tried < kMaxJumpsOnPath; ++index) {
+      const Instruction& one = instructions_[index];
+      if (IsConditional(one)) {
+        ++tried;
+        Add(one.line, one.flow == Flow::kIterate ? BranchKind::kLoop : BranchKind::kTest, index,
+            {one.next, one.target});
+      }
+      if (one.handler != kNowhere && one.next != kNowhere && handlers.insert(one.handler).second &&
+          one.handler + 1 < std::ssize(instructions_)) {
+        ++tried;
+        Add(instructions_[one.handler + 1].line, BranchKind::kHandler, index, {one.next, one.handler});
+      }
+    }
+    std::vector<Decision> found;
+    for (auto& [line, decision] : decisions_) found.push_back(std::move(decision));
+    return found;
+  }
+
+ private:
+  // What only one way leads to, before control comes back to the same place. A way out of a loop decides on all of it.
+  void Add(int line, BranchKind kind, int at, std::array<int, 2> ways) {
+    if (!goes_on_[ways[0]] || !goes_on_[ways[1]]) return;
+    const auto ahead_of = [&](int way) {
+      return Reached(normal_, {way}, [&](int /*from*/, int to) { return to != at; });
+    };
+    const std::array ahead = {ahead_of(ways[0]), ahead_of(ways[1])};
+    const std::vector<bool> loop = InnermostLoop(instructions_, instructions_[at].offset);
+    const bool ends_loop = !loop.empty() && loop[ways[0]] != loop[ways[1]];
+    std::array<std::set<int>, 2> own;
+    for (size_t index = 0; index < instructions_.size(); ++index) {
+      if (!lines_.contains(instructions_[index].line) || instructions_[index].operand != Operand::kCall) continue;
+      if (ends_loop && loop[index])
+        own.at(loop[ways[0]] ? 0 : 1).insert(instructions_[index].line);
+      else if (ahead[0][index] != ahead[1][index])
+        own.at(ahead[0][index] ? 0 : 1).insert(instructions_[index].line);
+    }
+    if (own[0].empty() && own[1].empty()) return;
+    Decision& decision = decisions_.try_emplace(line, Decision{.line = line, .kind = kind}).first->second;
+    decision.each_way_has_one = decision.each_way_has_one || (!own[0].empty() && !own[1].empty());
+    own[0].merge(own[1]);
+    own[0].insert(decision.collectives.begin(), decision.collectives.end());
+    decision.collectives.assign(own[0].begin(), own[0].end());
+  }
+
+  const Instructions& instructions_;
+  const std::set<int>& lines_;
+  Edges normal_;
+  std::vector<bool> goes_on_;
+  std::map<int, Decision> decisions_;
+};
+
 class TurnFinder {
  public:
   TurnFinder(const Instructions& instructions, int here)
       : instructions_(instructions),
         here_(here),
         normal_(EdgesOf(instructions, /*with_handlers=*/false)),
-        before_(Reversed(EdgesOf(instructions, /*with_handlers=*/true))) {
-    std::vector<int> ends;
-    for (int index = 0; index < std::ssize(instructions); ++index) {
-      const Instruction& instruction = instructions[index];
-      const bool jumps_back = instruction.target != kNowhere && instruction.target <= index;
-      if (jumps_back || instruction.flow == Flow::kReturn) ends.push_back(index);
-    }
-    goes_on_ = Reached(Reversed(normal_), std::move(ends), AnyEdge);
-  }
+        before_(Reversed(EdgesOf(instructions, /*with_handlers=*/true))),
+        goes_on_(GoesOn(instructions, normal_)) {}
 
   // Whatever is on every path is on this one, so only its jumps need be tried.
   std::optional<std::vector<Turn>> Find() const {
@@ -216,7 +284,7 @@ class TurnFinder {
   int here_;
   Edges normal_;
   Edges before_;
-  std::vector<bool> goes_on_;  // Control can get from it to a return, or to a loop's next round, without an exception.
+  std::vector<bool> goes_on_;
 };
 
 }  // namespace
@@ -248,6 +316,10 @@ std::vector<bool> InnermostLoop(const Instructions& instructions, int offset) {
     }
   }
   return loop;
+}
+
+std::vector<Decision> DecisionsOn(const Instructions& instructions, const std::set<int>& lines) {
+  return lines.empty() ? std::vector<Decision>() : DecisionFinder(instructions, lines).Find();
 }
 
 std::optional<std::vector<Turn>> TurnsBefore(const Instructions& instructions, int offset) {

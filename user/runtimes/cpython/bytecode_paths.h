@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "runtimes/cpython/bytecode.h"
@@ -27,5 +28,9 @@ struct Turn {
 // statements around it, and of the tests before it that could have left by `return`, `continue` or `break`. A handler
 // that it is in is a turn to its own line. Nothing if the offset cannot be reached, or lies behind too many tests.
 std::optional<std::vector<Turn>> TurnsBefore(const Instructions& instructions, int offset);
+
+// The tests, loops and handlers that decide whether, or how often, control comes to some of `lines`. Sets their `line`,
+// `kind`, `collectives` and `each_way_has_one`.
+std::vector<Decision> DecisionsOn(const Instructions& instructions, const std::set<int>& lines);
 
 }  // namespace torchbpf::python

@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <set>
 
-#include "base/secrets.h"
-#include "runtimes/cpython/bytecode_arms.h"
 #include "runtimes/cpython/bytecode_paths.h"
+#include "runtimes/cpython/decisions.h"
 #include "runtimes/cpython/locals.h"
 #include "runtimes/cpython/loops.h"
 #include "runtimes/cpython/submodules.h"
-#include "runtimes/cpython/user_functions.h"
 #include "runtimes/cpython/values.h"
 #include "target/source_files.h"
 
@@ -20,7 +18,6 @@ constexpr size_t kMaxFramesCompared = 96;
 constexpr size_t kMaxFramesOnLines = 4;
 constexpr size_t kMaxFramesWithLocals = 32;
 constexpr size_t kMaxBranches = 192;
-constexpr size_t kMaxArms = 192;
 constexpr int kAttributesDeep = 3;
 
 struct NumberedFrame {
@@ -88,7 +85,8 @@ class StateReader {
     std::vector<Value> values = ReadValues(inspector_);
     if (detail_ == Detail::kAll) {
       state.branches = ReadBranches();
-      state.arms = ReadArms();
+      state.decisions =
+          ReadDecisions(python_, thread_.stack, instances_, std::bind_front(&StateReader::TextOfLine, this));
       state.submodule = SubmoduleOf(inspector_, python_.frames(), thread_.stack, instances_);
     }
     const auto may_run = [](const auto& thread) { return thread.second.view->ran || !thread.second.view->blocked(); };
@@ -114,6 +112,8 @@ class StateReader {
       std::set<int> tests;
       for (const Turn& turn : decoded.turns) tests.insert(turn.line);
       decoded.uses = reader.AddFrame(*decoded.frame.raw, decoded.frame.number, decoded.instructions, tests);
+      if (decoded.frame.shown->user && detail_ == Detail::kAll)
+        reader.AddGlobals(*decoded.frame.raw, decoded.frame.number);
     }
     std::vector<Value> values = reader.Finish();
     instances_ = reader.instances();
@@ -180,37 +180,6 @@ class StateReader {
       }
     }
     return all_turns_known_ && decoded_.size() < kMaxFramesCompared ? std::optional(std::move(branches)) : std::nullopt;
-  }
-
-  // cloudpickle sends a script's functions without their file's name, which a frame then has from elsewhere.
-  std::string FileOf(Address code) {
-    const std::string& file = objects_.String(python_.memory().Follow(code, python_.layout().code_file));
-    const auto sent = std::ranges::find_if(thread_.stack, [&](const PyFrame& frame) {
-      return file == kPickledFile &&
-             objects_.String(python_.memory().Follow(frame.code, python_.layout().code_file)) == file;
-    });
-    return sent != thread_.stack.end() ? sent->file : file;
-  }
-
-  std::vector<Interned<Arm>> ReadArms() {
-    std::vector<Interned<Arm>> arms;
-    if (python_.layout().minor < 11) return arms;
-    const auto is_users = [&](const std::string& file) { return python_.process().IsUserSource(file); };
-    for (const Address code : UserFunctionsAround(objects_, thread_.stack, instances_, is_users)) {
-      const Instructions instructions = ReadInstructions(objects_, code).value_or(Instructions());
-      const std::string function = objects_.String(python_.memory().Follow(code, python_.layout().code_name));
-      const std::string file = FileOf(code);
-      for (const auto& [line, first_line, handler, leaves, ran] : ArmsIn(instructions)) {
-        if (arms.size() == kMaxArms) return arms;
-        Arm arm{MaskSecretsInCodePath(file), function, line, first_line, handler, leaves, ran};
-        if (ran) {
-          arm.source = TextOfLine(file, function, code, line);
-          arm.uses = PathsOnLine(python_.frames(), objects_, code, instructions, line);
-        }
-        arms.push_back(std::make_shared<const Arm>(std::move(arm)));
-      }
-    }
-    return arms;
   }
 
   Interpreter& python_;

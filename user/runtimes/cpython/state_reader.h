@@ -15,7 +15,7 @@ enum class Detail {
 struct PythonState {
   std::optional<std::vector<Branch>> branches;
   SharedList<Interned<Value>> values;
-  SharedList<Interned<Arm>> arms;
+  SharedList<Interned<Decision>> decisions;
   std::string submodule;
 };
 

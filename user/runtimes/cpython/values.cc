@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
@@ -102,9 +103,8 @@ std::map<int, std::vector<std::string>> ValueReader::AddFrame(const PyFrame& fra
     const std::string& name = objects_.String(code.slots()[slot]);
     if (IsPlainName(name)) add(name, frames_.Variable(frame, slot), Use::kInFunction, false);
   }
-  for (const auto& [name, value] : globals) {
-    if (frame.function == "<module>" && IsPlainName(objects_.String(name)))
-      add(objects_.String(name), value, Use::kInFunction, false);
+  for (const Address name : frame.function == "<module>" ? std::span(code.names()) : std::span<const Address>()) {
+    if (IsPlainName(objects_.String(name))) add(objects_.String(name), globals[name], Use::kInFunction, false);
   }
 
   std::map<int, std::vector<std::string>> uses;
@@ -145,6 +145,20 @@ std::map<int, std::vector<std::string>> ValueReader::AddFrame(const PyFrame& fra
     if (IsPlainName(objects_.String(constant))) constants_[number].insert(objects_.String(constant));
   }
   return uses;
+}
+
+void ValueReader::AddGlobals(const PyFrame& frame, int number) {
+  const Address globals = objects_.memory().Follow(frame.address, objects_.layout().frame_globals);
+  if (!modules_.insert(globals).second) return;
+  const std::vector<Address> hidden = frames_.SlotNames(frame.code);
+  size_t added = 0;
+  for (const auto& [key, object] : objects_.DictItems(globals)) {
+    const std::string& name = objects_.String(key);
+    if (!IsPlainName(name) || inspector_.KindOf(object) == ObjectKind::kCode || std::ranges::count(hidden, key) > 0)
+      continue;
+    if (++added > kMaxRootsOfAFrame) return;
+    if (queued_.emplace(number, name).second) queue_.push_back({number, name, object});
+  }
 }
 
 void ValueReader::Record(const Node& node) {

@@ -23,6 +23,9 @@ class ValueReader {
   std::map<int, std::vector<std::string>> AddFrame(const PyFrame& frame, int number, const Instructions& instructions,
                                                    const std::set<int>& tests);
 
+  // Those that the frame's code does not name, as the functions that it has called may. Each module's are added once.
+  void AddGlobals(const PyFrame& frame, int number);
+
   std::vector<Value> Finish();
 
   // The objects of classes that are written in Python, which it has come across. The nearest are first.
@@ -49,6 +52,7 @@ class ValueReader {
   std::set<std::pair<int, std::string>> queued_;
   absl::flat_hash_map<Address, int> expanded_in_;   // The outermost frame that has listed an object's parts.
   std::map<int, std::set<std::string>> constants_;  // By frame: the strings in its code.
+  std::set<Address> modules_;
   std::vector<Value> values_;
   std::vector<Address> instances_;
 };

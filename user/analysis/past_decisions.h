@@ -1,0 +1,52 @@
+// Tests that ranks may have passed differently some time ago. A rank that skips a collective goes on, and the job hangs
+// only where the calls no longer fit.
+#pragma once
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "analysis/value_differences.h"
+
+namespace torchbpf {
+
+struct PastDecision {
+  Reason reason;
+  Named named;
+  bool changes_calls = false;  // It decides on a collective, is a handler, or ends its call or its round early.
+};
+
+class PastDecisions {
+ public:
+  PastDecisions(const LookIndex& job, const RankPaths& paths, const Rules& rules);
+
+  // Those that some ranks show signs of having taken, and others not.
+  std::vector<PastDecision> TakenBySome() const;
+
+  // Those that decide on a collective, and that nothing shows to be the same on all ranks. The likeliest come first.
+  std::vector<PastDecision> Possible(const ValueDifferences& values) const;
+
+ private:
+  struct Ways {
+    bool leaves = false;
+    std::vector<int> ran;
+    std::vector<int> no_sign;
+  };
+  struct Compared {
+    const Decision* decision = nullptr;  // As the rank has it that tells the most.
+    std::map<int, Ways> arms;            // By line.
+  };
+
+  Named NamedBy(const Decision& decision) const;
+  bool TestsRank(const Decision& decision) const;
+  bool AreAllUnder(const Decision& decision) const;
+  int ScoreOf(const Compared& compared, const ValueDifferences& values, const std::set<std::string>& sites) const;
+  std::set<std::string> DisputedSites() const;
+
+  const LookIndex& job_;
+  const RankPaths& paths_;
+  const Rules& rules_;
+  std::map<std::tuple<absl::string_view, int, absl::string_view>, Compared> decisions_;  // By file, line and function.
+};
+
+}  // namespace torchbpf

@@ -1,0 +1,111 @@
+#include "runtimes/cpython/decisions.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/secrets.h"
+#include "rules/rules.h"
+#include "runtimes/cpython/bytecode_arms.h"
+#include "runtimes/cpython/bytecode_paths.h"
+#include "runtimes/cpython/user_functions.h"
+#include "runtimes/cpython/values.h"
+
+namespace torchbpf::python {
+namespace {
+
+constexpr size_t kMaxDecisions = 128;
+constexpr size_t kMaxInstructionsOfAll = 50'000;
+constexpr size_t kMaxLinesDecided = 8;
+constexpr int kCallsToACollective = 4;
+
+struct UserFunction {
+  Address code = 0;
+  std::string name;
+  Instructions instructions;
+  std::vector<std::pair<absl::string_view, int>> names;  // Each global and attribute, with its line.
+  std::set<int> collectives;
+};
+
+std::vector<UserFunction> DecodeFunctions(Objects& objects, const std::vector<Address>& codes) {
+  std::vector<UserFunction> functions;
+  size_t decoded = 0;
+  for (const Address code : codes) {
+    UserFunction& function = functions.emplace_back(
+        UserFunction{code, objects.String(objects.memory().Follow(code, objects.layout().code_name)),
+                     ReadInstructions(objects, code).value_or(Instructions())});
+    const std::vector<Address> names = objects.Elements(objects.memory().Follow(code, objects.layout().code_names));
+    for (const Instruction& one : function.instructions) {
+      const bool names_one = one.operand == Operand::kGlobal || one.operand == Operand::kAttribute;
+      if (names_one && one.name < std::ssize(names))
+        function.names.emplace_back(objects.String(names[one.name]), one.line);
+    }
+    if ((decoded += function.instructions.size()) > kMaxInstructionsOfAll) break;
+  }
+  return functions;
+}
+
+void FindCollectives(const Rules& rules, std::span<const PyFrame> stack, std::vector<UserFunction>& functions) {
+  const std::vector<std::string>& listed = rules.NamesIn(NameList::kCollectiveCalls);
+  absl::flat_hash_set<absl::string_view> leading(listed.begin(), listed.end());
+  for (int round = 0; round < kCallsToACollective; ++round) {
+    for (UserFunction& function : functions) {
+      for (const PyFrame& frame : stack) {
+        if (frame.code == function.code) function.collectives.insert(frame.line);
+      }
+      for (const auto& [name, line] : function.names) {
+        if (leading.contains(name)) function.collectives.insert(line);
+      }
+      if (!function.collectives.empty()) leading.insert(function.name);
+    }
+  }
+}
+
+// cloudpickle sends a script's functions without their file's name, which a frame then has from elsewhere.
+std::string FileOfCode(Objects& objects, std::span<const PyFrame> stack, Address code) {
+  const auto file_of = [&](Address one) {
+    return objects.String(objects.memory().Follow(one, objects.layout().code_file));
+  };
+  const auto sent =
+      std::ranges::find_if(stack, [&](const PyFrame& frame) { return file_of(frame.code) == kPickledFile; });
+  return file_of(code) == kPickledFile && sent != stack.end() ? sent->file : file_of(code);
+}
+
+}  // namespace
+
+std::vector<Interned<Decision>> ReadDecisions(Interpreter& python, std::span<const PyFrame> stack,
+                                              std::span<const Address> instances, const LineReader& text_of) {
+  Objects& objects = python.objects();
+  const auto is_users = [&](const std::string& file) { return python.process().IsUserSource(file); };
+  std::vector<UserFunction> functions =
+      DecodeFunctions(objects, UserFunctionsAround(objects, stack, instances, is_users));
+  FindCollectives(python.process().classifier->rules(), stack, functions);
+  std::vector<Interned<Decision>> decisions;
+  for (const UserFunction& function : functions) {
+    const std::string file = FileOfCode(objects, stack, function.code);
+    std::map<int, Decision> by_line = ArmsIn(function.instructions);
+    for (Decision& deciding : DecisionsOn(function.instructions, function.collectives)) {
+      deciding.collectives.resize(std::min(deciding.collectives.size(), kMaxLinesDecided));
+      Decision& decision = by_line[deciding.line];
+      deciding.arms = std::move(decision.arms);
+      decision = std::move(deciding);
+    }
+    for (auto& [line, decision] : by_line) {
+      if (decisions.size() == kMaxDecisions) return decisions;
+      decision.file = MaskSecretsInCodePath(file);
+      decision.function = function.name;
+      if (!decision.collectives.empty() || std::ranges::any_of(decision.arms, &Arm::ran)) {
+        decision.source = text_of(file, function.name, function.code, line);
+        decision.uses = PathsOnLine(python.frames(), objects, function.code, function.instructions, line);
+        // A `with` and a `finally` have handlers too, and the match of an `except` is a test.
+        if (absl::StartsWith(decision.source, "except"))
+          decision.kind = BranchKind::kHandler;
+        else if (decision.kind == BranchKind::kHandler || StartsWithAny(decision.source, {"with ", "async with "}))
+          continue;
+      }
+      decisions.push_back(std::make_shared<const Decision>(std::move(decision)));
+    }
+  }
+  return decisions;
+}
+
+}  // namespace torchbpf::python

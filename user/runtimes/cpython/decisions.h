@@ -1,0 +1,22 @@
+// The tests, loops and handlers of the user's code that may have sent a rank its own way at some time.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "runtimes/cpython/interpreter.h"
+#include "torchbpf/python_state.h"
+
+namespace torchbpf::python {
+
+// Gives the text of a line of some code.
+using LineReader =
+    std::function<std::string(const std::string& file, const std::string& function, Address code, int line)>;
+
+// In the functions that UserFunctionsAround finds. A line may lead to a collective if it names one, if it names such a
+// function, or if the thread is on it.
+std::vector<Interned<Decision>> ReadDecisions(Interpreter& python, std::span<const PyFrame> stack,
+                                              std::span<const Address> instances, const LineReader& text_of);
+
+}  // namespace torchbpf::python
