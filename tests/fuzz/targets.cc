@@ -23,6 +23,10 @@
 #include "report/text.h"
 #include "runtimes/cpython/code_tables.h"
 #include "runtimes/cpython/frames.h"
+#include "runtimes/cpython/locals.h"
+#include "runtimes/cpython/loops.h"
+#include "runtimes/cpython/submodules.h"
+#include "runtimes/cpython/values.h"
 #include "slow/verdict.h"
 #include "snapshot/snapshot_file.h"
 #include "snapshot/unpack.h"
@@ -140,6 +144,8 @@ void FuzzObjects(absl::string_view input) {
   Block memory(input);
   python::Objects objects(memory, *python::LayoutFor(static_cast<int>(9 + input.size() % 7), input.size() % 14 > 10));
   python::Frames frames(objects);
+  python::Inspector inspector(objects);
+  python::ValueReader values(inspector, frames, 3);
   std::vector<python::PyFrame> stack = frames.StackOf(Block::kStart).value_or(std::vector<python::PyFrame>());
   stack.resize(std::min<size_t>(stack.size(), 3));
   stack.push_back({.address = Block::kStart, .code = Block::kStart + 64});
@@ -147,7 +153,13 @@ void FuzzObjects(absl::string_view input) {
     frames.Managers(frame);
     frames.References(frame);
     frames.Local(frame, "self");
+    values.AddFrame(frame, 0, {}, {});
+    values.AddGlobals(frame, 0);
+    python::LocalsOf(inspector, frames, frame, 0);
+    python::PositionsOfLoops(frames, objects, frame, 2);
   }
+  values.Finish();
+  python::SubmoduleOf(inspector, frames, stack, values.instances());
   frames.FrameOfGenerator(Block::kStart);
   objects.Attributes(Block::kStart);
   objects.DictItems(Block::kStart);
@@ -161,15 +173,29 @@ void FuzzObjects(absl::string_view input) {
 }
 
 // The first byte picks a recording of a real job, and the rest damage it.
-void FuzzRecordings(absl::string_view input) {
-  static const std::vector<std::string> kPaths = replay::KeptRecordings();
-  static std::map<size_t, replay::Recording> loaded;
+void FuzzOneOf(const std::vector<std::string>& paths, absl::string_view input) {
+  static std::map<std::string, replay::Recording> loaded;
   if (input.empty()) return;
-  const auto [slot, is_new] = loaded.try_emplace(static_cast<uint8_t>(input[0]) % kPaths.size());
-  if (is_new) slot->second = replay::Load(kPaths[slot->first]).value();
+  const auto [slot, is_new] = loaded.try_emplace(paths[static_cast<uint8_t>(input[0]) % paths.size()]);
+  if (is_new) slot->second = replay::Load(slot->first).value();
   replay::Recording recording = slot->second;
   replay::Mutate(input.substr(1), recording);
   replay::ReportOf(replay::TakeLooks(recording, nullptr, [] {}).value());
+}
+
+void FuzzRecordings(absl::string_view input) {
+  static const std::vector<std::string> kPaths = replay::KeptRecordings();
+  FuzzOneOf(kPaths, input);
+}
+
+// These recordings are small, and mostly of what the readers of values and bytecode ask for.
+void FuzzValues(absl::string_view input) {
+  static const std::vector<std::string> kPaths = [] {
+    std::vector<std::string> paths = replay::KeptRecordings();
+    std::erase_if(paths, [](const std::string& path) { return !absl::StrContains(path, "python_values"); });
+    return paths;
+  }();
+  FuzzOneOf(kPaths, input);
 }
 
 void FuzzCodeTables(absl::string_view input) {
@@ -186,6 +212,7 @@ void FuzzText(absl::string_view input) {
   ParseDuration(input).IgnoreError();
   ParseStoreName(input);
   MaskSecrets(input);
+  python::PlaceIn(input);
   Demangle(input);
   Escaped(Shortened(Wrap(Printable(input), "  ", 20), 30));
 }
@@ -196,10 +223,10 @@ void FuzzHostList(absl::string_view input) { ExpandHostList(input).IgnoreError()
 
 const std::map<std::string, FuzzTarget>& FuzzTargets() {
   static const std::map<std::string, FuzzTarget> kTargets = {
-      {"snapshots", FuzzSnapshots},    {"dumps", FuzzDumps}, {"numbers", FuzzNumbers},
-      {"unpack", FuzzUnpack},          {"elf", FuzzElf},     {"objects", FuzzObjects},
-      {"code_tables", FuzzCodeTables}, {"text", FuzzText},   {"host_list", FuzzHostList},
-      {"recordings", FuzzRecordings}};
+      {"snapshots", FuzzSnapshots},    {"dumps", FuzzDumps},  {"numbers", FuzzNumbers},
+      {"unpack", FuzzUnpack},          {"elf", FuzzElf},      {"objects", FuzzObjects},
+      {"code_tables", FuzzCodeTables}, {"text", FuzzText},    {"host_list", FuzzHostList},
+      {"recordings", FuzzRecordings},  {"values", FuzzValues}};
   return kTargets;
 }
 

@@ -1,6 +1,7 @@
 #include "recording.h"
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "analysis/analysis.h"
 #include "base/files.h"
 #include "base/rank_text.h"
@@ -9,6 +10,7 @@
 #include "recorded_target.h"
 #include "report/text.h"
 #include "snapshot/unpack.h"
+#include "torchbpf/names.h"
 
 namespace torchbpf::replay {
 namespace {
@@ -40,6 +42,23 @@ void AppendDevice(const Device& device, std::string& text) {
     for (const Tally& tally : one.launches) absl::StrAppend(&text, ", ", tally.count, " ", tally.kind.name());
     text += "\n";
   }
+}
+
+void AppendPythonState(const Thread& thread, std::string& text) {
+  const auto number = [](std::optional<int64_t> value) { return value ? absl::StrCat(*value) : "?"; };
+  for (const Branch& branch : thread.branches.value_or(std::vector<Branch>())) {
+    absl::StrAppend(&text, NameOf(branch.kind), " `", branch.source, "` uses ", absl::StrJoin(branch.uses, " "),
+                    "; taken ", number(branch.taken), ", left ", number(branch.left), "\n");
+  }
+  for (const Interned<Decision>& decision : thread.decisions) {
+    absl::StrAppend(&text, NameOf(decision->kind), " at line ", decision->line, " decides on [",
+                    absl::StrJoin(decision->collectives, " "), "]");
+    for (const Arm& arm : decision->arms)
+      absl::StrAppend(&text, "; line ", arm.line, arm.ran ? " ran" : " did not run");
+    text += "\n";
+  }
+  for (const Interned<Value>& value : thread.values)
+    absl::StrAppend(&text, "frame ", value->frame, ": ", value->Name(), " = ", value->text, "\n");
 }
 
 }  // namespace
@@ -76,6 +95,10 @@ std::string ReportOf(const Snapshot& snapshot) {
   std::string text = RenderText(Analyze(snapshot, kThreshold), {.all_threads = true});
   for (const Group& group : snapshot.looks.back().groups) AppendGroup(group, text);
   for (const Device& device : snapshot.looks.back().devices) AppendDevice(device, text);
+  // A job that has joined has too many values to review.
+  for (const Thread& thread : snapshot.looks.back().threads) {
+    if (thread.branches && snapshot.looks.back().ranks.empty()) AppendPythonState(thread, text);
+  }
   return text;
 }
 

@@ -9,6 +9,8 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "base/files.h"
+#include "runtimes/cpython/bytecode_arms.h"
+#include "runtimes/cpython/bytecode_names.h"
 #include "runtimes/cpython/bytecode_paths.h"
 #include "runtimes/cpython/code_tables.h"
 
@@ -162,6 +164,8 @@ TEST_P(BytecodeSamples, StayWithinTheirInstructionsWhenDamaged) {
       ASSERT_LT(std::max({one.next, one.target, one.handler}), std::ssize(*instructions));
     }
     EXPECT_THAT(InnermostLoop(*instructions, sample.offset).size(), testing::AnyOf(0, instructions->size()));
+    EXPECT_LE(ArmsIn(*instructions).size() + PathsIn(*instructions).size(), 3 * instructions->size());
+    EXPECT_LE(DecisionsOn(*instructions, {instructions->back().line}).size(), instructions->size());
     EXPECT_LE(TurnsBefore(*instructions, sample.offset).value_or(std::vector<Turn>()).size(), instructions->size());
   }
   EXPECT_GT(refused, 0);

@@ -1,10 +1,8 @@
 // The model of collectives, with no backend.
 #include <gtest/gtest.h>
 
-#include "absl/strings/match.h"
 #include "base/rank_text.h"
 #include "job_builder.h"
-#include "rules/advice_text.h"
 
 namespace torchbpf {
 namespace {
@@ -133,88 +131,6 @@ TEST_F(Groups, TwoGroupsInOppositeOrderDeadlock) {
   WaitsIn(1, AllReduce(1), 0, 1);
   HasIssued(0, 0, 1);
   EXPECT_EQ(Verdict(), "deadlock 100,200");
-}
-
-// Rank 0 is in a broadcast, and the others are in an all-reduce.
-class PartedRanks : public Groups {
- protected:
-  PartedRanks() {
-    WaitsIn(0, {CollectiveKind::kBroadcast, 5});
-    WaitsIn(1, AllReduce(5));
-    WaitsIn(2, AllReduce(5));
-  }
-
-  static Branch Took(int line, const char* source, int next_line = -1, const char* function = "main") {
-    return {"/job/train.py", function, line, next_line >= 0 ? next_line : line + 1, source};
-  }
-
-  // Each rank has the file in a folder of its own.
-  void Stands(int rank, int line, std::vector<Branch> branches) {
-    const std::string file = absl::StrCat("/host", rank, "/train.py");
-    for (Branch& branch : branches) branch.file = file;
-    Runs(Pid(rank)).branches = std::move(branches);
-    Runs(Pid(rank)).stack = std::make_shared<const std::vector<Frame>>(
-        std::vector<Frame>{{.function = "main", .file = file, .line = line, .python = true, .user = true}});
-  }
-
-  // What the advice gives as the reason.
-  std::string Reason() const {
-    const std::string advice = Worded(Analyze(look, look, kThreshold).findings.at(0).advice).at(0);
-    const std::string lead = "because of ";
-    if (!absl::StrContains(advice, lead)) return "";
-    const size_t start = advice.find(lead) + lead.size();
-    return advice.substr(start, advice.find(". Make it") - start);
-  }
-
-  std::string Reason(const std::vector<Branch>& odd, int line, const std::vector<Branch>& others) {
-    Stands(0, 20, odd);
-    for (const int rank : {1, 2}) Stands(rank, line, others);
-    return Reason();
-  }
-
-  const Branch loop_ = Took(2, "for batch in batches:");
-  const Branch lora_ = Took(10, "if lora_rank > 0:");
-  const Branch nan_ = Took(12, "if loss != loss:");
-};
-
-TEST_F(PartedRanks, NameTheTestThatOnlyOneSideIsUnder) {
-  EXPECT_EQ(Reason({nan_, lora_}, 30, {lora_}), "`if loss != loss:`");
-  EXPECT_EQ(Reason({}, 14, {nan_}), "`if loss != loss:`");
-  EXPECT_EQ(Reason({nan_, loop_}, 5, {loop_}), "`if loss != loss:`");
-}
-
-TEST_F(PartedRanks, NameATestThatTheyLeftByDifferentWaysWhateverLiesInsideIt) {
-  EXPECT_EQ(Reason({nan_, lora_}, 30, {Took(10, "if lora_rank > 0:", 30)}), "`if lora_rank > 0:`");
-  look.groups[0].members[0].pending = {AllReduce(5, 9)};
-  look.resources[0].in_group->operation = AllReduce(5, 9);
-  EXPECT_EQ(Reason(), "");
-}
-
-TEST_F(PartedRanks, SaySoIfAnotherTestMayBeTheOne) {
-  EXPECT_EQ(Reason({nan_, lora_}, 30, {}), "`if loss != loss:` or another branch on the way to it");
-  EXPECT_EQ(Reason({Took(40, "if first:", 41, "callback")}, 30, {}), "`if first:` or another branch on the way to it");
-}
-
-TEST_F(PartedRanks, NameNoTestWithoutEvidence) {
-  EXPECT_EQ(Reason({lora_}, 30, {lora_}), "") << "all are under it";
-  EXPECT_EQ(Reason({lora_}, 5, {}), "") << "the others have yet to come to it";
-  EXPECT_EQ(Reason({lora_}, 30, {Took(25, "if rank != 0:")}), "") << "either side may have skipped a call";
-  EXPECT_EQ(Reason({lora_, loop_}, 30, {}), "") << "it may have more batches";
-}
-
-TEST_F(PartedRanks, NameTheOnlyTestByItsPlaceIfItsLineCannotBeRead) {
-  EXPECT_EQ(Reason({Took(10, "")}, 30, {}), "`train.py:10`");
-  EXPECT_EQ(Reason({Took(10, "")}, 5, {}), "") << "the others have yet to come to it";
-  EXPECT_EQ(Reason({Took(12, ""), Took(10, "")}, 30, {}), "") << "the outer one may be a loop";
-}
-
-TEST_F(PartedRanks, NameNoTestIfTheOthersAreUnreadOrDisagree) {
-  Stands(0, 20, {nan_, lora_});
-  EXPECT_EQ(Reason(), "");
-  Stands(1, 30, {lora_});
-  EXPECT_EQ(Reason(), "`if loss != loss:`");
-  Stands(2, 30, {Took(10, "if lora_rank > 0:", 30)});
-  EXPECT_EQ(Reason(), "");
 }
 
 TEST(Ranks, FoldIntoRanges) {

@@ -53,6 +53,7 @@ TEST_P(DamagedRecordings, StillGiveAReport) {
 
 INSTANTIATE_TEST_SUITE_P(Kept, DamagedRecordings,
                          testing::Values("python-3.9-python_waits", "python-3.14-python_waits",
+                                         "python-3.10-python_values", "python-3.15-python_values",
                                          "torch-current-dist_reduce_on_rank0_only",
                                          "torch-current-gpu_reduce_on_rank0"));
 

@@ -176,7 +176,7 @@ Frame FrameOf(const Branch& branch, const Side& side) {
 
 bool LeadsIntoBody(absl::string_view source, int line, int next_line) {
   const absl::string_view code = absl::StripTrailingAsciiWhitespace(source.substr(0, source.find("  #")));
-  return absl::EndsWith(code, ":") && next_line == line + 1;
+  return absl::EndsWith(code, ":") && next_line - 1 == line;
 }
 
 Reason OwnBranch::InWords() const {

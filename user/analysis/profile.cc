@@ -4,13 +4,14 @@
 #include <map>
 
 #include "analysis/groups.h"
+#include "base/rank_text.h"
 #include "torchbpf/names.h"
 
 namespace torchbpf {
 namespace {
 
 std::string NameOfAwaited(const Resource& resource) {
-  if (resource.in_group && !resource.in_group->joining) return resource.in_group->operation.kind.name();
+  if (resource.in_group && !resource.in_group->joining) return CallName(resource.in_group->operation);
   return LabelOf(resource.kind);
 }
 

@@ -1,5 +1,6 @@
 #include "snapshot/upgrade.h"
 
+#include <algorithm>
 #include <csignal>
 #include <cstring>
 #include <utility>
@@ -9,6 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/text.h"
 
 namespace torchbpf {
 namespace {
@@ -63,6 +65,22 @@ void AddProgress(const Look* before, Look& look) {
   }
 }
 
+// Branches were once saved with only the name of their function, and only their text told a loop.
+void PlaceBranches(Thread& thread) {
+  if (!thread.branches || !thread.stack) return;
+  std::vector<const Frame*> frames;
+  for (auto frame = thread.stack->rbegin(); frame != thread.stack->rend(); ++frame) {
+    if (frame->python) frames.push_back(&*frame);
+  }
+  for (Branch& branch : *thread.branches) {
+    if (branch.frame != 0) continue;
+    const auto own = std::ranges::find_if(
+        frames, [&](const Frame* frame) { return frame->function == branch.function && frame->file == branch.file; });
+    branch.frame = static_cast<int>(own - frames.begin());
+    if (StartsWithAny(branch.source, {"for ", "while "})) branch.kind = BranchKind::kLoop;
+  }
+}
+
 void UpgradeLook(Look& look) {
   for (Resource& resource : look.resources) {
     for (Party& party : resource.parties) {
@@ -78,6 +96,7 @@ void UpgradeLook(Look& look) {
     }
   }
   for (Thread& thread : look.threads) {
+    PlaceBranches(thread);
     // Only a thread whose whole stack was seen was ever taken for a library's.
     thread.whole_stack = thread.whole_stack || thread.library_thread;
     if (thread.short_name.empty() && absl::StartsWith(thread.name, "Thread-") && absl::StrContains(thread.name, ' ')) {

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "runtimes/c10d/dtypes.h"
 #include "runtimes/gloo/probe_record.h"
+#include "runtimes/tensor_impl.h"
 #include "target/std_types.h"
 
 namespace torchbpf::gloo {
@@ -13,7 +14,6 @@ namespace {
 
 constexpr size_t kMaxTensors = 4096;
 constexpr size_t kMaxWorkWords = 192;
-constexpr size_t kInlineDimensions = 5;
 
 struct Kind {
   const char* in_type;
@@ -43,27 +43,11 @@ const Kind* KindOf(absl::string_view type) {
   return kind != kKinds.end() ? kind : nullptr;
 }
 
-// An optional device follows the dtype in its word. c10::optional has its flag before the value, and std::optional
-// after.
-bool HasDevice(uint64_t word) { return static_cast<uint8_t>(word >> 16) == 1 || static_cast<uint8_t>(word >> 32) == 1; }
-
-// A TensorImpl holds the number of dimensions, five sizes, five strides, a storage offset, the element count and the
-// dtype, in that order. The place where the sizes multiply to the count is the right one.
 void AddTensor(const std::vector<uint64_t>& words, Operation& operation) {
-  constexpr size_t kCount = 2 * kInlineDimensions + 2;
-  for (size_t start = 10; start >= 5 && start + kCount + 1 < words.size(); --start) {
-    if (words[start] > kInlineDimensions) continue;
-    uint64_t product = 1;
-    for (size_t i = 1; i <= words[start]; ++i) product *= words[start + i];
-    const auto dtype = static_cast<uint16_t>(words[start + kCount + 1]);
-    // An empty tensor has a stride, and that keeps a run of zeros from passing for one.
-    const bool strided = words[start] == 0 || words[start + kInlineDimensions + words[start]] != 0 || product != 0;
-    if (product != words[start + kCount] || product >> 48 != 0 || dtype > 64 || !strided) continue;
-    if (!HasDevice(words[start + kCount + 1])) continue;
-    operation.count = product;
-    operation.dtype = DtypeName(dtype);
-    return;
-  }
+  const std::optional<TensorImpl> tensor = ParseTensorImpl(words);
+  if (!tensor) return;
+  operation.count = tensor->count;
+  operation.dtype = DtypeName(tensor->dtype);
 }
 
 Address FirstOutput(Memory& memory, Rtti& rtti, Address work) {
