@@ -40,7 +40,7 @@ KINDS = """
         huge, loss, labels, rate = 1 << 80, float("nan"), None, 0.125
         sizes = {1, 2, 3}, collections.deque([1, 2]), range(0, 10, 2), Odd([1])
         group, queue, span, odd = sizes
-        config, users = {"epochs": 5, "unnamed": 6}, {"ADA".lower(): 36}
+        config, users = dict(epochs=5, unnamed=6), dict(ada=36)
         url, path = "https://ada:hunter2@example.org/data?key=1", pathlib.Path("/data/shard-7.tar")
         if config["epochs"] + trainer.steps + trainer.doubled + trainer.every > LIMIT or labels or loss < rate:
             return lambda: shared
@@ -180,7 +180,11 @@ def test_what_decides_on_a_collective_is_found_in_functions_that_have_returned(s
                 group.all_reduce(item)
                 if item == 5:
                     break
-        def step(group, items):
+        def step(group, items, left=2):
+            while left > 0:
+                left -= 1
+            for item in items:
+                print(item)
             try:
                 items = sorted(items)
             except TypeError:
@@ -199,10 +203,10 @@ def test_what_decides_on_a_collective_is_found_in_functions_that_have_returned(s
         3: ("loop", [10]),
         4: ("test", [10]),
         11: ("test", [10]),
-        16: ("handler", [20, 22]),
-        19: ("test", [20, 22]),
+        20: ("handler", [24, 26]),
+        23: ("test", [24, 26]),
     }
-    assert [one["line"] for one in decisions if one.get("each_way_has_one")] == [19]
+    assert [one["line"] for one in decisions if one.get("each_way_has_one")] == [23]
 
 
 @pytest.mark.python
@@ -222,10 +226,10 @@ def test_objects_that_change_while_they_are_read_give_only_values_that_they_had(
                 setattr(box, f"extra{turn % 50}", 7000 + turn % 1000)
                 if hasattr(box, f"extra{(turn + 25) % 50}"):
                     delattr(box, f"extra{(turn + 25) % 50}")
-        def work(box):
+        def work(box, quiet):
             threading.Thread(target=change, args=(box,), daemon=True).start()
             print("ready", flush=True); os.read(0, 1)
-        work(Box())
+        work(Box(), Box())
     """
     job = start.python(source, env=AS_A_RANK)
     possible = {"steady": [5], "first": range(1000, 2000), "second": range(3000, 4000), "extra": range(7000, 8000)}
@@ -233,7 +237,7 @@ def test_objects_that_change_while_they_are_read_give_only_values_that_they_had(
     for _ in range(8):
         thread = saved(start, job)[0]
         values = texts(thread, "value") | texts(thread, "length")
-        assert values["box.steady"] == "5"
+        assert values["quiet.steady"] == "5"
         for path, text in values.items():
             assert int(text) in possible[path.split(".")[-1].rstrip("0123456789")], path
 

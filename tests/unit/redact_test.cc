@@ -84,12 +84,8 @@ TEST(Redact, WhatExplainsAHangKeepsItsPlacesAndLosesItsValues) {
                       .uses = {"secret"},
                       .taken = 8675309,
                       .left = 8675309}};
-  thread.arms = {std::make_shared<const Arm>(Arm{.file = "/secret.py",
-                                                 .function = "secret",
-                                                 .line = 40,
-                                                 .ran = true,
-                                                 .source = "except Secret:",
-                                                 .uses = {"secret"}})};
+  thread.decisions = {std::make_shared<const Decision>(Decision{
+      .file = "/secret.py", .function = "secret", .line = 40, .source = "except Secret:", .uses = {"secret"}})};
   thread.values = {std::make_shared<const Value>(Value{.path = "secret", .text = "8675309"})};
   Resource resource{.reasons = {{"stuck_in_kernel", {"8675309"}}, {"text", {"secret"}}, {"secret"}}};
   resource.in_group = {.operation = {.called = "reduce_scatter", .site = "secret.py:34"}};

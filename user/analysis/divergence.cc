@@ -20,6 +20,7 @@ constexpr size_t kMaxPastDecisions = 2;
 enum class Weight {
   kBranch,
   kItsValues,
+  kSecondBranch,
   kTakenEarlier,
   kSubmodule,
   kLikeliest,
@@ -99,13 +100,12 @@ class Comparison {
       // Ranks that are in different rounds are in different places anyway.
       const bool parts = uneven_ ? own.shown && !IsPeriodic(own.branch->source) : own.shown || own.alone;
       const bool first = reasons_.empty();
-      Add(!parts && uneven_ ? Weight::kOther : first ? Weight::kBranch : Weight::kPossible, own.InWords());
+      Add(!parts && uneven_ ? Weight::kOther : first ? Weight::kBranch : Weight::kSecondBranch, own.InWords());
       if (parts || !uneven_) lines_.push_back(own.named);
       const bool waits = job_.WaitsInGroup(own.side->threads[0]);
       if (own.IsLoop() && waits) {
         left_loop_ = true;
-        if (values_.AnyDiffers(own.named, Aspect::kLength) || values_.AnyDiffers(own.named, Aspect::kShape))
-          Advise({"loop_lengths_differ"});
+        if (values_.AnyDiffers(own.named)) Advise({"loop_lengths_differ"});
       } else if (parts && waits && !AllMakeOneCall()) {
         const Frame place = FrameOf(*own.branch, *own.side);
         Advise({"branch_parts_ranks", {place.source.empty() ? PlaceInWords(place) : place.source}});
@@ -137,7 +137,9 @@ class Comparison {
     };
     std::vector<PastDecision> taken = past.TakenBySome();
     for (PastDecision& decision : taken) {
-      if (decision.changes_calls && add(Weight::kTakenEarlier, decision)) Advise({"round_skipped"});
+      const std::string place = LineInWords(*decision.reason.location);
+      if (decision.changes_calls && add(Weight::kTakenEarlier, decision))
+        Advise(decision.leaves ? Advice{"round_skipped"} : Advice{"agree_on_branch", {place}});
     }
     // The rest are only possibilities, for where nothing shows what happened.
     if (!found_.advice.empty()) return;
@@ -190,6 +192,7 @@ class Comparison {
     size_t named = 0;
     size_t others = 0;
     for (auto& [reason, is_named] : values_.Best(lines_)) {
+      if (uneven_ && CountsItems(reason, uneven_->reason)) continue;
       if (is_named)
         Add(named++ == 0 ? Weight::kItsValues : Weight::kFirstValue, std::move(reason));
       else if (all)

@@ -1,6 +1,7 @@
 #include "analysis/past_decisions.h"
 
 #include <algorithm>
+#include <set>
 
 #include "analysis/branches.h"
 #include "analysis/location.h"
@@ -13,6 +14,7 @@ namespace {
 
 // What makes a decision likely to have differed. Only their sums are compared.
 constexpr int kDecidesOnDisputedCall = 3;
+constexpr int kDecidesOnPresentCall = 2;
 constexpr int kItsValuesDiffer = 3;
 constexpr int kItsValuesAgree = -3;
 constexpr int kIsALoop = -2;
@@ -31,6 +33,15 @@ Frame PlaceOf(const Decision& decision) {
 }
 
 std::string SiteOf(const std::string& file, int line) { return absl::StrCat(Basename(file), ":", line); }
+
+int WeightOf(const std::map<std::string, int>& sites, const Decision& decision, int line) {
+  const auto found = sites.find(SiteOf(decision.file, line));
+  return found != sites.end() ? found->second : 0;
+}
+
+int MostDisputed(const std::map<std::string, int>& sites, const Decision& decision) {
+  return std::ranges::max(decision.collectives, {}, [&](int line) { return WeightOf(sites, decision, line); });
+}
 
 // It names only settings, which are written in capitals, and what any loop does.
 bool IsConstant(const Decision& decision) {
@@ -95,18 +106,20 @@ std::vector<PastDecision> PastDecisions::TakenBySome() const {
                       "earlier_branch", PlaceOf(decision), "",
                       RarestFirst({{absl::StrCat("ran ", line), ways.ran}, {"no sign", ways.no_sign}})},
                      NamedBy(decision),
-                     handler || ways.leaves || !decision.collectives.empty()});
+                     handler || ways.leaves || !decision.collectives.empty(),
+                     ways.leaves && !decision.each_way_has_one});
   }
   std::ranges::stable_sort(found, std::greater(), &PastDecision::changes_calls);
   return found;
 }
 
-// Where the ranks are, and the lines from which they issued the first collective on record that is not from one line.
-std::set<std::string> PastDecisions::DisputedSites() const {
-  std::set<std::string> sites;
+// The lines that the ranks are on, and above all those of the first collective on record that is not from one line.
+PastDecisions::Sites PastDecisions::DisputedSites() const {
+  Sites sites;
   for (const Side& side : paths_.sides) {
-    if (const std::optional<Frame> place = LocationOf(job_.thread(side.threads[0]).stack))
-      sites.insert(SiteOf(place->file, place->line));
+    for (const Frame* frame : side.frames) {
+      if (frame->user) sites[SiteOf(frame->file, frame->line)] = kDecidesOnPresentCall;
+    }
   }
   const auto waiting =
       std::ranges::find_if(paths_.sides, [&](const Side& side) { return job_.WaitsInGroup(side.threads[0]); });
@@ -119,7 +132,8 @@ std::set<std::string> PastDecisions::DisputedSites() const {
   }
   const auto first = std::ranges::find_if(by_sequence, [](const auto& issued) { return issued.second.size() > 1; });
   if (first == by_sequence.end()) return sites;
-  return {first->second.begin(), first->second.end()};
+  for (const absl::string_view site : first->second) sites[std::string(site)] = kDecidesOnDisputedCall;
+  return sites;
 }
 
 // All have passed it alike, unless it is inside a loop, where they may not have in an earlier round.
@@ -136,13 +150,11 @@ bool PastDecisions::AreAllUnder(const Decision& decision) const {
          });
 }
 
-int PastDecisions::ScoreOf(const Compared& compared, const ValueDifferences& values,
-                           const std::set<std::string>& sites) const {
+int PastDecisions::ScoreOf(const Compared& compared, const ValueDifferences& values, const Sites& sites) const {
   const Decision& decision = *compared.decision;
   const Named named = NamedBy(decision);
-  const auto is_disputed = [&](int line) { return sites.contains(SiteOf(decision.file, line)); };
   const auto never_ran = [](const auto& arm) { return arm.second.ran.empty(); };
-  int score = std::ranges::any_of(decision.collectives, is_disputed) ? kDecidesOnDisputedCall : 0;
+  int score = WeightOf(sites, decision, MostDisputed(sites, decision));
   if (values.AnyDiffers(named) || TestsRank(decision)) score += kItsValuesDiffer;
   if (values.AllAgree(named)) score += kItsValuesAgree;
   if (decision.kind == BranchKind::kLoop) score += kIsALoop;
@@ -153,7 +165,7 @@ int PastDecisions::ScoreOf(const Compared& compared, const ValueDifferences& val
 }
 
 std::vector<PastDecision> PastDecisions::Possible(const ValueDifferences& values) const {
-  const std::set<std::string> sites = DisputedSites();
+  const Sites sites = DisputedSites();
   std::multimap<int, PastDecision, std::greater<>> by_score;
   for (const auto& [key, compared] : decisions_) {
     const Decision& decision = *compared.decision;
@@ -163,12 +175,9 @@ std::vector<PastDecision> PastDecisions::Possible(const ValueDifferences& values
       continue;
     const int score = ScoreOf(compared, values, sites);
     if (score < kLeastLikely) continue;
-    const auto disputed = std::ranges::find_if(decision.collectives,
-                                               [&](int line) { return sites.contains(SiteOf(decision.file, line)); });
     const std::string text =
         absl::StrCat(decision.kind == BranchKind::kLoop ? "How often" : "Whether", " a rank makes the call on line ",
-                     disputed != decision.collectives.end() ? *disputed : decision.collectives[0], " depends on ",
-                     PlaceInWords(PlaceOf(decision)));
+                     MostDisputed(sites, decision), " depends on ", PlaceInWords(PlaceOf(decision)));
     by_score.emplace(score, PastDecision{{text, "decision", PlaceOf(decision)}, NamedBy(decision), true});
   }
   std::vector<PastDecision> found;

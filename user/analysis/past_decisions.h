@@ -3,7 +3,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <vector>
 
 #include "analysis/value_differences.h"
@@ -14,6 +13,7 @@ struct PastDecision {
   Reason reason;
   Named named;
   bool changes_calls = false;  // It decides on a collective, is a handler, or ends its call or its round early.
+  bool leaves = false;         // It does the last of those.
 };
 
 class PastDecisions {
@@ -27,6 +27,7 @@ class PastDecisions {
   std::vector<PastDecision> Possible(const ValueDifferences& values) const;
 
  private:
+  using Sites = std::map<std::string, int>;  // How much it counts to decide on a line, such as "train.py:34".
   struct Ways {
     bool leaves = false;
     std::vector<int> ran;
@@ -40,8 +41,8 @@ class PastDecisions {
   Named NamedBy(const Decision& decision) const;
   bool TestsRank(const Decision& decision) const;
   bool AreAllUnder(const Decision& decision) const;
-  int ScoreOf(const Compared& compared, const ValueDifferences& values, const std::set<std::string>& sites) const;
-  std::set<std::string> DisputedSites() const;
+  int ScoreOf(const Compared& compared, const ValueDifferences& values, const Sites& sites) const;
+  Sites DisputedSites() const;
 
   const LookIndex& job_;
   const RankPaths& paths_;

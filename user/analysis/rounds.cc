@@ -1,8 +1,10 @@
 #include "analysis/rounds.h"
 
 #include <algorithm>
+#include <array>
 #include <span>
 
+#include "absl/strings/numbers.h"
 #include "analysis/branches.h"
 #include "analysis/location.h"
 #include "analysis/rank_values.h"
@@ -43,6 +45,16 @@ std::optional<UnevenLoop> LoopInDifferentRounds(const LookIndex& job, const Rank
                        "loop", place, "", positions}};
   }
   return std::nullopt;
+}
+
+bool CountsItems(const Reason& value, const Reason& loop) {
+  return std::ranges::any_of(std::array{0, 1}, [&](int before) {
+    return std::ranges::equal(value.values, loop.values, [&](const ValueOnRanks& own, const ValueOnRanks& position) {
+      int64_t taken = 0;
+      return own.ranks == position.ranks && absl::SimpleAtoi(position.text, &taken) &&
+             own.text == absl::StrCat(taken - before);
+    });
+  });
 }
 
 }  // namespace torchbpf

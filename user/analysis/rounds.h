@@ -15,4 +15,7 @@ struct UnevenLoop {
 // The innermost loop that several ranks are in, each at another item.
 std::optional<UnevenLoop> LoopInDifferentRounds(const LookIndex& job, const RankPaths& paths);
 
+// Whether a value is just the loop's position again, counted from 0 or from 1.
+bool CountsItems(const Reason& value, const Reason& loop);
+
 }  // namespace torchbpf

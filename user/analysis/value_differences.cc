@@ -127,10 +127,9 @@ ValueDifferences::ValueDifferences(const LookIndex& job, const RankPaths& paths,
   for (const auto& [index, ranks_by_value] : differing) compared_[index].values = RarestFirst(ranks_by_value);
 }
 
-bool ValueDifferences::AnyDiffers(const Named& line, std::optional<Aspect> aspect) const {
+bool ValueDifferences::AnyDiffers(const Named& line) const {
   return std::ranges::any_of(compared_, [&](const Compared& compared) {
-    return compared.differs && (!aspect || compared.value->aspect == *aspect) &&
-           StepsFrom(line, compared.call, compared.value->path).value_or(2) < 2;
+    return compared.differs && StepsFrom(line, compared.call, compared.value->path).value_or(2) < 2;
   });
 }
 
@@ -142,10 +141,12 @@ bool ValueDifferences::AllAgree(const Named& line) const {
   });
 }
 
-// A library's other numbers may be anything, such as ids and descriptors, unless the code where the ranks part uses them.
+// A library's other numbers may be anything, such as ids and descriptors, unless the code where the ranks part uses
+// them.
 bool ValueDifferences::IsInternal(const Compared& compared) const {
   const std::string& path = compared.value->path;
-  const bool theirs = compared.frame->user ? StepsIn(path) > 1 && absl::StrContains(path, "._") : compared.call != paths_.last_shared || compared.use == Use::kNone;
+  const bool theirs = compared.frame->user ? StepsIn(path) > 1 && absl::StrContains(path, "._")
+                                           : compared.call != paths_.last_shared || compared.use == Use::kNone;
   return theirs && !rules_.Lists(NameList::kWorkNames, absl::AsciiStrToLower(path));
 }
 
@@ -154,7 +155,8 @@ int ValueDifferences::ScoreOf(const Compared& compared) const {
   std::vector<int> odd = paths_.sides[0].ranks;
   std::ranges::sort(odd);
   int score = kPerAttribute * StepsIn(compared.value->path);
-  if (compared.frame->user || compared.call == paths_.last_shared) score += kPerStepOfUse * static_cast<int>(compared.use);
+  if (compared.frame->user || compared.call == paths_.last_shared)
+    score += kPerStepOfUse * static_cast<int>(compared.use);
   if (compared.frame->user) score += kInUserFrame;
   if (compared.call == paths_.last_shared) score += kInPartingFrame;
   if (compared.value->aspect.IsOneOf({Aspect::kLength, Aspect::kShape})) score += kIsASize;
@@ -183,9 +185,7 @@ std::vector<ValueDifferences::Ranked> ValueDifferences::Best(const std::vector<N
     for (const Named& line : lines)
       steps = std::min(steps, StepsFrom(line, compared.call, compared.value->path).value_or(steps));
     const bool named = steps < 2;
-    if (!named && (std::ranges::any_of(compared.values, IsLarge) ||
-                   IsInternal(compared)))
-      continue;
+    if (!named && (std::ranges::any_of(compared.values, IsLarge) || IsInternal(compared))) continue;
     const int score = ScoreOf(compared) + (named ? kNamedByBranch / (steps + 1) : 0);
     if (score >= kLeastTelling) candidates.push_back({score, named, &compared});
   }

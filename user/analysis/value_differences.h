@@ -24,7 +24,7 @@ class ValueDifferences {
   ValueDifferences(const LookIndex& job, const RankPaths& paths, const Rules& rules);
 
   // Whether something that the line names differs, if only the rank's number.
-  bool AnyDiffers(const Named& line, std::optional<Aspect> aspect = std::nullopt) const;
+  bool AnyDiffers(const Named& line) const;
   // Whether all that it names are numbers or flags, and the same on all ranks.
   bool AllAgree(const Named& line) const;
 

@@ -35,7 +35,7 @@ std::vector<Reason> ReasonsOfWaits(const LookIndex& job, const Cause& cause) {
 // These hold for any ranks that disagree, so whatever is known of the cause takes their place.
 bool IsGeneral(const AdviceLine& line) {
   return IsOneOf(line.back().code, {"collectives_differ", "collective_arguments_differ", "groups_in_other_order",
-                                    "collective_against_transfer", "collective_holds_up_thread"});
+                                    "collective_against_transfer", "collective_against_other_wait"});
 }
 
 void Follow(const Divergence& divergence, Finding& finding) {
@@ -60,8 +60,14 @@ void AddWhy(const LookIndex& job, const Cause& cause, const Rules& rules, Findin
   if (!finding.cause.empty() || (!finding.advice.empty() && finding.advice[0][0].code == "settings_differ")) return;
   Divergence divergence = DivergenceOf(job, cause, rules);
   Follow(divergence, finding);
-  std::vector<Reason> why = ReasonsOfWaits(job, cause);
+  std::vector<Reason> why = std::move(finding.why);
+  // Settings that differ come last, as something else has been found to explain the hang.
+  const auto settings =
+      std::ranges::stable_partition(why, [](const Reason& reason) { return reason.kind != "setting"; });
+  std::vector<Reason> last(settings.begin(), settings.end());
+  why.erase(settings.begin(), settings.end());
   const auto add = [&](std::vector<Reason> reasons) { std::ranges::move(reasons, std::back_inserter(why)); };
+  add(ReasonsOfWaits(job, cause));
   add(std::move(divergence.reasons));
   if (cause.kind == FindingKind::kStall && !cause.culprits.empty()) {
     std::vector<Reason> lines = ValuesOnLinesOf(job.thread(cause.culprits[0]));
@@ -73,7 +79,7 @@ void AddWhy(const LookIndex& job, const Cause& cause, const Rules& rules, Findin
   why.resize(std::min(why.size(), kMaxReasons - (history.empty() ? 0 : 1)));
   add(std::move(history));
   why.resize(std::min(why.size(), kMaxReasons));
-  add(std::move(finding.why));
+  add(std::move(last));
   finding.why = std::move(why);
 }
 

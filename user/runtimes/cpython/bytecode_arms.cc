@@ -54,6 +54,15 @@ Trace TraceBefore(const Instructions& instructions, const std::vector<Entrance>&
   return trace;
 }
 
+// From 3.14 a jump that is not taken is followed by a marker on its own line.
+int FirstLineFrom(const Instructions& instructions, int index) {
+  const Instruction& first = instructions[index];
+  return first.operand == Operand::kNothing && first.next != kNowhere && index > 0 &&
+                 instructions[index - 1].line == first.line
+             ? instructions[first.next].line
+             : first.line;
+}
+
 bool EndsRoundOrCall(const Instructions& instructions, int index) {
   const Instruction& instruction = instructions[index];
   return instruction.flow == Flow::kReturn || (instruction.flow == Flow::kJump && instruction.target < index);
@@ -87,14 +96,14 @@ std::map<int, Decision> ArmsIn(const Instructions& instructions) {
     }
     const Instruction& test = instructions[entrance.first_test];
     // A rank that has never come to a test has not decided it differently.
-    if (instructions[start].line == test.line ||
+    if (FirstLineFrom(instructions, start) == test.line ||
         TraceBefore(instructions, entrances, entrance.first_test) == Trace::kFresh)
       continue;
     // The compiler also gives the last statement of a loop or a function an exit of its own.
     const int other = test.next == start ? test.target : test.next;
     const bool leaves =
-        EndsRoundOrCall(instructions, block.last) && instructions[other].line > instructions[block.last].line;
-    add(test.line, {instructions[start].line, leaves, ran});
+        EndsRoundOrCall(instructions, block.last) && FirstLineFrom(instructions, other) > instructions[block.last].line;
+    add(test.line, {FirstLineFrom(instructions, start), leaves, ran});
   }
   return decisions;
 }

@@ -66,6 +66,13 @@ std::vector<bool> GoesOn(const Instructions& instructions, const Edges& normal) 
   return Reached(Reversed(normal), std::move(ends), AnyEdge);
 }
 
+bool IsFirstLineOf(const Instructions& instructions, const std::vector<bool>& loop, int line) {
+  for (size_t index = 0; index < loop.size(); ++index) {
+    if (loop[index] && instructions[index].line < line) return false;
+  }
+  return true;
+}
+
 class DecisionFinder {
  public:
   DecisionFinder(const Instructions& instructions, const std::set<int>& lines)
@@ -105,16 +112,19 @@ class DecisionFinder {
     const std::array ahead = {ahead_of(ways[0]), ahead_of(ways[1])};
     const std::vector<bool> loop = InnermostLoop(instructions_, instructions_[at].offset);
     const bool ends_loop = !loop.empty() && loop[ways[0]] != loop[ways[1]];
+    // What follows a loop's own test is come to in the end, whichever way that goes now.
+    const bool heads_loop = ends_loop && (kind == BranchKind::kLoop || IsFirstLineOf(instructions_, loop, line));
     std::array<std::set<int>, 2> own;
     for (size_t index = 0; index < instructions_.size(); ++index) {
       if (!lines_.contains(instructions_[index].line) || instructions_[index].operand != Operand::kCall) continue;
       if (ends_loop && loop[index])
         own.at(loop[ways[0]] ? 0 : 1).insert(instructions_[index].line);
-      else if (ahead[0][index] != ahead[1][index])
+      else if (!heads_loop && ahead[0][index] != ahead[1][index])
         own.at(ahead[0][index] ? 0 : 1).insert(instructions_[index].line);
     }
     if (own[0].empty() && own[1].empty()) return;
     Decision& decision = decisions_.try_emplace(line, Decision{.line = line, .kind = kind}).first->second;
+    if (heads_loop) decision.kind = BranchKind::kLoop;
     decision.each_way_has_one = decision.each_way_has_one || (!own[0].empty() && !own[1].empty());
     own[0].merge(own[1]);
     own[0].insert(decision.collectives.begin(), decision.collectives.end());
@@ -177,14 +187,12 @@ class TurnFinder {
     const std::vector<bool> loop =
         turn.iterates ? std::vector<bool>() : InnermostLoop(instructions_, instructions_[way].offset);
     bool ends_loop = false;
-    bool first_line = true;
     for (size_t index = 0; index < loop.size(); ++index) {
       const Instruction& one = instructions_[index];
       if (!loop[index]) continue;
       ends_loop = ends_loop || (one.line == test.line && IsConditional(one) && loop[one.next] != loop[one.target]);
-      first_line = first_line && one.line >= test.line;
     }
-    if (!turn.iterates && !(ends_loop && first_line)) turn.kind = BranchKind::kTest;
+    if (!turn.iterates && !(ends_loop && IsFirstLineOf(instructions_, loop, test.line))) turn.kind = BranchKind::kTest;
     return turn;
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "absl/container/flat_hash_set.h"
 #include "base/secrets.h"
 #include "rules/rules.h"
 #include "runtimes/cpython/bytecode_arms.h"
@@ -22,26 +23,50 @@ struct UserFunction {
   Address code = 0;
   std::string name;
   Instructions instructions;
-  std::vector<std::pair<absl::string_view, int>> names;  // Each global and attribute, with its line.
+  std::vector<std::pair<std::string, int>> names;  // Each global and attribute, with its line.
   std::set<int> collectives;
 };
 
-std::vector<UserFunction> DecodeFunctions(Objects& objects, const std::vector<Address>& codes) {
-  std::vector<UserFunction> functions;
-  size_t decoded = 0;
-  for (const Address code : codes) {
-    UserFunction& function = functions.emplace_back(
-        UserFunction{code, objects.String(objects.memory().Follow(code, objects.layout().code_name)),
-                     ReadInstructions(objects, code).value_or(Instructions())});
-    const std::vector<Address> names = objects.Elements(objects.memory().Follow(code, objects.layout().code_names));
-    for (const Instruction& one : function.instructions) {
-      const bool names_one = one.operand == Operand::kGlobal || one.operand == Operand::kAttribute;
-      if (names_one && one.name < std::ssize(names))
-        function.names.emplace_back(objects.String(names[one.name]), one.line);
+// The names under which the user's code has imported libraries, but for those that communicate. What it takes from
+// them, such as torch.save or torch.gather, only shares its name with a collective or with a function of the user's.
+absl::flat_hash_set<Address> OtherLibraries(Interpreter& python, std::span<const PyFrame> stack) {
+  Objects& objects = python.objects();
+  absl::flat_hash_set<Address> names;
+  absl::flat_hash_set<Address> seen;
+  for (const PyFrame& frame : stack) {
+    const Address globals = objects.memory().Follow(frame.address, objects.layout().frame_globals);
+    if (!python.process().IsUserSource(frame.file) || !seen.insert(globals).second) continue;
+    for (const auto& [name, value] : objects.DictItems(globals)) {
+      if (objects.TypeName(value) != "module") continue;
+      const std::string& file = objects.String(objects.Attribute(value, "__file__"));
+      if (file.empty() ||
+          (!python.process().IsUserSource(file) && !ContainsAny(file, {"/distributed/", "/comm/", "/horovod/"})))
+        names.insert(name);
     }
-    if ((decoded += function.instructions.size()) > kMaxInstructionsOfAll) break;
   }
-  return functions;
+  return names;
+}
+
+UserFunction Decode(Objects& objects, Address code, const absl::flat_hash_set<Address>& libraries) {
+  UserFunction function{code, objects.String(objects.memory().Follow(code, objects.layout().code_name)),
+                        ReadInstructions(objects, code).value_or(Instructions())};
+  const std::vector<Address> names = objects.Elements(objects.memory().Follow(code, objects.layout().code_names));
+  const Instruction* before = nullptr;
+  for (const Instruction& one : function.instructions) {
+    if (one.operand == Operand::kNothing) continue;
+    const Instruction* owner = one.operand == Operand::kAttribute ? before : nullptr;
+    before = &one;
+    if ((one.operand != Operand::kGlobal && one.operand != Operand::kAttribute) || one.name >= std::ssize(names))
+      continue;
+    if (owner != nullptr && owner->operand == Operand::kGlobal && owner->name < std::ssize(names) &&
+        libraries.contains(names[owner->name]))
+      continue;
+    const std::string& name = objects.String(names[one.name]);
+    function.names.emplace_back(name, one.line);
+    if (owner != nullptr && owner->operand == Operand::kVariable && owner->name == 0)
+      function.names.emplace_back("self." + name, one.line);
+  }
+  return function;
 }
 
 void FindCollectives(const Rules& rules, std::span<const PyFrame> stack, std::vector<UserFunction>& functions) {
@@ -76,8 +101,12 @@ std::vector<Interned<Decision>> ReadDecisions(Interpreter& python, std::span<con
                                               std::span<const Address> instances, const LineReader& text_of) {
   Objects& objects = python.objects();
   const auto is_users = [&](const std::string& file) { return python.process().IsUserSource(file); };
-  std::vector<UserFunction> functions =
-      DecodeFunctions(objects, UserFunctionsAround(objects, stack, instances, is_users));
+  const absl::flat_hash_set<Address> libraries = OtherLibraries(python, stack);
+  std::vector<UserFunction> functions;
+  for (size_t decoded = 0; const Address code : UserFunctionsAround(objects, stack, instances, is_users)) {
+    if (decoded < kMaxInstructionsOfAll)
+      decoded += functions.emplace_back(Decode(objects, code, libraries)).instructions.size();
+  }
   FindCollectives(python.process().classifier->rules(), stack, functions);
   std::vector<Interned<Decision>> decisions;
   for (const UserFunction& function : functions) {

@@ -19,6 +19,7 @@ constexpr size_t kMaxFramesOnLines = 4;
 constexpr size_t kMaxFramesWithLocals = 32;
 constexpr size_t kMaxBranches = 192;
 constexpr int kAttributesDeep = 3;
+constexpr int kReadingsOfWhatChanges = 8;
 
 struct NumberedFrame {
   const PyFrame* raw = nullptr;
@@ -125,14 +126,21 @@ class StateReader {
     return values;
   }
 
-  // An object can be freed and used again between reading its address and reading it. And a frame that has returned
-  // still looks whole.
-  void KeepWhatHolds(std::vector<Value>& values, PythonState& state) {
+  // Returns whether it has dropped any.
+  bool DropWhatHasChanged(std::vector<Value>& values) {
     python_.memory().Refresh();
     Objects objects(python_.memory(), python_.layout());  // The first has kept the strings that it read.
     Inspector inspector(objects);
     const std::vector<Value> again = ReadValues(inspector);
     const std::set<Value> confirmed(again.begin(), again.end());
+    return std::erase_if(values, [&](const Value& value) { return !confirmed.contains(value); }) > 0;
+  }
+
+  // An object can be freed and used again between reading its address and reading it. A loop does that in the same way
+  // each time, so two readings can agree on something that never was. And a frame that has returned still looks whole.
+  void KeepWhatHolds(std::vector<Value>& values, PythonState& state) {
+    const int further = DropWhatHasChanged(values) ? kReadingsOfWhatChanges : 0;
+    for (int reading = 0; reading < further; ++reading) DropWhatHasChanged(values);
     python_.memory().Refresh();
     const std::vector<PyFrame> now = thread_.view->runs_on != 0
                                          ? thread_.stack
@@ -143,7 +151,7 @@ class StateReader {
     const auto lasting =
         std::mismatch(now.rbegin(), now.rend(), thread_.stack.rbegin(), thread_.stack.rend(), same).first -
         now.rbegin();
-    std::erase_if(values, [&](const Value& value) { return value.frame >= lasting || !confirmed.contains(value); });
+    std::erase_if(values, [&](const Value& value) { return value.frame >= lasting; });
     if (lasting < std::ssize(thread_.stack)) state.submodule.clear();
     if (!state.branches) return;
     // Its loops' slots hold something else once it has moved on.

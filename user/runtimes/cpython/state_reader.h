@@ -20,7 +20,7 @@ struct PythonState {
 };
 
 // With `locals`, the values also have all variables of the user's frames. If Python may be running in the process, it
-// gives only what two readings agree on.
+// gives only what several readings agree on.
 PythonState ReadPythonState(Interpreter& python, const PyThread& thread, Detail detail, bool locals);
 
 }  // namespace torchbpf::python
