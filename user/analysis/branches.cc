@@ -90,14 +90,14 @@ class BranchFinder {
   }
 
   // A library has many tests that every rank passes alike, so one of those needs evidence. Its loop counts if it is
-  // that of the call which the others have come back from.
+  // that of the call which the others have come back from, and not over some list of its own.
   bool Counts(const OwnBranch& one, const Side& other) const {
     const Likelihood likelihood = LikelihoodOf(one, &other);
     if (!one.IsLoop())
       return likelihood.two_ways || (!values_.AllAgree(one.named) && (likelihood.users || likelihood.values_differ));
     const int parting = one.side->FrameOf(paths_.parting.value_or(-1));
     return likelihood.users || likelihood.shared ||
-           (parting >= 0 && one.side->CallsBetween(parting, one.branch->frame) <= kCallsToALoop &&
+           (parting >= 0 && !one.branch->left && one.side->CallsBetween(parting, one.branch->frame) <= kCallsToALoop &&
             other.frames[other.FrameOf(*paths_.parting)]->line > one.side->frames[parting]->line);
   }
 
@@ -207,11 +207,13 @@ std::vector<OwnBranch> BranchesOfSomeRanks(const LookIndex& job, const Cause& ca
   }
   const auto likelihood_of = [&](const OwnBranch& one) { return finder.LikelihoodOf(one, other_of(one.side)); };
   std::ranges::stable_sort(found, std::greater(), likelihood_of);
+  const auto in_shared_calls =
+      std::ranges::count_if(found, [&](const OwnBranch& one) { return likelihood_of(one).shared; });
   std::vector<OwnBranch> named;
   for (OwnBranch& one : found) {
     const Likelihood likelihood = likelihood_of(one);
     one.shown = likelihood.IsShown();
-    one.alone = found.size() == 1 && likelihood.shared;
+    one.alone = likelihood.shared && in_shared_calls == 1;
     // A second is named only if nothing decides between them: it is the other side's, or a loop around the first.
     const bool rivals =
         !named.empty() && !named[0].shown &&

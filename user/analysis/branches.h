@@ -26,7 +26,7 @@ struct OwnBranch {
   std::vector<int> in;
   std::vector<int> out;
   bool shown = false;  // There is evidence that it has come out differently for them.
-  bool alone = false;  // No other lies between them.
+  bool alone = false;  // No other lies between them in a call that they share.
 
   bool IsLoop() const { return branch->kind == BranchKind::kLoop; }
   // The ranks are in its body, and have not just got past it.

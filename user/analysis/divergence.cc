@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "absl/strings/str_join.h"
 #include "analysis/branches.h"
 #include "analysis/location.h"
 #include "analysis/past_decisions.h"
@@ -15,6 +16,7 @@ namespace torchbpf {
 namespace {
 
 constexpr size_t kMaxPastDecisions = 2;
+constexpr size_t kCallsShown = 3;
 
 // From the most telling to the least.
 enum class Weight {
@@ -97,8 +99,10 @@ class Comparison {
 
   void AddBranches() {
     for (const OwnBranch& own : BranchesOfSomeRanks(job_, cause_, paths_, values_)) {
-      // Ranks that are in different rounds are in different places anyway.
-      const bool parts = uneven_ ? own.shown && !IsPeriodic(own.branch->source) : own.shown || own.alone;
+      // A rank that is a round further has got past the tests that the others are under, but not the other way round.
+      const bool behind = uneven_ && !std::ranges::binary_search(uneven_->ahead, own.side->ranks[0]);
+      const bool parts =
+          uneven_ ? (own.shown || (own.alone && behind)) && !IsPeriodic(own.branch->source) : own.shown || own.alone;
       const bool first = reasons_.empty();
       Add(!parts && uneven_ ? Weight::kOther : first ? Weight::kBranch : Weight::kSecondBranch, own.InWords());
       if (parts || !uneven_) lines_.push_back(own.named);
@@ -164,7 +168,9 @@ class Comparison {
     const size_t named = ranks.size() - ranks.count(std::string(kNone));
     if (named == 0) return;
     const std::vector<ValueOnRanks> values = RarestFirst(ranks);
-    Add(ranks.size() > 1 ? Weight::kSubmodule : Weight::kOther,
+    Add(named > 1          ? Weight::kSubmodule
+        : ranks.size() > 1 ? Weight::kPaths
+                           : Weight::kOther,
         {absl::StrCat("The submodule at work is ", ValuesInWords(values)), "submodule", std::nullopt, "", values});
     if (named > 1) Advise({"submodules_differ"});
   }
@@ -176,10 +182,16 @@ class Comparison {
     bool in_rows = true;
     for (const Side& side : std::span(paths_.sides).first(2)) {
       const int number = side.FrameOf(*paths_.parting);
-      const Frame* callee = side.FrameAt(side.CalleeOf(number));
       in_rows = in_rows && LocationOf(job_.thread(side.threads[0]).stack) == *side.frames[number];
+      std::vector<std::string> calls;
+      for (int callee = side.CalleeOf(number); callee >= 0 && calls.size() < kCallsShown;
+           callee = side.CalleeOf(callee)) {
+        // A library's private functions say less than those that they lead to.
+        if (!absl::StartsWith(side.frames[callee]->function, "_") || side.frames[callee]->user)
+          calls.push_back(side.frames[callee]->function + "()");
+      }
       parts.push_back(absl::StrCat(RanksThat(side.ranks, "is", "are"), " at line ", side.frames[number]->line,
-                                   callee != nullptr ? absl::StrCat(", in ", callee->function, "()") : ""));
+                                   calls.empty() ? "" : ", in ", absl::StrJoin(calls, " > ")));
     }
     const Frame& place = *paths_.sides[0].frames[paths_.sides[0].FrameOf(*paths_.parting)];
     if (!in_rows)

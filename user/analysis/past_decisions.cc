@@ -16,8 +16,9 @@ namespace {
 constexpr int kDecidesOnDisputedCall = 3;
 constexpr int kDecidesOnPresentCall = 2;
 constexpr int kItsValuesDiffer = 3;
+constexpr int kTestsTheRank = 1;
 constexpr int kItsValuesAgree = -3;
-constexpr int kIsALoop = -2;
+constexpr int kIsALoop = -3;
 constexpr int kHasCallsEitherWay = -1;
 constexpr int kShowsOneWayOnly = -2;
 constexpr int kIsPeriodic = -7;
@@ -155,7 +156,7 @@ int PastDecisions::ScoreOf(const Compared& compared, const ValueDifferences& val
   const Named named = NamedBy(decision);
   const auto never_ran = [](const auto& arm) { return arm.second.ran.empty(); };
   int score = WeightOf(sites, decision, MostDisputed(sites, decision));
-  if (values.AnyDiffers(named) || TestsRank(decision)) score += kItsValuesDiffer;
+  score += TestsRank(decision) ? kTestsTheRank : values.AnyDiffers(named) ? kItsValuesDiffer : 0;
   if (values.AllAgree(named)) score += kItsValuesAgree;
   if (decision.kind == BranchKind::kLoop) score += kIsALoop;
   if (decision.each_way_has_one) score += kHasCallsEitherWay;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <span>
 
 #include "absl/strings/numbers.h"
@@ -39,10 +40,14 @@ std::optional<UnevenLoop> LoopInDifferentRounds(const LookIndex& job, const Rank
     const std::vector<ValueOnRanks> positions = RarestFirst(PositionsIn(job, paths, side.CallAt(loop.frame), loop));
     if (positions.size() < 2) continue;
     const Frame place = FrameOf(loop, side);
+    const auto items = [&](const ValueOnRanks& position) {
+      return std::strtoll(position.text.c_str(), nullptr, 10) * (loop.taken ? 1 : -1);
+    };
     return UnevenLoop{&loop,
                       {absl::StrCat("The loop at ", PlaceInWords(place), loop.taken ? " is at item " : " has ",
                                     ValuesInWords(positions)),
-                       "loop", place, "", positions}};
+                       "loop", place, "", positions},
+                      std::ranges::max(positions, {}, items).ranks};
   }
   return std::nullopt;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "analysis/rank_paths.h"
 
@@ -10,6 +11,7 @@ namespace torchbpf {
 struct UnevenLoop {
   const Branch* loop = nullptr;  // As the first side has it.
   Reason reason;
+  std::vector<int> ahead;  // The ranks that have come furthest, in order.
 };
 
 // The innermost loop that several ranks are in, each at another item.

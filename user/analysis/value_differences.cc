@@ -162,7 +162,7 @@ int ValueDifferences::ScoreOf(const Compared& compared) const {
   if (compared.value->aspect.IsOneOf({Aspect::kLength, Aspect::kShape})) score += kIsASize;
   if (std::ranges::count(values, odd, &ValueOnRanks::ranks) > 0 && values.size() == 2) score += kSplitsAsPathsDo;
   if (values.size() > 2 && values.size() == compared.ranks) score += kUnlikeOnAll;
-  if (EqualsRank(values) || SinglesOutFirstRank(values)) score += kMayRestateRank;
+  if ((EqualsRank(values) || SinglesOutFirstRank(values)) && compared.use != Use::kOnLine) score += kMayRestateRank;
   return score;
 }
 

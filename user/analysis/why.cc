@@ -39,13 +39,11 @@ bool IsGeneral(const AdviceLine& line) {
 }
 
 void Follow(const Divergence& divergence, Finding& finding) {
-  if (!divergence.advice.empty()) {
-    const auto general = std::ranges::find_if(finding.advice, IsGeneral);
-    if (general != finding.advice.end()) {
-      *general = {divergence.advice};
-    } else if (finding.advice.empty() || finding.kind != FindingKind::kMismatch) {
-      finding.advice.insert(finding.advice.begin(), {divergence.advice});
-    }
+  // DDP's own record of a backward pass tells more than where the ranks have gone since.
+  const bool known = !finding.advice.empty() && finding.advice[0][0].code == "ddp_unused_parameters";
+  if (!divergence.advice.empty() && !known) {
+    std::erase_if(finding.advice, IsGeneral);
+    finding.advice.insert(finding.advice.begin(), {divergence.advice});
   }
   const absl::flat_hash_set<int> ranks(divergence.in_branch.begin(), divergence.in_branch.end());
   const auto in_branch = [&](const Entry& entry) { return entry.rank && ranks.contains(*entry.rank); };

@@ -4,6 +4,8 @@
 #include <set>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/numbers.h"
+#include "base/paths.h"
 #include "base/secrets.h"
 #include "rules/rules.h"
 #include "runtimes/cpython/bytecode_arms.h"
@@ -98,7 +100,8 @@ std::string FileOfCode(Objects& objects, std::span<const PyFrame> stack, Address
 }  // namespace
 
 std::vector<Interned<Decision>> ReadDecisions(Interpreter& python, std::span<const PyFrame> stack,
-                                              std::span<const Address> instances, const LineReader& text_of) {
+                                              std::span<const Address> instances, const std::set<std::string>& sites,
+                                              const LineReader& text_of) {
   Objects& objects = python.objects();
   const auto is_users = [&](const std::string& file) { return python.process().IsUserSource(file); };
   const absl::flat_hash_set<Address> libraries = OtherLibraries(python, stack);
@@ -106,6 +109,15 @@ std::vector<Interned<Decision>> ReadDecisions(Interpreter& python, std::span<con
   for (size_t decoded = 0; const Address code : UserFunctionsAround(objects, stack, instances, is_users)) {
     if (decoded < kMaxInstructionsOfAll)
       decoded += functions.emplace_back(Decode(objects, code, libraries)).instructions.size();
+  }
+  for (UserFunction& function : functions) {
+    const std::string file = absl::StrCat(Basename(FileOfCode(objects, stack, function.code)), ":");
+    for (auto site = sites.lower_bound(file); site != sites.end() && absl::StartsWith(*site, file); ++site) {
+      int line = 0;
+      const bool own = absl::SimpleAtoi(site->substr(file.size()), &line) &&
+                       std::ranges::count(function.instructions, line, &Instruction::line) > 0;
+      if (own) function.collectives.insert(line);
+    }
   }
   FindCollectives(python.process().classifier->rules(), stack, functions);
   std::vector<Interned<Decision>> decisions;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -15,8 +16,9 @@ using LineReader =
     std::function<std::string(const std::string& file, const std::string& function, Address code, int line)>;
 
 // In the functions that UserFunctionsAround finds. A line may lead to a collective if it names one, if it names such a
-// function, or if the thread is on it.
+// function, if the thread is on it, or if it is among `sites`, which are written as Operation::site is.
 std::vector<Interned<Decision>> ReadDecisions(Interpreter& python, std::span<const PyFrame> stack,
-                                              std::span<const Address> instances, const LineReader& text_of);
+                                              std::span<const Address> instances, const std::set<std::string>& sites,
+                                              const LineReader& text_of);
 
 }  // namespace torchbpf::python

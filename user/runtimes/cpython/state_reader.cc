@@ -59,19 +59,18 @@ std::vector<NumberedFrame> WorthReading(std::vector<NumberedFrame> frames, Detai
 
 class StateReader {
  public:
-  StateReader(Interpreter& python, const PyThread& thread, Detail detail, bool locals)
+  StateReader(Interpreter& python, const PyThread& thread, const Request& request)
       : python_(python),
         objects_(python.objects()),
         inspector_(objects_),
         thread_(thread),
-        detail_(detail),
-        locals_(locals),
+        request_(request),
         frames_(FramesOf(thread)) {
-    for (const NumberedFrame& frame : WorthReading(frames_, detail)) {
+    for (const NumberedFrame& frame : WorthReading(frames_, request.detail)) {
       std::optional<Instructions> instructions = ReadInstructions(objects_, frame.raw->code);
       // PyTorch's own tests are many, and are rarely what the user has to change.
       const bool has_turns =
-          detail == Detail::kAll && (frame.shown->user || !HasRole{FrameRole::kTensorLibrary}(*frame.shown));
+          request.detail == Detail::kAll && (frame.shown->user || !HasRole{FrameRole::kTensorLibrary}(*frame.shown));
       std::optional<std::vector<Turn>> turns =
           instructions && has_turns ? TurnsBefore(*instructions, frame.raw->offset) : std::nullopt;
       all_turns_known_ = all_turns_known_ && (turns || !has_turns || !frame.shown->user);
@@ -84,10 +83,10 @@ class StateReader {
     PythonState state;
     if (frames_.empty()) return state;
     std::vector<Value> values = ReadValues(inspector_);
-    if (detail_ == Detail::kAll) {
+    if (request_.detail == Detail::kAll) {
       state.branches = ReadBranches();
-      state.decisions =
-          ReadDecisions(python_, thread_.stack, instances_, std::bind_front(&StateReader::TextOfLine, this));
+      state.decisions = ReadDecisions(python_, thread_.stack, instances_, request_.sites,
+                                      std::bind_front(&StateReader::TextOfLine, this));
       state.submodule = SubmoduleOf(inspector_, python_.frames(), thread_.stack, instances_);
     }
     const auto may_run = [](const auto& thread) { return thread.second.view->ran || !thread.second.view->blocked(); };
@@ -108,19 +107,19 @@ class StateReader {
   };
 
   std::vector<Value> ReadValues(Inspector& inspector) {
-    ValueReader reader(inspector, python_.frames(), detail_ == Detail::kAll ? kAttributesDeep : 0);
+    ValueReader reader(inspector, python_.frames(), request_.detail == Detail::kAll ? kAttributesDeep : 0);
     for (DecodedFrame& decoded : decoded_) {
       std::set<int> tests;
       for (const Turn& turn : decoded.turns) tests.insert(turn.line);
       decoded.uses = reader.AddFrame(*decoded.frame.raw, decoded.frame.number, decoded.instructions, tests);
-      if (decoded.frame.shown->user && detail_ == Detail::kAll)
+      if (decoded.frame.shown->user && request_.detail == Detail::kAll)
         reader.AddGlobals(*decoded.frame.raw, decoded.frame.number);
     }
     std::vector<Value> values = reader.Finish();
     instances_ = reader.instances();
     size_t shown = 0;
     for (const NumberedFrame& frame : frames_) {
-      if (!locals_ || !frame.shown->user || ++shown > kMaxFramesWithLocals) continue;
+      if (!request_.locals || !frame.shown->user || ++shown > kMaxFramesWithLocals) continue;
       std::ranges::move(LocalsOf(inspector, python_.frames(), *frame.raw, frame.number), std::back_inserter(values));
     }
     return values;
@@ -194,8 +193,7 @@ class StateReader {
   Objects& objects_;
   Inspector inspector_;
   const PyThread& thread_;
-  Detail detail_;
-  bool locals_;
+  const Request& request_;
   std::vector<NumberedFrame> frames_;
   std::vector<DecodedFrame> decoded_;  // Outermost first.
   bool all_turns_known_ = true;
@@ -205,8 +203,8 @@ class StateReader {
 
 }  // namespace
 
-PythonState ReadPythonState(Interpreter& python, const PyThread& thread, Detail detail, bool locals) {
-  return StateReader(python, thread, detail, locals).Read();
+PythonState ReadPythonState(Interpreter& python, const PyThread& thread, const Request& request) {
+  return StateReader(python, thread, request).Read();
 }
 
 }  // namespace torchbpf::python

@@ -1,6 +1,8 @@
 // Reads what python_state.h describes, for one thread, while the job runs.
 #pragma once
 
+#include <set>
+
 #include "runtimes/cpython/interpreter.h"
 
 namespace torchbpf::python {
@@ -11,6 +13,12 @@ enum class Detail {
   kAll,    // All that can be compared with another rank.
 };
 
+struct Request {
+  Detail detail = Detail::kNone;
+  bool locals = false;          // Also all variables of the user's frames.
+  std::set<std::string> sites;  // The lines from which ranks are known to have issued collectives.
+};
+
 // As Thread has them.
 struct PythonState {
   std::optional<std::vector<Branch>> branches;
@@ -19,8 +27,7 @@ struct PythonState {
   std::string submodule;
 };
 
-// With `locals`, the values also have all variables of the user's frames. If Python may be running in the process, it
-// gives only what several readings agree on.
-PythonState ReadPythonState(Interpreter& python, const PyThread& thread, Detail detail, bool locals);
+// If Python may be running in the process, it gives only the values that several readings agree on.
+PythonState ReadPythonState(Interpreter& python, const PyThread& thread, const Request& request);
 
 }  // namespace torchbpf::python
