@@ -33,7 +33,9 @@ NATIVE_CASES = ["nccl_reduce_on_rank0.cc", "nccl_stripped_straggler.cc", "native
 
 def cases_of(name: str) -> list[Path]:
     if name.startswith("python-"):
-        return [TESTS / f"replay/python_{job}.py" for job in ["waits", "awaits", "values"] + ["pauses"] * name.endswith("t")]
+        return [
+            TESTS / f"replay/python_{job}.py" for job in ["waits", "awaits", "values"] + ["pauses"] * name.endswith("t")
+        ]
     return [TESTS / "hangs/cases" / case for case in TORCH_CASES + (NATIVE_CASES if name == "torch-current" else [])]
 
 

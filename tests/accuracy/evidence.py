@@ -39,7 +39,9 @@ class Evidence:
     def required(self) -> bool:
         """Whether the default environment can run the case. Some that are left to the matrix need more than it has."""
         header = runner.header(self.case)
-        needs_more = header.get("python", "gil") != "gil" or "vllm" in header.get("needs", "").split()
+        needs_more = header.get("python", "gil") != "gil" or bool(
+            {"vllm", "deepspeed"} & set(header.get("needs", "").split())
+        )
         return not ("matrix" in header and needs_more)
 
     def exists(self) -> bool:

@@ -11,7 +11,12 @@ import os
 BY_READER = {
     "asyncio": ["asyncio_batch_task_raised", "asyncio_lock_order", "asyncio_reply_never_comes-uvloop"],
     "autograd": ["autograd_hook_needs_callers_lock", "autograd_worker_stuck_in_node"],
-    "c10d": ["dist_nobody_serves_the_store", "dist_spawned_rank_never_joins", "healthy_dist_slow_rank"],
+    "c10d": [
+        "ddp_swallows_out_of_memory",
+        "dist_nobody_serves_the_store",
+        "dist_spawned_rank_never_joins",
+        "healthy_dist_slow_rank",
+    ],
     "cpython": [
         "healthy_python_busy_waits",
         "healthy_slow_providers-queue",
@@ -27,7 +32,7 @@ BY_READER = {
         "python_writer_thread_died",
     ],
     "cuda": ["cuda_kernel_never_ends", "healthy_nccl_short_syncs"],
-    "dataloader": ["healthy_training_loader", "loader_worker_reads_fifo"],
+    "dataloader": ["healthy_training_loader", "loader_stuck_on_one_sample", "loader_worker_reads_fifo"],
     "glibc": ["native_loader_lock", "native_lost_wakeup", "native_owner_exited", "native_static_init_guard"],
     "gloo": ["dist_both_receive_first", "dist_crossed_subgroups"],
     "ipc": [
@@ -70,6 +75,7 @@ UNDER_THE_DAEMON = {
 
 # One of each thing that is found another way without BPF: thread pointers, joins, pipes, sockets, running stacks.
 WITHOUT_BPF = {
+    "dist_nan_branch_under_lora_rank",
     "dist_reduce_on_rank0_only",
     "healthy_slow_readers",
     "native_call_once",

@@ -57,7 +57,8 @@ def slow_loader():
 
 def mismatch():
     dist.all_reduce(torch.ones(4))
-    if RANK == 2:
+    samples = [] if RANK == 2 else [1, 2, 3]
+    if not samples:
         hang.culprit(RANK)
         dist.broadcast(torch.ones(4), 0)
     hang.waiter(RANK)

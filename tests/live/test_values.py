@@ -23,7 +23,8 @@ KINDS = """
         def __init__(self):
             self._steps, self.stage, self.slots = -12, Stage.FIT, Slots()
             self.slots.size = 3
-            self.state = types.SimpleNamespace(inner=types.SimpleNamespace(done=False, deeper=types.SimpleNamespace(n=1)))
+            inner = types.SimpleNamespace(done=False, deeper=types.SimpleNamespace(n=1))
+            self.state = types.SimpleNamespace(inner=inner)
             self.items, self.password, self.title = [1001, 1002], 987654, "a private title"
         @property
         def steps(self):
@@ -159,7 +160,7 @@ def test_the_arms_that_have_run_are_told_from_those_that_have_not(start):
     """
     decisions = saved(start, start.python(source, env=AS_A_RANK))[0]["decisions"]
     ran = {(one["line"], arm["line"]): arm.get("ran", False) for one in decisions for arm in one.get("arms", [])}
-    if asks("sys.version_info < (3, 11) or (sys.version_info < (3, 14) and sysconfig.get_config_var('Py_GIL_DISABLED') == 1)"):
+    if asks("sys.version_info < ((3, 14) if sysconfig.get_config_var('Py_GIL_DISABLED') else (3, 11))"):
         assert ran == {}
     else:
         assert [ran[place] for place in [(3, 4), (5, 6), (9, 9), (13, 13)]] == [True, False, True, False]
@@ -274,3 +275,32 @@ def test_shapes_and_the_lengths_of_loaders_are_read_and_no_data(start):
     assert [branch["taken"] for branch in thread["branches"] if branch["kind"] == "loop"] == [7]
     assert thread["submodule"] == "blocks.1"
     assert "424242" not in file
+
+
+@pytest.mark.python
+def test_a_deadlock_says_where_each_lock_was_taken(start):
+    source = """
+        import contextlib, threading
+        first, second = threading.Lock(), threading.RLock()
+        both = threading.Barrier(2, lambda: print("ready", flush=True))
+        def then_take(lock):
+            both.wait()
+            with lock: pass
+        def other():
+            with contextlib.nullcontext():
+                try:
+                    with second:
+                        then_take(first)
+                except KeyError:
+                    pass
+        threading.Thread(target=other).start()
+        with first:
+            try:
+                raise ValueError
+            except ValueError:
+                with contextlib.nullcontext():
+                    then_take(second)
+    """
+    why = sorted(reason["text"] for reason in once(start.python(source).pid)["findings"][0]["why"])
+    known = ["Lock 'first' was taken at job1.py:15", "RLock 'second' was taken at job1.py:10"]
+    assert why == (known if asks("sys.version_info >= (3, 10)") else [])

@@ -97,6 +97,12 @@ def test_ssh_finds_a_mismatch_and_analyze_any_part_of_it(cluster):
     report = cluster.gather("--hosts", "node[1-3]", "-o", "kept")
     check(report, "mismatch", marks)
     assert report["findings"][0]["certainty"] == "proven"
+    branch, value = report["findings"][0]["why"][:2]
+    assert branch["location"]["source"] == "if not samples:"
+    assert (value["name"], value["values"]) == (
+        "len(samples)",
+        [{"text": "0", "ranks": [2]}, {"text": "3", "ranks": [0, 1, 3]}],
+    )
 
     one, two, three = sorted((cluster.folder / "kept").iterdir())
     alone = analyze(one)

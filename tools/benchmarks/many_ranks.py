@@ -21,6 +21,14 @@ SAMPLE = json.loads((ROOT / "tests/data/v1/gpu_groups_in_opposite_order.json").r
 
 
 BRANCH = {"file": "train.py", "function": "main", "line": 9, "next_line": 10, "source": "if lora_rank > 0:"}
+VALUES = 300  # Of each rank. One more is its number, and another differs on the rank that is at fault.
+
+
+def values_of(host: int) -> list[Json]:
+    alike = [(f"self.config.option_{number}", number) for number in range(VALUES)]
+    own = [("rank", host * TENSOR + local) for local in range(TENSOR)]
+    pairs = [*alike, ("batches", 26), ("batches", 24), *own]
+    return [{"path": path, "aspect": "value", "text": str(number), "use": "nearby"} for path, number in pairs]
 
 
 class Shape(Enum):
@@ -100,6 +108,8 @@ def look_at(layout: Layout, host: int) -> Json:
         )
         look["ranks"].append({"job": "tcp:gpu0000:29500", "rank": rank, "pid": pid})
         add_threads(look, pid, rank != layout.late or layout.shape != Shape.STRAGGLER, layout.shape)
+        main = next(thread for thread in reversed(look["threads"]) if thread["tid"] == pid)
+        main["values"] = [*range(VALUES), VALUES + (rank == layout.late), VALUES + 2 + rank % TENSOR]
         device: Json = {"pid": pid, "gpu": f"GPU {rank % TENSOR}, 0000:18:00.0", "queue": [], "communicators": []}
         look["devices"].append(device)
         for number, (name, ranks) in enumerate(layout.groups(rank)):
@@ -132,7 +142,7 @@ def generate(folder: Path, hosts: int, shape: Shape) -> Layout:
         look = json.dumps(look_at(layout, host), separators=(",", ":"))[1:]
         looks = ",".join(f'{{"time_ns":{(100 + host + number) * SECOND},{look}' for number in (0, 1))
         rest = {key: SAMPLE[key] for key in ("format", "version", "frames", "stacks", "threshold_ns", "unix_time")}
-        text = json.dumps(rest | {"host": f"gpu{host:04}"}, separators=(",", ":"))
+        text = json.dumps(rest | {"host": f"gpu{host:04}", "values": values_of(host)}, separators=(",", ":"))
         (folder / f"gpu{host:04}.json").write_text(f'{text[:-1]},"looks":[{looks}]}}')
     return layout
 
@@ -153,6 +163,8 @@ def judge(hosts: int, shape: Shape) -> tuple[float, float, str]:
         expected = f"ranks 0-{layout.world - 1}" if shape == Shape.TEARDOWN else f"rank {layout.late}"
         if blamed != [expected]:
             raise RuntimeError(f"{expected} should be blamed:\n{text}")
+        if shape == Shape.MISMATCH and f"`batches` is 24 on rank {layout.late}," not in text:
+            raise RuntimeError(f"the value that differs should be named:\n{text}")
         return min(times), memory / 2**20, text
 
 

@@ -326,6 +326,24 @@ std::vector<bool> InnermostLoop(const Instructions& instructions, int offset) {
   return loop;
 }
 
+// The handler of a `with` is on that statement's line, which comes first, and soon tests what __exit__ has returned.
+// Those of `except` and `finally` come after what they guard.
+std::vector<int> LinesOfWithBlocks(const Instructions& instructions, int offset) {
+  constexpr int kToTest = 4;
+  std::vector<int> lines;
+  int at = InstructionAt(instructions, offset);
+  const int own = at != kNowhere ? instructions[at].line : 0;
+  for (int depth = 0; at != kNowhere && depth < 2 * kMaxNestedLoops; ++depth) {
+    at = instructions[at].handler;
+    int test = at;
+    while (test != kNowhere && test < at + kToTest && !IsConditional(instructions[test]))
+      test = instructions[test].next;
+    if (test != kNowhere && IsConditional(instructions[test]) && instructions[test].line <= own)
+      lines.insert(lines.begin(), instructions[test].line);
+  }
+  return lines;
+}
+
 std::vector<Decision> DecisionsOn(const Instructions& instructions, const std::set<int>& lines) {
   return lines.empty() ? std::vector<Decision>() : DecisionFinder(instructions, lines).Find();
 }

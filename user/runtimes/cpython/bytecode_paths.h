@@ -16,6 +16,9 @@ std::vector<bool> InnermostLoop(const Instructions& instructions, int offset);
 // Whether control can get from one offset to the other without an exception.
 bool LeadsWithoutError(const Instructions& instructions, int from, int to);
 
+// The lines of the `with` statements around an offset, outermost first. Until 3.9 the code does not tell them.
+std::vector<int> LinesOfWithBlocks(const Instructions& instructions, int offset);
+
 // The test on `line` sent control on to `next_line`. The jumps of one line count as one test.
 struct Turn {
   int line = 0;

@@ -7,7 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "base/paths.h"
 #include "runtimes/cpython/awaited.h"
-#include "runtimes/cpython/bytecode.h"
+#include "runtimes/cpython/bytecode_paths.h"
 #include "runtimes/cpython/reach.h"
 
 namespace torchbpf::python {
@@ -21,6 +21,7 @@ struct WithBlocks {
   bool indexed = false;
   absl::flat_hash_map<Address, std::vector<const PyThread*>> inside;
   std::map<int, std::vector<Address>> of_thread;
+  absl::flat_hash_map<Address, std::string> places;
 };
 
 struct Users {
@@ -86,6 +87,25 @@ std::vector<Party> ThreadsInsideWithOfType(Interpreter& python, absl::string_vie
     }
   }
   return parties;
+}
+
+void NoteWhereTaken(Interpreter& python, Address lock, Resource& resource) {
+  const auto holder =
+      resource.parties.size() == 1 ? python.threads().find(resource.parties[0].tid) : python.threads().end();
+  if (holder == python.threads().end()) return;
+  const auto [known, is_new] = python.Notes<WithBlocks>().places.try_emplace(lock);
+  const std::vector<PyFrame>& stack = holder->second.stack;
+  for (auto frame = stack.rbegin(); is_new && frame != stack.rend() && known->second.empty(); ++frame) {
+    const std::vector<Address> managers =
+        python.process().IsUserSource(frame->file) ? python.frames().Managers(*frame) : std::vector<Address>();
+    const auto own = std::ranges::find(managers, lock);
+    if (own == managers.end()) continue;
+    const std::vector<int> lines =
+        LinesOfWithBlocks(ReadInstructions(python.objects(), frame->code).value_or(Instructions()), frame->offset);
+    if (python.layout().minor >= 10 && lines.size() == managers.size())
+      known->second = absl::StrCat(Basename(frame->file), ":", lines[own - managers.begin()]);
+  }
+  if (!known->second.empty()) resource.reasons.push_back({"lock_taken_at", {resource.what, known->second}});
 }
 
 std::vector<Party> ThreadsThatUse(Interpreter& python, Address object, Names methods,

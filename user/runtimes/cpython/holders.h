@@ -14,6 +14,9 @@ namespace torchbpf::python {
 std::vector<Party> ThreadsInsideWith(Interpreter& python, Address object);
 std::vector<Party> ThreadsInsideWithOfType(Interpreter& python, absl::string_view type);
 
+// Adds a reason with the line of the user's `with` on `lock`, if the resource's only party is inside one.
+void NoteWhereTaken(Interpreter& python, Address lock, Resource& resource);
+
 // The threads with a frame that can name `object` and whose code names one of `methods`, or that are inside a `with`
 // on something that wraps it. `skip` leaves out those that are known to be waiting for it.
 std::vector<Party> ThreadsThatUse(Interpreter& python, Address object, Names methods,

@@ -61,6 +61,7 @@ Resource PlainLock(const Readings& readings, Interpreter& python, const PyThread
                     .parties = ThreadsInsideWith(python, lock),
                     .evidence = Evidence::kStrong,
                     .basis = "the `with` block on its stack"};
+  NoteWhereTaken(python, lock, resource);
   if (resource.parties.size() == 1) return resource;
   resource.evidence = Evidence::kWeak;
   if (!resource.parties.empty()) return resource;
@@ -139,6 +140,7 @@ std::optional<SeenWait> ThreadLockWait(const Readings& readings, Interpreter& py
   const Address ident = python.memory().Follow(awaited.owner_field);
   SetOwner(readings.job, python.process(), ident, resource);
   if (!is_file) DoubtReusedIdent(readings, python, awaited.object, ident, resource);
+  if (!is_file) NoteWhereTaken(python, awaited.object, resource);
   return LockWait(readings.job, *thread.view, std::move(resource));
 }
 

@@ -6,6 +6,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
 #include "base/secret_shapes.h"
 #include "base/secrets.h"
 
@@ -24,13 +25,14 @@ constexpr size_t kMaxUses = 8;
 constexpr size_t kLongestName = 64;
 constexpr size_t kLongestPlace = 200;
 constexpr size_t kLongestExtension = 8;
+constexpr int kDigitsOfNoSecret = 3;
 constexpr int kNearbyLines = 5;
 
 // Also refuses the compiler's own variables, such as ".0".
 bool IsPlainName(absl::string_view name) {
   const auto in_name = [](char letter) { return absl::ascii_isalnum(letter) || letter == '_' || (letter & 0x80) != 0; };
   return !name.empty() && name.size() <= kLongestName && !absl::StartsWith(name, "__") &&
-         std::ranges::all_of(name, in_name) && KindOfName(name) != NameKind::kSecret;
+         std::ranges::all_of(name, in_name);
 }
 
 // The names of one code object.
@@ -167,7 +169,14 @@ void ValueReader::Record(const Node& node) {
   };
   const auto truth = [](bool value) { return value ? "True" : "False"; };
   const ObjectKind kind = inspector_.KindOf(node.object);
-  add(Aspect::kValue, inspector_.Scalar(node.object));
+  // A language model has tokens too, so small numbers and the sizes of tensors and lists are kept.
+  const bool secret = std::ranges::any_of(
+      std::vector<absl::string_view>(absl::StrSplit(node.path, absl::ByAnyChar(".['"), absl::SkipEmpty())),
+      [](absl::string_view name) { return KindOfName(name) == NameKind::kSecret; });
+  if (secret && (kind == ObjectKind::kString || kind == ObjectKind::kBytes || kind == ObjectKind::kPath)) return;
+  std::string scalar = inspector_.Scalar(node.object);
+  if (!secret || std::ranges::count_if(scalar, absl::ascii_isdigit) <= kDigitsOfNoSecret)
+    add(Aspect::kValue, std::move(scalar));
   if (const std::optional<std::vector<int64_t>> shape = inspector_.Shape(node.object)) {
     add(Aspect::kShape, FormatShape(*shape));
   } else if (const bool is_text = kind == ObjectKind::kString; !is_text || node.use >= Use::kNearby) {
