@@ -243,6 +243,26 @@ def test_objects_that_change_while_they_are_read_give_only_values_that_they_had(
             assert int(text) in possible[path.split(".")[-1].rstrip("0123456789")], path
 
 
+@pytest.mark.python
+def test_objects_that_are_made_to_keep_it_busy_are_read_within_a_budget(start):
+    """Without a bound, each of these paths would have 60,000 attributes searched six times in each of 90 frames."""
+    source = """
+        import os
+        class Wide:
+            pass
+        wide = Wide()
+        vars(wide).update({f"field{number}": number for number in range(60_000)}, last=wide)
+        line = "    if depth < 0: print(" + "wide.last.last.last.last.last.last, " * 200 + ")\\n"
+        exec(compile("def down(depth):\\n" + line + "    down(depth - 1) if depth else stay()", __file__, "exec"))
+        def stay():
+            print("ready", flush=True); os.read(0, 1)
+        down(90)
+    """
+    thread = saved(start, start.python(source, env=AS_A_RANK))[0]
+    assert "branches" in thread
+    assert len(thread["values"]) <= 1200
+
+
 @pytest.mark.torch
 def test_shapes_and_the_lengths_of_loaders_are_read_and_no_data(start):
     source = """

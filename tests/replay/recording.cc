@@ -53,12 +53,14 @@ void AppendPythonState(const Thread& thread, std::string& text) {
   for (const Interned<Decision>& decision : thread.decisions) {
     absl::StrAppend(&text, NameOf(decision->kind), " at line ", decision->line, " decides on [",
                     absl::StrJoin(decision->collectives, " "), "]");
-    for (const Arm& arm : decision->arms)
+    for (const Arm& arm : decision->arms) {
       absl::StrAppend(&text, "; line ", arm.line, arm.ran ? " ran" : " did not run");
+    }
     text += "\n";
   }
-  for (const Interned<Value>& value : thread.values)
+  for (const Interned<Value>& value : thread.values) {
     absl::StrAppend(&text, "frame ", value->frame, ": ", value->Name(), " = ", value->text, "\n");
+  }
 }
 
 }  // namespace

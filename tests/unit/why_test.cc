@@ -70,8 +70,9 @@ class Why : public testing::Test, public JobBuilder {
   // The last text holds for all further ranks.
   void Holds(const char* path, std::vector<std::string> texts, Aspect aspect = Aspect::kValue) {
     texts.resize(look.ranks.size(), texts.back());
-    for (const Rank& rank : look.ranks)
+    for (const Rank& rank : look.ranks) {
       Append(Value{0, path, aspect, texts[rank.rank], Use::kInFunction}, Runs(rank.pid).values);
+    }
   }
 
   void Knows(Decision decision, int rank_that_ran = -1) {
@@ -181,8 +182,8 @@ TEST_F(Why, KeepsAFlagOfTwoRanksUnlessItsNameTellsTheRank) {
 TEST_F(Why, StaysShortForManyScatteredRanks) {
   Start(60);
   Stand({}, 30, {});
-  std::vector<std::string> texts;
-  for (int rank = 0; rank < 60; ++rank) texts.push_back(absl::StrCat(rank == 0 ? 90 : 20 + rank % 4));
+  std::vector<std::string> texts = {"90"};
+  while (texts.size() < 60) texts.push_back(absl::StrCat(20 + texts.size() % 4));
   Holds("batches", texts);
   EXPECT_THAT(
       Reasons(),

@@ -20,6 +20,7 @@ WORLD_GROUP = 3
 SAMPLE = json.loads((ROOT / "tests/data/v1/gpu_groups_in_opposite_order.json").read_text())
 
 
+MAIN_FRAME = 12  # In the stack of a rank that waits.
 BRANCH = {"file": "train.py", "function": "main", "line": 9, "next_line": 10, "source": "if lora_rank > 0:"}
 VALUES = 300  # Of each rank. One more is its number, and another differs on the rank that is at fault.
 
@@ -28,7 +29,7 @@ def values_of(host: int) -> list[Json]:
     alike = [(f"self.config.option_{number}", number) for number in range(VALUES)]
     own = [("rank", host * TENSOR + local) for local in range(TENSOR)]
     pairs = [*alike, ("batches", 26), ("batches", 24), *own]
-    return [{"path": path, "aspect": "value", "text": str(number), "use": "nearby"} for path, number in pairs]
+    return [{"frame": MAIN_FRAME, "path": path, "aspect": "value", "text": str(number)} for path, number in pairs]
 
 
 class Shape(Enum):
@@ -91,7 +92,7 @@ def add_threads(look: Json, pid: int, waits: bool, shape: Shape) -> None:
         resource: Json = {"key": f"futex:{tid}", "kind": "condition", "what": "condition variable 0x55d0c3a41e28"}
         if tid == pid:
             resource = {"key": f"gpu:{pid}", "kind": "gpu", "on_device": {"pid": pid, "call": "cudaStreamSynchronize"}}
-            thread["branches"] = [BRANCH]
+            thread["branches"] = [BRANCH | {"frame": MAIN_FRAME}]
             if shape == Shape.TEARDOWN:
                 resource |= {"kind": "nccl_destroy", "what": "ncclCommDestroy to return"}
                 resource["on_device"] |= {"call": "ncclCommDestroy", "group": "0"}

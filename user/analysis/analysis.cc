@@ -47,8 +47,9 @@ bool IsInBackground(const LookIndex& job, const Finding& finding) {
 
 void AddLocals(const LookIndex& job, Report& report) {
   std::vector<std::vector<Entry>*> lists = {&report.progress.threads, &report.blocked, &report.idle, &report.active};
-  for (Finding& finding : report.findings)
+  for (Finding& finding : report.findings) {
     lists.insert(lists.end(), {&finding.culprits, &finding.waiters, &finding.related});
+  }
   for (std::vector<Entry>* entries : lists) {
     for (Entry& entry : *entries) {
       if (!entry.gone && job.FindThread(entry.tid) >= 0) entry.locals = LocalsOf(job.thread(job.FindThread(entry.tid)));

@@ -44,23 +44,26 @@ class BranchFinder {
   std::vector<OwnBranch> CandidatesOf(const Side& side, const Side* other) const {
     const std::vector<Branch>* branches = BranchesOf(job_, side);
     if (branches == nullptr ||
-        (other != nullptr && (BranchesOf(job_, *other) == nullptr || !ShowsItsCall(side, *other))))
+        (other != nullptr && (BranchesOf(job_, *other) == nullptr || !ShowsItsCall(side, *other)))) {
       return {};
+    }
     const int parting = side.FrameOf(paths_.parting.value_or(-1));
     std::vector<OwnBranch> own;
     for (const Branch& branch : *branches) {
       const int call = side.CallAt(branch.frame);
-      if (call < 0 || (other != nullptr && (Has(*other, call, branch) || IsStillAhead(*other, call, branch, side))))
+      if (call < 0 || (other != nullptr && (Has(*other, call, branch) || IsStillAhead(*other, call, branch, side)))) {
         continue;
+      }
       const OwnBranch one{&branch, &side, {call, branch.uses}};
       if (other != nullptr ? Counts(one, *other) : one.IsLoop()) own.push_back(one);
     }
     // Ranks that have gone round a loop a different number of times differ in all that is inside it.
     const auto loop = std::find_if(own.rbegin(), own.rend(),
                                    [&](const OwnBranch& one) { return one.IsLoop() && one.branch->frame <= parting; });
-    if (loop != own.rend())
+    if (loop != own.rend()) {
       own.erase(std::remove_if(own.begin(), loop.base(), [](const OwnBranch& one) { return !one.IsLoop(); }),
                 loop.base());
+    }
     return own;
   }
 
@@ -93,8 +96,9 @@ class BranchFinder {
   // that of the call which the others have come back from, and not over some list of its own.
   bool Counts(const OwnBranch& one, const Side& other) const {
     const Likelihood likelihood = LikelihoodOf(one, &other);
-    if (!one.IsLoop())
+    if (!one.IsLoop()) {
       return likelihood.two_ways || (!values_.AllAgree(one.named) && (likelihood.users || likelihood.values_differ));
+    }
     const int parting = one.side->FrameOf(paths_.parting.value_or(-1));
     return likelihood.users || likelihood.shared ||
            (parting >= 0 && !one.branch->left && one.side->CallsBetween(parting, one.branch->frame) <= kCallsToALoop &&

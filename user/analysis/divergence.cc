@@ -50,8 +50,9 @@ class Comparison {
     // A rank that is only late differs from the others in all that it has yet to do.
     const bool apart = cause_.kind == FindingKind::kMismatch || cause_.kind == FindingKind::kDeadlock || left_loop_;
     if (apart) {
-      if (uneven_ && Add(Weight::kRounds, uneven_->reason))
+      if (uneven_ && Add(Weight::kRounds, uneven_->reason)) {
         lines_.push_back({paths_.sides[0].CallAt(uneven_->loop->frame), uneven_->loop->uses});
+      }
       AddPastDecisions();
       AddSubmodules();
       AddPaths();
@@ -142,13 +143,15 @@ class Comparison {
     std::vector<PastDecision> taken = past.TakenBySome();
     for (PastDecision& decision : taken) {
       const std::string place = LineInWords(*decision.reason.location);
-      if (decision.changes_calls && add(Weight::kTakenEarlier, decision))
+      if (decision.changes_calls && add(Weight::kTakenEarlier, decision)) {
         Advise(decision.leaves ? Advice{"round_skipped"} : Advice{"agree_on_branch", {place}});
+      }
     }
     // The rest are only possibilities, for where nothing shows what happened.
     if (!found_.advice.empty()) return;
-    for (PastDecision& decision : past.Possible(values_))
+    for (PastDecision& decision : past.Possible(values_)) {
       add(added == 0 ? Weight::kLikeliest : Weight::kPossible, decision);
+    }
     for (PastDecision& decision : taken) {
       if (!decision.changes_calls) add(Weight::kPossible, decision);
     }
@@ -160,9 +163,10 @@ class Comparison {
     for (const Side& side : paths_.sides) {
       for (size_t i = 0; i < side.threads.size(); ++i) {
         const Thread& thread = job_.thread(side.threads[i]);
-        if (thread.branches)
+        if (thread.branches) {
           ranks[thread.submodule.empty() ? std::string(kNone) : absl::StrCat("`", thread.submodule, "`")].push_back(
               side.ranks[i]);
+        }
       }
     }
     const size_t named = ranks.size() - ranks.count(std::string(kNone));
@@ -187,17 +191,19 @@ class Comparison {
       for (int callee = side.CalleeOf(number); callee >= 0 && calls.size() < kCallsShown;
            callee = side.CalleeOf(callee)) {
         // A library's private functions say less than those that they lead to.
-        if (!absl::StartsWith(side.frames[callee]->function, "_") || side.frames[callee]->user)
+        if (!absl::StartsWith(side.frames[callee]->function, "_") || side.frames[callee]->user) {
           calls.push_back(side.frames[callee]->function + "()");
+        }
       }
       parts.push_back(absl::StrCat(RanksThat(side.ranks, "is", "are"), " at line ", side.frames[number]->line,
                                    calls.empty() ? "" : ", in ", absl::StrJoin(calls, " > ")));
     }
     const Frame& place = *paths_.sides[0].frames[paths_.sides[0].FrameOf(*paths_.parting)];
-    if (!in_rows)
+    if (!in_rows) {
       Add(Weight::kPaths,
           {absl::StrCat("The ranks part in ", FunctionInWords(place), ": ", parts[0], ", and ", parts[1]), "paths",
            place});
+    }
   }
 
   void AddValues(bool all) {
@@ -205,10 +211,11 @@ class Comparison {
     size_t others = 0;
     for (auto& [reason, is_named] : values_.Best(lines_)) {
       if (uneven_ && CountsItems(reason, uneven_->reason)) continue;
-      if (is_named)
+      if (is_named) {
         Add(named++ == 0 ? Weight::kItsValues : Weight::kFirstValue, std::move(reason));
-      else if (all)
+      } else if (all) {
         Add(others++ == 0 ? Weight::kFirstValue : Weight::kOther, std::move(reason));
+      }
     }
   }
 

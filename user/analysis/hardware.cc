@@ -206,8 +206,9 @@ std::vector<int> BlameHardware(const LookIndex& job, const std::vector<int>& thr
   AddBrokenLinks(job, fault.links, finding);
   const bool by_link = !finding.broken_links.empty();
   if (!by_link || !fault.links.empty()) {
-    for (auto text = fault.why.rbegin(); text != fault.why.rend(); ++text)
+    for (auto text = fault.why.rbegin(); text != fault.why.rend(); ++text) {
       finding.why.insert(finding.why.begin(), {*text, "hardware"});
+    }
   }
   if (by_link || threads.empty()) return {};
   BlameDevice(job, threads, fault.pids, finding);

@@ -23,10 +23,12 @@ std::vector<std::pair<const Frame*, std::vector<const Value*>>> ValuesByFrame(co
   }
   std::map<int, std::vector<const Value*>, std::greater<>> by_number;
   for (const Interned<Value>& value : thread.values) {
-    if (value->frame < std::ssize(frames) && wanted(*frames[value->frame], *value))
+    if (value->frame < std::ssize(frames) && wanted(*frames[value->frame], *value)) {
       by_number[value->frame].push_back(value.get());
+    }
   }
   std::vector<std::pair<const Frame*, std::vector<const Value*>>> values;
+  values.reserve(by_number.size());
   for (auto& [number, own] : by_number) values.emplace_back(frames[number], std::move(own));
   return values;
 }
@@ -63,8 +65,9 @@ std::vector<Reason> ValuesOnLinesOf(const Thread& thread) {
       const bool is_url = value->aspect == Aspect::kPlace && absl::StrContains(value->text, "://");
       parts.push_back(absl::StrCat("`", value->Name(), is_url ? "` leads to " : "` is ", value->text));
     }
-    if (!parts.empty())
+    if (!parts.empty()) {
       reasons.push_back({absl::StrCat("At ", LineInWords(*frame), ", ", InWords(parts, "and")), "line", *frame});
+    }
     if (reasons.size() == kMaxFramesExplained) break;
   }
   return reasons;

@@ -60,8 +60,9 @@ PastDecisions::PastDecisions(const LookIndex& job, const RankPaths& paths, const
       for (const Interned<Decision>& decision : job.thread(side.threads[i]).decisions) {
         Compared& compared = decisions_[{Basename(decision->file), decision->line, decision->function}];
         const auto tells = [](const Decision& one) { return std::pair(one.collectives.size(), one.source.size()); };
-        if (compared.decision == nullptr || tells(*decision) > tells(*compared.decision))
+        if (compared.decision == nullptr || tells(*decision) > tells(*compared.decision)) {
           compared.decision = decision.get();
+        }
         for (const Arm& arm : decision->arms) {
           Ways& ways = compared.arms[arm.line];
           ways.leaves = arm.leaves;
@@ -77,8 +78,9 @@ Named PastDecisions::NamedBy(const Decision& decision) const {
   const Side& side = paths_.sides[0];
   for (int number = static_cast<int>(side.frames.size()) - 1; number >= 0; --number) {
     const Frame& frame = *side.frames[number];
-    if (frame.function == decision.function && Basename(frame.file) == Basename(decision.file))
+    if (frame.function == decision.function && Basename(frame.file) == Basename(decision.file)) {
       return {side.calls[number], decision.uses};
+    }
   }
   return {};
 }
@@ -95,8 +97,9 @@ std::vector<PastDecision> PastDecisions::TakenBySome() const {
         compared.arms, [](const auto& arm) { return !arm.second.ran.empty() && !arm.second.no_sign.empty(); });
     // Most tests of the rank are there to log or to save on one of them.
     if (taken == compared.arms.end() ||
-        (TestsRank(decision) && (decision.collectives.empty() || decision.each_way_has_one)))
+        (TestsRank(decision) && (decision.collectives.empty() || decision.each_way_has_one))) {
       continue;
+    }
     const auto& [line, ways] = *taken;
     const bool handler = decision.kind == BranchKind::kHandler;
     const std::string way = handler || LeadsIntoBody(decision.source, decision.line, line)
@@ -172,8 +175,9 @@ std::vector<PastDecision> PastDecisions::Possible(const ValueDifferences& values
     const Decision& decision = *compared.decision;
     if (decision.collectives.empty() ||
         (decision.kind != BranchKind::kHandler && IsConstant(decision) && !TestsRank(decision)) ||
-        AreAllUnder(decision))
+        AreAllUnder(decision)) {
       continue;
+    }
     const int score = ScoreOf(compared, values, sites);
     if (score < kLeastLikely) continue;
     const std::string text =

@@ -28,8 +28,9 @@ std::vector<std::pair<int, int>> ThreadsOfRanks(const LookIndex& job, const Caus
     const std::optional<int> rank = job.RankOf(thread.pid);
     const bool stands_for_rank = job.WaitsInGroup(index) || awaited.contains(thread.tid);
     if (!rank || job.RankIsShared(*rank) || !stands_for_rank || !thread.stack || job.FromDump(index)) continue;
-    if (std::ranges::any_of(*thread.stack, &Frame::python) && ranks.insert(*rank).second)
+    if (std::ranges::any_of(*thread.stack, &Frame::python) && ranks.insert(*rank).second) {
       threads.emplace_back(index, *rank);
+    }
   }
   return threads;
 }
@@ -97,7 +98,8 @@ std::optional<int> PartingOf(const Side& one, const Side& other) {
 
 std::optional<int> EndOfCommonCalls(const Side& one, const Side& other) {
   std::optional<int> last;
-  for (int own = one.CalleeOf(-1), theirs = other.CalleeOf(-1); own >= 0 && one.CallAt(own) == other.CallAt(theirs); own = one.CalleeOf(own), theirs = other.CalleeOf(theirs)) {
+  for (int own = one.CalleeOf(-1), theirs = other.CalleeOf(-1); own >= 0 && one.CallAt(own) == other.CallAt(theirs);
+       own = one.CalleeOf(own), theirs = other.CalleeOf(theirs)) {
     last = one.calls[own];
   }
   return last;
@@ -107,7 +109,8 @@ std::optional<int> EndOfCommonCalls(const Side& one, const Side& other) {
 
 int Side::CallsBetween(int one, int other) const {
   const auto [outer, inner] = std::minmax(one, other);
-  return static_cast<int>(std::count_if(calls.begin() + outer + 1, calls.begin() + inner + 1, [](int call) { return call >= 0; }));
+  return static_cast<int>(
+      std::count_if(calls.begin() + outer + 1, calls.begin() + inner + 1, [](int call) { return call >= 0; }));
 }
 
 int Side::FrameOf(int call) const {

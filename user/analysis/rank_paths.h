@@ -34,7 +34,7 @@ struct RankPaths {
   // The outermost call in which the first two stand on different lines and go on to different things.
   std::optional<int> parting;
   std::optional<int> last_shared;  // That one, or else the last before they call different functions.
-  std::vector<int> elsewhere;  // Ranks that have left the program: they are gone, or exiting.
+  std::vector<int> elsewhere;      // Ranks that have left the program: they are gone, or exiting.
 };
 
 RankPaths PathsOf(const LookIndex& job, const Cause& cause);

@@ -17,7 +17,7 @@ constexpr size_t kMaxValuesShown = 3;
 
 std::string RanksInBrief(std::vector<int> ranks) {
   std::ranges::sort(ranks);
-  const std::string listed = FormatRanks(ranks);
+  std::string listed = FormatRanks(ranks);
   if (listed.size() <= kLongestListOfRanks) return listed;
   return absl::StrCat(Count(ranks.size(), "rank"), " (",
                       absl::StrJoin(ranks.begin(), ranks.begin() + kExampleRanks, ", "), " and more)");
@@ -29,8 +29,9 @@ std::string RanksThat(const std::vector<int>& ranks, absl::string_view one, absl
 
 std::vector<ValueOnRanks> RarestFirst(const RanksByValue& ranks_by_value) {
   std::vector<ValueOnRanks> values;
-  for (const auto& [text, ranks] : ranks_by_value)
+  for (const auto& [text, ranks] : ranks_by_value) {
     std::ranges::sort(values.emplace_back(ValueOnRanks{text, ranks}).ranks);
+  }
   std::ranges::sort(values, {},
                     [](const ValueOnRanks& value) { return std::pair(value.ranks.size(), value.ranks.at(0)); });
   return values;
@@ -39,8 +40,9 @@ std::vector<ValueOnRanks> RarestFirst(const RanksByValue& ranks_by_value) {
 std::string ValuesInWords(const std::vector<ValueOnRanks>& values) {
   std::vector<std::string> parts;
   for (size_t i = 0; i < values.size(); ++i) {
-    if (i + 1 < kMaxValuesShown || i + 1 == values.size())
+    if (i + 1 < kMaxValuesShown || i + 1 == values.size()) {
       parts.push_back(absl::StrCat(values[i].text, " on ", RanksInBrief(values[i].ranks)));
+    }
   }
   return absl::StrJoin(parts, ", and ") + (parts.size() < values.size() ? ", and has other values on the rest" : "");
 }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/string_view.h"
 #include "torchbpf/finding.h"
 
 namespace torchbpf {

@@ -99,8 +99,9 @@ void ValueDifferences::ForEachValue(const LookIndex& job, Visitor visit) {
       for (const Interned<Value>& value : job.thread(side.threads[i]).values) {
         const int call = side.CallAt(value->frame);
         if (call < 0 || (parting >= 0 && value->frame > parting) ||
-            value->aspect.IsOneOf({Aspect::kLocal, Aspect::kPlace}) || !value->aspect.IsKnown())
+            value->aspect.IsOneOf({Aspect::kLocal, Aspect::kPlace}) || !value->aspect.IsKnown()) {
           continue;
+        }
         const auto [slot, is_new] = indices_.try_emplace({call, value->path, value->aspect.name()}, compared_.size());
         if (is_new) compared_.push_back({call, value.get(), side.frames[value->frame]});
         visit(slot->second, *value, side.ranks[i]);
@@ -155,8 +156,9 @@ int ValueDifferences::ScoreOf(const Compared& compared) const {
   std::vector<int> odd = paths_.sides[0].ranks;
   std::ranges::sort(odd);
   int score = kPerAttribute * StepsIn(compared.value->path);
-  if (compared.frame->user || compared.call == paths_.last_shared)
+  if (compared.frame->user || compared.call == paths_.last_shared) {
     score += kPerStepOfUse * static_cast<int>(compared.use);
+  }
   if (compared.frame->user) score += kInUserFrame;
   if (compared.call == paths_.last_shared) score += kInPartingFrame;
   if (compared.value->aspect.IsOneOf({Aspect::kLength, Aspect::kShape})) score += kIsASize;
@@ -179,11 +181,13 @@ std::vector<ValueDifferences::Ranked> ValueDifferences::Best(const std::vector<N
     const bool equals_rank = EqualsRank(compared.values);
     const bool may_restate = equals_rank || SinglesOutFirstRank(compared.values);
     if ((equals_rank && compared.ranks > 2 && compared.values.size() > 2) ||
-        (may_restate && NamesARank(rules_, compared.value->path)))
+        (may_restate && NamesARank(rules_, compared.value->path))) {
       continue;
+    }
     int steps = std::numeric_limits<int>::max();
-    for (const Named& line : lines)
+    for (const Named& line : lines) {
       steps = std::min(steps, StepsFrom(line, compared.call, compared.value->path).value_or(steps));
+    }
     const bool named = steps < 2;
     if (!named && (std::ranges::any_of(compared.values, IsLarge) || IsInternal(compared))) continue;
     const int score = ScoreOf(compared) + (named ? kNamedByBranch / (steps + 1) : 0);

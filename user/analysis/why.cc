@@ -61,9 +61,9 @@ void AddWhy(const LookIndex& job, const Cause& cause, const Rules& rules, Findin
   std::vector<Reason> why = std::move(finding.why);
   // Settings that differ come last, as something else has been found to explain the hang.
   const auto settings =
-      std::ranges::stable_partition(why, [](const Reason& reason) { return reason.kind != "setting"; });
-  std::vector<Reason> last(settings.begin(), settings.end());
-  why.erase(settings.begin(), settings.end());
+      std::stable_partition(why.begin(), why.end(), [](const Reason& reason) { return reason.kind != "setting"; });
+  std::vector<Reason> last(settings, why.end());
+  why.erase(settings, why.end());
   const auto add = [&](std::vector<Reason> reasons) { std::ranges::move(reasons, std::back_inserter(why)); };
   add(ReasonsOfWaits(job, cause));
   add(std::move(divergence.reasons));

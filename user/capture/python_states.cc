@@ -94,8 +94,9 @@ std::set<std::string> SitesOf(const Look& look, int pid) {
   for (const Group& group : look.groups) {
     if (rank == look.ranks.end() || group.job != rank->job) continue;
     const auto member = std::ranges::find(group.members, rank->rank, &Member::rank);
-    for (const Operation& operation : member != group.members.end() ? member->recent : SharedList<Operation>())
+    for (const Operation& operation : member != group.members.end() ? member->recent : SharedList<Operation>()) {
       sites.insert(operation.site);
+    }
   }
   return sites;
 }
@@ -104,14 +105,16 @@ std::set<std::string> SitesOf(const Look& look, int pid) {
 Detail DetailFor(const Look& look, const Thread& thread, const RankPids& ranks, Nanos previous) {
   if (HasWaitedForRanks(look, thread)) return Detail::kAll;
   const bool main = thread.tid == thread.pid;
-  if (previous == 0 || !thread.stack || (!main && std::ranges::none_of(*thread.stack, &Frame::user)))
+  if (previous == 0 || !thread.stack || (!main && std::ranges::none_of(*thread.stack, &Frame::user))) {
     return Detail::kNone;
+  }
   const bool rests =
       thread.wait && (thread.wait->idle || thread.wait->polls) && !thread.wait->must_end && !thread.wait->request;
   const bool still = thread.quiet_ns >= look.time_ns - previous;
   if (ranks.all.contains(thread.pid) && thread.runs_on == 0 && (main || !rests) &&
-      (still || ranks.awaited.contains(thread.pid)))
+      (still || ranks.awaited.contains(thread.pid))) {
     return Detail::kAll;
+  }
   return still && (main || !thread.wait || !thread.wait->idle) ? Detail::kLines : Detail::kNone;
 }
 

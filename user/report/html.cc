@@ -57,8 +57,9 @@ std::string Details(const Entry& entry) {
   }
   for (const auto& [frame, variables] : entry.locals) {
     std::string lines = Tag("b", Escaped(absl::StrCat(frame.function, "  ", Where(frame))));
-    for (const auto& [name, value] : variables)
+    for (const auto& [name, value] : variables) {
       absl::StrAppend(&lines, Escaped(absl::StrCat(name, " = ", value)), "\n");
+    }
     text += Tag("pre", lines);
   }
   std::string frames;

@@ -71,8 +71,9 @@ class Page {
       AddRows(RowsOf(finding.related), std::nullopt);
     }
     if (!finding.why.empty()) Line("\n  Why:");
-    for (const Reason& reason : finding.why)
+    for (const Reason& reason : finding.why) {
       text_ += Wrap(Printable(reason.text) + ".", "      ", kPageWidth).replace(4, 1, "-");
+    }
     AddBeliefs(finding.beliefs);
     AddHistories(finding.histories);
     AddLinks(finding.broken_links);
@@ -276,8 +277,9 @@ class Page {
       return;
     }
     Line("\n  Last collectives:");
-    for (const RankHistory& history : histories)
+    for (const RankHistory& history : histories) {
       label_width_ = std::max(label_width_, std::min(Width(FormatRanks(history.ranks)) + 2, kMostLabelWidth));
+    }
     for (size_t i = 0; i < std::min(histories.size(), kMaxRows); ++i) {
       std::string label = FormatRanks(histories[i].ranks);
       for (const Operation& operation : histories[i].operations) {

@@ -26,8 +26,9 @@ std::optional<TensorImpl> ParseTensorImpl(std::span<const uint64_t> words) {
     // An empty tensor has a stride, and that keeps a run of zeros from passing for one.
     const bool strided = sizes.empty() || words[start + kSizesInline + sizes.size()] != 0 || product != 0;
     if (product != words[start + kCount] || product >> 48 != 0 || dtype > 64 || !strided) continue;
-    if (NamesADevice(words[start + kCount + 1]))
+    if (NamesADevice(words[start + kCount + 1])) {
       return TensorImpl{{sizes.begin(), sizes.end()}, static_cast<int64_t>(product), dtype};
+    }
   }
   return std::nullopt;
 }

@@ -51,8 +51,9 @@ std::string KeyOf(const Decision& decision) {
   std::string key = absl::StrCat(decision.line, " ", NameOf(decision.kind), decision.each_way_has_one,
                                  absl::StrJoin(decision.collectives, ","));
   for (const Arm& arm : decision.arms) absl::StrAppend(&key, ";", arm.line, " ", arm.leaves, arm.ran);
-  for (const std::string* text : {&decision.file, &decision.function, &decision.source})
+  for (const std::string* text : {&decision.file, &decision.function, &decision.source}) {
     absl::StrAppend(&key, " ", text->size(), ":", *text);
+  }
   for (const std::string& path : decision.uses) absl::StrAppend(&key, " ", path.size(), ":", path);
   return key;
 }

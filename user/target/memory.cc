@@ -42,4 +42,10 @@ bool MemoryThen::ReadBytes(Address address, void* into, size_t size) {
   return true;
 }
 
+bool LimitedMemory::ReadBytes(Address address, void* into, size_t size) {
+  constexpr size_t kCostOfARead = 32;
+  left_ -= std::min(left_, size + kCostOfARead);
+  return left_ > 0 && memory_.ReadBytes(address, into, size);
+}
+
 }  // namespace torchbpf

@@ -78,4 +78,18 @@ class MemoryThen : public Memory {
   absl::flat_hash_map<Address, uint64_t> words_;
 };
 
+// The same memory, until so much has been read. That bounds the time of a walk over objects that a process has made to
+// keep us busy.
+class LimitedMemory : public Memory {
+ public:
+  LimitedMemory(Memory& memory, size_t limit) : memory_(memory), left_(limit) {}
+
+  bool ReadBytes(Address address, void* into, size_t size) override;
+  void Refresh() override { memory_.Refresh(); }
+
+ private:
+  Memory& memory_;
+  size_t left_;
+};
+
 }  // namespace torchbpf

@@ -44,8 +44,9 @@ void SourceFiles::Quote(const ProcessView& process, const ScriptFrame* script, F
   const auto [slot, is_new] = lines_.try_emplace({frame.file, frame.line, script != nullptr ? script->code : 0}, "");
   Text own;
   Text& read = last != nullptr ? *last : own;
-  if (is_new && read.file != frame.file)
+  if (is_new && read.file != frame.file) {
     read = {frame.file, process.target->ReadJobFile(process.live_tid(), frame.file, kMaxFileSize)};
+  }
   if (is_new && !read.text.empty()) {
     const std::vector<absl::string_view> lines = absl::StrSplit(read.text, '\n');
     if (HasChanged(process, frame) || (script != nullptr && HasMoved(lines, *script))) {

@@ -187,8 +187,9 @@ std::vector<int> LinesThatCall(Objects& objects, Address code, absl::string_view
   if (found == names.end()) return {};
   std::vector<int> lines;
   for (const Instruction& instruction : ReadInstructions(objects, code).value_or(Instructions())) {
-    if (instruction.flow == Flow::kMethod && instruction.name == found - names.begin())
+    if (instruction.flow == Flow::kMethod && instruction.name == found - names.begin()) {
       lines.push_back(instruction.line);
+    }
   }
   return lines;
 }

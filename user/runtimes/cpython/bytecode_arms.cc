@@ -38,8 +38,9 @@ Block BlockFrom(const Instructions& instructions, const std::vector<Entrance>& e
   for (int index = start;; index = instructions[index].next) {
     const Instruction& instruction = instructions[index];
     block = {std::max(block.trace, instruction.trace), index};
-    if (instruction.next == kNowhere || instruction.target != kNowhere || entrances[instruction.next].ways > 1)
+    if (instruction.next == kNowhere || instruction.target != kNowhere || entrances[instruction.next].ways > 1) {
       return block;
+    }
   }
 }
 
@@ -97,8 +98,9 @@ std::map<int, Decision> ArmsIn(const Instructions& instructions) {
     const Instruction& test = instructions[entrance.first_test];
     // A rank that has never come to a test has not decided it differently.
     if (FirstLineFrom(instructions, start) == test.line ||
-        TraceBefore(instructions, entrances, entrance.first_test) == Trace::kFresh)
+        TraceBefore(instructions, entrances, entrance.first_test) == Trace::kFresh) {
       continue;
+    }
     // The compiler also gives the last statement of a loop or a function an exit of its own.
     const int other = test.next == start ? test.target : test.next;
     const bool leaves =

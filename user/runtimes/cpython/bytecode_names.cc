@@ -25,8 +25,9 @@ std::vector<NamedPath> PathsIn(const Instructions& instructions) {
   for (int index = 0; index < std::ssize(instructions); ++index) {
     const Instruction& instruction = instructions[index];
     open = open && !jumped_to[index];
-    if (instruction.first_variable != kNowhere)
+    if (instruction.first_variable != kNowhere) {
       paths.push_back({index, Operand::kVariable, instruction.first_variable});
+    }
     if (LoadsARoot(instruction)) {
       paths.push_back({index, instruction.operand, instruction.name});
       open = true;

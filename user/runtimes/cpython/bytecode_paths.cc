@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kMaxNestedLoops = 32;
 constexpr size_t kMaxJumpsOnPath = 256;
+constexpr size_t kLongestFunctionSearched = 4096;
 
 // For each instruction, those that an edge leads to.
 using Edges = std::vector<std::vector<int>>;
@@ -117,10 +118,11 @@ class DecisionFinder {
     std::array<std::set<int>, 2> own;
     for (size_t index = 0; index < instructions_.size(); ++index) {
       if (!lines_.contains(instructions_[index].line) || instructions_[index].operand != Operand::kCall) continue;
-      if (ends_loop && loop[index])
+      if (ends_loop && loop[index]) {
         own.at(loop[ways[0]] ? 0 : 1).insert(instructions_[index].line);
-      else if (!heads_loop && ahead[0][index] != ahead[1][index])
+      } else if (!heads_loop && ahead[0][index] != ahead[1][index]) {
         own.at(ahead[0][index] ? 0 : 1).insert(instructions_[index].line);
+      }
     }
     if (own[0].empty() && own[1].empty()) return;
     Decision& decision = decisions_.try_emplace(line, Decision{.line = line, .kind = kind}).first->second;
@@ -276,8 +278,9 @@ class TurnFinder {
     const auto found = std::ranges::find_if(instructions_, [&](const Instruction& jump) {
       if (jump.line != line || !IsConditional(jump)) return false;
       const auto takes = [&](int way, int other) { return leads_there[way] && !leads_there[other]; };
-      if (jump.flow == Flow::kIterate)
+      if (jump.flow == Flow::kIterate) {
         return takes(jump.next, jump.target) && (goes_on_[jump.target] || ComesBackTo(jump));
+      }
       return (takes(jump.next, jump.target) && goes_on_[jump.target]) ||
              (takes(jump.target, jump.next) && goes_on_[jump.next]);
     });
@@ -336,16 +339,19 @@ std::vector<int> LinesOfWithBlocks(const Instructions& instructions, int offset)
   for (int depth = 0; at != kNowhere && depth < 2 * kMaxNestedLoops; ++depth) {
     at = instructions[at].handler;
     int test = at;
-    while (test != kNowhere && test < at + kToTest && !IsConditional(instructions[test]))
+    while (test != kNowhere && test < at + kToTest && !IsConditional(instructions[test])) {
       test = instructions[test].next;
-    if (test != kNowhere && IsConditional(instructions[test]) && instructions[test].line <= own)
+    }
+    if (test != kNowhere && IsConditional(instructions[test]) && instructions[test].line <= own) {
       lines.insert(lines.begin(), instructions[test].line);
+    }
   }
   return lines;
 }
 
 std::vector<Decision> DecisionsOn(const Instructions& instructions, const std::set<int>& lines) {
-  return lines.empty() ? std::vector<Decision>() : DecisionFinder(instructions, lines).Find();
+  return lines.empty() || instructions.size() > kLongestFunctionSearched ? std::vector<Decision>()
+                                                                         : DecisionFinder(instructions, lines).Find();
 }
 
 std::optional<std::vector<Turn>> TurnsBefore(const Instructions& instructions, int offset) {

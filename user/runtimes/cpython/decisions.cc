@@ -17,7 +17,7 @@ namespace torchbpf::python {
 namespace {
 
 constexpr size_t kMaxDecisions = 128;
-constexpr size_t kMaxInstructionsOfAll = 50'000;
+constexpr size_t kMaxInstructionsOfAll = 20'000;
 constexpr size_t kMaxLinesDecided = 8;
 constexpr int kCallsToACollective = 4;
 
@@ -31,19 +31,20 @@ struct UserFunction {
 
 // The names under which the user's code has imported libraries, but for those that communicate. What it takes from
 // them, such as torch.save or torch.gather, only shares its name with a collective or with a function of the user's.
-absl::flat_hash_set<Address> OtherLibraries(Interpreter& python, std::span<const PyFrame> stack) {
-  Objects& objects = python.objects();
+absl::flat_hash_set<Address> OtherLibraries(const ProcessView& process, Objects& objects,
+                                            std::span<const PyFrame> stack) {
   absl::flat_hash_set<Address> names;
   absl::flat_hash_set<Address> seen;
   for (const PyFrame& frame : stack) {
     const Address globals = objects.memory().Follow(frame.address, objects.layout().frame_globals);
-    if (!python.process().IsUserSource(frame.file) || !seen.insert(globals).second) continue;
+    if (!process.IsUserSource(frame.file) || !seen.insert(globals).second) continue;
     for (const auto& [name, value] : objects.DictItems(globals)) {
       if (objects.TypeName(value) != "module") continue;
       const std::string& file = objects.String(objects.Attribute(value, "__file__"));
       if (file.empty() ||
-          (!python.process().IsUserSource(file) && !ContainsAny(file, {"/distributed/", "/comm/", "/horovod/"})))
+          (!process.IsUserSource(file) && !ContainsAny(file, {"/distributed/", "/comm/", "/horovod/"}))) {
         names.insert(name);
+      }
     }
   }
   return names;
@@ -58,15 +59,18 @@ UserFunction Decode(Objects& objects, Address code, const absl::flat_hash_set<Ad
     if (one.operand == Operand::kNothing) continue;
     const Instruction* owner = one.operand == Operand::kAttribute ? before : nullptr;
     before = &one;
-    if ((one.operand != Operand::kGlobal && one.operand != Operand::kAttribute) || one.name >= std::ssize(names))
+    if ((one.operand != Operand::kGlobal && one.operand != Operand::kAttribute) || one.name >= std::ssize(names)) {
       continue;
+    }
     if (owner != nullptr && owner->operand == Operand::kGlobal && owner->name < std::ssize(names) &&
-        libraries.contains(names[owner->name]))
+        libraries.contains(names[owner->name])) {
       continue;
+    }
     const std::string& name = objects.String(names[one.name]);
     function.names.emplace_back(name, one.line);
-    if (owner != nullptr && owner->operand == Operand::kVariable && owner->name == 0)
+    if (owner != nullptr && owner->operand == Operand::kVariable && owner->name == 0) {
       function.names.emplace_back("self." + name, one.line);
+    }
   }
   return function;
 }
@@ -99,16 +103,16 @@ std::string FileOfCode(Objects& objects, std::span<const PyFrame> stack, Address
 
 }  // namespace
 
-std::vector<Interned<Decision>> ReadDecisions(Interpreter& python, std::span<const PyFrame> stack,
-                                              std::span<const Address> instances, const std::set<std::string>& sites,
-                                              const LineReader& text_of) {
-  Objects& objects = python.objects();
-  const auto is_users = [&](const std::string& file) { return python.process().IsUserSource(file); };
-  const absl::flat_hash_set<Address> libraries = OtherLibraries(python, stack);
+std::vector<Interned<Decision>> ReadDecisions(const ProcessView& process, Objects& objects, Frames& frames,
+                                              std::span<const PyFrame> stack, std::span<const Address> instances,
+                                              const std::set<std::string>& sites, const LineReader& text_of) {
+  const auto is_users = [&](const std::string& file) { return process.IsUserSource(file); };
+  const absl::flat_hash_set<Address> libraries = OtherLibraries(process, objects, stack);
   std::vector<UserFunction> functions;
   for (size_t decoded = 0; const Address code : UserFunctionsAround(objects, stack, instances, is_users)) {
-    if (decoded < kMaxInstructionsOfAll)
+    if (decoded < kMaxInstructionsOfAll) {
       decoded += functions.emplace_back(Decode(objects, code, libraries)).instructions.size();
+    }
   }
   for (UserFunction& function : functions) {
     const std::string file = absl::StrCat(Basename(FileOfCode(objects, stack, function.code)), ":");
@@ -119,7 +123,7 @@ std::vector<Interned<Decision>> ReadDecisions(Interpreter& python, std::span<con
       if (own) function.collectives.insert(line);
     }
   }
-  FindCollectives(python.process().classifier->rules(), stack, functions);
+  FindCollectives(process.classifier->rules(), stack, functions);
   std::vector<Interned<Decision>> decisions;
   for (const UserFunction& function : functions) {
     const std::string file = FileOfCode(objects, stack, function.code);
@@ -136,12 +140,13 @@ std::vector<Interned<Decision>> ReadDecisions(Interpreter& python, std::span<con
       decision.function = function.name;
       if (!decision.collectives.empty() || std::ranges::any_of(decision.arms, &Arm::ran)) {
         decision.source = text_of(file, function.name, function.code, line);
-        decision.uses = PathsOnLine(python.frames(), objects, function.code, function.instructions, line);
+        decision.uses = PathsOnLine(frames, objects, function.code, function.instructions, line);
         // A `with` and a `finally` have handlers too, and the match of an `except` is a test.
-        if (absl::StartsWith(decision.source, "except"))
+        if (absl::StartsWith(decision.source, "except")) {
           decision.kind = BranchKind::kHandler;
-        else if (decision.kind == BranchKind::kHandler || StartsWithAny(decision.source, {"with ", "async with "}))
+        } else if (decision.kind == BranchKind::kHandler || StartsWithAny(decision.source, {"with ", "async with "})) {
           continue;
+        }
       }
       decisions.push_back(std::make_shared<const Decision>(std::move(decision)));
     }

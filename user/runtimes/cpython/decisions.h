@@ -6,7 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "runtimes/cpython/interpreter.h"
+#include "runtimes/cpython/frames.h"
+#include "target/job_view.h"
 #include "torchbpf/python_state.h"
 
 namespace torchbpf::python {
@@ -17,8 +18,8 @@ using LineReader =
 
 // In the functions that UserFunctionsAround finds. A line may lead to a collective if it names one, if it names such a
 // function, if the thread is on it, or if it is among `sites`, which are written as Operation::site is.
-std::vector<Interned<Decision>> ReadDecisions(Interpreter& python, std::span<const PyFrame> stack,
-                                              std::span<const Address> instances, const std::set<std::string>& sites,
-                                              const LineReader& text_of);
+std::vector<Interned<Decision>> ReadDecisions(const ProcessView& process, Objects& objects, Frames& frames,
+                                              std::span<const PyFrame> stack, std::span<const Address> instances,
+                                              const std::set<std::string>& sites, const LineReader& text_of);
 
 }  // namespace torchbpf::python

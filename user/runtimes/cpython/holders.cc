@@ -102,8 +102,9 @@ void NoteWhereTaken(Interpreter& python, Address lock, Resource& resource) {
     if (own == managers.end()) continue;
     const std::vector<int> lines =
         LinesOfWithBlocks(ReadInstructions(python.objects(), frame->code).value_or(Instructions()), frame->offset);
-    if (python.layout().minor >= 10 && lines.size() == managers.size())
+    if (python.layout().minor >= 10 && lines.size() == managers.size()) {
       known->second = absl::StrCat(Basename(frame->file), ":", lines[own - managers.begin()]);
+    }
   }
   if (!known->second.empty()) resource.reasons.push_back({"lock_taken_at", {resource.what, known->second}});
 }

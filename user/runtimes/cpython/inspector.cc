@@ -89,8 +89,9 @@ std::string Inspector::Scalar(Address object) {
   }
   if (kind == ObjectKind::kSize) {
     std::vector<int64_t> sizes;
-    for (const Address size : objects_.Elements(object, kMaxDimensions + 1))
+    for (const Address size : objects_.Elements(object, kMaxDimensions + 1)) {
       sizes.push_back(objects_.Signed(size).value_or(-1));
+    }
     return sizes.size() <= kMaxDimensions && std::ranges::count(sizes, -1) == 0 ? FormatShape(sizes) : "";
   }
   if (kind != ObjectKind::kInteger) return "";
@@ -123,8 +124,9 @@ std::optional<std::vector<int64_t>> Inspector::Shape(Address object) {
   // Older versions have a flag before the pointer.
   for (const Address tensor : memory_.Words(body, 2)) {
     if (!rtti_.IsA(tensor, "N3c1010TensorImplE")) continue;
-    if (std::optional<TensorImpl> header = ParseTensorImpl(memory_.Words(tensor, kTensorImplWords)))
+    if (std::optional<TensorImpl> header = ParseTensorImpl(memory_.Words(tensor, kTensorImplWords))) {
       return std::move(header->sizes);
+    }
   }
   return std::nullopt;
 }
@@ -133,8 +135,9 @@ Inspector::ClassMember Inspector::Lookup(Address type, absl::string_view name) {
   const Layout& layout = objects_.layout();
   for (const Address base : objects_.Elements(memory_.Follow(type, layout.type_bases), kMaxClassesSearched)) {
     const auto [slot, is_new] = members_.try_emplace(base);
-    for (const auto& [key, value] : is_new ? objects_.OwnAttributesOfClass(base) : Items())
+    for (const auto& [key, value] : is_new ? objects_.OwnAttributesOfClass(base) : Items()) {
       slot->second[objects_.String(key)] = value;
+    }
     if (const auto found = slot->second.find(name); found != slot->second.end()) return {found->second, base};
   }
   return {};
@@ -218,16 +221,18 @@ std::optional<int64_t> Inspector::Length(Address object, int steps) {
     if (value != 0 && function.empty()) return AsLength(objects_.Unsigned(value));
     if (value != 0 && function == "len") return Length(value, steps - 1);
     const Address code = memory_.Follow(method.value, layout.function_code);
-    if (!absl::StrContains(objects_.String(memory_.Follow(code, layout.code_file)), "/torch/utils/data/"))
+    if (!absl::StrContains(objects_.String(memory_.Follow(code, layout.code_file)), "/torch/utils/data/")) {
       return std::nullopt;
+    }
     return LengthInTorch(object, memory_.CString(memory_.Follow(method.owner, layout.type_name), 256).value_or(""),
                          steps);
   }
   if (kind == ObjectKind::kCollection && objects_.TypeName(object) == "range") {
     return AsLength(objects_.Unsigned(memory_.Follow(body, kRangeLength)));
   }
-  if (kind == ObjectKind::kCollection && !objects_.IsInstance(object, "collections.deque"))
+  if (kind == ObjectKind::kCollection && !objects_.IsInstance(object, "collections.deque")) {
     return AsLength(memory_.Read<uint64_t>(body + kSetSize));
+  }
   const bool built_in = kind == ObjectKind::kString || kind == ObjectKind::kBytes || kind == ObjectKind::kSequence ||
                         kind == ObjectKind::kDict || kind == ObjectKind::kCollection;
   return built_in && steps > 0 ? AsLength(memory_.Read<uint64_t>(body)) : std::nullopt;

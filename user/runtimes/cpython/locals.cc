@@ -64,13 +64,16 @@ class Printer {
       return text.find_first_not_of("-0123456789") == std::string::npos ? text + ".0" : text;
     }
     if (type == "str") return Quoted(object);
-    if (kind == ObjectKind::kPath && !inspector_.Text(object).empty())
+    if (kind == ObjectKind::kPath && !inspector_.Text(object).empty()) {
       return absl::StrCat(type, "(", Quoted(object), ")");
-    if (const auto shape = inspector_.Shape(object))
+    }
+    if (const auto shape = inspector_.Shape(object)) {
       return absl::StrCat("<", type, " of shape ", FormatShape(*shape), ">");
+    }
     const std::optional<int64_t> length = inspector_.Length(object);
-    if (length && nesting > 0 && (kind == ObjectKind::kSequence || kind == ObjectKind::kDict))
+    if (length && nesting > 0 && (kind == ObjectKind::kSequence || kind == ObjectKind::kDict)) {
       return Container(object, *length, nesting);
+    }
     return absl::StrCat("<", type.empty() ? "?" : type, length ? absl::StrCat(" of length ", *length) : "", ">");
   }
 
@@ -85,16 +88,18 @@ std::vector<Value> LocalsOf(Inspector& inspector, Frames& frames, const PyFrame&
   const bool top_level = frame.function == "<module>";
   Items variables =
       top_level ? objects.DictItems(objects.memory().Follow(frame.address, objects.layout().frame_globals)) : Items();
-  for (size_t slot = 0; const Address name : frames.SlotNames(frame.code))
+  for (size_t slot = 0; const Address name : frames.SlotNames(frame.code)) {
     variables.emplace_back(name, frames.Variable(frame, slot++));
+  }
   Printer printer(inspector);
   std::vector<Value> locals;
   for (const auto& [key, object] : variables) {
     const std::string& name = objects.String(key);
     const ObjectKind kind = inspector.KindOf(object);
     if (name.empty() || StartsWithAny(name, {"__", "."}) || kind == ObjectKind::kUnreadable ||
-        (top_level && kind == ObjectKind::kCode))
+        (top_level && kind == ObjectKind::kCode)) {
       continue;
+    }
     locals.push_back({number, name, Aspect::kLocal, printer.Named(name, object, kNestingShown)});
     if (locals.size() == kMaxLocals) break;
   }

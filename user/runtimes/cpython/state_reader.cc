@@ -18,6 +18,8 @@ constexpr size_t kMaxFramesCompared = 96;
 constexpr size_t kMaxFramesOnLines = 4;
 constexpr size_t kMaxFramesWithLocals = 32;
 constexpr size_t kMaxBranches = 192;
+constexpr size_t kMaxBytesRead = 128 << 20;
+constexpr size_t kMaxInstructionsInFrames = 100'000;
 constexpr int kAttributesDeep = 3;
 constexpr int kReadingsOfWhatChanges = 8;
 
@@ -61,13 +63,18 @@ class StateReader {
  public:
   StateReader(Interpreter& python, const PyThread& thread, const Request& request)
       : python_(python),
-        objects_(python.objects()),
+        memory_(python.memory(), kMaxBytesRead),
+        objects_(memory_, python.layout()),
+        stacks_(objects_),
         inspector_(objects_),
         thread_(thread),
         request_(request),
         frames_(FramesOf(thread)) {
+    size_t decoded = 0;
     for (const NumberedFrame& frame : WorthReading(frames_, request.detail)) {
-      std::optional<Instructions> instructions = ReadInstructions(objects_, frame.raw->code);
+      std::optional<Instructions> instructions =
+          decoded < kMaxInstructionsInFrames ? ReadInstructions(objects_, frame.raw->code) : std::nullopt;
+      decoded += instructions ? instructions->size() : 0;
       // PyTorch's own tests are many, and are rarely what the user has to change.
       const bool has_turns =
           request.detail == Detail::kAll && (frame.shown->user || !HasRole{FrameRole::kTensorLibrary}(*frame.shown));
@@ -85,9 +92,9 @@ class StateReader {
     std::vector<Value> values = ReadValues(inspector_);
     if (request_.detail == Detail::kAll) {
       state.branches = ReadBranches();
-      state.decisions = ReadDecisions(python_, thread_.stack, instances_, request_.sites,
+      state.decisions = ReadDecisions(python_.process(), objects_, stacks_, thread_.stack, instances_, request_.sites,
                                       std::bind_front(&StateReader::TextOfLine, this));
-      state.submodule = SubmoduleOf(inspector_, python_.frames(), thread_.stack, instances_);
+      state.submodule = SubmoduleOf(inspector_, stacks_, thread_.stack, instances_);
     }
     const auto may_run = [](const auto& thread) { return thread.second.view->ran || !thread.second.view->blocked(); };
     if (std::ranges::any_of(python_.threads(), may_run)) KeepWhatHolds(values, state);
@@ -107,20 +114,21 @@ class StateReader {
   };
 
   std::vector<Value> ReadValues(Inspector& inspector) {
-    ValueReader reader(inspector, python_.frames(), request_.detail == Detail::kAll ? kAttributesDeep : 0);
+    ValueReader reader(inspector, stacks_, request_.detail == Detail::kAll ? kAttributesDeep : 0);
     for (DecodedFrame& decoded : decoded_) {
       std::set<int> tests;
       for (const Turn& turn : decoded.turns) tests.insert(turn.line);
       decoded.uses = reader.AddFrame(*decoded.frame.raw, decoded.frame.number, decoded.instructions, tests);
-      if (decoded.frame.shown->user && request_.detail == Detail::kAll)
+      if (decoded.frame.shown->user && request_.detail == Detail::kAll) {
         reader.AddGlobals(*decoded.frame.raw, decoded.frame.number);
+      }
     }
     std::vector<Value> values = reader.Finish();
     instances_ = reader.instances();
     size_t shown = 0;
     for (const NumberedFrame& frame : frames_) {
       if (!request_.locals || !frame.shown->user || ++shown > kMaxFramesWithLocals) continue;
-      std::ranges::move(LocalsOf(inspector, python_.frames(), *frame.raw, frame.number), std::back_inserter(values));
+      std::ranges::move(LocalsOf(inspector, stacks_, *frame.raw, frame.number), std::back_inserter(values));
     }
     return values;
   }
@@ -128,7 +136,7 @@ class StateReader {
   // Returns whether it has dropped any.
   bool DropWhatHasChanged(std::vector<Value>& values) {
     python_.memory().Refresh();
-    Objects objects(python_.memory(), python_.layout());  // The first has kept the strings that it read.
+    Objects objects(memory_, python_.layout());  // The first has kept the strings that it read.
     Inspector inspector(objects);
     const std::vector<Value> again = ReadValues(inspector);
     const std::set<Value> confirmed(again.begin(), again.end());
@@ -155,8 +163,9 @@ class StateReader {
     if (!state.branches) return;
     // Its loops' slots hold something else once it has moved on.
     for (Branch& branch : *state.branches) {
-      if (branch.frame >= lasting || now.rbegin()[branch.frame].offset != thread_.stack.rbegin()[branch.frame].offset)
+      if (branch.frame >= lasting || now.rbegin()[branch.frame].offset != thread_.stack.rbegin()[branch.frame].offset) {
         branch.taken = branch.left = std::nullopt;
+      }
     }
   }
 
@@ -176,7 +185,7 @@ class StateReader {
       const auto& [raw, shown, number] = decoded->frame;
       if (branches.size() + decoded->turns.size() > kMaxBranches) return std::nullopt;
       const auto loops = static_cast<size_t>(std::ranges::count(decoded->turns, true, &Turn::iterates));
-      std::vector<LoopPosition> positions = PositionsOfLoops(python_.frames(), objects_, *raw, loops);
+      std::vector<LoopPosition> positions = PositionsOfLoops(stacks_, objects_, *raw, loops);
       for (const Turn& turn : decoded->turns) {
         Branch& branch = branches.emplace_back(Branch{shown->file, shown->function, turn.line, turn.next_line,
                                                       TextOfLine(raw->file, raw->function, raw->code, turn.line),
@@ -190,7 +199,9 @@ class StateReader {
   }
 
   Interpreter& python_;
-  Objects& objects_;
+  LimitedMemory memory_;
+  Objects objects_;
+  Frames stacks_;
   Inspector inspector_;
   const PyThread& thread_;
   const Request& request_;

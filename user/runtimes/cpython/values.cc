@@ -134,6 +134,7 @@ std::map<int, std::vector<std::string>> ValueReader::AddFrame(const PyFrame& fra
   }
 
   std::vector<Node> nodes;
+  nodes.reserve(roots.size());
   for (auto& [path, node] : roots) nodes.push_back(std::move(node));
   std::ranges::stable_sort(nodes, std::greater(), &Node::use);
   nodes.resize(std::min(nodes.size(), kMaxRootsOfAFrame));
@@ -156,8 +157,9 @@ void ValueReader::AddGlobals(const PyFrame& frame, int number) {
   size_t added = 0;
   for (const auto& [key, object] : objects_.DictItems(globals)) {
     const std::string& name = objects_.String(key);
-    if (!IsPlainName(name) || inspector_.KindOf(object) == ObjectKind::kCode || std::ranges::count(hidden, key) > 0)
+    if (!IsPlainName(name) || inspector_.KindOf(object) == ObjectKind::kCode || std::ranges::count(hidden, key) > 0) {
       continue;
+    }
     if (++added > kMaxRootsOfAFrame) return;
     if (queued_.emplace(number, name).second) queue_.push_back({number, name, object});
   }
@@ -175,18 +177,21 @@ void ValueReader::Record(const Node& node) {
       [](absl::string_view name) { return KindOfName(name) == NameKind::kSecret; });
   if (secret && (kind == ObjectKind::kString || kind == ObjectKind::kBytes || kind == ObjectKind::kPath)) return;
   std::string scalar = inspector_.Scalar(node.object);
-  if (!secret || std::ranges::count_if(scalar, absl::ascii_isdigit) <= kDigitsOfNoSecret)
+  if (!secret || std::ranges::count_if(scalar, absl::ascii_isdigit) <= kDigitsOfNoSecret) {
     add(Aspect::kValue, std::move(scalar));
+  }
   if (const std::optional<std::vector<int64_t>> shape = inspector_.Shape(node.object)) {
     add(Aspect::kShape, FormatShape(*shape));
   } else if (const bool is_text = kind == ObjectKind::kString; !is_text || node.use >= Use::kNearby) {
-    if (const std::optional<int64_t> length = inspector_.Length(node.object))
+    if (const std::optional<int64_t> length = inspector_.Length(node.object)) {
       add(Aspect::kLength, absl::StrCat(*length));
+    }
   }
   if (!node.named) return;
   if (node.use >= Use::kNearby || kind == ObjectKind::kNone) add(Aspect::kIsNone, truth(kind == ObjectKind::kNone));
-  if (const std::optional<double> number = inspector_.Float(node.object))
+  if (const std::optional<double> number = inspector_.Float(node.object)) {
     add(Aspect::kIsFinite, truth(std::isfinite(*number)));
+  }
   if (node.use == Use::kOnLine) add(Aspect::kPlace, MaskSecrets(PlaceIn(inspector_.Text(node.object))));
 }
 
@@ -210,8 +215,9 @@ void ValueReader::Expand(const Node& node) {
   if (kind == ObjectKind::kDict && inspector_.Length(node.object).value_or(kShortDict + 1) <= kShortDict) {
     for (const auto& [key, value] : objects_.DictItems(node.object)) {
       const std::string& name = objects_.String(key);
-      if (IsPlainName(name) && (has_shape(value) || constants_[node.frame].contains(name)))
+      if (IsPlainName(name) && (has_shape(value) || constants_[node.frame].contains(name))) {
         add(absl::StrCat(node.path, "['", name, "']"), value, node.use);
+      }
     }
   }
   if (kind != ObjectKind::kInstance && kind != ObjectKind::kTorchModule) return;
@@ -233,8 +239,9 @@ std::vector<Value> ValueReader::Finish() {
     // Another rank may lack the inner frames, and has to find the same names in the outer ones.
     const auto [outermost, is_new] = expanded_in_.try_emplace(node.object, node.frame);
     const ObjectKind kind = inspector_.KindOf(node.object);
-    if (is_new && (kind == ObjectKind::kInstance || kind == ObjectKind::kTorchModule))
+    if (is_new && (kind == ObjectKind::kInstance || kind == ObjectKind::kTorchModule)) {
       instances_.push_back(node.object);
+    }
     if (node.depth >= depth_ || (!is_new && outermost->second <= node.frame)) continue;
     outermost->second = node.frame;
     Expand(node);
@@ -250,8 +257,9 @@ std::vector<std::string> PathsOnLine(Frames& frames, Objects& objects, Address c
     std::string path = objects.String(names.Root(spelled));
     if (instructions[spelled.instruction].line != line || !IsPlainName(path)) continue;
     for (size_t i = 0; i < std::min(spelled.attributes.size(), kMaxAttributesFollowed); ++i) {
-      if (IsPlainName(names.Attribute(spelled.attributes[i])))
+      if (IsPlainName(names.Attribute(spelled.attributes[i]))) {
         absl::StrAppend(&path, ".", names.Attribute(spelled.attributes[i]));
+      }
     }
     AddUse(path, uses);
   }
@@ -270,8 +278,9 @@ std::string PlaceIn(absl::string_view text) {
                        std::ranges::none_of(scheme, is_blank) && std::ranges::none_of(host, is_blank);
     return plain && !scheme.empty() && !host.empty() ? absl::StrCat(scheme, "://", host) : "";
   }
-  if (text.size() > kLongestPlace || absl::StrContains(text, '@') || std::ranges::any_of(text, absl::ascii_iscntrl))
+  if (text.size() > kLongestPlace || absl::StrContains(text, '@') || std::ranges::any_of(text, absl::ascii_iscntrl)) {
     return "";
+  }
   const size_t dot = text.rfind('.');
   const absl::string_view extension = dot != absl::string_view::npos ? text.substr(dot + 1) : "";
   const bool named_as_file = !extension.empty() && extension.size() <= kLongestExtension &&
