@@ -42,7 +42,7 @@ LAST = "print('last', flush=True)"
 
 
 def site(index):
-    return f"job1.py:{FIRST_LINE + index}"
+    return f"line {FIRST_LINE + index}"
 
 
 def history(finding):

@@ -322,5 +322,5 @@ def test_a_deadlock_says_where_each_lock_was_taken(start):
                     then_take(second)
     """
     why = sorted(reason["text"] for reason in once(start.python(source).pid)["findings"][0]["why"])
-    known = ["Lock 'first' was taken at job1.py:15", "RLock 'second' was taken at job1.py:10"]
+    known = ["Lock 'first' was taken at line 15", "RLock 'second' was taken at line 10"]
     assert why == (known if asks("sys.version_info >= (3, 10)") else [])

@@ -109,7 +109,7 @@ class Why : public testing::Test, public JobBuilder {
 
 TEST_F(Why, NamesTheTestThatOnlyOneSideIsUnder) {
   EXPECT_EQ(Blamed({nan_, lora_}, 30, {lora_}), "if loss != loss:");
-  EXPECT_THAT(Reasons(), ElementsAre("Rank 0 is inside train.py:12 `if loss != loss:`, and ranks 1,2 are not"));
+  EXPECT_THAT(Reasons(), ElementsAre("Rank 0 is inside line 12 `if loss != loss:`, and ranks 1,2 are not"));
   EXPECT_EQ(Blamed({}, 14, {nan_}), "if loss != loss:");
   EXPECT_EQ(Blamed({nan_, loop_}, 5, {loop_}), "if loss != loss:");
   EXPECT_EQ(Blamed({Took(10, "")}, 30, {}), "train.py:10");
@@ -117,7 +117,7 @@ TEST_F(Why, NamesTheTestThatOnlyOneSideIsUnder) {
 
 TEST_F(Why, NamesATestThatTheyLeftByDifferentWaysWhateverLiesInsideIt) {
   Stand({nan_, lora_}, 30, {Took(10, "if lora > 0:", {}, 30)});
-  EXPECT_THAT(Reasons(), ElementsAre(HasSubstr("Rank 0 is inside train.py:10 `if lora > 0:`")));
+  EXPECT_THAT(Reasons(), ElementsAre(HasSubstr("Rank 0 is inside line 10 `if lora > 0:`")));
 }
 
 TEST_F(Why, LetsTheValuesDecideBetweenNestedTests) {
@@ -127,7 +127,7 @@ TEST_F(Why, LetsTheValuesDecideBetweenNestedTests) {
   Start(3);
   Holds("lora", {"8", "0"});
   EXPECT_EQ(Blamed({nan_, lora_}, 30, {}), "if lora > 0:");
-  EXPECT_EQ(Reasons().at(1), "`lora` is 8 on rank 0, and 0 on ranks 1,2, in main() of train.py");
+  EXPECT_EQ(Reasons().at(1), "`lora` is 8 on rank 0, and 0 on ranks 1,2, in main()");
 }
 
 TEST_F(Why, BlamesNoTestWithoutEvidence) {
@@ -154,7 +154,7 @@ TEST_F(Why, NamesTheLoopThatSomeHaveLeftAndItsLength) {
   Holds("total", {"1001", "1000"});
   Holds("loader", {"26", "24"}, Aspect::kLength);
   EXPECT_THAT(Reasons(),
-              ElementsAre("Rank 0 is in the loop at train.py:2 `for batch in loader:`, and ranks 1,2 are not",
+              ElementsAre("Rank 0 is in the loop at line 2 `for batch in loader:`, and ranks 1,2 are not",
                           HasSubstr("`len(loader)` is 26 on rank 0, and 24 on ranks 1,2"), HasSubstr("`total`")));
   EXPECT_EQ(Found().advice.at(0).at(0).code, "loop_lengths_differ");
 }
@@ -189,7 +189,7 @@ TEST_F(Why, StaysShortForManyScatteredRanks) {
       Reasons(),
       ElementsAre(
           "`batches` is 90 on rank 0, and 20 on 14 ranks (4, 8, 12 and more), and 23 on 15 ranks (3, 7, 11 and more), "
-          "and has other values on the rest, in main() of train.py"));
+          "and has other values on the rest, in main()"));
 }
 
 TEST_F(Why, PutsATestThatOnlyOneHasEverTakenBeforeThoseThatMerelyCould) {
@@ -198,14 +198,13 @@ TEST_F(Why, PutsATestThatOnlyOneHasEverTakenBeforeThoseThatMerelyCould) {
   Knows({.function = "step", .line = 45, .collectives = {46}, .source = "if step % 8 == 0:", .uses = {"step"}});
   Knows({.function = "step", .line = 47, .collectives = {48}, .source = "if SYNC:", .uses = {"SYNC"}});
   Knows({.function = "log", .line = 60, .source = "if rank == 0:", .uses = {"rank"}}, 0);
-  EXPECT_THAT(Reasons(),
-              ElementsAre("Whether a rank makes the call on line 42 depends on train.py:40 `if bad(batch):`"));
+  EXPECT_THAT(Reasons(), ElementsAre("Whether a rank makes the call on line 42 depends on line 40 `if bad(batch):`"));
   EXPECT_EQ(Found().advice.at(0).at(0).code, "collectives_differ");
   Knows({.function = "load", .line = 50, .kind = BranchKind::kHandler, .source = "except OSError:"}, 0);
   EXPECT_THAT(
       Reasons(),
       ElementsAre(
-          "At some time, rank 0 has been inside train.py:50 `except OSError:`, and ranks 1,2 show no sign of that"));
+          "At some time, rank 0 has been inside line 50 `except OSError:`, and ranks 1,2 show no sign of that"));
 }
 
 TEST_F(Why, TakesATestOfTheStepForAResultOfDifferentRounds) {
@@ -215,9 +214,28 @@ TEST_F(Why, TakesATestOfTheStepForAResultOfDifferentRounds) {
   loop.taken = 9;
   for (const int rank : {1, 2}) Stands(rank, 10, {loop});
   Holds("step", {"7", "8"});
-  EXPECT_EQ(Reasons().at(0),
-            "The loop at train.py:2 `for batch in loader:` is at item 8 on rank 0, and 9 on ranks 1,2");
+  EXPECT_THAT(Reasons(),
+              ElementsAre("The loop at line 2 `for batch in loader:` is at item 8 on rank 0, and 9 on ranks 1,2"));
   EXPECT_EQ(Blamed(), "");
+}
+
+TEST_F(Why, BlamesATestOfTheRankAndNotOneOfTheStepAroundIt) {
+  Branch loop = loop_;
+  loop.taken = 4;
+  Stands(0, 20,
+         {Took(18, "if rank == 0 and step % 3 == 0:", {"rank", "step"}), Took(16, "if step == 3:", {"step"}), loop});
+  loop.taken = 5;
+  for (const int rank : {1, 2}) Stands(rank, 10, {loop});
+  Holds("step", {"3", "4"});
+  EXPECT_EQ(Blamed(), "if rank == 0 and step % 3 == 0:");
+}
+
+TEST_F(Why, NamesTheFileIfThereAreSeveral) {
+  Stand({nan_}, 30, {});
+  std::vector<Frame> stack = *Runs(Pid(0)).stack;
+  stack.insert(stack.begin(), {.function = "report", .file = "/job/utils.py", .line = 3, .python = true, .user = true});
+  Runs(Pid(0)).stack = std::make_shared<const std::vector<Frame>>(stack);
+  EXPECT_THAT(Reasons(), ElementsAre(HasSubstr("inside train.py:12 ")));
 }
 
 TEST_F(Why, GivesTheValuesOnTheLineOfAStuckThread) {
@@ -230,7 +248,7 @@ TEST_F(Why, GivesTheValuesOnTheLineOfAStuckThread) {
         Value{0, "url", Aspect::kPlace, "https://example.org", Use::kOnLine}}) {
     Append(value, stuck.values);
   }
-  EXPECT_THAT(Reasons(), ElementsAre("At train.py:1, `url` leads to https://example.org and `idx` is 3117"));
+  EXPECT_THAT(Reasons(), ElementsAre("At line 1, `url` leads to https://example.org and `idx` is 3117"));
 }
 
 TEST_F(Why, IsTheSameAfterSavingAndForBranchesSavedWithoutTheirFrame) {

@@ -24,14 +24,15 @@ const std::vector<Branch>* BranchesOf(const LookIndex& job, const Side& side) {
 
 // What speaks for a branch having sent the ranks apart, the weightiest first.
 struct Likelihood {
-  bool two_ways = false;     // The others are in its other arm.
+  bool two_ways = false;     // The others are in its other arm, or have had no exception there.
   bool never_taken = false;  // They show no sign of ever having been in this one.
+  bool tests_rank = false;
   bool values_differ = false;
   bool users = false;
   bool shared = false;  // They are in the same call of its function.
   bool around = false;
 
-  bool IsShown() const { return two_ways || never_taken || values_differ; }
+  bool IsShown() const { return two_ways || never_taken || tests_rank || values_differ; }
   auto operator<=>(const Likelihood&) const = default;
 };
 
@@ -68,11 +69,14 @@ class BranchFinder {
   }
 
   Likelihood LikelihoodOf(const OwnBranch& one, const Side* other) const {
-    return {.two_ways = TookOtherWay(other, one),
+    const bool users = one.side->frames[one.branch->frame]->user;
+    const bool shared = other != nullptr && other->FrameOf(one.named.call) >= 0;
+    return {.two_ways = TookOtherWay(other, one) || (users && shared && one.branch->kind == BranchKind::kHandler),
             .never_taken = other != nullptr && HasTaken(*other, one) == false,
-            .values_differ = values_.AnyDiffers(one.named),
-            .users = one.side->frames[one.branch->frame]->user,
-            .shared = other != nullptr && other->FrameOf(one.named.call) >= 0,
+            .tests_rank = users && values_.TestsRank(one.branch->uses),
+            .values_differ = values_.AnyDiffers(one.named) && !IsPeriodic(one.branch->source),
+            .users = users,
+            .shared = shared,
             .around = one.IsAround()};
   }
 
@@ -95,6 +99,10 @@ class BranchFinder {
   // A library has many tests that every rank passes alike, so one of those needs evidence. Its loop counts if it is
   // that of the call which the others have come back from, and not over some list of its own.
   bool Counts(const OwnBranch& one, const Side& other) const {
+    // A loop on one line says no more than the row of the rank that is in it.
+    if (one.branch->line == one.side->frames[one.branch->frame]->line && !job_.WaitsInGroup(one.side->threads[0])) {
+      return false;
+    }
     const Likelihood likelihood = LikelihoodOf(one, &other);
     if (!one.IsLoop()) {
       return likelihood.two_ways || (!values_.AllAgree(one.named) && (likelihood.users || likelihood.values_differ));
@@ -217,7 +225,8 @@ std::vector<OwnBranch> BranchesOfSomeRanks(const LookIndex& job, const Cause& ca
   for (OwnBranch& one : found) {
     const Likelihood likelihood = likelihood_of(one);
     one.shown = likelihood.IsShown();
-    one.alone = likelihood.shared && in_shared_calls == 1;
+    one.alone =
+        likelihood.shared && in_shared_calls == 1 && !(IsPeriodic(one.branch->source) && values.AnyDiffers(one.named));
     // A second is named only if nothing decides between them: it is the other side's, or a loop around the first.
     const bool rivals =
         !named.empty() && !named[0].shown &&

@@ -10,6 +10,7 @@
 #include "analysis/rank_values.h"
 #include "analysis/rounds.h"
 #include "base/paths.h"
+#include "base/rank_text.h"
 #include "base/text.h"
 
 namespace torchbpf {
@@ -38,10 +39,9 @@ class Comparison {
   Comparison(const LookIndex& job, const Cause& cause, const Rules& rules)
       : job_(job),
         cause_(cause),
-        rules_(rules),
         paths_(PathsOf(job, cause)),
-        values_(job, paths_, rules),
-        uneven_(LoopInDifferentRounds(job, paths_)) {}
+        uneven_(LoopInDifferentRounds(job, paths_)),
+        values_(job, paths_, uneven_, rules) {}
 
   Divergence Run() && {
     if (paths_.sides.empty()) return {};
@@ -54,8 +54,8 @@ class Comparison {
         lines_.push_back({paths_.sides[0].CallAt(uneven_->loop->frame), uneven_->loop->uses});
       }
       AddPastDecisions();
-      AddSubmodules();
       AddPaths();
+      AddSubmodules();
     }
     AddValues(apart);
     std::ranges::stable_sort(reasons_, {}, &std::pair<Weight, Reason>::first);
@@ -101,22 +101,24 @@ class Comparison {
   void AddBranches() {
     for (const OwnBranch& own : BranchesOfSomeRanks(job_, cause_, paths_, values_)) {
       // A rank that is a round further has got past the tests that the others are under, but not the other way round.
-      const bool behind = uneven_ && !std::ranges::binary_search(uneven_->ahead, own.side->ranks[0]);
-      const bool parts =
-          uneven_ ? (own.shown || (own.alone && behind)) && !IsPeriodic(own.branch->source) : own.shown || own.alone;
+      const bool parts = own.shown || (own.alone && (!uneven_ || !uneven_->IsAhead(own.side->ranks[0])));
       const bool first = reasons_.empty();
       Add(!parts && uneven_ ? Weight::kOther : first ? Weight::kBranch : Weight::kSecondBranch, own.InWords());
       if (parts || !uneven_) lines_.push_back(own.named);
       const bool waits = job_.WaitsInGroup(own.side->threads[0]);
       if (own.IsLoop() && waits) {
         left_loop_ = true;
-        if (values_.AnyDiffers(own.named)) Advise({"loop_lengths_differ"});
+        if (values_.AnyDiffers(own.named)) Advise({IsInDdp(*own.side) ? "ddp_uneven_inputs" : "loop_lengths_differ"});
       } else if (parts && waits && !AllMakeOneCall()) {
         const Frame place = FrameOf(*own.branch, *own.side);
         Advise({"branch_parts_ranks", {place.source.empty() ? PlaceInWords(place) : place.source}});
         if (own.IsAround()) found_.in_branch = own.in;
       }
     }
+  }
+
+  bool IsInDdp(const Side& side) const {
+    return std::ranges::any_of(*job_.thread(side.threads[0]).stack, HasRole{FrameRole::kReducesGradients});
   }
 
   // Then it is the arguments that differ.
@@ -132,8 +134,18 @@ class Comparison {
                paths_.sides[1].CallAt(paths_.sides[1].CalleeOf(paths_.sides[1].FrameOf(*paths_.parting)));
   }
 
+  // Not if all are on one line in one round, where it is the arguments that differ, nor if they only send and receive.
+  bool MayHaveSkipped() const {
+    const auto transfers = [&](const Side& side) {
+      return job_.WaitsInGroup(side.threads[0]) && IsTransfer(job_.Awaited(side.threads[0])->in_group->operation);
+    };
+    const bool one_place =
+        paths_.sides.size() == 1 && paths_.elsewhere.empty() && !uneven_ && cause_.kind == FindingKind::kMismatch;
+    return !one_place && !std::ranges::all_of(paths_.sides, transfers);
+  }
+
   void AddPastDecisions() {
-    const PastDecisions past(job_, paths_, rules_);
+    const PastDecisions past(job_, paths_, values_);
     size_t added = 0;
     const auto add = [&](Weight weight, PastDecision& decision) {
       if (added == kMaxPastDecisions || !Add(weight, std::move(decision.reason))) return false;
@@ -148,8 +160,8 @@ class Comparison {
       }
     }
     // The rest are only possibilities, for where nothing shows what happened.
-    if (!found_.advice.empty()) return;
-    for (PastDecision& decision : past.Possible(values_)) {
+    if (!found_.advice.empty() || !MayHaveSkipped()) return;
+    for (PastDecision& decision : past.Possible()) {
       add(added == 0 ? Weight::kLikeliest : Weight::kPossible, decision);
     }
     for (PastDecision& decision : taken) {
@@ -191,8 +203,9 @@ class Comparison {
       for (int callee = side.CalleeOf(number); callee >= 0 && calls.size() < kCallsShown;
            callee = side.CalleeOf(callee)) {
         // A library's private functions say less than those that they lead to.
-        if (!absl::StartsWith(side.frames[callee]->function, "_") || side.frames[callee]->user) {
-          calls.push_back(side.frames[callee]->function + "()");
+        const std::string call = side.frames[callee]->function + "()";
+        if ((side.frames[callee]->user || call[0] != '_') && std::ranges::count(calls, call) == 0) {
+          calls.push_back(call);
         }
       }
       parts.push_back(absl::StrCat(RanksThat(side.ranks, "is", "are"), " at line ", side.frames[number]->line,
@@ -210,7 +223,6 @@ class Comparison {
     size_t named = 0;
     size_t others = 0;
     for (auto& [reason, is_named] : values_.Best(lines_)) {
-      if (uneven_ && CountsItems(reason, uneven_->reason)) continue;
       if (is_named) {
         Add(named++ == 0 ? Weight::kItsValues : Weight::kFirstValue, std::move(reason));
       } else if (all) {
@@ -221,10 +233,9 @@ class Comparison {
 
   const LookIndex& job_;
   const Cause& cause_;
-  const Rules& rules_;
   RankPaths paths_;
-  ValueDifferences values_;
   std::optional<UnevenLoop> uneven_;
+  ValueDifferences values_;
   std::vector<std::pair<Weight, Reason>> reasons_;
   std::vector<Named> lines_;  // Those of the tests and loops that the reasons name.
   bool left_loop_ = false;    // Some ranks wait in a loop that others have left.

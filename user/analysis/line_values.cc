@@ -6,6 +6,8 @@
 #include "absl/strings/ascii.h"
 #include "analysis/describe.h"
 #include "analysis/location.h"
+#include "analysis/value_differences.h"
+#include "base/text.h"
 
 namespace torchbpf {
 namespace {
@@ -34,8 +36,12 @@ std::vector<std::pair<const Frame*, std::vector<const Value*>>> ValuesByFrame(co
 }
 
 // A function's own numbers say which item it is at. A script's top level has all its settings among them.
-bool Tells(const Frame& frame, const Value& value) {
-  if (!frame.user && frame.function != "__getitem__") return false;
+bool Tells(const Frame& frame, const Value& value, const Frame* innermost, const Rules& rules) {
+  if (frame.user && value.aspect == Aspect::kPlace) return true;
+  if ((&frame != innermost && frame.function != "__getitem__") || NamesARank(rules, value.path) ||
+      StartsWithAny(value.path, {"sys.", "os."})) {
+    return false;
+  }
   if (value.aspect == Aspect::kPlace) return true;
   if (value.aspect == Aspect::kIsFinite) return value.text == "False";
   const bool constant = std::ranges::none_of(value.path, absl::ascii_islower);
@@ -47,10 +53,15 @@ bool Tells(const Frame& frame, const Value& value) {
 
 }  // namespace
 
-std::vector<Reason> ValuesOnLinesOf(const Thread& thread) {
+std::vector<Reason> ValuesOnLinesOf(const Thread& thread, const Rules& rules) {
+  if (!thread.stack) return {};
+  const auto own = std::ranges::find_if(*thread.stack, [](const Frame& frame) { return frame.python && frame.user; });
+  const auto tells = [&](const Frame& frame, const Value& value) {
+    return Tells(frame, value, own != thread.stack->end() ? &*own : nullptr, rules);
+  };
   std::vector<Reason> reasons;
   std::vector<const Value*> said;
-  for (auto& [frame, values] : ValuesByFrame(thread, Tells)) {
+  for (auto& [frame, values] : ValuesByFrame(thread, tells)) {
     std::ranges::stable_sort(values, std::greater(), [](const Value* value) {
       return std::tuple(value->aspect == Aspect::kPlace, value->aspect == Aspect::kValue, value->use);
     });

@@ -53,8 +53,8 @@ bool IsConstant(const Decision& decision) {
 
 }  // namespace
 
-PastDecisions::PastDecisions(const LookIndex& job, const RankPaths& paths, const Rules& rules)
-    : job_(job), paths_(paths), rules_(rules) {
+PastDecisions::PastDecisions(const LookIndex& job, const RankPaths& paths, const ValueDifferences& values)
+    : job_(job), paths_(paths), values_(values) {
   for (const Side& side : paths.sides) {
     for (size_t i = 0; i < side.threads.size(); ++i) {
       for (const Interned<Decision>& decision : job.thread(side.threads[i]).decisions) {
@@ -85,10 +85,6 @@ Named PastDecisions::NamedBy(const Decision& decision) const {
   return {};
 }
 
-bool PastDecisions::TestsRank(const Decision& decision) const {
-  return std::ranges::any_of(decision.uses, [&](const std::string& path) { return NamesARank(rules_, path); });
-}
-
 std::vector<PastDecision> PastDecisions::TakenBySome() const {
   std::vector<PastDecision> found;
   for (const auto& [key, compared] : decisions_) {
@@ -97,7 +93,7 @@ std::vector<PastDecision> PastDecisions::TakenBySome() const {
         compared.arms, [](const auto& arm) { return !arm.second.ran.empty() && !arm.second.no_sign.empty(); });
     // Most tests of the rank are there to log or to save on one of them.
     if (taken == compared.arms.end() ||
-        (TestsRank(decision) && (decision.collectives.empty() || decision.each_way_has_one))) {
+        (values_.TestsRank(decision.uses) && (decision.collectives.empty() || decision.each_way_has_one))) {
       continue;
     }
     const auto& [line, ways] = *taken;
@@ -154,32 +150,32 @@ bool PastDecisions::AreAllUnder(const Decision& decision) const {
          });
 }
 
-int PastDecisions::ScoreOf(const Compared& compared, const ValueDifferences& values, const Sites& sites) const {
+int PastDecisions::ScoreOf(const Compared& compared, const Sites& sites) const {
   const Decision& decision = *compared.decision;
   const Named named = NamedBy(decision);
   const auto never_ran = [](const auto& arm) { return arm.second.ran.empty(); };
   int score = WeightOf(sites, decision, MostDisputed(sites, decision));
-  score += TestsRank(decision) ? kTestsTheRank : values.AnyDiffers(named) ? kItsValuesDiffer : 0;
-  if (values.AllAgree(named)) score += kItsValuesAgree;
+  score += values_.TestsRank(decision.uses) ? kTestsTheRank : values_.AnyDiffers(named) ? kItsValuesDiffer : 0;
+  if (values_.AllAgree(named)) score += kItsValuesAgree;
   if (decision.kind == BranchKind::kLoop) score += kIsALoop;
   if (decision.each_way_has_one) score += kHasCallsEitherWay;
   if (std::ranges::any_of(compared.arms, never_ran)) score += kShowsOneWayOnly;
-  if (IsPeriodic(decision.source)) score += kIsPeriodic;
+  if (IsPeriodic(decision.source) && !values_.TestsRank(decision.uses)) score += kIsPeriodic;
   return score;
 }
 
-std::vector<PastDecision> PastDecisions::Possible(const ValueDifferences& values) const {
+std::vector<PastDecision> PastDecisions::Possible() const {
   const Sites sites = DisputedSites();
   std::multimap<int, PastDecision, std::greater<>> by_score;
   for (const auto& [key, compared] : decisions_) {
     const Decision& decision = *compared.decision;
     if (decision.collectives.empty() ||
-        (decision.kind != BranchKind::kHandler && IsConstant(decision) && !TestsRank(decision)) ||
+        (decision.kind != BranchKind::kHandler && IsConstant(decision) && !values_.TestsRank(decision.uses)) ||
         AreAllUnder(decision)) {
       continue;
     }
-    const int score = ScoreOf(compared, values, sites);
-    if (score < kLeastLikely) continue;
+    const int score = ScoreOf(compared, sites);
+    if (score < kLeastLikely || MostDisputed(sites, decision) == decision.line) continue;
     const std::string text =
         absl::StrCat(decision.kind == BranchKind::kLoop ? "How often" : "Whether", " a rank makes the call on line ",
                      MostDisputed(sites, decision), " depends on ", PlaceInWords(PlaceOf(decision)));

@@ -18,13 +18,13 @@ struct PastDecision {
 
 class PastDecisions {
  public:
-  PastDecisions(const LookIndex& job, const RankPaths& paths, const Rules& rules);
+  PastDecisions(const LookIndex& job, const RankPaths& paths, const ValueDifferences& values);
 
   // Those that some ranks show signs of having taken, and others not.
   std::vector<PastDecision> TakenBySome() const;
 
   // Those that decide on a collective, and that nothing shows to be the same on all ranks. The likeliest come first.
-  std::vector<PastDecision> Possible(const ValueDifferences& values) const;
+  std::vector<PastDecision> Possible() const;
 
  private:
   using Sites = std::map<std::string, int>;  // How much it counts to decide on a line, such as "train.py:34".
@@ -39,14 +39,13 @@ class PastDecisions {
   };
 
   Named NamedBy(const Decision& decision) const;
-  bool TestsRank(const Decision& decision) const;
   bool AreAllUnder(const Decision& decision) const;
-  int ScoreOf(const Compared& compared, const ValueDifferences& values, const Sites& sites) const;
+  int ScoreOf(const Compared& compared, const Sites& sites) const;
   Sites DisputedSites() const;
 
   const LookIndex& job_;
   const RankPaths& paths_;
-  const Rules& rules_;
+  const ValueDifferences& values_;
   std::map<std::tuple<absl::string_view, int, absl::string_view>, Compared> decisions_;  // By file, line and function.
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "absl/strings/match.h"
+#include "analysis/rank_paths.h"
 #include "rules/frame_roles.h"
 
 namespace torchbpf {
@@ -42,11 +42,9 @@ std::vector<int> RanksThatLeft(const LookIndex& job, const Cause& cause) {
 
 Advice ForLateRank(const LookIndex& job, const Cause& cause) {
   const std::vector<int> waiting = WaitingRanks(job, cause);
-  const Thread& late = job.thread(cause.culprits[0]);
-  // The task names the exception, if one has ended the program.
-  const bool finished = late.task && late.task->excused_by_progress && !absl::StrContains(late.task->what, " after ");
-  return finished && std::ranges::any_of(
-                         waiting, [&](int index) { return IsIn(FrameRole::kReducesGradients, job.thread(index)); })
+  return HasFinished(job.thread(cause.culprits[0])) &&
+                 std::ranges::any_of(waiting,
+                                     [&](int index) { return IsIn(FrameRole::kReducesGradients, job.thread(index)); })
              ? Advice{"ddp_uneven_inputs"}
              : Advice();
 }

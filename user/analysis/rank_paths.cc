@@ -107,6 +107,11 @@ std::optional<int> EndOfCommonCalls(const Side& one, const Side& other) {
 
 }  // namespace
 
+// The task names the exception, if one has ended the program.
+bool HasFinished(const Thread& thread) {
+  return thread.task && thread.task->excused_by_progress && !absl::StrContains(thread.task->what, " after ");
+}
+
 int Side::CallsBetween(int one, int other) const {
   const auto [outer, inner] = std::minmax(one, other);
   return static_cast<int>(
@@ -126,13 +131,13 @@ int Side::CalleeOf(int number) const {
 RankPaths PathsOf(const LookIndex& job, const Cause& cause) {
   RankPaths paths;
   for (const Party& party : cause.gone) {
-    if (party.rank) paths.elsewhere.push_back(*party.rank);
+    if (party.rank && party.ending == Ending{GoneReason::kExitedWithStatus, 0}) paths.elsewhere.push_back(*party.rank);
   }
   SideSorter sorter;
   for (const auto& [index, rank] : ThreadsOfRanks(job, cause)) {
     const Thread& thread = job.thread(index);
     if (thread.task && thread.task->excused_by_progress && !job.WaitsInGroup(index)) {
-      paths.elsewhere.push_back(rank);
+      if (HasFinished(thread)) paths.elsewhere.push_back(rank);
     } else {
       sorter.Add(thread.stack, index, rank);
     }

@@ -34,8 +34,11 @@ struct RankPaths {
   // The outermost call in which the first two stand on different lines and go on to different things.
   std::optional<int> parting;
   std::optional<int> last_shared;  // That one, or else the last before they call different functions.
-  std::vector<int> elsewhere;      // Ranks that have left the program: they are gone, or exiting.
+  std::vector<int> elsewhere;      // Ranks that have come to the program's end.
 };
+
+// It is exiting, and has come to the program's end without an error.
+bool HasFinished(const Thread& thread);
 
 RankPaths PathsOf(const LookIndex& job, const Cause& cause);
 

@@ -1,8 +1,6 @@
 #include "analysis/rounds.h"
 
 #include <algorithm>
-#include <array>
-#include <cstdlib>
 #include <span>
 
 #include "absl/strings/numbers.h"
@@ -40,26 +38,33 @@ std::optional<UnevenLoop> LoopInDifferentRounds(const LookIndex& job, const Rank
     const std::vector<ValueOnRanks> positions = RarestFirst(PositionsIn(job, paths, side.CallAt(loop.frame), loop));
     if (positions.size() < 2) continue;
     const Frame place = FrameOf(loop, side);
-    const auto items = [&](const ValueOnRanks& position) {
-      return std::strtoll(position.text.c_str(), nullptr, 10) * (loop.taken ? 1 : -1);
-    };
-    return UnevenLoop{&loop,
+    UnevenLoop uneven{&loop,
                       {absl::StrCat("The loop at ", PlaceInWords(place), loop.taken ? " is at item " : " has ",
                                     ValuesInWords(positions)),
-                       "loop", place, "", positions},
-                      std::ranges::max(positions, {}, items).ranks};
+                       "loop", place, "", positions}};
+    for (const ValueOnRanks& position : positions) {
+      uneven.items.push_back(std::stoll(position.text) * (loop.taken ? 1 : -1));
+    }
+    return uneven;
   }
   return std::nullopt;
 }
 
-bool CountsItems(const Reason& value, const Reason& loop) {
-  return std::ranges::any_of(std::array{0, 1}, [&](int before) {
-    return std::ranges::equal(value.values, loop.values, [&](const ValueOnRanks& own, const ValueOnRanks& position) {
-      int64_t taken = 0;
-      return own.ranks == position.ranks && absl::SimpleAtoi(position.text, &taken) &&
-             own.text == absl::StrCat(taken - before);
-    });
-  });
+bool UnevenLoop::IsAhead(int rank) const {
+  return std::ranges::binary_search(reason.values[std::ranges::max_element(items) - items.begin()].ranks, rank);
+}
+
+std::optional<int64_t> UnevenLoop::OffsetOf(const std::vector<ValueOnRanks>& values) const {
+  std::optional<int64_t> offset;
+  if (!std::ranges::equal(values, reason.values, {}, &ValueOnRanks::ranks, &ValueOnRanks::ranks)) return std::nullopt;
+  for (size_t i = 0; i < values.size(); ++i) {
+    int32_t number = 0;
+    if (!absl::SimpleAtoi(values[i].text, &number) || number - items[i] != offset.value_or(number - items[i])) {
+      return std::nullopt;
+    }
+    offset = number - items[i];
+  }
+  return offset;
 }
 
 }  // namespace torchbpf

@@ -11,13 +11,14 @@ namespace torchbpf {
 struct UnevenLoop {
   const Branch* loop = nullptr;  // As the first side has it.
   Reason reason;
-  std::vector<int> ahead;  // The ranks that have come furthest, in order.
+  std::vector<int64_t> items;  // For each of the reason's values. If only what is left is known, they are negative.
+
+  bool IsAhead(int rank) const;
+  // The constant by which a value exceeds the position on every rank, if there is one.
+  std::optional<int64_t> OffsetOf(const std::vector<ValueOnRanks>& values) const;
 };
 
 // The innermost loop that several ranks are in, each at another item.
 std::optional<UnevenLoop> LoopInDifferentRounds(const LookIndex& job, const RankPaths& paths);
-
-// Whether a value is just the loop's position again, counted from 0 or from 1.
-bool CountsItems(const Reason& value, const Reason& loop);
 
 }  // namespace torchbpf

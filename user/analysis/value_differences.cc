@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "analysis/location.h"
 #include "analysis/rank_values.h"
 #include "base/text.h"
@@ -110,7 +111,8 @@ void ValueDifferences::ForEachValue(const LookIndex& job, Visitor visit) {
   }
 }
 
-ValueDifferences::ValueDifferences(const LookIndex& job, const RankPaths& paths, const Rules& rules)
+ValueDifferences::ValueDifferences(const LookIndex& job, const RankPaths& paths,
+                                   const std::optional<UnevenLoop>& rounds, const Rules& rules)
     : paths_(paths), rules_(rules) {
   for (const Side& side : paths.sides) {
     ranks_ += std::ranges::count_if(side.threads, [&](int index) { return !job.thread(index).values.empty(); });
@@ -125,20 +127,30 @@ ValueDifferences::ValueDifferences(const LookIndex& job, const RankPaths& paths,
   ForEachValue(job, [&](size_t index, const Value& value, int rank) {
     if (compared_[index].differs) differing[index][value.text].push_back(rank);
   });
-  for (const auto& [index, ranks_by_value] : differing) compared_[index].values = RarestFirst(ranks_by_value);
+  for (const auto& [index, ranks_by_value] : differing) {
+    Compared& compared = compared_[index];
+    compared.values = RarestFirst(ranks_by_value);
+    if (rounds && compared.value->aspect == Aspect::kValue && !NamesARank(rules, compared.value->path)) {
+      compared.offset = rounds->OffsetOf(compared.values);
+    }
+  }
+}
+
+bool ValueDifferences::TestsRank(const std::vector<std::string>& paths) const {
+  return std::ranges::any_of(paths, [&](const std::string& path) { return NamesARank(rules_, path); });
 }
 
 bool ValueDifferences::AnyDiffers(const Named& line) const {
   return std::ranges::any_of(compared_, [&](const Compared& compared) {
-    return compared.differs && StepsFrom(line, compared.call, compared.value->path).value_or(2) < 2;
+    return compared.differs && !compared.offset && StepsFrom(line, compared.call, compared.value->path).value_or(2) < 2;
   });
 }
 
 bool ValueDifferences::AllAgree(const Named& line) const {
   return !line.paths.empty() && std::ranges::all_of(line.paths, [&](const std::string& path) {
     const auto found = indices_.find({line.call, path, RowOf(Aspect::kValue).name});
-    return found != indices_.end() && !compared_[found->second].differs && compared_[found->second].ranks == ranks_ &&
-           ranks_ > 1;
+    const Compared* compared = found != indices_.end() ? &compared_[found->second] : nullptr;
+    return compared != nullptr && (!compared->differs || compared->offset) && compared->ranks == ranks_ && ranks_ > 1;
   });
 }
 
@@ -146,7 +158,7 @@ bool ValueDifferences::AllAgree(const Named& line) const {
 // them.
 bool ValueDifferences::IsInternal(const Compared& compared) const {
   const std::string& path = compared.value->path;
-  const bool theirs = compared.frame->user ? StepsIn(path) > 1 && absl::StrContains(path, "._")
+  const bool theirs = compared.frame->user ? absl::StrContains(absl::StripPrefix(path, "self."), "._")
                                            : compared.call != paths_.last_shared || compared.use == Use::kNone;
   return theirs && !rules_.Lists(NameList::kWorkNames, absl::AsciiStrToLower(path));
 }
@@ -176,7 +188,8 @@ std::vector<ValueDifferences::Ranked> ValueDifferences::Best(const std::vector<N
   };
   std::vector<Candidate> candidates;
   for (const Compared& compared : compared_) {
-    if (!compared.differs) continue;
+    // The loop's own variable counts its items from 0 or from 1.
+    if (!compared.differs || compared.offset == 0 || compared.offset == -1 || compared.value->path == "_") continue;
     // With two ranks, any flag that differs looks like a rank's number. Then its name has to tell.
     const bool equals_rank = EqualsRank(compared.values);
     const bool may_restate = equals_rank || SinglesOutFirstRank(compared.values);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "analysis/rank_paths.h"
+#include "analysis/rounds.h"
 #include "rules/rules.h"
 
 namespace torchbpf {
@@ -21,12 +22,16 @@ struct Named {
 
 class ValueDifferences {
  public:
-  ValueDifferences(const LookIndex& job, const RankPaths& paths, const Rules& rules);
+  ValueDifferences(const LookIndex& job, const RankPaths& paths, const std::optional<UnevenLoop>& rounds,
+                   const Rules& rules);
 
+  // To these two, a counter that only follows the rounds of a loop is the same on all ranks.
   // Whether something that the line names differs, if only the rank's number.
   bool AnyDiffers(const Named& line) const;
   // Whether all that it names are numbers or flags, and the same on all ranks.
   bool AllAgree(const Named& line) const;
+
+  bool TestsRank(const std::vector<std::string>& paths) const;
 
   struct Ranked {
     Reason reason;
@@ -44,6 +49,7 @@ class ValueDifferences {
     size_t ranks = 0;      // How many have it.
     bool differs = false;
     std::vector<ValueOnRanks> values;  // If it differs.
+    std::optional<int64_t> offset;     // From the position of a loop that the ranks are in different rounds of.
   };
 
   template <typename Visitor>

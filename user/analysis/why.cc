@@ -1,12 +1,15 @@
 #include "analysis/why.h"
 
 #include <algorithm>
+#include <set>
 #include <span>
 
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "analysis/divergence.h"
 #include "analysis/history.h"
 #include "analysis/line_values.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "rules/advice_text.h"
 
@@ -51,6 +54,28 @@ void Follow(const Divergence& divergence, Finding& finding) {
   for (Entry& culprit : finding.culprits) culprit.start_here = in_branch(culprit);
 }
 
+// If the finding's threads are all in one file of the user's, its rows have named that already.
+void LeaveOutTheOnlyFile(Finding& finding) {
+  std::set<absl::string_view> files;
+  absl::flat_hash_set<const void*> seen = {nullptr};
+  for (const std::vector<Entry>* entries : {&finding.culprits, &finding.waiters}) {
+    for (const Entry& entry : *entries) {
+      if (!seen.insert(entry.stack.get()).second) continue;
+      for (const Frame& frame : *entry.stack) {
+        if (frame.user && frame.python) files.insert(Basename(frame.file));
+      }
+    }
+  }
+  if (files.size() != 1) return;
+  const absl::string_view file = *files.begin();
+  for (Reason& reason : finding.why) {
+    absl::StrReplaceAll({{absl::StrCat(" ", file, ":"), " line "},
+                         {absl::StrCat("() of ", file), "()"},
+                         {absl::StrCat(", in ", file), ""}},
+                        &reason.text);
+  }
+}
+
 }  // namespace
 
 void AddWhy(const LookIndex& job, const Cause& cause, const Rules& rules, Finding& finding) {
@@ -68,7 +93,7 @@ void AddWhy(const LookIndex& job, const Cause& cause, const Rules& rules, Findin
   add(ReasonsOfWaits(job, cause));
   add(std::move(divergence.reasons));
   if (cause.kind == FindingKind::kStall && !cause.culprits.empty()) {
-    std::vector<Reason> lines = ValuesOnLinesOf(job.thread(cause.culprits[0]));
+    std::vector<Reason> lines = ValuesOnLinesOf(job.thread(cause.culprits[0]), rules);
     for (Reason& line : lines) line.text += cause.culprits.size() > 1 ? ", in " + finding.culprits[0].label : "";
     add(std::move(lines));
   }
@@ -79,6 +104,7 @@ void AddWhy(const LookIndex& job, const Cause& cause, const Rules& rules, Findin
   why.resize(std::min(why.size(), kMaxReasons));
   add(std::move(last));
   finding.why = std::move(why);
+  LeaveOutTheOnlyFile(finding);
 }
 
 }  // namespace torchbpf

@@ -1,7 +1,7 @@
 # Rank 2 catches an out-of-memory error and skips that batch, so it finishes the epoch with one all-reduce fewer.
 # expect: mismatch
 # certainty: proven
-# advice: PIN
+# advice: If one rank skips a step
 # says: skipped.{0,60}(\b1\b.{0,60}\b0\b|\b0\b.{0,60}\b1\b)
 # marks: 3
 # torch: 1.13

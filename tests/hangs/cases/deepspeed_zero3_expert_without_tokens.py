@@ -2,7 +2,7 @@
 # last expert and skips it, so the ranks' gathers no longer pair up. The block should be a ZeRO-3 leaf module.
 # expect: mismatch
 # certainty: proven
-# advice: PIN
+# advice: the same collective calls in the same order
 # never: Only some ranks are inside backward|run out of batches
 # marks: 2
 # torch: 2.1

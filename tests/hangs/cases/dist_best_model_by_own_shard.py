@@ -3,7 +3,7 @@
 # After https://github.com/pytorch/xla/issues/2712
 # expect: mismatch
 # certainty: proven
-# advice: PIN
+# advice: Only some ranks make that call, because of
 # says: best_accuracy
 # marks: 2
 # torch: 2.3

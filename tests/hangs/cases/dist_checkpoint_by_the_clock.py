@@ -3,7 +3,7 @@
 # After https://github.com/speechbrain/speechbrain/pull/2192
 # expect: mismatch
 # certainty: proven
-# advice: PIN
+# advice: Only some ranks make that call, because of
 # says: checkpoint_is_due|last_saved
 # marks: 2
 # torch: 2.1

@@ -2,7 +2,7 @@
 # The other ranks wait for it in a barrier; no collective shows in rank 0's own code.
 # expect: mismatch
 # certainty: proven
-# advice: DDP's forward broadcasts the model's buffers
+# advice: Only some ranks make that call, because of | DDP's forward broadcasts the model's buffers
 # marks: 3
 # says: model\.module.*broadcast #.*root 0
 # torch: 1.13

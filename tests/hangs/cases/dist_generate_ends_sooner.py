@@ -3,7 +3,7 @@
 # After https://github.com/pytorch/pytorch/issues/100069
 # expect: mismatch
 # certainty: proven
-# advice: PIN
+# advice: FSDP gathers parameters
 # says: synced_gpus|unfinished_sequences|peer_finished|(prompt|input_ids).{0,80}(\b5\b.{0,60}\b9\b|\b9\b.{0,60}\b5\b)
 # marks: 2
 # torch: 2.6

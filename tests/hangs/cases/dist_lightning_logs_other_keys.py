@@ -3,7 +3,7 @@
 # After https://github.com/Lightning-AI/pytorch-lightning/issues/19106
 # expect: mismatch
 # certainty: proven
-# advice: PIN
+# advice: the same collective calls in the same order
 # says: _results\)` is 2 on rank 0, and 3 on rank 1
 # marks: 2
 # torch: 2.1

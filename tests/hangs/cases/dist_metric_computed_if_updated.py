@@ -3,7 +3,7 @@
 # After https://github.com/weecology/DeepForest/issues/1407
 # expect: mismatch
 # certainty: proven
-# advice: PIN
+# advice: the same collective calls in the same order
 # says: iou\.(overlaps|_update_count)
 # marks: 3
 # torch: 2.1

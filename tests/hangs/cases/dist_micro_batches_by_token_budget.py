@@ -4,7 +4,7 @@
 # After https://github.com/verl-project/verl/issues/6176
 # expect: mismatch
 # certainty: proven
-# advice: PIN
+# advice: FSDP gathers parameters
 # says: Rank 1 is in the loop at .{0,80}micro_batches:`, at item 4 of 4
 # marks: 3
 # torch: 2.6

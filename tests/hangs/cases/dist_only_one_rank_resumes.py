@@ -3,7 +3,7 @@
 # After https://github.com/huggingface/transformers/issues/28270
 # expect: mismatch
 # certainty: proven
-# advice: PIN
+# advice: DDP's forward broadcasts
 # says: resume_from_checkpoint|last_checkpoint|output_dir|global_step.{0,60}(\b12\b.{0,60}\b8\b|\b8\b.{0,60}\b12\b)
 # marks: 2
 # torch: 2.1

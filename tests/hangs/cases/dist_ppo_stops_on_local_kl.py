@@ -3,7 +3,7 @@
 # After https://github.com/huggingface/trl/pull/254
 # expect: mismatch
 # certainty: proven
-# advice: PIN
+# advice: the same collective calls in the same order
 # says: target_kl|early_stop
 # marks: 3
 # torch: 2.1

@@ -3,7 +3,7 @@
 # After https://github.com/Lightning-AI/pytorch-lightning/issues/21264
 # expect: mismatch
 # certainty: proven
-# advice: PIN
+# advice: the same collective calls in the same order
 # says: rank 0 is at line \d+, in .{0,80}progress_bar_metrics
 # marks: 2
 # torch: 2.1

@@ -3,7 +3,7 @@
 # After https://github.com/Lightning-AI/pytorch-lightning/pull/20825
 # expect: mismatch
 # certainty: proven
-# advice: PIN
+# advice: Only some ranks make that call, because of
 # says: received_sigterm|Preempted
 # marks: 3
 # torch: 2.1

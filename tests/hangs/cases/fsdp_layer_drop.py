@@ -2,7 +2,7 @@
 # layer that the others run, so it is in backward while they still gather weights for the forward pass.
 # expect: mismatch
 # certainty: proven
-# advice: PIN
+# advice: must call the same modules
 # says: draw > LAYER_DROP|layers\.\d
 # never: expert
 # marks: 3

@@ -1,7 +1,7 @@
 # Rank 1 runs out of batches and destroys its group, which waits for ranks that wait for it (torchtitan#1342).
 # expect: deadlock
 # certainty: inferred
-# advice: A rank is destroying its group
+# advice: the same number of rounds | A rank is destroying its group
 # marks: 3
 # says: to destroy group 0
 # torch: 2.11

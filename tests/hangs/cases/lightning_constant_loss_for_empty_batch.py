@@ -2,7 +2,7 @@
 # rank reduces no gradients for that step and goes on to the next, while the other waits in backward.
 # expect: mismatch
 # certainty: proven
-# advice: PIN
+# advice: the same collective calls in the same order
 # says: (batch|step)\S*.{0,40}(\b5\b.{0,60}\b6\b|\b6\b.{0,60}\b5\b)
 # never: expert
 # marks: 2

@@ -2,7 +2,7 @@
 # Rank 1 ends its epoch while rank 0 goes on.
 # expect: mismatch
 # certainty: proven
-# advice: PIN
+# advice: the same collective calls in the same order
 # says: \b26\b.{0,80}\b24\b|\b24\b.{0,80}\b26\b
 # never: out of any branch
 # marks: 2

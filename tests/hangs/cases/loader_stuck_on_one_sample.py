@@ -1,7 +1,7 @@
 # One sample sends a worker's regular expression into backtracking. The fix starts from knowing which sample it is.
 # expect: stall
 # certainty: inferred
-# advice: PIN
+# advice: still computing
 # says: \b3117\b
 # marks: 2
 # torch: 1.13

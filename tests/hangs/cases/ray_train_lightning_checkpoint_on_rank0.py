@@ -2,7 +2,7 @@
 # Rank 1 is already in ray.train.report, which waits for every worker.
 # expect: deadlock
 # certainty: inferred
-# advice: Have all ranks call the collective, or none
+# advice: Only some ranks make that call, because of
 # says: global_rank == 0
 # never: not been scheduled|ray status
 # marks: 2

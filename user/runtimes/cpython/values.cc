@@ -55,6 +55,13 @@ class CodeNames {
     return SlotOf(path) == kNowhere ? At(names_, path.root) : At(slots_, SlotOf(path));
   }
   const std::string& Attribute(int index) const { return objects_.String(At(names_, index)); }
+  std::string Spelling(const NamedPath& path) const {
+    std::string text = objects_.String(Root(path));
+    for (size_t i = 0; i < std::min(path.attributes.size(), kMaxAttributesFollowed); ++i) {
+      if (IsPlainName(Attribute(path.attributes[i]))) absl::StrAppend(&text, ".", Attribute(path.attributes[i]));
+    }
+    return text;
+  }
 
  private:
   static Address At(const std::vector<Address>& list, int index) { return index < std::ssize(list) ? list[index] : 0; }
@@ -130,7 +137,11 @@ std::map<int, std::vector<std::string>> ValueReader::AddFrame(const PyFrame& fra
       object = member;
       absl::StrAppend(&path, ".", attribute);
     }
-    if (add(path, object, use, taken == spelled.attributes.size()) && tests.contains(line)) AddUse(path, uses[line]);
+    const bool added = add(path, object, use, taken == spelled.attributes.size());
+    if (!tests.contains(line)) continue;
+    if (added) AddUse(path, uses[line]);
+    // What could not be followed, such as dist.get_rank, still has a name.
+    if (!spelled.attributes.empty()) AddUse(code.Spelling(spelled), uses[line]);
   }
 
   std::vector<Node> nodes;
@@ -254,14 +265,9 @@ std::vector<std::string> PathsOnLine(Frames& frames, Objects& objects, Address c
   const CodeNames names(frames, objects, code);
   std::vector<std::string> uses;
   for (const NamedPath& spelled : PathsIn(instructions)) {
-    std::string path = objects.String(names.Root(spelled));
-    if (instructions[spelled.instruction].line != line || !IsPlainName(path)) continue;
-    for (size_t i = 0; i < std::min(spelled.attributes.size(), kMaxAttributesFollowed); ++i) {
-      if (IsPlainName(names.Attribute(spelled.attributes[i]))) {
-        absl::StrAppend(&path, ".", names.Attribute(spelled.attributes[i]));
-      }
+    if (instructions[spelled.instruction].line == line && IsPlainName(objects.String(names.Root(spelled)))) {
+      AddUse(names.Spelling(spelled), uses);
     }
-    AddUse(path, uses);
   }
   return uses;
 }
