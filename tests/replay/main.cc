@@ -4,6 +4,7 @@
 
 #include "absl/strings/numbers.h"
 #include "base/time.h"
+#include "capture/look_budget.h"
 #include "host/host_target.h"
 #include "recording.h"
 
@@ -13,6 +14,7 @@ namespace {
 absl::StatusOr<std::string> Record(int pid) {
   const absl::StatusOr<std::unique_ptr<Tracer>> tracer = Tracer::Load();
   if (!tracer.ok()) return tracer.status();
+  (*tracer)->LimitFiles(LookLimits().descriptors);
   const Probes probes(**tracer, {}, /*budget_share=*/1);
   BpfTarget host(**tracer, probes);
   host.Watch(pid);
