@@ -1,7 +1,7 @@
 # Fails if the readers, with the parts of the base library that they pull in, call anything that could reach the machine.
 # C functions must be on the list below. Of C++'s, those for files, streams, threads and clocks are refused.
 set(harmless
-    "mem[a-z]+|bcmp|str(len|nlen|cmp|ncmp|chr)|fnmatch|free|abort|inet_ntop|htonl|sigabbrev_np|gnu_dev_[a-z]+|strerror.*"
+    "mem[a-z]+|bcmp|str(len|nlen|cmp|ncmp|chr)|fnmatch|free|abort|abs|inet_ntop|htonl|sigabbrev_np|gnu_dev_[a-z]+|strerror.*"
     "cs_[a-z_]+|utf8proc_[a-z_0-9]+|cplus_demangle|_Unwind_.*|_GLOBAL_OFFSET_TABLE_|__cxa_.*|__gxx_.*|__dso_handle"
     "__dynamic_cast|__libc_single_threaded|__stack_chk_fail|__(mem|str)[a-z]+_chk|__tls_get_addr|__u?(div|mod)ti3"
     "__aarch64_(cas|swp|ld)[a-z0-9_]+|__stack_chk_guard"

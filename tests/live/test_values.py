@@ -258,9 +258,9 @@ def test_objects_that_are_made_to_keep_it_busy_are_read_within_a_budget(start):
             print("ready", flush=True); os.read(0, 1)
         down(90)
     """
-    thread = saved(start, start.python(source, env=AS_A_RANK))[0]
-    assert "branches" in thread
-    assert len(thread["values"]) <= 1200
+    thread, file = saved(start, start.python(source, env=AS_A_RANK))
+    assert '"claim"' in file
+    assert thread["values"] == [], "what lies beyond the budget is not guessed at"
 
 
 @pytest.mark.torch

@@ -20,7 +20,8 @@ PARTS = 16
 CANARY = "kanarie"
 KEY = {"env": os.environ | {"TORCHBPF_REDACT_KEY": "0123456789abcdef"}}
 # A file is refused if one of these has a value that is not known.
-CLOSED = {"format", "evidence", "state", "pattern", "connections.use", "parties.kind", "branches.kind", "values.use"}
+CLOSED = {"format", "evidence", "state", "pattern", "connections.use", "values.use"}
+CLOSED |= {"parties.kind", "branches.kind", "decisions.kind"}
 
 
 def load(path):
@@ -75,9 +76,10 @@ def private_texts(snapshot):
     branches = [
         branch for look in snapshot["looks"] for thread in look["threads"] for branch in thread.get("branches", [])
     ]
-    places = frames + branches + snapshot.get("arms", [])
+    # A branch may be a library's, whose file is public.
+    places = frames + snapshot.get("decisions", [])
     paths = {place.get(key, "") for place in places for key in ("file", "module")} - {"<dynamic-code>"}
-    texts = {place.get("source", "") for place in places} | paths
+    texts = {place.get("source", "") for place in places + branches} | paths
     texts |= {PurePath(path).name for path in paths if ".so" not in path and not path.startswith("/usr/")}
     # A short one, such as `return`, is also a word of the report's own, and so is one call that a wait names.
     texts.discard("rpc.shutdown()")
@@ -106,7 +108,7 @@ def test_no_field_lets_through_a_text_that_is_not_known(tmp_path, form, part):
         if field in CLOSED or field.split(".")[-1] in CLOSED:
             return text
         # What lies inside a public package or library is public.
-        in_code = field.startswith(("frames.", "branches.", "arms.")) and field.endswith((".file", ".module"))
+        in_code = field.startswith(("frames.", "branches.", "decisions.")) and field.endswith((".file", ".module"))
         return CANARY if in_code else form.format(text=text, canary=CANARY)
 
     for path in SAVED[part::16]:

@@ -197,6 +197,7 @@ TEST_F(Why, PutsATestThatOnlyOneHasEverTakenBeforeThoseThatMerelyCould) {
   Knows({.function = "step", .line = 40, .collectives = {42}, .source = "if bad(batch):", .uses = {"bad", "batch"}});
   Knows({.function = "step", .line = 45, .collectives = {46}, .source = "if step % 8 == 0:", .uses = {"step"}});
   Knows({.function = "step", .line = 47, .collectives = {48}, .source = "if SYNC:", .uses = {"SYNC"}});
+  Knows({.function = "step", .line = 55, .collectives = {56}, .source = "if step % 6 == 5:", .uses = {"step"}}, 1);
   Knows({.function = "log", .line = 60, .source = "if rank == 0:", .uses = {"rank"}}, 0);
   EXPECT_THAT(Reasons(), ElementsAre("Whether a rank makes the call on line 42 depends on line 40 `if bad(batch):`"));
   EXPECT_EQ(Found().advice.at(0).at(0).code, "collectives_differ");

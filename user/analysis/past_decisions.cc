@@ -96,6 +96,7 @@ std::vector<PastDecision> PastDecisions::TakenBySome() const {
         (values_.TestsRank(decision.uses) && (decision.collectives.empty() || decision.each_way_has_one))) {
       continue;
     }
+    if (IsPeriodic(decision.source) && !values_.TestsRank(decision.uses)) continue;
     const auto& [line, ways] = *taken;
     const bool handler = decision.kind == BranchKind::kHandler;
     const std::string way = handler || LeadsIntoBody(decision.source, decision.line, line)

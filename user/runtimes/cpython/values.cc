@@ -182,6 +182,7 @@ void ValueReader::Record(const Node& node) {
   };
   const auto truth = [](bool value) { return value ? "True" : "False"; };
   const ObjectKind kind = inspector_.KindOf(node.object);
+  if (kind == ObjectKind::kUnreadable) return;
   // A language model has tokens too, so small numbers and the sizes of tensors and lists are kept.
   const bool secret = std::ranges::any_of(
       std::vector<absl::string_view>(absl::StrSplit(node.path, absl::ByAnyChar(".['"), absl::SkipEmpty())),
