@@ -86,6 +86,7 @@ def private_texts(snapshot):
     return {text for text in texts if len(text) >= 12} | {CANARY, "/venv/", "/job/", "/src/tests"}
 
 
+@pytest.mark.shipped
 @pytest.mark.parametrize("part", range(PARTS))
 def test_a_redacted_snapshot_gives_the_same_verdict_and_has_nothing_private(tmp_path, part):
     assert len(SAVED) > 300
@@ -101,6 +102,7 @@ def test_a_redacted_snapshot_gives_the_same_verdict_and_has_nothing_private(tmp_
         assert all(re.fullmatch(r"name-\w{8}|<\w+>|__\w+__", frame["function"]) for frame in own), path.name
 
 
+@pytest.mark.shipped
 @pytest.mark.parametrize("form", ["{canary}", "{text} {canary}", "/{canary}/{text}"])
 @pytest.mark.parametrize("part", range(4))
 def test_no_field_lets_through_a_text_that_is_not_known(tmp_path, form, part):
