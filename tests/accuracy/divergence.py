@@ -6,12 +6,11 @@ import contextlib
 import functools
 import json
 import os
-import random
 import shutil
 import subprocess
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 
 import claims
 import differences
@@ -23,12 +22,12 @@ import score
 import sites
 import trial
 import witness
-from catalogue import PROGRAMS, Program
+from catalogue import PROGRAMS
 from claims import Testimony, Truth
 from differences import Difference, Kind
 from drawing import Visit
 from explanation import Outcome, Result
-from injection import HUNG_S, MAX_DRAWS, STEPS, Settings
+from injection import HUNG_S, MAX_DRAWS, STEPS, Run, Settings
 from outcomes import Json
 from tracer import TIMEOUT_S, Tracer
 
@@ -37,37 +36,13 @@ PAUSE_S = 0.01
 ANSWER_S = 20
 
 
-@dataclass(frozen=True)
-class Run:
-    seed: int
-    number: int
-
-    def generator(self, purpose: str) -> random.Random:
-        return random.Random(f"{self.seed} {self.number} difference {purpose}")
-
-    @property
-    def program(self) -> Program:
-        return self.generator("program").choices(DISTRIBUTED, [one.difference_weight for one in DISTRIBUTED])[0]
-
-    @property
-    def kind(self) -> Kind:
-        return list(Kind)[self.number % len(Kind)]
-
-    @property
-    def from_start(self) -> bool:
-        return self.generator("attach").random() < 0.5
-
-    @property
-    def name(self) -> str:
-        return f"difference-{self.number:03}-{self.program.name}"
-
-    def plant(self, survey: list[Visit], draw: int) -> Difference:
-        generator, find = self.generator(f"draw {draw}"), functools.partial(sites.find, self.program, survey, STEPS)
-        return differences.plant(self.program.source, self.kind, generator.randint(2, 4), find, generator)
+def kind_of(run: Run) -> Kind:
+    return list(Kind)[run.number % len(Kind)]
 
 
-def runs(seed: int, count: int) -> list[Run]:
-    return [Run(seed, number) for number in range(count)]
+def plant(run: Run, survey: list[Visit], draw: int) -> Difference:
+    generator, find = run.generator(f"draw {draw}"), functools.partial(sites.find, run.program, survey, STEPS)
+    return differences.plant(run.program.source, kind_of(run), generator.randint(2, 4), find, generator)
 
 
 def start(job: trial.Trial, planted: Difference) -> None:
@@ -147,7 +122,7 @@ def try_difference(settings: Settings, run: Run, planted: Difference, draw: int)
             return None
         why = explanation.why_of(report)
         truth = Truth(ask(job, planted.ranks, claims.questions(why)))
-        judge = functools.partial(explanation.judge, run.name, run.kind, report, run.program, planted)
+        judge = functools.partial(explanation.judge, run.name, kind_of(run), report, run.program, planted)
         # The second run ends the first, and may show an entry to be false.
         if not judge(truth).flawless or any(map(claims.needs_trace, why)):
             tracer.dump()
@@ -169,11 +144,11 @@ def try_difference(settings: Settings, run: Run, planted: Difference, draw: int)
 def score_run(settings: Settings, surveys: dict[str, list[Visit]], run: Run) -> Result:
     try:
         for draw in range(MAX_DRAWS):
-            if result := try_difference(settings, run, run.plant(surveys[run.program.name], draw), draw):
+            if result := try_difference(settings, run, plant(run, surveys[run.program.name], draw), draw):
                 return result
         raise runner.BrokenCase(f"none of {MAX_DRAWS} differences made it hang")
     except (score.Wrong, runner.BrokenCase, subprocess.TimeoutExpired) as error:
-        return Result(run.name, run.kind, Outcome.NOT_SCORED, str(error))
+        return Result(run.name, kind_of(run), Outcome.NOT_SCORED, str(error))
 
 
 def score_all(settings: Settings, chosen: list[Run], jobs: int) -> Iterator[Result]:

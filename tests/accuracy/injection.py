@@ -1,4 +1,4 @@
-"""Scores torchbpf on faults that a seed plants in healthy programs, and on those programs without a fault."""
+"""Scores torchbpf on faults that a seed plants in healthy programs."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import itertools
 import random
 import shutil
 import subprocess
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,12 +25,13 @@ from tracer import Tracer
 
 # A run with a fault is short, because many do not hang and are drawn again.
 STEPS, PAUSE_S = 24, 0.04
-HEALTHY_S, HEALTHY_PAUSES_S = 4 * score.THRESHOLD_S, (0.03, 0.1, 0.3)
 # A job hangs if it is alive and quiet for this long. A DataLoader takes 5 s to notice a dead worker.
 HUNG_S = 7
 MAX_DRAWS = 40
 # Without PyTorch a draw is cheap, so a kind that seldom hangs gets several before another kind is drawn.
 DRAWS_OF_A_KIND = 3
+# What a seed draws depends on these.
+SALTS = {"fault": "False", "healthy": "True", "difference": "difference"}
 
 
 @dataclass(frozen=True)
@@ -46,27 +46,29 @@ class Settings:
 class Run:
     seed: int
     number: int
-    healthy: bool
+    # "fault", "healthy" or "difference".
+    sort: str
 
     def generator(self, purpose: str) -> random.Random:
         """A run's draws depend on no other run, so it can be repeated alone."""
-        return random.Random(f"{self.seed} {self.number} {self.healthy} {purpose}")
+        return random.Random(f"{self.seed} {self.number} {SALTS[self.sort]} {purpose}")
 
     @property
     def program(self) -> Program:
-        return self.generator("program").choices(PROGRAMS, [program.weight for program in PROGRAMS])[0]
+        weights = [one.difference_weight if self.sort == "difference" else one.weight for one in PROGRAMS]
+        return self.generator("program").choices(PROGRAMS, weights)[0]
 
     @property
     def from_start(self) -> bool:
-        return self.healthy or self.generator("attach").random() < 0.5
+        return self.generator("attach").random() < 0.5
 
     @property
     def name(self) -> str:
-        return f"{'healthy' if self.healthy else 'fault'}-{self.number:03}-{self.program.name}"
+        return f"{self.sort}-{self.number:03}-{self.program.name}"
 
 
-def runs(seed: int, faults: int, healthy: int) -> list[Run]:
-    return [Run(seed, n, False) for n in range(faults)] + [Run(seed, n, True) for n in range(healthy)]
+def runs(seed: int, sort: str, count: int) -> list[Run]:
+    return [Run(seed, number, sort) for number in range(count)]
 
 
 def survey(python: str, program: Program) -> list[Visit]:
@@ -85,10 +87,10 @@ def survey(python: str, program: Program) -> list[Visit]:
     return visits
 
 
-def keep(job: trial.Trial, tracer: Tracer, folder: Path, notes: str) -> None:
+def keep(job: trial.Trial, tracer: Tracer, folder: Path, notes: str, *others: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    for path in (job.script, job.output, job.errors, tracer.output, tracer.errors, tracer.snapshot):
+    for path in (job.script, job.output, job.errors, tracer.output, tracer.errors, tracer.snapshot, *others):
         if path.exists():
             shutil.copy(path, folder)
     (folder / "result.txt").write_text(notes + "\n")
@@ -145,41 +147,15 @@ def score_fault(settings: Settings, run: Run, visits: list[Visit]) -> Result:
     raise runner.BrokenCase(f"none of {MAX_DRAWS} faults made it hang")
 
 
-def score_healthy(settings: Settings, run: Run) -> Result:
-    pause_s = run.generator("pace").choice(HEALTHY_PAUSES_S)
-    with trial.prepared(run.program, settings.python) as job:
-        job.start(run.program.source, round(HEALTHY_S / pause_s), pause_s)
-        tracer = Tracer(settings.torchbpf, job.process.pid, job.aside)
-        tracer.watch()
-        job.release()
-        deadline, dumped = time.monotonic() + trial.PATIENCE_S, False
-        while job.process.poll() is None and time.monotonic() < deadline:
-            if not dumped and any(report["findings"] for report in tracer.reports()):
-                tracer.dump()
-                dumped = True
-            time.sleep(trial.POLL_S)
-        if job.process.poll() != 0:
-            raise runner.BrokenCase(f"it does not end well without a fault: {job.errors.read_text()[-300:]!r}")
-        tracer.stop()
-        alarms = [finding["summary"] for report in tracer.finish() for finding in report["findings"]]
-        outcome = Outcome.FALSE_ALARM if alarms else Outcome.RIGHT
-        result = Result(run.name, outcome, "; ".join([f"steps of {pause_s} s", *alarms[:1]]), healthy=True)
-        if alarms:
-            keep(job, tracer, settings.output / run.name, str(result))
-        return result
-
-
 def score_run(settings: Settings, surveys: dict[str, list[Visit]], run: Run) -> Result:
     try:
-        return score_healthy(settings, run) if run.healthy else score_fault(settings, run, surveys[run.program.name])
+        return score_fault(settings, run, surveys[run.program.name])
     except (score.Wrong, runner.BrokenCase, subprocess.TimeoutExpired) as error:
-        return Result(run.name, Outcome.NOT_SCORED, str(error), run.healthy)
+        return Result(run.name, Outcome.NOT_SCORED, str(error))
 
 
 def score_all(settings: Settings, chosen: list[Run], jobs: int) -> Iterator[Result]:
-    faulty = [
-        program for program in PROGRAMS[::-1] if any(run.program == program and not run.healthy for run in chosen)
-    ]
+    faulty = [program for program in PROGRAMS[::-1] if any(run.program == program for run in chosen)]
     surveyed = parallel.run_each(functools.partial(survey, settings.python), faulty, lambda one: one.torch, jobs)
     task = functools.partial(score_run, settings, {program.name: visits for program, visits in surveyed})
     for _, result in parallel.run_each(task, chosen, lambda run: run.program.torch, jobs):

@@ -6,18 +6,31 @@ import json
 import signal
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
 
+import runner
 import score
 from outcomes import Json
 
 # Many tracers may share a few cores.
 TIMEOUT_S = 120
+# That of `watch`.
+DEFAULT_THRESHOLD_S = 10
+
+
+def await_output(process: subprocess.Popen[bytes], errors: Path, what: str, has_come: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + TIMEOUT_S
+    while not has_come():
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise score.Wrong(f"no {what}: {errors.read_text()[-300:]!r}")
+        time.sleep(0.05)
 
 
 class Tracer:
-    def __init__(self, torchbpf: str, pid: int, folder: Path) -> None:
-        self.torchbpf, self.target = torchbpf, ["--pid", str(pid), "--threshold", f"{score.THRESHOLD_S}s"]
+    def __init__(self, torchbpf: str, pid: int, folder: Path, threshold_s: float | None = score.THRESHOLD_S) -> None:
+        self.torchbpf = torchbpf
+        self.target = ["--pid", str(pid), *(["--threshold", f"{threshold_s}s"] if threshold_s else [])]
         self.output, self.errors = folder / "reports.jsonl", folder / "torchbpf.log"
         self.snapshot = folder / "snapshot.json"
         self.output.touch()
@@ -33,11 +46,7 @@ class Tracer:
     def watch(self) -> None:
         """Returns when the probes are armed."""
         self.start()
-        deadline = time.monotonic() + TIMEOUT_S
-        while not self.reports():
-            if self.process.poll() is not None or time.monotonic() > deadline:
-                raise score.Wrong(f"no first report: {self.errors.read_text()[-300:]!r}")
-            time.sleep(0.05)
+        await_output(self.process, self.errors, "first report", lambda: bool(self.reports()))
 
     def stop(self) -> None:
         self.process.send_signal(signal.SIGINT)
@@ -52,3 +61,28 @@ class Tracer:
         """Leaves no snapshot if the job has ended meanwhile."""
         command = [self.torchbpf, "dump", *self.target, "-o", str(self.snapshot)]
         subprocess.run(command, stderr=subprocess.DEVNULL, timeout=TIMEOUT_S, check=False)
+
+
+class Daemon:
+    """It gets the default threshold of `watch`, because no run lasts as long as its own."""
+
+    def __init__(self, torchbpf: str, pid: int, folder: Path) -> None:
+        self.state, self.log = folder / "incidents", folder / "daemon.log"
+        # With --pid it also takes a job without PyTorch.
+        command = [torchbpf, "daemon", "--pid", str(pid), "--threshold", f"{DEFAULT_THRESHOLD_S}s"]
+        command += ["--state-dir", str(self.state), "--listen", "127.0.0.1:0", "--socket", ""]
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(command, stderr=log, preexec_fn=runner.isolate_network)
+
+    def await_job(self) -> None:
+        await_output(self.process, self.log, "job in the daemon's log", lambda: "watching job" in self.log.read_text())
+
+    def incidents(self) -> list[Path]:
+        return sorted(self.state.glob("incident-*"))
+
+    def finish(self) -> list[Path]:
+        """Its incidents. When it is told to stop, it first saves a death that is under way."""
+        self.process.terminate()
+        if (status := self.process.wait(TIMEOUT_S)) != 0:
+            raise score.Wrong(f"the daemon failed with {status}: {self.log.read_text()[-300:]!r}")
+        return self.incidents()

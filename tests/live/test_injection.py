@@ -25,6 +25,7 @@ def test_planted_faults_are_found_and_a_healthy_run_raises_no_alarm(tmp_path):
     result = accuracy("--inject", "1", "-k", "fault-0(01|12|17)|healthy-000", "--output", tmp_path)
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.search(r"^right +3 +100.0% +1 +100.0%$", result.stdout, re.MULTILINE), result.stdout
+    assert "calm machine: 1, of which 1 outlasted the threshold" in result.stdout
     assert list(tmp_path.iterdir()) == []
 
 
@@ -77,8 +78,8 @@ def test_why_names_a_planted_difference(tmp_path):
 
 @pytest.mark.torch
 def test_a_planted_difference_hangs_and_its_ranks_tell_the_truth():
-    run = divergence.Run(1, 0)
-    planted = run.plant(injection.survey(PYTHON, run.program), draw=0)
+    run = injection.Run(1, 0, "difference")
+    planted = divergence.plant(run, injection.survey(PYTHON, run.program), draw=0)
     (name,), (loop,), (odd,) = planted.names & set(re.findall(r"(\w+) = ", planted.source)), planted.lines, planted.odd
     usual = [rank for rank in range(planted.ranks) if rank != odd]
     with trial.prepared(run.program, PYTHON) as job:

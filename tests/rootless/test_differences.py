@@ -17,6 +17,7 @@ import claims
 import differences
 import divergence
 import explanation
+import injection
 import planting
 import pytest
 import sites
@@ -111,7 +112,9 @@ def test_a_distributed_program_takes_every_kind_of_difference(program):
 
 def test_a_run_depends_on_its_seed_and_number_alone():
     def drawn(seed, count):
-        return [(run.name, run.kind, run.from_start) for run in divergence.runs(seed, count)]
+        return [
+            (run.name, divergence.kind_of(run), run.from_start) for run in injection.runs(seed, "difference", count)
+        ]
 
     assert drawn(1, 20) == drawn(1, 50)[:20] != drawn(2, 20)
 

@@ -119,7 +119,7 @@ def test_faults_are_drawn_only_where_a_thread_that_can_suffer_them_came():
 
 def test_a_run_depends_on_its_seed_and_number_alone():
     def names(seed, faults):
-        return [(run.name, run.from_start) for run in injection.runs(seed, faults, 0)]
+        return [(run.name, run.from_start) for run in injection.runs(seed, "fault", faults)]
 
     assert names(1, 20) == names(1, 50)[:20] != names(2, 20)
 
