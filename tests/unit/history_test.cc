@@ -142,8 +142,8 @@ TEST_F(GroupHistory, CountsAloneAddNothingToAStall) {
 TEST_F(GroupHistory, ManyDifferentCallsMakeAShortEntry) {
   for (int rank = 0; rank < 60; ++rank) Issues({SumAt(10)}, SumAt(0, std::min(rank + 1, 21)));
   EXPECT_EQ(Told(),
-            "All ranks issued the same collective on group 0. #2 is all_reduce (float32 x 1) on rank 0, all_reduce "
-            "(float32 x 2) on rank 1, all_reduce (float32 x 21) on ranks 20-59, and something else on 18 more ranks");
+            "All ranks issued the same collective on group 0. #2 is all_reduce (float32 x 1) on rank 0, and all_reduce "
+            "(float32 x 2) on rank 1, and all_reduce (float32 x 21) on ranks 20-59, and has other values on the rest");
 }
 
 TEST_F(GroupHistory, AWaitIsNamedByTheCallThatItsThreadIsIn) {

@@ -6,17 +6,15 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "analysis/operations.h"
+#include "analysis/rank_values.h"
 #include "base/paths.h"
-#include "base/rank_text.h"
 #include "base/text.h"
 
 namespace torchbpf {
 namespace {
 
 constexpr size_t kMaxGroups = 2;
-constexpr size_t kMaxVariants = 3;
 constexpr size_t kMaxCompared = 256;
 
 // What each member issued as one collective, in the order of the members. Null where that is not known.
@@ -90,51 +88,28 @@ bool SitesDiffer(const OfMembers& issued, const absl::flat_hash_set<absl::string
          });
 }
 
-struct Variant {
-  std::string text;  // "all_reduce (float32 x 17) from train.py:34".
-  std::string site;
-  std::vector<int> ranks;
-};
-
-// The rarest first.
-std::vector<Variant> VariantsOf(const Group& group, const OfMembers& issued) {
-  std::vector<Variant> variants;
-  absl::flat_hash_map<std::string, size_t> indices;
-  for (size_t member = 0; member < issued.size(); ++member) {
-    const Operation* operation = issued[member];
-    if (operation == nullptr) continue;
-    const std::string text = absl::StrCat(CallName(*operation), OperationDetails(*operation),
-                                          operation->site.empty() ? "" : " from ", operation->site);
-    const auto [slot, is_new] = indices.try_emplace(text, variants.size());
-    if (is_new) variants.push_back({text, operation->site});
-    variants[slot->second].ranks.push_back(group.members[member].rank);
-  }
-  std::ranges::stable_sort(variants, {}, [](const Variant& variant) { return variant.ranks.size(); });
-  return variants;
+std::string CallInWords(const Operation& operation) {
+  return absl::StrCat(CallName(operation), OperationDetails(operation), operation.site.empty() ? "" : " from ",
+                      operation.site);
 }
 
-// Of many, the rarest and the most usual.
-std::string Listed(const std::vector<Variant>& variants) {
-  std::vector<std::string> parts;
-  size_t left_out = 0;
-  for (size_t i = 0; i < variants.size(); ++i) {
-    if (i + 1 < kMaxVariants || i + 1 == variants.size()) {
-      parts.push_back(absl::StrCat(variants[i].text, " on ", FormatRanks(variants[i].ranks)));
-    } else {
-      left_out += variants[i].ranks.size();
-    }
+// Such as "all_reduce (float32 x 17) from train.py:34". The rarest first.
+std::vector<ValueOnRanks> VariantsOf(const Group& group, const OfMembers& issued) {
+  RanksByValue ranks;
+  for (size_t member = 0; member < issued.size(); ++member) {
+    if (issued[member] != nullptr) ranks[CallInWords(*issued[member])].push_back(group.members[member].rank);
   }
-  if (left_out > 0) parts.push_back("something else on " + Count(left_out, "more rank"));
-  if (parts.size() > 1) parts.back().insert(0, "and ");
-  return absl::StrJoin(parts, ", ");
+  return RarestFirst(ranks);
 }
 
 // A site has only the file's name. The stacks of the rank that made the call may have its path.
-std::optional<Frame> FrameAt(const LookIndex& job, const Group& group, const Variant& variant) {
-  const size_t colon = variant.site.rfind(':');
-  Frame site{.file = variant.site.substr(0, colon), .python = true, .user = true};
-  if (colon == std::string::npos || !absl::SimpleAtoi(variant.site.substr(colon + 1), &site.line)) return std::nullopt;
-  const int main = job.FindThread(job.PidOfRank(group.job, variant.ranks[0]));
+std::optional<Frame> FrameAt(const LookIndex& job, const Group& group, const OfMembers& issued, int rank) {
+  const std::string& text =
+      issued.at(std::ranges::find(group.members, rank, &Member::rank) - group.members.begin())->site;
+  const size_t colon = text.rfind(':');
+  Frame site{.file = text.substr(0, colon), .python = true, .user = true};
+  if (colon == std::string::npos || !absl::SimpleAtoi(text.substr(colon + 1), &site.line)) return std::nullopt;
+  const int main = job.FindThread(job.PidOfRank(group.job, rank));
   if (main < 0 || !job.thread(main).stack) return site;
   const std::vector<Frame>& stack = *job.thread(main).stack;
   const auto same_file =
@@ -152,11 +127,11 @@ std::optional<Reason> EarlierDifference(const LookIndex& job, const Group& group
   const bool finished = std::ranges::all_of(group.members, [&](const Member& member) {
     return !member.completion_unknown && FindOperation(member, sequence, /*also_recent=*/false) == nullptr;
   });
-  const std::vector<Variant> variants = VariantsOf(group, *differing);
+  const std::vector<ValueOnRanks> variants = VariantsOf(group, *differing);
   const std::string since = record.first > 1 ? absl::StrCat(", whose record begins at #", record.first, ",") : "";
   return Reason{absl::StrCat("The first collective to differ on group ", group.name, since, " is #", sequence,
-                             finished ? ", which has finished: " : ": ", Listed(variants)),
-                "history", FrameAt(job, group, variants[0])};
+                             finished ? ", which has finished: " : ": ", ValuesInWords(variants)),
+                "history", FrameAt(job, group, *differing, variants[0].ranks[0])};
 }
 
 // Of the collectives up to `last`, of which `record` has those that were compared.
@@ -181,15 +156,16 @@ std::optional<Reason> ReasonIn(const LookIndex& job, const Group& group, int64_t
   if (std::optional<Reason> earlier = EarlierDifference(job, group, record)) return earlier;
   const std::string agreement = Agreement(group, record, last);
   OfMembers next = IssuedAs(group, last + 1);
-  const std::vector<Variant> variants = VariantsOf(group, next);
+  const std::vector<ValueOnRanks> variants = VariantsOf(group, next);
   std::erase(next, nullptr);
   if (!next.empty() && (!AllMatch(next) || SitesDiffer(next, CommonSites(group)))) {
-    return Reason{absl::StrCat(agreement, ". #", last + 1, " is ", Listed(variants)), "history"};
+    return Reason{absl::StrCat(agreement, ". #", last + 1, " is ", ValuesInWords(variants)), "history"};
   }
   if (record.collectives.empty()) return std::nullopt;
-  const std::vector<Variant> latest = VariantsOf(group, record.collectives.back());
-  return Reason{absl::StrCat(agreement, ". #", last, " was ", latest.size() == 1 ? latest[0].text : Listed(latest)),
-                "history"};
+  const std::vector<ValueOnRanks> latest = VariantsOf(group, record.collectives.back());
+  return Reason{
+      absl::StrCat(agreement, ". #", last, " was ", latest.size() == 1 ? latest[0].text : ValuesInWords(latest)),
+      "history"};
 }
 
 bool IsComparable(const Group& group) {

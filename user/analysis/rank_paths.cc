@@ -4,6 +4,7 @@
 #include <map>
 
 #include "absl/strings/match.h"
+#include "analysis/advice.h"
 #include "analysis/location.h"
 #include "base/paths.h"
 #include "rules/user_code.h"
@@ -109,7 +110,7 @@ std::optional<int> EndOfCommonCalls(const Side& one, const Side& other) {
 
 // The task names the exception, if one has ended the program.
 bool HasFinished(const Thread& thread) {
-  return thread.task && thread.task->excused_by_progress && !absl::StrContains(thread.task->what, " after ");
+  return IsShuttingDown(thread) && !absl::StrContains(thread.task->what, " after ");
 }
 
 int Side::CallsBetween(int one, int other) const {
@@ -136,7 +137,7 @@ RankPaths PathsOf(const LookIndex& job, const Cause& cause) {
   SideSorter sorter;
   for (const auto& [index, rank] : ThreadsOfRanks(job, cause)) {
     const Thread& thread = job.thread(index);
-    if (thread.task && thread.task->excused_by_progress && !job.WaitsInGroup(index)) {
+    if (IsShuttingDown(thread) && !job.WaitsInGroup(index)) {
       if (HasFinished(thread)) paths.elsewhere.push_back(rank);
     } else {
       sorter.Add(thread.stack, index, rank);
