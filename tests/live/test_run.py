@@ -51,6 +51,12 @@ def test_the_job_runs_as_the_invoking_user_and_its_status_is_passed_on():
     assert (result.returncode, result.stdout) == (7, f"{NOBODY}\n")
 
 
+def test_nothing_is_written_into_a_healthy_jobs_terminal():
+    job = "import time; time.sleep(1); print('done')"
+    result = torchbpf("run", "--overhead-budget", "0", "--", PYTHON, "-c", job)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "done\n", "")
+
+
 def test_a_missing_program():
     result = torchbpf("run", "--", "no-such-program")
     assert (result.returncode, "full path" in result.stderr) == (127, True)

@@ -48,7 +48,8 @@ void WatchJob(const UniqueFd& channel, const JobOptions& capture, const ReportOp
     return size > 0;
   };
   const auto on_armed = [&] { send(channel.get(), "a", 1, MSG_NOSIGNAL); };
-  const absl::Status status = FollowAndPrint(capture, report, {.job_ended = job_ended}, on_armed).status();
+  const absl::Status status =
+      FollowAndPrint(capture, report, Terminal::kTheJobs, {.job_ended = job_ended}, on_armed).status();
   if (!status.ok()) Say(absl::StrCat("the job goes on unwatched: ", status.message()));
 }
 

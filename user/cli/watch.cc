@@ -31,7 +31,7 @@ absl::StatusOr<int> WatchToTheEnd(const JobOptions& job, const ReportOptions& re
     ShowStatus(absl::StrCat("watching ", FormatDuration((MonotonicNow() - start) / kSecond * kSecond + kSecond), " | ",
                             RenderStatus(standing)));
   };
-  return FollowAndPrint(job, report, {.between_looks = show_status, .on_profile = on_profile});
+  return FollowAndPrint(job, report, Terminal::kOurs, {.between_looks = show_status, .on_profile = on_profile});
 }
 
 }  // namespace

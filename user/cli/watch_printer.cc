@@ -19,7 +19,8 @@ std::string Mention(const Finding& finding) {
   return absl::StrCat("the ", NameOf(finding.kind), " in which ", Printable(finding.summary));
 }
 
-absl::Status PrintChangeAsText(const engine::Change& change, const ReportOptions& output, bool& said_still) {
+absl::Status PrintChangeAsText(const engine::Change& change, const ReportOptions& output, Terminal terminal,
+                               bool& said_still) {
   const Report& report = change.report;
   const std::string time = absl::FormatTime("[%H:%M:%S]", absl::Now(), absl::LocalTimeZone());
   std::string text;
@@ -40,7 +41,8 @@ absl::Status PrintChangeAsText(const engine::Change& change, const ReportOptions
       !report.job_ended) {
     absl::StrAppend(&text, "\n", time, " ", Headline(report), ".\n");
   }
-  const bool worth_a_page = (ExitStatusOf(report) != kNoFinding || still) && !only_an_end;
+  const bool has_news = terminal == Terminal::kOurs ? ExitStatusOf(report) != kNoFinding : !report.findings.empty();
+  const bool worth_a_page = (has_news || still) && !only_an_end;
   if (worth_a_page) absl::StrAppend(&text, "\n", time, "\n");
   const absl::Status status = Print(text);
   return status.ok() && worth_a_page ? PrintReport(report, output) : status;
@@ -48,31 +50,32 @@ absl::Status PrintChangeAsText(const engine::Change& change, const ReportOptions
 
 }  // namespace
 
-absl::StatusOr<int> FollowAndPrint(const JobOptions& job, const ReportOptions& output, engine::FollowHooks hooks,
-                                   const std::function<void()>& on_armed) {
+absl::StatusOr<int> FollowAndPrint(const JobOptions& job, const ReportOptions& output, Terminal terminal,
+                                   engine::FollowHooks hooks, const std::function<void()>& on_armed) {
   const bool json = output.format == Format::kJson;
   bool armed = false;
   bool said_still = false;
   static_cast<engine::Hooks&>(hooks) = ConsoleHooks();
+  if (terminal == Terminal::kTheJobs) hooks.on_note = engine::Hooks().on_note;
   hooks.on_change = [&](const engine::Change& change) {
     if (!std::exchange(armed, true)) {
       on_armed();
-      Say(absl::StrCat("watching pid ", absl::StrJoin(job.pids, ", "), " and its descendants; threshold ",
-                       FormatDuration(job.threshold)));
+      hooks.on_note(absl::StrCat("watching pid ", absl::StrJoin(job.pids, ", "), " and its descendants; threshold ",
+                                 FormatDuration(job.threshold)));
     }
     return json ? PrintReport(change.report, output, change.finding_ids)
-                : PrintChangeAsText(change, output, said_still);
+                : PrintChangeAsText(change, output, terminal, said_still);
   };
   const absl::StatusOr<engine::Followed> followed = engine::Follow(job, hooks);
   if (!followed.ok()) return followed.status();
   const Report& report = followed->report;
   if (followed->job_ended) {
-    Say(WasHung(report) ? "the job has ended: it died hung" : "the job has ended");
+    WasHung(report) ? Say("the job has ended: it died hung") : hooks.on_note("the job has ended");
   } else if (json && report.findings.empty() && followed->looks > 2) {
     // A script goes by the last line, whose threads must be where they are now.
     if (const absl::Status status = PrintReport(report, output); !status.ok()) return status;
   }
-  if (const std::string probes = RenderProbes(report.probes); !probes.empty()) Say("probes: " + probes);
+  if (const std::string probes = RenderProbes(report.probes); !probes.empty()) hooks.on_note("probes: " + probes);
   ShowStatus("");
   return ExitStatusOf(report);
 }
