@@ -64,6 +64,8 @@ struct Entry {
   std::optional<double> share;  // In a finding of slowness: of its rank's time that goes to what `state` says.
   bool start_here = true;       // False for a culprit of a tie whose other side is known to have left the common path.
   SharedList<FrameLocals> locals;  // With --locals. Innermost first.
+  std::string library;             // For a thread that runs none of the user's code: whose it is, if that is known.
+  bool idle = false;               // It waits for work.
 };
 
 // The last operations of ranks that agree on them.

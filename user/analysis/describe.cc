@@ -5,7 +5,6 @@
 #include <set>
 
 #include "absl/container/flat_hash_set.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "analysis/advice.h"
 #include "analysis/disagreements.h"
@@ -46,17 +45,25 @@ std::string ProcessLabel(const LookIndex& job, int pid) {
   return titled ? absl::StrCat(PidLabel(job, pid), " (", process->title, ")") : PidLabel(job, pid);
 }
 
+std::string Quoted(absl::string_view name) {
+  constexpr size_t kMostBytes = 40;
+  if (name.size() <= kMostBytes) return absl::StrCat("\"", name, "\"");
+  size_t end = kMostBytes;
+  while (end > 0 && (name[end] & 0xc0) == 0x80) --end;  // Not within a character.
+  return absl::StrCat("\"", name.substr(0, end), "…\"");
+}
+
 // `name` is for one that is gone.
 std::string Label(const LookIndex& job, int pid, int tid, const std::string& name = "") {
   if (name.empty() && (tid == 0 || tid == pid)) return pid != 0 ? ProcessLabel(job, pid) : "a process";
   const bool coroutine = job.FindThread(tid) >= 0 && job.thread(job.FindThread(tid)).runs_on != 0;
   std::string label = coroutine ? "task" : tid != 0 ? absl::StrCat("thread ", job.look().HostId(tid)) : "thread";
-  if (!name.empty()) absl::StrAppend(&label, " \"", name, "\"");
+  if (!name.empty()) absl::StrAppend(&label, " ", Quoted(name));
   const int index = job.FindThread(tid);
   const Process* process = job.FindProcess(pid);
   if (index >= 0 && name.empty() && (process == nullptr || job.thread(index).name != process->name)) {
     const Thread& thread = job.thread(index);
-    absl::StrAppend(&label, " \"", thread.short_name.empty() ? thread.name : thread.short_name, "\"");
+    absl::StrAppend(&label, " ", Quoted(thread.short_name.empty() ? thread.name : thread.short_name));
   }
   if (job.look().processes.size() > 1 && pid != 0) {
     absl::StrAppend(&label, " of ", job.RankOf(pid) ? ProcessLabel(job, pid) : PidLabel(job, pid));
@@ -68,7 +75,7 @@ std::string Label(const LookIndex& job, int index) { return Label(job, job.threa
 
 std::string GoneLabel(const LookIndex& job, const Party& party) {
   if (party.rank) return FormatRanks({*party.rank});
-  if (party.coroutine) return absl::StrCat("task \"", party.name, "\" of ", PidLabel(job, party.pid));
+  if (party.coroutine) return absl::StrCat("task ", Quoted(party.name), " of ", PidLabel(job, party.pid));
   const Process* process = job.FindProcess(party.pid);
   const bool process_lives = process != nullptr && !process->zombie;
   const bool one_thread =
@@ -108,6 +115,21 @@ std::string ReleasedBy(const LookIndex& job, int index) {
   return resource.evidence == Evidence::kGuess && !listed.empty() ? "perhaps " + listed : listed;
 }
 
+// For a thread that waits. The kernel sees only descriptors, where the program has called something of its own kind.
+std::string WhatIsAwaited(const LookIndex& job, int index) {
+  const Resource& resource = *job.Awaited(index);
+  const Stack& stack = job.thread(index).stack;
+  const bool on_descriptors = resource.kind.IsOneOf({WaitKind::kPipeRead, WaitKind::kPoll});
+  if (on_descriptors && CallsLibrary(stack, FrameRole::kJoinsProcesses)) return "a child process to end";
+  if (!CallsLibrary(stack, FrameRole::kGetsFromQueue)) return resource.what;
+  if (resource.kind == WaitKind::kProcessLock) return resource.what + ", in Queue.get()";
+  return on_descriptors ? "an item in a multiprocessing Queue.get()" : resource.what;
+}
+
+bool AreProcesses(const LookIndex& job, const std::vector<int>& threads) {
+  return std::ranges::all_of(threads, [&](int index) { return job.IsMain(index); });
+}
+
 // Nothing unless each is the main thread of a rank.
 std::optional<std::vector<int>> AsRanks(const LookIndex& job, const std::vector<int>& threads) {
   std::vector<int> ranks;
@@ -124,7 +146,8 @@ std::optional<std::vector<int>> AsRanks(const LookIndex& job, const std::vector<
 std::string Subject(const LookIndex& job, const std::vector<int>& threads) {
   if (const std::optional<std::vector<int>> ranks = AsRanks(job, threads)) return FormatRanks(*ranks);
   const bool tasks = std::ranges::all_of(threads, [&](int index) { return job.thread(index).runs_on != 0; });
-  return threads.size() == 1 ? Label(job, threads[0]) : Count(threads.size(), tasks ? "task" : "thread");
+  if (threads.size() == 1) return Label(job, threads[0]);
+  return Count(threads.size(), tasks ? "task" : AreProcesses(job, threads) ? "process" : "thread");
 }
 
 std::string DeadlockSummary(const LookIndex& job, const Cause& cause) {
@@ -135,21 +158,21 @@ std::string DeadlockSummary(const LookIndex& job, const Cause& cause) {
            std::ranges::count(cause.culprits, index) == 0;
   });
   if (cycle.size() == 1 && job.Awaited(cause.culprits[0]) != nullptr) {
-    return absl::StrCat(Label(job, cause.culprits[0]), " waits for ", job.Awaited(cause.culprits[0])->what,
+    return absl::StrCat(Label(job, cause.culprits[0]), " waits for ", WhatIsAwaited(job, cause.culprits[0]),
                         ", and only it could end that wait");
   }
   const std::string subject = Subject(job, cycle);
   std::set<int> pids;
   for (const int index : cycle) pids.insert(job.thread(index).pid);
   const std::string where = pids.size() == 1 ? ProcessLabel(job, *pids.begin()) : Count(pids.size(), "process");
-  return absl::StrCat(subject, AsRanks(job, cycle) ? "" : " of " + where, " wait for ",
+  return absl::StrCat(subject, AreProcesses(job, cycle) ? "" : " of " + where, " wait for ",
                       cycle.size() == 2 ? "each other" : "one another");
 }
 
 std::string AbandonedSummary(const LookIndex& job, const Cause& cause) {
   const std::set<int> unique(cause.evidence.begin(), cause.evidence.end());
   return absl::StrCat(Subject(job, {unique.begin(), unique.end()}), unique.size() == 1 ? " waits for " : " wait for ",
-                      job.Awaited(cause.evidence[0])->what, ", but ", GoneLabel(job, cause.gone[0]), " ",
+                      WhatIsAwaited(job, cause.evidence[0]), ", but ", GoneLabel(job, cause.gone[0]), " ",
                       cause.gone[0].note);
 }
 
@@ -222,7 +245,7 @@ std::string StallSummary(const LookIndex& job, const Cause& cause) {
     for (const int index : threads) {
       if (!job.FromDump(index)) waited = std::max({waited, job.Waited(index), job.InTask(index)});
     }
-    return FormatDuration(waited);
+    return waited;
   };
   const auto have_waited = [&](const std::vector<int>& threads) {
     return absl::StrCat(Subject(job, threads), threads.size() == 1 ? " has waited " : " have waited ");
@@ -231,11 +254,15 @@ std::string StallSummary(const LookIndex& job, const Cause& cause) {
   const bool dead_end = job.Awaited(culprit) != nullptr && job.Waited(culprit) >= job.threshold() &&
                         (job.Expects(culprit, Expectation::kReply) || job.Awaited(culprit)->searched);
   if (cause.evidence.empty() || cause.waiters.empty() || dead_end) {
-    const Resource* resource = job.Awaited(culprit);
-    return absl::StrCat(have_waited(cause.culprits), longest(cause.culprits), " for ",
-                        resource != nullptr ? resource->what : "something");
+    return absl::StrCat(have_waited(cause.culprits), FormatDuration(longest(cause.culprits)), " for ",
+                        job.Awaited(culprit) != nullptr ? WhatIsAwaited(job, culprit) : "something");
   }
-  return absl::StrCat(have_waited(cause.waiters), longest(cause.evidence), " for ", Subject(job, cause.culprits));
+  // Launchers, resource trackers and the relays of libraries wait along with the program.
+  std::vector<int> own = cause.waiters;
+  std::erase_if(own, [&](int index) { return !RunsTheProgram(job.thread(index).stack); });
+  if (longest(own) < job.threshold()) own = cause.waiters;
+  return absl::StrCat(have_waited(own), FormatDuration(std::min(longest(own), longest(cause.evidence))), " for ",
+                      Subject(job, cause.culprits));
 }
 
 // A stall's culprit whose own wait cannot be followed until it, or its provider, has been watched for longer.
@@ -276,10 +303,7 @@ void AddEndings(const LookIndex& job, const Cause& cause, Finding& finding) {
     }
   }
   texts.resize(std::min(texts.size(), kMaxNamed));
-  for (std::string& text : texts) {
-    text[0] = absl::ascii_toupper(text[0]);
-    finding.why.push_back({std::move(text), "wait"});
-  }
+  for (std::string& text : texts) finding.why.push_back({Capitalised(std::move(text)), "wait"});
 }
 
 void AddWhereabouts(const LookIndex& job, Entry& entry) {
@@ -349,6 +373,7 @@ Entry Describer::DescribeThread(int index) {
   entry.coroutine = thread.runs_on != 0;
   if (entry.coroutine) entry.host_tid = job_.look().HostId(thread.runs_on);
   entry.inside = FrameworkFrameOf(thread.stack, thread.wait.has_value());
+  if (thread.library_thread) entry.library = LibraryOf(thread.stack);
   entry.quiet_ns = job_.Quiet(index);
   if (job_.FromDump(index)) {
     entry.host_pid = entry.host_tid = 0;
@@ -358,7 +383,8 @@ Entry Describer::DescribeThread(int index) {
   if (const Device* device = job_.FindDevice(thread.pid)) entry.gpu = device->gpu;
   if (const Resource* resource = job_.Awaited(index)) {
     entry.wait_kind = resource->kind;
-    entry.waits_for = resource->what;
+    entry.waits_for = WhatIsAwaited(job_, index);
+    entry.idle = job_.IsIdle(index) && !job_.Moves(index);
     const auto [slot, is_new] = needs_.try_emplace(job_.ResourceOf(index));
     if (is_new) slot->second = {job_.PartiesOf(index), ReleasedBy(job_, index)};
     entry.released_by = is_new || resource->in_group ? slot->second.text : ReleasedBy(job_, index);

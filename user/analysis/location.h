@@ -3,6 +3,8 @@
 
 #include <optional>
 
+#include "absl/strings/string_view.h"
+#include "rules/frame_roles.h"
 #include "torchbpf/snapshot.h"
 
 namespace torchbpf {
@@ -15,10 +17,28 @@ std::optional<Frame> LocationOf(const Stack& stack);
 // `has_wait` says that the wait is known, which tells as much as a frame of PyTorch would.
 std::optional<Frame> FrameworkFrameOf(const Stack& stack, bool has_wait);
 
+// Whether a frame further in than all of the user's has the role.
+bool CallsLibrary(const Stack& stack, FrameRole role);
+// It has started ranks or workers, and only waits for them to end.
+bool IsLaunching(const Stack& stack);
+// It runs the user's code, and not just to launch others.
+bool RunsTheProgram(const Stack& stack);
+
+// For a thread that runs none of the user's code: the package or the shared library that it was started to run. Empty
+// if that is not known.
+std::string LibraryOf(const Stack& stack);
+
+// What a job runs: the title of its oldest process that is in the user's code. `processes` has the oldest first.
+std::string TitleOfJob(const Look& look, const std::vector<const Process*>& processes);
+
 // It only passes a call on.
 bool IsWrapper(const Frame& frame);
 
-// For a Python frame: "train.py:31", or for a library's "lightning/loops/fit_loop.py:216".
+// The last part of the path, or "notebook cell".
+absl::string_view NameOfFile(absl::string_view path);
+// For a Python frame: "train.py", or for a library's "lightning/loops/fit_loop.py".
+std::string FileInWords(const Frame& frame);
+// The same with its line: "train.py:31".
 std::string LineInWords(const Frame& frame);
 // The same, and the line's text in backquotes if it is known.
 std::string PlaceInWords(const Frame& frame);

@@ -9,7 +9,7 @@
 #include "analysis/divergence.h"
 #include "analysis/history.h"
 #include "analysis/line_values.h"
-#include "base/paths.h"
+#include "analysis/location.h"
 #include "base/text.h"
 #include "rules/advice_text.h"
 
@@ -62,7 +62,7 @@ void LeaveOutTheOnlyFile(Finding& finding) {
     for (const Entry& entry : *entries) {
       if (!seen.insert(entry.stack.get()).second) continue;
       for (const Frame& frame : *entry.stack) {
-        if (frame.user && frame.python) files.insert(Basename(frame.file));
+        if (frame.user && frame.python) files.insert(NameOfFile(frame.file));
       }
     }
   }

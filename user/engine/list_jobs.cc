@@ -3,6 +3,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "analysis/analysis.h"
+#include "analysis/location.h"
 #include "base/time.h"
 #include "host/accounts.h"
 #include "host/capturer.h"
@@ -43,7 +44,7 @@ ListedJob Summarise(const Snapshot& all, const std::vector<const Process*>& proc
   ProcTarget host;
   ListedJob job{.user = FindAccount(uid).value_or(Account{absl::StrCat(uid)}).name,
                 .slurm_job = SlurmJobOf(host, oldest.pid),
-                .title = oldest.title.empty() ? oldest.name : oldest.title,
+                .title = TitleOfJob(all.looks.back(), processes),
                 .processes = static_cast<size_t>(std::ranges::count(processes, false, &Process::zombie)),
                 .age_ns = all.looks.back().time_ns - oldest.start_ns,
                 .state = "unknown"};

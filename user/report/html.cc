@@ -24,7 +24,6 @@ namespace {
 
 constexpr size_t kMaxTableRows = 24;
 constexpr size_t kMaxFrames = 400;
-constexpr size_t kMaxFunctionWidth = 64;
 constexpr size_t kMostRanksApart = 8;
 
 constexpr absl::string_view kStyle =
@@ -42,6 +41,7 @@ std::string Tag(absl::string_view name, absl::string_view content, absl::string_
 
 std::string Details(const Entry& entry) {
   std::string facts = Escaped(entry.state);
+  if (!entry.library.empty()) absl::StrAppend(&facts, "; belongs to ", Escaped(entry.library));
   if (!entry.task.empty()) absl::StrAppend(&facts, "; is in ", Escaped(entry.task));
   if (!entry.waits_for.empty()) absl::StrAppend(&facts, "; waits for ", Escaped(entry.waits_for));
   if (entry.waited_ns >= kSecond) absl::StrAppend(&facts, ", for at least ", FormatDuration(entry.waited_ns));
@@ -55,6 +55,7 @@ std::string Details(const Entry& entry) {
         Tag("pre", Escaped(absl::StrCat(entry.location->file, ":", entry.location->line)) + "\n" +
                        (entry.location->source_changed ? kSourceChanged : Tag("b", Escaped(entry.location->source))));
   }
+  if (entry.inside) text += Tag("p", "Inside " + Tag("code", Escaped(InLibrary(*entry.inside))));
   for (const auto& [frame, variables] : entry.locals) {
     std::string lines = Tag("b", Escaped(absl::StrCat(frame.function, "  ", Where(frame))));
     for (const auto& [name, value] : variables) {
@@ -66,9 +67,7 @@ std::string Details(const Entry& entry) {
   for (size_t i = 0; entry.stack && i < std::min(entry.stack->size(), kMaxFrames); ++i) {
     const Frame& frame = (*entry.stack)[i];
     frames += Tag(
-        "li",
-        absl::StrCat(Escaped(frame.function.empty() ? "?" : Shortened(Printable(frame.function), kMaxFunctionWidth)),
-                     " ", Tag("span", Escaped(Where(frame))), Escaped(frame.source)),
+        "li", absl::StrCat(Escaped(ShortName(frame)), " ", Tag("span", Escaped(Where(frame))), Escaped(frame.source)),
         frame.user     ? "own"
         : frame.python ? ""
                        : "native");
@@ -166,7 +165,8 @@ std::string SlownessSection(const Finding& finding) {
   const std::vector<ChainRow> chain = ChainOf(finding);
   for (size_t i = chain.size() - std::min(chain.size(), kMaxTableRows); i < chain.size(); ++i) {
     const Entry& entry = chain[i].row.first();
-    const std::string place = entry.location ? Where(Telling(entry)) + "  " + entry.location->source : "";
+    std::string place = entry.location ? Where(Telling(entry)) + "  " + entry.location->source : "";
+    if (chain[i].row.culprit && entry.inside) absl::StrAppend(&place, "  inside ", InLibrary(*entry.inside));
     text +=
         Tag("details", Tag("summary",
                            absl::StrCat(Tag("b", Escaped(chain[i].label)), Escaped(chain[i].what), " ",

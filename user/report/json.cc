@@ -296,6 +296,7 @@ class Renderer {
     if (entry.share) Field("share", Thousandths(entry.share));
     Field("location", entry.location);
     if (entry.inside) Field("inside", entry.inside);
+    if (!entry.library.empty()) Field("library", entry.library);
     if (!entry.start_here) Field("start_here", false);
     if (!entry.locals.empty()) Field("locals", entry.locals);
     if (!entry.gone) Field("quiet_seconds", Seconds(entry.quiet_ns));

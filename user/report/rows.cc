@@ -4,11 +4,14 @@
 #include <map>
 
 #include "absl/strings/str_join.h"
-#include "base/files.h"
+#include "analysis/location.h"
+#include "base/paths.h"
 #include "base/rank_text.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "report/markup.h"
 #include "report/terminal.h"
+#include "rules/frame_roles.h"
 
 namespace torchbpf {
 namespace {
@@ -21,6 +24,17 @@ std::string WhichJobIsStill(const Report& report) {
   if (named == report.jobs.end() || std::ranges::all_of(report.jobs, still)) return "";
   return Printable(
       absl::StrCat(" in the job of pid ", named->host_pid, report.hosts.size() > 1 ? " on " + named->host : ""));
+}
+
+using PlaceKey = std::tuple<std::optional<Frame>, OpenEnum<WaitKind>, std::string, bool, bool, bool>;
+
+PlaceKey PlaceKeyOf(const Entry& entry) {
+  return {entry.location ? std::optional(Telling(entry)) : std::nullopt,
+          entry.wait_kind,
+          entry.wait_kind.empty() ? entry.state : "",
+          entry.tid == entry.pid,
+          entry.rank.has_value(),
+          entry.coroutine};
 }
 
 }  // namespace
@@ -37,7 +51,9 @@ std::string Row::Label() const {
     return listed.size() <= kLongestList ? listed : Count(ranks.size(), "rank");
   }
   const auto elsewhere = [&](const Entry* entry) { return entry->host != first().host; };
-  if (entries.size() > kMaxIdsListed || std::ranges::any_of(entries, elsewhere)) return Count(entries.size(), "thread");
+  if (entries.size() > kMaxIdsListed || std::ranges::any_of(entries, elsewhere)) {
+    return Count(entries.size(), first().tid == first().pid ? "process" : "thread");
+  }
   std::vector<int> tids;
   for (const Entry* entry : entries) tids.push_back(entry->host_tid);
   std::ranges::sort(tids);
@@ -46,8 +62,13 @@ std::string Row::Label() const {
 
 // With no frame of the user's, the innermost one is the same futex call for every thread. Look a little further out.
 const Frame& Telling(const Entry& entry) {
-  if (entry.location->user || entry.location->python || !entry.stack) return *entry.location;
-  auto found = std::ranges::find_if(*entry.stack, &Frame::python);
+  if (entry.location->user || !entry.location->package.empty() || !entry.stack) return *entry.location;
+  const auto own_end = std::ranges::find_if(*entry.stack, StartsProcess);
+  auto found = std::find_if(entry.stack->begin(), own_end,
+                            [](const Frame& frame) { return frame.python && !IsThreadPlumbing(frame); });
+  if (found != own_end) return *found;
+  if (entry.location->python) return *entry.location;
+  found = std::ranges::find_if(*entry.stack, &Frame::python);
   if (found == entry.stack->end()) {
     found = std::ranges::find_if(*entry.stack, [](const Frame& frame) {
       return !frame.function.empty() &&
@@ -72,6 +93,18 @@ void AppendFolded(const std::vector<Entry>& entries, bool culprits, std::vector<
   }
 }
 
+std::vector<Row> RowsByPlace(const std::vector<Entry>& entries) {
+  std::vector<Row> rows;
+  std::map<PlaceKey, size_t> seen;
+  for (const Entry& entry : entries) {
+    const auto [slot, is_new] = seen.try_emplace(PlaceKeyOf(entry), rows.size());
+    Row& row = is_new ? rows.emplace_back() : rows[slot->second];
+    row.entries.push_back(&entry);
+    row.varied = row.varied || entry.waits_for != row.first().waits_for;
+  }
+  return rows;
+}
+
 std::vector<Row> WaiterRows(const std::vector<Entry>& waiters) {
   constexpr size_t kMaxExactRows = 8;
   constexpr ptrdiff_t kNearest = 2;
@@ -80,12 +113,9 @@ std::vector<Row> WaiterRows(const std::vector<Entry>& waiters) {
   if (exact.size() <= kMaxExactRows) return exact;
   std::ranges::sort(exact, {}, [](const Row& row) { return row.entries.back(); });
   std::vector<Row> rows;
-  std::map<std::tuple<std::optional<Frame>, OpenEnum<WaitKind>, bool, bool>, size_t> seen;
+  std::map<PlaceKey, size_t> seen;
   for (auto row = exact.begin(); row != exact.end() - kNearest; ++row) {
-    const Entry& entry = row->first();
-    const auto [slot, is_new] = seen.try_emplace({entry.location ? std::optional(Telling(entry)) : std::nullopt,
-                                                  entry.wait_kind, entry.tid == entry.pid, entry.rank.has_value()},
-                                                 rows.size());
+    const auto [slot, is_new] = seen.try_emplace(PlaceKeyOf(row->first()), rows.size());
     if (is_new) rows.emplace_back();
     rows[slot->second].varied = !is_new;
     std::ranges::copy(row->entries, std::back_inserter(rows[slot->second].entries));
@@ -123,9 +153,21 @@ std::string GapText(const Report& report, const Gap& gap) {
 }
 
 std::string Where(const Frame& frame) {
-  if (frame.line > 0) return Printable(absl::StrCat(Basename(frame.file), ":", frame.line));
-  if (frame.python) return Printable(Basename(frame.file));
-  return Printable(absl::StrCat(Basename(frame.module), "+", Hex(frame.offset)));
+  if (frame.line <= 0 && !frame.python) return Printable(absl::StrCat(Basename(frame.module), "+", Hex(frame.offset)));
+  std::string place = frame.python && !frame.user ? FileInWords(frame) : std::string(NameOfFile(frame.file));
+  if (frame.line > 0) absl::StrAppend(&place, ":", frame.line);
+  if (!frame.user && !frame.module.empty()) absl::StrAppend(&place, " (", Basename(frame.module), ")");
+  return Printable(place);
+}
+
+std::string ShortName(const Frame& frame) {
+  constexpr size_t kMostWidth = 64;
+  return frame.function.empty() ? "?" : Shortened(Printable(frame.function), kMostWidth);
+}
+
+std::string InLibrary(const Frame& frame) {
+  const bool is_method = !frame.scope.empty() && !absl::StrContains(frame.scope, "<locals>");
+  return Printable(absl::StrCat(is_method ? frame.scope + "." : "", frame.function, "  ", LineInWords(frame)));
 }
 
 }  // namespace torchbpf

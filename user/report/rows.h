@@ -22,6 +22,9 @@ struct Row {
 
 void AppendFolded(const std::vector<Entry>& entries, bool culprits, std::vector<Row>& rows);
 
+// The same by their place and their kind of wait alone.
+std::vector<Row> RowsByPlace(const std::vector<Entry>& entries);
+
 // The same for a finding's waiters, furthest first. Where that makes many rows, as a job of many groups does, all but
 // the nearest are folded by their place alone.
 std::vector<Row> WaiterRows(const std::vector<Entry>& waiters);
@@ -38,7 +41,13 @@ std::string GapText(const Report& report, const Gap& gap);
 // The frame to show for an entry that has a location.
 const Frame& Telling(const Entry& entry);
 
-// Such as "train.py:88". Printable.
+// Such as "train.py:88", or "joblib/parallel.py:1822" outside the user's code. Printable.
 std::string Where(const Frame& frame);
+
+// Its function's name, which for a template can fill a screen. Printable.
+std::string ShortName(const Frame& frame);
+
+// Such as "Trainer.save_checkpoint  lightning/pytorch/trainer/trainer.py:1397". Printable.
+std::string InLibrary(const Frame& frame);
 
 }  // namespace torchbpf

@@ -25,17 +25,34 @@ enum class FrameRole {
   kTensorLibrary,
   kServesGpu,
   kReadsResponse,
+  kStage,
+  kCommunicates,
+  kGetsFromQueue,
+  kJoinsProcesses,
 };
 
-inline constexpr std::array kFrameRoleNames = {"starts_process",   "starts_child_interpreter",
-                                               "thread_plumbing",  "process_plumbing",
-                                               "wrapper",          "computes",
-                                               "retries",          "serves_others",
-                                               "gets_input",       "awaits_batch",
-                                               "launches_ranks",   "runs_on_one_rank",
-                                               "calls_collective", "reduces_gradients",
-                                               "backward",         "tensor_library",
-                                               "serves_gpu",       "reads_response"};
+inline constexpr std::array kFrameRoleNames = {"starts_process",
+                                               "starts_child_interpreter",
+                                               "thread_plumbing",
+                                               "process_plumbing",
+                                               "wrapper",
+                                               "computes",
+                                               "retries",
+                                               "serves_others",
+                                               "gets_input",
+                                               "awaits_batch",
+                                               "launches_ranks",
+                                               "runs_on_one_rank",
+                                               "calls_collective",
+                                               "reduces_gradients",
+                                               "backward",
+                                               "tensor_library",
+                                               "serves_gpu",
+                                               "reads_response",
+                                               "stage",
+                                               "communicates",
+                                               "gets_from_queue",
+                                               "joins_processes"};
 
 constexpr uint64_t BitOf(FrameRole role) { return uint64_t{1} << static_cast<int>(role); }
 

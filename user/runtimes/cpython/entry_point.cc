@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "rules/rules.h"
 
@@ -24,6 +25,14 @@ std::string PackageOfScript(Interpreter& python, const PyFrame& script) {
   return "";
 }
 
+// A launcher's file, such as run.py, would pass for the user's script. So it goes by its module's name.
+std::string TitleOf(absl::string_view path, absl::string_view launcher) {
+  const absl::string_view file = Basename(path);
+  if (file == "__main__.py") return std::string(Basename(Dirname(path)));
+  if (launcher.empty() || launcher == path) return std::string(file == "<string>" ? "" : file);
+  return absl::StrReplaceAll(absl::StripSuffix(path.substr(Dirname(launcher).size() + 1), ".py"), {{"/", "."}});
+}
+
 }  // namespace
 
 const EntryPoint& EntryPointOf(Interpreter& python) {
@@ -42,11 +51,9 @@ const EntryPoint& EntryPointOf(Interpreter& python) {
   if (is_main && entry.package.empty()) {
     const std::string package(python.process().classifier->PackageOf(script->file));
     entry.package = package.empty() ? PackageOfScript(python, *script) : package;
-    if (python.process().classifier->rules().Lists(NameList::kLaunchers, Basename(entry.package))) {
-      entry.package.clear();
-    }
-    const absl::string_view file = Basename(script->file);
-    entry.title = std::string(file == "__main__.py" ? Basename(Dirname(script->file)) : file == "<string>" ? "" : file);
+    const bool launcher = python.process().classifier->rules().Lists(NameList::kLaunchers, Basename(entry.package));
+    if (launcher) entry.package.clear();
+    entry.title = TitleOf(script->file, launcher ? package : "");
   }
   if (const PyFrame* start = main->Find(StartsProcess)) {
     entry.title = objects.String(objects.Attribute(python.frames().Local(*start, "self"), "_name"));
