@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "runtimes/futex.h"
 #include "runtimes/glibc/initializers.h"
+#include "runtimes/glibc/lost_pools.h"
 #include "runtimes/owners.h"
 #include "runtimes/readings.h"
 
@@ -206,6 +207,9 @@ class Classifier {
                         : IsSemaphoreWait(thread_, call_) ? Describe(WaitKind::kSemaphore, "semaphore", call_.address)
                                                           : Describe(WaitKind::kFutex, "futex", call_.address);
     if (!call_.timed) AddUsualWakers(job_, thread_, resource);
+    if (!call_.timed && resource.parties.empty() && !IsShared(process_, call_.address)) {
+      AddPoolLostInFork(job_, thread_, resource);
+    }
     SeenWait wait = FutexWait(job_, thread_, std::move(resource));
     wait.idle = !barrier && thread_.library_thread;
     return wait;
