@@ -155,6 +155,7 @@ absl::Status Daemon::OnLook(const Monitor& monitor, const Changes& changes) {
   const Look& look = history.looks.back();
   TakeExits(history);
   UpdateJobs(look);
+  mode_.OnProgress(look, changes.progress);
   LogEnds(monitor, changes.hangs);
   const Look& before = history.looks.size() > 1 ? history.looks.end()[-2] : look;
   const std::map<std::string, Nanos> still = StillJobs(look, changes.progress, jobs_);

@@ -1,11 +1,16 @@
 #include "monitor/daemon_mode.h"
 
+#include <algorithm>
+#include <set>
+
 #include "monitor/timing.h"
 
 namespace torchbpf {
 namespace {
 
 constexpr size_t kLooksInAnIncident = 4;
+// The looks before a standstill take at most a tenth of a core.
+constexpr int kCostsBetweenCloseLooks = 10;
 
 }  // namespace
 
@@ -27,10 +32,35 @@ absl::Status DaemonMode::Scan() {
   return absl::OkStatus();
 }
 
+void DaemonMode::OnProgress(const Look& look, const Report& report) {
+  std::set<int> looping;
+  for (const Thread& thread : look.threads) {
+    if (thread.loops && !thread.library_thread) looping.insert(thread.pid);
+  }
+  const Nanos begins = std::max(threshold_ - timing::kStillPastThreshold, threshold_ / 2);
+  const Nanos ends = threshold_ + timing::kStillPastThreshold;
+  next_check_ = kNever;
+  for (const JobProgress& job : report.jobs) {
+    const auto loops = [&](int pid) { return looping.contains(pid); };
+    if (job.has_finding || job.state == ProgressState::kIdle || std::ranges::none_of(job.pids, loops)) continue;
+    // Another thread may count for the job in one look and not in the next.
+    Nanos of_main_threads = ends;
+    for (const int pid : job.pids) {
+      of_main_threads = std::min(of_main_threads, report.processes.at(pid).quiet_ns.value_or(ends));
+    }
+    for (const Nanos quiet : {job.quiet_ns, of_main_threads}) {
+      if (quiet < ends) next_check_ = std::min(next_check_, look.time_ns + begins - quiet);
+    }
+  }
+}
+
 void DaemonMode::AfterLook(const LookOutcome& outcome) {
-  if (trace_policy_.Update(outcome.look.time_ns, source_.Questions().polls)) source_.Trace(trace_policy_.traces());
+  const Nanos now = outcome.look.time_ns;
+  if (trace_policy_.Update(now, source_.Questions().polls, next_check_ <= now)) source_.Trace(trace_policy_.traces());
   scheduler_.OnLook(outcome.look, outcome.cost, trace_policy_.next_doubt());
   scheduler_.LookBy(trace_policy_.next_look());
+  const Nanos soon = now + std::max(timing::kShortestWhileTracing, kCostsBetweenCloseLooks * outcome.cost);
+  scheduler_.LookBy(std::max(next_check_, soon));
 }
 
 }  // namespace torchbpf

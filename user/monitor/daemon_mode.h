@@ -23,6 +23,9 @@ class DaemonMode : public Mode {
 
   // Scans now, whether or not one is due.
   absl::Status Scan();
+  // With the report on each look, before AfterLook. A job whose threads keep waking is traced and looked at closely
+  // before it is said to stand still, as its only sign of progress may be that it gets a lock.
+  void OnProgress(const Look& look, const Report& report);
   void LookBy(Nanos time) { scheduler_.LookBy(time); }
   Nanos time_traced() const { return trace_policy_.total(clock_.Now()); }
 
@@ -33,6 +36,7 @@ class DaemonMode : public Mode {
   LookScheduler scheduler_;
   TracePolicy trace_policy_;
   Nanos next_scan_ = 0;
+  Nanos next_check_ = kNever;  // When the first such check is due. It is in the past while one lasts.
 };
 
 }  // namespace torchbpf

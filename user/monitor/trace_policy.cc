@@ -57,7 +57,7 @@ bool TracePolicy::Settle(Doubt& doubt, const SuspectedPoll* poll, Nanos now) {
   return true;
 }
 
-bool TracePolicy::Update(Nanos now, const std::vector<SuspectedPoll>& polls) {
+bool TracePolicy::Update(Nanos now, const std::vector<SuspectedPoll>& polls, bool everything) {
   spent_ = total(now);
   last_look_ = now;
   next_look_ = next_doubt_ = kNever;
@@ -91,7 +91,7 @@ bool TracePolicy::Update(Nanos now, const std::vector<SuspectedPoll>& polls) {
     next_look_ = std::min(next_look_, now + std::clamp((now - doubt.since) / 2, timing::kShortestWhileTracing,
                                                        timing::kLongestWhileTracing));
   }
-  const Traces wanted{.syscalls = !doubts_.empty(), .wakeups = retries};
+  const Traces wanted{.syscalls = everything || !doubts_.empty(), .wakeups = everything || retries};
   return std::exchange(traces_, wanted) != wanted;
 }
 

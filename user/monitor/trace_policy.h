@@ -15,8 +15,9 @@ class TracePolicy {
  public:
   explicit TracePolicy(Nanos threshold) : threshold_(threshold) {}
 
-  // After each look, with its suspects. Returns whether traces() has changed.
-  bool Update(Nanos now, const std::vector<SuspectedPoll>& polls);
+  // After each look, with its suspects. Returns whether traces() has changed. With `everything`, all is traced until
+  // the next look.
+  bool Update(Nanos now, const std::vector<SuspectedPoll>& polls, bool everything = false);
 
   Traces traces() const { return traces_; }
   // When a look could settle a doubt.
