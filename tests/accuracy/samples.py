@@ -33,7 +33,13 @@ BY_READER = {
     ],
     "cuda": ["cuda_kernel_never_ends", "healthy_nccl_short_syncs"],
     "dataloader": ["healthy_training_loader", "loader_stuck_on_one_sample", "loader_worker_reads_fifo"],
-    "glibc": ["native_loader_lock", "native_lost_wakeup", "native_owner_exited", "native_static_init_guard"],
+    "glibc": [
+        "loader_polars_pool_lost_in_fork",
+        "native_loader_lock",
+        "native_lost_wakeup",
+        "native_owner_exited",
+        "native_static_init_guard",
+    ],
     "gloo": ["dist_both_receive_first", "dist_crossed_subgroups"],
     "ipc": [
         "healthy_idle_server",
