@@ -1,10 +1,11 @@
-// Recognises a thread that keeps finding the same file taken, or missing. Such a loop never blocks for long, so no look
-// at the thread's state can show it.
+// Recognises a thread that keeps finding the same file taken or missing, or keeps getting the same error. Such a loop
+// never blocks for long, so no look at the thread's state can show it.
 #pragma once
 
 #include "common.h"
 
-enum { ENOENT = 2, EAGAIN = 11, EACCES = 13, EEXIST = 17 };
+enum { ENOENT = 2, EIO = 5, EAGAIN = 11, EACCES = 13, EEXIST = 17, ENFILE = 23, EMFILE = 24, ENOSPC = 28, EROFS = 30 };
+enum { ENOLCK = 37, ENOSYS = 38, EOPNOTSUPP = 95, ESTALE = 116, EDQUOT = 122 };
 enum { BUSY_LOOP_NS = 100000000 };
 enum { O_EXCL = 0200, LOCK_NB = 4, F_SETLK = 6, F_OFD_SETLK = 37, AT_FDCWD = -100 };
 
@@ -13,7 +14,7 @@ struct file_event {
   enum file_check check;
   bool taken;
   bool acquired;
-  __u64 subject;  // A path, or a descriptor for FILE_CHECK_LOCK_FAILED.
+  __u64 subject;  // A path; a descriptor for FILE_CHECK_LOCK_FAILED; an error's number for FILE_CHECK_ERROR.
 };
 
 static __always_inline struct file_event exists_event(__u64 path, long result) {
@@ -25,7 +26,18 @@ static __always_inline struct file_event create_event(enum file_check check, __u
   return (struct file_event){check, result == -EEXIST, result >= 0, path};
 }
 
+static __always_inline struct file_event error_event(long result) {
+  return (struct file_event){FILE_CHECK_ERROR, 1, 0, -result};
+}
+
+// Healthy programs get many other errors in every round.
+static __always_inline bool is_lasting_error(long result) {
+  return result == -EIO || result == -ENFILE || result == -EMFILE || result == -ENOSPC || result == -EROFS ||
+         result == -ENOLCK || result == -ESTALE || result == -EDQUOT;
+}
+
 static __always_inline struct file_event lock_event(__u64 fd, long result) {
+  if (result == -ENOSYS || result == -EOPNOTSUPP) return error_event(result);
   return (struct file_event){FILE_CHECK_LOCK_FAILED, result == -EAGAIN || result == -EACCES, result == 0, fd};
 }
 
@@ -34,6 +46,7 @@ static __always_inline struct file_event file_event_of(long nr, struct pt_regs* 
   const __u64 first = regs->SYSCALL_ARGUMENT_1;
   const __u64 second = regs->SYSCALL_ARGUMENT_2;
   const __u64 third = regs->SYSCALL_ARGUMENT_3;
+  if (is_lasting_error(result)) return error_event(result);
   switch (nr) {
     case NR_STAT:
     case NR_LSTAT:
@@ -129,10 +142,12 @@ static __always_inline void record_file_event(struct thread_history* history, co
     inode = BPF_CORE_READ(file, f_inode, i_ino);
     device = BPF_CORE_READ(file, f_inode, i_sb, s_dev);
     bpf_probe_read_kernel_str(path.text, sizeof path, BPF_CORE_READ(file, f_path.dentry, d_name.name));
+  } else if (event->check == FILE_CHECK_ERROR) {
+    inode = event->subject;
   } else {
     bpf_probe_read_user_str(path.text, sizeof path, (const void*)event->subject);
   }
-  if (path.text[0] == 0) return;  // An fstat.
+  if (path.text[0] == 0 && event->check != FILE_CHECK_ERROR) return;  // An fstat.
   __u64 hash = inode;
 #pragma unroll
   for (__u32 i = 0; i < POLLED_PATH_SIZE / 8; ++i) hash = (hash ^ path.words[i] ^ (hash >> 29)) * 0x100000001b3ULL;

@@ -2,7 +2,7 @@
 // and mount namespaces, and cannot block on a dead mount as stat can.
 #include "common.h"
 
-enum { S_IFMT = 0170000, S_IFIFO = 0010000, S_IFSOCK = 0140000 };
+enum { S_IFMT = 0170000, S_IFIFO = 0010000, S_IFREG = 0100000, S_IFSOCK = 0140000 };
 enum { AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, SOCK_STREAM = 1, SOCK_SEQPACKET = 5 };
 
 // The far ends of the job's pipes and sockets, by inode or by ports. Nothing else of other processes is listed.
@@ -125,6 +125,7 @@ int list_files(struct bpf_iter__task_file* ctx) {
   if (watched ? is_past_limit(ctx->meta->seq, leader) : type != S_IFIFO && type != S_IFSOCK) return 0;
   if (type == S_IFSOCK) read_socket(BPF_CORE_READ(file, private_data), &record);
   if (watched) {
+    if (type == S_IFREG) record.sent = BPF_CORE_READ(file, f_inode, i_size);
     if (type == S_IFIFO) record.drained = read_position(BPF_CORE_READ(file, private_data));
     if (type == S_IFIFO && record.drained >> 32 != 0) record.flags |= FILE_WAS_READ;
     const __u64 other_end = type == S_IFIFO      ? record.inode

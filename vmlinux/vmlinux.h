@@ -98,6 +98,7 @@ struct super_block {
 struct inode {
   unsigned short i_mode;
   unsigned long i_ino;
+  long long i_size;
   struct super_block* i_sb;
 };
 

@@ -44,7 +44,8 @@ enum file_check {
   FILE_CHECK_MISSING,
   FILE_CHECK_EXISTS,
   FILE_CHECK_CREATE_FAILED,
-  FILE_CHECK_LOCK_FAILED
+  FILE_CHECK_LOCK_FAILED,
+  FILE_CHECK_ERROR  // No check, but a call that fails for a reason that waiting does not cure.
 };
 
 struct user_registers {
@@ -57,7 +58,7 @@ struct file_poll {
   __u64 first_ns;
   __u64 last_ns;
   __u64 sleeps_at_last;
-  __u64 inode;  // FILE_CHECK_LOCK_FAILED only.
+  __u64 inode;  // For FILE_CHECK_LOCK_FAILED. For FILE_CHECK_ERROR it is the error's number.
   union {
     __u32 device;  // Likewise, in the kernel's encoding.
     __s32 folder;  // For the other checks: the descriptor that `path` is relative to, or AT_FDCWD.
@@ -164,7 +165,7 @@ struct file_record {
   __u64 inode;
   __u64 peer_inode;  // Of the other end of a unix socket.
   __u64 drained;     // Changes when data is taken out of a pipe, or out of a socket's send buffer.
-  __u64 sent;        // These two count the bytes of a TCP connection.
+  __u64 sent;        // These two count the bytes of a TCP connection. For a regular file, the first is its size.
   __u64 received;
   __u32 device;
   __u32 net_namespace;  // The fields from here on are for stream sockets.

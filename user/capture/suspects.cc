@@ -27,10 +27,11 @@ std::optional<SuspectedPoll> SuspectPoll(const JobView& job, const Look& look, c
     return poll;
   }
   if (thread.library_thread && view.script.empty()) return std::nullopt;
+  using enum WaitKind;
+  const bool fails = wait && look.resources[wait->resource].kind == kRetry && history.poll.check == FILE_CHECK_ERROR;
   const bool on_file =
-      wait && wait->timed &&
-      look.resources[wait->resource].kind.IsOneOf({WaitKind::kLockFile, WaitKind::kFileLock, WaitKind::kFilePoll});
-  if (on_file && wait->must_end) {
+      fails || (wait && wait->timed && look.resources[wait->resource].kind.IsOneOf({kLockFile, kFileLock, kFilePoll}));
+  if (on_file && (wait->must_end || (fails && !wait->idle && wait->first_seen_ns < look.time_ns))) {
     poll.lock = history.poll.first_ns;
     poll.lock_age_ns = wait->age_ns;
   }

@@ -39,7 +39,7 @@ void AddDescriptors(int pid, bool watched, size_t limit, std::vector<file_record
     // Only what the kernel has at hand: the file's server may be dead. The link's own mode says how it was opened.
     struct statx file {};
     struct stat link {};
-    if (statx(AT_FDCWD, path.c_str(), AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &file) != 0 ||
+    if (statx(AT_FDCWD, path.c_str(), AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO | STATX_SIZE, &file) != 0 ||
         lstat(path.c_str(), &link) != 0) {
       continue;
     }
@@ -50,6 +50,7 @@ void AddDescriptors(int pid, bool watched, size_t limit, std::vector<file_record
                               ((link.st_mode & S_IWUSR) != 0 ? uint32_t{FILE_WRITABLE} : 0) |
                               (watched ? 0 : uint32_t{FILE_OF_UNWATCHED}),
                      .inode = file.stx_ino,
+                     .sent = S_ISREG(file.stx_mode) ? file.stx_size : 0,
                      .device = file.stx_dev_major << kMinorBits | file.stx_dev_minor});
   }
 }

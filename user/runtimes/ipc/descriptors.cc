@@ -57,11 +57,17 @@ const Descriptors& Descriptors::Of(const JobView& job) {
   return descriptors;
 }
 
-std::vector<const file_record*> Descriptors::SocketsOf(int pid) const {
-  std::vector<const file_record*> sockets;
+std::vector<const file_record*> Descriptors::FilesOf(int pid) const {
+  std::vector<const file_record*> files;
   for (auto file = files_.lower_bound({pid, 0}); file != files_.end() && file->first.first == pid; ++file) {
-    if (S_ISSOCK(file->second.mode)) sockets.push_back(&file->second);
+    files.push_back(&file->second);
   }
+  return files;
+}
+
+std::vector<const file_record*> Descriptors::SocketsOf(int pid) const {
+  std::vector<const file_record*> sockets = FilesOf(pid);
+  std::erase_if(sockets, [](const file_record* file) { return !S_ISSOCK(file->mode); });
   return sockets;
 }
 

@@ -21,6 +21,7 @@ class Descriptors {
   // Lists the files, at most once a look.
   static const Descriptors& Of(const JobView& job);
 
+  std::vector<const file_record*> FilesOf(int pid) const;
   std::vector<const file_record*> SocketsOf(int pid) const;
   // Those that are established TCP connections.
   std::vector<const file_record*> ConnectionsOf(int pid) const;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -25,6 +26,8 @@ namespace {
 
 constexpr size_t kMaxLockTableSize = 8 << 20;
 constexpr size_t kMaxPlacesInLoop = 64;
+constexpr size_t kMaxSmallFiles = 1024;
+constexpr uint64_t kLargestLockFile = 4096;
 constexpr Nanos kPollSlack = 500 * kMillisecond;
 constexpr int64_t kEndOfFile = std::numeric_limits<int64_t>::max();
 
@@ -157,6 +160,63 @@ bool StaysInLoop(const ThreadView& thread, bool traced) {
   return false;
 }
 
+// It is no wait if the thread's counters move on, as it may be at work on other things in the same loop.
+void MakeRetry(const ThreadView& thread, const file_poll& poll, SeenWait& wait) {
+  const auto number = static_cast<int>(poll.inode);
+  const char* name = strerrorname_np(number);
+  const std::string error = name != nullptr ? absl::StrCat(name, ": ", strerrordesc_np(number)) : absl::StrCat(number);
+  wait.resource = {.key = absl::StrCat("retry:", thread.tid()),
+                   .kind = WaitKind::kRetry,
+                   .what = "its next try, after " + error,
+                   .advice = {"retries_for_ever"},
+                   .reasons = {{"call_keeps_failing", {error}}}};
+  wait.request = true;
+  wait.idle = thread.library_thread;
+  MakePoll(thread, poll.first_ns, wait);
+}
+
+// The name alone may be no more than "lock". Whoever has the file open has its whole path.
+std::string PathOfPolledLock(const JobView& job, const file_poll& poll, const std::string& name) {
+  const std::vector<const file_record*> files = Descriptors::Of(job).WithInode(poll.device, poll.inode);
+  const std::string path =
+      files.empty() ? ""
+                    : PathOfDescriptor(job.target, static_cast<int>(files[0]->pid), static_cast<int>(files[0]->fd));
+  return path.empty() ? name : path;
+}
+
+struct SmallOpenFiles {
+  bool listed = false;
+  std::multimap<std::string, const ProcessView*> by_path;
+};
+
+const std::multimap<std::string, const ProcessView*>& SmallOpenFilesOf(const JobView& job) {
+  auto& files = job.notes.Get<SmallOpenFiles>();
+  if (std::exchange(files.listed, true)) return files.by_path;
+  for (const auto& [pid, process] : job.processes) {
+    for (const file_record* file : Descriptors::Of(job).FilesOf(pid)) {
+      if (!S_ISREG(file->mode) || file->sent > kLargestLockFile || files.by_path.size() == kMaxSmallFiles) continue;
+      files.by_path.emplace(PathOfDescriptor(job.target, process.live_tid(), static_cast<int>(file->fd)), &process);
+    }
+  }
+  return files.by_path;
+}
+
+// A lock file's maker often keeps it open until it removes it. In another container, the path means another file.
+void AddKeepers(const JobView& job, const ProcessView& waiter, const std::string& path, Resource& resource) {
+  std::set<Party> keepers;
+  for (auto [file, end] = SmallOpenFilesOf(job).equal_range(path); file != end; ++file) {
+    const ProcessView& keeper = *file->second;
+    if (&keeper != &waiter && keeper.leader.pid_namespace == waiter.leader.pid_namespace) {
+      keepers.insert({Party::Kind::kProcess, keeper.pid()});
+    }
+  }
+  if (keepers.empty()) return;
+  resource.parties = {keepers.begin(), keepers.end()};
+  resource.evidence = Evidence::kWeak;
+  resource.basis = "who has that file open";
+  resource.advice = {};
+}
+
 }  // namespace
 
 std::optional<SeenWait> FileLockWait(const JobView& job, const ThreadView& thread) {
@@ -202,10 +262,14 @@ std::optional<SeenWait> FilePoll(const JobView& job, const ThreadView& thread) {
   const Nanos start =
       first >= job.tracing.since ? std::clamp(thread.in_place_since, first - period, first) : job.tracing.since;
   wait.age_ns = traced ? job.now - start : 0;
+  if (poll.check == FILE_CHECK_ERROR) {
+    MakeRetry(thread, poll, wait);
+    return wait;
+  }
   if (poll.check == FILE_CHECK_LOCK_FAILED) {
     const file_record wanted{
         .pid = static_cast<uint32_t>(thread.facts.pid), .fd = ~0U, .inode = poll.inode, .device = poll.device};
-    wait.resource = FileLock(job, thread, wanted, {}, path);
+    wait.resource = FileLock(job, thread, wanted, {}, PathOfPolledLock(job, poll, path));
     wait.handover_token = 0;
     return wait;
   }
@@ -223,6 +287,7 @@ std::optional<SeenWait> FilePoll(const JobView& job, const ThreadView& thread) {
                    .kind = WaitKind::kLockFile,
                    .what = absl::StrCat("the lock file ", absolute, " to go away"),
                    .advice = {"lock_file_left_behind", {absolute}}};
+  AddKeepers(job, *thread.process, absolute, wait.resource);
   return wait;
 }
 
