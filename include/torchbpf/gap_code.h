@@ -44,6 +44,7 @@ enum class GapCode {
   kDumpsOnly,
   kInspectionCutShort,
   kRuleDoesNotFit,
+  kWaitNotFollowed,
 };
 
 struct GapCodeRow {
@@ -89,6 +90,7 @@ inline constexpr auto kGapCodes = std::to_array<GapCodeRow>({
     {GapCode::kDumpsOnly, "dumps_only", true},
     {GapCode::kInspectionCutShort, "inspection_cut_short", true},
     {GapCode::kRuleDoesNotFit, "rule_does_not_fit", true},
+    {GapCode::kWaitNotFollowed, "wait_not_followed", true},
 });
 static_assert(IsInEnumOrder(kGapCodes));
 constexpr const auto& TableOf(GapCode /*unused*/) { return kGapCodes; }

@@ -220,6 +220,12 @@ struct Task {
   Nanos age_ns = 0;
 };
 
+// What shows that a thread's work gets somewhere: an output that grows, a finite loop that advances, subtasks that end.
+struct Result {
+  Advice what;       // Worded as advice is.
+  Nanos age_ns = 0;  // Since it was last seen.
+};
+
 enum class ThreadState { kRunning, kSleeping, kUninterruptible, kStopped, kTraced };
 
 struct Thread {
@@ -251,6 +257,10 @@ struct Thread {
   SharedList<Interned<Value>> values;
   SharedList<Interned<Decision>> decisions;
   std::string submodule;  // The part of a model that it is in, such as "layers.3".
+  // These three are read only while it stands still, or some wait lasts.
+  std::optional<Result> result;
+  std::optional<Nanos> results_watched_ns;  // For how long one would have been seen.
+  std::string error;                        // The exception that a loop of it keeps catching.
 };
 
 // What a launcher has told a process that is in no group yet.

@@ -101,7 +101,9 @@ Advice ForMismatch(const LookIndex& job, const Cause& cause) {
   const auto calls_the_same = [&](const Member& member) {
     const Operation* operation =
         FindOperation(member, wait.operation.sequence, job.look().groups[wait.group].on_device);
-    return operation == nullptr || operation->kind == wait.operation.kind;
+    if (operation == nullptr) return true;
+    const bool both_named = !operation->called.empty() && !wait.operation.called.empty();
+    return operation->kind == wait.operation.kind && (!both_named || operation->called == wait.operation.called);
   };
   return job.StatusOf(cause.evidence[0])->detail.empty() &&
                  std::ranges::all_of(job.look().groups[wait.group].members, calls_the_same)
@@ -172,6 +174,7 @@ Advice ForCulprit(const LookIndex& job, int index, Activity activity, bool expla
     return {"stopped_by_debugger", {absl::StrCat(job.look().HostId(culprit.tid)), job.OnHost(culprit.pid)}};
   }
   if (job.Awaited(index) != nullptr && job.Awaited(index)->on_device) return {};
+  if (!culprit.error.empty()) return {"culprit_keeps_failing"};
   if (activity != Activity::kIdle && IsShuttingDown(culprit)) return {"culprit_exits"};
   if (activity == Activity::kComputing) {
     return {"culprit_computes"};

@@ -12,6 +12,8 @@
 #include "analysis/progress.h"
 #include "analysis/stalls.h"
 #include "analysis/why.h"
+#include "analysis/work.h"
+#include "rules/advice_text.h"
 
 namespace torchbpf {
 
@@ -43,6 +45,12 @@ bool IsInBackground(const LookIndex& job, const Finding& finding) {
            const int main = job.FindThread(entry->pid);
            return entry->tid != entry->pid && !entry->coroutine && main >= 0 && job.Moves(main);
          });
+}
+
+void AddErrors(const LookIndex& job, const Cause& cause, Finding& finding) {
+  const auto fails = std::ranges::find_if(cause.culprits, [&](int index) { return !job.thread(index).error.empty(); });
+  if (fails == cause.culprits.end()) return;
+  finding.why.insert(finding.why.begin(), {Worded(Advice{"loop_keeps_catching", {job.thread(*fails).error}}), "error"});
 }
 
 void AddLocals(const LookIndex& job, Report& report) {
@@ -101,6 +109,7 @@ Report Analyze(Look before, Look now, Nanos threshold, const UserCode& user_code
     for (const int index : cause.waiters) explained[index] = true;
     report.findings.push_back(describer.DescribeCause(cause));
     AddWhy(job, cause, classifier.rules(), report.findings.back());
+    AddErrors(job, cause, report.findings.back());
     report.findings.back().in_background = IsInBackground(job, report.findings.back());
   };
   std::vector<bool> misconfigured(job.size());
@@ -118,12 +127,15 @@ Report Analyze(Look before, Look now, Nanos threshold, const UserCode& user_code
     return gap.code == GapCode::kRankUnseen &&
            std::ranges::any_of(job.ThreadsOf(gap.pid), [&](int index) { return misconfigured[index]; });
   });
-  for (const Cause& cause : JoinBrokenLinks(job, FindStalls(graph, explained))) record(cause);
+  std::vector<Cause> stalls = FindStalls(graph, explained);
+  const std::vector<AdviceLine> behind_work = ExcuseWork(graph, describer, stalls);
+  for (const Cause& cause : JoinBrokenLinks(job, std::move(stalls))) record(cause);
   std::ranges::stable_sort(report.findings, {}, [](const Finding& finding) {
     return std::tuple(finding.kind, finding.activity, -std::ssize(finding.waiters));
   });
 
   JudgeProgress(graph, describer, report);
+  if (report.findings.empty() && !behind_work.empty()) report.progress.advice = behind_work;
   // These are doubts about threads that loop. They matter only if the job gets nowhere for no known reason.
   const auto is_doubt = [](const Gap& gap) { return gap.code == GapCode::kWithoutBpf && gap.could_hide_finding; };
   const bool moving = report.progress.state == ProgressState::kMoving;

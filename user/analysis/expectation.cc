@@ -27,7 +27,7 @@ Expectation ExpectationOf(const LookIndex& job, int index) {
 WaitMeaning ClassifyWait(const LookIndex& job, int index) {
   const Wait& wait = *job.thread(index).wait;
   const Wakeup wakeup = wait.polls ? Wakeup::kPoll : wait.timed ? Wakeup::kTimeout : Wakeup::kNever;
-  return {ExpectationOf(job, index), wakeup, wait.idle};
+  return {ExpectationOf(job, index), wakeup, wait.idle && !job.thread(index).task};
 }
 
 // A broadcast's root is not always known. It is then taken to be the one rank that has not come.

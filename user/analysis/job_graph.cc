@@ -124,6 +124,9 @@ void JobGraph::AddProcess(const Process& process) {
   for (const int index : working) {
     if (index != representative) edges.push_back({index, Strength::kPossible});
   }
+  for (const int index : job_.ThreadsOf(process.pid)) {
+    if (job_.thread(index).library_thread && !job_.ResultOf(index).empty()) edges.push_back({index, Strength::kLoose});
+  }
   for (const int child : job_.ChildrenOf(process.pid)) edges.push_back({NodeOfProcess(child), Strength::kLoose});
 }
 
@@ -167,6 +170,11 @@ std::vector<int> JobGraph::LikelyAmong(std::vector<int> nodes, const Resource& r
     return ThreadAt(node) < 0 || own_ends.contains(node) || (guessed && ReachesEverything(job_, ThreadAt(node)));
   });
   if (guessed) {
+    // Through the objects of a framework, its idle threads and tasks can reach nearly anything.
+    std::erase_if(nodes, [&](int node) {
+      const int index = ThreadAt(node);
+      return job_.thread(index).library_thread && job_.IsIdle(index) && !job_.AwaitsAnswer(index);
+    });
     // A library's monitor can fail whatever it watches, which is not what anyone waits for.
     DropUnlessAll(nodes,
                   [&](int node) { return job_.thread(ThreadAt(node)).library_thread && job_.IsTimer(ThreadAt(node)); });
@@ -218,6 +226,24 @@ std::vector<int> JobGraph::ProvidersOf(int index) const {
 
 std::vector<bool> JobGraph::LeadTo(const ThreadTest& test) const {
   return ReachableSet(needed_by_, job_.ThreadsWhere(test));
+}
+
+// A main thread that rests may have left its work to any other, but that is no reason to let someone wait for it.
+Edges JobGraph::Awaits() const {
+  Edges edges = needs_;
+  for (int index = 0; index < job_.size(); ++index) std::erase_if(edges[index], [&](int to) { return IsProcess(to); });
+  return edges;
+}
+
+int JobGraph::WorkerBehind(int index) const {
+  for (const int node : Reachable(Awaits(), {index}, std::vector<bool>(size(), true))) {
+    if (IsThread(node) && !job_.ResultOf(node).empty()) return node;
+  }
+  return -1;
+}
+
+std::vector<bool> JobGraph::BehindWork() const {
+  return ReachableSet(Reversed(Awaits()), job_.ThreadsWhere([&](int index) { return !job_.ResultOf(index).empty(); }));
 }
 
 std::vector<int> JobGraph::Foreground() const {

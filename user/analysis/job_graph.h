@@ -54,6 +54,10 @@ class JobGraph {
 
   // For each node: whether it leads by edges of any strength to a thread that passes the test, or is one.
   std::vector<bool> LeadTo(const ThreadTest& test) const;
+  // The nearest thread whose work gets somewhere, among this one and those that its own wait may be for. Or -1.
+  int WorkerBehind(int index) const;
+  // For each node: whether there is such a thread.
+  std::vector<bool> BehindWork() const;
   // Whether new work could reach the node, or one that it leads to, from a socket or a terminal.
   bool LeadsToInput(int node) const { return to_input_[node]; }
 
@@ -74,6 +78,7 @@ class JobGraph {
   void AddResource(int index, const std::vector<int>& waiters);
   std::vector<int> LikelyAmong(std::vector<int> nodes, const Resource& resource, const std::vector<int>& waiters) const;
   std::vector<int> InputNodes() const;
+  Edges Awaits() const;
   std::vector<int> LaterRanks(const Cause& cause) const;
 
   const LookIndex& job_;

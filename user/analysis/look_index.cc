@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "analysis/advice.h"
 
 namespace torchbpf {
 namespace {
@@ -174,7 +175,21 @@ bool LookIndex::FromDump(int index) const {
   return process != nullptr && process->from_dump;
 }
 
-bool LookIndex::Moves(int index) const { return thread(index).moved && Quiet(index) < threshold_; }
+Nanos LookIndex::Quiet(int index) const {
+  const Nanos quiet = thread(index).quiet_ns.value_or(0);
+  return thread(index).result ? std::min(quiet, thread(index).result->age_ns) : quiet;
+}
+
+// An interpreter that frees its objects is in none of the user's code, and shows no sign but that it runs.
+Advice LookIndex::ResultOf(int index) const {
+  const Thread& one = thread(index);
+  if (IsShuttingDown(one) && one.busy && !RunsUserCode(index)) return {"interpreter_exits"};
+  return one.result && one.result->age_ns < threshold_ ? one.result->what : Advice();
+}
+
+bool LookIndex::Moves(int index) const {
+  return (thread(index).moved && Quiet(index) < threshold_) || !ResultOf(index).empty();
+}
 
 bool LookIndex::IsTimer(int index) const {
   return !IsMain(index) && !thread(index).busy && WakeupOf(index) != Wakeup::kNever && !AwaitsAnswer(index) &&

@@ -76,7 +76,9 @@ class LookIndex {
   Nanos InTask(int index) const;
 
   // For how long it has shown no sign of progress.
-  Nanos Quiet(int index) const { return thread(index).quiet_ns.value_or(0); }
+  Nanos Quiet(int index) const;
+  // What has shown within the threshold that its work gets somewhere. Empty if nothing has.
+  Advice ResultOf(int index) const;
   // All that is known of it is a dump, which has no ids, no state and no ages.
   bool FromDump(int index) const;
   // Whether it was seen to make progress within the threshold.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "absl/strings/str_cat.h"
 #include "analysis/analysis.h"
 #include "snapshot/subset.h"
 
@@ -152,6 +153,21 @@ ProcessProgress ProgressOfProcess(const JobGraph& graph, int pid) {
   return process;
 }
 
+// Such a wait may be a hang or the work of a library's threads, so it must not pass for health.
+void AddUnfollowedWaits(const LookIndex& job, const std::vector<int>& foreground, Report& report) {
+  for (const int index : foreground) {
+    if (!job.IsMain(index) || !job.RunsUserCode(index) || !job.Expects(index, Expectation::kUnknown) ||
+        job.Quiet(index) < job.threshold() || job.Awaited(index)->searched || !job.PartiesOf(index).empty()) {
+      continue;
+    }
+    const int pid = job.look().HostId(job.thread(index).pid);
+    Gap& gap = report.gaps.emplace_back(
+        Gap{GapCode::kWaitNotFollowed,
+            absl::StrCat("the main thread of pid ", pid, " is held up by a wait that torchbpf cannot follow"), pid});
+    gap.host = job.look().origins ? job.HostOf(job.thread(index).pid) : "";
+  }
+}
+
 std::vector<Entry> ThreadsToShow(const LookIndex& job, Describer& describer) {
   std::vector<int> shown = job.ThreadsWhere([&](int index) { return !job.thread(index).library_thread; });
   std::stable_partition(shown.begin(), shown.end(), [&](int index) { return job.IsMain(index); });
@@ -188,6 +204,7 @@ void JudgeProgress(const JobGraph& graph, Describer& describer, Report& report) 
     progress.advice = {AdviceLine{Advice{"try_slow"}}};
   } else if (progress.state == ProgressState::kStill) {
     progress.advice = AdviceForStill(job, judge.ForegroundOf(telling), progress.quiet_ns);
+    AddUnfollowedWaits(job, judge.ForegroundOf(telling), report);
   }
 }
 

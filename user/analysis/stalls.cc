@@ -20,15 +20,24 @@ bool IsOverdue(const LookIndex& job, int index) {
 class StallStarts {
  public:
   StallStarts(const JobGraph& graph, const std::vector<bool>& explained)
-      : graph_(graph), job_(graph.job()), explained_(explained) {}
+      : graph_(graph),
+        job_(graph.job()),
+        explained_(explained),
+        behind_main_(ReachableSet(Reversed(graph.chains()), job_.ThreadsWhere([&](int index) {
+          return job_.IsMain(index) && job_.RunsUserCode(index);
+        }))) {}
 
   std::vector<int> Find() const {
-    const std::vector<bool> behind_work =
+    const std::vector<bool> chain_moves =
         ReachableSet(Reversed(graph_.chains()), job_.ThreadsWhere([&](int index) { return EndsChainAtWork(index); }));
+    const std::vector<bool> any_moves = graph_.LeadTo([&](int index) { return job_.Moves(index); });
+    const std::vector<bool> demanded = graph_.Demanded({});
     std::vector<int> starts = job_.ThreadsWhere([&](int index) {
-      if (explained_[index] || !IsOverdue(job_, index)) return false;
-      return IsOwedTooLong(job_, index) || !job_.thread(index).task->excused_by_progress ||
-             !(behind_work[index] || AwaitsConfirmation(index));
+      if (explained_[index] || !IsOverdue(job_, index) || (!demanded[index] && IsBackground(index))) return false;
+      const std::optional<Task>& task = job_.thread(index).task;
+      if (IsOwedTooLong(job_, index) || !task->excused_by_progress) return true;
+      return !chain_moves[index] && !AwaitsConfirmation(index) &&
+             !(task->kind == "request" && MayYetBeAnswered(index, any_moves));
     });
     std::ranges::copy(ByTheirProviders(starts), std::back_inserter(starts));
     return starts;
@@ -39,6 +48,27 @@ class StallStarts {
   bool EndsChainAtWork(int index) const {
     const bool frees = job_.thread(index).busy && !job_.RunsUserCode(index);
     return !explained_[index] && graph_.chains()[index].empty() && (job_.Quiet(index) < job_.threshold() || frees);
+  }
+
+  // The main work of its process goes on beside it, as training does beside a save, and is not what holds it up.
+  bool IsBackground(int index) const {
+    const Thread& thread = job_.thread(index);
+    const int main = job_.FindThread(thread.pid);
+    if (main < 0 || main == index || thread.runs_on != 0 || thread.task || job_.OnBehalfOf(index) != index)
+      return false;
+    return job_.RunsUserCode(main) && job_.Moves(main) && !behind_main_[index];
+  }
+
+  // A request may be queued behind others, and a long poll answers when its time is up.
+  bool MayYetBeAnswered(int index, const std::vector<bool>& any_moves) const {
+    const Thread& thread = job_.thread(index);
+    if (!thread.wait) return false;
+    if (thread.runs_on == 0 && job_.WakeupOf(index) != Wakeup::kNever && !job_.AwaitsAnswer(index) &&
+        job_.Awaited(index)->kind != WaitKind::kSleep && !thread.loops) {
+      return true;
+    }
+    const bool unfollowed = job_.AwaitsOutside(index) || job_.PartiesOf(index).empty();
+    return any_moves[index] || (unfollowed && !job_.AwaitsAnswer(index) && any_moves[graph_.NodeOfProcess(thread.pid)]);
   }
 
   // Whom the thread waits for is known, but one look is too few to follow the chain there.
@@ -66,15 +96,29 @@ class StallStarts {
     const Thread& thread = job_.thread(index);
     if (job_.Quiet(index) < job_.threshold()) return false;
     if (thread.state >= ThreadState::kStopped) return true;
-    if (!job_.RunsUserCode(index)) return false;
+    if (!job_.RunsUserCode(index)) return IsInDeadEnd(index);
     if (!thread.wait || job_.Awaited(index)->kind == WaitKind::kGil) return true;
     if (graph_.LeadsToInput(index) || graph_.LeadsToInput(graph_.NodeOfProcess(thread.pid))) return false;
     if (job_.Awaited(index)->kind == WaitKind::kFilePoll) return true;
     if (job_.Awaited(index)->kind == WaitKind::kSleep) {
       return job_.WakeupOf(index) == Wakeup::kPoll && (thread.loops || !job_.IsLasting(thread.wait->age_ns));
     }
+    return IsInDeadEnd(index);
+  }
+
+  // It is in a wait that will not time out, that leads to no one, and that is not known to be for new work.
+  bool IsInDeadEnd(int index) const {
     return job_.Expects(index, Expectation::kUnknown) && job_.WakeupOf(index) == Wakeup::kNever &&
-           !job_.AwaitsOutside(index) && graph_.chains()[index].empty();
+           !job_.AwaitsOutside(index) && graph_.chains()[index].empty() && !graph_.LeadsToInput(index) &&
+           !graph_.LeadsToInput(graph_.NodeOfProcess(job_.thread(index).pid));
+  }
+
+  // Nothing is known of a main thread's wait, and no other thread of its process is at work on it.
+  bool IsHeldByUnknownWait(int index) const {
+    return job_.IsMain(index) && job_.RunsUserCode(index) && IsInDeadEnd(index) && job_.PartiesOf(index).empty() &&
+           std::ranges::none_of(job_.ThreadsOf(job_.thread(index).pid), [&](int other) {
+             return job_.thread(other).busy || (job_.Quiet(other) < job_.threshold() && !job_.IsTimer(other));
+           });
   }
 
   // The waiter has filled a queue for the provider, whose sleep is therefore no wait for new work.
@@ -140,13 +184,15 @@ class StallStarts {
       if (AwaitsStranger(index)) return true;
       if (behind_cause[index]) return false;
       if (job_.Expects(index, Expectation::kReply)) return !behind_work[index] && !AwaitsServers(index);
-      return IsUnprovided(index) || (!behind_work[index] && AwaitsStuckThreads(index, behind_work));
+      return IsUnprovided(index) ||
+             (!behind_work[index] && (IsHeldByUnknownWait(index) || AwaitsStuckThreads(index, behind_work)));
     });
   }
 
   const JobGraph& graph_;
   const LookIndex& job_;
   const std::vector<bool>& explained_;
+  const std::vector<bool> behind_main_;
 };
 
 // Follows the chains from the starts of stalls to their ends.

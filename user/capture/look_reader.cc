@@ -6,10 +6,12 @@
 #include "capture/connections.h"
 #include "capture/python_states.h"
 #include "capture/read_job.h"
+#include "capture/results.h"
 #include "capture/suspects.h"
 #include "capture/unreadable_files.h"
 #include "runtimes/cpython/entry_point.h"
 #include "runtimes/ipc/descriptors.h"
+#include "runtimes/lasting.h"
 #include "snapshot/unseen.h"
 #include "target/process_table.h"
 
@@ -19,6 +21,7 @@ namespace {
 constexpr size_t kMaxExitsKept = 4096;
 constexpr size_t kMaxProcessExitsKept = 16384;
 constexpr size_t kFewParties = 16;
+constexpr size_t kMaxRelays = 64;
 constexpr size_t kMaxProbeSites = 1024;
 // DataLoader workers come and go with each epoch, and never run a backward pass.
 constexpr Nanos kForkedProcessSettles = 2 * kSecond;
@@ -128,7 +131,37 @@ std::vector<SeenThread> LookReader::ExplainThreads() {
       if (!is_new) seen[std::exchange(last->second, seen.size() - 1)].wait->resource.parties = std::vector<Party>();
     });
   }
+  FollowRelays(seen);
   return seen;
+}
+
+// A library's thread is taken to be idle, and its wait is not looked into, unless it keeps another thread waiting.
+void LookReader::FollowRelays(std::vector<SeenThread>& seen) {
+  absl::flat_hash_map<int, SeenThread*> may_relay;
+  std::vector<const SeenThread*> waiters;
+  for (SeenThread& entry : seen) {
+    if (!entry.wait || !SleepLasts(*entry.view)) continue;
+    if (!entry.view->library_thread) {
+      waiters.push_back(&entry);
+    } else if (!entry.wait->timed && entry.wait->resource.kind.row().outlook == Outlook::kIdleInLibrary) {
+      may_relay[entry.view->tid()] = &entry;
+    }
+  }
+  std::set<int>& relays = job_.notes.Get<RelayThreads>().tids;
+  for (size_t i = 0; i < waiters.size() && !may_relay.empty(); ++i) {  // NOLINT(modernize-loop-convert): it grows.
+    const Resource& resource = waiters[i]->wait->resource;
+    if (resource.evidence > Evidence::kStrong) continue;
+    for (const Party& party : resource.parties) {
+      const auto relay =
+          party.kind == Party::Kind::kThread ? may_relay.extract(party.tid) : decltype(may_relay)::node_type();
+      if (!relay || relays.size() == kMaxRelays) continue;
+      relays.insert(party.tid);
+      SeenThread& entry = *relay.mapped() = Explain(*relay.mapped()->view);
+      if (!entry.wait) continue;
+      entry.wait->idle = false;
+      waiters.push_back(&entry);
+    }
+  }
 }
 
 void LookReader::TrackThreads(Look& look) {
@@ -244,6 +277,7 @@ absl::StatusOr<Look> LookReader::Read() {
   if (all_connections_ || !UnseenRanks(look).empty() || AnyWaitsForRanks(look, kSecond)) {
     look.connections = ListConnections(job_, look.ranks);
   }
+  AddResults(readings, *budget_, look);
   AddPythonStates(readings, *budget_, previous, look);
   std::set<int> resting;
   for (const Thread& thread : look.threads) {

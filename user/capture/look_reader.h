@@ -43,6 +43,7 @@ class LookReader {
  private:
   absl::Status UpdateJob();
   std::vector<SeenThread> ExplainThreads();
+  void FollowRelays(std::vector<SeenThread>& seen);
   void TrackThreads(Look& look);
   SeenThread Explain(const ThreadView& thread);
   Process Describe(const ProcessView& process, bool rests) const;

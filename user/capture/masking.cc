@@ -34,6 +34,9 @@ void LookMasker::Mask(Look& look) {
     Mask(thread.name);
     Mask(thread.short_name);
     Mask(thread.submodule);
+    if (thread.result) {
+      for (std::string& argument : thread.result->what.arguments) Mask(argument);
+    }
     for (Provision& provision : thread.provides) MaskKey(provision.key.name);
     if (!thread.task) continue;
     Mask(thread.task->what);

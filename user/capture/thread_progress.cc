@@ -2,20 +2,20 @@
 
 #include <algorithm>
 
+#include "base/data_rate.h"
+
 namespace torchbpf {
 namespace {
 
 constexpr size_t kPlacesKept = 16;
 constexpr int kBusyAtOneIn = 10;
-constexpr uint64_t kWorkBytesPerSecond = 100'000;  // Well above what a log or a heartbeat writes.
 constexpr int kWakesOfALoop = 2;
 
 }  // namespace
 
 // A loop that polls comes back to the same few places, with the same things in its variables.
 bool ThreadProgress::ShowsASign(const ThreadView& view, Nanos elapsed, bool busy, bool in_same_loop) const {
-  const bool flows = static_cast<double>(view.facts.io_bytes - io_bytes_) * kSecond >=
-                     kWorkBytesPerSecond * static_cast<double>(elapsed);
+  const bool flows = IsFasterThanALog(view.facts.io_bytes - io_bytes_, elapsed);
   // Nothing else can be seen of native code.
   const bool computes = busy && (view.script.empty() || view.signs.library_lines != signs_.library_lines);
   const bool changes = std::ranges::count(places_, view.place) == 0 || view.signs.counters != signs_.counters ||

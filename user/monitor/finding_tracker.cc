@@ -73,7 +73,9 @@ bool PollsFile(const Entry& culprit) { return culprit.wait_kind.IsOneOf({WaitKin
 bool Refresh(Hang& hang, const Finding& finding, bool is_new, Nanos now) {
   std::set<int> waiters;
   for (const Entry& waiter : finding.waiters) waiters.insert(waiter.tid);
-  const bool explained = std::ranges::any_of(finding.culprits, PollsFile) && !std::exchange(hang.polls_file, true);
+  const bool fails = std::ranges::count(finding.why, "error", &Reason::kind) > 0;
+  const bool explained =
+      (fails || std::ranges::any_of(finding.culprits, PollsFile)) && !std::exchange(hang.explained, true);
   const bool changed =
       is_new || explained || hang.replaced || !SameCause(hang.finding, finding) || hang.unconfirmed_waiters == waiters;
   if (changed) hang.waiters = waiters;
@@ -151,6 +153,11 @@ HangChanges FindingTracker::Update(const Look& look, const std::vector<Finding>&
   }
   changes.unresolved = unresolved_.ids();
   return changes;
+}
+
+bool FindingTracker::IsNew(const Finding& finding) const {
+  const std::set<int> tids = Ids(finding, &Entry::tid);
+  return std::ranges::none_of(standing_, [&](const Hang& hang) { return SameHang(hang, tids); });
 }
 
 bool FindingTracker::Unsettled(const std::vector<Finding>& suspected) const {

@@ -40,6 +40,9 @@ class FindingTracker {
   // Those of the last look in the order of its findings, and then those that it missed.
   const std::list<Hang>& standing() const { return standing_; }
 
+  // Whether it continues none of the hangs that stand.
+  bool IsNew(const Finding& finding) const;
+
   // Whether another look could confirm a change. `suspected` are the findings that the last look suggests by itself.
   bool Unsettled(const std::vector<Finding>& suspected) const;
 

@@ -22,8 +22,8 @@ struct Hang {
   // The rest is for the tracker alone.
   std::set<int> waiters;  // As last reported.
   std::optional<std::set<int>> unconfirmed_waiters;
-  bool polls_file = false;  // A culprit has been seen to.
-  int root = 0;             // The oldest process of its job, when it appeared.
+  bool explained = false;  // A culprit has been seen to poll for a file, or to keep getting an error.
+  int root = 0;            // The oldest process of its job, when it appeared.
   Deaths deaths;
   std::optional<Nanos> look_by;  // Set while it stands only because its job may be dying.
   Nanos active_at = 0;

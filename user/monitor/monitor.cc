@@ -5,6 +5,7 @@
 #include "analysis/analysis.h"
 #include "base/version.h"
 #include "monitor/group_timeouts.h"
+#include "monitor/premature.h"
 #include "monitor/timing.h"
 
 namespace torchbpf {
@@ -68,6 +69,11 @@ absl::Status Monitor::LookNow() {
     report = Analyze(history_, settings_.threshold);
   }
   std::vector<Finding> findings = std::move(report.findings);
+  if (!job_over_) {
+    std::erase_if(findings, [&](const Finding& finding) {
+      return findings_.IsNew(finding) && IsPremature(finding, look, settings_.threshold);
+    });
+  }
   if (settings_.heeds_timeouts && compares) AddFindingsBeforeTimeouts(history_, findings);
   changes.hangs = findings_.Update(
       look, findings, {.job_ended = job_over_, .exit_statuses = [this](int pid) { return source_.WaitStatusOf(pid); }});

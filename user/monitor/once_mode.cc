@@ -65,9 +65,18 @@ bool OnceMode::NothingCouldBecomeAFinding(const LookOutcome& outcome) {
   }
   const Nanos watched = look.time_ns - *baseline_;
   if (!outcome.findings.empty() || WaitsForOtherHosts(look, watched, threshold_)) return false;
-  const Progress progress = Analyze(look, look, threshold_).progress;
+  const Report report = Analyze(look, look, threshold_);
+  const Progress& progress = report.progress;
+  // A loop that seems to advance may yet be seen to start again.
+  const auto is_overdue = [&](const auto& process) { return process.second.longest_wait_ns >= threshold_; };
+  if (watched < timing::kOnceForASign && std::ranges::any_of(report.processes, is_overdue)) return false;
   const bool still = progress.state == ProgressState::kStill;
-  const Nanos age = std::clamp<Nanos>(still ? AgeOfYoungestWait(look, watched) : watched, 1, threshold_);
+  Nanos age = still ? AgeOfYoungestWait(look, watched) : watched;
+  // A loop is seen to keep failing only some looks after the first.
+  for (const Thread& thread : look.threads) {
+    if (thread.task && !thread.error.empty()) age = std::min(age, thread.task->age_ns);
+  }
+  age = std::clamp<Nanos>(age, 1, threshold_);
   return Analyze(look, look, age).findings.empty() &&
          (!still || progress.quiet_ns >= std::min(timing::kOnceForASign, threshold_));
 }

@@ -13,6 +13,10 @@ namespace torchbpf::timing {
 inline constexpr Nanos kQuickLook = 100 * kMillisecond;
 // A checkpoint has its pauses, so a culprit that has worked counts as idle only after this long without work.
 inline constexpr Nanos kActivityLasts = 30 * kSecond;
+// A culprit that runs is watched for this many quarters of the threshold before it is said to get nowhere, up to a
+// limit that keeps `watch --once` quick.
+inline constexpr int kQuartersForAResult = 3;
+inline constexpr Nanos kLongestForAResult = 3 * kSecond;
 
 // All modes: a hang whose processes die.
 

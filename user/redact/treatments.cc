@@ -60,6 +60,7 @@ const std::vector<Treatment>& Treatments() {
       {&Thread::short_name, "task"},
       {&Thread::values, kDropped},
       {&Thread::submodule, "submodule"},
+      {&Thread::error, "error"},
       {&Process::name, "task"},
       {&Process::role, "task"},
       {&Process::python_version, "version"},

@@ -31,6 +31,8 @@ enum class NameList {
   kGroupConnects,
   kGroupLaunches,
   kGroupCloses,
+  kLogs,
+  kCompilers,
 };
 
 inline constexpr std::array kNameLists = {"launchers",          "identifying_modules",
@@ -45,6 +47,7 @@ inline constexpr std::array kNameLists = {"launchers",          "identifying_mod
                                           "nccl_closes",        "nccl_waits",
                                           "nccl_launches",      "nccl_asks",
                                           "group_connects",     "group_launches",
-                                          "group_closes"};
+                                          "group_closes",       "logs",
+                                          "compilers"};
 
 }  // namespace torchbpf

@@ -92,7 +92,8 @@ class FileReader {
 
   void Read() {
     const toml::table root = toml::parse(file_.text);
-    TableWith(root, {"library", "names", "reads", "frames", "native_frames", "wait", "provides", "collective"});
+    TableWith(root, {"library", "names", "reads", "frames", "native_frames", "wait", "provides", "task", "work",
+                     "collective"});
     for (const toml::node* node : ListOf(root, "library")) ReadLibrary(*node);
     for (const toml::node* node : ListOf(root, "names")) ReadNames(*node);
     for (const toml::node* node : ListOf(root, "reads")) ReadReads(*node);
@@ -100,6 +101,12 @@ class FileReader {
     for (const toml::node* node : ListOf(root, "native_frames")) ReadRoles(*node, /*native=*/true);
     for (const toml::node* node : ListOf(root, "wait")) ReadWait(*node);
     for (const toml::node* node : ListOf(root, "provides")) ReadProvides(*node);
+    for (const toml::node* node : ListOf(root, "task")) ReadTask(*node);
+    for (const toml::node* node : ListOf(root, "work")) {
+      const toml::table& table = TableWith(*node, {"frame", "result"});
+      if (!table.contains("result")) Refuse(node->source(), "this rule needs a 'result'");
+      rules_.work.push_back({FramesOf(table), AdviceOf(table, "result")});
+    }
     for (const toml::node* node : ListOf(root, "collective")) {
       const toml::table& table = TableWith(*node, {"frame", "advice"});
       if (!table.contains("advice")) Refuse(node->source(), "this rule needs an 'advice'");
@@ -130,7 +137,8 @@ class FileReader {
   }
 
   // With those of the library's copies.
-  std::vector<FramePattern> PatternsAt(const toml::table& table, std::string_view key) const {
+  std::vector<FramePattern> PatternsAt(const toml::table& table, std::string_view key,
+                                       std::optional<Location> location = std::nullopt) const {
     const Location installed = built_in_ ? Location::kInstalled : Location::kElsewhere;
     std::vector<FramePattern> patterns;
     for (const toml::node* node : ListOf(table, key)) {
@@ -140,7 +148,7 @@ class FileReader {
         patterns.push_back(*std::move(pattern));
       };
       absl::string_view rest = TextOf(*node);
-      add(rest, standard_ ? Location::kStandardLibrary : installed);
+      add(rest, location.value_or(standard_ ? Location::kStandardLibrary : installed));
       if (!absl::ConsumePrefix(&rest, library_)) continue;
       for (const std::string& copy : copies_) add(absl::StrCat(copy, rest), installed);
     }
@@ -168,8 +176,8 @@ class FileReader {
   }
 
   // Our own files give a code, as their words are in advice.toml.
-  Advice AdviceOf(const toml::table& rule) const {
-    const std::string text = TextAt(rule, "advice");
+  Advice AdviceOf(const toml::table& rule, std::string_view key = "advice") const {
+    const std::string text = TextAt(rule, key);
     return built_in_ || text.empty() ? Advice{text} : Advice{"text", {text}};
   }
 
@@ -224,6 +232,23 @@ class FileReader {
     for (const FramePattern& frame : FramesOf(table)) {
       rules_.provisions.push_back(
           {frame, PathAt(table, "object"), PathAt(table, "key"), LibraryOf(frame), OriginOf(node)});
+    }
+  }
+
+  void ReadTask(const toml::node& node) {
+    const toml::table& table = TableWith(node, {"frame", "what", "instance", "done", "unless", "request", "advice"});
+    if (!table.contains("instance")) Refuse(node.source(), "this rule needs an 'instance', such as \"self.step\"");
+    TaskRule rule{.what = TextAt(table, "what"),
+                  .done = PathAt(table, "done"),
+                  .unless = PatternsAt(table, "unless", Location::kElsewhere),
+                  .request = FlagAt(table, "request"),
+                  .advice = AdviceOf(table)};
+    for (const toml::node* path : ListOf(table, "instance")) rule.instance.push_back(PathOf(*path));
+    for (const FramePattern& frame : FramesOf(table)) {
+      TaskRule& added = rules_.tasks.emplace_back(rule);
+      added.frame = frame;
+      if (added.what.empty())
+        added.what = absl::StrCat("one call of ", frame.text().substr(frame.text().find(':') + 1), "()");
     }
   }
 

@@ -79,6 +79,17 @@ struct ProvidesRule {
   std::string origin;
 };
 
+// A thread that is in this function has to finish it.
+struct TaskRule {
+  FramePattern frame;
+  std::string what;
+  std::vector<AttributePath> instance;  // They tell one call from the next. It begins once all are set.
+  AttributePath done;                   // It has finished once this is set, and is not false or 0.
+  std::vector<FramePattern> unless;     // Inside one of these, it is meant to last.
+  bool request = false;                 // It may be queued behind others, so any progress behind it excuses it.
+  Advice advice;
+};
+
 // The variables and attributes of a function that a recogniser in C++ relies on.
 struct ReadsRule {
   FramePattern frame;
@@ -92,12 +103,20 @@ struct CollectiveRule {
   Advice advice;
 };
 
+// A thread that runs in one of these functions is at work that ends in a result, though none can be seen for long.
+struct WorkRule {
+  std::vector<FramePattern> frames;
+  Advice result;
+};
+
 struct Rules {
   std::vector<std::string> user_files;  // The names of those that were added to the built-in ones.
   std::vector<std::pair<FramePattern, FrameRole>> frames;
   std::vector<std::pair<std::string, FrameRole>> native_frames;  // By the start of the function's or the file's name.
   std::vector<WaitRule> waits;
   std::vector<ProvidesRule> provisions;
+  std::vector<TaskRule> tasks;
+  std::vector<WorkRule> work;
   std::vector<CollectiveRule> collectives;
   std::vector<ReadsRule> reads;
   std::array<std::vector<std::string>, kNameLists.size()> names;

@@ -17,4 +17,14 @@ inline bool StaysInPlace(const JobView& job, const ThreadView& thread) {
   return job.now - thread.in_place_since >= kLastingLoop;
 }
 
+// The threads of libraries that the job's own threads wait for, directly or not. They are not idle, whatever they
+// await.
+struct RelayThreads {
+  std::set<int> tids;
+};
+
+inline bool IsRelay(const JobView& job, const ThreadView& thread) {
+  return job.notes.Get<RelayThreads>().tids.contains(thread.tid());
+}
+
 }  // namespace torchbpf

@@ -144,7 +144,10 @@ void ForEachField(Visitor visit) {
            TORCHBPF_FIELD(wait), TORCHBPF_FIELD(task), TORCHBPF_FIELD(whole_stack), TORCHBPF_FIELD(short_name),
            TORCHBPF_FIELD(runs_on), TORCHBPF_FIELD(quiet_ns), TORCHBPF_FIELD(moved), TORCHBPF_FIELD(loops),
            TORCHBPF_FIELD(busy), TORCHBPF_FIELD(branches), TORCHBPF_FIELD(unreduced), TORCHBPF_FIELD(provides),
-           TORCHBPF_FIELD(values), TORCHBPF_FIELD(decisions), TORCHBPF_FIELD(submodule));
+           TORCHBPF_FIELD(values), TORCHBPF_FIELD(decisions), TORCHBPF_FIELD(submodule), TORCHBPF_FIELD(result),
+           TORCHBPF_FIELD(results_watched_ns), TORCHBPF_FIELD(error));
+  } else if constexpr (std::is_same_v<Type, Result>) {
+    fields(TORCHBPF_FIELD(what), TORCHBPF_FIELD(age_ns));
   } else if constexpr (std::is_same_v<Type, Process>) {
     fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(parent_pid), TORCHBPF_FIELD(local_pid), TORCHBPF_FIELD(start_ns),
            TORCHBPF_FIELD(name), TORCHBPF_FIELD(role), TORCHBPF_FIELD(python_version), TORCHBPF_FIELD(zombie),

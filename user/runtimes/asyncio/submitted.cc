@@ -4,6 +4,7 @@
 
 #include "runtimes/asyncio/callbacks.h"
 #include "runtimes/cpython/reach.h"
+#include "runtimes/lasting.h"
 #include "runtimes/owners.h"
 #include "runtimes/readings.h"
 
@@ -77,6 +78,9 @@ bool AddEventLoop(const Readings& readings, Interpreter& python, const PyThread&
   resource.parties = {running->second.thread->view->AsParty()};
   resource.evidence = own ? Evidence::kStrong : Evidence::kWeak;
   resource.basis = "the thread that runs the loop";
+  // A loop that is blocked owes its answer, however the caller waits for that.
+  const ThreadView& runner = *running->second.thread->view;
+  if (!running->second.idle && runner.blocked() && SleepLasts(runner)) resource.kind = WaitKind::kFuture;
   if (own) {
     resource.advice = {"blocks_own_event_loop"};
   }

@@ -11,6 +11,7 @@ using Kind = Awaited::Kind;
 
 constexpr size_t kNativeFramesSearched = 12;
 constexpr size_t kBufferedWords = 24;
+constexpr size_t kLockWords = 8;
 
 // A parked thread waits on a semaphore on its own stack. These lie just before it.
 constexpr int kParkArgument = -16;
@@ -47,6 +48,19 @@ std::optional<Awaited> BufferedFileWith(Objects& objects, const std::vector<Addr
     const std::vector<uint64_t> words = objects.memory().Words(object, kBufferedWords);
     if (const auto lock = std::ranges::find(words, primitive); lock != words.end()) {
       return Awaited{Kind::kBufferedFile, object, primitive, object + 8 * (lock - words.begin() + 1)};
+    }
+  }
+  return std::nullopt;
+}
+
+// An extension's own re-entrant lock does the same.
+std::optional<Awaited> OwnedLockWith(Interpreter& python, const std::vector<Address>& candidates, Address primitive) {
+  for (const Address object : candidates) {
+    if (python.objects().TypeName(object).empty()) continue;
+    const std::vector<uint64_t> words = python.memory().Words(object, kLockWords);
+    const auto lock = std::ranges::find(words, primitive);
+    if (words.end() - lock >= 2 && python.process().ThreadByPthread(lock[1]) != nullptr) {
+      return Awaited{Kind::kRLock, object, primitive, object + 8 * (lock - words.begin() + 1)};
     }
   }
   return std::nullopt;
@@ -92,7 +106,8 @@ Awaited Find(Interpreter& python, const PyThread& thread) {
     if (objects.FirstField(object) != *semaphore) continue;
     if (const Awaited awaited = Identify(objects, object, *semaphore); awaited.kind != Kind::kUnknown) return awaited;
   }
-  return BufferedFileWith(objects, candidates, *semaphore).value_or(Awaited{Kind::kUnknown, 0, *semaphore});
+  if (const std::optional<Awaited> file = BufferedFileWith(objects, candidates, *semaphore)) return *file;
+  return OwnedLockWith(python, candidates, *semaphore).value_or(Awaited{Kind::kUnknown, 0, *semaphore});
 }
 
 }  // namespace

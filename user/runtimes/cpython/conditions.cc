@@ -77,6 +77,7 @@ std::optional<SeenWait> ConditionWait(const Readings& readings, Interpreter& pyt
     AddReleasers(readings, python, thread, signal, wait.timed, slot->second);
   }
   wait.resource = slot->second;
+  wait.must_end = wait.resource.kind == WaitKind::kFuture;
   return wait;
 }
 

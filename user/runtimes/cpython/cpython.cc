@@ -3,6 +3,7 @@
 #include "runtimes/cpython/child_polls.h"
 #include "runtimes/cpython/conditions.h"
 #include "runtimes/cpython/crash.h"
+#include "runtimes/cpython/failures.h"
 #include "runtimes/cpython/locks.h"
 #include "runtimes/cpython/mutexes.h"
 #include "runtimes/cpython/pauses.h"
@@ -108,7 +109,11 @@ Advice ShutdownAdvice(Interpreter& python) {
 
 std::optional<SeenTask> TaskOf(const Readings& readings, const ThreadView& view) {
   Interpreter* python = readings.python.Of(*view.process);
-  if (python == nullptr || !IsShuttingDown(*python, view)) return std::nullopt;
+  if (python == nullptr) return std::nullopt;
+  if (!IsShuttingDown(*python, view)) {
+    const PyThread* thread = python->ThreadOf(view);
+    return thread != nullptr ? RetryTask(*python, *thread) : std::nullopt;
+  }
   const std::string error = FatalException(*python);
   return SeenTask{{.kind = "shutdown",
                    .what = absl::StrCat("interpreter shutdown", error.empty() ? "" : " after ", error),

@@ -29,7 +29,7 @@ bool IsIn(Interpreter& python, const FramePattern& pattern, const PyFrame& frame
   return self == 0 || python.objects().IsInstance(self, pattern.scope().substr(pattern.scope().rfind('.') + 1));
 }
 
-// One rule on one frame.
+// One rule on one frame. Without an origin, a name that is missing is no gap.
 class RuleReading {
  public:
   RuleReading(const JobView& job, Interpreter& python, const PyThread& thread, const PyFrame& frame,
@@ -140,7 +140,7 @@ class RuleReading {
 
   // The frames of a running thread change while they are read.
   void Misfit(const AttributePath& path, absl::string_view problem) const {
-    if (!thread_.view->blocked()) return;
+    if (!thread_.view->blocked() || origin_.empty()) return;
     job_.AddGap({GapCode::kRuleDoesNotFit,
                  absl::StrCat("the rule at ", origin_, " cannot read ", absl::StrJoin(path, "."), " in ",
                               frame_.function, "(): ", problem, ". Bring the rule up to date with its library"),
@@ -183,27 +183,6 @@ bool IsPolling(const PyThread& thread) {
   const ThreadView& view = *thread.view;
   if (view.runs_on != 0) return thread.stack[0].Is("/asyncio/tasks.py", {"sleep"});
   return !view.blocked() || IsInSleep(view) || FutexCallOf(view).value_or(FutexCall{}).timed;
-}
-
-// Changes when the call has returned: its callers have moved on, or their variables or the object's have changed. The
-// call's own variables may only count its rounds.
-uint64_t FingerprintOfCall(Interpreter& python, const PyThread& thread, const PyFrame& call, Address object) {
-  Objects& objects = python.objects();
-  uint64_t fingerprint = object;
-  const auto add = [&](const Items& items) {
-    for (const auto& [name, value] : items) {
-      if (!objects.Signed(value) && objects.IsScalar(value)) continue;
-      fingerprint = Fingerprint(fingerprint, value, objects.Signed(value), objects.Elements(value, 1));
-    }
-  };
-  add(objects.Attributes(object));
-  const PyFrame* end = thread.stack.data() + std::min(thread.stack.size(), kMaxFramesMatched);
-  for (const PyFrame* frame = &call + 1; frame < end && !StartsProcess(*frame); ++frame) {
-    fingerprint = Fingerprint(fingerprint, frame->offset, python.frames().FingerprintOfVariables(*frame));
-    if (frame->function != "<module>") continue;
-    add(objects.DictItems(python.memory().Follow(frame->address, python.layout().frame_globals)));
-  }
-  return fingerprint;
 }
 
 // A call may have returned and begun again unseen if it has another key, or if a provider has moved on.
@@ -269,6 +248,49 @@ void AddProvisions(const Readings& readings, const ThreadView& view, std::vector
   }
 }
 
+// Nothing if the call has yet to begin its task, or has finished it.
+std::optional<uint64_t> InstanceOf(const JobView& job, Interpreter& python, const PyThread& thread, const PyFrame& call,
+                                   const TaskRule& rule) {
+  static const std::string kNoOrigin;
+  const RuleReading reading(job, python, thread, call, kNoOrigin);
+  Objects& objects = python.objects();
+  const Address done = reading.ValueAt(rule.done);
+  const auto is_excused = [&](const PyFrame& inner) {
+    return std::ranges::any_of(rule.unless, [&](const FramePattern& pattern) { return IsIn(python, pattern, inner); });
+  };
+  if ((done != 0 && objects.Signed(done) != 0) || std::any_of(thread.stack.data(), &call, is_excused))
+    return std::nullopt;
+  uint64_t instance = 0;
+  for (const AttributePath& path : rule.instance) {
+    const std::vector<Address> values = reading.ValuesAt(path);
+    if (values.empty()) return std::nullopt;
+    // A new object often lies where the last one did.
+    for (const Address value : values)
+      instance = Fingerprint(instance, value, objects.Signed(value), objects.String(value));
+  }
+  return instance;
+}
+
+// The innermost call that a rule describes.
+std::optional<SeenTask> TaskOfRule(const Readings& readings, const ThreadView& view) {
+  Interpreter* python = readings.python.Of(*view.process);
+  const PyThread* thread = python != nullptr ? python->ThreadOf(view) : nullptr;
+  if (thread == nullptr) return std::nullopt;
+  for (size_t i = 0; i < std::min(thread->stack.size(), kMaxFramesMatched) && !StartsProcess(thread->stack[i]); ++i) {
+    for (const TaskRule& rule : view.process->classifier->rules().tasks) {
+      if (!IsIn(*python, rule.frame, thread->stack[i])) continue;
+      const std::optional<uint64_t> instance = InstanceOf(readings.job, *python, *thread, thread->stack[i], rule);
+      if (!instance) return std::nullopt;
+      return SeenTask{{.kind = rule.request ? "request" : "call",
+                       .what = rule.what,
+                       .advice = rule.advice,
+                       .excused_by_progress = rule.request},
+                      *instance};
+    }
+  }
+  return std::nullopt;
+}
+
 // A recogniser that finds nothing where it looks would otherwise give a wait with no parties, and no hint of why.
 void CheckReads(const Readings& readings, const ProcessView& process) {
   Interpreter* python = readings.python.Of(process);
@@ -287,6 +309,25 @@ void CheckReads(const Readings& readings, const ProcessView& process) {
 
 }  // namespace
 
+uint64_t FingerprintOfCall(Interpreter& python, const PyThread& thread, const PyFrame& call, Address object) {
+  Objects& objects = python.objects();
+  uint64_t fingerprint = object;
+  const auto add = [&](const Items& items) {
+    for (const auto& [name, value] : items) {
+      if (!objects.Signed(value) && objects.IsScalar(value)) continue;
+      fingerprint = Fingerprint(fingerprint, value, objects.Signed(value), objects.Elements(value, 1));
+    }
+  };
+  add(objects.Attributes(object));
+  const PyFrame* end = thread.stack.data() + std::min(thread.stack.size(), kMaxFramesMatched);
+  for (const PyFrame* frame = &call + 1; frame < end && !StartsProcess(*frame); ++frame) {
+    fingerprint = Fingerprint(fingerprint, frame->offset, python.frames().FingerprintOfVariables(*frame));
+    if (frame->function != "<module>") continue;
+    add(objects.DictItems(python.memory().Follow(frame->address, python.layout().frame_globals)));
+  }
+  return fingerprint;
+}
+
 std::optional<Signal> SignalOnStack(Interpreter& python, const PyThread& thread, bool shared) {
   std::optional<Signal> signal;
   for (const PyFrame& frame : thread.stack) {
@@ -301,8 +342,17 @@ std::optional<Signal> SignalOnStack(Interpreter& python, const PyThread& thread,
   return signal;
 }
 
+Advice ResultByRule(Interpreter& python, const PyThread& thread) {
+  for (const WorkRule& rule : python.process().classifier->rules().work) {
+    const auto matches = [&](const FramePattern& pattern) { return IsIn(python, pattern, thread.stack[0]); };
+    if (!thread.stack.empty() && std::ranges::any_of(rule.frames, matches)) return rule.result;
+  }
+  return {};
+}
+
 Runtime LibraryRulesRuntime() {
-  return {.inspect = CheckReads, .waits = {{Layer::kFramework, CustomWait}}, .provides = AddProvisions};
+  return {
+      .inspect = CheckReads, .waits = {{Layer::kFramework, CustomWait}}, .task = TaskOfRule, .provides = AddProvisions};
 }
 
 }  // namespace torchbpf::python

@@ -19,7 +19,16 @@ bool IsIterator(Objects& objects, Address object) {
 
 LoopPosition OfLength(uint64_t taken, uint64_t length) {
   if (taken > length || length > kMostItems) return {};
-  return {static_cast<int64_t>(taken), static_cast<int64_t>(length - taken)};
+  return {static_cast<int64_t>(taken), static_cast<int64_t>(length - taken), static_cast<int64_t>(length - taken)};
+}
+
+// An iterable dataset need not end.
+LoopPosition PositionOfLoader(Objects& objects, Address iterator) {
+  const std::optional<uint64_t> yielded = objects.Unsigned(objects.Attribute(iterator, "_num_yielded"));
+  LoopPosition position{.taken = OfLength(yielded.value_or(kMostItems + 1), kMostItems).taken};
+  const bool has_length = objects.Unsigned(objects.Attribute(iterator, "_dataset_kind")) == 0U;
+  if (position.taken && has_length) position.countdown = -*position.taken;
+  return position;
 }
 
 // A generator may drop items or read ahead, so the loops inside it say nothing of the one that it feeds.
@@ -31,18 +40,23 @@ LoopPosition PositionOf(Objects& objects, Address iterator, int wrappers) {
     return fields[1] != 0 ? OfLength(fields[0], objects.FirstField(fields[1])) : LoopPosition();
   }
   if (type == "range_iterator") {
-    return objects.layout().minor < 12 ? OfLength(fields[0], fields[3])
-                                       : LoopPosition{.left = OfLength(0, fields[2]).left};
+    if (objects.layout().minor < 12) return OfLength(fields[0], fields[3]);
+    const std::optional<int64_t> left = OfLength(0, fields[2]).left;
+    return {.left = left, .countdown = left};
   }
+  if (type == "set_iterator") return {.countdown = OfLength(0, fields[3]).left};
+  if (IsOneOf(type, {"dict_keyiterator", "dict_valueiterator", "dict_itemiterator"})) {
+    return {.countdown = OfLength(fields[2], fields[1]).left};
+  }
+  if (type == "generator") return {.generator = iterator};
   if (wrappers > 0 && type == "enumerate") return PositionOf(objects, fields[1], wrappers - 1);
   if (wrappers > 0 && type == "zip") {
     const std::vector<Address> parts = objects.Elements(fields[1], 1);
-    return {.taken = parts.empty() ? std::nullopt : PositionOf(objects, parts[0], wrappers - 1).taken};
+    LoopPosition first = parts.empty() ? LoopPosition() : PositionOf(objects, parts[0], wrappers - 1);
+    first.left.reset();  // Another part may be shorter.
+    return first;
   }
-  if (!objects.IsInstance(iterator, "_BaseDataLoaderIter")) return {};
-  return {.taken = OfLength(objects.Unsigned(objects.Attribute(iterator, "_num_yielded")).value_or(kMostItems + 1),
-                            kMostItems)
-                       .taken};
+  return objects.IsInstance(iterator, "_BaseDataLoaderIter") ? PositionOfLoader(objects, iterator) : LoopPosition();
 }
 
 }  // namespace

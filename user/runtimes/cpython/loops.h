@@ -12,6 +12,9 @@ namespace torchbpf::python {
 struct LoopPosition {
   std::optional<int64_t> taken;
   std::optional<int64_t> left;
+  // Only for a loop that ends: a number that falls with each item. It is negative unless it counts what is left.
+  std::optional<int64_t> countdown;
+  Address generator = 0;  // If that is what it takes its items from.
 };
 
 // Outermost first. The frame has to be in at least `count` of them.

@@ -206,7 +206,7 @@ std::vector<Candidate> Search(const JobView& job, ReachIndex& index, uint64_t ke
 }  // namespace
 
 bool IsWorthSearching(const JobView& job, const ThreadView& waiter) {
-  return !waiter.library_thread && (SleepLasts(waiter) || StaysInPlace(job, waiter));
+  return (!waiter.library_thread || IsRelay(job, waiter)) && (SleepLasts(waiter) || StaysInPlace(job, waiter));
 }
 
 void FindProviders(const Readings& readings, Interpreter& python, const PyThread& waiter, const Signal& signal,

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
-#include "rules/rules.h"
 #include "runtimes/cpython/bytecode_paths.h"
 #include "runtimes/cpython/crash.h"
+#include "runtimes/cpython/failures.h"
 #include "runtimes/ipc/file_locks.h"
 #include "runtimes/ipc/ipc.h"
 #include "runtimes/readings.h"
@@ -16,33 +16,6 @@ namespace {
 constexpr size_t kFramesOfARetry = 16;
 constexpr size_t kFramesThatKeepErrors = 3;
 constexpr size_t kMaxArguments = 32;
-
-// The same in every version. The first is from an exception's context, and the others from the object's header.
-constexpr int kContextToTraceback = -8;
-constexpr int kTracebackFrame = 8;
-constexpr int kTracebackOffset = 16;
-constexpr int kFrameData = 8;  // From 3.11, a frame object only points to the interpreter's frame.
-
-struct CaughtError {
-  Address error = 0;
-  Address frame = 0;  // The one that caught it.
-  int offset = 0;     // Of the instruction that failed there.
-  bool kept = false;  // It is in a variable, and no longer being handled.
-};
-
-// A traceback grows at its head as the exception goes outwards, so it starts with the frame that stopped it.
-CaughtError WhereCaught(Interpreter& python, Address error) {
-  Objects& objects = python.objects();
-  const Rules& rules = python.process().classifier->rules();
-  if (!objects.IsException(error) || rules.Lists(NameList::kRoutineExceptions, objects.TypeName(error))) return {};
-  const Layout& layout = objects.layout();
-  Memory& memory = objects.memory();
-  const Address traceback = memory.Follow(error, layout.exception_context + kContextToTraceback);
-  if (objects.TypeName(traceback) != "traceback") return {};
-  const Address frame = memory.Follow(traceback, layout.body + kTracebackFrame);
-  return {error, layout.minor >= 11 ? memory.Follow(frame, layout.body + kFrameData) : frame,
-          memory.Read<int32_t>(traceback + layout.body + kTracebackOffset).value_or(-1)};
-}
 
 // Those that the frame at `depth` has caught: the one that is being handled, and any that it has kept in a variable.
 std::vector<CaughtError> FailuresIn(Interpreter& python, const PyThread& thread, size_t depth,
@@ -138,7 +111,8 @@ uint64_t RoundOfCaller(Interpreter& python, const PyThread& thread, const Retry&
 
 std::optional<SeenWait> RetryWait(const Readings& readings, Interpreter& python, const PyThread& thread) {
   const ThreadView& view = *thread.view;
-  if (thread.stack.empty() || !IsInSleep(view) || FilePoll(readings.job, view)) return std::nullopt;
+  if (thread.stack.empty() || !IsInSleep(view)) return std::nullopt;
+  if (view.facts.history.poll.check != FILE_CHECK_ERROR && FilePoll(readings.job, view)) return std::nullopt;
   const std::optional<Retry> retry = FindRetry(python, thread);
   if (!retry) return std::nullopt;
   const std::string error = DescribeException(python, retry->error);
