@@ -1,7 +1,8 @@
-# Rank 1 raises, and its interpreter then spends a long time in an exit handler. Rank 0 waits for it in a collective.
+# Rank 1 raises, and its interpreter then spends a long time in the user's exit handler. Rank 0 waits for it in
+# a collective.
 # expect: stall
 # certainty: proven
-# advice: It has left the program, and is busy shutting down
+# advice: an exit handler or a destructor has not returned | It has left the program, and is busy shutting down
 # says: interpreter shutdown after ValueError: loss is nan
 # never: still computing
 # marks: 2
@@ -23,7 +24,7 @@ def train(rank, folder):
     dist.init_process_group("gloo", f"file://{folder}/store", timedelta(hours=1), 2, rank)
     dist.all_reduce(torch.ones(4))
     if rank == 1:
-        atexit.register(hashlib.pbkdf2_hmac, "sha256", b"cache", b"salt", 2**31 - 1)
+        atexit.register(lambda: hashlib.pbkdf2_hmac("sha256", b"cache", b"salt", 2**31 - 1))
         hang.culprit(rank, line=False)
         raise ValueError("loss is nan")
     hang.waiter(rank)

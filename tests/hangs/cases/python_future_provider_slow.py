@@ -1,4 +1,5 @@
-# A future that belongs to no pool is completed by a thread that works steadily, but for far longer than the threshold.
+# A future that belongs to no pool is completed by a thread that works steadily, but at a loop that will not end
+# within any lifetime.
 # expect: stall
 # certainty: inferred
 # advice: It is making progress, but keeps
@@ -12,7 +13,7 @@ import hang
 
 def convert(done):
     hang.culprit(line=False)
-    for row in range(100000):
+    for row in range(10**12):
         time.sleep(0.05)
     done.set_result(row)
 

@@ -1,0 +1,36 @@
+# Rank 1 has raised, and its interpreter takes a while to shut down, in none of the user's code. Rank 0 waits for it in a
+# collective until then, when a launcher would start both again.
+# expect: healthy
+# progress: moving
+# marks: 2
+# torch: 1.13
+import atexit
+import hashlib
+import subprocess
+import sys
+import tempfile
+from datetime import timedelta
+
+import hang
+
+
+def train(rank, folder):
+    import torch
+    import torch.distributed as dist
+
+    dist.init_process_group("gloo", f"file://{folder}/store", timedelta(hours=1), 2, rank)
+    dist.all_reduce(torch.ones(4))
+    if rank == 1:
+        atexit.register(hashlib.pbkdf2_hmac, "sha256", b"cache", b"salt", 2**31 - 1)
+        hang.steady()
+        raise ValueError("loss is nan")
+    hang.steady()
+    dist.all_reduce(torch.ones(4))
+
+
+if len(sys.argv) > 1:
+    train(int(sys.argv[1]), sys.argv[2])
+else:
+    folder = tempfile.mkdtemp()
+    for process in [subprocess.Popen([sys.executable, __file__, str(rank), folder]) for rank in range(2)]:
+        process.wait()
