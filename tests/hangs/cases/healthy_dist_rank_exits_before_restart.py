@@ -1,5 +1,5 @@
-# Rank 1 has raised, and its interpreter takes a while to shut down, in none of the user's code. Rank 0 waits for it in a
-# collective until then, when a launcher would start both again.
+# Rank 1 has raised, and its interpreter takes a while to shut down, in none of the user's code. Rank 0 waits for it in
+# a collective until then, when a launcher would start both again.
 # expect: healthy
 # progress: moving
 # marks: 2

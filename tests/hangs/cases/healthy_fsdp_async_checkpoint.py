@@ -38,7 +38,8 @@ def main(rank, folder):
         if step % 90 == 0:
             if saved:
                 saved.result()
-            saved = dcp.async_save(model.state_dict(), storage_writer=SlowStorage(f"{folder}/step{step}"), process_group=saving)
+            storage = SlowStorage(f"{folder}/step{step}")
+            saved = dcp.async_save(model.state_dict(), storage_writer=storage, process_group=saving)
         if step == 1:
             hang.steady()
 

@@ -10,7 +10,6 @@ import os
 import socket
 import sys
 import threading
-import time
 
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true", no_proxy="*")
 import mlflow

@@ -11,8 +11,8 @@ namespace torchbpf::python {
 namespace {
 
 constexpr size_t kMaxKnownPlaces = 4096;
-constexpr int kCloseSamples = 32;
-constexpr int kSamplesOfARun = 8;
+constexpr int kCloseSamples = 256;
+constexpr int kSamplesOfARun = 16;
 constexpr int kCatchesOfAHabit = 2;
 constexpr int kLooksToForgetAFailure = 16;
 
@@ -33,6 +33,7 @@ struct FailingCall {
 
 struct FailingCalls {
   std::map<int, FailingCall> by_tid;
+  int looks_in_vain = 0;
   absl::flat_hash_map<std::pair<Address, int>, bool> may_retry;  // By code and offset.
 };
 
@@ -115,11 +116,16 @@ void WatchForFailures(Interpreter& python, const ThreadView& view) {
   const bool settled = Sample(python, *thread, call) ||
                        (call.catches == kCatchesOfAHabit && call.looks_since < kLooksToForgetAFailure / 2);
   if (settled || view.blocked() || !MayRetry(python, *thread)) return;
+  // One try may simply be long, and then it is rarely worth looking again.
+  int& in_vain = python.process().State<FailingCalls>().looks_in_vain;
+  if (++in_vain > kLooksToForgetAFailure && in_vain % kLooksToForgetAFailure != 0) return;
   for (int sample = 0; sample < kCloseSamples; ++sample) {
     // This returns once the thread has run, which on a busy host it may not have between two reads.
     if (sample % kSamplesOfARun == 0 && python.process().target->CopyStacks({view.tid()}).empty()) return;
     python.memory().Refresh();
-    if (Sample(python, *thread, call) && call.catches == kCatchesOfAHabit) return;
+    if (!Sample(python, *thread, call)) continue;
+    in_vain = 0;
+    if (call.catches == kCatchesOfAHabit) return;
   }
 }
 
