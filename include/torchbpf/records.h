@@ -132,6 +132,12 @@ struct scan_record {
   __u64 timeout;  // The fourth argument of its syscall.
 };
 
+// Who has lately sent a process a signal that asks or forces it to end. Its own signals do not count.
+enum ended_by {
+  ENDED_BY_JOB = 1,  // A process that is watched.
+  ENDED_BY_OTHER = 2,
+};
+
 struct exit_record {
   __u32 pid;
   __u32 tid;
@@ -140,7 +146,8 @@ struct exit_record {
   __u32 pid_namespace;
   __s32 exit_code;
   __u32 last_thread;
-  __u32 out_of_memory;  // The kernel has killed its process for that.
+  __u16 out_of_memory;  // The kernel has killed its process for that.
+  __u16 ended_by;       // enum ended_by
   __u64 time_ns;
   __u64 tls_base;
   char comm[16];

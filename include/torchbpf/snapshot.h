@@ -420,6 +420,7 @@ struct Exit {
   int64_t unix_ms = 0;  // By its own host's clock.
   Ending ending;
   bool out_of_memory = false;  // The kernel killed it for that.
+  std::string last_error;      // In its standard error, which others may share. Read only for the first to die.
 };
 
 struct Snapshot {

@@ -68,6 +68,42 @@ def test_a_job_that_dies_says_who_died_first_and_watch_points_there(host):
     assert refusal.returncode == 2 and f"torchbpf incidents {job.inner}" in refusal.stderr
 
 
+def test_a_rank_that_aborts_on_a_mismatch_leaves_the_last_error_of_its_log(host):
+    with (host.folder / "errors").open("w") as errors:
+        mismatch = "    dist.all_reduce(torch.ones(1000 if rank else 10))\n"
+        job = host.python(TWO_RANKS.format(600) + mismatch, env=GLOO["env"], stderr=errors)
+    daemon = host.daemon()
+    eventually(lambda: len(host.metrics("rank_active")) == 2)
+    print(file=job.stdin)
+    daemon.log.until("died first")
+    first = latest(host)["exits"][0]
+    assert first["signal"] == signal.SIGABRT and "gloo::EnforceNotMet: [enforce fail" in first["last_error"]
+    assert first["last_error"] in host.run(TORCHBPF, "incidents", "--last").stdout
+
+
+SERVER = """
+    import multiprocessing, signal, time
+    worker = multiprocessing.Process(target=time.sleep, args=(600,))
+    worker.start()
+    signal.signal(signal.SIGTERM, lambda *_: worker.kill())
+    print("ready", flush=True)
+    worker.join()
+"""
+
+
+def test_a_server_that_exits_with_0_leaves_an_incident_only_if_someone_else_killed_its_worker(host):
+    stopped, bereft = (host.python(LOADS_NCCL + SERVER) for _ in range(2))
+    daemon = host.daemon()
+    eventually(lambda: host.metrics("threads") == [4])
+    os.kill(stopped.outer, signal.SIGTERM)
+    daemon.log.until(f"job {stopped.inner} has ended")
+    os.kill(runner.descendants(bereft.outer)[0], signal.SIGKILL)
+    assert f"in job {bereft.inner} " in daemon.log.until("died first: it was killed by SIGKILL")
+    assert [(exit["signal"], exit["status"]) for exit in latest(host)["exits"]] == [(signal.SIGKILL, None), (None, 0)]
+    os.kill(daemon.outer, signal.SIGTERM)
+    assert (daemon.wait(), stopped.wait(), len(host.incidents())) == (0, 0, 1)
+
+
 @pytest.fixture
 def memory_group():
     own = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())

@@ -10,6 +10,7 @@
 #include "daemon/standstills.h"
 #include "job_builder.h"
 #include "report/text.h"
+#include "runtimes/cpython/crash.h"
 #include "snapshot/snapshot_file.h"
 
 namespace torchbpf {
@@ -61,15 +62,16 @@ class Recording : public testing::Test {
     }
   }
 
-  void Exits(uint32_t pid, int status, bool out_of_memory = false) {
+  void Exits(uint32_t pid, int status, uint16_t ended_by = 0, bool out_of_memory = false) {
     now_ += kMillisecond;
     recorder_.OnExit(history_,
                      {.pid = pid,
                       .parent_pid = 100,
                       .exit_code = status,
-                      .out_of_memory = out_of_memory ? 1U : 0U,
+                      .out_of_memory = static_cast<uint16_t>(out_of_memory),
+                      .ended_by = ended_by,
                       .time_ns = static_cast<uint64_t>(now_)},
-                     now_ / kMillisecond);
+                     now_ / kMillisecond, [](const Exit& /*exit*/) { return ""; });
   }
   void Ends() {
     Sees([](JobBuilder& /*job*/) {});
@@ -156,7 +158,7 @@ TEST_F(Recording, AHangAfterOneHasClearedGetsItsOwn) {
 
 TEST_F(Recording, TheFirstDeathMayBeAWorkersThatNoLookHasSeen) {
   Sees(Healthy);
-  Exits(999, SIGKILL, /*out_of_memory=*/true);
+  Exits(999, SIGKILL, ENDED_BY_JOB, /*out_of_memory=*/true);
   Exits(300, kStatus1);
   Sees([](JobBuilder& job) {
     for (const int pid : {100, 200, 400}) job.Runs(pid).quiet_ns = 0;
@@ -232,12 +234,52 @@ TEST_F(Recording, WhatCannotBeSavedCanBeReadAndIsSavedLater) {
 
 TEST_F(Recording, AJobThatEndsWellLeavesNothingWhateverItDidToItsChildren) {
   Sees(Healthy);
-  Exits(400, SIGSEGV);
-  for (const int pid : {200, 300}) Exits(pid, SIGKILL);
+  for (const int pid : {400, 200}) Exits(pid, SIGKILL, ENDED_BY_JOB);
   Exits(100, 0);
+  Exits(300, SIGKILL, ENDED_BY_JOB);
   Ends();
   recorder_.Finish();
   EXPECT_THAT(Kinds(), IsEmpty());
+}
+
+TEST_F(Recording, AWorkersDeathThatEndsItsJobWithStatus0IsSaved) {
+  for (const auto& [pid, status] : {std::pair(400, SIGKILL), {400, SIGSEGV}, {200, kStatus1}}) {
+    Sees(Healthy);
+    Exits(pid, status, status == SIGKILL ? ENDED_BY_OTHER : 0);
+    for (const int other : {600 - pid, 300, 100}) Exits(other, 0);
+    Ends();
+    EXPECT_EQ(Latest().exits.at(0).pid, pid);
+  }
+  EXPECT_THAT(Kinds(), ElementsAre("died", "died", "died"));
+}
+
+TEST_F(Recording, AServerThatIsToldToStopLeavesNothingHoweverItsWorkersEnd) {
+  Sees(Healthy);
+  for (const int pid : {200, 300, 400}) Exits(pid, SIGTERM, ENDED_BY_OTHER);
+  Exits(100, 0, ENDED_BY_OTHER);
+  Ends();
+  EXPECT_THAT(Kinds(), IsEmpty());
+}
+
+TEST_F(Recording, APassingCommandThatCrashesDoesNotEndItsJob) {
+  Sees(Healthy);
+  Exits(999, SIGILL);
+  for (const int pid : {200, 300, 400, 100}) Exits(pid, 0);
+  Ends();
+  EXPECT_THAT(Kinds(), IsEmpty());
+}
+
+TEST(LastErrorInLog, IsTheRanksOwnTracebackOrWhatMadeItAbort) {
+  const std::string log =
+      "terminate called after throwing an instance of 'gloo::EnforceNotMet'\n  what():  8 vs 4\nframe #0\n"
+      "[rank1]: Traceback (most recent call last):\n[rank1]:   File \"a.py\"\n[rank1]: KeyError: 'label'\n"
+      "Traceback (most recent call last):\n  File \"run.py\"\nChildFailedError\n";
+  const Ending raised{GoneReason::kExitedWithStatus, 1};
+  const Ending aborted{GoneReason::kKilled, SIGABRT};
+  EXPECT_EQ(python::LastErrorInLog(log, {.ending = aborted}), "gloo::EnforceNotMet: 8 vs 4");
+  EXPECT_EQ(python::LastErrorInLog(log, {.rank = 1, .ending = raised}), "KeyError: 'label'");
+  EXPECT_EQ(python::LastErrorInLog(log, {.ending = raised}), "ChildFailedError");
+  for (const Ending& ending : {raised, aborted}) EXPECT_EQ(python::LastErrorInLog("step 1\n", {.ending = ending}), "");
 }
 
 TEST_F(Recording, ARankThatIsStartedAgainStillLeavesItsDeath) {

@@ -76,7 +76,8 @@ void Daemon::CallHook(const Snapshot& incident, FindingKind kind, const std::str
 void Daemon::TakeExits(const Snapshot& history) {
   const Nanos offset = absl::GetCurrentTimeNanos() - clock_.Now();
   for (const exit_record& exit : source_.TakeProcessExits()) {
-    recorder_.OnExit(history, exit, (static_cast<Nanos>(exit.time_ns) + offset) / kMillisecond);
+    recorder_.OnExit(history, exit, (static_cast<Nanos>(exit.time_ns) + offset) / kMillisecond,
+                     std::bind_front(&JobLogs::LastError, &logs_));
   }
 }
 
@@ -155,6 +156,7 @@ absl::Status Daemon::OnLook(const Monitor& monitor, const Changes& changes) {
   const Look& look = history.looks.back();
   TakeExits(history);
   UpdateJobs(look);
+  logs_.Update(look, jobs_);
   mode_.OnProgress(look, changes.progress);
   LogEnds(monitor, changes.hangs);
   const Look& before = history.looks.size() > 1 ? history.looks.end()[-2] : look;

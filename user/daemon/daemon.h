@@ -8,6 +8,7 @@
 #include "daemon/hook.h"
 #include "daemon/host_source.h"
 #include "daemon/incidents.h"
+#include "daemon/job_logs.h"
 #include "daemon/jobs.h"
 #include "daemon/metrics.h"
 #include "daemon/options.h"
@@ -56,6 +57,7 @@ class Daemon : private MonitorClient {
   DaemonMode mode_{source_, clock_, options_.threshold};
   Hook hook_{options_.on_finding};
   Jobs jobs_;
+  JobLogs logs_;
   Recorder recorder_;
   std::map<int, std::set<std::string>> jobs_of_hang_;
   Totals totals_;

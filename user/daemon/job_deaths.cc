@@ -46,7 +46,8 @@ Snapshot LooksBefore(const Snapshot& history, const std::set<int>& pids, Nanos t
 
 }  // namespace
 
-void JobDeaths::OnExit(const Snapshot& history, const exit_record& record, int64_t unix_ms) {
+void JobDeaths::OnExit(const Snapshot& history, const exit_record& record, int64_t unix_ms,
+                       const ErrorReader& last_error) {
   const auto pid = static_cast<int>(record.pid);
   // One that no look has seen, such as the worker of a new epoch, belongs to its parent's job.
   const bool seen = members_.contains(pid);
@@ -56,22 +57,29 @@ void JobDeaths::OnExit(const Snapshot& history, const exit_record& record, int64
   Exit exit = seen ? member->second.exit
                    : Exit{.pid = pid, .name = std::string(record.comm, strnlen(record.comm, sizeof record.comm))};
   const bool is_root = seen && pid == known.job.first_pid;
-  const bool fatal = record.exit_code != 0 && (is_root || exit.rank);
+  const bool ended_by_job = (record.ended_by & ENDED_BY_JOB) != 0 && record.out_of_memory == 0;
+  const bool failed = record.exit_code != 0 && (is_root || exit.rank);
   known.root_ended = known.root_ended || is_root;
   if (seen) members_.erase(member);
 
   const auto time = static_cast<Nanos>(record.time_ns);
-  if (!known.death && (fatal || Crashed(record.exit_code))) {
-    known.death = {known.job, LooksBefore(history, known.job.pids, time), time};
+  if (!known.death && (failed || Crashed(record.exit_code))) {
+    known.death = {.job = known.job,
+                   .before = LooksBefore(history, known.job.pids, time),
+                   .since = time,
+                   .unwanted = seen && !ended_by_job};
     known.death->before.job = known.job.labels;
   }
   if (!known.death) return;
-  known.death->fatal = fatal || (known.death->fatal && !is_root);
+  // A server that has lost a worker shuts down as it does when it is told to, and exits with 0.
+  const bool taken_down = known.death->unwanted && (record.ended_by & ENDED_BY_OTHER) == 0;
+  known.death->fatal = is_root ? failed || taken_down : known.death->fatal || (failed && !ended_by_job);
   exit.host = history.host;
   exit.unix_ms = unix_ms;
   exit.ending = EndingOfStatus(record.exit_code);
   exit.out_of_memory = record.out_of_memory != 0;
   std::vector<Exit>& exits = known.death->before.exits;
+  if (exits.empty() && known.death->unwanted) exit.last_error = last_error(exit);
   // Threads that exit together can each take themselves for the last.
   const bool is_new = std::ranges::count(exits, pid, &Exit::pid) == 0;
   if (is_new && exits.size() < kMaxExits && (seen || Crashed(record.exit_code))) exits.push_back(std::move(exit));

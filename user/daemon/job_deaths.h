@@ -1,6 +1,7 @@
 // Follows how jobs die: the exits of their processes, and the looks from before the first.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -16,8 +17,12 @@ struct JobDeath {
   WatchedJob job;
   Snapshot before;  // With the exits.
   Nanos since = 0;
-  bool fatal = false;  // A rank or the job's first process has failed, and that process has not ended well since.
+  bool fatal = false;     // It is worth an incident.
+  bool unwanted = false;  // It began with a process that a look had seen, and that the job had not told to end.
 };
+
+// As JobLogs::LastError.
+using ErrorReader = std::function<std::string(const Exit&)>;
 
 class JobDeaths {
  public:
@@ -25,7 +30,7 @@ class JobDeaths {
   std::vector<JobDeath> OnLook(const Look& look, const Jobs& jobs);
 
   // `unix_ms` is its time by the wall clock.
-  void OnExit(const Snapshot& history, const exit_record& record, int64_t unix_ms);
+  void OnExit(const Snapshot& history, const exit_record& record, int64_t unix_ms, const ErrorReader& last_error);
 
   // Null unless the job is dying.
   const JobDeath* Of(const std::string& job) const;

@@ -27,8 +27,8 @@ class Recorder {
       : store_(store), jobs_(jobs), listener_(std::move(listener)) {}
 
   // Between looks, and before OnLook. See JobDeaths.
-  void OnExit(const Snapshot& history, const exit_record& record, int64_t unix_ms) {
-    deaths_.OnExit(history, record, unix_ms);
+  void OnExit(const Snapshot& history, const exit_record& record, int64_t unix_ms, const ErrorReader& last_error) {
+    deaths_.OnExit(history, record, unix_ms, last_error);
   }
 
   // `still` is as StillJobs gives it, and `waiting` as ProgressTracker does.

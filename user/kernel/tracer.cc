@@ -43,7 +43,7 @@ std::vector<bpf_program*> ProgramsOf(const tracer_bpf& skeleton, Feature feature
   const auto& programs = skeleton.progs;
   switch (feature) {
     case Feature::kLifecycle:
-      return {programs.on_fork, programs.on_exec, programs.on_thread_exit};
+      return {programs.on_fork, programs.on_exec, programs.on_signal, programs.on_thread_exit};
     case Feature::kSyscalls:
       return {programs.on_syscall_exit, programs.on_syscall_enter};
     case Feature::kWakeups:

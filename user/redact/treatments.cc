@@ -78,6 +78,7 @@ const std::vector<Treatment>& Treatments() {
       {&Occupation::rival, "rival"},
       {&Exit::host, "host"},
       {&Exit::name, "task"},
+      {&Exit::last_error, kDropped},
       {&Connection::local, "address"},
       {&Connection::remote, "address"},
       {&Gap::message, "gap"},

@@ -37,12 +37,14 @@ std::string FirstDeath(const Report& report) {
 std::vector<std::string> ExitLines(const Report& report, bool all) {
   std::vector<std::string> lines;
   for (const Exit& exit : report.exits) {
-    if (lines.size() == kMaxLines && !all) {
+    if (&exit - report.exits.data() == kMaxLines && !all) {
       lines.push_back(absl::StrCat("and ", report.exits.size() - kMaxLines, " more (--all-threads)"));
       break;
     }
     const double seconds = static_cast<double>(exit.unix_ms - report.exits[0].unix_ms) / kMillisecondsInASecond;
     lines.push_back(absl::StrFormat("%+8.3fs  %s %s", seconds, Who(report, exit), How(exit)));
+    if (!exit.last_error.empty())
+      lines.push_back("           The last error in its log: " + Printable(exit.last_error));
   }
   return lines;
 }

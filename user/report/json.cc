@@ -251,6 +251,7 @@ class Renderer {
     Field("status", killed ? nullptr : &exit.ending.number);
     Field("signal", killed ? &exit.ending.number : nullptr);
     Field("out_of_memory", exit.out_of_memory);
+    Field("last_error", OrNull(exit.last_error));
   }
 
   void Fields(const JobLabels& job) {

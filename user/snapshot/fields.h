@@ -165,7 +165,7 @@ void ForEachField(Visitor visit) {
            TORCHBPF_FIELD(library_cpu_ns), TORCHBPF_FIELD(sample_period_ns));
   } else if constexpr (std::is_same_v<Type, Exit>) {
     fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(host), TORCHBPF_FIELD(rank), TORCHBPF_FIELD(name),
-           TORCHBPF_FIELD(unix_ms), TORCHBPF_FIELD(ending), TORCHBPF_FIELD(out_of_memory));
+           TORCHBPF_FIELD(unix_ms), TORCHBPF_FIELD(ending), TORCHBPF_FIELD(out_of_memory), TORCHBPF_FIELD(last_error));
   } else if constexpr (std::is_same_v<Type, Claim>) {
     fields(TORCHBPF_FIELD(rank), TORCHBPF_FIELD(job));
   } else if constexpr (std::is_same_v<Type, Connection>) {

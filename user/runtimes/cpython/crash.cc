@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "base/secrets.h"
 #include "target/other_processes.h"
 
@@ -12,6 +14,7 @@ namespace torchbpf::python {
 namespace {
 
 constexpr size_t kMaxMessageSize = 200;
+constexpr size_t kMaxNativeMessageSize = 400;  // It may begin with a long path.
 constexpr size_t kMaxTracebackSize = 1 << 20;
 
 // The interpreter keeps an exception that reached the top. One that became a SystemExit may still be being handled.
@@ -24,8 +27,8 @@ std::string InMemory(Interpreter& python, const PyThread* main) {
   return DescribeException(python, error);
 }
 
-std::string Shortened(absl::string_view error) {
-  return MaskSecrets(error.substr(0, error.find('\n'))).substr(0, kMaxMessageSize);
+std::string Shortened(absl::string_view error, size_t size = kMaxMessageSize) {
+  return MaskSecrets(error.substr(0, error.find('\n'))).substr(0, size);
 }
 
 // The first line after the frames that `traceback` begins in.
@@ -49,7 +52,43 @@ std::string SavedBySpawn(Interpreter& python, const PyThread& main) {
   return last_frame != std::string::npos ? ErrorAfterFrames(absl::string_view(text).substr(last_frame + 1)) : "";
 }
 
+// What the C++ runtime prints before it aborts: the exception's type, and on a later line its message.
+std::string LastTermination(absl::string_view log) {
+  constexpr absl::string_view kWhat = "  what():  ";
+  const size_t start = log.rfind("terminate called ");
+  if (start == absl::string_view::npos) return "";
+  log.remove_prefix(start);
+  if (!absl::ConsumePrefix(&log, "terminate called after throwing an instance of '")) return Shortened(log);
+  const size_t what = log.find(kWhat);
+  return Shortened(
+      absl::StrCat(log.substr(0, log.find_first_of("'\n")),
+                   what != absl::string_view::npos ? absl::StrCat(": ", log.substr(what + kWhat.size())) : ""),
+      kMaxNativeMessageSize);
+}
+
+// PyTorch begins each line of a rank's traceback with its number.
+std::string LastTraceback(absl::string_view log, std::optional<int> rank) {
+  const std::string own = rank ? absl::StrCat("[rank", *rank, "]: ") : "";
+  const std::string prefix = absl::StrContains(log, own + "Traceback ") ? own : "";
+  std::string lines = "\n";
+  for (absl::string_view line : absl::StrSplit(log, '\n')) {
+    if (prefix.empty() ? !absl::StartsWith(line, "[rank") : absl::ConsumePrefix(&line, prefix)) {
+      absl::StrAppend(&lines, line, "\n");
+    }
+  }
+  const size_t start = lines.rfind("\nTraceback ");
+  return start != std::string::npos ? ErrorAfterFrames(absl::string_view(lines).substr(start + 1)) : "";
+}
+
 }  // namespace
+
+bool LeavesAnError(const Ending& ending) {
+  return ending == Ending{GoneReason::kKilled, SIGABRT} || ending == Ending{GoneReason::kExitedWithStatus, 1};
+}
+
+std::string LastErrorInLog(absl::string_view log, const Exit& exit) {
+  return exit.ending.reason == GoneReason::kKilled ? LastTermination(log) : LastTraceback(log, exit.rank);
+}
 
 std::string DescribeException(Interpreter& python, Address error) {
   Objects& objects = python.objects();

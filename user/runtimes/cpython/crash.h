@@ -26,4 +26,10 @@ struct ThreadCrash {
 // processes may write there too. Oldest first.
 std::vector<ThreadCrash> CrashesInLog(Interpreter& python);
 
+// Whether a process that ends like this has usually said why, as it does of an uncaught exception in Python or C++.
+bool LeavesAnError(const Ending& ending);
+
+// The last such exception in the end of its standard error. Other processes may write there too.
+std::string LastErrorInLog(absl::string_view log, const Exit& exit);
+
 }  // namespace torchbpf::python
