@@ -33,6 +33,20 @@ BUSY_LOCK = """
     os.close(acquire())
     acquire()
 """
+RETRIED_LOCK = """
+    import threading, time
+    lock = threading.Lock()
+    def use():
+        while True:
+            while not lock.acquire(timeout=0.05):
+                pass
+            time.sleep(0.2)
+            lock.release()
+            time.sleep(0.01)
+    threading.Thread(target=use).start()
+    print("ready", flush=True)
+    use()
+"""
 
 
 def attached(pid):
@@ -61,12 +75,13 @@ def test_watch_leaves_syscalls_alone_once_a_heartbeat_is_known_to_check_nothing(
     assert probe["state"] == "off" and probe["hits"] > 0
 
 
-def test_a_busy_lock_file_is_no_hang_until_it_goes_stale(host):
+def test_a_busy_lock_is_no_hang_and_no_standstill_until_it_goes_stale(host):
     daemon = host.daemon("--threshold", "4s")
     host.python(LOADS_NCCL + BUSY_LOCK)
+    host.python(LOADS_NCCL + RETRIED_LOCK)
     eventually(lambda: host.metrics("tracing_seconds_total")[0] > 0)
     time.sleep(10)
-    assert [path.name for path in host.incidents() if "standstill" not in path.name] == []
+    assert host.incidents() == []
     (host.folder / "die").touch()
     assert "cache.lock" in daemon.log.until("stall in job")
 

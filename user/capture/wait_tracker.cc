@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "runtimes/retried_locks.h"
+
 namespace torchbpf {
 namespace {
 
@@ -193,6 +195,7 @@ void WaitTracker::Track(std::vector<SeenThread> seen, Look& look) {
     }
     present.progress = std::move(past.progress);
     const bool in_same_loop = present.wait && present.wait->moves && present.episode.first_seen_ns < look.time_ns;
+    if (RetriedLockChangedHands(view, entry.wait)) present.served = true;
     present.progress.Update(view, look.time_ns, present.served, in_same_loop, thread);
     threads[view.tid()] = std::move(present);
   }
