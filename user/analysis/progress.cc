@@ -154,12 +154,16 @@ ProcessProgress ProgressOfProcess(const JobGraph& graph, int pid) {
 }
 
 // Such a wait may be a hang or the work of a library's threads, so it must not pass for health.
-void AddUnfollowedWaits(const LookIndex& job, const std::vector<int>& foreground, Report& report) {
+void AddUnfollowedWaits(const JobGraph& graph, const std::vector<int>& foreground, Report& report) {
+  const LookIndex& job = graph.job();
+  const auto is_unfollowed = [&](int index) {
+    return job.RunsUserCode(index) && job.Expects(index, Expectation::kUnknown) &&
+           job.Quiet(index) >= job.threshold() && !job.Awaited(index)->searched &&
+           (job.PartiesOf(index).empty() || job.Awaited(index)->kind == WaitKind::kAwait);
+  };
+  const std::vector<bool> held_up = ReachableSet(Reversed(graph.chains()), job.ThreadsWhere(is_unfollowed));
   for (const int index : foreground) {
-    if (!job.IsMain(index) || !job.RunsUserCode(index) || !job.Expects(index, Expectation::kUnknown) ||
-        job.Quiet(index) < job.threshold() || job.Awaited(index)->searched || !job.PartiesOf(index).empty()) {
-      continue;
-    }
+    if (!job.IsMain(index) || !job.RunsUserCode(index) || !held_up[index]) continue;
     const int pid = job.look().HostId(job.thread(index).pid);
     Gap& gap = report.gaps.emplace_back(
         Gap{GapCode::kWaitNotFollowed,
@@ -204,7 +208,7 @@ void JudgeProgress(const JobGraph& graph, Describer& describer, Report& report) 
     progress.advice = {AdviceLine{Advice{"try_slow"}}};
   } else if (progress.state == ProgressState::kStill) {
     progress.advice = AdviceForStill(job, judge.ForegroundOf(telling), progress.quiet_ns);
-    AddUnfollowedWaits(job, judge.ForegroundOf(telling), report);
+    AddUnfollowedWaits(graph, judge.ForegroundOf(telling), report);
   }
 }
 

@@ -16,6 +16,8 @@ bool IsOverdue(const LookIndex& job, int index) {
   return IsOwedTooLong(job, index) || job.InTask(index) >= job.threshold();
 }
 
+bool IsRequest(const Thread& thread) { return thread.task && thread.task->kind == "request"; }
+
 // Which waits and tasks are reason enough for a stall.
 class StallStarts {
  public:
@@ -37,7 +39,7 @@ class StallStarts {
       const std::optional<Task>& task = job_.thread(index).task;
       if (IsOwedTooLong(job_, index) || !task->excused_by_progress) return true;
       return !chain_moves[index] && !AwaitsConfirmation(index) &&
-             !(task->kind == "request" && MayYetBeAnswered(index, any_moves));
+             !(IsRequest(job_.thread(index)) && MayYetBeAnswered(index, any_moves));
     });
     std::ranges::copy(ByTheirProviders(starts), std::back_inserter(starts));
     return starts;
@@ -181,9 +183,13 @@ class StallStarts {
     });
     return job_.ThreadsWhere([&](int index) {
       if (!is_open(index)) return false;
-      if (AwaitsStranger(index)) return true;
       if (behind_cause[index]) return false;
-      if (job_.Expects(index, Expectation::kReply)) return !behind_work[index] && !AwaitsServers(index);
+      if (AwaitsStranger(index)) return true;
+      if (job_.Expects(index, Expectation::kReply)) {
+        // A rule that names no provider leaves it to any thread of the process.
+        const bool unnamed = job_.Awaited(index)->kind == WaitKind::kCustom && job_.PartiesOf(index).empty();
+        return !behind_work[unnamed ? graph_.NodeOfProcess(job_.thread(index).pid) : index] && !AwaitsServers(index);
+      }
       return IsUnprovided(index) ||
              (!behind_work[index] && (IsHeldByUnknownWait(index) || AwaitsStuckThreads(index, behind_work)));
     });
@@ -212,6 +218,7 @@ class StallFinder {
   std::vector<Cause> Find(std::vector<int> starts) && {
     for (const int index : starts) starts_[index] = true;
     TieAgents(starts);
+    TieRequests(starts);
     for (const int node : Reachable(links_, starts, open_)) involved_[node] = true;
     for (const std::vector<int>& sink : SinkComponents(links_, involved_)) is_end_[WeakestLink(sink)] = true;
     TieFindings();
@@ -259,6 +266,17 @@ class StallFinder {
     }
   }
 
+  // The requests that one process leaves unanswered are one hang, though what they all need may not be known.
+  void TieRequests(const std::vector<int>& starts) {
+    std::map<int, int> first_of_process;
+    for (const int index : starts) {
+      if (!IsRequest(job_.thread(index))) continue;
+      const int first = first_of_process.try_emplace(job_.thread(index).pid, index).first->second;
+      ties_[index].push_back(first);
+      ties_[first].push_back(index);
+    }
+  }
+
   // Chains that meet are one finding. So are threads that all wait for one thing with no one known behind it.
   void TieFindings() {
     for (int node = 0; node < std::ssize(links_); ++node) {
@@ -297,6 +315,13 @@ class StallFinder {
       cause.by_network = cause.by_network || (agreed && job_.Waited(node) >= job_.threshold());
       const bool to_blame = is_end_[node] && !WaitsForItsGroup(node) && job_.OnBehalfOf(node) == node;
       (to_blame ? cause.culprits : cause.evidence).push_back(node);
+    }
+    // A request that has not reached the user's code is queued behind those that have.
+    const auto queued = std::ranges::stable_partition(
+        cause.culprits, [&](int index) { return !IsRequest(job_.thread(index)) || job_.RunsUserCode(index); });
+    if (queued.size() < cause.culprits.size()) {
+      std::ranges::copy(queued, std::back_inserter(cause.evidence));
+      cause.culprits.erase(queued.begin(), queued.end());
     }
     cause.by_network = cause.by_network && cause.culprits.empty();
     return cause;

@@ -52,6 +52,8 @@ class ResultReader {
     const bool fresh = frames_ != nullptr && frames_->fresh && view_.ran;
     if (fresh) watched_.loops.Update(*python_, *frames_, job_.now);
     const python::Failure failure = frames_ != nullptr ? RepeatedFailure(*python_, *frames_) : python::Failure();
+    const bool retries =
+        failure.retries || Awaits({WaitKind::kRetry, WaitKind::kFilePoll, WaitKind::kLockFile, WaitKind::kFileLock});
     // Each of these has to see every look.
     for (const Advice& result : {Import(), KnownWork(), Subtasks(), Output()}) {
       if (!result.empty()) std::tie(watched_.result, watched_.result_at) = std::tie(result, job_.now);
@@ -59,10 +61,8 @@ class ResultReader {
     watched_.looked_at = job_.now;
     thread_.error = failure.error;
     thread_.results_watched_ns = std::max(job_.now - watched_.since, thread_.asleep_ns);
-    if (failure.retries || Awaits({WaitKind::kRetry, WaitKind::kFilePoll, WaitKind::kLockFile, WaitKind::kFileLock})) {
-      return;
-    }
-    if (const auto advance = watched_.loops.Latest(); advance && advance->at > watched_.result_at) {
+    // A loop may only be counting the tries.
+    if (const auto advance = watched_.loops.Latest(); advance && !retries && advance->at > watched_.result_at) {
       thread_.result = {{"loop_advances", {advance->place}}, job_.now - advance->at};
     } else if (!watched_.result.empty()) {
       thread_.result = {watched_.result, job_.now - watched_.result_at};

@@ -265,8 +265,10 @@ std::optional<uint64_t> InstanceOf(const JobView& job, Interpreter& python, cons
     const std::vector<Address> values = reading.ValuesAt(path);
     if (values.empty()) return std::nullopt;
     // A new object often lies where the last one did.
-    for (const Address value : values)
-      instance = Fingerprint(instance, value, objects.Signed(value), objects.String(value));
+    for (const Address value : values) {
+      const uint64_t number = objects.TypeName(value) == "float" ? objects.FirstField(value) : 0;
+      instance = Fingerprint(instance, value, number, objects.Signed(value), objects.String(value));
+    }
   }
   return instance;
 }

@@ -13,6 +13,7 @@ constexpr size_t kMaxFanOut = 64;
 constexpr size_t kNearbyFrames = 6;
 constexpr size_t kMaxFollowed = 4000;  // For one thread, and for all of a process in one look.
 constexpr size_t kMaxFollowedInALook = 100'000;
+constexpr Nanos kPartialReachLasts = 10 * kSecond;
 constexpr size_t kMaxElementsFollowed = 256;
 
 struct Spent {
@@ -200,6 +201,8 @@ std::vector<Address> Referents(Objects& objects, Address object, size_t limit) {
   if (objects.IsScalar(object) || objects.IsClass(object) || objects.TypeName(object) == "module") return {};
   std::vector<Address> found = objects.Elements(object, limit);
   found.push_back(objects.SelfOf(object));
+  if (IsOneOf(objects.TypeName(object), {"weakref", "weakref.ReferenceType"}))
+    found.push_back(objects.FirstField(object));
   for (const Items& items : {objects.Attributes(object), objects.DictItems(object)}) {
     for (size_t i = 0; i < std::min(items.size(), limit); ++i) found.push_back(items[i].second);
   }
@@ -258,7 +261,9 @@ const Reach& ReachOf(const JobView& job, Interpreter& python, const PyThread& th
     std::erase_if(known, [&](const auto& entry) { return !python.threads().contains(entry.first); });
   }
   Reach& reach = known[thread.view->tid()];
-  const bool valid = reach.complete && reach.found_at >= std::max(since, job.now - thread.view->facts.asleep_ns);
+  // One that was cut short is the most expensive to repeat, and rules nothing out, so it may be a little old.
+  const bool valid = reach.complete ? reach.found_at >= std::max(since, job.now - thread.view->facts.asleep_ns)
+                                    : job.now - reach.found_at < kPartialReachLasts;
   if (reach.found_at == job.now || (reach.found_at != 0 && valid)) return reach;
   Follower follower(python, TargetsOf(python));
   for (size_t i = 0; i < std::min(thread.stack.size(), kMaxElementsFollowed) && !StartsProcess(thread.stack[i]); ++i) {

@@ -13,8 +13,11 @@ ReachIndex::ReachIndex(const std::vector<Interpreter*>& pythons, KeyOf key_of) :
 
 void ReachIndex::Add(const JobView& job, Nanos since, Entry entry) {
   entry.reach = &ReachOf(job, *entry.python, *entry.thread, since);
-  oldest_ = std::min(oldest_.value_or(job.now), entry.reach->found_at);
-  if (!entry.reach->complete) incomplete_.push_back(entry);
+  if (entry.reach->complete) {
+    oldest_ = std::min(oldest_.value_or(job.now), entry.reach->found_at);
+  } else {
+    incomplete_.push_back(entry);
+  }
   for (const Address object : entry.reach->objects) {
     const uint64_t key = key_of_(*entry.python, object);
     if (key == 0) continue;
