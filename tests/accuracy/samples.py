@@ -9,7 +9,13 @@ import os
 
 # From the start and late, by the folder of user/runtimes that each is there for.
 BY_READER = {
-    "asyncio": ["asyncio_batch_task_raised", "asyncio_lock_order", "asyncio_reply_never_comes-uvloop"],
+    "asyncio": [
+        "asyncio_batch_task_raised",
+        "asyncio_lock_order",
+        "asyncio_reply_never_comes-uvloop",
+        "healthy_uvicorn_holds_requests-stream",
+        "serve_uvicorn_request_never_answered-thread",
+    ],
     "autograd": ["autograd_hook_needs_callers_lock", "autograd_worker_stuck_in_node"],
     "c10d": [
         "ddp_swallows_out_of_memory",
@@ -20,6 +26,7 @@ BY_READER = {
     "cpython": [
         "healthy_python_busy_waits",
         "healthy_slow_providers-queue",
+        "healthy_waits_behind_work-generator",
         "lock_order_python",
         "process_killed_holding_queue_lock",
         "process_pool_worker_killed",
@@ -28,6 +35,7 @@ BY_READER = {
         "python_gil_vs_mutex",
         "python_import_waits_for_thread",
         "python_lock_over_fork",
+        "python_loop_keeps_failing",
         "python_polls_lock-mkdir",
         "python_writer_thread_died",
     ],
@@ -43,10 +51,13 @@ BY_READER = {
     "gloo": ["dist_both_receive_first", "dist_crossed_subgroups"],
     "ipc": [
         "healthy_idle_server",
+        "healthy_waits_behind_work-output",
         "process_both_send_first-tcp",
         "process_flock_order",
         "process_log_reader_stuck-sleeps",
         "process_progress_pipe_full",
+        "python_busy_task_gets_nowhere-log",
+        "python_flock_unsupported_retries",
         "serve_response_shorter_than_its_length",
     ],
     "mpi": ["mpi_calls_differ"],

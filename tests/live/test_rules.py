@@ -105,6 +105,24 @@ def only_finding(start, job, rules):
     return finding
 
 
+SOLVES = """
+    def solve(problem):
+        print("ready", flush=True)
+        while True:
+            problem = problem
+    solve(7)
+"""
+
+
+def test_a_call_that_a_rule_names_has_to_finish_unless_it_is_known_to_be_work(start):
+    job = start.python(SOLVES)
+    frame = f'frame = "{Path(job.args[-1]).stem}:solve"\n'
+    task = f'[[task]]\n{frame}instance = "problem"\nwhat = "one solve"\n'
+    assert "has been in one solve for" in only_finding(start, job, task)["summary"]
+    report = with_rules(start, job, f'{task}[[work]]\n{frame}result = "it converges."\n')
+    assert (report["findings"], report["progress"]["state"]) == ([], "moving")
+
+
 @pytest.mark.parametrize("rules", [BY_THREAD, BY_METHOD], ids=["provider", "ended_by"])
 def test_a_rule_leads_to_the_stuck_thread(start, acme, rules):
     job = acme(TAKES.format(fault="time.sleep(600)"))

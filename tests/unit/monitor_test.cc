@@ -59,6 +59,25 @@ TEST_F(Once, WatchesACallToAnotherHostUntilItPassesTheThreshold) {
   EXPECT_GE(time_, kThreshold);
 }
 
+TEST_F(Once, WatchesACulpritThatRunsForWhetherItGetsSomewhere) {
+  job_ = [&](JobBuilder& job) {
+    Stall(job, 100, 101, kLong + time_);
+    job.Runs(101).results_watched_ns = time_;
+  };
+  EXPECT_EQ(Verdict(), "stall 101 <- 100");
+  EXPECT_THAT(Milliseconds(), testing::AllOf(testing::Ge(3000), testing::Le(3600)));
+}
+
+TEST_F(Once, RaisesNoAlarmBeforeASlowOutputHasGrown) {
+  job_ = [&](JobBuilder& job) {
+    Stall(job, 100, 101, kLong + time_);
+    job.Runs(101).results_watched_ns = time_;
+    if (time_ >= 2 * kSecond) job.Runs(101).result = {{"subtasks_finish"}};
+  };
+  EXPECT_EQ(Verdict(), "");
+  EXPECT_THAT(events_, IsEmpty());
+}
+
 TEST_F(Once, ReturnsWhenAWatchedWaitEnds) {
   job_ = [&](JobBuilder& job) { Stall(job, 100, 101, time_ < 3 * kSecond ? time_ : 0); };
   EXPECT_EQ(Verdict(), "");

@@ -57,6 +57,8 @@ TEST(RuleFiles, AnErrorNamesItsLineAndTheRemedy) {
       {"[[wait]]\nframe = 'a:b'\nprovider = 'self.workers[0]'\n", "acme.toml:3: a variable and its attributes"},
       {"[[wait]]\nframe = 'a:b'\nkind = 'mutex'\n", "acme.toml:1: only a built-in rule"},
       {"[[provides]]\nframe = 'a:b'\n", "acme.toml:1: this rule needs either"},
+      {"[[task]]\nframe = 'a:b'\n", "acme.toml:1: this rule needs an 'instance'"},
+      {"[[work]]\nframe = 'a:b'\n", "acme.toml:1: this rule needs a 'result'"},
       {"[frames]\nplumbing = 'a'\n", "acme.toml:2: 'plumbing' is not known here"},
       {"[names]\npaths = ['']\n", "acme.toml:2: an empty string"}};
   for (const auto& [text, error] : cases) EXPECT_THAT(RuleError(text), testing::StartsWith(error));
