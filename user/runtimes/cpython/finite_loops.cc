@@ -48,14 +48,15 @@ std::optional<int64_t> CountdownOf(Interpreter& python, LoopPosition position) {
 
 void FiniteLoops::Note(uint64_t key, int64_t countdown, const PyFrame& frame, int line, Nanos now) {
   Loop& loop = loops_.try_emplace(key, Loop{countdown, now}).first->second;
-  loop.seen_at = now;
+  // A thread that was outside the loop at the last look may be in another run of it now.
+  const bool stayed = std::exchange(loop.seen_at, now) == updated_at_;
   if (countdown == loop.countdown) return;
   const auto items = static_cast<double>(std::exchange(loop.countdown, countdown) - countdown);
   const auto elapsed = static_cast<double>(now - std::exchange(loop.counted_at, now));
   loop.repeats = loop.repeats || items < 0;
   if (loop.repeats) {
     loop.advance.reset();
-  } else if (static_cast<double>(countdown) * elapsed / items < kLongestFiniteLoop) {
+  } else if (stayed && static_cast<double>(countdown) * elapsed / items < kLongestFiniteLoop) {
     loop.advance = {now, absl::StrCat(Basename(frame.file), ":", line)};
   }
 }
@@ -76,6 +77,7 @@ void FiniteLoops::Update(Interpreter& python, const PyThread& thread, Nanos now)
     }
     around = Fingerprint(around, frame->code, frame->line, python.frames().FingerprintOfVariables(*frame));
   }
+  updated_at_ = now;
   while (loops_.size() > kMaxLoopsKept) {
     loops_.erase(std::ranges::min_element(loops_, {}, [](const auto& loop) { return loop.second.seen_at; }));
   }

@@ -32,6 +32,7 @@ class FiniteLoops {
 
   void Note(uint64_t key, int64_t countdown, const PyFrame& frame, int line, Nanos now);
 
+  Nanos updated_at_ = 0;
   std::map<uint64_t, Loop> loops_;  // By their place in the code, and the state of all that is around them.
 };
 
