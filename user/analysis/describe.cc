@@ -257,9 +257,11 @@ std::string StallSummary(const LookIndex& job, const Cause& cause) {
     return absl::StrCat(have_waited(cause.culprits), FormatDuration(longest(cause.culprits)), " for ",
                         job.Awaited(culprit) != nullptr ? WhatIsAwaited(job, culprit) : "something");
   }
-  // Launchers, resource trackers and the relays of libraries wait along with the program.
+  // Launchers, resource trackers, monitors and the relays of libraries wait along with the program.
   std::vector<int> own = cause.waiters;
-  std::erase_if(own, [&](int index) { return !RunsTheProgram(job.thread(index).stack); });
+  std::erase_if(own, [&](int index) {
+    return !RunsTheProgram(job.thread(index).stack) || (job.IsIdle(index) && !job.IsMain(index));
+  });
   if (longest(own) < job.threshold()) own = cause.waiters;
   return absl::StrCat(have_waited(own), FormatDuration(std::min(longest(own), longest(cause.evidence))), " for ",
                       Subject(job, cause.culprits));

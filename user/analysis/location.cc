@@ -155,17 +155,21 @@ std::string LibraryOf(const Stack& stack) {
   const Frame* python = outermost(IsInstalled);
   if (python == nullptr) {
     python = outermost([](const Frame& frame) {
-      return frame.python && absl::StartsWith(frame.file, "/") && Basename(frame.file) != "threading.py";
+      return frame.python && absl::StartsWith(frame.file, "/") &&
+             !IsOneOf(Basename(frame.file), {"threading.py", "queue.py"});
     });
   }
   if (python != nullptr) return PythonLibraryOf(*python);
+  // Only the user starts a thread in something as bare as Queue.get.
+  if (std::ranges::any_of(frames, &Frame::python)) return "";
   const Frame* native = outermost([](const Frame& frame) {
     return absl::StartsWith(frame.module, "/") && !IsLibcPath(frame.module) &&
            !StartsWithAny(Basename(frame.module), {"libstdc++", "libc++", "python", "libpython"});
   });
   if (native == nullptr) return "";
   const absl::string_view package = Basename(InstalledPackageOf(native->module, {}));
-  const absl::string_view name = package.empty() ? Basename(native->module) : package;
+  // All of NVIDIA's wheels share one folder.
+  const absl::string_view name = IsOneOf(package, {"", "nvidia"}) ? Basename(native->module) : package;
   return std::string(name.substr(0, name.find('.')));
 }
 

@@ -13,6 +13,8 @@ namespace {
 bool IsMainThread(const Entry& entry) { return entry.tid == entry.pid; }
 bool RunsProgram(const Entry& entry) { return RunsTheProgram(entry.stack); }
 bool IsAtRest(const Entry& entry) { return entry.idle && !RunsProgram(entry); }
+// Such as one that waits for another process to die.
+bool IsOnWatch(const Entry& entry) { return entry.idle && !IsMainThread(entry); }
 bool IsOccupied(const Entry& entry) { return !entry.idle && !IsLaunching(entry.stack); }
 
 // The threads that a report sets out from, and all that their waits lead to.
@@ -93,14 +95,15 @@ Outline OutlineOfIdleJob(const std::vector<Entry>& threads) {
 }  // namespace
 
 FindingOutline OutlineOf(const Finding& finding) {
-  const auto is_rank = [](const Entry& entry) { return entry.rank.has_value(); };
+  const auto is_rank = [](const Entry& entry) { return entry.rank && !IsOnWatch(entry); };
+  const auto is_own = [](const Entry& entry) { return RunsProgram(entry) && !IsOnWatch(entry); };
   const bool ranks_wait = std::ranges::any_of(finding.waiters, is_rank) ||
                           (finding.kind != FindingKind::kStall && std::ranges::any_of(finding.culprits, is_rank));
   Chains chains({&finding.culprits, &finding.waiters, &finding.related});
   chains.StartAt(finding.culprits, [](const Entry& /*entry*/) { return true; });
   if (ranks_wait) {
     chains.StartAt(finding.waiters, is_rank);
-  } else if (!chains.StartAt(finding.waiters, RunsProgram)) {
+  } else if (!chains.StartAt(finding.waiters, is_own) && !chains.StartAt(finding.waiters, RunsProgram)) {
     chains.StartAt(finding.waiters, IsOccupied);
   }
   FindingOutline outline;
@@ -109,7 +112,7 @@ FindingOutline OutlineOf(const Finding& finding) {
   }
   // The first row is the program's own, even if a helper is further from the culprits.
   std::vector<Entry>& rows = outline.waiters.in_full;
-  if (const auto own = std::ranges::find_if(rows, RunsProgram); own != rows.end() && !rows[0].rank) {
+  if (const auto own = std::ranges::find_if(rows, is_own); own != rows.end() && !rows[0].rank) {
     std::rotate(rows.begin(), own, own + 1);
   }
   for (const Entry& entry : finding.related) {
@@ -147,8 +150,9 @@ Outline OutlineOf(const Progress& progress) {
 Outline OutlineOfOthers(const std::vector<Entry>& entries) {
   Outline outline;
   for (const Entry& entry : entries) {
-    (RunsProgram(entry) || entry.must_end ? outline.in_full : outline.in_brief).push_back(entry);
+    (entry.must_end ? outline.in_full : outline.in_brief).push_back(entry);
   }
+  std::ranges::stable_partition(outline.in_brief, RunsProgram);
   return outline;
 }
 

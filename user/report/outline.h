@@ -22,7 +22,7 @@ FindingOutline OutlineOf(const Finding& finding);
 // In full are the threads that run the user's code, and whoever they wait for. Every main thread is in one of the two.
 Outline OutlineOf(const Progress& progress);
 
-// For threads that are part of no finding. In brief are those of libraries, unless an answer is owed to them.
+// For threads that are part of no finding. In full are those whose waits have to end.
 Outline OutlineOfOthers(const std::vector<Entry>& entries);
 
 }  // namespace torchbpf

@@ -15,7 +15,6 @@ constexpr size_t kLeastLabelWidth = 13;
 constexpr size_t kMostLabelWidth = 40;
 constexpr size_t kMaxCallers = 3;
 constexpr size_t kMaxStackFrames = 16;
-constexpr size_t kMaxBriefRows = 6;
 
 }  // namespace
 
@@ -102,16 +101,16 @@ void Page::AddRows(const std::vector<Row>& rows, Purpose purpose, std::optional<
   LeaveOut(left_out);
 }
 
-void Page::AddInBrief(const std::vector<Entry>& entries) {
+void Page::AddInBrief(const std::vector<Entry>& entries, size_t most_others) {
   std::vector<Row> rows = RowsByPlace(entries);
   size_t others = 0;
   size_t left_out = 0;
   std::erase_if(rows, [&](const Row& row) {
-    const bool too_many = row.first().tid != row.first().pid && ++others > kMaxBriefRows;
+    const bool too_many = row.first().tid != row.first().pid && ++others > most_others;
     if (too_many) left_out += row.entries.size();
     return too_many;
   });
-  const size_t width_above = std::exchange(label_width_, kLeastLabelWidth);
+  FitLabel(kLeastLabelWidth);
   for (const Row& row : rows) FitLabel(Width(row.Label()));
   for (const Row& row : rows) {
     const Entry& entry = row.first();
@@ -123,7 +122,6 @@ void Page::AddInBrief(const std::vector<Entry>& entries) {
                                       doing, row.varied ? ", or the like" : Age(row), Owner(row)));
   }
   LeaveOut(left_out);
-  label_width_ = std::max(label_width_, width_above);
 }
 
 void Page::AddRow(const Row& row, Purpose purpose, std::optional<Activity> activity) {

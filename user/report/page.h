@@ -45,8 +45,8 @@ class Page {
   std::string Place(const Entry& entry) const;
 
   void AddRows(const std::vector<Row>& rows, Purpose purpose, std::optional<Activity> activity = std::nullopt);
-  // A line for each place. No main thread is left out.
-  void AddInBrief(const std::vector<Entry>& entries);
+  // A line for each place. Main threads are never left out, and do not count towards `most_others`.
+  void AddInBrief(const std::vector<Entry>& entries, size_t most_others);
   void AddWholeStack(const Entry& entry);
 
  private:

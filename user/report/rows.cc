@@ -154,7 +154,7 @@ std::string GapText(const Report& report, const Gap& gap) {
 
 std::string Where(const Frame& frame) {
   if (frame.line <= 0 && !frame.python) return Printable(absl::StrCat(Basename(frame.module), "+", Hex(frame.offset)));
-  std::string place = frame.python && !frame.user ? FileInWords(frame) : std::string(NameOfFile(frame.file));
+  std::string place = frame.python ? FileInWords(frame) : std::string(Basename(frame.file));
   if (frame.line > 0) absl::StrAppend(&place, ":", frame.line);
   if (!frame.user && !frame.module.empty()) absl::StrAppend(&place, " (", Basename(frame.module), ")");
   return Printable(place);

@@ -41,7 +41,7 @@ std::string GapText(const Report& report, const Gap& gap);
 // The frame to show for an entry that has a location.
 const Frame& Telling(const Entry& entry);
 
-// Such as "train.py:88", or "joblib/parallel.py:1822" outside the user's code. Printable.
+// Such as "train.py:88", or "joblib/parallel.py:1822" in a package. Printable.
 std::string Where(const Frame& frame);
 
 // Its function's name, which for a template can fill a screen. Printable.

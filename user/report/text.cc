@@ -27,6 +27,7 @@ namespace {
 constexpr size_t kMaxHardwareRows = 8;
 constexpr size_t kHardwareRowsOfMany = 3;
 constexpr size_t kMaxLinkRows = 3;
+constexpr size_t kMaxIdleRows = 4;
 constexpr size_t kMaxFindings = 8;
 constexpr size_t kMaxLikeGaps = 4;
 
@@ -58,7 +59,7 @@ void AddOutline(const std::string& title, const Outline& outline, Page& page) {
   if (outline.in_full.empty() && outline.in_brief.empty()) return;
   page.Line(title);
   if (!outline.in_full.empty()) page.AddRows(RowsOf(outline.in_full, page), Page::Purpose::kFinding);
-  page.AddInBrief(outline.in_brief);
+  page.AddInBrief(outline.in_brief, kMaxRows);
 }
 
 // Of many that were told the same but for their ranks, the first few stand for all.
@@ -208,7 +209,7 @@ void AddProgress(const Report& report, Page& page, Shown& shown) {
   using enum Page::Purpose;
   page.AddRows(rows, still ? kStill : progress.state == ProgressState::kMoving ? kMoving : kIdle);
   if (!rows.empty() && !outline.in_brief.empty()) page.Line("");
-  page.AddInBrief(outline.in_brief);
+  page.AddInBrief(outline.in_brief, progress.state == ProgressState::kIdle ? kMaxIdleRows : kMaxRows);
   NoteAsShown(outline, shown);
   page.Line("");
   for (const std::string& advice : Worded(progress.advice)) page.Paragraph(advice);
