@@ -243,6 +243,7 @@ def test_gather_collects_the_incidents_of_a_slurm_job_that_has_ended(cluster, cg
     report = cluster.gather("--slurm-job", "1")
     check(report, "stall", marks)
     assert {exit["rank"] for exit in report["exits"]} >= {0, 1, 2, 3}
+    check(cluster.gather("--slurm-job", "1", "--shell", "srun -N1 -n1 -t2 -Q -w {}"), "stall", marks)
 
 
 def test_a_socket_is_followed_to_the_other_host(cluster):

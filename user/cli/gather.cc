@@ -185,6 +185,9 @@ class Gatherer {
     if (!trouble_.ok()) return trouble_;
     Say(absl::StrCat(done_ - failed_, " of ", Count(done_, "host"), " answered",
                      failed_ < done_ ? ". Read the snapshots again with: torchbpf analyze " + folder_ : ""));
+    if (failed_ > 0 && !options_.slurm_job.empty() && !targets_.allocated && options_.shell.empty()) {
+      Say("where ssh admits only users who have a job on the node, add: --shell 'srun -N1 -n1 -t2 -Q -w {}'");
+    }
     if (failed_ == done_) return absl::UnavailableError("there is nothing to judge. Mend the above, and try again.");
     return std::move(paths_);
   }
