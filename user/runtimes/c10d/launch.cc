@@ -148,10 +148,12 @@ std::optional<MpiLaunch> MpiLaunchOf(const ProcessView& process) {
         std::pair("SLURM_PROCID", "SLURM_NTASKS")}) {
     const std::optional<int> rank = Number(environment, rank_name);
     const std::optional<int> size = Number(environment, size_name);
-    if (rank && size && rank < size) {
-      return MpiLaunch{*rank, *size,
-                       absl::StrCat(environment["PMIX_NAMESPACE"], environment["SLURM_JOB_ID"], "/", *size)};
-    }
+    if (!rank || !size || rank >= size) continue;
+    const bool presumed = absl::StartsWith(rank_name, "SLURM_");
+    // A batch script has the numbers of a first task too, but MPI joins only the tasks of a step.
+    if (presumed && !Number(environment, "SLURM_STEP_ID")) break;
+    return MpiLaunch{*rank, *size, absl::StrCat(environment["PMIX_NAMESPACE"], environment["SLURM_JOB_ID"], "/", *size),
+                     presumed};
   }
   return std::nullopt;
 }

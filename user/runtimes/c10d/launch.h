@@ -38,6 +38,7 @@ struct MpiLaunch {
   int rank = 0;
   int size = 0;
   std::string job;
+  bool presumed = false;  // Slurm gives those numbers to any process, also to one that will never use MPI.
 };
 std::optional<MpiLaunch> MpiLaunchOf(const ProcessView& process);
 

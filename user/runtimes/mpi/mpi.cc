@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
@@ -28,6 +29,7 @@ struct Calls {
   uint64_t count = 0;
   int checked_in = -1;  // The version of the address space for which the next is known.
   std::optional<MpiLaunch> launch;
+  bool used = false;  // A thread has been seen in MPI, or in what MPI_Init starts.
 };
 
 // MPI_Allreduce is an alias of PMPI_Allreduce, and MPICH's variant for large counts ends in _c.
@@ -67,7 +69,7 @@ void FollowCalls(const ProcessView& process, Calls& calls) {
   calls.by_tid = std::move(present);
 }
 
-// Nothing for a call that waits for no other rank.
+// Nothing for a call that is not known to wait for another rank.
 std::optional<Operation> OperationOf(absl::string_view call) {
   using enum CollectiveKind;
   for (const auto& [prefix, kind] :
@@ -85,6 +87,11 @@ std::optional<Operation> OperationOf(absl::string_view call) {
                                                               {"Comm_create", kNewGroup},
                                                               {"Init", kInit}})) {
     if (absl::StartsWith(call, prefix)) return Operation{.kind = kind, .sequence = 1};
+  }
+  // No other backend has these, so they keep their own names.
+  if (IsOneOf(call, {"Scan", "Exscan", "Win_fence", "Cart_create", "File_open", "File_close"}) ||
+      absl::StartsWith(call, "Neighbor_") || (absl::StartsWith(call, "File_") && absl::EndsWith(call, "_all"))) {
+    return Operation{.kind = OpenEnum<CollectiveKind>::FromName(absl::StrCat("MPI_", call)), .sequence = 1};
   }
   if (IsOneOf(call, {"Send", "Ssend"})) return Operation{.kind = kSend};
   return call.empty() || StartsWithAny(call, {"Recv", "Mrecv", "Probe", "Mprobe", "Sendrecv", "Wait"})
@@ -124,6 +131,12 @@ std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& threa
   const Call& call = calls.at(thread.tid());
   if (call.name == "Finalize") return FinalizeWait(readings, thread, *group);
   const std::optional<Operation> operation = OperationOf(call.name);
+  if (!operation && call.lasting) {
+    readings.job.AddGap(
+        {GapCode::kGroupUnknown,
+         absl::StrCat("a thread stays in MPI_", call.name, ", and torchbpf does not know whom that waits for"),
+         thread.process->pid()});
+  }
   std::optional<SeenWait> wait = operation ? WaitInGroup(thread, *group, *operation) : std::nullopt;
   if (!wait) return std::nullopt;
   if (call.lasting) {
@@ -144,11 +157,19 @@ std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& threa
   return wait;
 }
 
-}  // namespace
+bool HasThreadInMpi(const ProcessView& process) {
+  const auto in_mpi = [](const NativeFrame& frame) {
+    return StartsWithAny(frame.library(), {"libmpi", "libopen-pal", "libpmix"});
+  };
+  return std::ranges::any_of(
+      process.threads, [&](const auto& thread) { return std::ranges::any_of(thread.second.native.frames, in_mpi); });
+}
 
-void ReadMpi(const JobView& job, LocalGroups& groups) {
+// A PyTorch that was built with MPI loads the library whether it is used or not. So under srun it takes a task that
+// does use it to make ranks of them all.
+std::vector<const ProcessView*> RanksOfMpi(const JobView& job) {
   std::vector<const ProcessView*> ranks;
-  bool lasting = false;
+  std::set<std::string> used;
   for (const auto& [pid, process] : job.processes) {
     if (!process.readable() || process.forked()) continue;
     auto& calls = process.State<Calls>();
@@ -156,8 +177,22 @@ void ReadMpi(const JobView& job, LocalGroups& groups) {
       calls.launch = process.space->ModuleNamed("libmpi") != nullptr ? MpiLaunchOf(process) : std::nullopt;
     }
     if (!calls.launch) continue;
-    FollowCalls(process, calls);
+    calls.used = calls.used || !calls.launch->presumed || HasThreadInMpi(process);
+    if (calls.used) used.insert(calls.launch->job);
     ranks.push_back(&process);
+  }
+  std::erase_if(ranks, [&](const ProcessView* rank) { return !used.contains(rank->State<Calls>().launch->job); });
+  return ranks;
+}
+
+}  // namespace
+
+void ReadMpi(const JobView& job, LocalGroups& groups) {
+  const std::vector<const ProcessView*> ranks = RanksOfMpi(job);
+  bool lasting = false;
+  for (const ProcessView* process : ranks) {
+    auto& calls = process->State<Calls>();
+    FollowCalls(*process, calls);
     lasting = lasting || std::ranges::any_of(calls.by_tid, [](const auto& call) { return call.second.lasting; });
   }
   for (const ProcessView* process : ranks) {
