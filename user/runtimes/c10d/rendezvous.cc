@@ -30,7 +30,7 @@ constexpr size_t kMaxRoutesSize = 1 << 20;
 std::optional<SeenWait> StoreWait(const ThreadView& thread) {
   const auto waits = [](const NativeFrame& frame) {
     return IsOneOf(frame.function(), {"c10d::TCPStore::doWait", "c10d::TCPStore::wait", "c10d::TCPStore::get",
-                                      "c10d::FileStore::wait", "c10d::FileStore::get"});
+                                      "c10d::TCPStore::barrier", "c10d::FileStore::wait", "c10d::FileStore::get"});
   };
   if (!thread.blocked() || thread.library_thread || std::ranges::none_of(thread.native.frames, waits)) {
     return std::nullopt;
