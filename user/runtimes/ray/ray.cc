@@ -24,6 +24,7 @@ constexpr size_t kIdBodySize = 80;
 constexpr size_t kMaxAwaited = 256;
 constexpr size_t kMaxTasksOnAStack = 32;
 constexpr size_t kMaxStackSearched = 64 << 10;
+constexpr uint64_t kTaskWorkerMode = 1;
 constexpr Nanos kSearchInterval = 2 * kSecond;
 
 std::string BytesAt(Memory& memory, Address address, size_t size) {
@@ -160,10 +161,12 @@ const Worker* WorkerOf(const Readings& readings, const ProcessView& process) {
   if (std::exchange(worker.read, true)) return worker.python != nullptr ? &worker : nullptr;
   const PyThread* main = python->MainThread();
   if (main == nullptr || main->Find("/ray/_private/workers/default_worker.py", {"<module>"}) == nullptr) return nullptr;
+  python::Objects& objects = python->objects();
+  // Those that spill and restore objects take no tasks. One that is starting has no mode yet.
+  if (objects.Unsigned(objects.Attribute(GlobalWorker(*python), "mode")) > kTaskWorkerMode) return nullptr;
   worker.python = python;
   worker.cluster = NameOfCluster(*python);
   worker.starting = main->Find(kWorkerModule, {"main_loop"}) == nullptr;
-  python::Objects& objects = python->objects();
   // An ActorID ends with the id's bytes.
   for (const auto& [id, instance] : objects.DictItems(objects.Attribute(GlobalWorker(*python), "actors"))) {
     const Address end = id + python->memory().Follow(objects.TypeOf(id), python->layout().type_basic_size);
