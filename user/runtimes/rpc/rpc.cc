@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/text.h"
 #include "runtimes/futex.h"
 #include "runtimes/readings.h"
 #include "runtimes/rpc/remote_calls.h"
@@ -183,6 +184,19 @@ bool FollowFuture(const Readings& readings, Interpreter& python, const ThreadVie
   return true;
 }
 
+// It cannot be read whether a call is queued or runs, but it can that the pool has no thread left.
+void NoteFullPool(const Readings& readings, Interpreter& python, const PyThread& thread, Resource& resource) {
+  if (HandlerFrame(thread) == nullptr) return;
+  size_t busy = 0;
+  for (const auto& [tid, view] : python.process().threads) {
+    if (view.facts.name != thread.view->facts.name) continue;
+    const PyThread* other = python.ThreadOf(view);
+    if (other == nullptr || HandlerFrame(*other) == nullptr) return;
+    ++busy;
+  }
+  resource.reasons.push_back({"rpc_pool_is_full", {AgentOf(readings.job, python).identity.name, absl::StrCat(busy)}});
+}
+
 // Each worker calls it when it has nothing more to ask, and a server does so at its start.
 SeenWait ShutdownWait(const RpcAgent& agent, const ThreadView& view) {
   return {.resource = {.key = absl::StrCat("rpc:", view.tid()),
@@ -195,8 +209,11 @@ SeenWait ShutdownWait(const RpcAgent& agent, const ThreadView& view) {
 
 std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& view) {
   const auto in_api = [](const ScriptFrame& script) { return absl::EndsWith(script.frame.file, kApi); };
-  const bool awaits_future = view.FindFrame("torch::jit::PythonFutureWrapper::wait") != nullptr ||
-                             view.FindFrame("c10::ivalue::Future::wait") != nullptr;
+  const bool awaits_future = std::ranges::any_of(view.native.frames, [](const NativeFrame& frame) {
+    return StartsWithAny(frame.function(),
+                         {"torch::jit::PythonFutureWrapper::wait", "c10::ivalue::Future::wait",
+                          "torch::distributed::rpc::PyRRef::toHere", "torch::distributed::rpc::PyRRef::localValue"});
+  });
   if (!FutexCallOf(view) || (!awaits_future && std::ranges::none_of(view.script, in_api))) return std::nullopt;
   Interpreter* python = readings.python.Of(*view.process);
   const PyThread* thread = python != nullptr ? python->ThreadOf(view) : nullptr;
@@ -213,6 +230,7 @@ std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& view)
                              .basis = "the function that the callee's thread runs"},
                 .timed = true,
                 .request = true};
+  NoteFullPool(readings, *python, *thread, wait.resource);
   if (thread->stack[0].Is(kApi, {"rpc_sync"})) {
     FollowCall(readings, *python, *thread, wait);
     return wait;
