@@ -7,9 +7,11 @@
 #include "runtimes/asyncio/callbacks.h"
 #include "runtimes/cpython/ended.h"
 #include "runtimes/cpython/reach.h"
+#include "runtimes/ipc/ipc.h"
 #include "runtimes/lasting.h"
 #include "runtimes/readings.h"
 #include "runtimes/zeromq/sockets.h"
+#include "runtimes/zeromq/vllm_requests.h"
 
 namespace torchbpf {
 namespace {
@@ -47,7 +49,9 @@ std::optional<Call> CallOfThread(const Readings& readings, const ThreadView& vie
   const absl::string_view function = std::prev(caller)->function();
   Memory& memory = *view.process->memory;
   Rtti rtti(memory);
-  Call call{.sends = absl::StrContains(function, "send"), .timed = static_cast<int>(view.argument(2)) >= 0};
+  // On Arm, poll() is a ppoll, which takes a pointer to its timeout.
+  const bool timed = IsInSyscall(view, {SYS_ppoll}) ? view.argument(2) != 0 : static_cast<int>(view.argument(2)) >= 0;
+  Call call{.sends = absl::StrContains(function, "send"), .timed = timed};
   Interpreter* python = readings.python.Of(*view.process);
   const PyThread* thread = python != nullptr ? python->ThreadOf(view) : nullptr;
   if (thread != nullptr && !thread->stack.empty() && thread->stack[0].Is("/zmq/sugar/poll.py", {"poll"})) {
@@ -173,6 +177,9 @@ std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView& view)
 
 }  // namespace
 
-Runtime ZeroMqRuntime() { return {.waits = {{Layer::kFramework, WaitOf}}}; }
+Runtime ZeroMqRuntime() {
+  return {.waits = {{Layer::kFramework, VllmRequestWait}, {Layer::kFramework, WaitOf}},
+          .provides = VllmEngineProvisions};
+}
 
 }  // namespace torchbpf
