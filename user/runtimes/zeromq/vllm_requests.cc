@@ -9,11 +9,8 @@ namespace {
 
 constexpr absl::string_view kServerModule = "/vllm/v1/engine/async_llm.py";
 
-// A server and its engines have copies of one configuration.
-std::optional<Key> KeyOfInstance(python::Objects& objects, Address holder) {
-  const std::string& id = objects.String(objects.Attribute(objects.Attribute(holder, "vllm_config"), "instance_id"));
-  return id.empty() ? std::nullopt : std::optional(RemoteKey("vllm", id, ""));
-}
+// Any engine of the job may have the request.
+Key KeyOfEngines() { return {RemoteKey("vllm", "", "").name, /*on_any_host=*/false}; }
 
 // One task takes in all outputs, and still has the last. Each bears the time of the engine's step.
 uint64_t LastOutputOf(const Readings& readings, python::Interpreter& python, Address server) {
@@ -34,18 +31,17 @@ std::optional<SeenWait> VllmRequestWait(const Readings& readings, const ThreadVi
   const python::PyThread* task = python != nullptr ? python->ThreadOf(view) : nullptr;
   if (task == nullptr || task->Find("/vllm/v1/engine/output_processor.py", {"get"}) == nullptr) return std::nullopt;
   const python::PyFrame* request = task->Find(kServerModule, {"generate", "encode"});
-  const Address server = request != nullptr ? python->frames().Local(*request, "self") : 0;
-  const std::optional<Key> engine = KeyOfInstance(python->objects(), server);
-  if (!engine) return std::nullopt;
+  if (request == nullptr) return std::nullopt;
+  const Address server = python->frames().Local(*request, "self");
   // A request that is queued, or whose answer is not streamed, sleeps on while the engine gets on with its work.
   return SeenWait{.resource = {.key = absl::StrCat("vllm:", view.process->pid()),
                                .kind = WaitKind::kMessage,
                                .what = "the output of vLLM's engine",
                                .needs_all = false,
                                .parties = {{.kind = Party::Kind::kOutside}},
-                               .evidence = Evidence::kStrong,
-                               .basis = "the engine that has the server's configuration",
-                               .needs = {*engine}},
+                               .evidence = Evidence::kWeak,
+                               .basis = "the engines of its job",
+                               .needs = {KeyOfEngines()}},
                   .request = true,
                   .handover_token = LastOutputOf(readings, *python, server),
                   .flows = true};
@@ -54,11 +50,8 @@ std::optional<SeenWait> VllmRequestWait(const Readings& readings, const ThreadVi
 void VllmEngineProvisions(const Readings& readings, const ThreadView& view, std::vector<Provision>& provisions) {
   python::Interpreter* python = view.tid() == view.process->pid() ? readings.python.Of(*view.process) : nullptr;
   const python::PyThread* thread = python != nullptr ? python->ThreadOf(view) : nullptr;
-  const python::PyFrame* loop =
-      thread != nullptr ? thread->Find("/vllm/v1/engine/core.py", {"run_busy_loop"}) : nullptr;
-  if (loop == nullptr) return;
-  if (std::optional<Key> key = KeyOfInstance(python->objects(), python->frames().Local(*loop, "self"))) {
-    provisions.push_back({*std::move(key)});
+  if (thread != nullptr && thread->Find("/vllm/v1/engine/core.py", {"run_busy_loop"}) != nullptr) {
+    provisions.push_back({KeyOfEngines(), Evidence::kWeak});
   }
 }
 
