@@ -41,7 +41,12 @@ class Server:
         names = {pid: Path(f"/proc/{pid}/comm").read_text() for pid in sorted(runner.descendants(self.pid))}
         (self.engine,) = [pid for pid, name in names.items() if "Engine" in name]
         self.workers = [pid for pid, name in names.items() if "Worker" in name]
+        eventually(self.is_healthy)  # It listens only after it has logged that.
         assert "Paris" in self.ask()
+
+    def is_healthy(self):
+        with contextlib.suppress(OSError):
+            return self.host.get(8000, "/health") == ""
 
     def ask(self, tokens=2):
         body = {"prompt": "The capital of France is", "temperature": 0, "max_tokens": tokens, "ignore_eos": True}
@@ -66,7 +71,7 @@ class Server:
             with trouble:
                 answer = client.submit(self.ask)
                 eventually(lambda: once(self.pid, "--threshold", "3s")["findings"])
-                assert self.host.get(8000, "/health") == ""
+                assert self.is_healthy()
                 report = once(self.pid, "--threshold", "3s")
                 assert not answer.done()
             assert "Paris" in answer.result()
