@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "analysis/analysis.h"
+#include "analysis/location.h"
 #include "snapshot/subset.h"
 
 namespace torchbpf {
@@ -81,7 +82,7 @@ class ProgressJudge {
     const Process& first = *processes[0];
     JobProgress one{.host_pid = job_.look().HostId(first.pid),
                     .host = job_.HostOf(first.pid),
-                    .title = first.title.empty() ? first.name : first.title};
+                    .title = TitleOfJob(job_.look(), processes)};
     for (const Process* process : processes) one.pids.push_back(process->pid);
     one.has_finding = std::ranges::any_of(one.pids, [&](int pid) { return held_up_.contains(pid); });
     const std::vector<int> foreground = ForegroundOf(one);

@@ -4,6 +4,8 @@
 #include <map>
 
 #include "analysis/disagreements.h"
+#include "base/paths.h"
+#include "rules/user_code.h"
 
 namespace torchbpf {
 namespace {
@@ -18,16 +20,18 @@ bool IsOverdue(const LookIndex& job, int index) {
 
 bool IsRequest(const Thread& thread) { return thread.task && thread.task->kind == "request"; }
 
+// The library or program whose code has made the thread's present call.
+absl::string_view CallerOfLibc(const Thread& thread) {
+  if (!thread.stack) return "";
+  const auto caller = std::ranges::find_if_not(*thread.stack, IsLibcPath, &Frame::module);
+  return caller != thread.stack->end() ? absl::string_view(caller->module) : "";
+}
+
 // Which waits and tasks are reason enough for a stall.
 class StallStarts {
  public:
   StallStarts(const JobGraph& graph, const std::vector<bool>& explained)
-      : graph_(graph),
-        job_(graph.job()),
-        explained_(explained),
-        behind_main_(ReachableSet(Reversed(graph.chains()), job_.ThreadsWhere([&](int index) {
-          return job_.IsMain(index) && job_.RunsUserCode(index);
-        }))) {}
+      : graph_(graph), job_(graph.job()), explained_(explained) {}
 
   std::vector<int> Find() const {
     const std::vector<bool> chain_moves =
@@ -58,7 +62,7 @@ class StallStarts {
     const int main = job_.FindThread(thread.pid);
     if (main < 0 || main == index || thread.runs_on != 0 || thread.task || job_.OnBehalfOf(index) != index)
       return false;
-    return job_.RunsUserCode(main) && job_.Moves(main) && !behind_main_[index];
+    return job_.RunsUserCode(main) && job_.Moves(main) && std::ranges::count(graph_.ProvidersOf(index), main) == 0;
   }
 
   // A request may be queued behind others, and a long poll answers when its time is up.
@@ -117,10 +121,13 @@ class StallStarts {
 
   // Nothing is known of a main thread's wait, and no other thread of its process is at work on it.
   bool IsHeldByUnknownWait(int index) const {
+    const auto may_end_it = [&](int other) {
+      if (!job_.IsTimer(other)) return job_.thread(other).busy || job_.Quiet(other) < job_.threshold();
+      return !job_.ResultOf(other).empty() || (job_.Awaited(other)->kind == WaitKind::kSleep &&
+                                               CallerOfLibc(job_.thread(other)) == CallerOfLibc(job_.thread(index)));
+    };
     return job_.IsMain(index) && job_.RunsUserCode(index) && IsInDeadEnd(index) && job_.PartiesOf(index).empty() &&
-           std::ranges::none_of(job_.ThreadsOf(job_.thread(index).pid), [&](int other) {
-             return job_.thread(other).busy || (job_.Quiet(other) < job_.threshold() && !job_.IsTimer(other));
-           });
+           std::ranges::none_of(job_.ThreadsOf(job_.thread(index).pid), may_end_it);
   }
 
   // The waiter has filled a queue for the provider, whose sleep is therefore no wait for new work.
@@ -198,7 +205,6 @@ class StallStarts {
   const JobGraph& graph_;
   const LookIndex& job_;
   const std::vector<bool>& explained_;
-  const std::vector<bool> behind_main_;
 };
 
 // Follows the chains from the starts of stalls to their ends.

@@ -26,7 +26,8 @@ bool IsPremature(const Finding& finding, const Look& look, Nanos threshold) {
   }
   return std::ranges::any_of(look.threads, [&](const Thread& thread) {
     const bool may_work = tids.contains(thread.tid) || (thread.busy && !thread.wait && pids.contains(thread.pid));
-    const bool held_up = thread.state >= ThreadState::kStopped || (thread.wait && thread.wait->must_end);
+    const bool held_up = thread.state >= ThreadState::kStopped ||
+                         (thread.wait && thread.wait->must_end && thread.wait->age_ns >= needed);
     return may_work && !held_up && thread.results_watched_ns.value_or(needed) < needed;
   });
 }

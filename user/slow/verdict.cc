@@ -80,7 +80,8 @@ class Writer {
     for (const auto& [rank, occupation, share] : loss.offenders) {
       const bool itself = occupation->end_tid == rank->timeline->tid;
       Entry own = EntryOf(*rank, occupation->stack, loss.use, rank->exposed.at(loss.use));
-      Entry culprit = itself ? own : EntryOf(occupation->end_pid, occupation->end_tid, occupation->end_stack);
+      Entry culprit =
+          itself ? own : EntryOf(occupation->end_pid, occupation->end_tid, occupation->end_stack, occupation->end_use);
       if (!itself) {
         culprit.label = absl::StrCat(occupation->end_label, rank->rank ? " of " + own.label : "");
         culprit.rank = occupation->end_pid == own.pid ? rank->rank : std::nullopt;
@@ -116,7 +117,7 @@ class Writer {
   }
 
  private:
-  Entry EntryOf(int pid, int tid, const Stack& stack) const {
+  Entry EntryOf(int pid, int tid, const Stack& stack, const OpenEnum<TimeUse>& use) const {
     Entry entry{.pid = pid, .tid = tid, .host_pid = look_.HostId(pid), .host_tid = look_.HostId(tid)};
     if (const auto process = processes_.find(pid); process != processes_.end()) {
       entry.local_pid = process->second->local_pid;
@@ -126,12 +127,12 @@ class Writer {
     if (gpus_.contains(pid)) entry.gpu = gpus_.at(pid);
     entry.stack = stack;
     entry.location = LocationOf(stack);
-    entry.inside = FrameworkFrameOf(stack, /*has_wait=*/true);
+    entry.inside = FrameworkFrameOf(stack, /*has_wait=*/use != TimeUse::kCompute);
     return entry;
   }
 
   Entry EntryOf(const RankTime& rank, const Stack& stack, TimeUse use, double share) const {
-    Entry entry = EntryOf(rank.timeline->pid, rank.timeline->tid, stack);
+    Entry entry = EntryOf(rank.timeline->pid, rank.timeline->tid, stack, use);
     entry.rank = rank.rank;
     entry.label = rank.rank ? FormatRanks({*rank.rank}) : absl::StrCat("pid ", entry.host_pid);
     entry.state = RowOf(use).doing;
