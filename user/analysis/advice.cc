@@ -39,6 +39,14 @@ bool PresumesAWait(const Advice& advice) {
                                "loader_lock_held", "initializer_waits"});
 }
 
+// A pipe's reader is then not simply waiting for its child to end.
+bool SleepsOrAwaitsLock(const LookIndex& job, const std::vector<int>& culprits) {
+  return std::ranges::any_of(culprits, [&](int index) {
+    return job.Awaited(index) != nullptr &&
+           (job.Awaited(index)->kind == WaitKind::kSleep || IsLock(job.Awaited(index)->kind));
+  });
+}
+
 Advice ForDeadlock(const LookIndex& job, const Cause& cause) {
   const auto in_group = [&](int index) { return job.Awaited(index)->in_group.has_value(); };
   if (std::ranges::all_of(cause.evidence, in_group)) {
@@ -199,7 +207,10 @@ std::vector<AdviceLine> AdviceFor(const LookIndex& job, const Cause& cause, Acti
   };
   const auto add_from_waits = [&](const std::vector<int>& threads) {
     for (const int index : threads) {
-      if (const Advice one = ForWait(job, index); activity == Activity::kIdle || !PresumesAWait(one)) add(one);
+      Advice one = ForWait(job, index);
+      if (activity != Activity::kIdle && PresumesAWait(one)) continue;
+      if (one.code == "pipe_not_read" && SleepsOrAwaitsLock(job, cause.culprits)) one = {"pipe_reader_held_up"};
+      add(one);
     }
   };
   if (cause.by_network) {

@@ -96,6 +96,16 @@ class StallStarts {
            (job_.Awaited(index)->evidence == Evidence::kGuess || job_.AwaitsOutside(index));
   }
 
+  // The server is watched too, and has a request in hand. If that stays unanswered, its handler is the one to name.
+  bool AwaitsHandler(int index) const {
+    return job_.Awaited(index)->kind == WaitKind::kSocketRead && job_.Awaited(index)->evidence == Evidence::kGuess &&
+           std::ranges::any_of(job_.PartiesOf(index), [&](const Party& party) {
+             return std::ranges::any_of(job_.ThreadsOf(party.pid), [&](int other) {
+               return IsRequest(job_.thread(other)) && job_.InTask(other) > 0;
+             });
+           });
+  }
+
   // Whether the thread gets nowhere, and is not waiting for new work either: it is stopped, spins, keeps polling, or is
   // in a wait that leads to no one. A long sleep is a wait for a timer, and so for new work.
   bool IsStuck(int index) const {
@@ -123,8 +133,9 @@ class StallStarts {
   bool IsHeldByUnknownWait(int index) const {
     const auto may_end_it = [&](int other) {
       if (!job_.IsTimer(other)) return job_.thread(other).busy || job_.Quiet(other) < job_.threshold();
-      return !job_.ResultOf(other).empty() || (job_.Awaited(other)->kind == WaitKind::kSleep &&
-                                               CallerOfLibc(job_.thread(other)) == CallerOfLibc(job_.thread(index)));
+      return (job_.Moves(other) && job_.RunsUserCode(other)) ||
+             (job_.Awaited(other)->kind == WaitKind::kSleep &&
+              CallerOfLibc(job_.thread(other)) == CallerOfLibc(job_.thread(index)));
     };
     return job_.IsMain(index) && job_.RunsUserCode(index) && IsInDeadEnd(index) && job_.PartiesOf(index).empty() &&
            std::ranges::none_of(job_.ThreadsOf(job_.thread(index).pid), may_end_it);
@@ -190,7 +201,7 @@ class StallStarts {
     });
     return job_.ThreadsWhere([&](int index) {
       if (!is_open(index)) return false;
-      if (behind_cause[index]) return false;
+      if (behind_cause[index] || AwaitsHandler(index)) return false;
       if (AwaitsStranger(index)) return true;
       if (job_.Expects(index, Expectation::kReply)) {
         // A rule that names no provider leaves it to any thread of the process.

@@ -128,6 +128,28 @@ const ThreadView& ViewOf(const JobView& job, const Thread& thread) {
   return (thread.runs_on != 0 ? process.coroutines : process.threads).at(thread.tid);
 }
 
+// A child's result is also that of the thread which waits for the child, and so outlasts it. A build is many children.
+void InheritFromChildren(const JobView& job, Look& look) {
+  absl::flat_hash_map<int, const Advice*> by_pid;  // What each process, or one below it, has just shown.
+  for (const Thread& thread : look.threads) {
+    const ProcessView* process = thread.result && thread.result->age_ns == 0 ? job.FindProcess(thread.pid) : nullptr;
+    while (process != nullptr && by_pid.try_emplace(process->pid(), &thread.result->what).second) {
+      process = job.FindProcess(process->parent_pid());
+    }
+  }
+  for (const Thread& thread : look.threads) {
+    auto& watched = job.processes.at(thread.pid).State<WatchedThreads>().by_tid;
+    if (by_pid.empty() || !thread.wait || !watched.contains(thread.tid)) continue;
+    const Resource& resource = look.resources[thread.wait->resource];
+    if (resource.kind != WaitKind::kChild && !(resource.kind == WaitKind::kPipeRead && thread.wait->request)) continue;
+    for (const Party& party : resource.parties) {
+      if (!by_pid.contains(party.pid) || job.processes.at(party.pid).parent_pid() != thread.pid) continue;
+      watched.at(thread.tid).result = *by_pid.at(party.pid);
+      watched.at(thread.tid).result_at = job.now;
+    }
+  }
+}
+
 }  // namespace
 
 void AddResults(const Readings& readings, LookBudget& budget, Look& look) {
@@ -148,6 +170,7 @@ void AddResults(const Readings& readings, LookBudget& budget, Look& look) {
     if (python::Interpreter* python = readings.python.Of(*view.process)) WatchForFailures(*python, view);
     if (wanted && !rests) ResultReader(readings, look, view, thread).Read();
   }
+  InheritFromChildren(job, look);
   for (const auto& [pid, process] : job.processes) {
     auto& watched = process.State<WatchedThreads>();
     absl::erase_if(watched.by_tid, [&](const auto& entry) { return entry.second.looked_at != job.now; });

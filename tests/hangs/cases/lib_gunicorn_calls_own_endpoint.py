@@ -3,12 +3,11 @@
 # The report must show that the view's request goes to its own server, whose only worker is the one that waits for the
 # reply.
 # Report: https://github.com/benoitc/gunicorn/issues/1878
-# expect: deadlock stall
+# expect: stall
 # certainty: inferred
-# advice: any
-# why: Neither the kind nor the advice says yet that the server is the caller itself.
+# advice: has not accepted this connection | has not begun to answer it
 # marks: 1
-# says: \bown\b|itself|same (process|server|job|thread)|accept|backlog
+# says: this process itself has the listening socket
 # needs: flask gunicorn requests
 # matrix: only
 import os

@@ -5,8 +5,7 @@
 # Report: https://github.com/Delgan/loguru/issues/1065
 # expect: deadlock
 # certainty: inferred
-# advice: any
-# why: The advice for a full pipe speaks of a child's output, and this pipe's reader is a thread.
+# advice: Find what keeps its reader from that
 # marks: 3
 # needs: loguru
 # matrix: only

@@ -1,8 +1,9 @@
 # One sample sends a worker's regular expression into backtracking. The fix starts from knowing which sample it is.
 # expect: stall
 # certainty: inferred
-# advice: still computing
-# says: \b3117\b
+# advice: any
+# why: The thread that hands over the batch before may be left waiting for the GIL, which adds a line.
+# says: still computing.*\b3117\b
 # marks: 2
 # torch: 1.13
 import re

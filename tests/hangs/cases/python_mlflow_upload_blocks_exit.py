@@ -5,7 +5,7 @@
 # advice: has sent nothing | an exit handler
 # matrix: only
 # marks: 2
-# needs: mlflow-skinny
+# needs: mlflow
 import os
 import socket
 import sys

@@ -95,14 +95,11 @@ void NarrowToHandlers(const Readings& readings, const ThreadView& reader, const 
   resource.evidence = Evidence::kWeak;
 }
 
-// A fork copies every descriptor, so a listener that the client shares with its parent says nothing of who accepts.
-bool HasInheritedListener(const JobView& job, const ProcessView& client, const file_record& file) {
-  const std::vector<const file_record*> peers = Descriptors::Of(job).PeersOf(file, Direction::kRead);
-  const auto listens = [&](int pid) {
-    return std::ranges::any_of(
-        peers, [&](const file_record* peer) { return peer->state == TCP_LISTEN && std::cmp_equal(peer->pid, pid); });
-  };
-  return listens(client.pid()) && listens(client.parent_pid());
+// Whether the connection has not been accepted, and this process has the socket that it is queued at.
+bool IsQueuedAt(const JobView& job, int pid, const file_record& file) {
+  return std::ranges::any_of(Descriptors::Of(job).PeersOf(file, Direction::kRead), [&](const file_record* peer) {
+    return peer->state == TCP_LISTEN && std::cmp_equal(peer->pid, pid);
+  });
 }
 
 void JudgeConnection(const Readings& readings, const ThreadView& reader, const file_record& file, SeenWait& wait) {
@@ -119,7 +116,12 @@ void JudgeConnection(const Readings& readings, const ThreadView& reader, const f
   const bool unanswered = (file.flags & FILE_UNANSWERED) != 0;
   const auto state = file.state == TCP_ESTABLISHED ? "ESTABLISHED" : "closing";
   resource.what = absl::StrCat("a reply from ", peer, " (", state, unanswered ? ", unacknowledged" : "", ")");
-  if (HasInheritedListener(job, *reader.process, file)) resource.parties = {{.kind = Party::Kind::kOutside}};
+  const bool own_listener = IsQueuedAt(job, reader.process->pid(), file);
+  if (own_listener) resource.reasons.push_back({"own_listener_has_connection"});
+  // A fork copies every descriptor, so a listener that the client shares with its parent says nothing of who accepts.
+  if (own_listener && IsQueuedAt(job, reader.process->parent_pid(), file)) {
+    resource.parties = {{.kind = Party::Kind::kOutside}};
+  }
   // A server that was started apart from the job is not the job's to answer for.
   const auto in_job = [&](const Party& party) {
     return party.kind == Party::Kind::kProcess && job.RootOf(party.pid) == job.RootOf(reader.process->pid());
@@ -130,6 +132,7 @@ void JudgeConnection(const Readings& readings, const ThreadView& reader, const f
                      : file.received == 0 ? "peer_silent"
                                           : "peer_stopped_sending",
                      {peer}};
+  if (own_listener) resource.advice = {"connection_not_accepted"};
 }
 
 // Of the reader's own process, only a thread whose code could write is a party.
