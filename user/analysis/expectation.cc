@@ -24,6 +24,8 @@ Expectation ExpectationOf(const LookIndex& job, int index) {
 
 }  // namespace
 
+bool IsRequest(const Thread& thread) { return thread.task && thread.task->kind == "request"; }
+
 WaitMeaning ClassifyWait(const LookIndex& job, int index) {
   const Wait& wait = *job.thread(index).wait;
   const Wakeup wakeup = wait.polls ? Wakeup::kPoll : wait.timed ? Wakeup::kTimeout : Wakeup::kNever;

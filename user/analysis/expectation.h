@@ -9,6 +9,7 @@ namespace torchbpf {
 
 class JobGraph;
 class LookIndex;
+struct Thread;
 
 enum class Expectation {
   kOwed,     // A healthy program always gets it. Past the threshold it is a stall, whoever waits.
@@ -33,6 +34,9 @@ struct WaitMeaning {
 // Whether a wait or a lack of progress is too old to have been caught in passing. Those behind one hang begin at
 // different times, so this takes only half the threshold.
 inline bool IsLasting(Nanos age, Nanos threshold) { return age >= threshold / 2; }
+
+// Whether it is in a request that has to be answered.
+bool IsRequest(const Thread& thread);
 
 // For a thread that waits. A wait that --ignore matches has become one for work by then: see IgnoreWaits.
 WaitMeaning ClassifyWait(const LookIndex& job, int index);

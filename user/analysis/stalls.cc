@@ -18,8 +18,6 @@ bool IsOverdue(const LookIndex& job, int index) {
   return IsOwedTooLong(job, index) || job.InTask(index) >= job.threshold();
 }
 
-bool IsRequest(const Thread& thread) { return thread.task && thread.task->kind == "request"; }
-
 // The library or program whose code has made the thread's present call.
 absl::string_view CallerOfLibc(const Thread& thread) {
   if (!thread.stack) return "";
@@ -36,7 +34,7 @@ class StallStarts {
   std::vector<int> Find() const {
     const std::vector<bool> chain_moves =
         ReachableSet(Reversed(graph_.chains()), job_.ThreadsWhere([&](int index) { return EndsChainAtWork(index); }));
-    const std::vector<bool> any_moves = graph_.LeadTo([&](int index) { return job_.Moves(index); });
+    const std::vector<bool> any_moves = BehindServing();
     const std::vector<bool> demanded = graph_.Demanded({});
     std::vector<int> starts = job_.ThreadsWhere([&](int index) {
       if (explained_[index] || !IsOverdue(job_, index) || (!demanded[index] && IsBackground(index))) return false;
@@ -63,6 +61,15 @@ class StallStarts {
     if (main < 0 || main == index || thread.runs_on != 0 || thread.task || job_.OnBehalfOf(index) != index)
       return false;
     return job_.RunsUserCode(main) && job_.Moves(main) && std::ranges::count(graph_.ProvidersOf(index), main) == 0;
+  }
+
+  // The thread of an event loop seems to move whenever it is caught answering a health check. Its tasks show real work.
+  std::vector<bool> BehindServing() const {
+    absl::flat_hash_set<int> loops;
+    for (const Thread& thread : job_.look().threads) loops.insert(thread.runs_on);
+    return graph_.LeadTo([&](int index) {
+      return job_.Moves(index) && (job_.thread(index).busy || !loops.contains(job_.thread(index).tid));
+    });
   }
 
   // A request may be queued behind others, and a long poll answers when its time is up.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/analysis.h"
+#include "analysis/expectation.h"
 #include "monitor/timing.h"
 #include "snapshot/unseen.h"
 
@@ -65,6 +66,11 @@ bool OnceMode::NothingCouldBecomeAFinding(const LookOutcome& outcome) {
   }
   const Nanos watched = look.time_ns - *baseline_;
   if (!outcome.findings.empty() || WaitsForOtherHosts(look, watched, threshold_)) return false;
+  // Whether anything moves behind a request cannot be told from one moment.
+  const auto is_unanswered = [&](const Thread& thread) {
+    return IsRequest(thread) && thread.task->age_ns >= watched && thread.task->age_ns < threshold_;
+  };
+  if (std::ranges::any_of(look.threads, is_unanswered)) return false;
   const Report report = Analyze(look, look, threshold_);
   const Progress& progress = report.progress;
   // A loop that seems to advance may yet be seen to start again.

@@ -2,8 +2,9 @@
 # a collective.
 # expect: stall
 # certainty: proven
-# advice: an exit handler or a destructor has not returned | It has left the program, and is busy shutting down
-# says: interpreter shutdown after ValueError: loss is nan
+# advice: any
+# why: The exit handler has a line of its own once the shutdown has been watched for the threshold.
+# says: is busy shutting down.*interpreter shutdown after ValueError: loss is nan
 # never: still computing
 # marks: 2
 # torch: 1.13

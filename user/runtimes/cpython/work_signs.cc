@@ -34,9 +34,11 @@ const std::vector<size_t>& VariablesToRead(Interpreter& python, const PyFrame& f
 
 void AddValue(Objects& objects, Address value, bool own, WorkSigns& signs) {
   const std::string& type = objects.TypeName(value);
+  // Each poll that finds nothing returns a new one.
+  const bool is_empty = IsOneOf(type, {"list", "dict", "set"}) && objects.FirstField(value) == 0;
   if (type == "int") {
     signs.counters = Fingerprint(signs.counters, objects.Signed(value));
-  } else if (own && !IsOneOf(type, {"", "float", "bool", "NoneType"}) && !objects.IsException(value)) {
+  } else if (own && !IsOneOf(type, {"", "float", "bool", "NoneType"}) && !objects.IsException(value) && !is_empty) {
     // A float is as likely to be the time.
     signs.objects = Fingerprint(signs.objects, value);
   }
