@@ -57,6 +57,18 @@ TEST_F(Tracker, AWriterMovesForAsLongAsItsPipeIsDrained) {
   EXPECT_EQ(quiet_at(16), kSecond);
 }
 
+TEST_F(Tracker, ALauncherIsQuietOnlySinceItsEndedChildLastMoved) {
+  threads_[0].facts.pid = threads_[2].facts.parent_pid = 1;
+  threads_[2].facts.pid = 3;
+  threads_[0].facts.asleep_ns = now_ = 60 * kSecond;
+  threads_[0].ran = false;
+  const SeenWait join{.resource = {.key = "child", .kind = WaitKind::kChild}};
+  EXPECT_EQ(Next(join).threads[0].quiet_ns, 60 * kSecond);
+  Look alone{.time_ns = now_ += kSecond};
+  tracker_.Track({{threads_.data(), join}}, alone);
+  EXPECT_EQ(alone.threads[0].quiet_ns, kSecond);
+}
+
 TEST_F(Tracker, GettingAPolledLockFileIsProgress) {
   const auto quiet_at = [&](uint64_t polling_since) {
     const SeenWait poll{.resource = {.key = "file", .kind = WaitKind::kLockFile},

@@ -1,6 +1,7 @@
 // Whether one thread gets anywhere, from signs that need no recognised wait.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -14,6 +15,10 @@ class ThreadProgress {
   // `in_same_loop` says that it still goes round the loop of one wait, whose variables can only count the rounds.
   // It sets the fields of `thread` from `quiet_ns` on.
   void Update(const ThreadView& view, Nanos now, bool served, bool in_same_loop, Thread& thread);
+
+  Nanos quiet_since() const { return quiet_since_; }
+  // For work that was done on its behalf.
+  void MovedAt(Nanos time) { quiet_since_ = std::max(quiet_since_, time); }
 
  private:
   bool ShowsASign(const ThreadView& view, Nanos elapsed, bool busy, bool in_same_loop) const;

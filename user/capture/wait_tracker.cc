@@ -148,6 +148,21 @@ void WaitTracker::TrackResources(const std::map<int, uint64_t>& tokens, Look& lo
   resources_ = std::move(resources);
 }
 
+// A launcher has slept all along, but its job has not stood still for that long when the last of its children ends.
+absl::flat_hash_map<int, Nanos> WaitTracker::LastMovesOfEndedChildren() const {
+  absl::flat_hash_map<int, Nanos> by_parent;
+  for (const auto& [tid, past] : threads_) {
+    if (past.parent_pid == 0 || live_.contains(tid)) continue;
+    by_parent[past.parent_pid] = std::max(by_parent[past.parent_pid], past.progress.quiet_since());
+  }
+  return by_parent;
+}
+
+bool WaitTracker::AwaitsChildren(const ThreadPast& thread) {
+  return thread.wait && !thread.wait->request &&
+         thread.wait->resource.kind.IsOneOf({WaitKind::kChild, WaitKind::kPoll, WaitKind::kPipeRead});
+}
+
 void WaitTracker::Track(std::vector<SeenThread> seen, Look& look) {
   absl::flat_hash_map<int, ThreadPast> threads;
   absl::flat_hash_map<std::string, int> indices;
@@ -155,6 +170,7 @@ void WaitTracker::Track(std::vector<SeenThread> seen, Look& look) {
   served_.clear();
   live_.clear();
   for (const SeenThread& entry : seen) live_.insert(entry.view->tid());
+  const absl::flat_hash_map<int, Nanos> children_moved = LastMovesOfEndedChildren();
   for (SeenThread& entry : seen) {
     const ThreadView& view = *entry.view;
     const ThreadFacts& facts = view.facts;
@@ -196,6 +212,10 @@ void WaitTracker::Track(std::vector<SeenThread> seen, Look& look) {
     present.progress = std::move(past.progress);
     const bool in_same_loop = present.wait && present.wait->moves && present.episode.first_seen_ns < look.time_ns;
     if (RetriedLockChangedHands(view, entry.wait)) present.served = true;
+    if (view.tid() == facts.pid) present.parent_pid = facts.parent_pid;
+    if (children_moved.contains(view.tid()) && AwaitsChildren(present)) {
+      present.progress.MovedAt(children_moved.at(view.tid()));
+    }
     present.progress.Update(view, look.time_ns, present.served, in_same_loop, thread);
     threads[view.tid()] = std::move(present);
   }

@@ -36,6 +36,7 @@ class WaitTracker {
     std::optional<SeenTask> task;
     bool served = false;  // What it was waiting for at the look before has come.
     ThreadProgress progress;
+    int parent_pid = 0;  // Of a main thread.
   };
 
   struct ResourcePast {
@@ -47,6 +48,8 @@ class WaitTracker {
 
   void TrackWait(SeenThread& seen, const ThreadPast& past, Nanos now, ThreadPast& present);
   void TrackTask(SeenThread& seen, const ThreadPast& past, Nanos now, ThreadPast& present) const;
+  absl::flat_hash_map<int, Nanos> LastMovesOfEndedChildren() const;
+  static bool AwaitsChildren(const ThreadPast& thread);
   void TrackResources(const std::map<int, uint64_t>& tokens, Look& look);
 
   Nanos last_look_ns_ = 0;
