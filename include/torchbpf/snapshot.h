@@ -260,7 +260,7 @@ struct Thread {
   // These three are read only while it stands still, or some wait lasts.
   std::optional<Result> result;
   std::optional<Nanos> results_watched_ns;  // For how long one would have been seen.
-  std::string error;                        // The exception that a loop of it keeps catching.
+  std::string error;                        // The class of the exception that a loop of it keeps catching.
 };
 
 // What a launcher has told a process that is in no group yet.

@@ -98,7 +98,7 @@ TEST_F(Working, ABackgroundWaitMattersOnlyOnceTheMainThreadStops) {
 
 TEST_F(Working, AMainThreadInAnUnknownWaitNeverPassesForHealthy) {
   Waits(100, {}).kind = WaitKind::kFutex;
-  InUserCode(Runs(100));
+  InUserCode(Runs(100)).whole_stack = true;
   EXPECT_EQ(Verdict(), "stall 100");
   // A library's thread may be at work on it.
   Thread& helper = Moves(101);

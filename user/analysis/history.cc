@@ -9,6 +9,7 @@
 #include "analysis/operations.h"
 #include "analysis/rank_values.h"
 #include "base/paths.h"
+#include "base/rank_text.h"
 #include "base/text.h"
 
 namespace torchbpf {

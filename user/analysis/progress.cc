@@ -160,6 +160,7 @@ void AddUnfollowedWaits(const JobGraph& graph, const std::vector<int>& foregroun
   const auto is_unfollowed = [&](int index) {
     return job.RunsUserCode(index) && job.Expects(index, Expectation::kUnknown) &&
            job.Quiet(index) >= job.threshold() && !job.Awaited(index)->searched &&
+           job.WakeupOf(index) != Wakeup::kPoll &&
            (job.PartiesOf(index).empty() || job.Awaited(index)->kind == WaitKind::kAwait);
   };
   const std::vector<bool> held_up = ReachableSet(Reversed(graph.chains()), job.ThreadsWhere(is_unfollowed));

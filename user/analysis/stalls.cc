@@ -58,8 +58,9 @@ class StallStarts {
   bool IsBackground(int index) const {
     const Thread& thread = job_.thread(index);
     const int main = job_.FindThread(thread.pid);
-    if (main < 0 || main == index || thread.runs_on != 0 || thread.task || job_.OnBehalfOf(index) != index)
+    if (main < 0 || main == index || thread.runs_on != 0 || thread.task || job_.OnBehalfOf(index) != index) {
       return false;
+    }
     return job_.RunsUserCode(main) && job_.Moves(main) && std::ranges::count(graph_.ProvidersOf(index), main) == 0;
   }
 
@@ -136,7 +137,8 @@ class StallStarts {
            !graph_.LeadsToInput(graph_.NodeOfProcess(job_.thread(index).pid));
   }
 
-  // Nothing is known of a main thread's wait, and no other thread of its process is at work on it.
+  // Nothing is known of a main thread's wait although its stack was read, and no other thread of its process is at work
+  // on it.
   bool IsHeldByUnknownWait(int index) const {
     const auto may_end_it = [&](int other) {
       if (!job_.IsTimer(other)) return job_.thread(other).busy || job_.Quiet(other) < job_.threshold();
@@ -144,8 +146,8 @@ class StallStarts {
              (job_.Awaited(other)->kind == WaitKind::kSleep &&
               CallerOfLibc(job_.thread(other)) == CallerOfLibc(job_.thread(index)));
     };
-    return job_.IsMain(index) && job_.RunsUserCode(index) && IsInDeadEnd(index) && job_.PartiesOf(index).empty() &&
-           std::ranges::none_of(job_.ThreadsOf(job_.thread(index).pid), may_end_it);
+    return job_.IsMain(index) && job_.thread(index).whole_stack && job_.RunsUserCode(index) && IsInDeadEnd(index) &&
+           job_.PartiesOf(index).empty() && std::ranges::none_of(job_.ThreadsOf(job_.thread(index).pid), may_end_it);
   }
 
   // The waiter has filled a queue for the provider, whose sleep is therefore no wait for new work.
@@ -341,11 +343,10 @@ class StallFinder {
       (to_blame ? cause.culprits : cause.evidence).push_back(node);
     }
     // A request that has not reached the user's code is queued behind those that have.
-    const auto queued = std::ranges::stable_partition(
-        cause.culprits, [&](int index) { return !IsRequest(job_.thread(index)) || job_.RunsUserCode(index); });
-    if (queued.size() < cause.culprits.size()) {
-      std::ranges::copy(queued, std::back_inserter(cause.evidence));
-      cause.culprits.erase(queued.begin(), queued.end());
+    const auto is_queued = [&](int index) { return IsRequest(job_.thread(index)) && !job_.RunsUserCode(index); };
+    if (!std::ranges::all_of(cause.culprits, is_queued)) {
+      std::ranges::copy_if(cause.culprits, std::back_inserter(cause.evidence), is_queued);
+      std::erase_if(cause.culprits, is_queued);
     }
     cause.by_network = cause.by_network && cause.culprits.empty();
     return cause;

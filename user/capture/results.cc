@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
 #include "rules/rules.h"
 #include "runtimes/cpython/failures.h"
 #include "runtimes/cpython/finite_loops.h"

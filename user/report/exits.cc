@@ -43,8 +43,9 @@ std::vector<std::string> ExitLines(const Report& report, bool all) {
     }
     const double seconds = static_cast<double>(exit.unix_ms - report.exits[0].unix_ms) / kMillisecondsInASecond;
     lines.push_back(absl::StrFormat("%+8.3fs  %s %s", seconds, Who(report, exit), How(exit)));
-    if (!exit.last_error.empty())
+    if (!exit.last_error.empty()) {
       lines.push_back("           The last error in its log: " + Printable(exit.last_error));
+    }
   }
   return lines;
 }

@@ -88,7 +88,7 @@ Outline OutlineOfIdleJob(const std::vector<Entry>& threads) {
       outline.in_brief.push_back(entry);
     }
   }
-  std::ranges::stable_partition(outline.in_brief, RunsProgram);
+  std::stable_partition(outline.in_brief.begin(), outline.in_brief.end(), RunsProgram);
   return outline;
 }
 
@@ -142,8 +142,8 @@ Outline OutlineOf(const Progress& progress) {
     }
   }
   // A long list is cut at its end, which must not break a chain.
-  std::ranges::stable_partition(
-      outline.in_full, [&](const Entry& entry) { return IsMainThread(entry) || !entry.idle || chains.Names(entry); });
+  std::stable_partition(outline.in_full.begin(), outline.in_full.end(),
+                        [&](const Entry& entry) { return IsMainThread(entry) || !entry.idle || chains.Names(entry); });
   return outline;
 }
 
@@ -152,7 +152,7 @@ Outline OutlineOfOthers(const std::vector<Entry>& entries) {
   for (const Entry& entry : entries) {
     (entry.must_end ? outline.in_full : outline.in_brief).push_back(entry);
   }
-  std::ranges::stable_partition(outline.in_brief, RunsProgram);
+  std::stable_partition(outline.in_brief.begin(), outline.in_brief.end(), RunsProgram);
   return outline;
 }
 

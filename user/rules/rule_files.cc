@@ -247,8 +247,9 @@ class FileReader {
     for (const FramePattern& frame : FramesOf(table)) {
       TaskRule& added = rules_.tasks.emplace_back(rule);
       added.frame = frame;
-      if (added.what.empty())
+      if (added.what.empty()) {
         added.what = absl::StrCat("one call of ", frame.text().substr(frame.text().find(':') + 1), "()");
+      }
     }
   }
 

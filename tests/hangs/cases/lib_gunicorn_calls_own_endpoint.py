@@ -5,7 +5,7 @@
 # Report: https://github.com/benoitc/gunicorn/issues/1878
 # expect: stall
 # certainty: inferred
-# advice: has not accepted this connection | has not begun to answer it
+# advice: has sent nothing | has not begun to answer it
 # marks: 1
 # says: this process itself has the listening socket
 # needs: flask gunicorn requests

@@ -2,7 +2,7 @@
 # expect: stall
 # certainty: inferred
 # advice: Find the cause of that error
-# says: keeps catching ValueError: invalid literal
+# says: keeps catching ValueError
 # marks: 1
 import random
 

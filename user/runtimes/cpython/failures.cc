@@ -75,12 +75,12 @@ bool MayRetry(Interpreter& python, const PyThread& thread) {
 bool Sample(Interpreter& python, const PyThread& thread, FailingCall& call) {
   const CaughtError caught = WhereCaught(python, ExceptionBeingHandled(python, thread));
   if (std::exchange(call.handling, caught.error != 0) || caught.error == 0) return false;
-  const std::string error = DescribeException(python, caught.error);
+  // By the time that its message could be read, any other string of the program may lie there.
+  const std::string error = python.objects().TypeName(caught.error);
   if (call.frame == 0) call = CallThatCaught(python, thread, caught).value_or(call);
   call.handling = true;
   if (call.frame != caught.frame || error.empty()) return false;
-  // The message may have been freed before it was read.
-  if (!absl::StartsWith(call.failure.error, error)) call.failure.error = error;
+  call.failure.error = error;
   call.catches = std::min(call.catches + 1, kCatchesOfAHabit);
   call.looks_since = 0;
   return true;

@@ -20,7 +20,7 @@ struct CaughtError {
 CaughtError WhereCaught(Interpreter& python, Address error);
 
 struct Failure {
-  std::string error;     // Empty unless the thread has been found to catch it several times in one call.
+  std::string error;     // The exception's class. Empty unless it was caught several times in one call.
   bool retries = false;  // Only a failure goes round that loop, so none of its tries has succeeded.
 };
 

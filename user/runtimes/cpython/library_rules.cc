@@ -258,8 +258,9 @@ std::optional<uint64_t> InstanceOf(const JobView& job, Interpreter& python, cons
   const auto is_excused = [&](const PyFrame& inner) {
     return std::ranges::any_of(rule.unless, [&](const FramePattern& pattern) { return IsIn(python, pattern, inner); });
   };
-  if ((done != 0 && objects.Signed(done) != 0) || std::any_of(thread.stack.data(), &call, is_excused))
+  if ((done != 0 && objects.Signed(done) != 0) || std::any_of(thread.stack.data(), &call, is_excused)) {
     return std::nullopt;
+  }
   uint64_t instance = 0;
   for (const AttributePath& path : rule.instance) {
     const std::vector<Address> values = reading.ValuesAt(path);

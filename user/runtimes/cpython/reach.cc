@@ -201,8 +201,9 @@ std::vector<Address> Referents(Objects& objects, Address object, size_t limit) {
   if (objects.IsScalar(object) || objects.IsClass(object) || objects.TypeName(object) == "module") return {};
   std::vector<Address> found = objects.Elements(object, limit);
   found.push_back(objects.SelfOf(object));
-  if (IsOneOf(objects.TypeName(object), {"weakref", "weakref.ReferenceType"}))
+  if (IsOneOf(objects.TypeName(object), {"weakref", "weakref.ReferenceType"})) {
     found.push_back(objects.FirstField(object));
+  }
   for (const Items& items : {objects.Attributes(object), objects.DictItems(object)}) {
     for (size_t i = 0; i < std::min(items.size(), limit); ++i) found.push_back(items[i].second);
   }

@@ -132,7 +132,6 @@ void JudgeConnection(const Readings& readings, const ThreadView& reader, const f
                      : file.received == 0 ? "peer_silent"
                                           : "peer_stopped_sending",
                      {peer}};
-  if (own_listener) resource.advice = {"connection_not_accepted"};
 }
 
 // Of the reader's own process, only a thread whose code could write is a party.
