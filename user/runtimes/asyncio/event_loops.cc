@@ -30,6 +30,7 @@ struct KnownTask {
   int id = 0;
   uint64_t position = 0;
   Nanos since = 0;
+  uint64_t variables = 0;  // Of the user's frames. 0 if it has none.
 };
 
 struct KnownTasks {
@@ -153,19 +154,24 @@ std::vector<PyFrame> StackOf(Interpreter& python, Address coroutine) {
   return stack;
 }
 
-// Nothing counts a task's steps, so a change in this is the only sign that it has run. Addresses alone would not do:
-// in a loop, each new future and coroutine tends to lie where the last one did.
+// Nothing counts a task's steps, so a change in this or in its variables is the only sign that it has run. Addresses
+// alone would not do: in a loop, each new future and coroutine tends to lie where the last one did.
 uint64_t PositionOf(Interpreter& python, const SuspendedTask& task, const std::vector<PyFrame>& stack) {
   Objects& objects = python.objects();
   uint64_t position = task.awaited;
-  for (const PyFrame& frame : stack) {
-    const bool own = python.process().IsUserSource(frame.file);
-    position =
-        Fingerprint(position, frame.address, frame.offset, own ? python.frames().FingerprintOfVariables(frame) : 0);
-  }
+  for (const PyFrame& frame : stack) position = Fingerprint(position, frame.address, frame.offset);
   if (!stack[0].Is("/asyncio/tasks.py", {"sleep"})) return position;
   const Address deadline = objects.Attribute(python.frames().Local(stack[0], "h"), "_when");
   return Fingerprint(position, objects.FirstField(deadline));
+}
+
+uint64_t FingerprintOfOwnVariables(Interpreter& python, const std::vector<PyFrame>& stack) {
+  uint64_t variables = 0;
+  for (const PyFrame& frame : stack) {
+    if (!python.process().IsUserSource(frame.file)) continue;
+    variables = Fingerprint(variables, python.frames().FingerprintOfVariables(frame));
+  }
+  return variables;
 }
 
 class TaskReader {
@@ -191,11 +197,14 @@ class TaskReader {
     const uint64_t position = PositionOf(python_, task, stack);
     KnownTask& known = process_.State<KnownTasks>().by_task_and_coroutine[{task.object, task.coroutine}] =
         known_.by_task_and_coroutine[{task.object, task.coroutine}];
-    const bool ran = known.id == 0 || known.position != position;
+    // The package that the job was started from is known to be the user's only from the second look on.
+    const uint64_t variables = FingerprintOfOwnVariables(python_, stack);
+    const bool ran =
+        known.id == 0 || known.position != position || (known.variables != 0 && known.variables != variables);
     if (known.id == 0) known.id = kFirstId + job_.states.Get<IdCounter>().next++ % kIds;
     // No task runs while its loop's thread sleeps.
     const Nanos thread_rests_since = job_.now - thread.view->facts.asleep_ns;
-    known = {known.id, position, ran ? thread_rests_since : std::min(known.since, thread_rests_since)};
+    known = {known.id, position, ran ? thread_rests_since : std::min(known.since, thread_rests_since), variables};
 
     process_.coroutines.insert(views_.extract(known.id));
     ThreadView& view = process_.coroutines[known.id];
