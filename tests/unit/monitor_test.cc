@@ -72,7 +72,7 @@ TEST_F(Once, RaisesNoAlarmBeforeASlowOutputHasGrown) {
   job_ = [&](JobBuilder& job) {
     Stall(job, 100, 101, kLong + time_);
     job.Runs(101).results_watched_ns = time_;
-    if (time_ >= 2 * kSecond) job.Runs(101).result = {{"subtasks_finish"}};
+    if (time_ >= 2 * kSecond) job.Runs(101).result = Result{Advice{"subtasks_finish"}};
   };
   EXPECT_EQ(Verdict(), "");
   EXPECT_THAT(events_, IsEmpty());
