@@ -5,6 +5,9 @@ target_compile_definitions(recordings PRIVATE TEST_DATA="${CMAKE_CURRENT_SOURCE_
 target_link_libraries(recordings PUBLIC torchbpf_readers torchbpf_analysis)
 add_executable(replay EXCLUDE_FROM_ALL replay/main.cc)
 target_link_libraries(replay PRIVATE recordings torchbpf_host)
+if(TORCHBPF_STATIC) # tools/gpu-check takes it to another machine.
+  target_link_options(replay PRIVATE -static-pie -Wl,--gc-sections)
+endif()
 
 file(GLOB SOURCES CONFIGURE_DEPENDS unit/*.cc)
 add_executable(unit_tests ${SOURCES} fuzz/targets.cc)
