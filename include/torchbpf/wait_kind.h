@@ -1,4 +1,7 @@
-// What a thread can wait for. A new kind is one value, one row, and a mention in docs/formats.md.
+// What a thread can wait for. A new kind is one value with its comment, and one row.
+//
+// tools/doc_tables.py makes the table in docs/support.md from both. A comment says what is awaited. It may go on with a
+// sentence that begins "Ended by", and with one that begins "A stall" where the row's outlook does not tell it all.
 #pragma once
 
 #include <array>
@@ -8,83 +11,164 @@
 namespace torchbpf {
 
 enum class WaitKind {
-  // The C and C++ libraries.
+  // A mutex of any kind, also a `PyMutex` or a critical section of free-threaded Python. Ended by its owner, if that is
+  // recorded.
   kMutex,
+  // A read-write lock. Ended by its writer, or as a guess by the threads whose stacks hold its address.
   kRwlock,
+  // A spin lock.
   kSpinLock,
+  // The dynamic loader's lock. Ended by its owner.
   kLoaderLock,
+  // The lock of a stdio stream. Ended by its owner.
   kStdioLock,
+  // An internal lock of glibc, such as malloc's.
   kLibcLock,
+  // `pthread_once` or `call_once`. Ended by the thread that is inside the initialiser.
   kOnce,
+  // A static initialiser. Ended by the thread that is inside it.
   kStaticGuard,
+  // Any other futex. Ended by the threads that usually wake it, if torchbpf was watching before the hang.
   kFutex,
-  // In any language.
+
+  // A thread or an asyncio task to end. Ended by that thread or task.
   kJoin,
+  // A future, or a pool's result. Ended by the worker that has the task, or a thread whose code can complete it. A
+  // stall at the threshold, except for a `std::future` with a timeout.
   kFuture,
+  // A condition variable. Ended by a thread whose Python code can notify it, or by those that usually do.
   kCondition,
+  // A semaphore. Ended by those that are inside `with` on it.
   kSemaphore,
+  // A barrier, also that of `rpc.shutdown()` or `MPI_Finalize`. Ended by the others that have to reach it.
   kBarrier,
-  // Python.
+
+  // The GIL, or a stop-the-world pause of free-threaded Python. Ended by its holder, or the threads that have not
+  // stopped.
   kGil,
+  // A `Lock` of `threading` or asyncio. Ended by whoever is inside `with` on it, or else has code that acquires it.
   kLock,
+  // An `RLock`, or an extension's re-entrant lock such as h5py's. Ended by its owner.
   kRlock,
+  // The lock of a buffered Python file. Ended by its owner.
   kFileBufferLock,
+  // The lock of an import. Ended by its owner.
   kImportLock,
+  // A lock of `multiprocessing`. Ended by its owner. A stall at the threshold, except in `Queue.get`.
   kProcessLock,
+  // An `Event`. Ended by whoever has code that can set it.
   kEvent,
+  // An item from a queue. Ended by whoever has code that can put one.
   kQueueGet,
+  // Room in a queue. Ended by whoever has code that can take an item.
   kQueuePut,
+  // A queue's `join()`. Ended by whoever has code that calls `task_done()`.
   kQueueJoin,
+  // The interpreter's shutdown. Ended by the threads that are not daemons.
   kShutdown,
+  // An answer on standard input. A stall if nothing moves and no terminal shows the prompt.
   kPrompt,
+  // The next try of a call that keeps failing. A stall if nothing moves.
   kRetry,
+  // A pool that it polls, as joblib does, or an awaited call in an executor. Ended by the busy workers. A stall if
+  // nothing moves.
   kPoolWork,
+  // A call through a manager's proxy. Ended by the manager's thread that serves it. A stall if nothing moves.
   kProxyCall,
+  // An event loop that a blocking call holds up. Ended by the loop's thread. A stall at the threshold, unless the task
+  // is a library's or awaits another.
   kEventLoop,
+  // An asyncio future. Ended by code that can complete it, or by the socket whose callback does. A stall if nothing
+  // alive could end it.
   kAwait,
-  // Between processes.
+
+  // `ray.get`, `ray.wait` or a call of `torch.distributed.rpc`. Ended by the thread that runs the call, or those that
+  // keep its callee busy. A stall if nothing moves.
   kRemoteCall,
+  // A ZeroMQ message, or the reply of vLLM's engine. Ended by the processes at the other end. A stall at the threshold
+  // for a send, and for a reply if nothing moves.
   kMessage,
+  // vLLM's `MessageQueue`, or shared memory that a Python loop polls. Ended by the other processes that use it. A stall
+  // at the threshold for vLLM's writer, and for its reply if nothing moves.
   kSharedMemory,
+  // A file to appear, in a loop that polls for it.
   kFilePoll,
-  // The kernel.
+
+  // A sleep to end.
   kSleep,
+  // A signal.
   kSignal,
+  // A new connection.
   kAccept,
+  // `poll`, `select` or `epoll`. Ended by the processes that hold the other ends.
   kPoll,
+  // A new process to start.
   kVfork,
+  // A child process to end, also in a loop that polls it. Ended by the child's main thread.
   kChild,
+  // Storage, or the opening of a file. A stall at the threshold for a read, a write or an uninterruptible sleep.
   kIo,
+  // Data from a pipe. Ended by the process at the other end. A stall if it is a child's output and nothing moves.
   kPipeRead,
+  // Room in a pipe. Ended by the process at the other end, or its thread that has the pipe.
   kPipeWrite,
+  // Data from a socket, or a connection that is being made. Ended by the process at the other end. A stall if the job
+  // has opened the TCP connection and nothing moves.
   kSocketRead,
+  // Room in a socket. Ended by the process at the other end.
   kSocketWrite,
+  // Input from a terminal or another character device.
   kDeviceRead,
+  // Room in a terminal or another character device.
   kDeviceWrite,
+  // A lock of `flock` or `fcntl`, blocking or polled. Ended by its holder.
   kFileLock,
+  // A lock file to go away, in a loop that polls for it. Ended by the process that keeps it open, if any.
   kLockFile,
-  // OpenMP.
+
+  // An OpenMP barrier. Ended by the team's other threads.
   kOpenmpBarrier,
+  // An OpenMP lock or critical section.
   kOpenmpLock,
+  // The next OpenMP region.
   kOpenmpPool,
-  // PyTorch.
+
+  // Its `backward()` to end. Ended by the autograd worker that runs the graph.
   kBackward,
+  // The next autograd node to run.
   kAutogradQueue,
+  // A DataLoader's next batch. Ended by the worker that was given that batch.
   kLoaderBatch,
+  // The indices of a DataLoader worker's next batch.
   kLoaderIndices,
+  // A collective of Gloo, NCCL or MPI. Ended by the ranks that have not got that far.
   kCollective,
+  // The callback of a finished Gloo collective. Ended by the thread that runs it.
   kCollectiveCallback,
+  // A `send` between ranks. Ended by the peer.
   kSend,
+  // A `recv` between ranks. Ended by the peer.
   kRecv,
+  // A key in a store, `init_process_group`, `new_group` or torchrun's rendezvous. Ended by the ranks that have not
+  // joined.
   kStore,
+  // The next operation for a worker thread of Gloo.
   kGlooWorker,
-  // GPUs.
+
+  // The GPU. Ended by whoever holds up the rank's oldest unfinished operation. A stall if one call passes the
+  // threshold.
   kGpu,
+  // The GPU's driver to start. A stall if one call passes the threshold.
   kGpuDriver,
+  // A call into NCCL to return. Ended by the ranks that it needs. A stall if one call passes the threshold.
   kNcclCall,
+  // A group to be destroyed or aborted. Ended by the ranks that still use it. A stall if nothing moves.
   kNcclDestroy,
+  // The next round of PyTorch's NCCL watchdog.
   kWatchdog,
-  // A rule file has described it.
+
+  // What a rule describes, such as a gRPC call or a free connection of a pool. Ended by those that the rule names. A
+  // stall if the rule expects an answer and nothing moves.
   kCustom,
 };
 

@@ -5,7 +5,6 @@
 #include <csignal>
 
 #include "absl/strings/str_replace.h"
-#include "base/files.h"
 #include "job_builder.h"
 #include "rules/advice_text.h"
 #include "snapshot/snapshot_file.h"
@@ -34,12 +33,6 @@ TEST(Kinds, EachHasANameOfItsOwn) {
   ExpectDistinctNames<GoneReason>();
   ExpectDistinctNames<ProcessRole>();
   ExpectDistinctNames<GapCode>();
-}
-
-TEST(Kinds, AreAllDocumented) {
-  const std::string page = ReadFile(TEST_DATA "/../../docs/formats.md", 1 << 20).value();
-  for (const WaitKindRow& row : kWaitKinds) EXPECT_THAT(page, HasSubstr(absl::StrCat("`", row.name, "`")));
-  for (const GapCodeRow& row : kGapCodes) EXPECT_THAT(page, HasSubstr(absl::StrCat("`", row.name, "`")));
 }
 
 TEST(Kinds, ThoseOfANewerReleaseAreKept) {
