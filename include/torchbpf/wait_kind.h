@@ -14,7 +14,7 @@ enum class WaitKind {
   // A mutex of any kind, also a `PyMutex` or a critical section of free-threaded Python. Ended by its owner, if that is
   // recorded.
   kMutex,
-  // A read-write lock. Ended by its writer, or as a guess by the threads whose stacks hold its address.
+  // A read-write lock. Ended by its writer, or as a guess the threads whose stacks hold its address.
   kRwlock,
   // A spin lock.
   kSpinLock,
@@ -36,7 +36,7 @@ enum class WaitKind {
   // A future, or a pool's result. Ended by the worker that has the task, or a thread whose code can complete it. A
   // stall at the threshold, except for a `std::future` with a timeout.
   kFuture,
-  // A condition variable. Ended by a thread whose Python code can notify it, or by those that usually do.
+  // A condition variable. Ended by a thread whose Python code can notify it, or those that usually do.
   kCondition,
   // A semaphore. Ended by those that are inside `with` on it.
   kSemaphore,
@@ -70,7 +70,7 @@ enum class WaitKind {
   kPrompt,
   // The next try of a call that keeps failing. A stall if nothing moves.
   kRetry,
-  // A pool that it polls, as joblib does, or an awaited call in an executor. Ended by the busy workers. A stall if
+  // A pool that is polled, as by joblib, or an awaited call in an executor. Ended by the busy workers. A stall if
   // nothing moves.
   kPoolWork,
   // A call through a manager's proxy. Ended by the manager's thread that serves it. A stall if nothing moves.
@@ -78,7 +78,7 @@ enum class WaitKind {
   // An event loop that a blocking call holds up. Ended by the loop's thread. A stall at the threshold, unless the task
   // is a library's or awaits another.
   kEventLoop,
-  // An asyncio future. Ended by code that can complete it, or by the socket whose callback does. A stall if nothing
+  // An asyncio future. Ended by code that can complete it, or the socket whose callback does. A stall if nothing
   // alive could end it.
   kAwait,
 
@@ -88,7 +88,8 @@ enum class WaitKind {
   // A ZeroMQ message, or the reply of vLLM's engine. Ended by the processes at the other end. A stall at the threshold
   // for a send, and for a reply if nothing moves.
   kMessage,
-  // vLLM's `MessageQueue`, or shared memory that a Python loop polls. Ended by the other processes that use it. A stall
+  // The `MessageQueue` of vLLM, or shared memory that a Python loop polls. Ended by the other processes that use it. A
+  // stall
   // at the threshold for vLLM's writer, and for its reply if nothing moves.
   kSharedMemory,
   // A file to appear, in a loop that polls for it.
@@ -133,7 +134,7 @@ enum class WaitKind {
   // The next OpenMP region.
   kOpenmpPool,
 
-  // Its `backward()` to end. Ended by the autograd worker that runs the graph.
+  // A `backward()` to end. Ended by the autograd worker that runs the graph.
   kBackward,
   // The next autograd node to run.
   kAutogradQueue,
