@@ -89,8 +89,7 @@ enum class WaitKind {
   // for a send, and for a reply if nothing moves.
   kMessage,
   // The `MessageQueue` of vLLM, or shared memory that a Python loop polls. Ended by the other processes that use it. A
-  // stall
-  // at the threshold for vLLM's writer, and for its reply if nothing moves.
+  // stall at the threshold for vLLM's writer, and for its reply if nothing moves.
   kSharedMemory,
   // A file to appear, in a loop that polls for it.
   kFilePoll,
