@@ -139,7 +139,7 @@ def boot(kernel, calls, folder):
     (own / "init").write_text(INIT)
     (own / "init").chmod(0o755)
     shutil.copy(DIST / "torchbpf", own)
-    shutil.copy(ROOT / "docs/without-root.md", own)
+    shutil.copy(ROOT / "docs/install.md", own)
     for shared in (runner.HERE, HERE, WORK / "cases"):
         shutil.copytree(shared, own / shared.relative_to("/"))
     for tree in trees:

@@ -56,7 +56,7 @@ def run_on(case, *arguments):
 
 def attach_under_yama():
     """As an ordinary user, to a job whose forked child is deadlocked."""
-    lines = re.search("```python\n(.*?)```", Path("/without-root.md").read_text(), re.DOTALL)[1]
+    lines = re.search("```python\n(.*?)```", Path("/install.md").read_text(), re.DOTALL)[1]
     user = {"user": 1000, "group": 1000, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     scope, seen = Path("/proc/sys/kernel/yama/ptrace_scope"), {}
     scope.write_text("1")
