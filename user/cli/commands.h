@@ -20,6 +20,7 @@ struct ReportOptions {
   Format format = Format::kText;
   bool all_threads = false;
   bool stacks = false;
+  bool rendered = false;  // JSON has the text and the page too.
   UserCode user_code;
   std::optional<RedactionKey> redaction;  // For the files that a command writes too.
 };

@@ -14,6 +14,7 @@
 #include "cli/redaction.h"
 #include "report/graph.h"
 #include "report/html.h"
+#include "report/json.h"
 #include "report/terminal.h"
 #include "report/text.h"
 
@@ -22,6 +23,16 @@ namespace {
 
 std::atomic<bool> stop_requested = false;
 bool status_shown = false;
+
+bool WantsRenderings(const ReportOptions& options) { return options.format == Format::kJson && options.rendered; }
+
+std::string JsonWithRenderings(const Report& report, const ReportOptions& options, std::span<const int> finding_ids,
+                               const Profile& profile, const std::string& seen) {
+  return RenderJson(
+      report, options.all_threads, finding_ids,
+      Renderings{RenderText(report, {/*colour=*/false, options.all_threads, options.stacks, /*version=*/true}),
+                 RenderHtml(report, profile, seen, options.all_threads)});
+}
 
 }  // namespace
 
@@ -33,6 +44,8 @@ absl::Status Print(absl::string_view text) {
 }
 
 absl::Status PrintReport(const Report& report, const ReportOptions& options, std::span<const int> finding_ids) {
+  if (WantsRenderings(options))
+    return Print(JsonWithRenderings(report, options, finding_ids, {}, "Seen while watching"));
   return Print(options.format == Format::kJson ? engine::ToJson(report, options.all_threads, finding_ids)
                                                : RenderText(report, {WantsColour(STDOUT_FILENO), options.all_threads,
                                                                      options.stacks, /*version=*/true}));
@@ -43,9 +56,13 @@ absl::StatusOr<int> PrintVerdict(Snapshot snapshot, const ReportOptions& asked) 
   const std::string seen = absl::StrCat(
       snapshot.job ? JobName(*snapshot.job) + ", seen" : "Seen", " on ", snapshot.host, " at ",
       absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", absl::FromUnixSeconds(snapshot.unix_time), absl::UTCTimeZone()));
-  const Profile profile =
-      options.format == Format::kHtml ? ProfileOf(snapshot, /*wall=*/true, options.user_code) : Profile();
+  const Profile profile = options.format == Format::kHtml || WantsRenderings(options)
+                              ? ProfileOf(snapshot, /*wall=*/true, options.user_code)
+                              : Profile();
   const Report report = engine::Judge(std::move(snapshot), options.user_code);
+  if (WantsRenderings(options)) {
+    return ExitWith(Print(JsonWithRenderings(report, options, {}, profile, seen)), ExitStatusOf(report));
+  }
   const absl::Status status = options.format == Format::kDot ? Print(RenderDot(report))
                               : options.format == Format::kHtml
                                   ? Print(RenderHtml(report, profile, seen, options.all_threads))

@@ -118,6 +118,9 @@ void AddReportOptions(CLI::App& command, ReportOptions& report, bool with_pictur
   AddFormat(command, report, with_pictures);
   command.add_flag("--all-threads", report.all_threads, "List idle and running threads too");
   command.add_flag("--stacks", report.stacks, "Print each thread's whole stack");
+  if (with_pictures) {
+    command.add_flag("--rendered", report.rendered, "With --format json, add the report's text and its page");
+  }
 }
 
 void AddSocket(CLI::App& command, JobOptions& job) {

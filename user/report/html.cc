@@ -211,8 +211,10 @@ std::string HangSections(const Report& report, const Profile& profile, const std
 
   std::set<int> ranks;
   for (const Sample& sample : profile.samples) ranks.insert(sample.rank.value_or(0));
-  body += Tag("section", Tag("h2", "Flame graph") +
-                             RenderFlameSvg(FlameTree(profile, {ranks.size() > kMostRanksApart, all_threads})));
+  if (!profile.samples.empty()) {
+    body += Tag("section", Tag("h2", "Flame graph") +
+                               RenderFlameSvg(FlameTree(profile, {ranks.size() > kMostRanksApart, all_threads})));
+  }
   body += List("Blocked, but part of no finding", report.blocked);
   if (all_threads) body += List("Idle", report.idle) + List("Other threads", report.active);
   return body;

@@ -26,10 +26,15 @@ double Seconds(Nanos time) { return static_cast<double>(time - time % kMilliseco
 
 class Renderer {
  public:
-  std::string Render(const Report& report, bool all_threads, std::span<const int> finding_ids) && {
+  std::string Render(const Report& report, bool all_threads, std::span<const int> finding_ids,
+                     const std::optional<Renderings>& renderings) && {
     NumberFindings(report.findings, finding_ids);
     json_.StartObject();
     Fields(report, all_threads);
+    if (renderings) {
+      Field("text", renderings->text);
+      Field("html", renderings->html);
+    }
     json_.EndObject();
     return std::move(json_).Finish();
   }
@@ -412,8 +417,9 @@ class Renderer {
 
 }  // namespace
 
-std::string RenderJson(const Report& report, bool all_threads, std::span<const int> finding_ids) {
-  return Renderer().Render(report, all_threads, finding_ids);
+std::string RenderJson(const Report& report, bool all_threads, std::span<const int> finding_ids,
+                       const std::optional<Renderings>& renderings) {
+  return Renderer().Render(report, all_threads, finding_ids, renderings);
 }
 
 }  // namespace torchbpf
