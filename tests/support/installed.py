@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import python_manual
 from support import DEADLOCK, NOBODY, ROOT
 
 
@@ -18,6 +19,7 @@ def pip_install(venv, *arguments):
 
 
 def assert_works(host, venv, user=NOBODY):
+    python_manual.assert_examples_work(host, venv, user)
     job = host.command("/usr/bin/python3", host.start.script(DEADLOCK), user=user)
     job.out.until("ready")
     host.shell(f"mount -t tmpfs none {ROOT}")

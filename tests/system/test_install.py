@@ -20,6 +20,7 @@ def packaged(folder, pattern):
     return package
 
 
+@pytest.mark.long
 def test_the_wheel_installs_explains_a_hang_and_goes_again(host):
     wheel = packaged(host.folder, "*.whl")
     assert "-py3-none-" in wheel.name and "manylinux_2_17_" in wheel.name
