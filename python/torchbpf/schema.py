@@ -16,7 +16,9 @@ class Frame(Record):
     user: bool
     """It is in the user's own code."""
     source: str | None
+    """The text of the line, for the innermost few of the user's frames."""
     source_changed: bool | None
+    """The file has changed since the job started, so there is no `source`."""
     module: str | None
     """Of a native frame: its ELF file."""
     offset: int | None
@@ -69,8 +71,11 @@ class FrameLocals(Record):
 class Wait(Record):
     kind: str
     what: str
+    """What is awaited, in words."""
     released_by: str | None
+    """Who can end the wait, in words."""
     evidence: str | None
+    """Where that was read, in words."""
     seconds: float
     """Its age, at least."""
 
@@ -93,9 +98,11 @@ class Entry(Record):
     host: str | None
     gpu: str | None
     name: str | None
+    """Python's name for the thread or task, or else the kernel's."""
     title: str | None
     """What its process runs."""
     coroutine: bool | None
+    """True for an asyncio task."""
     state: str
     """For one that is gone, how it ended. In a finding of slowness, what it spends its time on."""
     share: float | None
@@ -191,11 +198,14 @@ class Belief(Record):
     pid: int
     host: str | None
     agent: bool
+    """It is torchrun's agent, whose `rank` and `size` count nodes."""
     rank: int | None
     size: int
     store: str
     connected: bool
+    """Whether it has reached that store."""
     id: str | None
+    """Of torchrun's rendezvous."""
 
 
 class Finding(Record):
@@ -229,11 +239,23 @@ class Finding(Record):
     cause: str | None
     """Of slowness, or of a hang in which no rank is to blame."""
     unfinished_ranks: list[int]
+    """With the cause `device`: the ranks on which the operation does not end."""
     not_compared: list[str]
+    """With the cause `device`: what has to agree but could not be compared."""
     host_events: list[HostEvent]
+    """What the hosts show. A `kind` is xid, aer, iommu_fault, adapter, amdgpu, oom, port_down, port_errors,
+    shm_full, acs or iommu.
+    """
     broken_links: list[BrokenLink]
+    """With the cause `network`: connections that do not deliver. The addresses are null if only NCCL's counters show
+    it.
+    """
     suspect_gpus: list[SuspectGpu]
+    """With the cause `device`: the GPU that is stuck, or those of which one is."""
     suspect_hosts: list[str]
+    """The hosts of the suspect GPUs, or those that all broken links share. One that gave no snapshot is named by its
+    address.
+    """
     timeout_in_seconds: float | None
     """Until a group's timeout ends the job."""
     collectives: list[Collective]
@@ -269,6 +291,7 @@ class Progress(Record):
     quiet_seconds: float
     """For how long nothing has been seen to move, at least."""
     advice: list[str]
+    """What to try next, if there is no finding."""
     advice_codes: list[AdviceCode]
     threads: list[Entry]
     """Each main thread, each thread or task that runs the user's code, and those that they wait for."""
@@ -400,6 +423,7 @@ class Rank(Record):
     host: str | None
     steps_per_second: float | None
     last_to_arrive: float | None
+    """How often it hardly had to wait, at the collective where the ranks wait longest."""
     shares: Shares
     """They add up to 1."""
 
@@ -414,8 +438,9 @@ class ReportFields(Record):
     schema: int
     """The version of this format."""
     torchbpf_version: str
+    """The version that made the report."""
     captured_by: str | None
-    """The version that took the snapshot."""
+    """The version that took the snapshot. Absent if that was 0.1.0, or if merged snapshots differ in it."""
     findings: list[Finding]
     """The most serious first."""
     progress: Progress
@@ -429,15 +454,21 @@ class ReportFields(Record):
     devices: list[Device]
     """With --all-threads."""
     processes: int
+    """How many there are."""
     threads: int
+    """How many there are."""
     idle_threads: int
+    """How many there are."""
     threshold_seconds: float
+    """The threshold in force."""
     probes: list[Probe]
+    """How often each probe has run, and whether it is attached."""
     hosts: list[str]
     """If snapshots were merged."""
     job: IncidentJob | None
     """Of an incident."""
     job_ended: bool | None
+    """True in the last report of a job that has ended. If that has findings, the job died hung."""
     exits: list[Exit]
     """Of a job that died, in order."""
     duration_seconds: float | None

@@ -44,8 +44,9 @@ absl::Status Print(absl::string_view text) {
 }
 
 absl::Status PrintReport(const Report& report, const ReportOptions& options, std::span<const int> finding_ids) {
-  if (WantsRenderings(options))
+  if (WantsRenderings(options)) {
     return Print(JsonWithRenderings(report, options, finding_ids, {}, "Seen while watching"));
+  }
   return Print(options.format == Format::kJson ? engine::ToJson(report, options.all_threads, finding_ids)
                                                : RenderText(report, {WantsColour(STDOUT_FILENO), options.all_threads,
                                                                      options.stacks, /*version=*/true}));
