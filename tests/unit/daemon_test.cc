@@ -83,6 +83,17 @@ TEST(FindingTracker, OneThatChangesIsStillOneAndASecondBehindTheSameLauncherIsAn
   EXPECT_EQ(tracker.Update(look, {}, {}).cleared.size(), 2);
 }
 
+TEST(FindingTracker, AnotherSuspectGpuIsAChangeThoughNoThreadIsToBlame) {
+  Finding stall{.waiters = {{.pid = 100, .tid = 100}}};
+  stall.suspect_gpus = {{.rank = 1}};
+  const Look look{.threads = {{.pid = 100, .tid = 100}}};
+  FindingTracker tracker;
+  const std::vector<int> first = tracker.Update(look, {stall}, {}).appeared;
+  EXPECT_FALSE(tracker.Update(look, {stall}, {}).any());
+  stall.suspect_gpus = {{.rank = 2}};
+  EXPECT_EQ(tracker.Update(look, {stall}, {}).changed, first);
+}
+
 TEST(Labels, ComeFromTheCgroup) {
   const auto of = [](const char* table) {
     JobLabels labels;

@@ -30,7 +30,8 @@ bool SameCulprits(const Finding& left, const Finding& right) {
 
 // Ages and a running culprit's line do not count.
 bool SameCause(const Finding& left, const Finding& right) {
-  return left.kind == right.kind && SameCulprits(left, right);
+  return left.kind == right.kind && SameCulprits(left, right) && left.suspect_hosts == right.suspect_hosts &&
+         std::ranges::equal(left.suspect_gpus, right.suspect_gpus, {}, &SuspectGpu::rank, &SuspectGpu::rank);
 }
 
 bool Restarted(const Hang& hang, const Finding& finding) {
