@@ -13,7 +13,6 @@
 #include "analysis/stalls.h"
 #include "analysis/why.h"
 #include "analysis/work.h"
-#include "rules/advice_text.h"
 
 namespace torchbpf {
 
@@ -45,12 +44,6 @@ bool IsInBackground(const LookIndex& job, const Finding& finding) {
            const int main = job.FindThread(entry->pid);
            return entry->tid != entry->pid && !entry->coroutine && main >= 0 && job.Moves(main);
          });
-}
-
-void AddErrors(const LookIndex& job, const Cause& cause, Finding& finding) {
-  const auto fails = std::ranges::find_if(cause.culprits, [&](int index) { return !job.thread(index).error.empty(); });
-  if (fails == cause.culprits.end()) return;
-  finding.why.insert(finding.why.begin(), {Worded(Advice{"loop_keeps_catching", {job.thread(*fails).error}}), "error"});
 }
 
 void AddLocals(const LookIndex& job, Report& report) {
@@ -109,7 +102,6 @@ Report Analyze(Look before, Look now, Nanos threshold, const UserCode& user_code
     for (const int index : cause.waiters) explained[index] = true;
     report.findings.push_back(describer.DescribeCause(cause));
     AddWhy(job, cause, classifier.rules(), report.findings.back());
-    AddErrors(job, cause, report.findings.back());
     report.findings.back().in_background = IsInBackground(job, report.findings.back());
   };
   std::vector<bool> misconfigured(job.size());

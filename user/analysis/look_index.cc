@@ -4,12 +4,12 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "analysis/advice.h"
+#include "base/data_rate.h"
 
 namespace torchbpf {
 namespace {
 
 constexpr double kComputingCores = 0.1;
-constexpr double kIoBytesPerSecond = 100'000;  // Well above what logging writes.
 
 struct WorldCounts {
   int groups = 0;
@@ -250,7 +250,7 @@ Activity LookIndex::ActivityOf(int index) const {
     }
   }
   double cpu = 0;
-  double bytes = 0;
+  uint64_t bytes = 0;
   bool in_io = false;
   bool wants_cpu = false;
   for (const int member : threads) {
@@ -260,16 +260,16 @@ Activity LookIndex::ActivityOf(int index) const {
     const bool spins = awaited != nullptr && (awaited->on_device || awaited->in_group ||
                                               awaited->kind.IsOneOf({WaitKind::kSharedMemory, WaitKind::kBarrier}));
     cpu += spins ? 0 : static_cast<double>(is.cpu_ns - (was != nullptr ? was->cpu_ns : 0));
-    bytes += static_cast<double>(is.io_bytes) - static_cast<double>(was != nullptr ? was->io_bytes : 0);
+    bytes += is.io_bytes - (was != nullptr ? std::min(was->io_bytes, is.io_bytes) : 0);
     // Under a CPU limit, a thread that never sleeps may still get little time.
     wants_cpu = wants_cpu || (!is.wait && is.state == ThreadState::kRunning && was != nullptr &&
                               was->state == ThreadState::kRunning && !is.library_thread);
     in_io = in_io || is.state == ThreadState::kUninterruptible;
   }
   const Origins::Source* source = now_.SourceOf(thread(index).tid);
-  const auto elapsed = static_cast<double>(std::max<Nanos>(source != nullptr ? source->elapsed_ns : elapsed_, 1));
-  if (in_io || bytes * kSecond / elapsed >= kIoBytesPerSecond) return Activity::kIo;
-  return wants_cpu || cpu / elapsed >= kComputingCores ? Activity::kComputing : Activity::kIdle;
+  const Nanos elapsed = std::max<Nanos>(source != nullptr ? source->elapsed_ns : elapsed_, 1);
+  if (in_io || IsFasterThanALog(bytes, elapsed)) return Activity::kIo;
+  return wants_cpu || cpu / static_cast<double>(elapsed) >= kComputingCores ? Activity::kComputing : Activity::kIdle;
 }
 
 }  // namespace torchbpf

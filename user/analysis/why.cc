@@ -89,6 +89,10 @@ void AddWhy(const LookIndex& job, const Cause& cause, const Rules& rules, Findin
       std::stable_partition(why.begin(), why.end(), [](const Reason& reason) { return reason.kind != "setting"; });
   std::vector<Reason> last(settings, why.end());
   why.erase(settings, why.end());
+  const auto fails = std::ranges::find_if(cause.culprits, [&](int index) { return !job.thread(index).error.empty(); });
+  if (fails != cause.culprits.end()) {
+    why.insert(why.begin(), {Worded(Advice{"loop_keeps_catching", {job.thread(*fails).error}}), "error"});
+  }
   const auto add = [&](std::vector<Reason> reasons) { std::ranges::move(reasons, std::back_inserter(why)); };
   add(ReasonsOfWaits(job, cause));
   add(std::move(divergence.reasons));

@@ -106,7 +106,9 @@ void WatchForFailures(Interpreter& python, const ThreadView& view) {
   const PyThread* thread = view.runs_on == 0 && !view.library_thread ? python.ThreadOf(view) : nullptr;
   if (thread == nullptr || !thread->fresh) return;
   auto& calls = python.process().State<FailingCalls>().by_tid;
-  std::erase_if(calls, [&](const auto& call) { return !python.process().threads.contains(call.first); });
+  if (!calls.contains(view.tid())) {
+    std::erase_if(calls, [&](const auto& call) { return !python.process().threads.contains(call.first); });
+  }
   FailingCall& call = calls[view.tid()];
   const PyFrame* frame = call.frame != 0 ? FrameAt(*thread, call.frame) : nullptr;
   if (frame == nullptr || FingerprintOfCall(python, *thread, *frame, 0) != call.call ||
