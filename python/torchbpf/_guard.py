@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from . import _last_words
 from ._channel import Message
@@ -105,52 +105,58 @@ class Guard:
             # One that was suspended, or is held by a native debugger, gets its time again.
             while not (end := self._next_turn(begin["limit"])) and self._helper.caller.is_stopped():
                 pass
-            self._helper.channel.send(failure=None if end else self._fail(begin))
+            self._helper.channel.send(**({} if end else self._fail(begin)))
 
-    def _inspect(self, limit: float, found: list[str]) -> None:
+    def _inspect(self, begin: Message, result: Message) -> None:
         # The test has had its time, so a short wait is enough to go by.
-        threshold = max(1, min(limit / 2, LONGEST_THRESHOLD_S))
+        threshold = max(1, min(begin["limit"] / 2, LONGEST_THRESHOLD_S))
         command = ["watch", "--once", "--pid", str(self._helper.caller.pid), "--threshold", str(threshold)]
+        # An earlier test's deadlock would be found first, and taken for this one's.
+        command += [f"--ignore={name}" for name in begin["left_threads"]]
         try:
-            found.append(b"".join(self._helper.lines(command)).decode(errors="replace").rstrip())
+            result.update(text=b"".join(self._helper.lines(command)).decode(errors="replace").rstrip(), explained=True)
         except (Error, OSError) as error:
-            found.append(f"torchbpf could not say why: {error}")
+            result.update(text=f"torchbpf could not say why: {error}")
 
-    def _fail(self, begin: Message) -> str | None:
-        """Returns the failure's text once the phase has ended, or None if it was in a debugger."""
-        what = "The test" if begin["phase"] == "call" else f"The test's {begin['phase']}"
+    def _fail(self, begin: Message) -> Message:
+        """Returns once the phase has ended, with the failure's text unless it was in a debugger."""
+        what = "the test" if begin["phase"] == "call" else f"the test's {begin['phase']}"
         headline = f"Timeout: {what} took longer than {begin['limit']:g}s."
-        found: list[str] = []
-        inspection = threading.Thread(target=self._inspect, args=(begin["limit"], found), daemon=True)
+        result: Message = {"text": f"torchbpf could not say why within {INSPECTION_S}s.", "explained": False}
+        inspection = threading.Thread(target=self._inspect, args=(begin, result), daemon=True)
         inspection.start()
         deadline, end = time.monotonic() + INSPECTION_S, None
-        while not end and not found and time.monotonic() < deadline:
+        while not end and inspection.is_alive() and time.monotonic() < deadline:
             end = self._next_turn(TICK_S)
-        report = "It ended before torchbpf could say why." if end else found[0] if found else "torchbpf did not answer."
+        report = "It ended before torchbpf could say why." if end else result["text"]
+        outcome: Message = {"failure": f"{headline}\n\n{report}", "explained": result["explained"] and not end}
         self._helper.stop_programs()
-        text = f"{headline}\n\n{report}"
+        end = end or self._stop_test()
+        if not end:
+            self._end_pytest(begin["test"], outcome["failure"])
+        return {} if end.get("debugged") else outcome
 
+    def _stop_test(self) -> Message | None:
+        """Gives the phase's end, if that comes."""
         # The interruption may end a child that has children of its own, which could then no longer be found.
         processes = self._children.of_this_test()
-        end = end or self._interrupt(FIRST_CHANCE_S)
+        end = self._interrupt(FIRST_CHANCE_S)
         if end and end.get("debugged"):
-            return None
+            return end
         # This also releases a test that waits for them in native code.
         _end(processes | self._children.of_this_test())
         # The test may catch the interruption, or hang again as it cleans up.
         end = end or self._next_turn(FIRST_CHANCE_S)
         for seconds in LATER_CHANCES_S:
             end = end or self._interrupt(seconds)
-        if not end:
-            self._end_pytest(begin["test"], text)
-        return text
+        return end
 
     def _interrupt(self, seconds: float) -> Message | None:
         if self._interruptible:
             self._helper.caller.send(INTERRUPT)
         return self._next_turn(seconds)
 
-    def _end_pytest(self, test: str, text: str) -> None:
+    def _end_pytest(self, test: str, text: str) -> NoReturn:
         text += "\n\nThe test could not be interrupted, so torchbpf has ended its process."
         self._helper.say(f"\n{f' {test} '.center(80, '_')}\n{text}\n")
         if self._last_words:

@@ -80,14 +80,14 @@ class Helper:
 
 def main() -> None:
     caller = Process.find(int(sys.argv[2]))
+    with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:
+        name.write("torchbpf-helper")
     if os.fork() != 0:
         os._exit(0)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If the caller ignores it, the program's status would be lost.
     channel = Channel(socket.socket(fileno=0))
     if caller is None:
         return channel.send(error="/proc belongs to another PID namespace, or is not mounted. Mount it first.")
-    with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:
-        name.write("torchbpf-helper")
     helper = Helper(caller, channel)
     threading.Thread(target=helper.end_with_caller, daemon=True).start()
     try:

@@ -29,6 +29,8 @@ UNITS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute
 PART = r"(\d+\.?\d*|\.\d+)\s*(ms|s|m|h|(?:sec|second|min|minute|hour)s?)\b\s*"
 YEAR_S = 365 * 24 * 3600
 EXITS_WITHIN_S = 5
+MOST_DISTURBANCES = 64
+MOST_LEFT_THREADS = 256
 
 
 def seconds_of(duration: object) -> float:
@@ -59,6 +61,16 @@ def _has_debugger() -> bool:
     return re.search("bdb|pdb|pydevd", str(getattr(trace, "__module__", type(trace).__module__))) is not None
 
 
+def _answer(link: Link, attempts: int) -> Message:
+    try:
+        return link.receive(LONGEST_S)
+    except Exception as error:
+        # A handler of SIGCHLD may raise when the guard ends a hung test's processes, as a DataLoader's does.
+        if isinstance(error, Error) or attempts == 1 or not (answer := _answer(link, attempts - 1)).get("failure"):
+            raise
+        return answer
+
+
 def _exit_despite_threads(status: int) -> None:
     """Python would wait for ever for a thread that a hung test has left."""
     exiting = threading.Event()
@@ -85,7 +97,8 @@ class Timeouts:
         self._bad_marker = ""
         self._other_deadline = 0.0  # pytest-timeout's.
         self._in_phase = self._interruptible = self._debugged = self._any_hung = False
-        self._failure: str | None = None
+        self._outcome: Message = {}
+        self._left_threads: set[threading.Thread] = set()  # By the tests that have hung.
 
     def _limit_of(self, item: pytest.Item) -> float:
         if marker := item.get_closest_marker(NAME):
@@ -129,7 +142,7 @@ class Timeouts:
         interruptible, self._interruptible = self._interruptible, False
         try:
             self._link.send(event=event, **details)
-            return self._link.receive(LONGEST_S)
+            return _answer(self._link, attempts=MOST_DISTURBANCES)
         except BaseException as error:
             self._stop_guard()  # The next test starts another.
             if not isinstance(error, (Error, OSError)):
@@ -152,7 +165,9 @@ class Timeouts:
         limit = self._limit
         if (left := self._other_deadline - _now()) > 0:
             limit = min(limit, max(round(left, 1), 0.1))
-        self._tell("begin", test=item.nodeid, phase=phase, limit=limit)
+        threads = set(threading.enumerate())
+        left_threads = sorted({thread.name for thread in self._left_threads & threads if thread.name})
+        self._tell("begin", test=item.nodeid, phase=phase, limit=limit, left_threads=left_threads[:MOST_LEFT_THREADS])
         try:
             try:
                 self._in_phase = self._interruptible = True
@@ -162,7 +177,9 @@ class Timeouts:
         finally:
             if self._in_phase:
                 self._in_phase = False
-                self._failure = self._tell("end").get("failure")
+                self._outcome = self._tell("end")
+                if self._outcome:
+                    self._left_threads |= set(threading.enumerate()) - threads
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -207,10 +224,12 @@ class Timeouts:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         """Whatever the test has made of the interruption, and of the end of its processes, the report replaces it."""
-        failure, self._failure = self._failure, None
+        outcome, self._outcome = self._outcome, {}
         report = yield
-        if failure:
+        if failure := outcome.get("failure"):
             self._any_hung = True
+            if report.failed and not outcome["explained"]:
+                failure += f"\n\n{report.longreprtext}"
             if not (report.skipped and hasattr(report, "wasxfail")):
                 report.outcome, report.longrepr = "failed", failure
                 vars(report).pop("wasxfail", None)

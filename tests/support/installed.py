@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import python_manual
-from support import DEADLOCK, NOBODY, ROOT
+from support import DEADLOCK, NOBODY, ROOT, TORCHBPF
 
 
 def pip(venv, *arguments):
@@ -16,6 +16,13 @@ def pip_install(venv, *arguments):
     """Into a fresh venv. It gets no pip of its own, which would take longer than all the rest."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     pip(venv, "install", *arguments)
+
+
+def install_in_folder(folder):
+    """The wheel of the program under test, with `pip install --target`."""
+    built = f"cmake.define.TORCHBPF_BUILT={Path(TORCHBPF).parent}"
+    install = ["install", "--quiet", "--no-build-isolation", "--no-index", "--no-deps", "--config-settings", built]
+    subprocess.run([sys.executable, "-m", "pip", *install, "--target", folder, ROOT], check=True)
 
 
 def assert_works(host, venv, user=NOBODY):

@@ -48,6 +48,5 @@ def assert_examples_work(host, venv, user):
     pytest = host.command(*as_user, "GLOO_SOCKET_IFNAME=lo", "/bin/sh", "-c", recipe)
     assert pytest.wait(300) == 1
     failure = ElementTree.parse(work / "report.xml").find(".//failure").text
-    assert failure.splitlines()[:2] == examples("text")[0].splitlines()[:2]
-    assert "MISMATCH" in failure and "test_loss.py:9  dist.all_reduce(torch.ones(4))    <- start here" in failure
+    assert failure.splitlines()[:5] == examples("text")[0].splitlines()[:5], failure
     (packages / "tests.pth").unlink()

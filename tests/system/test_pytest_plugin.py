@@ -68,6 +68,7 @@ def test_hung_tests_fail_with_their_reports_and_the_rest_run(run):
         def test_leaves_threads():
             threading.Thread(target=time.sleep, args=(600,)).start()
             with ThreadPoolExecutor() as pool: pool.submit(relock).result()
+        def test_sleeps(): time.sleep(600)
         @pytest.mark.torchbpf_timeout(0)
         def test_has_no_limit(): time.sleep(1.5)
         @pytest.mark.torchbpf_timeout("soon")
@@ -77,8 +78,10 @@ def test_hung_tests_fail_with_their_reports_and_the_rest_run(run):
     )
     assert result.returncode == 1 and result.tests.pop("test_has_no_limit") == ""
     assert "'soon' is not a duration" in result.tests.pop("test_bad_marker")
+    sleeps = result.tests.pop("test_sleeps")
+    assert "time.sleep(600)" in sleeps and "DEADLOCK" not in sleeps
     assert len(result.tests) == 5 and all(RELOCKS in text for text in result.tests.values())
-    assert result.tests["test_setup"].startswith("Timeout: The test's setup took longer than 1s.\n\n")
+    assert result.tests["test_setup"].startswith("Timeout: the test's setup took longer than 1s.\n\n")
     assert RELOCKS in result.stdout and "exiting without the threads" in result.stderr
 
 
@@ -113,7 +116,7 @@ def test_only_the_hung_tests_own_processes_are_ended(run):
 
 
 @pytest.mark.torch
-def test_a_test_that_is_itself_in_a_collective_is_released(run):
+def test_a_collective_is_released_and_a_dataloaders_handler_loses_no_report(run):
     result = run("""
         import torch, torch.distributed as dist
         def join(rank):
@@ -124,8 +127,13 @@ def test_a_test_that_is_itself_in_a_collective_is_released(run):
         def test_hangs():
             multiprocessing.get_context("fork").Process(target=join, args=(1,)).start()
             join(0)
+        @pytest.mark.torchbpf_timeout("2s")
+        def test_loads():
+            batches = iter(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda batch: relock()))
+            next(batches)
         def test_next(): pass
     """)
+    assert RELOCKS in result.tests["test_loads"]
     assert RELOCKS in result.tests["test_hangs"] and "all_reduce" in result.tests["test_hangs"]
     assert result.tests["test_next"] == ""
 
@@ -153,6 +161,16 @@ def test_pytest_timeout_does_not_cut_the_report_short(run, method, ours):
     source = TWO_TESTS.format("relock") + "    @pytest.mark.timeout(30)\n    def test_long(): time.sleep(1.5)"
     result = run(source, "--timeout=1", f"--timeout-method={method}", "--torchbpf-timeout", ours)
     assert RELOCKS in result.tests["test_hangs"] and result.tests["test_next"] == result.tests["test_long"] == ""
+
+
+def test_a_test_that_ends_late_by_itself_keeps_its_own_error(run):
+    source = """
+        def test_late():
+            while "torchbpf" not in subprocess.getoutput("cat /proc/[0-9]*/comm").split(): pass
+            raise KeyError("its own")
+    """
+    text = run(source, "--torchbpf-timeout=1").tests["test_late"]
+    assert text.startswith("Timeout: the test took longer than 1s.") and "KeyError: 'its own'" in text
 
 
 def test_time_in_pdb_does_not_count(run):
