@@ -11,8 +11,10 @@ import socket
 import subprocess
 import sys
 import threading
+from collections import deque
 from collections.abc import Iterator
-from typing import IO, NoReturn
+from subprocess import PIPE
+from typing import NoReturn
 
 from ._channel import Channel
 from ._errors import Error
@@ -20,14 +22,6 @@ from ._processes import Process
 
 CHECK_CALLER_MS = 250
 VERDICTS = (0, 1, 3)
-
-
-def _in_memory(data: bytes = b"") -> IO[bytes]:
-    """A file, where a pipe would have to be served while the program runs."""
-    file = os.fdopen(os.memfd_create("torchbpf"), "w+b")
-    file.write(data)
-    file.seek(0)
-    return file
 
 
 class Helper:
@@ -40,19 +34,25 @@ class Helper:
         """Runs the program, and gives its output as it comes."""
         from ._program import find_program
 
-        with _in_memory(given) as source, _in_memory() as messages:
-            command = [find_program(), *arguments]
-            with self._ending:
-                program = subprocess.Popen(command, stdin=source, stdout=subprocess.PIPE, stderr=messages)
-                self._programs.add(program)
-            with program:
-                yield from program.stdout or ()
-            self._programs.discard(program)
-            if program.returncode < 0:
-                raise Error(f"the program was ended by signal {-program.returncode}")
-            if program.returncode not in VERDICTS:
-                messages.seek(0)
-                raise Error(messages.read().decode(errors="replace").rpartition("torchbpf: ")[2].strip())
+        command = [find_program(), *arguments]
+        with self._ending:
+            program = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE)
+            self._programs.add(program)
+        assert program.stdin and program.stdout and program.stderr
+        last_message = deque([b""], maxlen=1)
+        listener = threading.Thread(target=last_message.extend, args=(program.stderr,), daemon=True)
+        listener.start()
+        # The program reads all its input before it writes, unless it fails.
+        with contextlib.suppress(BrokenPipeError), program.stdin:
+            program.stdin.write(given)
+        with program:
+            yield from program.stdout
+            listener.join()
+        self._programs.discard(program)
+        if program.returncode < 0:
+            raise Error(f"the program was ended by signal {-program.returncode}")
+        if program.returncode not in VERDICTS:
+            raise Error(last_message[0].decode(errors="replace").removeprefix("torchbpf: ").strip())
 
     def stop_programs(self) -> None:
         for program in list(self._programs):

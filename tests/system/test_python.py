@@ -56,6 +56,7 @@ def ours_on(host):
     return [line for line in names if "(torchbpf" in line and ") Z " not in line]
 
 
+@pytest.mark.python
 def test_a_report_is_that_of_the_program_in_each_format(python):
     source = """
         import json, pathlib, sys, torchbpf
@@ -171,6 +172,7 @@ def test_watch_reports_a_stuck_gil_and_ends_with_a_killed_caller(host, python, u
     eventually(lambda: not ours_on(host))
 
 
+@pytest.mark.python
 def test_watch_leaves_a_healthy_job_as_it_was(host, python):
     job = python("""
         import os, signal, sys, threading, time, torchbpf
