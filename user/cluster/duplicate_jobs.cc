@@ -4,7 +4,7 @@
 #include <set>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
+#include "cluster/known_processes.h"
 #include "snapshot/subset.h"
 
 namespace torchbpf {
@@ -44,21 +44,18 @@ void DropDuplicateJobs(std::vector<Snapshot>& snapshots) {
   std::ranges::stable_sort(sightings, std::greater(),
                            [](const Sighting& sighting) { return std::pair(sighting.ranks, sighting.time_ns); });
 
-  // The start of a process, to the nanosecond, also tells apart two hosts of one name.
-  absl::flat_hash_set<std::tuple<std::string, Nanos, int>> taken;
+  KnownProcesses taken;
   std::vector<std::set<int>> kept(snapshots.size());
   std::vector<bool> whole(snapshots.size(), true);
   for (const Sighting& sighting : sightings) {
-    const auto identity = [&](const Process* process) {
-      return std::tuple(snapshots[sighting.snapshot].host, process->start_ns,
-                        process->local_pid != 0 ? process->local_pid : process->pid);
-    };
-    if (std::ranges::any_of(sighting.processes, [&](const Process* one) { return taken.contains(identity(one)); })) {
+    const std::string& host = snapshots[sighting.snapshot].host;
+    if (std::ranges::any_of(sighting.processes,
+                            [&](const Process* one) { return taken.Find(host, *one).has_value(); })) {
       whole[sighting.snapshot] = false;
       continue;
     }
     for (const Process* process : sighting.processes) {
-      taken.insert(identity(process));
+      taken.Add(host, *process, static_cast<int>(sighting.snapshot));
       kept[sighting.snapshot].insert(process->pid);
     }
   }
