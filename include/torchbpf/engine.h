@@ -3,11 +3,13 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/identity.h"
 #include "rules/user_code.h"
 #include "torchbpf/finding.h"
 #include "torchbpf/profile.h"
@@ -86,20 +88,53 @@ struct Change {
   std::vector<Finding> ended;  // They stood until their job died.
 };
 
+// What Follow does about a hang, besides reporting it. docs/acting.md has the rules.
+struct Actions {
+  std::string state_dir;
+  std::string on_finding;        // A shell command. Its output goes to standard error.
+  bool json = true;              // What that command is given.
+  Nanos kill_after = 0;          // 0 for never.
+  std::optional<Identity> user;  // Whose rights root takes on for the folder and the command.
+};
+
+// Makes the folder if need be. Fails with kDeadlineExceeded if its file system does not answer.
+absl::Status CheckStateDir(const Actions& actions);
+
+struct Health {
+  std::string hang;     // The summary of a finding that holds up more than background threads. Empty if none stands.
+  std::string metrics;  // In Prometheus's text format.
+};
+
 struct FollowHooks : Hooks {
-  // The first call comes when the probes are armed. An error ends Follow.
+  // The first call comes when the probes are armed. An error ends Follow, unless there is a `kill_after`.
   std::function<absl::Status(const Change&)> on_change = [](const Change& /*change*/) { return absl::OkStatus(); };
   std::function<void(const Report&)> between_looks = [](const Report& /*report*/) {};
   // For a caller that knows better than "no thread is left", as the job's parent does.
   std::function<bool()> job_ended = [] { return false; };
   // If it is set, the job's waits are recorded all along, and it gets them at the end.
   std::function<void(Profile)> on_profile;
+
+  Actions actions;
+  // After each look, if it is set.
+  std::function<void(const Health&)> on_health;
+  // What was done about a hang, or could not be.
+  std::function<void(absl::string_view line)> on_action = [](absl::string_view /*line*/) {};
+  // One on all hosts of the job, or the one on which it is about to be ended.
+  std::function<void(const Report&)> on_verdict = [](const Report& /*report*/) {};
+  // `kill_after` has run out, and the evidence is saved. Follow sends no signal itself, and returns soon afterwards.
+  std::function<void(const std::string& hang, const std::vector<int>& pids)> end_job =
+      [](const std::string& /*hang*/, const std::vector<int>& /*pids*/) {};
+  // Whether the job is known to have exited with 0.
+  std::function<bool()> job_succeeded = [] { return false; };
+  // Often, while Follow waits at its end for `on_finding` to finish.
+  std::function<void()> while_announcing = [] {};
 };
 
 struct Followed {
   Report report;  // The last.
   bool job_ended = false;
   int looks = 0;
+  bool end_was_asked = false;  // By `end_job`.
 };
 
 // Watches until the job ends or `should_stop`.

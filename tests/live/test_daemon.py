@@ -249,7 +249,7 @@ def test_bad_options_and_a_second_daemon_are_refused(host):
     for options, advice in (
         (["--state-dir", "incidents"], "another daemon uses"),
         ([], "the port is free"),
-        (["--listen", "9877"], "ADDRESS:PORT"),
+        (["--listen", "node:http"], "ADDRESS:PORT"),
         (["--max-disk", "lots"], "--max-disk"),
         (["--state-dir", "/proc/x"], "a folder that can be written"),
     ):

@@ -18,7 +18,7 @@ SLURM = """
 ClusterName=test
 SlurmctldHost=login
 SlurmUser=root
-AuthInfo=socket={folder}/munge/socket
+AuthInfo=socket={folder}/munge/socket,cred_expire=30
 StateSaveLocation=/run/state
 SlurmdSpoolDir=/run/spool
 SlurmctldLogFile={folder}/slurmctld.log

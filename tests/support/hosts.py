@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import sysconfig
+import urllib.error
 import urllib.request
 from pathlib import Path
 
@@ -105,6 +106,13 @@ class Host:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with self.network(), opener.open(f"http://127.0.0.1:{port}{path}", timeout=30) as response:
             return response.read().decode()
+
+    def health(self):
+        """The status and the body of /healthz."""
+        try:
+            return 200, self.get(9877, "/healthz")
+        except urllib.error.HTTPError as error:
+            return error.code, error.read().decode()
 
     def metrics(self, name, **wanted):
         """The values of the series that have these labels."""

@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "daemon/answers.h"
+#include "daemon/own_folder.h"
 #include "daemon/standstills.h"
 #include "job_builder.h"
 #include "report/text.h"
@@ -85,11 +86,12 @@ class Recording : public testing::Test {
   Report Latest() const { return Analyze(store_.Read(store_.List().back()).value(), kThreshold); }
 
   std::string folder_ = NewFolder();
-  IncidentStore store_ = IncidentStore::Open(folder_, 1 << 20).value();
+  OwnFolder own_ = OwnFolder::Open(folder_, 1 << 20).value();
+  IncidentStore store_{own_};
   Jobs jobs_;
   std::vector<FindingKind> hooks_;
   Recorder recorder_{
-      store_,
+      &store_,
       jobs_,
       {[](absl::string_view /*line*/) {}, [this](const Snapshot& /*incident*/, FindingKind kind,
                                                  const std::string& /*path*/) { hooks_.push_back(kind); }}};

@@ -16,10 +16,10 @@ absl::StatusOr<UniqueFd> OpenFolder(absl::string_view path, const FolderRules& r
   for (int links = 0; !rest.empty();) {
     const std::string name = rest[0] == '/' ? "/" : rest.substr(0, rest.find('/'));
     rest.erase(0, rest.find_first_not_of('/', name.size()));
-    if (rules.create != 0) mkdirat(folder.get(), name.c_str(), rules.create);
+    const int refusal = rules.create != 0 && mkdirat(folder.get(), name.c_str(), rules.create) != 0 ? errno : ENOENT;
     UniqueFd next(openat(folder.get(), name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
     struct stat info {};
-    if (!next || fstat(next.get(), &info) != 0) return ErrnoStatus(errno);
+    if (!next || fstat(next.get(), &info) != 0) return ErrnoStatus(errno == ENOENT ? refusal : errno);
     if (S_ISDIR(info.st_mode)) {
       folder = std::move(next);
       continue;

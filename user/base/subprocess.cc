@@ -5,9 +5,11 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -65,30 +67,64 @@ std::string LastLines(const std::string& text) {
   return absl::StrJoin(lines, " ");
 }
 
+// Each of our descriptors that the child gets, with its number there.
+std::vector<std::pair<int, int>> StreamsOf(const SpawnOptions& options) {
+  std::vector<std::pair<int, int>> streams;
+  for (const int fd : {STDOUT_FILENO, STDERR_FILENO, STDIN_FILENO}) {
+    if (options.streams.at(fd) >= 0) streams.emplace_back(options.streams.at(fd), fd);
+  }
+  if (options.fourth_stream >= 0) streams.emplace_back(options.fourth_stream, STDERR_FILENO + 1);
+  return streams;
+}
+
+// posix_spawn cannot change the user.
+absl::StatusOr<int> SpawnAs(const Identity& user, const SpawnOptions& options, char** arguments, char** environment) {
+  constexpr int kCannotExecute = 126;
+  const int pid = fork();
+  if (pid < 0) return ErrnoStatus(errno);
+  if (pid > 0) return pid;
+  options.own_session ? setsid() : setpgid(0, 0);
+  for (const auto& [ours, theirs] : StreamsOf(options)) {
+    dup2(ours, theirs);
+    fcntl(theirs, F_SETFD, 0);
+  }
+  for (int number = 1; number < NSIG; ++number) std::signal(number, SIG_DFL);
+  const sigset_t none{};
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  if (user.Assume()) execve(arguments[0], arguments, environment);
+  _exit(kCannotExecute);
+}
+
 }  // namespace
 
 absl::StatusOr<int> Spawn(std::vector<std::string> command, SpawnOptions options) {
   std::vector<char*> arguments(command.size() + 1);
   for (size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
   std::vector<char*> environment;
+  if (options.user) std::ranges::copy(options.user->variables, std::back_inserter(options.variables));
   environment.reserve(options.variables.size());
   for (std::string& variable : options.variables) environment.push_back(variable.data());
-  for (char** variable = environ; *variable != nullptr; ++variable) environment.push_back(*variable);
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    const auto replaces = [&](absl::string_view own) {
+      return absl::StartsWith(*variable, own.substr(0, own.find('=') + 1));
+    };
+    if (std::ranges::none_of(options.variables, replaces)) environment.push_back(*variable);
+  }
   environment.push_back(nullptr);
+  if (options.user) return SpawnAs(*options.user, options, arguments.data(), environment.data());
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  for (const int fd : {STDOUT_FILENO, STDERR_FILENO, STDIN_FILENO}) {
-    if (options.streams.at(fd) >= 0) posix_spawn_file_actions_adddup2(&actions, options.streams.at(fd), fd);
-  }
-  if (options.fourth_stream >= 0) posix_spawn_file_actions_adddup2(&actions, options.fourth_stream, STDERR_FILENO + 1);
+  for (const auto& [ours, theirs] : StreamsOf(options)) posix_spawn_file_actions_adddup2(&actions, ours, theirs);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   sigset_t all;
   sigfillset(&all);
   posix_spawnattr_setsigdefault(&attributes, &all);
-  posix_spawnattr_setflags(&attributes,
-                           (options.own_session ? POSIX_SPAWN_SETSID : POSIX_SPAWN_SETPGROUP) | POSIX_SPAWN_SETSIGDEF);
+  const sigset_t none{};
+  posix_spawnattr_setsigmask(&attributes, &none);
+  posix_spawnattr_setflags(&attributes, (options.own_session ? POSIX_SPAWN_SETSID : POSIX_SPAWN_SETPGROUP) |
+                                            POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
   pid_t pid = 0;
   const int error = posix_spawnp(&pid, arguments[0], &actions, &attributes, arguments.data(), environment.data());
   posix_spawnattr_destroy(&attributes);

@@ -2,22 +2,25 @@
 
 #include <array>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/identity.h"
 #include "torchbpf/snapshot.h"
 
 namespace torchbpf {
 
 struct SpawnOptions {
   std::array<int, 3> streams = {-1, -1, -1};  // Its standard input, output and error. -1 leaves it ours.
-  std::vector<std::string> variables;         // They come before our own.
+  std::vector<std::string> variables;         // They are added to our own, and replace them.
   bool own_session = false;
-  int fourth_stream = -1;  // Its descriptor 3, if any.
+  int fourth_stream = -1;        // Its descriptor 3, if any.
+  std::optional<Identity> user;  // With one, the program needs its whole path, and exits with 126 if it cannot start.
 };
 
-// Starts a program from PATH in a process group of its own, with every signal at its default. Returns its pid.
+// Starts a program from PATH in a process group of its own, with no signal blocked or ignored. Returns its pid.
 absl::StatusOr<int> Spawn(std::vector<std::string> command, SpawnOptions options);
 
 struct Limits {

@@ -1,6 +1,5 @@
 #include "cli/child.h"
 
-#include <grp.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -20,21 +19,16 @@ constexpr int kCannotExecute = 126;
 constexpr int kNotFound = 127;
 constexpr int kSignalled = 128;
 
-bool Become(const User& user) {
-  const std::optional<Account> account = FindAccount(user.uid);
-  if (account) {
-    setenv("HOME", account->home.c_str(), 1);
-    setenv("USER", account->name.c_str(), 1);
-    setenv("LOGNAME", account->name.c_str(), 1);
-  }
-  const std::vector<gid_t> groups = account ? GroupsOf(*account) : std::vector<gid_t>();
-  return setgroups(groups.size(), groups.data()) == 0 && setgid(user.gid) == 0 && setuid(user.uid) == 0;
+bool Become(Identity& user) {
+  for (std::string& variable : user.variables) putenv(variable.data());
+  return user.Assume();
 }
 
 [[noreturn]] void RunChild(std::vector<std::string> command, int gate, int output, const sigset_t* mask) {
   char go = 0;
   if (read(gate, &go, 1) != 1) _exit(kCannotExecute);
-  if (const std::optional<User> user = InvokingUser(); user && !Become(*user)) {
+  std::optional<Identity> user = InvokingIdentity();
+  if (user && !Become(*user)) {
     Say(absl::StrCat("cannot become user ", user->uid, " to run the job: ", ErrnoStatus(errno).message()));
     _exit(kCannotExecute);
   }
@@ -60,6 +54,17 @@ std::optional<User> InvokingUser() {
     return std::nullopt;
   }
   return user;
+}
+
+std::optional<Identity> InvokingIdentity() {
+  const std::optional<User> user = InvokingUser();
+  if (!user) return std::nullopt;
+  const std::optional<Account> account = FindAccount(user->uid);
+  if (!account) return Identity{user->uid, user->gid};
+  return Identity{user->uid,
+                  user->gid,
+                  GroupsOf(*account),
+                  {"HOME=" + account->home, "USER=" + account->name, "LOGNAME=" + account->name}};
 }
 
 absl::StatusOr<Child> Child::Start(const std::vector<std::string>& command, int output, const sigset_t* mask) {

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/files.h"
+#include "base/identity.h"
 
 namespace torchbpf {
 
@@ -20,6 +21,9 @@ struct User {
 
 // Nothing unless we are root by way of sudo.
 std::optional<User> InvokingUser();
+
+// That user, with their groups and their home.
+std::optional<Identity> InvokingIdentity();
 
 // What a shell makes of a status from wait().
 int ShellStatus(int status);

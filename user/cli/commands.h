@@ -25,6 +25,18 @@ struct ReportOptions {
   std::optional<RedactionKey> redaction;  // For the files that a command writes too.
 };
 
+// For `run` and `watch`.
+struct ActingOptions {
+  engine::Actions actions;
+  std::string listen;
+};
+
+struct RunOptions {
+  std::vector<std::string> command;
+  bool cupti = false;
+  int kill_status = 124;  // As timeout has it.
+};
+
 struct WatchOptions {
   bool once = false;
   std::string flamegraph;  // Where to write one at the end, if anywhere.
@@ -79,8 +91,9 @@ inline absl::StatusOr<int> ExitWith(const absl::Status& status, int exit_status 
 
 absl::StatusOr<int> Incidents(const IncidentsOptions& options, const std::string& socket, const ReportOptions& report);
 absl::StatusOr<int> Flamegraph(const JobOptions& job, const FlamegraphOptions& options);
-absl::StatusOr<int> Watch(const JobOptions& job, const WatchOptions& options, const ReportOptions& report);
-absl::StatusOr<int> Run(const std::vector<std::string>& command, bool cupti, JobOptions capture,
+absl::StatusOr<int> Watch(const JobOptions& job, const WatchOptions& options, const ReportOptions& report,
+                          const ActingOptions& acting = {});
+absl::StatusOr<int> Run(const RunOptions& options, const ActingOptions& acting, JobOptions capture,
                         const ReportOptions& report);
 absl::StatusOr<int> Dump(const JobOptions& job, const DumpOptions& options, const ReportOptions& asked);
 absl::StatusOr<int> Slow(const JobOptions& job, const DumpOptions& options, const ReportOptions& asked);

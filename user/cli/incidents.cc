@@ -1,4 +1,4 @@
-// Lists the daemon's incidents, and shows one.
+// Lists the incidents that were saved, and shows one.
 #include <algorithm>
 
 #include "absl/strings/numbers.h"
@@ -16,6 +16,7 @@
 #include "report/rows.h"
 #include "report/terminal.h"
 #include "snapshot/snapshot_file.h"
+#include "snapshot/unseen.h"
 
 namespace torchbpf {
 namespace {
@@ -31,6 +32,11 @@ struct Listed {
   std::string summary;
 };
 
+// The other parts may be in the same folder.
+bool IsPartOfAJob(const IncidentName& name, const Snapshot& incident) {
+  return !name.host.empty() && !UnseenRanks(incident.looks.back()).empty();
+}
+
 Listed Describe(const SavedIncidents& saved, const IncidentName& name, const UserCode& user_code) {
   Listed listed{name, name.time};
   if (absl::Time time; absl::ParseTime("%E4Y%m%dT%H%M%E*SZ", name.time, &time, nullptr)) {
@@ -44,6 +50,8 @@ Listed Describe(const SavedIncidents& saved, const IncidentName& name, const Use
   const Report report = engine::Judge(*incident, user_code);
   listed.user = report.job ? report.job->user : "";
   listed.summary = !report.exits.empty() && !WasHung(report) ? FirstDeath(report)
+                   : report.findings.empty() && IsPartOfAJob(name, *incident)
+                       ? "the part of a job that is on " + incident->host
                    : !report.findings.empty() ? report.findings[0].summary + (report.job_ended ? "; it died hung" : "")
                                               : Headline(report);
   return listed;
@@ -63,6 +71,7 @@ std::string AsJson(const std::vector<Listed>& rows, size_t left_out) {
     for (const auto& [key, value] : {std::pair("name", name.File()),
                                      {"time", name.time},
                                      {"job", name.job},
+                                     {"host", name.host},
                                      {"user", user},
                                      {"slurm_job", name.slurm_job},
                                      {"kind", name.kind},
@@ -77,7 +86,7 @@ std::string AsJson(const std::vector<Listed>& rows, size_t left_out) {
   return std::move(json).Finish();
 }
 
-std::string AsText(const std::vector<Listed>& rows, size_t left_out) {
+std::string AsText(const std::vector<Listed>& rows, size_t left_out, const std::string& folder) {
   if (rows.empty()) return "No incidents.\n";
   constexpr absl::string_view kRow = "%-19s  %-8s %-10s %-9s %-10s  %s\n";
   std::string text = absl::StrFormat(kRow, "TIME", "JOB", "USER", "SLURM JOB", "KIND", "WHAT HAPPENED");
@@ -87,11 +96,13 @@ std::string AsText(const std::vector<Listed>& rows, size_t left_out) {
                           Printable(summary));
   }
   if (left_out > 0) absl::StrAppend(&text, "and ", left_out, " older (--all)\n");
-  return absl::StrCat(text, "\nRead a job's latest with: torchbpf incidents ", Printable(rows[0].name.job), "\n");
+  if (!rows[0].name.host.empty()) return absl::StrCat(text, "\nRead the latest with: torchbpf analyze ", folder, "\n");
+  return absl::StrCat(text, "\nRead a job's latest with: torchbpf incidents ", Printable(rows[0].name.job),
+                      folder.empty() ? "" : " --state-dir ", folder, "\n");
 }
 
-absl::StatusOr<int> List(const SavedIncidents& saved, const std::vector<IncidentName>& names, bool all,
-                         const ReportOptions& report) {
+absl::StatusOr<int> List(const SavedIncidents& saved, const std::vector<IncidentName>& names,
+                         const IncidentsOptions& options, const ReportOptions& report) {
   const Format format = report.format;
   if (format != Format::kText && format != Format::kJson) {
     return absl::InvalidArgumentError("--format dot and --format html draw one incident. Name its job, or add --last.");
@@ -99,9 +110,10 @@ absl::StatusOr<int> List(const SavedIncidents& saved, const std::vector<Incident
   if (report.redaction) return absl::InvalidArgumentError("--redact is for one incident. Name its job, or add --last.");
   std::vector<Listed> rows;
   for (const IncidentName& name : names) {
-    if (all || rows.size() < kUsuallyListed) rows.push_back(Describe(saved, name, report.user_code));
+    if (options.all || rows.size() < kUsuallyListed) rows.push_back(Describe(saved, name, report.user_code));
   }
-  return ExitWith(Print((format == Format::kJson ? AsJson : AsText)(rows, names.size() - rows.size())));
+  const size_t left_out = names.size() - rows.size();
+  return ExitWith(Print(format == Format::kJson ? AsJson(rows, left_out) : AsText(rows, left_out, options.state_dir)));
 }
 
 std::vector<IncidentName> Chosen(const SavedIncidents& saved, const IncidentsOptions& options) {
@@ -135,7 +147,7 @@ absl::StatusOr<int> Incidents(const IncidentsOptions& options, const std::string
   if (!saved.ok()) return saved.status();
   const std::vector<IncidentName> names = Chosen(*saved, options);
   if (!options.last && options.output.empty() && (options.which.empty() || options.all)) {
-    return List(*saved, names, options.all, report);
+    return List(*saved, names, options, report);
   }
   if (names.empty()) {
     return absl::NotFoundError(absl::StrCat("this host has no incident", options.which.empty() ? "" : " of ",
@@ -149,6 +161,13 @@ absl::StatusOr<int> Incidents(const IncidentsOptions& options, const std::string
   if (!options.which.empty() && names.size() > 1) {
     Say(absl::StrCat("this is the latest of ", names.size(), " incidents, and the one before was of the kind '",
                      names[1].kind, "'. List them with: torchbpf incidents --all ", options.which));
+  }
+  if (IsPartOfAJob(names[0], *incident)) {
+    if (options.output.empty() && options.which.empty() && options.slurm_job.empty()) {
+      return AnalyzeFiles({options.state_dir}, 0, report);
+    }
+    Say("this is one host's part of a job. Merge the parts of the latest hang with: torchbpf analyze " +
+        options.state_dir);
   }
   if (options.output.empty()) return PrintVerdict(*std::move(incident), report);
   RedactIfAsked(*incident, report);

@@ -94,6 +94,10 @@ class CommandLine {
                                                      chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help'."));
     }
     job_.user_code = gather_.user_code = report_.user_code = daemon_.user_code = user_code_;
+    for (const CLI::App* command : app_.get_subcommands()) {
+      const CLI::Option* format = command->get_option_no_throw("--format");
+      acting_.actions.json = format == nullptr || format->empty() || report_.format == Format::kJson;
+    }
     if (redact_) {
       const absl::StatusOr<RedactionKey> key = ChooseRedactionKey(user_code_);
       if (!key.ok()) return key.status();
@@ -141,12 +145,13 @@ class CommandLine {
   void AddWatch() {
     CLI::App& watch = Add("watch", "Explain why a running job hangs, now or when it does",
                           "  torchbpf watch --once\n  sudo torchbpf watch --pid 4120 --threshold 2m --format json",
-                          [this] { return OnAJob(false, [this] { return Watch(job_, watch_, report_); }); });
+                          [this] { return OnAJob(false, [this] { return Watch(job_, watch_, report_, acting_); }); });
     AddPids(watch, job_)->description("A process, with its descendants; may repeat (default: the only PyTorch job)");
-    watch.add_flag("--once", watch_.once, "Give one verdict and exit");
+    CLI::Option* once = watch.add_flag("--once", watch_.once, "Give one verdict and exit");
     AddCaptureOptions(watch, job_);
     AddSocket(watch, job_);
     AddReportOptions(watch, report_, /*with_pictures=*/true);
+    for (CLI::Option* option : AddActing(watch, acting_)) option->excludes(once);
     watch.add_option("--flamegraph", watch_.flamegraph, "Write one on exit: .svg, .folded or .pb.gz")
         ->type_name("FILE");
   }
@@ -159,14 +164,23 @@ class CommandLine {
   }
 
   void AddRun() {
-    CLI::App& run = Add("run", "Start a job and watch it; under sudo, the job runs as you",
-                        "  torchbpf run --threshold 1m -- .venv/bin/python train.py --epochs 3",
-                        [this] { return Run(command_, cupti_, job_, report_); });
-    run.add_option("COMMAND", command_, "The job, after --")->required();
+    CLI::App& run =
+        Add("run", "Start a job and watch it; under sudo, the job runs as you",
+            "  torchbpf run --threshold 1m -- .venv/bin/python train.py --epochs 3\n"
+            "  torchbpf run --state-dir hangs --on-finding ./notify.sh --kill-after 5m -- torchrun train.py",
+            [this] { return Run(run_, acting_, job_, report_); });
+    run.add_option("COMMAND", run_.command, "The job, after --")->required();
     run.positionals_at_end();
-    run.add_flag("--cupti", cupti_, "Load a library into the job that names the kernel which does not end");
+    run.add_flag("--cupti", run_.cupti, "Load a library into the job that names the kernel which does not end");
     AddCaptureOptions(run, job_);
     AddReportOptions(run, report_);
+    AddActing(run, acting_);
+    CLI::Option* kill_after = AddDuration(run, "--kill-after", acting_.actions.kill_after,
+                                          "End the job once it has been hung for this long, and exit with 124");
+    run.add_option("--kill-status", run_.kill_status, "Exit with this in place of 124")
+        ->check(CLI::Range(1, 255).description(""))
+        ->type_name("N")
+        ->needs(kill_after);
   }
 
   void AddJobChoice(CLI::App& command) {
@@ -309,7 +323,7 @@ class CommandLine {
                            });
     AddPids(daemon, job_)->description("Watch only this process and its descendants; may repeat");
     daemon.add_option("--listen", daemon_.listen, "Where to serve /metrics")
-        ->type_name("ADDRESS:PORT")
+        ->type_name("[ADDRESS:]PORT")
         ->capture_default_str();
     daemon.add_option("--state-dir", daemon_.state_dir, "Where to keep incidents")
         ->type_name("DIR")
@@ -340,7 +354,7 @@ class CommandLine {
 
   void AddIncidents() {
     CLI::App& incidents =
-        Add("incidents", "List the hangs and deaths that the daemon has saved, or show one; needs no privileges",
+        Add("incidents", "List the hangs and deaths that were saved, or show one; needs no privileges",
             "  torchbpf incidents\n  torchbpf incidents 4120\n  torchbpf incidents --slurm-job 7731 --last",
             [this] { return Incidents(incidents_, job_.socket, report_); });
     incidents.add_option("JOB", incidents_.which,
@@ -361,6 +375,8 @@ class CommandLine {
   UserCode user_code_;  // Execute copies it into the options that follow.
   JobOptions job_;
   WatchOptions watch_;
+  RunOptions run_;
+  ActingOptions acting_;
   ReportOptions report_;
   DaemonOptions daemon_;
   IncidentsOptions incidents_;
@@ -368,13 +384,11 @@ class CommandLine {
   GatherOptions gather_;
   FlamegraphOptions flame_;
   Nanos analysis_threshold_ = 0;
-  bool cupti_ = false;
   bool redact_ = false;
   std::string redacted_path_;
   std::vector<std::string> paths_;
   std::string python_;
   std::string manual_;
-  std::vector<std::string> command_;
 };
 
 }  // namespace

@@ -104,6 +104,19 @@ void AddBudget(CLI::App& command, JobOptions& job) {
       ->type_name("PERCENT");
 }
 
+std::vector<CLI::Option*> AddActing(CLI::App& command, ActingOptions& acting) {
+  return {
+      command
+          .add_option("--state-dir", acting.actions.state_dir, "Save each hang here; the hosts of a job can share it")
+          ->type_name("DIR"),
+      command
+          .add_option("--on-finding", acting.actions.on_finding,
+                      "A shell command to run for each new hang, with the report on its standard input")
+          ->type_name("COMMAND"),
+      command.add_option("--listen", acting.listen, "Serve /metrics, and a /healthz that fails while the job hangs")
+          ->type_name("[ADDRESS:]PORT")};
+}
+
 void AddFormat(CLI::App& command, ReportOptions& report, bool with_pictures) {
   std::vector<std::string> names = {"text", "json", "dot", "html"};  // In the order of Format.
   if (!with_pictures) names.resize(2);

@@ -20,6 +20,8 @@ void AddUserCode(CLI::App& command, UserCode& user_code);
 void AddRules(CLI::App& command, UserCode& user_code);
 void AddIgnore(CLI::App& command, UserCode& user_code);
 
+std::vector<CLI::Option*> AddActing(CLI::App& command, ActingOptions& acting);
+
 void AddFormat(CLI::App& command, ReportOptions& report, bool with_pictures);
 void AddReportOptions(CLI::App& command, ReportOptions& report, bool with_pictures = false);
 

@@ -76,6 +76,7 @@ void SignalRelay::Update() {
     if (number == SIGCHLD || std::cmp_equal(info.ssi_pid, getpid())) continue;
     received_.push_back({info.ssi_signo, info.ssi_pid, now});
     any_received_ = true;
+    stops_asked_ += static_cast<int>(number == SIGINT || number == SIGTERM || number == SIGHUP);
     told_to_suspend_ =
         number == SIGTSTP || number == SIGTTIN || number == SIGTTOU || (told_to_suspend_ && number != SIGCONT);
   }
@@ -94,7 +95,7 @@ void SignalRelay::Update() {
     const bool to_all = twin != witnessed_.end();
     if (!to_all && now < own.time + (witness_is_behind ? kWitnessGetsACpuWithin : kWitnessedWithin)) break;
     if (to_all) witnessed_.erase(twin);
-    if (!to_all || getpgid(job_) != getpgrp()) kill(job_, static_cast<int>(own.number));
+    if (job_ != 0 && (!to_all || getpgid(job_) != getpgrp())) kill(job_, static_cast<int>(own.number));
   }
 }
 

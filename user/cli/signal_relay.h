@@ -26,6 +26,10 @@ class SignalRelay {
   Nanos patience() const;
   void Update();
 
+  // Once the job has been reaped, its pid may be another's.
+  void ForgetJob() { job_ = 0; }
+
+  int stops_asked() const { return stops_asked_; }  // How many of SIGINT, SIGTERM and SIGHUP have come.
   bool any_received() const { return any_received_; }
   // Whether we were asked to stop, as by Ctrl-Z, and have not been asked to go on since.
   bool told_to_suspend() const { return told_to_suspend_; }
@@ -43,6 +47,7 @@ class SignalRelay {
   int witness_pid_ = 0;
   std::deque<Sent> received_;
   std::deque<Sent> witnessed_;
+  int stops_asked_ = 0;
   bool any_received_ = false;
   bool told_to_suspend_ = false;
 };

@@ -15,6 +15,8 @@
 namespace torchbpf {
 namespace {
 
+std::string TimeOfDay() { return absl::FormatTime("[%H:%M:%S]", absl::Now(), absl::LocalTimeZone()); }
+
 std::string Mention(const Finding& finding) {
   return absl::StrCat("the ", NameOf(finding.kind), " in which ", Printable(finding.summary));
 }
@@ -22,7 +24,7 @@ std::string Mention(const Finding& finding) {
 absl::Status PrintChangeAsText(const engine::Change& change, const ReportOptions& output, Terminal terminal,
                                bool& said_still) {
   const Report& report = change.report;
-  const std::string time = absl::FormatTime("[%H:%M:%S]", absl::Now(), absl::LocalTimeZone());
+  const std::string time = TimeOfDay();
   std::string text;
   for (const Finding& finding : change.cleared) {
     absl::StrAppend(&text, "\n", time, " Cleared: ", Mention(finding), ".\n");
@@ -66,8 +68,14 @@ absl::StatusOr<int> FollowAndPrint(const JobOptions& job, const ReportOptions& o
     return json ? PrintReport(change.report, output, change.finding_ids)
                 : PrintChangeAsText(change, output, terminal, said_still);
   };
+  hooks.on_action = Say;
+  hooks.on_verdict = [&](const Report& report) {
+    if (!json) Print(absl::StrCat("\n", TimeOfDay(), "\n")).IgnoreError();
+    PrintReport(report, output).IgnoreError();
+  };
   const absl::StatusOr<engine::Followed> followed = engine::Follow(job, hooks);
   if (!followed.ok()) return followed.status();
+  if (followed->end_was_asked) return kFinding;
   const Report& report = followed->report;
   if (followed->job_ended) {
     WasHung(report) ? Say("the job has ended: it died hung") : hooks.on_note("the job has ended");

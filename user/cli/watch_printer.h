@@ -11,7 +11,7 @@ namespace torchbpf {
 enum class Terminal { kOurs, kTheJobs };
 
 // Prints each change of the findings until the job ends or we are told to stop. Returns the exit status. `hooks` may
-// bring `job_ended`, `between_looks` and `on_profile`. `on_armed` is called before anything is written, which may
+// bring all but those that print. `on_armed` is called before anything is written, which may
 // block.
 absl::StatusOr<int> FollowAndPrint(
     const JobOptions& job, const ReportOptions& output, Terminal terminal, engine::FollowHooks hooks,

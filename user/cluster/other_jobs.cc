@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <set>
 
 #include "analysis/wait_graph.h"
 #include "cluster/connection_ends.h"
+#include "cluster/known_processes.h"
 
 namespace torchbpf {
 namespace {
@@ -25,6 +27,8 @@ struct Connected {
   std::set<std::string> users;
   std::set<std::string> slurm_jobs;
   std::set<std::string> places;  // Its stores, and its jobs' ids on their hosts.
+  // By the port of the store and the number of the rank: when its process started, on its host's own clock.
+  std::map<std::pair<int, int>, Nanos> ranks;
 
   void Add(int index, const Snapshot& snapshot) {
     const Look& look = snapshot.looks.back();
@@ -41,7 +45,13 @@ struct Connected {
     users.insert(snapshot.job->user);
     places.insert(snapshot.host + " " + snapshot.job->id);
     slurm_jobs.insert(snapshot.job->slurm_job);
-    for (const Rank& rank : look.ranks) add_store(rank.job);
+    for (const Rank& rank : look.ranks) {
+      add_store(rank.job);
+      const auto process = std::ranges::find(look.processes, rank.pid, &Process::pid);
+      if (rank.state == Rank::State::kLive && process != look.processes.end()) {
+        ranks[{rank.job.port().value_or(0), rank.rank}] = process->start_ns;
+      }
+    }
     for (const Resource& resource : look.resources) {
       if (resource.belief) add_store(resource.belief->store);
     }
@@ -58,7 +68,15 @@ bool HaveOneInCommon(const std::set<std::string>& left, const std::set<std::stri
   return std::ranges::any_of(left, [&](const std::string& name) { return right.contains(name); });
 }
 
+// As two starts of one job have.
+bool HaveOneRankTwice(const Connected& left, const Connected& right) {
+  return std::ranges::any_of(left.ranks, [&](const auto& rank) {
+    return right.ranks.contains(rank.first) && !IsSameStart(right.ranks.at(rank.first), rank.second);
+  });
+}
+
 bool AreOneJob(const Connected& left, const Connected& right) {
+  if (HaveOneRankTwice(left, right)) return false;
   if (!left.slurm_jobs.empty() && !right.slurm_jobs.empty()) return HaveOneInCommon(left.slurm_jobs, right.slurm_jobs);
   return HaveOneInCommon(left.users, right.users) &&
          (HaveOneInCommon(left.places, right.places) || (left.has_ranks && right.has_stray_rank) ||

@@ -7,46 +7,33 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
-#include "analysis/analysis.h"
-#include "base/text.h"
 #include "daemon/answers.h"
-#include "daemon/standstills.h"
 #include "monitor/timing.h"
-#include "report/json.h"
 #include "report/text.h"
 #include "torchbpf/names.h"
 
 namespace torchbpf {
 namespace {
 
-constexpr Nanos kHooksFinishWithin = 5 * kSecond;
 constexpr Nanos kBetweenComplaints = 60 * kSecond;
 
 }  // namespace
 
-Daemon::Daemon(const DaemonOptions& options, HostSource& source, IncidentStore store, Metrics& metrics,
+Daemon::Daemon(const DaemonOptions& options, HostSource& source, OwnFolder folder, Metrics& metrics,
                OwnersSocket socket, Console console)
     : options_(options),
       source_(source),
-      store_(std::move(store)),
+      folder_(std::move(folder)),
       metrics_(metrics),
       socket_(std::move(socket)),
       console_(std::move(console)),
-      recorder_(store_, jobs_, {console_.log, std::bind_front(&Daemon::CallHook, this)}) {}
+      responder_(source, &store_, {.command = options.on_finding, .json = options.json}, {.log = console_.log}) {}
 
 absl::Status Daemon::Run() {
   Monitor monitor(mode_, source_, clock_, *this);
   absl::Status status = monitor.Run();
-  TakeExits(monitor.history());
-  recorder_.Finish();
-  const Nanos deadline = clock_.Now() + kHooksFinishWithin;
-  for (AdvanceHook(); hook_.waiting() + hook_.running() > 0 && clock_.Now() < deadline; AdvanceHook()) {
-    SleepFor(timing::kQuickLook);
-  }
-  if (const size_t left = hook_.waiting() + hook_.running(); left > 0) {
-    console_.log(absl::StrCat("the --on-finding command was cut short for ", Count(left, "hang")));
-  }
+  responder_.SaveDeaths(monitor.history());
+  responder_.AwaitHook([] { return true; });
   return status.ok() ? fatal_ : status;
 }
 
@@ -60,35 +47,11 @@ absl::Status Daemon::OnFailure(const absl::Status& error) {
   return absl::OkStatus();
 }
 
-void Daemon::AdvanceHook() {
-  for (const std::string& failure : hook_.Advance()) console_.log("the --on-finding command " + failure);
-}
-
-void Daemon::CallHook(const Snapshot& incident, FindingKind kind, const std::string& path) {
-  if (!hook_.wanted()) return;
-  const Report report = Analyze(incident, incident.threshold_ns);
-  const JobLabels job = incident.job.value_or(JobLabels());
-  hook_.Add(options_.json ? RenderJson(report, false) : RenderText(report, {.version = true}),
-            {"TORCHBPF_INCIDENT=" + path, absl::StrCat("TORCHBPF_KIND=", NameOf(kind)), "TORCHBPF_JOB=" + job.id,
-             "TORCHBPF_USER=" + job.user, "TORCHBPF_SLURM_JOB=" + job.slurm_job});
-}
-
-void Daemon::TakeExits(const Snapshot& history) {
-  const Nanos offset = absl::GetCurrentTimeNanos() - clock_.Now();
-  for (const exit_record& exit : source_.TakeProcessExits()) {
-    recorder_.OnExit(history, exit, (static_cast<Nanos>(exit.time_ns) + offset) / kMillisecond,
-                     std::bind_front(&JobLogs::LastError, &logs_));
-  }
-}
-
-void Daemon::TendStore() {
-  if (clock_.Now() < next_save_) return;
-  next_save_ = clock_.Now() + timing::kBetweenTriesToSave;
-  recorder_.SaveKept();
-  totals_.incidents = store_.saved();
-  totals_.failed_saves = store_.failures();
+void Daemon::CheckFolder() {
+  if (clock_.Now() < next_check_) return;
+  next_check_ = clock_.Now() + timing::kBetweenTriesToSave;
   // systemd lets a service write only to the very folder that it has made for it, and makes that again at a restart.
-  if (std::getenv("INVOCATION_ID") != nullptr && !store_.has_unsaved() && store_.IsLost()) {
+  if (std::getenv("INVOCATION_ID") != nullptr && !store_.has_unsaved() && folder_.IsLost()) {
     fatal_ =
         absl::UnavailableError(absl::StrCat(options_.state_dir, " was removed, and only a restart can make it again."));
   }
@@ -107,16 +70,16 @@ Nanos Daemon::ServeIncidents() {
 }
 
 absl::Status Daemon::Wait(Monitor& monitor, Nanos until) {
-  AdvanceHook();
-  if (hook_.waiting() > 0) until = std::min(until, clock_.Now() + timing::kQuickLook);
-  TakeExits(monitor.history());
-  TendStore();
-  mode_.LookBy(recorder_.next_look());
+  until = std::min(until, responder_.Tend(monitor.history()));
+  CheckFolder();
+  mode_.LookBy(responder_.next_look());
+  totals_.incidents = store_.saved();
+  totals_.failed_saves = store_.failures();
   totals_.tracing_ns = mode_.time_traced();
   totals_.lost_events = source_.LostEvents();
   metrics_.Publish(totals_);
 
-  until = std::min({until, ServeIncidents(), recorder_.next_look()});
+  until = std::min({until, ServeIncidents(), responder_.next_look()});
   const bool asked = std::ranges::any_of(socket_.clients(), &OwnersSocket::Client::wants_snapshot);
   if (!asked || clock_.Now() < answered_at_ + timing::kBetweenAnswers) {
     socket_.Serve(until);
@@ -146,7 +109,7 @@ void Daemon::LogEnds(const Monitor& monitor, const HangChanges& changes) {
   std::map<int, std::set<std::string>> before = std::exchange(jobs_of_hang_, {});
   for (const int id : changes.unresolved) jobs_of_hang_[id] = before[id];
   for (const Hang& hang : monitor.hangs()) {
-    const std::set<std::string> jobs = jobs_.IdsOf(hang.held_up);
+    const std::set<std::string> jobs = responder_.jobs().IdsOf(hang.held_up);
     jobs_of_hang_[hang.id] = hang.missed || jobs.empty() ? before[hang.id] : jobs;
   }
 }
@@ -154,37 +117,34 @@ void Daemon::LogEnds(const Monitor& monitor, const HangChanges& changes) {
 absl::Status Daemon::OnLook(const Monitor& monitor, const Changes& changes) {
   const Snapshot& history = monitor.history();
   const Look& look = history.looks.back();
-  TakeExits(history);
-  UpdateJobs(look);
-  logs_.Update(look, jobs_);
+  const std::map<std::string, WatchedJob> known = responder_.jobs().by_id();
+  responder_.TakeIn(history);
+  LogJobs(known);
   mode_.OnProgress(look, changes.progress);
   LogEnds(monitor, changes.hangs);
   const Look& before = history.looks.size() > 1 ? history.looks.end()[-2] : look;
-  const std::map<std::string, Nanos> still = StillJobs(look, changes.progress, jobs_);
-  recorder_.OnLook(history, monitor.hangs(), changes.hangs, still, monitor.progress().waiting());
-  for (const int pid : changes.jobs_without_progress) recorder_.SaveShare(history, pid);
-  AdvanceHook();
+  const HostState state = responder_.Respond(monitor, changes.hangs, changes.progress, monitor.progress().waiting());
+  for (const int pid : changes.jobs_without_progress) responder_.recorder().SaveShare(history, pid);
   totals_.looks = monitor.looks_taken();
   totals_.incidents = store_.saved();
   totals_.failed_saves = store_.failures();
   totals_.other_memory = source_.MemoryOutsideHeap();
-  metrics_.Publish(before, {look, changes.progress, jobs_, monitor.hangs(), still});
+  metrics_.Publish(before, state);
   metrics_.Publish(totals_);
   malloc_trim(0);  // The pages that were read from the jobs.
   return absl::OkStatus();
 }
 
-void Daemon::UpdateJobs(const Look& look) {
-  const std::map<std::string, WatchedJob> before = jobs_.by_id();
-  jobs_.Update(look);
-  for (const auto& [id, job] : jobs_.by_id()) {
+void Daemon::LogJobs(const std::map<std::string, WatchedJob>& before) {
+  const Jobs& jobs = responder_.jobs();
+  for (const auto& [id, job] : jobs.by_id()) {
     if (!before.contains(id)) console_.log("watching " + JobName(job.labels));
   }
   for (const auto& [id, job] : before) {
-    if (jobs_.by_id().contains(id)) continue;
-    const auto merged = std::ranges::find_if(job.pids, [&](int pid) { return jobs_.Of(pid) != nullptr; });
+    if (jobs.by_id().contains(id)) continue;
+    const auto merged = std::ranges::find_if(job.pids, [&](int pid) { return jobs.Of(pid) != nullptr; });
     console_.log(absl::StrCat(
-        "job ", id, merged != job.pids.end() ? " is part of job " + jobs_.Of(*merged)->labels.id : " has ended"));
+        "job ", id, merged != job.pids.end() ? " is part of job " + jobs.Of(*merged)->labels.id : " has ended"));
   }
 }
 

@@ -1,19 +1,16 @@
-// What the daemon does about what its monitor finds: the log, incidents, the hook and metrics.
+// The daemon's loop: its log, its metrics and its answers to users, around a Responder.
 #pragma once
 
 #include <functional>
 #include <map>
 #include <string>
 
-#include "daemon/hook.h"
 #include "daemon/host_source.h"
-#include "daemon/incidents.h"
-#include "daemon/job_logs.h"
-#include "daemon/jobs.h"
 #include "daemon/metrics.h"
 #include "daemon/options.h"
+#include "daemon/own_folder.h"
 #include "daemon/owners_socket.h"
-#include "daemon/recorder.h"
+#include "daemon/responder.h"
 #include "monitor/daemon_mode.h"
 #include "monitor/monitor.h"
 
@@ -27,7 +24,7 @@ class Daemon : private MonitorClient {
   };
 
   // The references have to outlive it.
-  Daemon(const DaemonOptions& options, HostSource& source, IncidentStore store, Metrics& metrics, OwnersSocket socket,
+  Daemon(const DaemonOptions& options, HostSource& source, OwnFolder folder, Metrics& metrics, OwnersSocket socket,
          Console console);
 
   // Until a stop is requested, or the source has failed for long.
@@ -39,32 +36,27 @@ class Daemon : private MonitorClient {
   absl::Status OnFailure(const absl::Status& error) override;
   bool ShouldStop() override { return console_.stop_requested() || !fatal_.ok(); }
 
-  void UpdateJobs(const Look& look);
+  void LogJobs(const std::map<std::string, WatchedJob>& before);
   void LogEnds(const Monitor& monitor, const HangChanges& changes);
-  void TakeExits(const Snapshot& history);
-  void CallHook(const Snapshot& incident, FindingKind kind, const std::string& path);
-  void AdvanceHook();
-  void TendStore();
+  void CheckFolder();
   Nanos ServeIncidents();
 
   const DaemonOptions& options_;
   HostSource& source_;
-  IncidentStore store_;
+  OwnFolder folder_;
+  IncidentStore store_{folder_};
   Metrics& metrics_;
   OwnersSocket socket_;
   Console console_;
   SystemClock clock_;
   DaemonMode mode_{source_, clock_, options_.threshold};
-  Hook hook_{options_.on_finding};
-  Jobs jobs_;
-  JobLogs logs_;
-  Recorder recorder_;
+  Responder responder_;
   std::map<int, std::set<std::string>> jobs_of_hang_;
   Totals totals_;
   Nanos answered_at_ = 0;
   Nanos next_incident_read_ = 0;
   Nanos failed_at_ = 0;
-  Nanos next_save_ = 0;
+  Nanos next_check_ = 0;
   absl::Status fatal_;
 };
 

@@ -12,20 +12,26 @@
 #include "base/endings.h"
 #include "base/subprocess.h"
 #include "base/time.h"
+#include "report/json.h"
+#include "report/text.h"
+#include "torchbpf/names.h"
 
 namespace torchbpf {
 namespace {
 
 constexpr size_t kMaxRunning = 16;
 constexpr size_t kMaxGroups = 64;  // Each keeps one process for its minute, and the unit allows 256.
-constexpr Nanos kTimeLimit = 60 * kSecond;
 // The kernel closes the pipe however we end.
 constexpr const char* kWrapper = R"((read -r line <&3; kill -s KILL 0) >/dev/null 2>&1 & exec /bin/sh -c "$1" 3<&-)";
 
 }  // namespace
 
-void Hook::Add(std::string input, std::vector<std::string> variables) {
-  queue_.push_back({std::move(input), std::move(variables)});
+void Hook::Add(const Report& report, FindingKind kind, const std::string& incident) {
+  if (!wanted()) return;
+  const JobLabels job = report.job.value_or(JobLabels());
+  queue_.push_back({options_.json ? RenderJson(report, false) : RenderText(report, {.version = true}),
+                    {"TORCHBPF_INCIDENT=" + incident, absl::StrCat("TORCHBPF_KIND=", NameOf(kind)),
+                     "TORCHBPF_JOB=" + job.id, "TORCHBPF_USER=" + job.user, "TORCHBPF_SLURM_JOB=" + job.slurm_job}});
 }
 
 size_t Hook::running() const { return runs_.size() - std::ranges::count(runs_, 0, &Run::pid); }
@@ -41,8 +47,10 @@ absl::Status Hook::Start(const Call& call) {
   const UniqueFd theirs(ends[0]);
   UniqueFd ours(ends[1]);
   const absl::StatusOr<int> pid =
-      Spawn({"/bin/sh", "-c", kWrapper, "sh", command_},
-            {.streams = {file.get(), -1, -1}, .variables = call.variables, .fourth_stream = theirs.get()});
+      Spawn({"/bin/sh", "-c", kWrapper, "sh", options_.command}, {.streams = {file.get(), options_.output, -1},
+                                                                  .variables = call.variables,
+                                                                  .fourth_stream = theirs.get(),
+                                                                  .user = options_.user});
   if (pid.ok()) runs_.push_back({*pid, MonotonicNow() + kTimeLimit, std::move(ours)});
   return pid.status();
 }

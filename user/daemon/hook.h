@@ -1,25 +1,35 @@
-// Runs the operator's --on-finding command, without ever waiting for it. None of them outlives the daemon.
+// Runs the --on-finding command, without ever waiting for it. None of them outlives us.
 #pragma once
 
 #include <deque>
 #include <list>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "base/files.h"
-#include "torchbpf/snapshot.h"
+#include "base/identity.h"
+#include "torchbpf/finding.h"
 
 namespace torchbpf {
 
+struct HookOptions {
+  std::string command;           // Empty for none.
+  bool json = true;              // The format of the report that it is given.
+  std::optional<Identity> user;  // To run it as, in place of us.
+  int output = -1;               // Its standard output, unless that is ours.
+};
+
 class Hook {
  public:
-  explicit Hook(std::string command) : command_(std::move(command)) {}
+  static constexpr Nanos kTimeLimit = 60 * kSecond;
 
-  bool wanted() const { return !command_.empty(); }
+  explicit Hook(HookOptions options) : options_(std::move(options)) {}
 
-  // It runs when its turn comes. `variables` read "NAME=value", and are added to our own environment.
-  void Add(std::string input, std::vector<std::string> variables);
+  // It runs when its turn comes. `incident` is the path of the evidence.
+  void Add(const Report& report, FindingKind kind, const std::string& incident);
+  bool wanted() const { return !options_.command.empty(); }
 
   // Ends those that have run too long, and starts those that there is room for. Returns a line for each failure.
   std::vector<std::string> Advance();
@@ -40,7 +50,7 @@ class Hook {
 
   absl::Status Start(const Call& call);
 
-  std::string command_;
+  HookOptions options_;
   std::deque<Call> queue_;
   std::list<Run> runs_;
   bool cannot_start_ = false;

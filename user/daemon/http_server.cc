@@ -9,6 +9,8 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
+#include <array>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "base/time.h"
@@ -30,10 +32,9 @@ union SocketAddress {
 std::optional<SocketAddress> ParseAddress(const std::string& text) {
   const size_t colon = text.rfind(':');
   uint32_t port = 0;
-  if (colon == std::string::npos || !absl::SimpleAtoi(text.substr(colon + 1), &port) || port > UINT16_MAX) {
-    return std::nullopt;
-  }
-  const std::string host = text.substr(0, colon) == "localhost" ? "127.0.0.1" : text.substr(0, colon);
+  if (!absl::SimpleAtoi(text.substr(colon + 1), &port) || port > UINT16_MAX) return std::nullopt;
+  std::string host = colon == std::string::npos ? "" : text.substr(0, colon);
+  if (host.empty() || host == "localhost") host = "127.0.0.1";
   const bool bracketed = host.size() > 2 && host.front() == '[' && host.back() == ']';
   SocketAddress address{.v6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)}};
   if (!bracketed) address.v4 = {.sin_family = AF_INET, .sin_port = htons(port)};
@@ -43,19 +44,13 @@ std::optional<SocketAddress> ParseAddress(const std::string& text) {
 }
 
 void Answer(evhttp_request* request, void* page) {
-  const std::string text = (*static_cast<HttpServer::Page*>(page))();
-  evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
-                    "text/plain; version=0.0.4; charset=utf-8");
-  evbuffer_add(evhttp_request_get_output_buffer(request), text.data(), text.size());
-  evhttp_send_reply(request, HTTP_OK, "OK", nullptr);
+  const HttpServer::Reply reply = (*static_cast<HttpServer::Pages::mapped_type*>(page))();
+  evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type", reply.type);
+  evbuffer_add(evhttp_request_get_output_buffer(request), reply.text.data(), reply.text.size());
+  evhttp_send_reply(request, reply.ok ? HTTP_OK : HTTP_SERVUNAVAIL, nullptr, nullptr);
 }
 
 }  // namespace
-
-HttpServer::HttpServer()
-    : stop_(eventfd(0, EFD_CLOEXEC)),
-      events_(event_base_new(), event_base_free),
-      http_(evhttp_new(events_.get()), evhttp_free) {}
 
 HttpServer::~HttpServer() {
   eventfd_write(stop_.get(), 1);
@@ -77,46 +72,62 @@ bufferevent* HttpServer::NewConnection() {
   return connection;
 }
 
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& address, const char* path, Page page) {
-  std::optional<SocketAddress> bound = ParseAddress(address);
+absl::StatusOr<UniqueFd> HttpServer::Listen(const std::string& address) {
+  const std::optional<SocketAddress> bound = ParseAddress(address);
   if (!bound) {
     return absl::InvalidArgumentError(
         absl::StrCat("--listen: '", address,
-                     "' is not ADDRESS:PORT. Write it like 127.0.0.1:9877, or 0.0.0.0:9877 for every interface."));
+                     "' is not PORT or ADDRESS:PORT. Write it like 9877, or 0.0.0.0:9877 for every interface."));
   }
-  std::unique_ptr<HttpServer> server(new HttpServer);
-  socklen_t size = sizeof *bound;
-  evconnlistener* listener = evconnlistener_new_bind(server->events_.get(), nullptr, nullptr,
-                                                     LEV_OPT_REUSEABLE | LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC,
-                                                     kBacklog, &bound->any, static_cast<int>(size));
-  if (listener == nullptr) {
+  UniqueFd listener(socket(bound->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (evutil_make_listen_socket_reuseable(listener.get()) != 0 ||
+      bind(listener.get(), &bound->any, sizeof *bound) != 0 || listen(listener.get(), kBacklog) != 0) {
     return absl::UnavailableError(
-        absl::StrCat("cannot listen on ", address,
+        absl::StrCat("cannot listen on ", address, ": ", ErrnoStatus(errno).message(),
                      ". Check that the address is this host's and the port is free, or give another --listen."));
   }
-  getsockname(evconnlistener_get_fd(listener), &bound->any, &size);
-  server->port_ = ntohs(bound->any.sa_family == AF_INET ? bound->v4.sin_port : bound->v6.sin6_port);
-  server->page_ = std::move(page);
-  evhttp* http = server->http_.get();
+  return listener;
+}
+
+std::string HttpServer::address() const {
+  SocketAddress bound{};
+  socklen_t size = sizeof bound;
+  getsockname(listener_.get(), &bound.any, &size);
+  std::array<char, INET6_ADDRSTRLEN> host{};
+  if (bound.any.sa_family == AF_INET) {
+    return absl::StrCat(inet_ntop(AF_INET, &bound.v4.sin_addr, host.data(), host.size()), ":",
+                        ntohs(bound.v4.sin_port));
+  }
+  return absl::StrCat("[", inet_ntop(AF_INET6, &bound.v6.sin6_addr, host.data(), host.size()),
+                      "]:", ntohs(bound.v6.sin6_port));
+}
+
+HttpServer::HttpServer(UniqueFd socket, Pages pages)
+    : listener_(std::move(socket)),
+      pages_(std::move(pages)),
+      stop_(eventfd(0, EFD_CLOEXEC)),
+      events_(event_base_new(), event_base_free),
+      http_(evhttp_new(events_.get()), evhttp_free) {
+  evconnlistener* listener =
+      evconnlistener_new(events_.get(), nullptr, nullptr, LEV_OPT_CLOSE_ON_EXEC, 0, listener_.get());
+  evhttp* http = http_.get();
   evhttp_bind_listener(http, listener);
   // Out of descriptors, accept would be tried again without a pause.
   evconnlistener_set_error_cb(listener,
                               [](evconnlistener* /*listener*/, void* /*http*/) { SleepFor(100 * kMillisecond); });
   evhttp_set_bevcb(
-      http, [](event_base* /*events*/, void* self) { return static_cast<HttpServer*>(self)->NewConnection(); },
-      server.get());
+      http, [](event_base* /*events*/, void* self) { return static_cast<HttpServer*>(self)->NewConnection(); }, this);
   evhttp_set_timeout(http, kRequestSeconds);
   evhttp_set_max_headers_size(http, kMaxHttpRequestSize);
   evhttp_set_max_body_size(http, kMaxHttpRequestSize);
   evhttp_set_allowed_methods(http, EVHTTP_REQ_GET);
-  evhttp_set_cb(http, path, Answer, &server->page_);
-  event_base* events = server->events_.get();
+  for (auto& [path, page] : pages_) evhttp_set_cb(http, path.c_str(), Answer, &page);
+  event_base* events = events_.get();
   const auto stop = [](int /*fd*/, int16_t /*what*/, void* base) {
     event_base_loopbreak(static_cast<event_base*>(base));
   };
-  event_base_once(events, server->stop_.get(), EV_READ, stop, events, nullptr);
-  server->thread_ = std::thread(event_base_dispatch, events);
-  return server;
+  event_base_once(events, stop_.get(), EV_READ, stop, events, nullptr);
+  thread_ = std::thread(event_base_dispatch, events);
 }
 
 }  // namespace torchbpf

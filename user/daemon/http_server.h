@@ -1,8 +1,9 @@
-// Serves one page, on a thread of its own.
+// Serves a few pages, on a thread of its own.
 #pragma once
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <thread>
@@ -18,20 +19,27 @@ namespace torchbpf {
 
 class HttpServer {
  public:
-  using Page = std::function<std::string()>;
+  struct Reply {
+    std::string text;
+    bool ok = true;  // If not, its status is 503.
+    const char* type = "text/plain; charset=utf-8";
+  };
+  using Pages = std::map<std::string, std::function<Reply()>>;  // By path.
 
-  // `address` is such as 127.0.0.1:9877 or [::]:9877.
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& address, const char* path, Page page);
+  // `address` is such as 127.0.0.1:9877 or [::]:9877. A port alone is on the loopback interface.
+  static absl::StatusOr<UniqueFd> Listen(const std::string& address);
+
+  HttpServer(UniqueFd socket, Pages pages);
   ~HttpServer();
 
-  int port() const { return port_; }
+  // With the port that the kernel has chosen, if it was asked to.
+  std::string address() const;
 
  private:
-  HttpServer();
   bufferevent* NewConnection();
 
-  Page page_;
-  int port_ = 0;
+  UniqueFd listener_;
+  Pages pages_;
   UniqueFd stop_;
   std::unique_ptr<event_base, void (*)(event_base*)> events_;
   std::unique_ptr<evhttp, void (*)(evhttp*)> http_;

@@ -22,7 +22,12 @@ std::optional<IncidentName> IncidentName::Parse(absl::string_view file) {
   const std::vector<absl::string_view> parts = absl::StrSplit(rest, '-');
   IncidentName name{.time = std::string(parts.front()), .kind = std::string(parts.back())};
   for (absl::string_view part : parts) {
+    if (absl::ConsumePrefix(&part, "host")) {
+      name.host = std::string(part);
+      continue;
+    }
     if (absl::ConsumePrefix(&part, "uid") && !absl::SimpleAtoi(part, &name.uid)) return std::nullopt;
+    if (absl::ConsumePrefix(&part, "restart") && !absl::SimpleAtoi(part, &name.restarts)) return std::nullopt;
     if (absl::ConsumePrefix(&part, "slurm")) name.slurm_job = std::string(part);
     if (absl::ConsumePrefix(&part, "job")) name.job = std::string(part);
   }
@@ -31,7 +36,8 @@ std::optional<IncidentName> IncidentName::Parse(absl::string_view file) {
 
 std::string IncidentName::File() const {
   return absl::StrCat("incident-", time, uid != 0 ? absl::StrCat("-uid", uid) : "", slurm_job.empty() ? "" : "-slurm",
-                      slurm_job, "-job", job, "-", kind, ".json");
+                      slurm_job, restarts != 0 ? absl::StrCat("-restart", restarts) : "", host.empty() ? "" : "-host",
+                      host, "-job", job, "-", kind, ".json");
 }
 
 }  // namespace torchbpf

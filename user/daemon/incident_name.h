@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -20,6 +21,9 @@ struct IncidentName {
   std::string slurm_job;
   std::string job;
   std::string kind;  // That of a finding, or one of the two above.
+  // These two are for a folder that many hosts share.
+  std::string host;
+  uint32_t restarts = 0;  // How often Slurm had started the job again, under the same number.
 
   static std::string TimeNow();
   static std::optional<IncidentName> Parse(absl::string_view file);

@@ -1,4 +1,4 @@
-// The folder of incidents.
+// Where incidents are kept.
 #pragma once
 
 #include <cstdint>
@@ -16,19 +16,32 @@ namespace torchbpf {
 // Oldest first.
 absl::StatusOr<std::vector<IncidentName>> ListIncidents(const std::string& folder);
 
+class IncidentFolder {
+ public:
+  virtual ~IncidentFolder() = default;
+
+  // Returns the path. The file appears whole or not at all, and replaces an earlier one of the same time. Then the
+  // oldest are removed until the rest fit.
+  virtual absl::StatusOr<std::string> Write(const IncidentName& name, absl::string_view data) = 0;
+  virtual absl::StatusOr<std::string> Read(const IncidentName& name) = 0;
+  // Oldest first.
+  virtual std::vector<IncidentName> List() const = 0;
+  // The size beyond which Write always fails.
+  virtual uint64_t largest() const = 0;
+};
+
 class IncidentStore {
  public:
-  // Makes the folder if need be, and locks it against a second daemon.
-  static absl::StatusOr<IncidentStore> Open(const std::string& folder, uint64_t limit);
+  // The folder has to outlive it.
+  explicit IncidentStore(IncidentFolder& folder) : folder_(folder) {}
 
-  // Returns the path. The file appears whole or not at all. Then the oldest are removed until the rest fit the limit.
-  // An earlier one of the same time is replaced. One that cannot be written is kept in memory, for SaveKept.
+  // As IncidentFolder::Write. One that cannot be written is kept in memory, for SaveKept.
   absl::StatusOr<std::string> Save(const IncidentName& name, std::string data);
   // Returns those that it has now written, with their paths.
   std::vector<std::pair<IncidentName, std::string>> SaveKept();
   bool has_unsaved() const { return !unsaved_.empty(); }
-  // Whether the folder was removed, and cannot be made again.
-  bool IsLost() { return !Reopen().ok(); }
+  // Drops it from those that are kept in memory.
+  void Forget(const IncidentName& name);
 
   // These two include what is kept in memory.
   std::vector<IncidentName> List() const;
@@ -43,19 +56,9 @@ class IncidentStore {
     std::string data;
   };
 
-  IncidentStore(std::string path, UniqueFd folder, uint64_t limit)
-      : path_(std::move(path)), folder_(std::move(folder)), limit_(limit) {}
-  absl::Status Reopen();
   absl::StatusOr<std::string> Write(const IncidentName& name, absl::string_view data);
-  absl::Status WriteFile(const IncidentName& name, absl::string_view data);
-  std::vector<IncidentName> OnDisk() const {
-    return ListIncidents(PathOfFd(folder_.get())).value_or(std::vector<IncidentName>());
-  }
-  void Trim(const IncidentName& newest);
 
-  std::string path_;
-  UniqueFd folder_;
-  uint64_t limit_;
+  IncidentFolder& folder_;
   std::list<Unsaved> unsaved_;  // Oldest first.
   uint64_t saved_ = 0;
   uint64_t failures_ = 0;

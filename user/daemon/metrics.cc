@@ -9,7 +9,6 @@
 #include "absl/strings/str_replace.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "daemon/http_server.h"
 #include "host/procfs.h"
 #include "report/terminal.h"
 #include "snapshot/unseen.h"
@@ -164,14 +163,13 @@ void AddJob(const HostState& host, const WatchedJob& job, const std::map<int, Sa
 class Board : public Metrics {
  public:
   absl::Status Start(const std::string& address) {
-    absl::StatusOr<std::unique_ptr<HttpServer>> server =
-        HttpServer::Start(address, "/metrics", [this] { return Text(); });
-    if (!server.ok()) return server.status();
-    server_ = *std::move(server);
+    absl::StatusOr<UniqueFd> listener = HttpServer::Listen(address);
+    if (!listener.ok()) return listener.status();
+    server_.emplace(*std::move(listener), HttpServer::Pages{{"/metrics", [this] { return MetricsReply(Text()); }}});
     return absl::OkStatus();
   }
 
-  int port() const override { return server_->port(); }
+  std::string address() const override { return server_->address(); }
 
   void Publish(const Look& before, const HostState& host) override {
     SampleRanks(before, host.look, sampled_);
@@ -196,14 +194,13 @@ class Board : public Metrics {
     own.Add("anonymous_memory_bytes", "The daemon's own memory: all but the pages of files that the kernel can drop.",
             static_cast<double>(totals_.other_memory + (kilobytes.empty() ? 0 : 1024 * kilobytes[0])));
     own.Add("look_failures_total", "Scans and looks that failed.", static_cast<double>(totals_.failed_looks));
-    own.Add("pulse_age_seconds", "Since the daemon's loop last went round.", Seconds(MonotonicNow() - alive_at_));
     own.Add("looks_total", "Full looks, with stacks.", static_cast<double>(totals_.looks));
     own.Add("tracing_seconds_total", "Time for which the syscall programs were attached.", Seconds(totals_.tracing_ns));
     own.Add("incidents_total", "Incidents that were saved.", static_cast<double>(totals_.incidents));
     own.Add("incident_failures_total", "Attempts to save an incident that failed.",
             static_cast<double>(totals_.failed_saves));
     own.Add("lost_events_total", "Events that came too fast to be recorded.", static_cast<double>(totals_.lost_events));
-    return jobs_ + own.Text();
+    return jobs_ + own.Text() + PulseSeries(MonotonicNow() - alive_at_);
   }
 
   std::map<int, SampledTime> sampled_;
@@ -211,7 +208,7 @@ class Board : public Metrics {
   std::string jobs_;
   Totals totals_;
   Nanos alive_at_ = MonotonicNow();
-  std::unique_ptr<HttpServer> server_;
+  std::optional<HttpServer> server_;
 };
 
 }  // namespace
@@ -230,6 +227,16 @@ std::string JobSeries(const HostState& host, const std::map<int, SampledTime>& s
   page.Add("threads", "Threads that are watched.",
            static_cast<double>(std::ranges::count(host.look.threads, 0, &Thread::runs_on)));
   for (const WatchedJob* job : listed) AddJob(host, *job, sampled, page);
+  return page.Text();
+}
+
+HttpServer::Reply MetricsReply(std::string series) {
+  return {.text = std::move(series), .type = "text/plain; version=0.0.4; charset=utf-8"};
+}
+
+std::string PulseSeries(Nanos age) {
+  Page page;
+  page.Add("pulse_age_seconds", "Since the loop that watches last went round.", Seconds(age));
   return page.Text();
 }
 

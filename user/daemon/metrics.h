@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "daemon/http_server.h"
 #include "daemon/jobs.h"
 #include "daemon/rank_samples.h"
 #include "monitor/finding_tracker.h"
@@ -34,13 +35,15 @@ struct HostState {
 
 // The series of all jobs, in Prometheus's text format. `sampled` is by pid.
 std::string JobSeries(const HostState& host, const std::map<int, SampledTime>& sampled);
+std::string PulseSeries(Nanos age);
+HttpServer::Reply MetricsReply(std::string series);
 
 class Metrics {
  public:
   static absl::StatusOr<std::unique_ptr<Metrics>> Serve(const std::string& address);
   virtual ~Metrics() = default;
 
-  virtual int port() const = 0;
+  virtual std::string address() const = 0;
   virtual void Publish(const Look& before, const HostState& host) = 0;
   virtual void Publish(const Totals& totals) = 0;
 };

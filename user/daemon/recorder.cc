@@ -18,7 +18,13 @@
 namespace torchbpf {
 namespace {
 
-// Equal for one bug in many workers.
+std::string Whereabouts(const absl::StatusOr<std::string>& path) {
+  return path.ok() ? "Read it with: torchbpf analyze " + *path
+                   : absl::StrCat("It could not be saved: ", path.status().message(), ". It is kept until it can be");
+}
+
+}  // namespace
+
 std::string CauseOf(const Finding& finding) {
   std::set<std::string> places;
   for (const Entry& culprit : finding.culprits) {
@@ -26,14 +32,6 @@ std::string CauseOf(const Finding& finding) {
   }
   return absl::StrCat(NameOf(finding.kind), " ", absl::StrJoin(places, " "));
 }
-
-std::string Whereabouts(const absl::StatusOr<std::string>& path) {
-  return path.ok() ? "Read it with: torchbpf analyze " + *path
-                   : absl::StrCat("It could not be saved: ", path.status().message(),
-                                  ". It is kept until it can be, and 'torchbpf incidents' shows it");
-}
-
-}  // namespace
 
 // Of the jobs that the hangs involve, and no others. Of another user's process, only the pid is left.
 Snapshot Recorder::IncidentOf(const Snapshot& history, const WatchedJob& job,
@@ -59,11 +57,19 @@ absl::StatusOr<std::string> Recorder::Save(const WatchedJob& job, const char* ki
   const IncidentName wanted{name ? name->time : IncidentName::TimeNow(), job.uid, job.labels.slurm_job, job.labels.id,
                             kind};
   name = wanted;
-  return store_.Save(wanted, SerializeSnapshot(incident));
+  return store_ != nullptr ? store_->Save(wanted, SerializeSnapshot(incident)) : "";
+}
+
+void Recorder::SaveAnew() {
+  for (auto& [job, episode] : episodes_) {
+    episode.outdated = true;
+    episode.next_update = 0;
+  }
 }
 
 void Recorder::SaveKept() {
-  for (const auto& [name, path] : store_.SaveKept()) {
+  if (store_ == nullptr) return;
+  for (const auto& [name, path] : store_->SaveKept()) {
     listener_.log(
         absl::StrCat("saved the ", name.kind == kDied ? "death" : name.kind, " in job ", name.job, " as ", path));
   }
@@ -131,13 +137,13 @@ void Recorder::RecordStandstill(const Snapshot& history, const WatchedJob& job, 
 }
 
 void Recorder::RecordDeath(const JobDeath& death) {
-  if (!death.fatal || death.before.looks.size() < 2) return;
+  if (store_ == nullptr || !death.fatal || death.before.looks.size() < 2) return;
   Episode& episode = episodes_[death.job.labels.id];
   if (episode.in_background) episode.name.reset();
   std::optional<IncidentName> share;
   if (const auto saved = shares_.extract(death.job.labels.id)) (episode.name ? share : episode.name) = saved.mapped();
   // The looks of its incident show the hang, and later ones may not.
-  absl::StatusOr<Snapshot> incident = episode.name ? store_.Read(*episode.name) : absl::NotFoundError("");
+  absl::StatusOr<Snapshot> incident = episode.name ? store_->Read(*episode.name) : absl::NotFoundError("");
   const std::string kind = incident.ok() ? episode.name->kind : kDied;
   if (!incident.ok()) {
     incident = death.before;
@@ -146,7 +152,7 @@ void Recorder::RecordDeath(const JobDeath& death) {
   incident->exits = death.before.exits;
   const absl::StatusOr<std::string> path = Save(death.job, kind.c_str(), *incident, episode.name);
   // `gather` takes a job's latest incident, so that must tell of the death too.
-  if (absl::StatusOr<Snapshot> latest = share ? store_.Read(*share) : absl::NotFoundError(""); latest.ok()) {
+  if (absl::StatusOr<Snapshot> latest = share ? store_->Read(*share) : absl::NotFoundError(""); latest.ok()) {
     latest->exits = death.before.exits;
     Save(death.job, kStandstill, *latest, share).IgnoreError();
   }
@@ -203,7 +209,7 @@ void Recorder::SaveShare(const Snapshot& history, int pid) {
 void Recorder::Finish() {
   for (const JobDeath& death : deaths_.TakeAll()) RecordDeath(death);
   SaveKept();
-  if (store_.has_unsaved()) listener_.log("some incidents could not be saved, and are lost now");
+  if (store_ != nullptr && store_->has_unsaved()) listener_.log("some incidents could not be saved, and are lost now");
 }
 
 }  // namespace torchbpf

@@ -14,6 +14,9 @@
 
 namespace torchbpf {
 
+// Equal for one bug in many workers.
+std::string CauseOf(const Finding& finding);
+
 class Recorder {
  public:
   struct Listener {
@@ -22,8 +25,8 @@ class Recorder {
     std::function<void(const Snapshot& incident, FindingKind kind, const std::string& path)> on_finding;
   };
 
-  // Both have to outlive it.
-  Recorder(IncidentStore& store, const Jobs& jobs, Listener listener)
+  // Both have to outlive it. Without a store, hangs are only announced.
+  Recorder(IncidentStore* store, const Jobs& jobs, Listener listener)
       : store_(store), jobs_(jobs), listener_(std::move(listener)) {}
 
   // Between looks, and before OnLook. See JobDeaths.
@@ -37,6 +40,12 @@ class Recorder {
 
   // This host's share of a job of many, whose ranks here have stopped.
   void SaveShare(const Snapshot& history, int pid);
+
+  // For one that was saved by someone else. The job's death is added to it, as to those of SaveShare.
+  void NoteShare(const IncidentName& name) { shares_[name.job] = name; }
+
+  // Has the next look saved for each job that still hangs.
+  void SaveAnew();
 
   // Tries again to save what could not be.
   void SaveKept();
@@ -67,7 +76,7 @@ class Recorder {
   absl::StatusOr<std::string> Save(const WatchedJob& job, const char* kind, const Snapshot& incident,
                                    std::optional<IncidentName>& name);
 
-  IncidentStore& store_;
+  IncidentStore* store_;
   const Jobs& jobs_;
   Listener listener_;
   JobDeaths deaths_;

@@ -3,6 +3,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/time.h"
+#include "engine/actor.h"
 #include "engine/live_source.h"
 #include "monitor/monitor.h"
 #include "monitor/watch_mode.h"
@@ -13,25 +14,31 @@ namespace {
 
 class Watcher : public MonitorClient {
  public:
-  Watcher(LiveSource& source, const FollowHooks& hooks) : source_(source), hooks_(hooks) {}
+  Watcher(LiveSource& source, const FollowHooks& hooks, Actor* actor) : source_(source), hooks_(hooks), actor_(actor) {}
 
-  bool ShouldStop() override { return hooks_.should_stop(); }
+  bool ShouldStop() override { return hooks_.should_stop() || end_was_asked(); }
+  bool end_was_asked() const { return actor_ != nullptr && actor_->has_ended_job(); }
   bool JobHasEnded() override { return hooks_.job_ended(); }
 
   absl::Status Wait(Monitor& monitor, Nanos until) override {
     if (monitor.looks_taken() >= 2) hooks_.between_looks(monitor.report());
+    if (actor_ != nullptr) actor_->BetweenLooks(monitor.history());
     if (const Nanos left = until - MonotonicNow(); left > 0) source_.Rest(left);
     return absl::OkStatus();
   }
 
   absl::Status OnLook(const Monitor& monitor, const Changes& changes) override {
     if (monitor.looks_taken() > 2) NoteProbesOff(monitor.history().looks.back());
-    if (!changes.report) return absl::OkStatus();
+    // This comes first, as printing may block.
+    if (actor_ != nullptr) actor_->OnLook(monitor, changes);
+    if (!changes.report || end_was_asked()) return absl::OkStatus();
     const HangChanges& hangs = changes.hangs;
     Change change{monitor.report(), monitor.finding_ids(), !hangs.appeared.empty() || !hangs.changed.empty()};
     for (const Hang& hang : hangs.cleared) change.cleared.push_back(hang.finding);
     for (const Hang& hang : hangs.ended) change.ended.push_back(hang.finding);
-    return hooks_.on_change(change);
+    const absl::Status status = hooks_.on_change(change);
+    // A job that is to be ended must be, even if no one reads our output any more.
+    return hooks_.actions.kill_after != 0 ? absl::OkStatus() : status;
   }
 
  private:
@@ -45,6 +52,7 @@ class Watcher : public MonitorClient {
 
   LiveSource& source_;
   const FollowHooks& hooks_;
+  Actor* actor_;
   std::set<std::string> probes_noted_;
 };
 
@@ -60,13 +68,20 @@ absl::StatusOr<Followed> Follow(const JobOptions& job, const FollowHooks& hooks)
   }
   LiveSource source(**capturer, recorder ? &*recorder : nullptr);
   const SystemClock clock;
-  WatchMode mode(source, job.threshold);
-  Watcher watcher(source, hooks);
+  const Actions& actions = hooks.actions;
+  std::optional<Actor> actor;
+  if (!actions.state_dir.empty() || !actions.on_finding.empty() || actions.kill_after != 0 || hooks.on_health) {
+    source.NoteOwners();
+    actor.emplace(source, job, hooks);
+  }
+  WatchMode mode(source, job.threshold, /*saves=*/!actions.state_dir.empty());
+  Watcher watcher(source, hooks, actor ? &*actor : nullptr);
   Monitor monitor(mode, source, clock, watcher);
   const absl::Status status = monitor.Run();
   if (recorder) hooks.on_profile(recorder->Finish());
+  if (actor) actor->Finish(monitor.history());
   if (!status.ok()) return status;
-  Followed followed{monitor.report(), monitor.job_ended(), monitor.looks_taken()};
+  Followed followed{monitor.report(), monitor.job_ended(), monitor.looks_taken(), watcher.end_was_asked()};
   followed.report.probes = (*capturer)->ProbeStatuses();
   return followed;
 }

@@ -46,7 +46,7 @@ absl::StatusOr<Look> LiveSource::TakeLook() {
 
 void LiveSource::ServeHost(bool discover) {
   if (discover) discovery_.emplace();
-  notes_owners_ = true;
+  NoteOwners();
   map_bytes_ = capturer_.tracer()->MapBytes();
 }
 

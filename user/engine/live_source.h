@@ -37,8 +37,9 @@ class LiveSource : public HostSource {
   std::vector<exit_record> TakeProcessExits() override { return capturer_.TakeProcessExits(); }
   uint64_t MemoryOutsideHeap() const override;
 
-  // For the daemon, which needs BPF. Looks then say whose each process is and count the ranks' steps, and with
-  // `discover` scans find the host's jobs.
+  // For incidents and metrics. Looks then say whose each process is, and count the ranks' steps.
+  void NoteOwners() { notes_owners_ = true; }
+  // For the daemon, which needs BPF. It notes owners, and with `discover` its scans find the host's jobs.
   void ServeHost(bool discover);
 
   // Sleeps for at most `duration`. Then it empties the kernel's buffers, and holds the probes to their budget.

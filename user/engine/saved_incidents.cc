@@ -31,7 +31,8 @@ absl::StatusOr<SavedIncidents> SavedIncidents::Open(const std::string& folder, c
       return absl::UnavailableError(absl::StrCat(
           folder.empty() ? "no torchbpf daemon answers at " + socket + ", and " : "", saved.folder_,
           " cannot be read (", names.status().message(),
-          "). Incidents are saved by the daemon: have it started, or run this with sudo and its --state-dir."));
+          "). Incidents are saved by the daemon: have it started, or run this with sudo and its --state-dir."
+          " For those of 'torchbpf run', give the --state-dir that it had."));
     }
     saved.names_ = *std::move(names);
   }

@@ -25,8 +25,8 @@ absl::Status ServeHost(const DaemonOptions& options, const Hooks& hooks) {
   if (!capturer.ok()) return capturer.status();
   if (!(*capturer)->bpf_refusal().ok()) return (*capturer)->bpf_refusal();
   if (absl::Status status = CheckProc(); !status.ok()) return status;
-  absl::StatusOr<IncidentStore> store = IncidentStore::Open(options.state_dir, options.max_disk);
-  if (!store.ok()) return store.status();
+  absl::StatusOr<OwnFolder> folder = OwnFolder::Open(options.state_dir, options.max_disk);
+  if (!folder.ok()) return folder.status();
   const absl::StatusOr<std::unique_ptr<Metrics>> metrics = Metrics::Serve(options.listen);
   if (!metrics.ok()) return metrics.status();
   absl::StatusOr<OwnersSocket> socket = options.socket.empty() ? OwnersSocket() : OwnersSocket::Listen(options.socket);
@@ -35,9 +35,8 @@ absl::Status ServeHost(const DaemonOptions& options, const Hooks& hooks) {
                                ". Give another --socket."));
     socket = OwnersSocket();
   }
-  hooks.on_note(absl::StrCat("serving http://", options.listen.substr(0, options.listen.rfind(':')), ":",
-                             (*metrics)->port(), "/metrics; threshold ", FormatDuration(options.threshold),
-                             "; incidents go to ", options.state_dir));
+  hooks.on_note(absl::StrCat("serving http://", (*metrics)->address(), "/metrics; threshold ",
+                             FormatDuration(options.threshold), "; incidents go to ", options.state_dir));
   KeepCopiesIn(options.state_dir, options.max_disk + kDiskLeftFree);
   (*capturer)->SetLimits({.processes = kProcessesOfAJob,
                           .threads = kThreadsOfAJob,
@@ -45,7 +44,7 @@ absl::Status ServeHost(const DaemonOptions& options, const Hooks& hooks) {
                           .time = kTimeForAJob});
   LiveSource source(**capturer);
   source.ServeHost(/*discover=*/options.pids.empty());
-  return Daemon(options, source, *std::move(store), **metrics, *std::move(socket), {hooks.on_note, hooks.should_stop})
+  return Daemon(options, source, *std::move(folder), **metrics, *std::move(socket), {hooks.on_note, hooks.should_stop})
       .Run();
 }
 

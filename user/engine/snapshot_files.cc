@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "cluster/merge.h"
 #include "cluster/other_jobs.h"
+#include "daemon/incident_name.h"
 #include "dumps/dumped_ranks.h"
 #include "redact/redact.h"
 #include "snapshot/snapshot_file.h"
@@ -94,6 +95,26 @@ void LeaveOutOtherJobs(const std::vector<std::string>& paths, std::vector<Snapsh
   std::erase_if(snapshots, [](const Snapshot& snapshot) { return snapshot.looks.empty(); });
 }
 
+// A requeued job keeps its number, and clocks cannot always tell its starts apart.
+void LeaveOutEarlierStarts(std::vector<Input>& inputs, std::vector<Gap>& gaps) {
+  const auto name_of = [](const Input& input) {
+    return IncidentName::Parse(Basename(input.path)).value_or(IncidentName());
+  };
+  std::map<std::string, uint32_t> restarts;
+  for (const Input& input : inputs) {
+    const IncidentName name = name_of(input);
+    restarts[name.slurm_job] = std::max(restarts[name.slurm_job], name.restarts);
+  }
+  const size_t left_out = std::erase_if(inputs, [&](const Input& input) {
+    const IncidentName name = name_of(input);
+    return !name.host.empty() && name.restarts < restarts[name.slurm_job];
+  });
+  if (left_out == 0) return;
+  gaps.push_back(
+      {GapCode::kFileSkipped, absl::StrCat("left out: ", Count(left_out, "incident"),
+                                           " from before Slurm requeued the job. Name those files to analyze them")});
+}
+
 struct Loaded {
   std::vector<Snapshot> snapshots;
   std::vector<RankDump> dumps;
@@ -128,6 +149,7 @@ absl::StatusOr<Loaded> LoadAll(const std::vector<std::string>& paths, bool taken
       missing.push_back(path);
     }
   }
+  if (!taken_together) LeaveOutEarlierStarts(inputs, gaps);
   InParallel(inputs.size(), std::min(std::thread::hardware_concurrency(), kMaxReaders),
              [&](size_t index) { inputs[index].snapshot = Load(inputs[index]); });
 

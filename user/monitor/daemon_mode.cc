@@ -8,7 +8,6 @@
 namespace torchbpf {
 namespace {
 
-constexpr size_t kLooksInAnIncident = 4;
 // The looks before a standstill take at most a tenth of a core.
 constexpr int kCostsBetweenCloseLooks = 10;
 

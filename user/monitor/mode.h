@@ -10,6 +10,7 @@
 namespace torchbpf {
 
 inline constexpr Nanos kNever = std::numeric_limits<Nanos>::max();
+inline constexpr size_t kLooksInAnIncident = 4;
 
 struct MonitorSettings {
   Nanos threshold = 0;

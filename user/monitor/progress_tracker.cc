@@ -10,25 +10,29 @@ namespace torchbpf {
 namespace {
 
 // The pids of each job that has ranks on other hosts.
-std::map<StoreId, std::set<int>> SharesIn(const Look& look) {
+std::map<StoreId, std::set<int>> SharesIn(const Look& look, const std::set<int>& not_ours) {
   std::map<StoreId, std::set<int>> shares;
   const std::map<StoreId, std::vector<int>> unseen = UnseenRanks(look);
   for (const Rank& rank : look.ranks) {
-    if (rank.state == Rank::State::kLive && unseen.contains(rank.job)) shares[rank.job].insert(rank.pid);
+    if (rank.state == Rank::State::kLive && (unseen.contains(rank.job) || !not_ours.empty()) &&
+        !not_ours.contains(rank.pid)) {
+      shares[rank.job].insert(rank.pid);
+    }
   }
   for (const Process& process : look.processes) {
-    if (process.claim && process.claim->job.SameOnEveryHost()) shares[process.claim->job].insert(process.pid);
+    if (!process.claim || not_ours.contains(process.pid)) continue;
+    if (process.claim->job.SameOnEveryHost() || !not_ours.empty()) shares[process.claim->job].insert(process.pid);
   }
   return shares;
 }
 
 }  // namespace
 
-std::vector<int> ProgressTracker::Update(const Look& look, const Report& report) {
+std::vector<int> ProgressTracker::Update(const Look& look, const Report& report, const std::set<int>& not_ours) {
   std::map<StoreId, Past> jobs;
   std::vector<int> found;
   waiting_.clear();
-  for (const auto& [job, pids] : SharesIn(look)) {
+  for (const auto& [job, pids] : SharesIn(look, not_ours)) {
     const int first_pid = *pids.begin();
     bool still = jobs_.contains(job) && jobs_.at(job).first_pid == first_pid;
     Nanos longest = 0;
@@ -52,6 +56,10 @@ std::vector<int> ProgressTracker::Update(const Look& look, const Report& report)
   }
   jobs_ = std::move(jobs);
   return found;
+}
+
+bool ProgressTracker::HasStopped(int pid) const {
+  return std::ranges::any_of(jobs_, [&](const auto& job) { return job.second.saved && job.second.first_pid == pid; });
 }
 
 std::optional<Nanos> ProgressTracker::next() const {

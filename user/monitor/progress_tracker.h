@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <vector>
 
 #include "torchbpf/finding.h"
@@ -16,10 +17,14 @@ class ProgressTracker {
   // Call it for every look. Returns one pid of each job that has ranks on other hosts, and whose ranks here have just
   // reached the threshold without progress. On the culprit's host no one need be waiting: there, no more collectives
   // are issued.
-  std::vector<int> Update(const Look& look, const Report& report);
+  // The ranks whose pids are in `not_ours` count as being on another host.
+  std::vector<int> Update(const Look& look, const Report& report, const std::set<int>& not_ours = {});
 
   // One pid of each such job whose ranks here were still waiting for others at the last look.
   const std::vector<int>& waiting() const { return waiting_; }
+
+  // Whether Update has returned this pid, and the ranks have neither moved on nor been started again since.
+  bool HasStopped(int pid) const;
 
   // The earliest time at which another job could reach it.
   std::optional<Nanos> next() const;

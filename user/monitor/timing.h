@@ -131,6 +131,23 @@ inline constexpr Nanos kFirstUpdateAfter = 500 * kMillisecond;
 // An incident that could not be saved is kept in memory meanwhile.
 inline constexpr Nanos kBetweenTriesToSave = 3 * kSecond;
 
+// `run` and `watch`: acting on a hang.
+
+// Looks that are further apart than this were suspended along with the job, so the rest does not count as hung.
+inline constexpr Nanos kMostCountedBetweenLooks = kWatchLongestInterval + kSecond;
+// A host sees the question at one look, and answers two looks later.
+inline constexpr Nanos kHostsAnswerWithin = 4 * kWatchLongestInterval;
+// The hosts are asked again after this part of the time for which the job has stopped, or after the limit.
+inline constexpr int kStopPerPause = 4;
+inline constexpr Nanos kLongestBetweenQuestions = 60 * kSecond;
+// A verdict on all hosts comes this soon after a job has stopped, if it comes at all.
+inline constexpr Nanos kVerdictComesWithin = kHostsAnswerWithin + 2 * kWatchLongestInterval;
+// One that has not been renewed for this long has lost its judge.
+inline constexpr Nanos kVerdictLasts = kLongestBetweenQuestions + kVerdictComesWithin;
+// A host on which no one waits does not read whether its ranks' work gets somewhere. So a wait behind a rank that
+// moves is excused for as many thresholds as one behind such work.
+inline constexpr int kThresholdsBehindAnotherHost = 30;
+
 // `daemon`: when the machine fails it, as for want of descriptors or memory.
 
 inline constexpr Nanos kRetryAfterFailure = kSecond;

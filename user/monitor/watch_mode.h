@@ -10,15 +10,20 @@ namespace torchbpf {
 // `watch` and `run`. The probes are armed by the second look, and looks go on for as long as the job does.
 class WatchMode : public Mode {
  public:
-  WatchMode(LookSource& source, Nanos threshold) : source_(source), threshold_(threshold), trace_policy_(threshold) {}
+  // With `saves`, the monitor keeps what an incident needs.
+  WatchMode(LookSource& source, Nanos threshold, bool saves = false)
+      : source_(source), threshold_(threshold), saves_(saves), trace_policy_(threshold) {}
 
-  MonitorSettings settings() const override { return {.threshold = threshold_}; }
+  MonitorSettings settings() const override {
+    return {.threshold = threshold_, .looks_kept = saves_ ? kLooksInAnIncident : 2};
+  }
   void AfterLook(const LookOutcome& outcome) override;
   Nanos next_look() const override { return next_look_; }
 
  private:
   LookSource& source_;
   Nanos threshold_;
+  bool saves_;
   TracePolicy trace_policy_;
   Nanos next_look_ = 0;
   LookCost cost_;

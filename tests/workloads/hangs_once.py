@@ -1,0 +1,37 @@
+"""Trains with a checkpoint at each step. The last rank meets the trouble that TROUBLE names, unless it has resumed."""
+
+import os
+import threading
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+STEPS, TROUBLED_STEP = 20, 10
+
+
+def fetch_labels():
+    threading.Event().wait()
+
+
+def export_model():
+    with open("model.bin", "wb", buffering=0) as file:
+        for _ in range(250):
+            file.write(bytes(50_000))
+            time.sleep(0.1)
+
+
+dist.init_process_group("gloo")
+checkpoint = Path("checkpoint")
+first = int(checkpoint.read_text()) if checkpoint.exists() else 0
+for step in range(first, STEPS):
+    if step == TROUBLED_STEP and first == 0 and dist.get_rank() == dist.get_world_size() - 1:
+        globals()[os.environ.get("TROUBLE", "fetch_labels")]()
+    dist.all_reduce(torch.ones(4))
+    if dist.get_rank() == 0:
+        checkpoint.write_text(str(step))
+    time.sleep(0.1)
+if dist.get_rank() == 0:
+    Path("finished").write_text(f"from step {first}")
+dist.destroy_process_group()

@@ -1,0 +1,85 @@
+#include "daemon/job_stop.h"
+
+#include <algorithm>
+
+#include "base/time.h"
+#include "snapshot/snapshot_file.h"
+
+namespace torchbpf {
+namespace {
+
+bool HasRankZero(const Look& look, const std::set<int>& pids) {
+  const auto has_joined = [&](const Rank& rank) {
+    return rank.rank == 0 && !rank.secondary && pids.contains(rank.pid);
+  };
+  const auto is_to_join = [&](const Process& one) {
+    return one.claim && one.claim->rank == 0 && pids.contains(one.pid);
+  };
+  return std::ranges::any_of(look.ranks, has_joined) || std::ranges::any_of(look.processes, is_to_join);
+}
+
+}  // namespace
+
+JobStop::JobStop(SharedFolder& folder, IncidentStore& store, const WatchedJob& job, int pid, Nanos kill_after,
+                 Nanos now)
+    : folder_(folder),
+      store_(store),
+      labels_(job.labels),
+      pid_(pid),
+      kill_after_(kill_after),
+      began_at_(now),
+      incident_{IncidentName::TimeNow(), job.uid, job.labels.slurm_job, job.labels.id, kStandstill},
+      notices_(folder, incident_) {}
+
+void JobStop::ReadNotices(Nanos now) {
+  verdict_.reset();
+  absl::StatusOr<std::map<std::string, Notice>> notices = notices_.Read();
+  if (!notices.ok()) return;
+  std::map<std::string, Question> before = std::exchange(questions_, {});
+  for (auto& [judge, notice] : *notices) {
+    const Question question = before[judge].name == notice.question ? before[judge] : Question{notice.question, now};
+    if (!notice.end) questions_[judge] = question;
+    const bool recent = notice.end || now - question.seen_at < timing::kVerdictLasts;
+    if (!recent || !notice.members.contains(notices_.member()) || (verdict_ && verdict_->end)) continue;
+    if (!notice.kind.empty() && std::exchange(incident_.kind, notice.kind) != notice.kind) outdated_ = true;
+    verdict_ = std::move(notice);
+  }
+}
+
+void JobStop::Share(const Snapshot& history, size_t own_ranks) {
+  const auto is_due = [&](const auto& question) {
+    return !question.second.answered && history.looks.end()[-2].time_ns > question.second.seen_at;
+  };
+  if (!outdated_ && std::ranges::none_of(questions_, is_due)) return;
+  Snapshot share = history;
+  share.job = labels_;
+  trouble_ = store_.Save(incident_, SerializeSnapshot(share)).status();
+  outdated_ = false;
+  const HostAnswer answer{folder_.Whole(incident_).File(), history.looks.back().time_ns, kill_after_, own_ranks};
+  for (auto& question : questions_) {
+    if (!trouble_.ok() || !is_due(question)) continue;
+    trouble_ = notices_.Answer(question.first, question.second.name, answer);
+    question.second.answered = trouble_.ok();
+  }
+}
+
+std::optional<MergedVerdict> JobStop::OnLook(const Snapshot& history, const Circumstances& circumstances) {
+  const auto& [own_ranks, outdated, suspended, may_confirm] = circumstances;
+  outdated_ = outdated_ || outdated;
+  Share(history, own_ranks.size());
+  if (!judge_ && HasRankZero(history.looks.back(), own_ranks)) {
+    judge_.emplace(folder_, notices_, history.threshold_ns, began_at_);
+  }
+  if (!judge_) return std::nullopt;
+  if (suspended) judge_->RestartCountdown();
+  std::optional<MergedVerdict> verdict = judge_->OnLook(MonotonicNow(), may_confirm);
+  if (verdict) ReadNotices(MonotonicNow());
+  return verdict;
+}
+
+void JobStop::Leave() {
+  notices_.ClearOwnAnswers();
+  if (judge_) judge_->Resign();
+}
+
+}  // namespace torchbpf
