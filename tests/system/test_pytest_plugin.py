@@ -138,15 +138,15 @@ def test_a_collective_is_released_and_a_dataloaders_handler_loses_no_report(run)
     assert result.tests["test_next"] == ""
 
 
-@pytest.mark.parametrize("prefix", [(), ("unshare", "--pid", "--fork", "--mount-proc")], ids=["plain", "first"])
-def test_a_test_that_holds_the_gil_is_reported_before_pytest_is_ended(run, prefix):
+@pytest.mark.parametrize(("prefix", "status"), [((), -9), (("unshare", "--pid", "--fork", "--mount-proc"), 42)])
+def test_a_test_that_holds_the_gil_is_reported_before_pytest_is_ended(run, prefix, status):
     source = """
         @pytest.fixture(scope="session")
         def server(): multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,)).start()
         def test_hangs(server): relock_natively()
     """
     result = run(source, "--torchbpf-timeout", "1", prefix=prefix)
-    assert result.returncode not in (0, 1)
+    assert result.returncode == status
     assert "test_it.py::test_hangs" in result.stderr and RELOCKS_NATIVELY in result.stderr
 
 
