@@ -81,7 +81,7 @@ class Helper:
 def main() -> None:
     caller = Process.find(int(sys.argv[2]))
     with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:
-        name.write("torchbpf-helper")
+        name.write("torchbpf-helper")  # By this name, the program leaves it out of the job.
     if os.fork() != 0:
         os._exit(0)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If the caller ignores it, the program's status would be lost.

@@ -191,6 +191,8 @@ def test_watch_leaves_a_healthy_job_as_it_was(host, python):
                     time.sleep(600)
                 except KeyboardInterrupt:
                     print("interrupted", flush=True)
+                # The watcher sees this wait for another torchbpf, which lasts many thresholds.
+                torchbpf.slow(os.getpid(), duration=3)
                 print("ready", flush=True); sys.stdin.readline()
         if child:
             assert before == (os.listdir("/proc/self/fd"), dict(os.environ))
@@ -208,9 +210,9 @@ def test_watch_leaves_a_healthy_job_as_it_was(host, python):
 def test_the_first_process_of_a_container_watches_itself(start, package):
     source = """
         import os, torchbpf
-        with torchbpf.watch():
+        with torchbpf.watch(threshold=0.5):
             report = torchbpf.inspect(os.getpid(), threshold=0.5)
-        assert not report.findings, report
+        assert report.healthy and report.processes == 1, report
         try:
             os.wait()
         except ChildProcessError:

@@ -46,6 +46,21 @@ bool AnyWaitsForRanks(const Look& look, Nanos least) {
   });
 }
 
+// The Python package runs torchbpf from a helper, which is no part of the job although the job has started it.
+void LeaveOutHelpers(std::vector<ThreadFacts>& threads) {
+  constexpr int kGenerations = 4;  // The program may run itself through sudo, which forks.
+  std::set<int> pids;
+  for (const ThreadFacts& thread : threads) {
+    if (thread.tid == thread.pid && thread.name == "torchbpf-helper") pids.insert(thread.pid);
+  }
+  for (int generation = 0; generation < kGenerations && !pids.empty(); ++generation) {
+    for (const ThreadFacts& thread : threads) {
+      if (pids.contains(thread.parent_pid)) pids.insert(thread.pid);
+    }
+  }
+  std::erase_if(threads, [&](const ThreadFacts& thread) { return pids.contains(thread.pid); });
+}
+
 }  // namespace
 
 LookReader::LookReader(Target& target, std::vector<Runtime> runtimes, bool stacks_only)
@@ -81,8 +96,9 @@ void LookReader::TakeEvents() {
 
 absl::Status LookReader::UpdateJob() {
   const SyscallTracing tracing = job_.target.Tracing();
-  const absl::StatusOr<std::vector<ThreadFacts>> threads = job_.target.ListThreads();
+  absl::StatusOr<std::vector<ThreadFacts>> threads = job_.target.ListThreads();
   if (!threads.ok()) return threads.status();
+  LeaveOutHelpers(*threads);
   const Nanos before = std::exchange(job_.now, job_.target.MonotonicTime());
   job_.wall_time = job_.target.WallTime();
   job_.host = job_.target.Host();
