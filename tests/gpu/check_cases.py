@@ -292,7 +292,7 @@ def skipped_collective(x):
 def buffers_differ(x):
     if os.environ["RANK"] == "1":
         os.environ["NCCL_BUFFSIZE"] = "65536"
-    os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"  # So the watchdog does not end the kernel, and the timer has to.
+    os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"  # So the timer ends the kernel, and not the watchdog.
     threading.Timer(HOLD_S + 10, dist.distributed_c10d._abort_process_group).start()
     join(x), ready(), dist.all_reduce(torch.ones(1 << 24, device="cuda")), torch.cuda.synchronize()
 
