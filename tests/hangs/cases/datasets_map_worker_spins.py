@@ -1,7 +1,7 @@
 # One process runs datasets.map(num_proc=2): one row sends a regex into backtracking.
 # expect: stall
 # certainty: inferred
-# advice: It is still computing. If that
+# advice: It is still computing, or spins in a loop. If that
 # marks: 2
 # needs: datasets
 import re

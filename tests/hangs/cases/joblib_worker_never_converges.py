@@ -3,7 +3,7 @@
 # After https://github.com/joblib/joblib/issues/844
 # expect: stall
 # certainty: inferred
-# advice: It is still computing. If that
+# advice: It is still computing, or spins in a loop. If that
 # marks: 2
 # needs: joblib
 import joblib

@@ -2,7 +2,7 @@
 // expect: stall
 // certainty: proven
 // advice: It sleeps briefly again and again
-// advice in spins: It is still computing. If that
+// advice in spins: It is still computing, or spins in a loop. If that
 // advice in semaphore: Find out what the marked line
 // marks: 4
 // variants: sleeps spins semaphore
