@@ -21,15 +21,15 @@ def culprits(report):
     return [(culprit["rank"], culprit["location"]["source"]) for culprit in finding["culprits"]]
 
 
-def ranks_under_run(cluster, folders, trouble="fetch_labels", hosts=("node1", "node2")):
+def ranks_under_run(cluster, folders, trouble="fetch_labels", hosts=("node1", "node2"), kill_after="3s", user=USER):
     """One rank under each `run`, as srun starts them with a task for each GPU."""
     runs = []
     for rank, (host, folder) in enumerate(zip(hosts, folders)):
         settings = [*cluster.settings, f"RANK={rank}", f"WORLD_SIZE={len(hosts)}", f"TROUBLE={trouble}"]
-        options = ["--threshold", "2s", "--kill-after", "3s", "--on-finding", "cat >> told"]
+        options = ["--threshold", "2s", "--kill-after", kill_after, "--on-finding", "cat >> told"]
         options += ["--state-dir", folder] if folder else []
         command = ["env", *settings, cluster.torchbpf, "run", *options, "--", cluster.python, "train.py"]
-        run = cluster.nodes[host].command(*command, user=USER, stderr=subprocess.PIPE)
+        run = cluster.nodes[host].command(*command, user=user, stderr=subprocess.PIPE)
         run.log = Lines(run.stderr)
         runs.append(run)
     return runs
@@ -88,6 +88,23 @@ def test_a_late_rank_that_works_is_left_alone_and_its_shares_are_removed(cluster
     assert [run.wait(PATIENCE_S) for run in runs] == [0, 0]
     assert not (cluster.folder / "told").exists()
     assert list((cluster.folder / "hangs").iterdir()) == []
+
+
+def test_what_follows_a_timeout_does_not_replace_the_evidence(cluster):
+    """As root, so with BPF, which also records the death."""
+    cluster.settings.append("TIMEOUT_S=15")
+    runs = ranks_under_run(cluster, ["hangs"] * 2, kill_after="1h", user=None)
+    assert runs[0].wait(PATIENCE_S) == 1
+    merged = report_of(torchbpf("analyze", "--format", "json", cluster.folder / "hangs"))
+    assert culprits(merged) == [(1, "threading.Event().wait()")]
+    assert [exit["rank"] for exit in merged["exits"]] == [0]
+
+
+def test_files_of_another_user_are_not_trusted(cluster):
+    cluster.login.shell(f"mkdir -m 777 hangs hangs/.hosts-uid{USER}")
+    runs = ranks_under_run(cluster, ["hangs"] * 2)
+    runs[0].log.until("is another user's")
+    assert [run.poll() for run in runs] == [None, None]
 
 
 @pytest.mark.parametrize(

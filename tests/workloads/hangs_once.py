@@ -1,5 +1,6 @@
 """Trains with a checkpoint at each step. The last rank meets the trouble that TROUBLE names, unless it has resumed."""
 
+import datetime
 import os
 import threading
 import time
@@ -9,6 +10,8 @@ import torch
 import torch.distributed as dist
 
 STEPS, TROUBLED_STEP = 20, 10
+# After a timeout, as a job that writes a last checkpoint does.
+SAVES_FOR_S = 10
 
 
 def fetch_labels():
@@ -23,12 +26,17 @@ def export_model():
 
 
 dist.init_process_group("gloo")
+group = dist.new_group(timeout=datetime.timedelta(seconds=int(os.environ.get("TIMEOUT_S", "600"))))
 checkpoint = Path("checkpoint")
 first = int(checkpoint.read_text()) if checkpoint.exists() else 0
 for step in range(first, STEPS):
     if step == TROUBLED_STEP and first == 0 and dist.get_rank() == dist.get_world_size() - 1:
         globals()[os.environ.get("TROUBLE", "fetch_labels")]()
-    dist.all_reduce(torch.ones(4))
+    try:
+        dist.all_reduce(torch.ones(4), group=group)
+    except RuntimeError:
+        time.sleep(SAVES_FOR_S * ("TIMEOUT_S" in os.environ))
+        raise
     if dist.get_rank() == 0:
         checkpoint.write_text(str(step))
     time.sleep(0.1)

@@ -37,7 +37,8 @@ std::optional<MergedVerdict> HostJudge::OnLook(Nanos now, bool may_confirm) {
     }
   }
   if (!asked_at_ && !notice_.end && (now >= next_question_ || (countdown_.has_run_out() && may_confirm))) Ask(now);
-  if (!posted_) posted_ = notices_.Post(notice_).ok();
+  if (!posted_) trouble_ = notices_.Post(notice_);
+  posted_ = trouble_.ok();
   // An order that goes out late would rest on old shares.
   if (!posted_ && std::exchange(notice_.end, false)) countdown_.Restart();
   return verdict;
@@ -109,7 +110,7 @@ std::optional<MergedVerdict> HostJudge::Judge() const {
 
 void HostJudge::Conclude(const std::optional<MergedVerdict>& verdict, Nanos now, bool may_confirm) {
   if (!verdict || verdict->members != notice_.members) countdown_.Restart();
-  notice_ = {.question = notice_.question};
+  notice_ = {.question = notice_.question, .judged = notice_.question};
   if (verdict) {
     kill_after_ = verdict->kill_after;
     notice_.members = verdict->members;

@@ -24,6 +24,8 @@ class HostJudge {
 
   // For each look of this host. It orders no end while `may_confirm` is false. Returns a verdict if there is a new one.
   std::optional<MergedVerdict> OnLook(Nanos now, bool may_confirm);
+  // Of its last attempt to post the notice.
+  const absl::Status& trouble() const { return trouble_; }
   void RestartCountdown() { countdown_.Restart(); }
 
   // An order to end stays in the folder, for the hosts that have yet to read it.
@@ -46,6 +48,7 @@ class HostJudge {
   Nanos stopped_at_;
   Notice notice_;
   bool posted_ = false;
+  absl::Status trouble_;
   std::optional<Nanos> asked_at_;  // While a question is open.
   Nanos next_question_ = 0;
   std::map<std::string, Share> shares_;  // By member.

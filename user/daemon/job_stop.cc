@@ -28,8 +28,8 @@ JobStop::JobStop(SharedFolder& folder, IncidentStore& store, const WatchedJob& j
       pid_(pid),
       kill_after_(kill_after),
       began_at_(now),
-      incident_{IncidentName::TimeNow(), job.uid, job.labels.slurm_job, job.labels.id, kStandstill},
-      notices_(folder, incident_) {}
+      share_{IncidentName::TimeNow(), job.uid, job.labels.slurm_job, job.labels.id, kStandstill},
+      notices_(folder, share_) {}
 
 void JobStop::ReadNotices(Nanos now) {
   verdict_.reset();
@@ -41,9 +41,16 @@ void JobStop::ReadNotices(Nanos now) {
     if (!notice.end) questions_[judge] = question;
     const bool recent = notice.end || now - question.seen_at < timing::kVerdictLasts;
     if (!recent || !notice.members.contains(notices_.member()) || (verdict_ && verdict_->end)) continue;
-    if (!notice.kind.empty() && std::exchange(incident_.kind, notice.kind) != notice.kind) outdated_ = true;
+    if (!notice.kind.empty() && std::exchange(judged_, notice.judged) != notice.judged) KeepAsEvidence(notice);
     verdict_ = std::move(notice);
   }
+}
+
+void JobStop::KeepAsEvidence(const Notice& notice) {
+  if (!evidence_ || evidence_->kind != notice.kind) {
+    evidence_ = {IncidentName::TimeNow(), share_.uid, share_.slurm_job, share_.job, notice.kind};
+  }
+  evidence_is_saved_ = store_.Save(*evidence_, saved_).ok();
 }
 
 void JobStop::Share(const Snapshot& history, size_t own_ranks) {
@@ -53,9 +60,10 @@ void JobStop::Share(const Snapshot& history, size_t own_ranks) {
   if (!outdated_ && std::ranges::none_of(questions_, is_due)) return;
   Snapshot share = history;
   share.job = labels_;
-  trouble_ = store_.Save(incident_, SerializeSnapshot(share)).status();
+  saved_ = SerializeSnapshot(share);
+  trouble_ = store_.Save(share_, saved_).status();
   outdated_ = false;
-  const HostAnswer answer{folder_.Whole(incident_).File(), history.looks.back().time_ns, kill_after_, own_ranks};
+  const HostAnswer answer{folder_.Whole(share_).File(), history.looks.back().time_ns, kill_after_, own_ranks};
   for (auto& question : questions_) {
     if (!trouble_.ok() || !is_due(question)) continue;
     trouble_ = notices_.Answer(question.first, question.second.name, answer);
@@ -78,6 +86,7 @@ std::optional<MergedVerdict> JobStop::OnLook(const Snapshot& history, const Circ
 }
 
 void JobStop::Leave() {
+  if (evidence_is_saved_) folder_.Remove(share_);
   notices_.ClearOwnAnswers();
   if (judge_) judge_->Resign();
 }

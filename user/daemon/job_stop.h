@@ -28,12 +28,13 @@ class JobStop {
   void Leave();
 
   int pid() const { return pid_; }
-  const IncidentName& incident() const { return incident_; }
+  // The last share that was part of a finding, or else the latest.
+  IncidentName incident() const { return evidence_.value_or(share_); }
   // The judge's verdict, if a recent one covers this host.
   const std::optional<Notice>& verdict() const { return verdict_; }
-  bool had_finding() const { return incident_.kind != kStandstill; }
+  bool had_finding() const { return evidence_.has_value(); }
   // Of the last attempt to write to the folder.
-  const absl::Status& trouble() const { return trouble_; }
+  const absl::Status& trouble() const { return trouble_.ok() && judge_ ? judge_->trouble() : trouble_; }
 
  private:
   struct Question {
@@ -42,6 +43,7 @@ class JobStop {
     bool answered = false;
   };
 
+  void KeepAsEvidence(const Notice& notice);
   void Share(const Snapshot& history, size_t own_ranks);
 
   SharedFolder& folder_;
@@ -50,7 +52,12 @@ class JobStop {
   int pid_;
   Nanos kill_after_;
   Nanos began_at_;
-  IncidentName incident_;
+  IncidentName share_;
+  std::string saved_;  // What is in it.
+  // A copy of it, as a later one may show only what has followed from the hang, such as a timeout.
+  std::optional<IncidentName> evidence_;
+  bool evidence_is_saved_ = false;
+  std::string judged_;  // As the notice had it when that copy was made.
   Notices notices_;
   bool outdated_ = true;
   absl::Status trouble_;

@@ -31,7 +31,7 @@ absl::StatusOr<std::map<std::string, Notice>> Notices::Read() {
     Notice notice;
     absl::string_view members;
     absl::string_view order;
-    Unpack(packed, notice.question, members, notice.kind, notice.hang, order);
+    Unpack(packed, notice.question, notice.judged, members, notice.kind, notice.hang, order);
     notice.members = absl::StrSplit(members, ' ', absl::SkipEmpty());
     notice.end = order == "end";
     if (IsPlainWord(notice.question) && IsPlainWord(notice.kind)) notices[judge] = std::move(notice);
@@ -40,9 +40,9 @@ absl::StatusOr<std::map<std::string, Notice>> Notices::Read() {
 }
 
 absl::Status Notices::Post(const Notice& notice) {
-  return folder_.Put(
-      below_, member_,
-      Pack({notice.question, absl::StrJoin(notice.members, " "), notice.kind, notice.hang, notice.end ? "end" : ""}));
+  return folder_.Put(below_, member_,
+                     Pack({notice.question, notice.judged, absl::StrJoin(notice.members, " "), notice.kind, notice.hang,
+                           notice.end ? "end" : ""}));
 }
 
 absl::Status Notices::Answer(const std::string& judge, const std::string& question, const HostAnswer& answer) {

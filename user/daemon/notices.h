@@ -15,7 +15,8 @@ namespace torchbpf {
 
 struct Notice {
   std::string question;           // A new name each time that the judge asks.
-  std::set<std::string> members;  // Those whose answers the rest is about.
+  std::string judged;             // The question whose answers the rest is about.
+  std::set<std::string> members;  // Those who gave them.
   std::string kind;               // Of the first finding, if any.
   std::string hang;               // As Ruling has it.
   bool end = false;               // All members are to end their part of the job.

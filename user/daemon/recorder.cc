@@ -18,13 +18,7 @@
 namespace torchbpf {
 namespace {
 
-std::string Whereabouts(const absl::StatusOr<std::string>& path) {
-  return path.ok() ? "Read it with: torchbpf analyze " + *path
-                   : absl::StrCat("It could not be saved: ", path.status().message(), ". It is kept until it can be");
-}
-
-}  // namespace
-
+// Equal for one bug in many workers.
 std::string CauseOf(const Finding& finding) {
   std::set<std::string> places;
   for (const Entry& culprit : finding.culprits) {
@@ -32,6 +26,13 @@ std::string CauseOf(const Finding& finding) {
   }
   return absl::StrCat(NameOf(finding.kind), " ", absl::StrJoin(places, " "));
 }
+
+std::string Whereabouts(const absl::StatusOr<std::string>& path) {
+  return path.ok() ? "Read it with: torchbpf analyze " + *path
+                   : absl::StrCat("It could not be saved: ", path.status().message(), ". It is kept until it can be");
+}
+
+}  // namespace
 
 // Of the jobs that the hangs involve, and no others. Of another user's process, only the pid is left.
 Snapshot Recorder::IncidentOf(const Snapshot& history, const WatchedJob& job,

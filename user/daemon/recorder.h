@@ -14,9 +14,6 @@
 
 namespace torchbpf {
 
-// Equal for one bug in many workers.
-std::string CauseOf(const Finding& finding);
-
 class Recorder {
  public:
   struct Listener {

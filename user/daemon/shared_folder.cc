@@ -148,8 +148,10 @@ absl::Status SharedFolder::LearnOwner() { return owner_ ? absl::OkStatus() : Che
 
 absl::Status SharedFolder::Put(const std::string& below, const std::string& name, absl::string_view data) {
   if (absl::Status status = LearnOwner(); !status.ok()) return status;
-  return InChild(below, /*create=*/true, [&](int folder, int /*output*/) { return WriteWhole(folder, name, data); })
-      .status();
+  const Work write = [&](int folder, int /*output*/) { return WriteWhole(folder, name, data); };
+  const absl::Status status = InChild(below, /*create=*/true, write).status();
+  // Another host may just have cleared that folder away.
+  return status.ok() || below.empty() ? status : InChild(below, /*create=*/true, write).status();
 }
 
 absl::StatusOr<SharedFolder::Files> SharedFolder::Get(const std::string& below, const Filter& wanted) {

@@ -83,7 +83,7 @@ void Actor::EndStop() {
   if (!stop_->had_finding()) shares_.emplace_back(stop_->incident(), stop_->pid());
   stop_.reset();
   merged_.reset();
-  causes_.clear();
+  announced_.clear();
 }
 
 // Returns whether the share should be saved anew.
@@ -109,7 +109,7 @@ void Actor::JudgeWithOtherHosts(const Snapshot& history, const Report& report, b
   const Report& merged = merged_.emplace(*std::move(verdict)).report;
   bool is_new = false;
   for (const Finding& finding : merged.findings) {
-    if (!causes_.insert(CauseOf(finding)).second) continue;
+    if (!announced_.insert(finding.kind).second) continue;
     is_new = true;
     responder_.Announce(merged, finding.kind, folder_->path());
   }
@@ -187,6 +187,7 @@ void Actor::OnLook(const Monitor& monitor, const Changes& changes) {
     hooks_.on_health(
         {ruling.hang.empty() && covered ? stop_->verdict()->hang : ruling.hang, JobSeries(state, sampled_)});
   }
+  if (!covered) merged_.reset();
   if (merged_ || !covered) Explain(merged_ ? merged_->ruling : ruling, history.threshold_ns);
   if (ObeyOrder(look)) return;
   if (confirmed) {

@@ -63,7 +63,7 @@ class Actor {
   std::optional<NearEnd> near_end_;
   std::optional<JobStop> stop_;
   std::optional<MergedVerdict> merged_;  // The latest of this stop, on the host that judges.
-  std::set<std::string> causes_;         // Those of it that have been announced.
+  std::set<FindingKind> announced_;      // In this stop. The culprits of one hang may change lines, and take turns.
   std::vector<Held> held_;
   // Those of stops without a finding, each with the pid of a rank. They go once it is known that all was well.
   std::vector<std::pair<IncidentName, int>> shares_;

@@ -29,14 +29,16 @@ absl::flat_hash_map<int, int> ParentsIn(const Look& look) {
   return parents;
 }
 
-// The processes in which it holds up a main thread or a request. A launcher that merely outwaits stopped workers is not
-// held up.
+// The processes in which it holds up a main thread, the event loop of one, or a request. A launcher that merely
+// outwaits stopped workers is not held up.
 std::set<int> Sufferers(const Finding& finding, const std::set<int>& stopped) {
   const bool by_stop =
       std::ranges::any_of(finding.culprits, [&](const Entry& one) { return stopped.contains(one.tid); });
   std::set<int> pids;
   for (const Entry* entry : HeldUpIn(finding)) {
-    const bool counts = !entry->task.empty() || (entry->tid == entry->pid && (entry->must_end || !by_stop));
+    const bool blocks_main_loop = entry->coroutine && std::ranges::count(finding.culprits, entry->pid, &Entry::tid) > 0;
+    const bool counts =
+        !entry->task.empty() || blocks_main_loop || (entry->tid == entry->pid && (entry->must_end || !by_stop));
     if (counts && !stopped.contains(entry->tid) && !finding.in_background) pids.insert(entry->pid);
   }
   return pids;
