@@ -14,6 +14,7 @@ import pytest
 import runner
 from hosts import become
 from support import DEADLOCK, NOBODY, PATIENCE_S, PYTHON, TORCHBPF, Lines, assert_refused, eventually, torchbpf
+from test_untrusted import Remote
 
 SOON = ("--threshold", "1s", "--kill-after", "1s")
 # By then a job that was going to be ended has been.
@@ -169,6 +170,34 @@ def test_run_waits_for_the_announcement_of_a_job_that_has_died(start, tmp_path):
     run.terminate()
     assert run.wait(PATIENCE_S) == 128 + signal.SIGTERM
     assert "DEADLOCK" in (tmp_path / "told").read_text()
+
+
+def test_a_folder_on_a_dead_mount_keeps_no_one_from_the_end(host):
+    remote = Remote(host)
+    script = host.start.script('\n    print("started", flush=True); input()' + DEADLOCK)
+    options = [*SOON, "--state-dir", remote.folder / "hangs", "--on-finding", "echo told $TORCHBPF_INCIDENT. >&2"]
+    run = host.command(TORCHBPF, "run", *options, "--", PYTHON, script, stderr=subprocess.PIPE)
+    run.out.until("started")
+    remote.die()
+    run.stdin.write("\n")
+    assert run.wait(PATIENCE_S) == 124
+    said = run.stderr.read()
+    assert "its file system does not answer" in said and "told .\n" in said
+
+
+def test_a_blocked_event_loop_is_ended(start):
+    job = """
+    import asyncio, time
+    async def load():
+        print("ready", flush=True)
+        time.sleep(600)
+    async def serve():
+        while True: await asyncio.sleep(0.1)
+    async def main():
+        await asyncio.gather(serve(), load())
+    asyncio.run(main())
+    """
+    assert started(start, job, *SOON).wait(PATIENCE_S) == 124
 
 
 def test_watch_announces_and_keeps_its_output_clean(start, tmp_path):

@@ -181,10 +181,8 @@ TEST_F(SharedFolders, EachTrimsOnlyItsOwn) {
   ASSERT_TRUE(other.Write({"0", 0, "", "100", "stall"}, "x").ok());
   const std::string large(25 << 20, 'x');
   for (const char* time : {"1", "2", "3"}) ASSERT_TRUE(folder_.Write({time, 0, "", "100", "stall"}, large).ok());
-  std::vector<std::string> times;
-  const std::vector<IncidentName> names = ListIncidents(path_).value();
-  for (const IncidentName& name : names) times.push_back(name.time);
-  EXPECT_THAT(times, ElementsAre("0", "2", "3"));
+  const auto at = [](const char* time) { return testing::Field(&IncidentName::time, time); };
+  EXPECT_THAT(ListIncidents(path_).value(), ElementsAre(at("0"), at("2"), at("3")));
 }
 
 TEST_F(SharedFolders, AnEarlierStartOfTheJobIsLeftOutWhateverTheClocksSay) {

@@ -323,7 +323,7 @@ class CommandLine {
                            });
     AddPids(daemon, job_)->description("Watch only this process and its descendants; may repeat");
     daemon.add_option("--listen", daemon_.listen, "Where to serve /metrics")
-        ->type_name("[ADDRESS:]PORT")
+        ->type_name("ADDRESS:PORT")
         ->capture_default_str();
     daemon.add_option("--state-dir", daemon_.state_dir, "Where to keep incidents")
         ->type_name("DIR")

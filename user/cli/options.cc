@@ -113,8 +113,8 @@ std::vector<CLI::Option*> AddActing(CLI::App& command, ActingOptions& acting) {
           .add_option("--on-finding", acting.actions.on_finding,
                       "A shell command to run for each new hang, with the report on its standard input")
           ->type_name("COMMAND"),
-      command.add_option("--listen", acting.listen, "Serve /metrics, and a /healthz that fails while the job hangs")
-          ->type_name("[ADDRESS:]PORT")};
+      command.add_option("--listen", acting.listen, "Serve /healthz and /metrics on loopback, or at ADDRESS:PORT")
+          ->type_name("PORT")};
 }
 
 void AddFormat(CLI::App& command, ReportOptions& report, bool with_pictures) {

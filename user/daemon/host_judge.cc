@@ -103,8 +103,9 @@ std::optional<MergedVerdict> HostJudge::Judge() const {
   Ruling& ruling = verdict.ruling = RuleOn(verdict.report, merged.looks.back());
   if (ranks_with_a_member < PidsOfRanks(merged.looks.back()).size()) RefuseForOthersRanks(ruling);
   verdict.kill_after = limits.contains(0) ? 0 : *limits.rbegin();
-  if (limits.contains(0) && std::exchange(ruling.may_end, false))
+  if (limits.contains(0) && std::exchange(ruling.may_end, false)) {
     ruling.obstacle = "one of its hosts has no --kill-after";
+  }
   return verdict;
 }
 

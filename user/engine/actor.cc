@@ -34,7 +34,7 @@ Report ReportOnLastLook(const Monitor& monitor) {
 
 absl::Status CheckStateDir(const Actions& actions) {
   std::optional<SharedFolder> folder = FolderOf(actions);
-  const absl::Status status = folder ? folder->Check() : absl::OkStatus();
+  absl::Status status = folder ? folder->Check() : absl::OkStatus();
   if (status.ok()) return status;
   return {status.code(), absl::StrCat("cannot keep incidents in ", actions.state_dir, ": ", status.message(),
                                       ". Give --state-dir a folder that the job's user can write to.")};
