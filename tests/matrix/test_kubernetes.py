@@ -1,13 +1,17 @@
 """The shipped Dockerfile and DaemonSet, with a real API server, scheduler, kubelet and containerd."""
 
 import json
+import shutil
+import socket
 import subprocess
 import textwrap
+import time
 
 import pytest
 from cluster import report_of
 from hosts import LOADS_NCCL, NCCL
 from kube import Kubernetes, own_cgroups
+from recipes import recipe
 from support import DEADLOCK, ROOT, TORCHBPF, eventually
 
 DAEMONSET = (ROOT / "packaging/torchbpf.daemonset.yml").read_text()
@@ -79,3 +83,45 @@ def test_the_daemonset_explains_a_hang_in_another_pod(node_cgroups, host):
         assert seen == ("deadlock", host.name, 1, "with theirs: pass")
     (daemon,) = cluster.pods("-l", "app=torchbpf")
     assert daemon["status"]["containerStatuses"][0]["restartCount"] == 0, json.dumps(daemon["status"])
+
+
+def test_the_liveness_recipe_restarts_a_server_that_hangs_and_leaves_an_idle_one(node_cgroups, host):
+    cluster = Kubernetes(host)
+    cluster.start_kubelet(node_cgroups)
+    job = host.folder / "job"
+    job.mkdir()
+    shutil.copy(TORCHBPF, job / "torchbpf")
+    awaits_request = """
+    import socket
+    socket.create_server(("127.0.0.1", 8000)).accept()"""
+    (job / "serve.py").write_text(textwrap.dedent(awaits_request + DEADLOCK))
+    # The node has no network plugin, so it never counts as ready.
+    pod = {
+        "hostNetwork": True,
+        "tolerations": [{"operator": "Exists"}],
+        "automountServiceAccountToken": False,
+        "volumes": [{"name": "usr", "hostPath": {"path": "/usr"}}, {"name": "job", "hostPath": {"path": str(job)}}],
+    }
+    container = {
+        "imagePullPolicy": "Never",
+        "workingDir": "/job",
+        "env": [{"name": "PATH", "value": "/job:/usr/bin"}],
+        "volumeMounts": [{"name": name, "mountPath": f"/{name}", "readOnly": True} for name in ("usr", "job")],
+    }
+
+    def lines(fields, depth):
+        return "".join(f"\n{' ' * depth}{name}: {json.dumps(value)}" for name, value in fields.items())
+
+    replacements = {"spec:": "spec:" + lines(pod, 2), "IMAGE": "localhost/base" + lines(container, 6)}
+    eventually(lambda: cluster.run("kubectl", "get", "serviceaccount", "default").returncode == 0, pause_s=1)
+    cluster.apply(recipe("Kubernetes", replacements | {"1m": "2s", "periodSeconds: 10": "periodSeconds: 2"}))
+
+    def restarts():
+        return cluster.pods()[0]["status"]["containerStatuses"][0]["restartCount"]
+
+    eventually(lambda: ":8000 " in host.shell("ss -ltn"), pause_s=1)
+    time.sleep(15)
+    assert (restarts(), host.health()) == (0, (200, "ok\n"))
+    with host.network(), socket.create_connection(("127.0.0.1", 8000)):
+        eventually(lambda: restarts() == 1, pause_s=1)
+    assert "with theirs: pass" in cluster.kubectl("logs", "--previous", "server")

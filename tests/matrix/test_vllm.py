@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import runner
 from hosts import Host
-from support import PATIENCE_S, PYTHON, Processes, eventually, once, stop, torchbpf
+from support import PATIENCE_S, PYTHON, TORCHBPF, Processes, eventually, once, stop, torchbpf
 
 PREFIX = Path(PYTHON).parents[1]
 PIPELINE = ("--pipeline-parallel-size", "2")
@@ -29,12 +29,12 @@ OPTIONS = """
 
 
 class Server:
-    def __init__(self, start, folder, options):
+    def __init__(self, start, folder, options, prefix=()):
         self.host, self.folder = Host(start, folder), folder
         os.mkfifo(folder / "gate")
         env = os.environ | ON_THE_CPU | ONE_THREAD | OFFLINE
         env |= {"PYTHONPATH": str(Path(__file__).with_name("serving")), "VLLM_CACHE_ROOT": str(folder)}
-        command = [PREFIX / "bin/vllm", "serve", PREFIX / "model", *OPTIONS.split(), *options]
+        command = [*prefix, PREFIX / "bin/vllm", "serve", PREFIX / "model", *OPTIONS.split(), *options]
         self.process = self.host.command(*command, env=env, stderr=subprocess.STDOUT)
         self.process.out.until("startup complete")
         self.pid = self.process.outer
@@ -170,6 +170,30 @@ def test_a_stopped_process_is_named_although_health_answers(serve, part):
     server = serve()
     pid = server.engine if part == "engine" else server.workers[0]
     assert [culprit["pid"] for culprit in server.finding_for_a_request(stopped(pid))["culprits"]] == [pid]
+
+
+def test_healthz_fails_for_a_stuck_worker_and_not_for_a_busy_or_an_idle_server(start, tmp_path):
+    server = Server(start, tmp_path, (), prefix=[TORCHBPF, "run", "--threshold", "5s", "--listen", "9877", "--"])
+
+    def answers_over(seconds):
+        answers = set()
+        for _ in range(2 * seconds):
+            answers.add(server.host.health())
+            time.sleep(0.5)
+        return answers
+
+    assert answers_over(12) == {(200, "ok\n")}
+    with ThreadPoolExecutor(6) as pool:
+        clients = [pool.submit(server.ask, 30) for _ in range(6)]
+        while not all(client.done() for client in clients):
+            assert answers_over(1) == {(200, "ok\n")}
+        with server.flag("stuck0"):
+            answer = pool.submit(server.ask)
+            eventually(lambda: server.host.health()[0] == 503)
+            assert {status for status, _ in answers_over(3)} == {503}
+            assert "waited" in server.host.health()[1] and server.is_healthy()
+        assert "Paris" in answer.result()
+    eventually(lambda: server.host.health() == (200, "ok\n"))
 
 
 def test_the_daemon_saves_why_a_server_has_exited_with_0(serve):
