@@ -82,6 +82,13 @@ def test_each_of_several_runs_on_a_host_exits_with_124(cluster, hosts, folder, a
         assert culprits(report_of(torchbpf("analyze", "--format", "json", cluster.folder / folder))) == expected
 
 
+def test_a_rank_that_hangs_before_it_joins_does_not_end_its_host_alone(cluster):
+    runs = ranks_under_run(cluster, ["hangs"] * 2, "before_joining")
+    assert [run.wait(PATIENCE_S) for run in runs] == [124, 124]
+    (told,) = map(json.loads, (cluster.folder / "told").read_text().splitlines())
+    assert (culprits(told), told["hosts"]) == ([(1, "lock.acquire()")], ["node1", "node2"])
+
+
 def test_a_late_rank_that_works_is_left_alone_and_its_shares_are_removed(cluster):
     runs = ranks_under_run(cluster, ["hangs"] * 2, "export_model")
     eventually(lambda: len(list(cluster.folder.glob("hangs/incident*"))) == 2)

@@ -25,6 +25,9 @@ def export_model():
             time.sleep(0.1)
 
 
+if os.environ.get("TROUBLE") == "before_joining" and os.environ["RANK"] == "1":
+    with (lock := threading.Lock()):
+        lock.acquire()
 dist.init_process_group("gloo")
 group = dist.new_group(timeout=datetime.timedelta(seconds=int(os.environ.get("TIMEOUT_S", "600"))))
 checkpoint = Path("checkpoint")

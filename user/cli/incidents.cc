@@ -12,11 +12,11 @@
 #include "cli/output_file.h"
 #include "cli/redaction.h"
 #include "engine/saved_incidents.h"
+#include "monitor/progress_tracker.h"
 #include "report/exits.h"
 #include "report/rows.h"
 #include "report/terminal.h"
 #include "snapshot/snapshot_file.h"
-#include "snapshot/unseen.h"
 
 namespace torchbpf {
 namespace {
@@ -34,7 +34,7 @@ struct Listed {
 
 // The other parts may be in the same folder.
 bool IsPartOfAJob(const IncidentName& name, const Snapshot& incident) {
-  return !name.host.empty() && !UnseenRanks(incident.looks.back()).empty();
+  return !name.host.empty() && MayHaveRanksElsewhere(incident.looks.back());
 }
 
 Listed Describe(const SavedIncidents& saved, const IncidentName& name, const UserCode& user_code) {

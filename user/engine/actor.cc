@@ -2,9 +2,13 @@
 
 #include <algorithm>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "analysis/analysis.h"
 #include "base/time.h"
+#include "host/timed_reads.h"
 #include "snapshot/unseen.h"
 
 namespace torchbpf::engine {
@@ -17,6 +21,21 @@ std::optional<SharedFolder> FolderOf(const Actions& actions) {
 
 bool RanksMove(const Report& report) {
   return std::ranges::any_of(report.processes, [](const auto& process) { return process.second.ranks_move; });
+}
+
+// A rank that has yet to join is in no group that would show the others.
+bool WasLaunchedWithMoreRanks(const Look& look) {
+  constexpr size_t kMaxEnvironmentSize = 1 << 24;
+  const auto rank = std::ranges::find_if(look.processes, [](const Process& one) { return one.claim.has_value(); });
+  if (rank == look.processes.end()) return false;
+  const std::string environment = ReadMemoryFile(ProcPath(rank->pid, "environ"), kMaxEnvironmentSize).value_or("");
+  for (absl::string_view variable : absl::StrSplit(environment, '\0')) {
+    size_t size = 0;
+    if (absl::ConsumePrefix(&variable, "WORLD_SIZE=") && absl::SimpleAtoi(variable, &size)) {
+      return size > PidsOfRanks(look).size();
+    }
+  }
+  return false;
 }
 
 // The monitor's own report also keeps the findings that are over, and may be one look behind.
@@ -53,7 +72,7 @@ Actor::Actor(HostSource& source, const JobOptions& job, const FollowHooks& hooks
 
 void Actor::OnFinding(const Snapshot& incident, FindingKind kind, const std::string& path) {
   const Look& look = incident.looks.back();
-  if (folder_ && (!UnseenRanks(look).empty() || !own_.other_ranks().empty())) {
+  if (folder_ && (!UnseenRanks(look).empty() || WasLaunchedWithMoreRanks(look) || !own_.other_ranks().empty())) {
     held_.push_back({incident, kind, path, look.time_ns + incident.threshold_ns + timing::kVerdictComesWithin});
   } else {
     responder_.Announce(incident, kind, path);
@@ -172,7 +191,10 @@ void Actor::OnLook(const Monitor& monitor, const Changes& changes) {
 
   const Report report = ReportOnLastLook(monitor);
   Ruling ruling = RuleOn(report, look);
-  if (folder_ && !own_.other_ranks().empty()) RefuseForOthersRanks(ruling);
+  if ((folder_ && !own_.other_ranks().empty()) || (ruling.may_end && WasLaunchedWithMoreRanks(look))) {
+    RefuseForOthersRanks(ruling);
+  }
+  if (stop_ && stop_->verdict()) ruling.may_end = false;  // That is for the judge to say.
   countdown_.OnLook(look.time_ns, actions_.kill_after);
   const bool confirmed = countdown_.OnRuling(ruling, history.looks.end()[-2].time_ns - 1) && !responder_.announcing();
   if (confirmed) responder_.recorder().SaveAnew();

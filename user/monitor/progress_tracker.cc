@@ -28,6 +28,8 @@ std::map<StoreId, std::set<int>> SharesIn(const Look& look, const std::set<int>&
 
 }  // namespace
 
+bool MayHaveRanksElsewhere(const Look& look) { return !SharesIn(look, {}).empty(); }
+
 std::vector<int> ProgressTracker::Update(const Look& look, const Report& report, const std::set<int>& not_ours) {
   std::map<StoreId, Past> jobs;
   std::vector<int> found;

@@ -10,6 +10,9 @@
 
 namespace torchbpf {
 
+// Whether some ranks are unseen, or one is yet to join a job that other hosts could reach.
+bool MayHaveRanksElsewhere(const Look& look);
+
 class ProgressTracker {
  public:
   explicit ProgressTracker(Nanos threshold) : threshold_(threshold) {}

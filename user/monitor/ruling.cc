@@ -124,7 +124,7 @@ void RefuseForOthersRanks(Ruling& ruling) {
   if (ruling.ranks_unseen) return;
   ruling.may_end = false;
   ruling.ranks_unseen = true;
-  if (!ruling.hang.empty()) ruling.obstacle = "no one would end some of its ranks";
+  if (!ruling.hang.empty()) ruling.obstacle = "some of its ranks were started elsewhere, and have given no share";
 }
 
 }  // namespace torchbpf

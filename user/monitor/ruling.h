@@ -21,7 +21,7 @@ struct Ruling {
 // `report` is on `look`, which may be merged.
 Ruling RuleOn(const Report& report, const Look& look);
 
-// For a job with ranks that can be seen, but whose `run` has given no share.
+// For a job with ranks that the look does not count as unseen, but that no one would end.
 void RefuseForOthersRanks(Ruling& ruling);
 
 // Whether a debugger holds a thread, or the first process of a job that waits is stopped or frozen.
