@@ -1,5 +1,5 @@
 // Recognises a thread that keeps finding the same file taken or missing, or keeps getting the same error. Such a loop
-// never blocks for long, so no look at the thread's state can show it.
+// never blocks for long, so no inspection of the thread's state can show it.
 #pragma once
 
 #include "common.h"

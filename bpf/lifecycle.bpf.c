@@ -1,4 +1,5 @@
-// Forks, execs and exits. A child is watched from its first instruction, also if its parent ends before our next look.
+// Forks, execs and exits. A child is watched from its first instruction, also if its parent ends before our next
+// inspection.
 #include "common.h"
 
 // The exits of threads may fill only a part of the buffer. The rest has room for those of 11,000 processes.

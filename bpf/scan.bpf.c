@@ -1,4 +1,4 @@
-// The daemon's cheap look at the host. It runs all the time for every thread, so it loads fields directly where the
+// The daemon's cheap scan of the host. It runs all the time for every thread, so it loads fields directly where the
 // full iterator calls helpers.
 #include "common.h"
 

@@ -86,7 +86,7 @@ groups:
           summary: "Every rank that is scraped of {{ $labels.user }}'s job at {{ $labels.world }} waits for the others"
           description: "Find out why with torchbpf gather, or give torchbpf analyze the incidents of the job's nodes."
 
-      # Each look is one sample, so the window is long: half an hour has about ninety.
+      # Each inspection is one sample, so the window is long: half an hour has about ninety.
       - record: torchbpf:rank_time_share
         expr: >
           rate(torchbpf_rank_time_seconds_total[30m])

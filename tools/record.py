@@ -27,7 +27,8 @@ TORCH_CASES = [
     "autograd_worker_stuck_in_node.py",
     "gpu_reduce_on_rank0.py",
 ]
-# Two looks are too few to time the stripped case's spinning ranks. It is kept for what they read of its communicators.
+# Two inspections are too few to time the stripped case's spinning ranks. It is kept for what they read of its
+# communicators.
 NATIVE_CASES = ["nccl_reduce_on_rank0.cc", "nccl_stripped_straggler.cc", "native_static_init_guard.cc"]
 
 

@@ -33,7 +33,7 @@ add_library(torchbpf_analysis STATIC ${SOURCES})
 target_link_libraries(torchbpf_analysis PUBLIC torchbpf_base)
 target_include_directories(torchbpf_analysis SYSTEM PRIVATE ${GENERATED} ${PROTOZERO})
 
-# From a Target to a Look. The build fails if it gets another way to the machine, or uses the analysis.
+# From a Target to an Inspection. The build fails if it gets another way to the machine, or uses the analysis.
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS target/*.cc runtimes/*.cc capture/*.cc)
 add_library(torchbpf_readers STATIC ${SOURCES})
 target_link_libraries(torchbpf_readers PUBLIC torchbpf_base PRIVATE demangler disassembler)
@@ -83,7 +83,7 @@ endforeach()
 
 # This halves the time of a build, but would hide a missing #include from the usual one.
 if(CMAKE_BUILD_TYPE STREQUAL Quick)
-  target_precompile_headers(torchbpf_analysis PRIVATE analysis/look_index.h base/text.h)
+  target_precompile_headers(torchbpf_analysis PRIVATE analysis/inspection_index.h base/text.h)
   target_precompile_headers(torchbpf_readers PRIVATE runtimes/readings.h runtimes/futex.h runtimes/owners.h)
   foreach(target torchbpf_host torchbpf_daemon torchbpf)
     target_precompile_headers(${target} PRIVATE target/target.h analysis/analysis.h)

@@ -13,7 +13,7 @@ namespace torchbpf {
 
 // An operation in the queue of a GPU.
 struct Queued {
-  int group = 0;  // An index into Look::groups.
+  int group = 0;  // An index into Inspection::groups.
   Operation operation;
   uint64_t stream = 0;
   bool unfinished = false;  // Known to be. Otherwise it is only known to have been launched.

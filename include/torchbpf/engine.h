@@ -44,7 +44,7 @@ struct Hooks {
 };
 
 // Returns once a finding is confirmed or nothing could become one, and at the latest a second past the threshold.
-// It plants no uprobes. If the job ends first, the last look has no threads.
+// It plants no uprobes. If the job ends first, the last inspection has no threads.
 absl::StatusOr<Snapshot> Observe(const JobOptions& job, const Hooks& hooks = {});
 // Whether the job exists, but this process may not load BPF programs. It can still be read from /proc, with gaps.
 bool LacksPrivileges(const JobOptions& job);
@@ -78,8 +78,8 @@ Report Judge(Snapshot snapshot, const UserCode& user_code = {});
 std::string ToJson(const Report& report, bool all_threads = false, std::span<const int> finding_ids = {});
 absl::string_view ReportSchema();
 
-// The verdict that stands after the first two looks, or after a change in the findings, in the gaps that could hide
-// one, or in whether the job stands still.
+// The verdict that stands after the first two inspections, or after a change in the findings, in the gaps that could
+// hide one, or in whether the job stands still.
 struct Change {
   const Report& report;
   const std::vector<int>& finding_ids;  // One for each finding. A hang keeps its id, and no other gets it.
@@ -108,14 +108,14 @@ struct Health {
 struct FollowHooks : Hooks {
   // The first call comes when the probes are armed. An error ends Follow, unless there is a `kill_after`.
   std::function<absl::Status(const Change&)> on_change = [](const Change& /*change*/) { return absl::OkStatus(); };
-  std::function<void(const Report&)> between_looks = [](const Report& /*report*/) {};
+  std::function<void(const Report&)> between_inspections = [](const Report& /*report*/) {};
   // For a caller that knows better than "no thread is left", as the job's parent does.
   std::function<bool()> job_ended = [] { return false; };
   // If it is set, the job's waits are recorded all along, and it gets them at the end.
   std::function<void(Profile)> on_profile;
 
   Actions actions;
-  // After each look, if it is set.
+  // After each inspection, if it is set.
   std::function<void(const Health&)> on_health;
   // What was done about a hang, or could not be.
   std::function<void(absl::string_view line)> on_action = [](absl::string_view /*line*/) {};
@@ -133,7 +133,7 @@ struct FollowHooks : Hooks {
 struct Followed {
   Report report;  // The last.
   bool job_ended = false;
-  int looks = 0;
+  int inspections = 0;
   bool end_was_asked = false;  // By `end_job`.
 };
 

@@ -34,7 +34,7 @@ struct FrameLocals {
 
 // A thread or an asyncio task, as a report names it. Ids that cannot be known are 0.
 struct Entry {
-  int pid = 0;  // These two are the look's own, which no other entry has.
+  int pid = 0;  // These two are the inspection's own, which no other entry has.
   int tid = 0;
   int host_pid = 0;  // These two are for showing.
   int host_tid = 0;
@@ -138,7 +138,7 @@ struct Finding {
   std::string group;  // The one in which most of it plays out, if any, with its ranks' last collectives.
   std::vector<RankHistory> progress;
   std::vector<AdviceLine> advice;
-  // The culprit has itself begun to wait for someone, so a longer look may move the blame along.
+  // The culprit has itself begun to wait for someone, so a longer inspection may move the blame along.
   bool provisional = false;
   std::vector<Entry> related;        // Threads that those above need, but that are neither to blame nor held up.
   std::vector<BeliefRow> beliefs;    // Where ranks disagree on how to meet.
@@ -149,7 +149,7 @@ struct Finding {
 
 // One of the jobs that are watched: processes that are tied by descent, by a world of ranks or by a wait.
 struct JobProgress {
-  std::vector<int> pids;  // The look's own, oldest first.
+  std::vector<int> pids;  // The inspection's own, oldest first.
   int host_pid = 0;       // These three are of the oldest, for showing.
   std::string host;
   std::string title;
@@ -169,7 +169,7 @@ struct ProcessProgress {
   Nanos longest_wait_ns = 0;
   Nanos rank_wait_ns = 0;  // The longest for other ranks or for a GPU.
   std::vector<WaitInGroup> group_waits;
-  bool ranks_move = false;       // A collective was issued in its world between the two looks.
+  bool ranks_move = false;       // A collective was issued in its world between the two inspections.
   bool active = false;           // It is a rank, and computes or does I/O.
   bool awaits_requests = false;  // Its main thread has nothing to do until one comes.
 };
@@ -214,7 +214,7 @@ struct Report {
   std::vector<Finding> findings;
   Progress progress;
   std::vector<JobProgress> jobs;
-  std::map<int, ProcessProgress> processes;  // By the look's own pids.
+  std::map<int, ProcessProgress> processes;  // By the inspection's own pids.
   std::vector<Entry> blocked;                // Past the threshold, but part of no finding.
   std::vector<Entry> idle;                   // Waiting for work, and part of no finding.
   std::vector<Entry> active;                 // All other threads.
@@ -222,7 +222,7 @@ struct Report {
   std::vector<Device> devices;
   std::vector<ProbeStatus> probes;
   std::vector<Exit> exits;
-  int64_t unix_time = 0;     // Of the last look, where there are exits.
+  int64_t unix_time = 0;     // Of the last inspection, where there are exits.
   bool job_ended = false;    // Any findings stood until then: it died hung.
   std::optional<Pace> pace;  // From `slow`.
   std::string captured_by;   // As the snapshot has it.

@@ -1,5 +1,5 @@
 // What was seen of a job: plain data, which the analysis judges without touching the job or needing any privilege.
-// docs/formats.md describes the file that it is saved as.
+// docs/design.md describes the file that it is saved as.
 #pragma once
 
 #include <compare>
@@ -41,7 +41,7 @@ struct Frame {
   auto operator<=>(const Frame&) const = default;
 };
 
-// Innermost first. Shared, because a blocked thread keeps its stack from one look to the next.
+// Innermost first. Shared, because a blocked thread keeps its stack from one inspection to the next.
 using Stack = std::shared_ptr<const std::vector<Frame>>;
 
 // How the parties of a resource are known, from best to worst.
@@ -133,12 +133,12 @@ struct Rank {
   int pid = 0;
   std::string note;  // For kGone, how it went: in words, and as a fact.
   Ending ending;
-  bool secondary = false;  // Its process is known by its rank in another job. These come first in a look.
+  bool secondary = false;  // Its process is known by its rank in another job. These come first in an inspection.
 };
 
 // What a thread waits for in a group. The analysis works out the parties, as they may be in another snapshot.
 struct GroupWait {
-  int group = 0;  // An index into Look::groups.
+  int group = 0;  // An index into Inspection::groups.
   int rank = 0;
   Operation operation;
   bool joining = false;
@@ -169,7 +169,7 @@ struct Belief {
 };
 
 struct Resource {
-  std::string key;  // Equal for the same thing, also across processes and looks.
+  std::string key;  // Equal for the same thing, also across processes and inspections.
   OpenEnum<WaitKind> kind;
   std::string what;  // Completes "waits for ...".
   bool needs_all = true;
@@ -191,11 +191,11 @@ struct Resource {
 };
 
 struct Wait {
-  int resource = 0;         // An index into Look::resources.
+  int resource = 0;         // An index into Inspection::resources.
   bool must_end = false;    // It starts a stall, whoever waits and whatever its provider does.
   bool timed = false;       // It may give up, so no cycle through it is final before the threshold.
   bool idle = false;        // Waiting for work to arrive.
-  Nanos first_seen_ns = 0;  // The time of the first look that showed this very wait.
+  Nanos first_seen_ns = 0;  // The time of the first inspection that showed this very wait.
   Nanos age_ns = 0;         // At least.
   // A wait for an answer that may rightly take long. It starts a stall only if a main thread depends on it, and no work
   // goes on behind it.
@@ -211,6 +211,7 @@ inline void ApplyOutlook(Outlook outlook, Wait& wait) {
 }
 
 // Something that a thread is in the middle of and has to finish, whether it is blocked or not.
+// It is a rule file's [[task]]. An asyncio task is something else: a Thread with `runs_on`.
 struct Task {
   std::string kind;
   std::string what;  // Completes "is in ...".
@@ -235,7 +236,7 @@ struct Thread {
   std::string name;
   ThreadState state = ThreadState::kRunning;
   Nanos asleep_ns = 0;    // Since it last ran, at least.
-  Nanos in_place_ns = 0;  // For how long every look has found it on the same line of the user's code.
+  Nanos in_place_ns = 0;  // For how long every inspection has found it on the same line of the user's code.
   Nanos cpu_ns = 0;
   uint64_t io_bytes = 0;
   bool library_thread = false;  // Started by a library, and running none of the user's code.
@@ -249,7 +250,7 @@ struct Thread {
   std::optional<Nanos> quiet_ns;
   bool moved = false;  // That time began with a sign, and not just with our watching.
   bool loops = false;  // It has woken several times in that time.
-  bool busy = false;   // Since the last look it has used a CPU, or wanted one, for a good part of the time.
+  bool busy = false;   // Since the last inspection it has used a CPU, or wanted one, for a good part of the time.
   // These two, and the last three, are read only while it stands still or keeps other ranks waiting.
   std::optional<std::vector<Branch>> branches;  // Innermost first. Nothing unless all of them are known.
   bool unreduced = false;  // DDP has some gradients of its last backward pass, and still expects the rest.
@@ -305,7 +306,7 @@ struct Connection {
   uint64_t sent = 0;  // Bytes, the queued ones too. May be one too many.
   uint64_t received = 0;
   bool unanswered = false;  // The kernel has sent again, more than once, and heard nothing.
-  int peer_pid = 0;         // In a merged look. Not saved.
+  int peer_pid = 0;         // In a merged inspection. Not saved.
   bool connecting = false;  // It has never been answered.
 
   std::string Ends() const { return local + " " + remote; }
@@ -313,7 +314,7 @@ struct Connection {
 
 // What the host says of its hardware.
 struct HostEvent {
-  std::string kind;  // docs/formats.md lists them.
+  std::string kind;  // docs/report.schema.json lists them.
   std::string text;
   std::string host;
 };
@@ -325,7 +326,7 @@ struct Gap {
   int pid = 0;
   bool could_hide_finding = code.row().could_hide_finding;
   std::string command;  // That would close it.
-  std::string host;     // In a merged look, where it comes from one.
+  std::string host;     // In a merged inspection, where it comes from one.
 
   auto operator<=>(const Gap&) const = default;
 };
@@ -364,11 +365,11 @@ struct Timeline {
   Nanos sample_period_ns = 0;        // Between the copies of a running thread's stack.
 };
 
-// The ids of a merged look are its own, as those of two hosts may be equal. This leads back from them.
+// The ids of a merged inspection are its own, as those of two hosts may be equal. This leads back from them.
 struct Origins {
   struct Source {
     std::string host;
-    Nanos elapsed_ns = 0;  // Between its two looks.
+    Nanos elapsed_ns = 0;  // Between its two inspections.
   };
   struct Id {
     int source = 0;
@@ -380,7 +381,7 @@ struct Origins {
 };
 
 // The job at one moment.
-struct Look {
+struct Inspection {
   Nanos time_ns = 0;  // Monotonic time of the host.
   std::vector<Process> processes;
   std::vector<Thread> threads;
@@ -393,7 +394,7 @@ struct Look {
   std::vector<ProbeStatus> probes;
   std::vector<Connection> connections;
   std::shared_ptr<const Origins> origins;  // Null unless it is merged. Not saved.
-  std::vector<Timeline> timelines;         // In the last look that `slow` takes.
+  std::vector<Timeline> timelines;         // In the last inspection that `slow` takes.
 
   // A pid or a tid as its own host shows it.
   int HostId(int id) const { return origins && id != 0 ? origins->ids.at(id).id : id; }
@@ -411,7 +412,7 @@ struct JobLabels {
   std::string pod;
 };
 
-// The end of a process, after the looks or among them.
+// The end of a process, after the inspections or among them.
 struct Exit {
   int pid = 0;
   std::string host;
@@ -426,11 +427,11 @@ struct Exit {
 struct Snapshot {
   std::string host;
   int64_t unix_time = 0;
-  Nanos threshold_ns = 0;        // What the capture was told to look for.
-  std::vector<Look> looks;       // Oldest first. A finding has to hold in the last two.
-  std::optional<JobLabels> job;  // In an incident.
-  std::vector<Exit> exits;       // In that of a job which died: from the first death on, in order.
-  std::string captured_by;       // The version of torchbpf. Empty if that was 0.1.0, or if several were merged.
+  Nanos threshold_ns = 0;               // What the capture was told to look for.
+  std::vector<Inspection> inspections;  // Oldest first. A finding has to hold in the last two.
+  std::optional<JobLabels> job;         // In an incident.
+  std::vector<Exit> exits;              // In that of a job which died: from the first death on, in order.
+  std::string captured_by;              // The version of torchbpf. Empty if that was 0.1.0, or if several were merged.
 };
 
 }  // namespace torchbpf

@@ -1,4 +1,4 @@
-// What looks alone cannot tell, and the tracing that can.
+// What inspections alone cannot tell, and the tracing that can.
 #pragma once
 
 #include <cstdint>

@@ -22,14 +22,14 @@ class Report(ReportFields):
         self._snapshot = snapshot
 
     @property
-    def blind_spots(self) -> list[Gap]:
+    def hiding_gaps(self) -> list[Gap]:
         """The gaps that could hide a hang."""
         return [gap for gap in self.gaps if gap.could_hide_finding]
 
     @property
     def status(self) -> Literal[0, 1, 3]:
-        """The command's exit status: 1 with a finding, or else 3 with a blind spot."""
-        return 1 if self.findings else 3 if self.blind_spots else 0
+        """The command's exit status: 1 with a finding, or else 3 with a gap that could hide one."""
+        return 1 if self.findings else 3 if self.hiding_gaps else 0
 
     @property
     def healthy(self) -> bool:
@@ -67,7 +67,7 @@ class Report(ReportFields):
     def __repr__(self) -> str:
         said: list[str] = [finding.kind for finding in self.findings]
         said = said or ["job ended" if self.job_ended else self.progress.state]
-        said += [f"could not see: {code}" for code in sorted({gap.code for gap in self.blind_spots})]
+        said += [f"could not see: {code}" for code in sorted({gap.code for gap in self.hiding_gaps})]
         return f"<torchbpf.Report: {', '.join(said)}>"
 
     def __bool__(self) -> NoReturn:

@@ -45,7 +45,7 @@ def line_in_program(entry: Json, truth: Truth) -> int | None:
     return location["line"] if Path(location.get("file", "")).name == f"{truth.program.name}.py" else None
 
 
-def is_victim(entry: Json, finding: Json, truth: Truth) -> bool:
+def is_waiter(entry: Json, finding: Json, truth: Truth) -> bool:
     """The healthy program ends, so whoever is held up in its code is held up by the fault, unless it is only idle."""
     if entry["gone"]:
         died = re.findall(r"^(?:Exception in thread|Process) (.+):$", truth.errors, re.MULTILINE)
@@ -63,7 +63,7 @@ def is_victim(entry: Json, finding: Json, truth: Truth) -> bool:
 
 
 def shares_blame_fairly(finding: Json, truth: Truth) -> bool:
-    """Whether victims belong among the culprits: on a cycle, or where no two ranks agree."""
+    """Whether waiters belong among the culprits: on a cycle, or where no two ranks agree."""
     if truth.kind in planting.STAYS or truth.kind == Kind.STOPPED or truth.thread_ended:
         return False
     lines = [line_in_program(entry, truth) for entry in finding["culprits"]]
@@ -75,7 +75,7 @@ def flaw(finding: Json, truth: Truth) -> str | None:
     """What is wrong with a finding that names the true culprit."""
     entries = [entry for entry in finding["culprits"] if is_culprit(entry, truth)]
     if len(entries) < len(finding["culprits"]) and not shares_blame_fairly(finding, truth):
-        return "blames its victims too"
+        return "blames its waiters too"
     # The injector cannot see whether a task has ended.
     if (truth.thread_ended or truth.culprit.task is None) and all(e["gone"] != truth.thread_ended for e in entries):
         return "does not say that it is gone" if truth.thread_ended else "calls it gone"
@@ -98,7 +98,7 @@ def judge(before: list[Json], after: list[Json], truth: Truth) -> tuple[Outcome,
         return Outcome.FALSE_ALARM, f"before the fault: {finding['summary']}"
     for finding in (finding for report in after for finding in report["findings"]):
         for entry in finding["culprits"]:
-            if not is_culprit(entry, truth) and not is_victim(entry, finding, truth):
+            if not is_culprit(entry, truth) and not is_waiter(entry, finding, truth):
                 return Outcome.BLAMES_INNOCENT, f"names {describe(entry)}: {finding['summary']}"
     last = (before + after)[-1]
     if not last["findings"]:

@@ -19,7 +19,7 @@ class Program:
     torch: bool = False
     ranks: int = 0
     # Each place where a thread waits for new work, with the functions that the work comes through. A thread that waits
-    # there is a victim of a fault in one of those functions. Of any other fault it is a bystander.
+    # there is a waiter of a fault in one of those functions. Of any other fault it is a bystander.
     idle_at: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # The one of those places at which workers share a queue. Any of them could give the answer that their client waits
     # for, so a deadlock between the client and one of them takes in all.

@@ -144,8 +144,8 @@ void FuzzObjects(absl::string_view input) {
   Block memory(input);
   python::Objects objects(memory, *python::LayoutFor(static_cast<int>(9 + input.size() % 7), input.size() % 14 > 10));
   python::Frames frames(objects);
-  python::Inspector inspector(objects);
-  python::ValueReader values(inspector, frames, 3);
+  python::ObjectReader object_reader(objects);
+  python::ValueReader values(object_reader, frames, 3);
   std::vector<python::PyFrame> stack = frames.StackOf(Block::kStart).value_or(std::vector<python::PyFrame>());
   stack.resize(std::min<size_t>(stack.size(), 3));
   stack.push_back({.address = Block::kStart, .code = Block::kStart + 64});
@@ -155,11 +155,11 @@ void FuzzObjects(absl::string_view input) {
     frames.Local(frame, "self");
     values.AddFrame(frame, 0, {}, {});
     values.AddGlobals(frame, 0);
-    python::LocalsOf(inspector, frames, frame, 0);
+    python::LocalsOf(object_reader, frames, frame, 0);
     python::PositionsOfLoops(frames, objects, frame, 2);
   }
   values.Finish();
-  python::SubmoduleOf(inspector, frames, stack, values.instances());
+  python::SubmoduleOf(object_reader, frames, stack, values.instances());
   frames.FrameOfGenerator(Block::kStart);
   objects.Attributes(Block::kStart);
   objects.DictItems(Block::kStart);
@@ -180,7 +180,7 @@ void FuzzOneOf(const std::vector<std::string>& paths, absl::string_view input) {
   if (is_new) slot->second = replay::Load(slot->first).value();
   replay::Recording recording = slot->second;
   replay::Mutate(input.substr(1), recording);
-  replay::ReportOf(replay::TakeLooks(recording, nullptr, [] {}).value());
+  replay::ReportOf(replay::TakeInspections(recording, nullptr, [] {}).value());
 }
 
 void FuzzRecordings(absl::string_view input) {

@@ -225,8 +225,10 @@ def test_each_of_many_readers_of_one_pipe_has_its_writers(start):
     """)
 
     def pipe():
-        look = json.loads(torchbpf("dump", "--pid", job.pid, "--threshold", "1s", "-o", "-").stdout)["looks"][-1]
-        waits = [look["resources"][thread["wait"]["resource"]] for thread in look["threads"] if "wait" in thread]
+        inspection = json.loads(torchbpf("dump", "--pid", job.pid, "--threshold", "1s", "-o", "-").stdout)["looks"][-1]
+        waits = [
+            inspection["resources"][thread["wait"]["resource"]] for thread in inspection["threads"] if "wait" in thread
+        ]
         reads = [resource for resource in waits if resource["kind"] == "pipe_read"]
         return len(reads) == 40 and reads[0]
 

@@ -51,7 +51,7 @@ def test_a_kernel_without_btf_is_read_without_bpf(start):
     assert "CONFIG_DEBUG_INFO_BTF" in without_bpf("unshare", "--mount", "sh", "-c", hidden)
 
 
-def test_an_unreadable_process_is_a_blind_spot(start):
+def test_an_unreadable_process_is_a_gap(start):
     job = start.python(f"import os; os.setuid({NOBODY}); print('ready', flush=True); input()")
     command = ["setpriv", "--bounding-set=-sys_ptrace", TORCHBPF, "watch", "--once", "--pid", str(job.pid)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)

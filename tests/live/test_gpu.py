@@ -66,7 +66,7 @@ def test_the_real_nccl_gets_right_results_on_the_stand_in(start):
     assert start.command(*command, preexec_fn=runner.isolate_network).wait(PATIENCE_S) == 0
 
 
-def test_graph_replay_is_a_stated_blind_spot():
+def test_graph_replay_is_a_stated_gap():
     with runner.started(CASES / "nccl_graph_replay.cc", sys.executable) as job:
         job.release()
         job.marks()
@@ -112,7 +112,7 @@ def test_the_job_survives_the_real_cuptis_refusal(start, driver_first, reason):
     assert reason in gap["message"]
 
 
-def test_the_flight_recorder_gives_a_late_look_the_history_of_gloo():
+def test_the_flight_recorder_gives_a_late_inspection_the_history_of_gloo():
     with runner.started(CASES / "dist_reduce_on_rank0_only.py", sys.executable) as job:
         job.release()
         job.marks()

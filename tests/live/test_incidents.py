@@ -61,7 +61,7 @@ def test_a_job_that_dies_says_who_died_first_and_watch_points_there(host):
     assert "rank 1 died first: it was killed by SIGSEGV" in daemon.log.until("died first")
     report = latest(host)
     assert [exit["rank"] for exit in report["exits"]] == [1, 0]
-    # The last look may have met rank 1 as it died.
+    # The last inspection may have met rank 1 as it died.
     assert "input()" in {(thread["location"] or {}).get("source") for thread in report["progress"]["threads"]}
     job.wait()  # The daemon sees it begin to exit, and freeing its memory takes longer.
     refusal = host.run(TORCHBPF, "watch", "--pid", job.inner)

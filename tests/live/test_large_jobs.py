@@ -23,13 +23,13 @@ def test_a_deadlock_is_found_beside_3000_waiting_requests_all_of_which_are_follo
     daemon = host.daemon()
     daemon.log.until(f"watching job {server.inner}")
     daemon.log.until(f"deadlock in job {host.python(LOADS_NCCL + DEADLOCK).inner}")
-    look = json.loads(host.run(TORCHBPF, "dump", "--pid", server.inner, "--threshold=1s", "-o", "-").stdout)["looks"][
-        -1
-    ]
+    inspection = json.loads(host.run(TORCHBPF, "dump", "--pid", server.inner, "--threshold=1s", "-o", "-").stdout)[
+        "looks"
+    ][-1]
     providers = [
-        [party["tid"] for party in one.get("parties", [])] for one in look["resources"] if one["kind"] == "event"
+        [party["tid"] for party in one.get("parties", [])] for one in inspection["resources"] if one["kind"] == "event"
     ]
-    assert (len(providers), [gap["code"] for gap in look.get("gaps", [])]) == (3000, [])
+    assert (len(providers), [gap["code"] for gap in inspection.get("gaps", [])]) == (3000, [])
     assert [server.inner] in providers
 
 

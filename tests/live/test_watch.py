@@ -77,7 +77,7 @@ def test_a_job_that_is_killed_bit_by_bit_is_never_clear(start):
     tracer = start.watch(job.pid)
     (finding,) = (tracer.first if tracer.first["findings"] else tracer.report())["findings"]
     os.kill(finding["culprits"][0]["pid"], signal.SIGKILL)
-    time.sleep(3)  # Long enough for the two looks that clear a finding.
+    time.sleep(3)  # Long enough for the two inspections that clear a finding.
     job.kill()
     reports = remaining_reports(tracer)
     assert all([f["kind"] for f in report["findings"]] == ["deadlock"] for report in reports)
@@ -89,7 +89,7 @@ def test_a_job_that_exits_normally_straight_after_a_stall_did_not_die_hung(start
     job = start.python(HOLDS_UNTIL_TOLD)
     tracer = start.watch(job.pid, "--threshold", "1s")
     assert (tracer.first if tracer.first["findings"] else tracer.report())["findings"]
-    tracer.send_signal(signal.SIGSTOP)  # So that no look falls between the release and the exit.
+    tracer.send_signal(signal.SIGSTOP)  # So that no inspection falls between the release and the exit.
     job.stdin.write("\n\n")
     assert job.wait() == 0
     tracer.send_signal(signal.SIGCONT)

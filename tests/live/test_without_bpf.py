@@ -93,7 +93,7 @@ def test_what_may_not_be_read_is_refused_with_the_reason(user):
         assert reason in result.stderr and f"sudo {user.program}" in result.stderr
 
 
-def test_a_child_that_may_not_be_read_is_a_blind_spot(user):
+def test_a_child_that_may_not_be_read_is_a_gap(user):
     source = """
     import os, time
     if os.fork() == 0: ctypes.CDLL(None).prctl(4, 0); print("ready", flush=True)
@@ -103,7 +103,7 @@ def test_a_child_that_may_not_be_read_is_a_blind_spot(user):
     assert report["status"] == 3 and "undumpable" in hidden(report)
 
 
-def test_a_loop_that_may_poll_for_a_lock_is_a_blind_spot(user):
+def test_a_loop_that_may_poll_for_a_lock_is_a_gap(user):
     source = """
     import os, time
     print("ready", flush=True)
@@ -113,7 +113,7 @@ def test_a_loop_that_may_poll_for_a_lock_is_a_blind_spot(user):
     assert report["status"] == 3 and "checking for a file" in hidden(report)
 
 
-def test_without_perf_events_a_running_thread_has_its_line_and_is_a_blind_spot(user):
+def test_without_perf_events_a_running_thread_has_its_line_and_is_a_gap(user):
     report = user.once("--pid", user.job(SPINS).inner, without="sampler")
     assert report["status"] == 3 and "spinning for a GPU" in hidden(report)
     assert report["progress"]["threads"][0]["location"]["function"] == "spin"

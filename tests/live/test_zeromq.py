@@ -33,7 +33,7 @@ def test_only_a_ppoll_with_a_timeout_is_timed(start, tmp_path, timeout_ms):
     """
     job = start.python(source, env=os.environ | {"LD_PRELOAD": str(library)})
     torchbpf("dump", "--pid", job.pid, "--threshold", "500ms", "-o", tmp_path / "job.json")
-    look = json.loads((tmp_path / "job.json").read_text())["looks"][-1]
-    (wait,) = [thread["wait"] for thread in look["threads"] if thread["tid"] == job.pid]
-    assert "ZeroMQ PULL socket" in look["resources"][wait.get("resource", 0)]["what"]
+    inspection = json.loads((tmp_path / "job.json").read_text())["looks"][-1]
+    (wait,) = [thread["wait"] for thread in inspection["threads"] if thread["tid"] == job.pid]
+    assert "ZeroMQ PULL socket" in inspection["resources"][wait.get("resource", 0)]["what"]
     assert wait.get("timed", False) == (timeout_ms >= 0)

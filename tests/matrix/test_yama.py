@@ -60,7 +60,7 @@ if __name__ == "__main__":
         print("watched:", len(children))
     report = torchbpf.inspect(os.getpid())
     culprits = {culprit.pid for finding in report.findings for culprit in finding.culprits}
-    print("inspected:", culprits == {child.pid for child in children}, report.blind_spots)
+    print("inspected:", culprits == {child.pid for child in children}, report.hiding_gaps)
     for child in children: child.kill()
 """,
     "work/test_it.py": """

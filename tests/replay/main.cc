@@ -4,7 +4,7 @@
 
 #include "absl/strings/numbers.h"
 #include "base/time.h"
-#include "capture/look_budget.h"
+#include "capture/inspection_budget.h"
 #include "host/host_target.h"
 #include "recording.h"
 
@@ -14,12 +14,12 @@ namespace {
 absl::StatusOr<std::string> Record(int pid) {
   const absl::StatusOr<std::unique_ptr<Tracer>> tracer = Tracer::Load();
   if (!tracer.ok()) return tracer.status();
-  (*tracer)->LimitFiles(LookLimits().descriptors);
+  (*tracer)->LimitFiles(InspectionLimits().descriptors);
   const Probes probes(**tracer, {}, /*budget_share=*/1);
   BpfTarget host(**tracer, probes);
   host.Watch(pid);
   Recording recording;
-  const absl::StatusOr<Snapshot> snapshot = TakeLooks(recording, &host, [] { SleepFor(kThreshold * 3 / 2); });
+  const absl::StatusOr<Snapshot> snapshot = TakeInspections(recording, &host, [] { SleepFor(kThreshold * 3 / 2); });
   if (!snapshot.ok()) return snapshot.status();
   return Serialize(recording);
 }
@@ -27,7 +27,7 @@ absl::StatusOr<std::string> Record(int pid) {
 absl::StatusOr<std::string> Replay(const std::string& path) {
   absl::StatusOr<Recording> recording = Load(path);
   if (!recording.ok()) return recording.status();
-  const absl::StatusOr<Snapshot> snapshot = TakeLooks(*recording, nullptr, [] {});
+  const absl::StatusOr<Snapshot> snapshot = TakeInspections(*recording, nullptr, [] {});
   if (!snapshot.ok()) return snapshot.status();
   return ReportOf(*snapshot);
 }

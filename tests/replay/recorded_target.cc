@@ -24,7 +24,7 @@ class Answers {
 
   template <typename Ask>
   auto Now(absl::string_view question, Ask ask) {
-    return Always(absl::StrCat("look ", look, ": ", question), ask);
+    return Always(absl::StrCat("look ", inspection, ": ", question), ask);
   }
 
   // An error is kept without its code.
@@ -38,9 +38,9 @@ class Answers {
     return *std::move(answer);
   }
 
-  std::map<Address, std::string>& MemoryOf(int tid) { return recording_.memory[{look, tid}]; }
+  std::map<Address, std::string>& MemoryOf(int tid) { return recording_.memory[{inspection, tid}]; }
 
-  int look = 0;
+  int inspection = 0;
 
  private:
   Recording& recording_;
@@ -179,7 +179,7 @@ class RecordedTarget : public Target {
   }
 
   absl::StatusOr<std::vector<ThreadFacts>> ListThreads() override {
-    ++answers_.look;
+    ++answers_.inspection;
     return answers_.NowOrError("ListThreads", [&] { return source_->ListThreads(); });
   }
   absl::StatusOr<std::vector<file_record>> ListFiles() override {

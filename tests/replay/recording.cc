@@ -5,7 +5,7 @@
 #include "analysis/analysis.h"
 #include "base/files.h"
 #include "base/rank_text.h"
-#include "capture/look_reader.h"
+#include "capture/inspection_reader.h"
 #include "codec.h"
 #include "recorded_target.h"
 #include "report/text.h"
@@ -78,28 +78,28 @@ absl::StatusOr<Recording> Load(const std::string& path) {
   return Recording{std::move(answers), std::move(memory)};
 }
 
-absl::StatusOr<Snapshot> TakeLooks(Recording& recording, Target* source, const std::function<void()>& pause,
-                                   std::vector<Runtime> runtimes) {
+absl::StatusOr<Snapshot> TakeInspections(Recording& recording, Target* source, const std::function<void()>& pause,
+                                         std::vector<Runtime> runtimes) {
   const std::unique_ptr<Target> target = MakeRecordedTarget(recording, source);
-  LookReader reader(*target, std::move(runtimes));
+  InspectionReader reader(*target, std::move(runtimes));
   Snapshot snapshot{.threshold_ns = kThreshold};
   for (const bool second : {false, true}) {
     if (second) pause();
     reader.TakeEvents();
-    absl::StatusOr<Look> look = reader.Read();
-    if (!look.ok()) return look.status();
-    snapshot.looks.push_back(*std::move(look));
+    absl::StatusOr<Inspection> inspection = reader.Read();
+    if (!inspection.ok()) return inspection.status();
+    snapshot.inspections.push_back(*std::move(inspection));
   }
   return snapshot;
 }
 
 std::string ReportOf(const Snapshot& snapshot) {
   std::string text = RenderText(Analyze(snapshot, kThreshold), {.all_threads = true});
-  for (const Group& group : snapshot.looks.back().groups) AppendGroup(group, text);
-  for (const Device& device : snapshot.looks.back().devices) AppendDevice(device, text);
+  for (const Group& group : snapshot.inspections.back().groups) AppendGroup(group, text);
+  for (const Device& device : snapshot.inspections.back().devices) AppendDevice(device, text);
   // A job that has joined has too many values to review.
-  for (const Thread& thread : snapshot.looks.back().threads) {
-    if (thread.branches && snapshot.looks.back().ranks.empty()) AppendPythonState(thread, text);
+  for (const Thread& thread : snapshot.inspections.back().threads) {
+    if (thread.branches && snapshot.inspections.back().ranks.empty()) AppendPythonState(thread, text);
   }
   return text;
 }

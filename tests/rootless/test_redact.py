@@ -74,7 +74,10 @@ def reports(*arguments):
 def private_texts(snapshot):
     frames = [frame for frame in snapshot["frames"] if frame.get("user")]
     branches = [
-        branch for look in snapshot["looks"] for thread in look["threads"] for branch in thread.get("branches", [])
+        branch
+        for inspection in snapshot["looks"]
+        for thread in inspection["threads"]
+        for branch in thread.get("branches", [])
     ]
     # A branch may be a library's, whose file is public.
     places = frames + snapshot.get("decisions", [])

@@ -279,7 +279,7 @@ def test_the_manuals_examples_pass_mypy_and_a_wrong_field_does_not(package, tmp_
     assert '"Finding" has no attribute "culprit"' in error
 
 
-def test_a_notebook_shows_the_page_and_keeps_its_own_looks(host, python):
+def test_a_notebook_shows_the_page_and_keeps_its_own_inspections(host, python):
     hostile = '</iframe><img src=x onerror=alert(1)>&amp;"'
     job = host.python(DEADLOCK.replace('"other"', repr(hostile)))
     frame = output_of(python(f"import torchbpf; print(torchbpf.inspect({job.inner})._repr_html_())"))

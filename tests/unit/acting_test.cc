@@ -24,10 +24,10 @@ class Rulings : public testing::Test, public JobBuilder {
     Waits(100, {ByProcess(200)}).kind = WaitKind::kChild;
     Locks(200, {ByThread(300)});
     Runs(300);
-    look.processes[1].parent_pid = look.processes[2].parent_pid = 100;
+    inspection.processes[1].parent_pid = inspection.processes[2].parent_pid = 100;
   }
 
-  Ruling Rule() const { return RuleOn(Analyze(look, look, kThreshold), look); }
+  Ruling Rule() const { return RuleOn(Analyze(inspection, inspection, kThreshold), inspection); }
 };
 
 TEST_F(Rulings, AStillJobWhoseMainThreadIsHeldUpMayBeEnded) { EXPECT_TRUE(Rule().may_end); }
@@ -55,37 +55,37 @@ TEST_F(Rulings, TheHelperOfAnIdleServerIsNotTheJobUnlessItIsARank) {
   Waits(100, {ByOutside()}).kind = WaitKind::kAccept;
   Runs(100).wait->idle = true;
   EXPECT_THAT(Rule().obstacle, HasSubstr("waiting for new work"));
-  look.processes[1].claim = Claim();
+  inspection.processes[1].claim = Claim();
   EXPECT_TRUE(Rule().may_end);
 }
 
 TEST_F(Rulings, WhatCannotBeSeenMayBeWorking) {
-  look.gaps.push_back({GapCode::kProcessUnreadable, "pid 400 is unreadable"});
+  inspection.gaps.push_back({GapCode::kProcessUnreadable, "pid 400 is unreadable"});
   EXPECT_THAT(Rule().obstacle, HasSubstr("pid 400"));
-  look.gaps.clear();
-  look.ranks = {{.rank = 0, .pid = 200}};
-  look.groups = {{.ranks = {0, 1}}};
+  inspection.gaps.clear();
+  inspection.ranks = {{.rank = 0, .pid = 200}};
+  inspection.groups = {{.ranks = {0, 1}}};
   EXPECT_THAT(Rule().obstacle, HasSubstr("rank 1 cannot be seen"));
 }
 
 TEST_F(Rulings, ASiblingsRankIsNotOursButAnOrphanStaysSo) {
-  look.processes[2].parent_pid = 1;
-  look.ranks = {{.rank = 0, .pid = 200}, {.rank = 1, .pid = 300}};
+  inspection.processes[2].parent_pid = 1;
+  inspection.ranks = {{.rank = 0, .pid = 200}, {.rank = 1, .pid = 300}};
   OwnProcesses own({100}, /*adopts=*/false);
-  own.Update(look);
-  look.processes[1].parent_pid = 1;
-  own.Update(look);
+  own.Update(inspection);
+  inspection.processes[1].parent_pid = 1;
+  own.Update(inspection);
   EXPECT_THAT(own.own_ranks(), ElementsAre(200));
   EXPECT_THAT(own.other_ranks(), ElementsAre(300));
 }
 
 class Countdowns : public testing::Test {
  protected:
-  // Looks a second apart. Returns how many it took to confirm the end, or 0.
-  int Pass(int looks, const Ruling& ruling = {.may_end = true, .quiet_ns = 3600 * kSecond}) {
-    for (int look = 1; look <= looks; ++look) {
-      countdown_.OnLook(now_ += kSecond, 30 * kSecond);
-      if (countdown_.OnRuling(ruling, now_ - kSecond - 1)) return look;
+  // Inspections a second apart. Returns how many it took to confirm the end, or 0.
+  int Pass(int inspections, const Ruling& ruling = {.may_end = true, .quiet_ns = 3600 * kSecond}) {
+    for (int inspection = 1; inspection <= inspections; ++inspection) {
+      countdown_.OnInspection(now_ += kSecond, 30 * kSecond);
+      if (countdown_.OnRuling(ruling, now_ - kSecond - 1)) return inspection;
     }
     return 0;
   }
@@ -94,7 +94,7 @@ class Countdowns : public testing::Test {
   Nanos now_ = 0;
 };
 
-TEST_F(Countdowns, TwoLooksAfterTheTimeConfirmIt) { EXPECT_EQ(Pass(100), 33); }
+TEST_F(Countdowns, TwoInspectionsAfterTheTimeConfirmIt) { EXPECT_EQ(Pass(100), 33); }
 
 TEST_F(Countdowns, ItStartsAgainWhenTheHangClearsOrTheJobHasMoved) {
   EXPECT_EQ(Pass(32), 0);
@@ -119,17 +119,18 @@ class SharedFolders : public testing::Test {
     const StoreId store = StoreId::Tcp(master, 29500);
     JobBuilder job;
     job.Runs(100);
-    job.look.processes[0].start_ns = time;
-    job.look.ranks = {{store, rank, Rank::State::kLive, 100}};
-    job.look.groups = {{.job = store, .name = "0", .ranks = {0, 1}, .members = {{rank, 4}}}};
+    job.inspection.processes[0].start_ns = time;
+    job.inspection.ranks = {{store, rank, Rank::State::kLive, 100}};
+    job.inspection.groups = {{.job = store, .name = "0", .ranks = {0, 1}, .members = {{rank, 4}}}};
     if (rank == 0) {
       const Operation operation{CollectiveKind::kAllReduce, 5};
-      job.look.groups[0].members = {{.issued = 5, .pending = {operation}}};
+      job.inspection.groups[0].members = {{.issued = 5, .pending = {operation}}};
       job.Locks(100, {}).in_group = GroupWait{0, 0, operation};
     }
-    Snapshot share{absl::StrCat(master, rank), 0, kThreshold, {job.look, job.look}, JobLabels{"100", "ada"}};
-    share.looks[0].time_ns = time;
-    share.looks[1].time_ns = time + kSecond;
+    Snapshot share{
+        absl::StrCat(master, rank), 0, kThreshold, {job.inspection, job.inspection}, JobLabels{"100", "ada"}};
+    share.inspections[0].time_ns = time;
+    share.inspections[1].time_ns = time + kSecond;
     return share;
   }
 
@@ -139,7 +140,7 @@ class SharedFolders : public testing::Test {
     const auto notices = host.Read().value();
     const auto& [judge, notice] = *notices.begin();
     EXPECT_TRUE(folder_.Write(name, SerializeSnapshot(share)).ok());
-    const HostAnswer answer{folder_.Whole(name).File(), share.looks[1].time_ns + claimed_delay, kSecond, 1};
+    const HostAnswer answer{folder_.Whole(name).File(), share.inspections[1].time_ns + claimed_delay, kSecond, 1};
     EXPECT_TRUE(host.Answer(judge, notice.question, answer).ok());
     return notice;
   }
@@ -157,22 +158,22 @@ TEST_F(SharedFolders, TheEndIsOrderedOnlyOnSharesFromAfterTheTimeAndOnlyForTheJo
     Answer(first_, ShareOf(0, "a", now));
     Answer(second_, ShareOf(1, "a", 7 * now));
     Answer(stranger, ShareOf(1, "b", now));
-    EXPECT_EQ(judge_.OnLook(now, true).value_or(MergedVerdict()).report.findings.size(), 1);
+    EXPECT_EQ(judge_.OnInspection(now, true).value_or(MergedVerdict()).report.findings.size(), 1);
     return second_.Read().value().begin()->second;
   };
-  judge_.OnLook(kSecond, true);
+  judge_.OnInspection(kSecond, true);
   EXPECT_FALSE(round(2 * kSecond).end);
-  judge_.OnLook(4 * kSecond, true);
+  judge_.OnInspection(4 * kSecond, true);
   const Notice order = round(5 * kSecond);
   EXPECT_TRUE(order.end);
   EXPECT_EQ(order.members, (std::set{first_.member(), second_.member()}));
 }
 
 TEST_F(SharedFolders, AnOlderFileThanTheAnswerNamesIsNoShare) {
-  judge_.OnLook(kSecond, true);
+  judge_.OnInspection(kSecond, true);
   Answer(first_, ShareOf(0, "a", kSecond));
   Answer(second_, ShareOf(1, "a", kSecond), /*claimed_delay=*/kSecond);
-  EXPECT_FALSE(judge_.OnLook(kLong, true));
+  EXPECT_FALSE(judge_.OnInspection(kLong, true));
   EXPECT_THAT(second_.Read().value().begin()->second.members, IsEmpty());
 }
 

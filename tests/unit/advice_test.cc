@@ -11,7 +11,7 @@ using testing::ElementsAre;
 
 class Advising : public testing::Test, public JobBuilder {
  protected:
-  Finding Found() const { return Analyze(look, look, kThreshold).findings.at(0); }
+  Finding Found() const { return Analyze(inspection, inspection, kThreshold).findings.at(0); }
 
   std::vector<std::string> Codes() const {
     std::vector<std::string> codes;

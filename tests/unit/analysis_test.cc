@@ -18,18 +18,18 @@ TEST_F(Analysis, AProvenCycleNeedsNoThreshold) {
   Locks(102, {ByThread(101)}, 0);
   Waits(100, {ByThread(101)}, 0);
   EXPECT_EQ(Verdict(), "deadlock 101,102 <- 100");
-  EXPECT_TRUE(Analyze(look, look, kThreshold).findings[0].proven);
+  EXPECT_TRUE(Analyze(inspection, inspection, kThreshold).findings[0].proven);
 }
 
-TEST_F(Analysis, ACycleNeedsTheSameWaitInBothLooks) {
+TEST_F(Analysis, ACycleNeedsTheSameWaitInBothInspections) {
   Locks(101, {ByThread(102)});
   Locks(102, {ByThread(101)}, 0);
-  Look before = look;
+  Inspection before = inspection;
   before.threads[1].wait->first_seen_ns = 1;
-  EXPECT_EQ(Verdict(Analyze(before, look, kThreshold)), "stall 102 <- 101");
-  before = look;
+  EXPECT_EQ(Verdict(Analyze(before, inspection, kThreshold)), "stall 102 <- 101");
+  before = inspection;
   before.threads[1].start_ns = 1;  // Its id was reused.
-  EXPECT_EQ(Verdict(Analyze(before, look, kThreshold)), "stall 102 <- 101");
+  EXPECT_EQ(Verdict(Analyze(before, inspection, kThreshold)), "stall 102 <- 101");
 }
 
 TEST_F(Analysis, ACycleThroughATimeoutOrALikelyEdgeWaitsForTheThreshold) {
@@ -41,7 +41,7 @@ TEST_F(Analysis, ACycleThroughATimeoutOrALikelyEdgeWaitsForTheThreshold) {
   EXPECT_EQ(Verdict(), "");
   Runs(102).wait->age_ns = kLong;
   EXPECT_EQ(Verdict(), "deadlock 101,102");
-  EXPECT_FALSE(Analyze(look, look, kThreshold).findings[0].proven);
+  EXPECT_FALSE(Analyze(inspection, inspection, kThreshold).findings[0].proven);
 }
 
 TEST_F(Analysis, AnyOfIsStuckOnlyIfEveryPartyIs) {
@@ -114,7 +114,7 @@ TEST_F(Analysis, NeitherAJoinNorALockThatChangesHandsStalls) {
   Locks(102, {ByThread(101)}).unchanged_ns = kShort;
   Runs(101);
   EXPECT_EQ(Verdict(), "");
-  EXPECT_EQ(Analyze(look, look, kThreshold).blocked.size(), 2U);
+  EXPECT_EQ(Analyze(inspection, inspection, kThreshold).blocked.size(), 2U);
 }
 
 TEST_F(Analysis, ShutdownIsExcusedWhileAThreadKeepsWorking) {
@@ -139,10 +139,10 @@ TEST_F(Analysis, ActivityIncludesTheCulpritsChildren) {
   Runs(101).state = ThreadState::kSleeping;
   Thread& child = Runs(200);
   child.state = ThreadState::kSleeping;
-  look.processes[1].parent_pid = 100;
-  const Look before = look;
-  look.time_ns += kSecond;
-  const auto activity = [&] { return Analyze(before, look, kThreshold).findings.at(0).activity; };
+  inspection.processes[1].parent_pid = 100;
+  const Inspection before = inspection;
+  inspection.time_ns += kSecond;
+  const auto activity = [&] { return Analyze(before, inspection, kThreshold).findings.at(0).activity; };
   EXPECT_EQ(activity(), Activity::kIdle);
   child.cpu_ns += kSecond;
   EXPECT_EQ(activity(), Activity::kComputing);
@@ -153,15 +153,15 @@ TEST_F(Analysis, ActivityIncludesTheCulpritsChildren) {
 TEST_F(Analysis, ACulpritThatIsKeptFromTheCpuIsComputing) {
   Locks(100, {ByThread(101)});
   Runs(101).state = ThreadState::kRunning;
-  EXPECT_EQ(Analyze(look, look, kThreshold).findings.at(0).activity, Activity::kComputing);
+  EXPECT_EQ(Analyze(inspection, inspection, kThreshold).findings.at(0).activity, Activity::kComputing);
 }
 
-TEST_F(Analysis, ABlindSpotIsNotHealthy) {
+TEST_F(Analysis, AGapIsNotHealthy) {
   Runs(100);
-  look.gaps = {{GapCode::kProbeOverBudget, "", 0, false}};
-  EXPECT_EQ(ExitStatusOf(Analyze(look, look, kThreshold)), kNoFinding);
-  look.gaps.push_back({GapCode::kProcessUnreadable, "", 100});
-  EXPECT_EQ(ExitStatusOf(Analyze(look, look, kThreshold)), kCouldNotSee);
+  inspection.gaps = {{GapCode::kProbeOverBudget, "", 0, false}};
+  EXPECT_EQ(ExitStatusOf(Analyze(inspection, inspection, kThreshold)), kNoFinding);
+  inspection.gaps.push_back({GapCode::kProcessUnreadable, "", 100});
+  EXPECT_EQ(ExitStatusOf(Analyze(inspection, inspection, kThreshold)), kCouldNotSee);
 }
 
 TEST(Location, IsTheInnermostUserFrameOrElseTheInnermostWithAName) {
@@ -176,10 +176,10 @@ TEST_F(Analysis, ALoopThatPollsKeepsItsAdviceWhileItIsQueuedForACpu) {
   Locks(100, {ByThread(101)});
   Runs(101).loops = true;
   Runs(101).quiet_ns = kLong;
-  Look before = look;
+  Inspection before = inspection;
   before.time_ns -= kSecond;
   before.threads[1].state = ThreadState::kSleeping;
-  const Report report = Analyze(before, look, kThreshold);
+  const Report report = Analyze(before, inspection, kThreshold);
   ASSERT_EQ(Verdict(report), "stall 101 <- 100");
   EXPECT_THAT(Worded(report.findings[0].advice), testing::ElementsAre(testing::StartsWith("It sleeps briefly")));
 }

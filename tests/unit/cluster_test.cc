@@ -17,19 +17,19 @@ struct Node : JobBuilder {
   Node(std::string name, int own_rank, const StoreId& store = StoreId::Tcp("master", 29500))
       : host(std::move(name)), rank(own_rank) {
     Runs(100);
-    look.ranks = {{store, rank, Rank::State::kLive, 100}};
-    look.groups = {{.job = store, .name = "0", .ranks = {0, 1}, .members = {{rank, 4}}, .meshed = true}};
+    inspection.ranks = {{store, rank, Rank::State::kLive, 100}};
+    inspection.groups = {{.job = store, .name = "0", .ranks = {0, 1}, .members = {{rank, 4}}, .meshed = true}};
   }
 
   Node& WaitsIn(int64_t sequence) {
     const Operation operation{CollectiveKind::kAllReduce, sequence};
-    look.groups[0].members = {{.rank = rank, .issued = sequence, .pending = {operation}}};
+    inspection.groups[0].members = {{.rank = rank, .issued = sequence, .pending = {operation}}};
     Locks(100, {}).in_group = GroupWait{0, rank, operation};
     return *this;
   }
 
   Node& ConnectsTo(const std::string& peer, uint64_t sent = 0, uint64_t received = 0) {
-    look.connections.push_back({100, host + ":40000", peer + ":40000", Connection::Use::kRanks, sent, received});
+    inspection.connections.push_back({100, host + ":40000", peer + ":40000", Connection::Use::kRanks, sent, received});
     return *this;
   }
 
@@ -42,7 +42,7 @@ std::string Judge(const std::vector<Node>& nodes) {
   std::vector<Snapshot> snapshots;
   for (const Node& node : nodes) {
     const Snapshot snapshot{
-        node.host, static_cast<int64_t>(snapshots.size()) * 300, kThreshold, {node.look, node.look}};
+        node.host, static_cast<int64_t>(snapshots.size()) * 300, kThreshold, {node.inspection, node.inspection}};
     snapshots.push_back(ParseSnapshot(SerializeSnapshot(snapshot)).value());
   }
   std::set<std::string> verdicts;
@@ -80,14 +80,14 @@ TEST(Merging, KeepsApartTwoJobsOfOneName) {
 
 TEST(Merging, KeepsApartTwoSlurmJobs) {
   std::vector<Node> nodes = {Node("a", 0).WaitsIn(5), Node("b", 1)};
-  nodes[0].look.processes[0].slurm_job = "7";
-  nodes[1].look.processes[0].slurm_job = "8";
+  nodes[0].inspection.processes[0].slurm_job = "7";
+  nodes[1].inspection.processes[0].slurm_job = "8";
   EXPECT_EQ(Judge(nodes), "rank_unseen!; rank_unseen!");
 }
 
 TEST(Merging, TakesTheNewestOfOneHost) {
   Node later("a", 0);
-  later.look.time_ns += kSecond;
+  later.inspection.time_ns += kSecond;
   EXPECT_EQ(Judge({later, Node("a", 0).WaitsIn(5), Node("b", 1)}), "");
 }
 
@@ -99,50 +99,50 @@ TEST(Merging, TellsARankThatIsAheadFromASnapshotThatIsLater) {
 
 TEST(Merging, IgnoresNcclsSignsOfLifeToARankThatHasNoCommunicatorAnyMore) {
   Node waiter = Node("a", 0).WaitsIn(5).ConnectsTo("b", 200, 200);
-  waiter.look.devices = {{.pid = 100}};
+  waiter.inspection.devices = {{.pid = 100}};
   EXPECT_EQ(Judge({waiter, Node("b", 1).ConnectsTo("a", 100, 100)}), "stall b <- a");
 }
 
 TEST(Merging, TellsALaterSnapshotOfAGpuJobByItsCounts) {
   std::vector<Node> nodes = {Node("a", 0).WaitsIn(5), Node("b", 1)};
-  for (Node& node : nodes) node.look.groups[0].on_device = true;
-  nodes[1].look.groups[0].members[0].issued = 5;
+  for (Node& node : nodes) node.inspection.groups[0].on_device = true;
+  nodes[1].inspection.groups[0].members[0].issued = 5;
   EXPECT_EQ(Judge(nodes), "stall  <- a");
-  nodes[1].look.groups[0].members[0].issued = 50;
+  nodes[1].inspection.groups[0].members[0].issued = 50;
   EXPECT_EQ(Judge(nodes), "snapshots_apart");
 }
 
 TEST(Merging, GivesOneFindingForALinkThatHoldsUpTwoGroups) {
   std::vector<Node> nodes = {Node("a", 0), Node("b", 1), Node("c", 2), Node("d", 3)};
   for (Node& node : nodes) {
-    node.WaitsIn(5).ConnectsTo(nodes[node.rank ^ 1].host).look.connections[0].unanswered = true;
-    node.look.groups[0].name = absl::StrCat("pair ", node.rank / 2);
-    node.look.groups[0].ranks = {node.rank & 2, node.rank | 1};
+    node.WaitsIn(5).ConnectsTo(nodes[node.rank ^ 1].host).inspection.connections[0].unanswered = true;
+    node.inspection.groups[0].name = absl::StrCat("pair ", node.rank / 2);
+    node.inspection.groups[0].ranks = {node.rank & 2, node.rank | 1};
   }
   EXPECT_THAT(Judge(nodes), testing::MatchesRegex("stall  <- .,.,.,."));
 }
 
 TEST(Merging, BlamesAnUnjoinedRankOnlyIfThereIsJustOne) {
   Node joining = Node("a", 0).WaitsIn(0);
-  joining.look.resources[0].in_group->joining = true;
+  joining.inspection.resources[0].in_group->joining = true;
   std::vector<Node> nodes = {joining, Node("b", 1), Node("c", 1)};
   for (Node* late : {&nodes[1], &nodes[2]}) {
-    late->look.ranks.clear();
-    late->look.groups.clear();
-    late->look.processes[0].claim = Claim{1, StoreId::Tcp("master", 29500)};
+    late->inspection.ranks.clear();
+    late->inspection.groups.clear();
+    late->inspection.processes[0].claim = Claim{1, StoreId::Tcp("master", 29500)};
   }
   EXPECT_EQ(Judge(nodes), "rank_unseen!");
-  nodes[2].look.processes[0].claim->job = StoreId::Tcp("other", 29500);
+  nodes[2].inspection.processes[0].claim->job = StoreId::Tcp("other", 29500);
   EXPECT_EQ(Judge(nodes), "stall b <- a");
 }
 
 TEST(Ranks, ComeBackFromAFileAsTheyWere) {
   Node node("a", 0);
   const std::vector<int> ranks = {0, 1, 2, 3, 4, 5, 9, 8, 16, 24, 32, 40, 48, 7, 7};
-  node.look.groups[0].ranks = ranks;
-  const std::string text = SerializeSnapshot({"a", 0, kThreshold, {node.look, node.look}});
+  node.inspection.groups[0].ranks = ranks;
+  const std::string text = SerializeSnapshot({"a", 0, kThreshold, {node.inspection, node.inspection}});
   EXPECT_THAT(text, testing::HasSubstr("[[0,6,1],9,[8,6,8],7,7]"));
-  EXPECT_TRUE(std::ranges::equal(ParseSnapshot(text)->looks[0].groups[0].ranks, ranks));
+  EXPECT_TRUE(std::ranges::equal(ParseSnapshot(text)->inspections[0].groups[0].ranks, ranks));
 }
 
 TEST(HostLists, AreSlurms) {

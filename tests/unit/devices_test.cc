@@ -18,42 +18,44 @@ class Devices : public testing::Test, public JobBuilder {
   static int Pid(int rank) { return 100 * (rank + 1); }
 
   Devices() {
-    for (const char* name : {"a", "b"}) look.groups.push_back({.name = name, .ranks = {0, 1, 2}, .on_device = true});
+    for (const char* name : {"a", "b"})
+      inspection.groups.push_back({.name = name, .ranks = {0, 1, 2}, .on_device = true});
     for (const int rank : {0, 1, 2}) {
       Runs(Pid(rank));
-      look.ranks.push_back({.rank = rank, .pid = Pid(rank)});
-      look.devices.push_back({.pid = Pid(rank)});
-      for (Group& group : look.groups) group.members.push_back({.rank = rank, .issued = 4, .completion_unknown = true});
+      inspection.ranks.push_back({.rank = rank, .pid = Pid(rank)});
+      inspection.devices.push_back({.pid = Pid(rank)});
+      for (Group& group : inspection.groups)
+        group.members.push_back({.rank = rank, .issued = 4, .completion_unknown = true});
     }
   }
 
   void Launches(int rank, int group, Operation operation = {CollectiveKind::kAllReduce}, uint64_t stream = 0) {
-    Member& member = look.groups[group].members[rank];
+    Member& member = inspection.groups[group].members[rank];
     if (!operation.peer) {
       operation.sequence = ++member.issued;
       std::vector<Operation> recent(member.recent.begin(), member.recent.end());
       recent.push_back(operation);
       member.recent = recent;
     }
-    look.devices[rank].queue.push_back({group, operation, stream});
+    inspection.devices[rank].queue.push_back({group, operation, stream});
   }
 
   void Counts(int rank, int64_t reduces, int64_t all_reduces) {
-    look.groups[0].members[rank].launches = {{CollectiveKind::kReduce, reduces},
-                                             {CollectiveKind::kAllReduce, all_reduces}};
-    look.groups[0].members[rank].issued = reduces + all_reduces;
+    inspection.groups[0].members[rank].launches = {{CollectiveKind::kReduce, reduces},
+                                                   {CollectiveKind::kAllReduce, all_reduces}};
+    inspection.groups[0].members[rank].issued = reduces + all_reduces;
   }
 
   DeviceWait& Synchronises(int rank) { return Locks(Pid(rank), {}).on_device.emplace(DeviceWait{Pid(rank), "sync"}); }
   void AllSynchronise() {
     for (const int rank : {0, 1, 2}) Synchronises(rank);
   }
-  Finding Only() const { return Analyze(look, look, kThreshold).findings.at(0); }
+  Finding Only() const { return Analyze(inspection, inspection, kThreshold).findings.at(0); }
 };
 
 TEST_F(Devices, ARankFarAheadWaitsInTheFirstCollectiveThatIsOwed) {
   for (const int rank : {0, 1}) {
-    look.groups[0].members[rank].issued = 900;
+    inspection.groups[0].members[rank].issued = 900;
     Launches(rank, 0);
     Synchronises(rank);
   }
@@ -110,7 +112,7 @@ TEST_F(Devices, ARankWithANewKindOfCallIsOnlyAheadOfRanksThatAreLate) {
 
 TEST_F(Devices, AThreadInsideNcclIsNotBlamedWhileAPeerHasYetToCome) {
   for (const int rank : {0, 1, 2}) Counts(rank, 0, 4);
-  look.groups.pop_back();
+  inspection.groups.pop_back();
   Synchronises(0).entering = true;
   Synchronises(1).entering = true;
   EXPECT_EQ(Verdict(), "stall 300 <- 100,200");
@@ -122,7 +124,7 @@ TEST_F(Devices, AMatchingSendAndReceiveAreNoDeadlock) {
   Synchronises(0);
   Synchronises(1);
   EXPECT_EQ(Only().cause, "device");
-  look.devices[0].queue[0].operation.kind = CollectiveKind::kRecv;
+  inspection.devices[0].queue[0].operation.kind = CollectiveKind::kRecv;
   EXPECT_EQ(Verdict(), "deadlock 100,200");
 }
 
@@ -151,8 +153,8 @@ TEST_F(Devices, ARankThatDoesNotWaitIsNamedAsTheOtherExplanation) {
 
 TEST_F(Devices, AnotherVersionIsTheCauseOnlyOfWhatHasNeverWorked) {
   for (const int rank : {0, 1, 2}) {
-    look.devices[rank].nccl_version = rank == 2 ? "2.27.5" : "2.28.9";
-    look.processes[rank].torch_version = rank == 2 ? "2.10.0" : "2.11.0";
+    inspection.devices[rank].nccl_version = rank == 2 ? "2.27.5" : "2.28.9";
+    inspection.processes[rank].torch_version = rank == 2 ? "2.10.0" : "2.11.0";
     Launches(rank, 0, {CollectiveKind::kAllReduce, 0, 8});
     Synchronises(rank);
   }
@@ -161,10 +163,10 @@ TEST_F(Devices, AnotherVersionIsTheCauseOnlyOfWhatHasNeverWorked) {
                                                "PyTorch's version is 2.10.0 on rank 2, and 2.11.0 on ranks 0,1"));
   for (const int rank : {0, 1, 2}) {
     Launches(rank, 0, {CollectiveKind::kAllReduce, 0, 8});
-    Member& member = look.groups[0].members[rank];
+    Member& member = inspection.groups[0].members[rank];
     member.completion_unknown = false;
-    member.pending = {look.devices[rank].queue.back().operation};
-    look.devices[rank].queue = {{.operation = member.pending[0], .unfinished = true}};
+    member.pending = {inspection.devices[rank].queue.back().operation};
+    inspection.devices[rank].queue = {{.operation = member.pending[0], .unfinished = true}};
   }
   EXPECT_EQ(Only().cause, "device");
   EXPECT_THAT(TextsOf(Only().why), testing::Contains(HasSubstr("NCCL's version is 2.27.5 on rank 2")));

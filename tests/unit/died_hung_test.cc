@@ -25,7 +25,7 @@ class JobEnd : public ScriptedJob {
   void Launcher(JobBuilder& job, int seconds) const {
     if (!Before(seconds)) return;
     job.Runs(100);
-    for (Process& process : job.look.processes) process.parent_pid = process.pid == 100 ? 0 : 100;
+    for (Process& process : job.inspection.processes) process.parent_pid = process.pid == 100 ? 0 : 100;
   }
 
   void StallUntil3s() {

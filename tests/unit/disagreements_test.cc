@@ -15,11 +15,11 @@ class Joining : public testing::Test, public JobBuilder {
   Belief& Joins(int pid, int rank, int size, uint16_t port = 29500) {
     Runs(900);
     Resource& resource = Locks(pid, {});
-    std::ranges::find(look.processes, pid, &Process::pid)->parent_pid = 900;
+    std::ranges::find(inspection.processes, pid, &Process::pid)->parent_pid = 900;
     return resource.belief.emplace(Belief{.rank = rank, .size = size, .store = StoreId::Tcp("node1", port)});
   }
 
-  std::string Summary() const { return Analyze(look, look, kThreshold).findings.at(0).summary; }
+  std::string Summary() const { return Analyze(inspection, inspection, kThreshold).findings.at(0).summary; }
 };
 
 TEST_F(Joining, TheOneWithAnotherPortIsBlamed) {

@@ -28,7 +28,7 @@ TEST(FindingEdges, FollowTheCycleAndTheChainBehindIt) {
   job.Locks(102, {ByThread(101)});
   job.Locks(100, {ByThread(101)});
   job.Locks(200, {ByThread(100)});
-  EXPECT_THAT(EdgesInWords(Analyze(job.look, job.look, kThreshold).findings.at(0)),
+  EXPECT_THAT(EdgesInWords(Analyze(job.inspection, job.inspection, kThreshold).findings.at(0)),
               testing::UnorderedElementsAre("200 > 100", "100,102 > 101", "101 > 102"));
 }
 

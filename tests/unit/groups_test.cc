@@ -13,24 +13,24 @@ class Groups : public testing::Test, public JobBuilder {
   static int Pid(int rank) { return 100 * (rank + 1); }
 
   Groups() {
-    look.groups.reserve(4);
-    look.groups.push_back({.name = "0", .ranks = {0, 1, 2}});
+    inspection.groups.reserve(4);
+    inspection.groups.push_back({.name = "0", .ranks = {0, 1, 2}});
     for (const int rank : {0, 1, 2}) {
       Runs(Pid(rank));
-      look.ranks.push_back({.rank = rank, .pid = Pid(rank)});
+      inspection.ranks.push_back({.rank = rank, .pid = Pid(rank)});
     }
   }
 
-  void HasIssued(int rank, int64_t count, int group = 0) { look.groups[group].members.push_back({rank, count}); }
+  void HasIssued(int rank, int64_t count, int group = 0) { inspection.groups[group].members.push_back({rank, count}); }
 
   GroupWait& WaitsIn(int rank, const Operation& operation, Nanos age = kLong, int group = 0) {
-    look.groups[group].members.push_back({.rank = rank, .issued = operation.sequence, .pending = {operation}});
+    inspection.groups[group].members.push_back({.rank = rank, .issued = operation.sequence, .pending = {operation}});
     return Locks(Pid(rank), {}, age).in_group.emplace(GroupWait{group, rank, operation});
   }
 
   void Loses(int rank, Rank::State state) {
-    look.ranks[rank].state = state;
-    std::erase_if(look.threads, [&](const Thread& thread) { return thread.pid == Pid(rank); });
+    inspection.ranks[rank].state = state;
+    std::erase_if(inspection.threads, [&](const Thread& thread) { return thread.pid == Pid(rank); });
   }
 
   static Operation AllReduce(int64_t sequence, int64_t count = 8, const char* dtype = "float32") {
@@ -43,7 +43,8 @@ TEST_F(Groups, ARankThatHasNotArrivedIsWaitedFor) {
   WaitsIn(1, AllReduce(5));
   HasIssued(2, 4);
   EXPECT_EQ(Verdict(), "stall 300 <- 100,200");
-  EXPECT_EQ(Analyze(look, look, kThreshold).findings[0].summary, "2 of 3 ranks have waited 1m 0s for rank 2");
+  EXPECT_EQ(Analyze(inspection, inspection, kThreshold).findings[0].summary,
+            "2 of 3 ranks have waited 1m 0s for rank 2");
 }
 
 TEST_F(Groups, ARankThatHasFinishedABroadcastCountsWithItsRoot) {
@@ -55,8 +56,8 @@ TEST_F(Groups, ARankThatHasFinishedABroadcastCountsWithItsRoot) {
 
 // MPI lets a rank leave a gather before the late one has entered it.
 TEST_F(Groups, RanksInDifferentCallsThatAreNotCountedMayBeBehindOneThatIsElsewhere) {
-  look.groups[0].uncounted = true;
-  look.groups[0].exact = false;
+  inspection.groups[0].uncounted = true;
+  inspection.groups[0].exact = false;
   WaitsIn(0, {CollectiveKind::kGather, 1});
   WaitsIn(1, {CollectiveKind::kBarrier, 1});
   Loses(2, Rank::State::kUnseen);
@@ -67,7 +68,7 @@ TEST_F(Groups, TheChainGoesOnFromTheThreadThatIssues) {
   WaitsIn(0, AllReduce(5));
   WaitsIn(1, AllReduce(5));
   HasIssued(2, 4);
-  look.groups[0].members.back().issuer_tid = 301;
+  inspection.groups[0].members.back().issuer_tid = 301;
   Runs(301);
   EXPECT_EQ(Verdict(), "stall 301 <- 100,200");
 }
@@ -78,7 +79,7 @@ TEST_F(Groups, EqualCountersDoNotMeanAgreement) {
   WaitsIn(2, AllReduce(5), kShort);
   EXPECT_EQ(Verdict(), "");
   for (const Operation& other : {Operation{CollectiveKind::kBarrier, 5}, AllReduce(5, 9), AllReduce(5, 8, "int32")}) {
-    look.groups[0].members[1].pending = {other};
+    inspection.groups[0].members[1].pending = {other};
     EXPECT_EQ(Verdict(), "mismatch 200 <- 100,300");
   }
 }
@@ -93,7 +94,7 @@ TEST_F(Groups, ARankThatIsAheadIsAMismatchOnlyPastTheThresholdAndOnASoundNetwork
   WaitsIn(1, AllReduce(5), kShort);
   GroupWait& ahead = WaitsIn(2, AllReduce(6), kShort);
   EXPECT_EQ(Verdict(), "");
-  for (Thread& thread : look.threads) thread.wait->age_ns = kLong;
+  for (Thread& thread : inspection.threads) thread.wait->age_ns = kLong;
   EXPECT_EQ(Verdict(), "mismatch 300 <- 100,200");
   ahead.undelivered = true;
   EXPECT_EQ(Verdict(), "stall  <- 100,200,300");
@@ -101,7 +102,7 @@ TEST_F(Groups, ARankThatIsAheadIsAMismatchOnlyPastTheThresholdAndOnASoundNetwork
 
 TEST_F(Groups, CallsThatAgreeLeaveTheNetworkUnlessARankIsStopped) {
   for (const int rank : {0, 1, 2}) WaitsIn(rank, AllReduce(5));
-  EXPECT_EQ(Analyze(look, look, kThreshold).findings.at(0).cause, "network");
+  EXPECT_EQ(Analyze(inspection, inspection, kThreshold).findings.at(0).cause, "network");
   Runs(300).wait.reset();
   Runs(300).state = ThreadState::kStopped;
   EXPECT_EQ(Verdict(), "stall 300 <- 100,200");
@@ -124,7 +125,7 @@ TEST_F(Groups, ARankThatCameLaterAlsoWaitsForOneThatIsGone) {
 }
 
 TEST_F(Groups, TwoGroupsInOppositeOrderDeadlock) {
-  look.groups.push_back({.name = "1", .ranks = {0, 1}});
+  inspection.groups.push_back({.name = "1", .ranks = {0, 1}});
   WaitsIn(0, AllReduce(5), 0);
   HasIssued(1, 4);
   HasIssued(2, 4);

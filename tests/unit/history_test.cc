@@ -38,17 +38,17 @@ std::vector<Frame> CalledThrough(const std::vector<std::string>& functions) {
 // Rank r is process 100 * (r + 1).
 class GroupHistory : public testing::Test, public JobBuilder {
  protected:
-  GroupHistory() { look.groups.push_back({.name = "0"}); }
+  GroupHistory() { inspection.groups.push_back({.name = "0"}); }
 
   // Adds a rank whose record begins at `first`, and which waits in `pending` after that.
   void Issues(std::vector<Operation> recent, std::optional<Operation> pending, int64_t first = 1) {
-    Group& group = look.groups[0];
+    Group& group = inspection.groups[0];
     const int rank = static_cast<int>(group.members.size());
     const int pid = 100 * (rank + 1);
     std::vector<int> ranks(group.ranks.begin(), group.ranks.end());
     ranks.push_back(rank);
     group.ranks = std::move(ranks);
-    look.ranks.push_back({.rank = rank, .pid = pid});
+    inspection.ranks.push_back({.rank = rank, .pid = pid});
     InUserCode(Runs(pid));
     Member member{.rank = rank, .issued = first - 1};
     for (Operation& operation : recent) operation.sequence = ++member.issued;
@@ -68,8 +68,8 @@ class GroupHistory : public testing::Test, public JobBuilder {
   }
 
   std::vector<Reason> Reasons() const {
-    const LinkedLook linked(look);
-    const LookIndex job(linked, linked, kThreshold);
+    const LinkedInspection linked(inspection);
+    const InspectionIndex job(linked, linked, kThreshold);
     return HistoryReasons(job, {.evidence = job.ThreadsWhere([&](int index) { return job.WaitsInGroup(index); })});
   }
 
@@ -121,7 +121,7 @@ TEST_F(GroupHistory, ALineThatIsKnownOnOneSideIsNoDifference) {
   Issues({SumAt(0), SumAt(0)}, SumAt(0));
   Issues({SumAt(10), SumAt(10)}, BarrierAt(20));
   EXPECT_TRUE(Told().starts_with("All ranks issued the same 2 collectives"));
-  const std::vector<RankHistory> histories = Analyze(look, look, kThreshold).findings.at(0).histories;
+  const std::vector<RankHistory> histories = Analyze(inspection, inspection, kThreshold).findings.at(0).histories;
   ASSERT_EQ(histories.size(), 2);
   EXPECT_EQ(histories[0].ranks, (std::vector{0, 1}));
   EXPECT_EQ(histories[1].operations.back().site, "train.py:20");
@@ -150,7 +150,7 @@ TEST_F(GroupHistory, AWaitIsNamedByTheCallThatItsThreadIsIn) {
   Issues({}, SumAt(0));
   Issues({}, BarrierAt(20));
   IsIn(100, {"reduce_scatter_single", "reduce_scatter_tensor"});
-  const Finding finding = Analyze(look, look, kThreshold).findings.at(0);
+  const Finding finding = Analyze(inspection, inspection, kThreshold).findings.at(0);
   EXPECT_TRUE(finding.summary.ends_with("reduce_scatter_tensor #1 against barrier #1")) << finding.summary;
   EXPECT_EQ(finding.culprits.at(0).waits_for, "reduce_scatter_tensor #1 on group 0");
   EXPECT_EQ(finding.histories.at(0).operations.at(0).site, "train.py:34");
@@ -167,9 +167,10 @@ TEST_F(GroupHistory, RanksAreComparedByWhatIsCarriedOut) {
 TEST_F(GroupHistory, ACallDoesNotLendItsNameToAnEarlierCollective) {
   Issues({}, SumAt(0));
   Issues({}, std::nullopt);
-  look.groups[0].members[0].issued = 2;
+  inspection.groups[0].members[0].issued = 2;
   IsIn(100, {"barrier"});
-  EXPECT_EQ(Analyze(look, look, kThreshold).findings.at(0).waiters.at(0).waits_for, "all_reduce #1 on group 0");
+  EXPECT_EQ(Analyze(inspection, inspection, kThreshold).findings.at(0).waiters.at(0).waits_for,
+            "all_reduce #1 on group 0");
 }
 
 TEST(ProgramCalls, OnlyAnotherKindOrACallOnObjectsIsNamed) {

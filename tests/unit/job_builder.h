@@ -33,17 +33,18 @@ inline std::vector<std::string> TextsOf(const std::vector<Reason>& reasons) {
 class JobBuilder {
  public:
   JobBuilder() {
-    look.threads.reserve(kRoom);  // So that references stay valid.
-    look.resources.reserve(kRoom);
+    inspection.threads.reserve(kRoom);  // So that references stay valid.
+    inspection.resources.reserve(kRoom);
   }
 
   Thread& Runs(int tid) {
-    const auto known = std::ranges::find(look.threads, tid, &Thread::tid);
-    if (known != look.threads.end()) return *known;
-    if (std::ranges::count(look.processes, PidOf(tid), &Process::pid) == 0) {
-      look.processes.push_back({.pid = PidOf(tid)});
+    const auto known = std::ranges::find(inspection.threads, tid, &Thread::tid);
+    if (known != inspection.threads.end()) return *known;
+    if (std::ranges::count(inspection.processes, PidOf(tid), &Process::pid) == 0) {
+      inspection.processes.push_back({.pid = PidOf(tid)});
     }
-    return look.threads.emplace_back(Thread{.pid = PidOf(tid), .tid = tid, .in_place_ns = kLong, .quiet_ns = kLong});
+    return inspection.threads.emplace_back(
+        Thread{.pid = PidOf(tid), .tid = tid, .in_place_ns = kLong, .quiet_ns = kLong});
   }
 
   // A wait that only extends a chain.
@@ -51,13 +52,13 @@ class JobBuilder {
                   Evidence evidence = Evidence::kProven) {
     Thread& thread = Runs(tid);
     thread.state = ThreadState::kSleeping;
-    thread.wait = {.resource = static_cast<int>(look.resources.size()), .age_ns = age};
-    return look.resources.emplace_back(Resource{.key = absl::StrCat(tid),
-                                                .kind = OpenEnum<WaitKind>::FromName("thing"),
-                                                .what = "a thing",
-                                                .needs_all = false,
-                                                .parties = parties,
-                                                .evidence = evidence});
+    thread.wait = {.resource = static_cast<int>(inspection.resources.size()), .age_ns = age};
+    return inspection.resources.emplace_back(Resource{.key = absl::StrCat(tid),
+                                                      .kind = OpenEnum<WaitKind>::FromName("thing"),
+                                                      .what = "a thing",
+                                                      .needs_all = false,
+                                                      .parties = parties,
+                                                      .evidence = evidence});
   }
 
   // A wait that has to end.
@@ -109,9 +110,9 @@ class JobBuilder {
                       tids(finding.waiters));
     });
   }
-  std::string Verdict() const { return Verdict(Analyze(look, look, kThreshold)); }
+  std::string Verdict() const { return Verdict(Analyze(inspection, inspection, kThreshold)); }
 
-  Look look{.time_ns = 100 * kSecond};
+  Inspection inspection{.time_ns = 100 * kSecond};
 
  private:
   static constexpr size_t kRoom = 64;

@@ -38,9 +38,9 @@ class GraphRules : public testing::Test, public JobBuilder {
     for (int rank = 0; rank < count; ++rank) {
       ranks.push_back(rank);
       Runs(100 * (rank + 1));
-      look.ranks.push_back({.rank = rank, .pid = 100 * (rank + 1)});
+      inspection.ranks.push_back({.rank = rank, .pid = 100 * (rank + 1)});
     }
-    look.groups.push_back({.name = "0", .ranks = ranks});
+    inspection.groups.push_back({.name = "0", .ranks = ranks});
   }
 
   void Receives(int rank, std::optional<int> peer, Nanos age = kLong) {
@@ -150,9 +150,9 @@ TEST_F(GraphRules, AQueueThatNoCodeFillsIsNoStallIfSomethingUnseenCouldEndTheWai
   Runs(100).wait->timed = Runs(100).wait->polls = true;  // The loop may test a flag.
   EXPECT_EQ(Verdict(), "");
   WaitsOnQueue(100, {});
-  look.processes[0].listening = true;  // A handler may put.
+  inspection.processes[0].listening = true;  // A handler may put.
   EXPECT_EQ(Verdict(), "");
-  look.processes[0].listening = false;
+  inspection.processes[0].listening = false;
   InLibrary(Runs(101));  // A callback may.
   Runs(101).busy = true;
   EXPECT_EQ(Verdict(), "");
@@ -163,14 +163,14 @@ TEST_F(GraphRules, AReplyMayTakeAsLongAsAChildOfItsProviderWorks) {
   Sleeps(200);
   Moves(300);
   ASSERT_EQ(Verdict(), "stall 200 <- 100");
-  look.processes[2].parent_pid = 200;
+  inspection.processes[2].parent_pid = 200;
   EXPECT_EQ(Verdict(), "");
 }
 
 TEST_F(GraphRules, AClientMayListenToAnIdleServerButNotToOneInALongSleep) {
   AwaitsReply(100, {ByProcess(200)});
   WaitsFor(200, WaitKind::kAccept);
-  look.processes[1].listening = true;
+  inspection.processes[1].listening = true;
   EXPECT_EQ(Verdict(), "");
   WaitsFor(200, WaitKind::kSleep);
   EXPECT_EQ(Verdict(), "stall 200 <- 100");
@@ -201,13 +201,13 @@ TEST_F(GraphRules, ShutdownIsExcusedWhileItFreesObjects) {
   EXPECT_EQ(Verdict(), "");
 }
 
-TEST_F(GraphRules, ShutdownIsExcusedUntilASecondLookShowsWhomItWaitsFor) {
+TEST_F(GraphRules, ShutdownIsExcusedUntilASecondInspectionShowsWhomItWaitsFor) {
   Waits(100, {ByThread(101)});
   Runs(100).task = {.excused_by_progress = true, .age_ns = kLong};
   Moves(101);
-  Look before = look;
+  Inspection before = inspection;
   before.resources[0].parties.push_back(ByThread(102));
-  EXPECT_EQ(Verdict(Analyze(before, look, kThreshold)), "");
+  EXPECT_EQ(Verdict(Analyze(before, inspection, kThreshold)), "");
 }
 
 TEST_F(GraphRules, EveryStageOfAnIdlePipelineIsExcused) {

@@ -11,27 +11,28 @@ namespace {
 class OneJob : public testing::Test {
  protected:
   void Starts(int pid, int parent, uint32_t uid = 1000) {
-    look_.processes.push_back({.pid = pid, .parent_pid = parent, .start_ns = ++now_, .uid = uid});
+    inspection_.processes.push_back({.pid = pid, .parent_pid = parent, .start_ns = ++now_, .uid = uid});
   }
   void Ends(int pid) {
-    std::erase_if(look_.processes, [&](const Process& process) { return process.pid == pid; });
-    for (Process& process : look_.processes) process.parent_pid = process.parent_pid == pid ? 1 : process.parent_pid;
+    std::erase_if(inspection_.processes, [&](const Process& process) { return process.pid == pid; });
+    for (Process& process : inspection_.processes)
+      process.parent_pid = process.parent_pid == pid ? 1 : process.parent_pid;
   }
   void AreRanks(int first, int second, bool met) {
-    look_.ranks = {{.rank = 0, .pid = first}, {.rank = 1, .pid = second}};
-    look_.groups = {{.ranks = {0, 1}, .members = {{.rank = 0}}}};
-    if (met) look_.groups[0].members.push_back({.rank = 1});
+    inspection_.ranks = {{.rank = 0, .pid = first}, {.rank = 1, .pid = second}};
+    inspection_.groups = {{.ranks = {0, 1}, .members = {{.rank = 0}}}};
+    if (met) inspection_.groups[0].members.push_back({.rank = 1});
   }
 
   // Such as "100: 100,101; 200: 200".
   std::string Grouped() {
-    jobs_.Update(look_);
+    jobs_.Update(inspection_);
     return absl::StrJoin(jobs_.by_id(), "; ", [](std::string* text, const auto& job) {
       absl::StrAppend(text, job.first, ": ", absl::StrJoin(job.second.pids, ","));
     });
   }
 
-  Look look_;
+  Inspection inspection_;
   Jobs jobs_;
   Nanos now_ = 0;
 };
@@ -51,7 +52,7 @@ TEST_F(OneJob, LosesAProcessThatWasOnlyTakenForItsRank) {
   EXPECT_EQ(Grouped(), "100: 100; 200: 200");
   AreRanks(200, 100, /*met=*/false);
   EXPECT_EQ(Grouped(), "100: 100,200");
-  look_.ranks.clear();
+  inspection_.ranks.clear();
   EXPECT_EQ(Grouped(), "100: 100; 200: 200");
 }
 
@@ -60,7 +61,7 @@ TEST_F(OneJob, KeepsItsOrphansAndTheRanksThatHaveMet) {
   AreRanks(101, 200, /*met=*/true);
   Grouped();
   Ends(100);
-  look_.ranks.clear();
+  inspection_.ranks.clear();
   EXPECT_EQ(Grouped(), "100: 101,102,200");
 }
 

@@ -21,10 +21,10 @@ void ExpectDistinctNames() {
   for (const auto& row : TableOf(Enum{})) EXPECT_TRUE(OpenEnum<Enum>::FromName(row.name) == row.value) << row.name;
 }
 
-Look Upgraded(const Look& look) {
-  Snapshot snapshot{.looks = {look}};
+Inspection Upgraded(const Inspection& inspection) {
+  Snapshot snapshot{.inspections = {inspection}};
   Upgrade(snapshot);
-  return snapshot.looks[0];
+  return snapshot.inspections[0];
 }
 
 TEST(Kinds, EachHasANameOfItsOwn) {
@@ -38,16 +38,16 @@ TEST(Kinds, EachHasANameOfItsOwn) {
 TEST(Kinds, ThoseOfANewerReleaseAreKept) {
   JobBuilder job;
   job.Locks(100, {ByGone(101)}).kind = WaitKind::kMutex;
-  job.look.processes[0].role_kind = ProcessRole::kDataLoaderWorker;
-  job.look.groups = {{.members = {{.pending = {{CollectiveKind::kGather, 1}}}}}};
-  job.look.gaps = {{GapCode::kUnknownLibc, "something"}};
-  const std::string newer =
-      absl::StrReplaceAll(SerializeSnapshot({.threshold_ns = kThreshold, .looks = {job.look, job.look}}),
-                          {{"mutex", "new_wait"},
-                           {R"("exited")", R"("new_end")"},
-                           {"dataloader_worker", "new_role"},
-                           {"gather", "new_call"},
-                           {"unknown_libc", "new_gap"}});
+  job.inspection.processes[0].role_kind = ProcessRole::kDataLoaderWorker;
+  job.inspection.groups = {{.members = {{.pending = {{CollectiveKind::kGather, 1}}}}}};
+  job.inspection.gaps = {{GapCode::kUnknownLibc, "something"}};
+  const std::string newer = absl::StrReplaceAll(
+      SerializeSnapshot({.threshold_ns = kThreshold, .inspections = {job.inspection, job.inspection}}),
+      {{"mutex", "new_wait"},
+       {R"("exited")", R"("new_end")"},
+       {"dataloader_worker", "new_role"},
+       {"gather", "new_call"},
+       {"unknown_libc", "new_gap"}});
   const Snapshot snapshot = ParseSnapshot(newer).value();
   EXPECT_EQ(SerializeSnapshot(snapshot), newer);
   const Report report = Analyze(snapshot, kThreshold);
@@ -60,9 +60,10 @@ TEST(Kinds, AdviceGoesByTheFactAndNotByTheWords) {
   JobBuilder job;
   Party& gone = job.Locks(100, {GoneParty(100, 101, {GoneReason::kLeftByFork})}).parties[0];
   gone.note = "is no more";
-  EXPECT_THAT(Worded(Analyze(job.look, job.look, kThreshold).findings.at(0).advice), ElementsAre(HasSubstr("'spawn'")));
+  EXPECT_THAT(Worded(Analyze(job.inspection, job.inspection, kThreshold).findings.at(0).advice),
+              ElementsAre(HasSubstr("'spawn'")));
   gone = {.kind = Party::Kind::kGone, .note = "was the forkserver", .ending = {GoneReason::kExited}};
-  EXPECT_THAT(Worded(Analyze(job.look, job.look, kThreshold).findings.at(0).advice),
+  EXPECT_THAT(Worded(Analyze(job.inspection, job.inspection, kThreshold).findings.at(0).advice),
               ElementsAre(HasSubstr("never come")));
 }
 
@@ -76,28 +77,29 @@ TEST(Upgrading, ReadsEveryWayOfBeingGone) {
       {"has probably died", {GoneReason::kProbablyDied}},
       {"is not running", {GoneReason::kNotRunning}}};
   for (const auto& [note, ending] : notes) {
-    Look look{.resources = {{.parties = {{.kind = Party::Kind::kGone, .note = note}}}},
-              .ranks = {{.state = Rank::State::kGone, .note = note}}};
-    look = Upgraded(look);
-    EXPECT_TRUE(look.resources[0].parties[0].ending == ending) << note;
-    EXPECT_TRUE(look.ranks[0].ending == ending) << note;
+    Inspection inspection{.resources = {{.parties = {{.kind = Party::Kind::kGone, .note = note}}}},
+                          .ranks = {{.state = Rank::State::kGone, .note = note}}};
+    inspection = Upgraded(inspection);
+    EXPECT_TRUE(inspection.resources[0].parties[0].ending == ending) << note;
+    EXPECT_TRUE(inspection.ranks[0].ending == ending) << note;
     EXPECT_EQ(DescribeEnding(ending), note);
   }
 }
 
 TEST(Upgrading, FillsInOnlyWhatIsMissing) {
-  Look look{.processes = {{.role = "DataLoader worker 2"}, {.role = "something else"}},
-            .threads = {{.name = "Thread-1 (work)", .library_thread = true}, {.name = "my thread"}},
-            .ranks = {{.state = Rank::State::kGone, .note = "has exited", .ending = {GoneReason::kNotRunning}}},
-            .groups = {{.backend = "gloo"}, {.backend = "nccl"}}};
-  look = Upgraded(look);
-  EXPECT_TRUE(look.processes[0].role_kind == ProcessRole::kDataLoaderWorker);
-  EXPECT_TRUE(look.processes[1].role_kind.empty());
-  EXPECT_EQ(look.threads[0].short_name, "Thread-1");
-  EXPECT_EQ(look.threads[1].short_name, "");
-  EXPECT_TRUE(look.threads[0].whole_stack && !look.threads[1].whole_stack);
-  EXPECT_TRUE(look.ranks[0].ending.reason == GoneReason::kNotRunning);
-  EXPECT_TRUE(look.groups[0].meshed && !look.groups[1].meshed);
+  Inspection inspection{
+      .processes = {{.role = "DataLoader worker 2"}, {.role = "something else"}},
+      .threads = {{.name = "Thread-1 (work)", .library_thread = true}, {.name = "my thread"}},
+      .ranks = {{.state = Rank::State::kGone, .note = "has exited", .ending = {GoneReason::kNotRunning}}},
+      .groups = {{.backend = "gloo"}, {.backend = "nccl"}}};
+  inspection = Upgraded(inspection);
+  EXPECT_TRUE(inspection.processes[0].role_kind == ProcessRole::kDataLoaderWorker);
+  EXPECT_TRUE(inspection.processes[1].role_kind.empty());
+  EXPECT_EQ(inspection.threads[0].short_name, "Thread-1");
+  EXPECT_EQ(inspection.threads[1].short_name, "");
+  EXPECT_TRUE(inspection.threads[0].whole_stack && !inspection.threads[1].whole_stack);
+  EXPECT_TRUE(inspection.ranks[0].ending.reason == GoneReason::kNotRunning);
+  EXPECT_TRUE(inspection.groups[0].meshed && !inspection.groups[1].meshed);
 }
 
 TEST(Upgrading, ReadsTheNamesOfStores) {

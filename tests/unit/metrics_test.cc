@@ -12,26 +12,26 @@ namespace {
 // Process 100 is rank 0 of two, and 200 is rank 1.
 class ServerMetrics : public testing::Test, public JobBuilder {
  protected:
-  ServerMetrics() { look.groups.push_back({.name = "0", .ranks = {0, 1}}); }
+  ServerMetrics() { inspection.groups.push_back({.name = "0", .ranks = {0, 1}}); }
 
   void LeaderAccepts() {
     Waits(100, {ByOutside()}).kind = WaitKind::kAccept;
-    look.ranks.push_back({.rank = 0, .pid = 100});
-    look.groups[0].members.push_back({.rank = 0, .issued = 6});
+    inspection.ranks.push_back({.rank = 0, .pid = 100});
+    inspection.groups[0].members.push_back({.rank = 0, .issued = 6});
   }
 
   void FollowerWaitsIn(CollectiveKind kind) {
     const Operation operation{kind, 7};
     Locks(200, {}).in_group = GroupWait{0, 1, operation};
-    look.ranks.push_back({.rank = 1, .pid = 200});
-    look.groups[0].members.push_back({.rank = 1, .issued = 7, .pending = {operation}});
+    inspection.ranks.push_back({.rank = 1, .pid = 200});
+    inspection.groups[0].members.push_back({.rank = 1, .issued = 7, .pending = {operation}});
   }
 
   // The values of its series, in the order of the ranks.
   std::string Values(const std::string& metric) const {
     Jobs jobs;
-    jobs.Update(look);
-    const std::string page = JobSeries({look, Analyze(look, look, kThreshold), jobs, {}, {}}, {});
+    jobs.Update(inspection);
+    const std::string page = JobSeries({inspection, Analyze(inspection, inspection, kThreshold), jobs, {}, {}}, {});
     std::vector<absl::string_view> values;
     for (const absl::string_view line : absl::StrSplit(page, '\n')) {
       if (absl::StartsWith(line, "torchbpf_" + metric + "{")) values.push_back(line.substr(line.rfind(' ') + 1));
@@ -66,7 +66,7 @@ TEST_F(ServerMetrics, AnIgnoredWaitDoesNotCount) {
   FollowerWaitsIn(CollectiveKind::kAllReduce);
   Runs(200).name = "listener";
   ASSERT_EQ(Values("rank_longest_wait_seconds"), "60");
-  look.processes[0].ignored = {"listener"};
+  inspection.processes[0].ignored = {"listener"};
   EXPECT_EQ(Values("rank_longest_wait_seconds"), "0");
   EXPECT_EQ(Values("longest_wait_seconds"), "0");
   EXPECT_EQ(Values("group_wait_seconds"), "0");

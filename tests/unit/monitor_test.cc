@@ -1,4 +1,4 @@
-// When each mode of the monitor looks, and what it says, on a clock of the test's own.
+// When each mode of the monitor inspects, and what it says, on a clock of the test's own.
 #include <gmock/gmock.h>
 
 #include "monitor/daemon_mode.h"
@@ -23,18 +23,18 @@ class Once : public ScriptedJob {
   }
 };
 
-TEST_F(Once, TwoLooksAndNoProbeConfirmADeadlock) {
+TEST_F(Once, TwoInspectionsAndNoProbeConfirmADeadlock) {
   job_ = [](JobBuilder& job) { Deadlock(job); };
   EXPECT_EQ(Verdict(), "deadlock 100,101");
-  EXPECT_THAT(looks_, ElementsAre(0, 100));
+  EXPECT_THAT(inspections_, ElementsAre(0, 100));
   EXPECT_THAT(probes_, IsEmpty());
 }
 
 TEST_F(Once, ReturnsEarlyIfNothingWaits) {
   EXPECT_EQ(Verdict(), "");
-  EXPECT_THAT(looks_, ElementsAre(0, 100, 200, 300));
+  EXPECT_THAT(inspections_, ElementsAre(0, 100, 200, 300));
   EXPECT_THAT(probes_, ElementsAre("100 syscalls"));
-  EXPECT_EQ(history_.looks.size(), 2);
+  EXPECT_EQ(history_.inspections.size(), 2);
 }
 
 TEST_F(Once, ReturnsEarlyIfEveryWaitIsANewOne) {
@@ -53,7 +53,7 @@ TEST_F(Once, WatchesAWaitWithNoAgeUntilItPassesTheThreshold) {
 TEST_F(Once, WatchesACallToAnotherHostUntilItPassesTheThreshold) {
   job_ = [&](JobBuilder& job) {
     job.Waits(100, {{.kind = Party::Kind::kOutside}}, time_).kind = WaitKind::kRemoteCall;
-    job.look.gaps.push_back({GapCode::kRemoteCallUnseen, "pid 100 waits for a Ray task", 100});
+    job.inspection.gaps.push_back({GapCode::kRemoteCallUnseen, "pid 100 waits for a Ray task", 100});
   };
   EXPECT_EQ(Verdict(), "");
   EXPECT_GE(time_, kThreshold);
@@ -96,17 +96,17 @@ TEST_F(Once, SlowArmingDoesNotUseUpTheThreshold) {
   arming_takes_ = 5 * kSecond;
   job_ = [&](JobBuilder& job) { Stall(job, 100, 101, std::max<Nanos>(time_ - 5100 * kMillisecond, 0)); };
   EXPECT_EQ(Verdict(), "stall 101 <- 100");
-  EXPECT_EQ(looks_[2], 5200);
+  EXPECT_EQ(inspections_[2], 5200);
 }
 
-TEST_F(Once, ASleepingCulpritGetsAFewLooksToShowALockFile) {
+TEST_F(Once, ASleepingCulpritGetsAFewInspectionsToShowALockFile) {
   questions_ = [] { return OpenQuestions{.lock_file = true}; };
   job_ = [](JobBuilder& job) {
     Stall(job, 100, 101);
     job.Waits(101, {}).kind = WaitKind::kSleep;
   };
   EXPECT_EQ(Verdict(), "stall 101 <- 100");
-  EXPECT_EQ(looks_.size(), 6);
+  EXPECT_EQ(inspections_.size(), 6);
 }
 
 TEST_F(Once, EndsWithTheJob) {
@@ -114,23 +114,23 @@ TEST_F(Once, EndsWithTheJob) {
     if (time_ < 2 * kSecond) Stall(job, 100, 101, time_);
   };
   EXPECT_EQ(Verdict(), "");
-  EXPECT_THAT(history_.looks.back().threads, IsEmpty());
+  EXPECT_THAT(history_.inspections.back().threads, IsEmpty());
   EXPECT_LE(Milliseconds(), 2500);
 }
 
-TEST_F(Once, HasTwoLooksEvenIfStoppedAtOnce) {
+TEST_F(Once, HasTwoInspectionsEvenIfStoppedAtOnce) {
   EXPECT_EQ(Verdict(/*limit=*/0), "");
-  EXPECT_THAT(looks_, ElementsAre(0, 0));
+  EXPECT_THAT(inspections_, ElementsAre(0, 0));
 }
 
 class WhileRecording : public ScriptedJob {};
 
-TEST_F(WhileRecording, LooksAreRareAndUnjudgedAndTheLastComesWhenTheTimeIsUp) {
+TEST_F(WhileRecording, InspectionsAreRareAndUnjudgedAndTheLastComesWhenTheTimeIsUp) {
   job_ = [](JobBuilder& job) { Deadlock(job); };
-  look_cost_ = 10 * kMillisecond;
+  inspection_cost_ = 10 * kMillisecond;
   RecordMode mode(*this, 11 * kSecond, 400);
   Follow(mode);
-  EXPECT_THAT(looks_, ElementsAre(0, 1000, 2000, 6000, 10'000, 11'000));
+  EXPECT_THAT(inspections_, ElementsAre(0, 1000, 2000, 6000, 10'000, 11'000));
   EXPECT_THAT(events_, IsEmpty());
   EXPECT_THAT(probes_, IsEmpty());
 }
@@ -141,7 +141,7 @@ TEST_F(WhileRecording, TheEndOfTheJobEndsIt) {
   };
   RecordMode mode(*this, kLong, 400);
   Follow(mode);
-  EXPECT_THAT(looks_, ElementsAre(0, 1000, 2000));
+  EXPECT_THAT(inspections_, ElementsAre(0, 1000, 2000));
 }
 
 class Watching : public ScriptedJob {
@@ -153,23 +153,23 @@ class Watching : public ScriptedJob {
   bool Within(int from, int to) const { return from <= Milliseconds() && Milliseconds() < to; }
 };
 
-TEST_F(Watching, ArmsAfterTheFirstLookAndReportsAfterTheSecond) {
+TEST_F(Watching, ArmsAfterTheFirstInspectionAndReportsAfterTheSecond) {
   Watch(3 * kSecond);
-  EXPECT_THAT(looks_, ElementsAre(0, 100, 200, 1200, 2200));
+  EXPECT_THAT(inspections_, ElementsAre(0, 100, 200, 1200, 2200));
   EXPECT_THAT(probes_, ElementsAre("0 everything"));
   EXPECT_THAT(reports_, ElementsAre("100 []"));
 }
 
-TEST_F(Watching, CostlyLooksComeLessOftenButFourTimesInAThreshold) {
-  look_cost_ = 10 * kMillisecond;
+TEST_F(Watching, CostlyInspectionsComeLessOftenButFourTimesInAThreshold) {
+  inspection_cost_ = 10 * kMillisecond;
   Watch(120 * kSecond);
-  EXPECT_EQ(LooksBetween(20 * kSecond, 120 * kSecond), 50);
-  look_cost_ = kSecond;
+  EXPECT_EQ(InspectionsBetween(20 * kSecond, 120 * kSecond), 50);
+  inspection_cost_ = kSecond;
   Watch(240 * kSecond);
-  EXPECT_EQ(LooksBetween(140 * kSecond, 240 * kSecond), 40);
+  EXPECT_EQ(InspectionsBetween(140 * kSecond, 240 * kSecond), 40);
 }
 
-TEST_F(Watching, AQuickSecondLookConfirmsADeadlockAndItsClearing) {
+TEST_F(Watching, AQuickSecondInspectionConfirmsADeadlockAndItsClearing) {
   job_ = [&](JobBuilder& job) {
     job.Runs(100);
     if (Within(3000, 6000)) Deadlock(job);
@@ -182,18 +182,18 @@ TEST_F(Watching, AQuickSecondLookConfirmsADeadlockAndItsClearing) {
 
 TEST_F(Watching, AJobThatAlwaysLooksSuspiciousGetsOneQuickLookAtATime) {
   job_ = [&](JobBuilder& job) {
-    const int first = 100 * static_cast<int>(looks_.size());
+    const int first = 100 * static_cast<int>(inspections_.size());
     Deadlock(job, first, first + 1);
   };
   Watch(13 * kSecond);
-  EXPECT_EQ(LooksBetween(2 * kSecond, 13 * kSecond), 20);
+  EXPECT_EQ(InspectionsBetween(2 * kSecond, 13 * kSecond), 20);
   EXPECT_THAT(events_, IsEmpty());
 }
 
-TEST_F(Watching, OneLookWithoutAStallDoesNotClearIt) {
+TEST_F(Watching, OneInspectionWithoutAStallDoesNotClearIt) {
   job_ = [&](JobBuilder& job) { Stall(job, 100, 101, Milliseconds() == 2200 ? 0 : kLong); };
   Watch(5 * kSecond);
-  EXPECT_THAT(looks_, testing::Contains(2300));
+  EXPECT_THAT(inspections_, testing::Contains(2300));
   EXPECT_THAT(reports_, ElementsAre("100 [stall 101 <- 100]"));
 }
 
@@ -223,7 +223,7 @@ TEST_F(Watching, TwoStallsThatBecomeOneAreReportedAsOneAtOnce) {
   EXPECT_THAT(events_, ElementsAre("100 appeared stall", "100 appeared stall", EndsWith("changed stall")));
 }
 
-TEST_F(Watching, AnotherWaiterIsReportedOnceTwoLooksAgree) {
+TEST_F(Watching, AnotherWaiterIsReportedOnceTwoInspectionsAgree) {
   job_ = [&](JobBuilder& job) {
     Stall(job, 100, 101);
     if (Within(3000, 6000)) Stall(job, 102, 101);
@@ -232,10 +232,11 @@ TEST_F(Watching, AnotherWaiterIsReportedOnceTwoLooksAgree) {
   EXPECT_THAT(reports_, ElementsAre("100 [stall 101 <- 100]", EndsWith(" [stall 101 <- 100,102]")));
 }
 
-TEST_F(Watching, ABlindSpotIsReportedOnceTwoLooksAgreeAndOutlastsTheJob) {
+TEST_F(Watching, AGapIsReportedOnceTwoInspectionsAgreeAndOutlastsTheJob) {
   job_ = [&](JobBuilder& job) {
     if (Within(0, 8000)) job.Runs(100);
-    if (Within(1200, 1250) || Within(4000, 8000)) job.look.gaps.push_back({.pid = 100, .could_hide_finding = true});
+    if (Within(1200, 1250) || Within(4000, 8000))
+      job.inspection.gaps.push_back({.pid = 100, .could_hide_finding = true});
   };
   Watch(kLong);
   EXPECT_THAT(reports_, ElementsAre("100 []", "4400 []"));
@@ -245,13 +246,13 @@ TEST_F(Watching, ABlindSpotIsReportedOnceTwoLooksAgreeAndOutlastsTheJob) {
 TEST_F(Watching, RunEndsAsSoonAsItsChildDoesWhateverThatLeavesBehind) {
   parent_sees_end_at_ = 2500 * kMillisecond;
   Watch(kLong);
-  EXPECT_THAT(looks_, ElementsAre(0, 100, 200, 1200, 2200, 2500));
+  EXPECT_THAT(inspections_, ElementsAre(0, 100, 200, 1200, 2200, 2500));
 }
 
 TEST_F(Watching, AnErrorOfTheSourceEndsIt) {
   source_fails_at_ = 2 * kSecond;
   Watch(kLong);
-  EXPECT_EQ(status_.message(), "no look");
+  EXPECT_EQ(status_.message(), "no inspection");
   EXPECT_EQ(Milliseconds(), 2200);
 }
 
@@ -260,29 +261,29 @@ class OnAHost : public ScriptedJob {
   static constexpr Nanos kTwoMinutes = 120 * kSecond;
 
   void Serve(Nanos limit) {
-    look_cost_ = 5 * kMillisecond;
+    inspection_cost_ = 5 * kMillisecond;
     DaemonMode mode(*this, *this, kTwoMinutes);
     Follow(mode, limit);
   }
 };
 
-TEST_F(OnAHost, AHealthyJobIsScannedOftenLookedAtSeldomAndNeverTraced) {
+TEST_F(OnAHost, AHealthyJobIsScannedOftenInspectedSeldomAndNeverTraced) {
   Serve(600 * kSecond);
   EXPECT_EQ(scans_, 400);
-  EXPECT_EQ(LooksBetween(kSecond, 600 * kSecond), 29);
+  EXPECT_EQ(InspectionsBetween(kSecond, 600 * kSecond), 29);
   EXPECT_THAT(probes_, ElementsAre("0 lifecycle"));
-  EXPECT_EQ(history_.looks.size(), 4);
+  EXPECT_EQ(history_.inspections.size(), 4);
 }
 
-TEST_F(OnAHost, ANewJobIsLookedAtAtOnceAndTheDaemonOutlivesIt) {
+TEST_F(OnAHost, ANewJobIsInspectedAtOnceAndTheDaemonOutlivesIt) {
   job_ = [&](JobBuilder& job) {
     if (time_ >= 7 * kSecond && time_ < 11 * kSecond) job.Runs(100);
   };
   Serve(40 * kSecond);
-  EXPECT_THAT(looks_, ElementsAre(0, 7500, 12000, 32000));
+  EXPECT_THAT(inspections_, ElementsAre(0, 7500, 12000, 32000));
 }
 
-TEST_F(OnAHost, ADeadlockIsLookedAtWhenAScanSeesItsThreadsStop) {
+TEST_F(OnAHost, ADeadlockIsInspectedWhenAScanSeesItsThreadsStop) {
   job_ = [&](JobBuilder& job) {
     job.Runs(100);
     job.Runs(101);
@@ -313,8 +314,8 @@ TEST_F(OnAHost, AWaitIsAStallBeforeItsGroupsShorterTimeoutEndsIt) {
     const StoreId store = StoreId::Tcp("master", 29500);
     const Operation operation{.kind = CollectiveKind::kAllReduce, .sequence = 1};
     job.Runs(200);
-    job.look.ranks = {{.job = store, .pid = 100}, {.job = store, .rank = 1, .pid = 200}};
-    job.look.groups = {
+    job.inspection.ranks = {{.job = store, .pid = 100}, {.job = store, .rank = 1, .pid = 200}};
+    job.inspection.groups = {
         {.job = store, .ranks = std::vector{0, 1}, .members = {{.issued = 1, .pending = {operation}}, {.rank = 1}}}};
     job.Locks(100, {}, time_).in_group = {.operation = operation, .timeout_in_ns = 40 * kSecond - time_};
   };
@@ -328,20 +329,20 @@ TEST_F(OnAHost, AFailureIsTriedAgainButNotForEver) {
   source_recovers_at_ = 50 * kSecond;
   Serve(100 * kSecond);
   EXPECT_TRUE(status_.ok());
-  EXPECT_EQ(LooksBetween(50 * kSecond, 100 * kSecond), 3);
+  EXPECT_EQ(InspectionsBetween(50 * kSecond, 100 * kSecond), 3);
   source_fails_at_ = 110 * kSecond;
   source_recovers_at_ = kNever;
   Serve(3600 * kSecond);
-  EXPECT_EQ(status_.message(), "no look");
+  EXPECT_EQ(status_.message(), "no inspection");
 }
 
 TEST_F(OnAHost, RanksThatIssueNothingForTheThresholdAreNoticedOnce) {
   job_ = [&](JobBuilder& job) {
     job.Runs(100);
-    job.look.ranks.push_back({.job = StoreId::Tcp("master", 29500), .pid = 100});
-    job.look.groups.push_back({.job = StoreId::Tcp("master", 29500),
-                               .ranks = std::vector{0, 1},
-                               .members = {{.issued = std::min<int64_t>(time_ / kSecond, 30)}}});
+    job.inspection.ranks.push_back({.job = StoreId::Tcp("master", 29500), .pid = 100});
+    job.inspection.groups.push_back({.job = StoreId::Tcp("master", 29500),
+                                     .ranks = std::vector{0, 1},
+                                     .members = {{.issued = std::min<int64_t>(time_ / kSecond, 30)}}});
   };
   Serve(600 * kSecond);
   EXPECT_THAT(events_, ElementsAre("160000 no progress 100"));

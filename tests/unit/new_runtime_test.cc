@@ -5,7 +5,7 @@
 #include "../replay/codec.h"
 #include "../replay/recorded_target.h"
 #include "analysis/analysis.h"
-#include "capture/look_reader.h"
+#include "capture/inspection_reader.h"
 #include "toy/toy_runtime.h"
 
 namespace torchbpf {
@@ -34,14 +34,14 @@ ThreadFacts Waiter(int tid, Address turnstile) {
 replay::Recording Machine() {
   replay::Recording machine;
   auto& answers = machine.answers;
-  for (const int look : {1, 2}) {
-    const std::string now = absl::StrCat("look ", look, ": ");
-    answers[now + "MonotonicTime"] = Encode((10 + look) * kSecond);
+  for (const int inspection : {1, 2}) {
+    const std::string now = absl::StrCat("look ", inspection, ": ");
+    answers[now + "MonotonicTime"] = Encode((10 + inspection) * kSecond);
     answers[now + "ListThreads"] =
         Encode(std::optional(std::vector{Waiter(10, kTurnstiles), Waiter(11, kTurnstiles + 8)}));
     answers[now + "ReadMappings 10"] = Encode(std::optional(std::vector<Mapping>{
         {.start = kCode, .end = kCode + 4096, .inode = 1, .executable = true, .path = "/lib/libtoy.so"}}));
-    machine.memory[{look, 10}][kTurnstiles] = Encode(toy::Turnstile{0, 11}) + Encode(toy::Turnstile{0, 10});
+    machine.memory[{inspection, 10}][kTurnstiles] = Encode(toy::Turnstile{0, 11}) + Encode(toy::Turnstile{0, 10});
   }
   answers["file 0:1"] = Encode(true);
   answers["file 0:1: AddressOf 0"] = Encode(std::optional<uint64_t>(0));
@@ -59,7 +59,7 @@ std::vector<Runtime> WithToy() {
 
 std::vector<Finding> FindingsWith(std::vector<Runtime> runtimes) {
   replay::Recording machine = Machine();
-  return Analyze(replay::TakeLooks(
+  return Analyze(replay::TakeInspections(
                      machine, nullptr, [] {}, std::move(runtimes))
                      .value(),
                  kSecond)
@@ -76,26 +76,27 @@ TEST(NewRuntime, ItsLayerBeatsTheCLibraryAndItsProbesRecordsReachIt) {
   EXPECT_EQ(findings[0].culprits[0].waits_for, "the turnstile, with ticket 7");
 }
 
-TEST(LookBudget, WhatAJobHasNoTimeOrRoomForIsAGap) {
+TEST(InspectionBudget, WhatAJobHasNoTimeOrRoomForIsAGap) {
   const auto clock = [now = Nanos{0}]() mutable { return now += kSecond; };
   for (const auto& [limits, waits] :
-       {std::pair(LookLimits{.time = 0, .cpu_clock = clock}, 1), {LookLimits{.threads = 1}, 0}}) {
+       {std::pair(InspectionLimits{.time = 0, .cpu_clock = clock}, 1), {InspectionLimits{.threads = 1}, 0}}) {
     replay::Recording machine = Machine();
     const std::unique_ptr<Target> target = replay::MakeRecordedTarget(machine, nullptr);
-    LookReader reader(*target, WithToy());
+    InspectionReader reader(*target, WithToy());
     reader.SetLimits(limits);
-    const Look look = reader.Read().value();
-    EXPECT_EQ(look.threads.size(), 2U);
-    EXPECT_EQ(std::ranges::count_if(look.threads, [](const Thread& thread) { return thread.wait.has_value(); }), waits);
-    ASSERT_EQ(look.gaps.size(), 1U);
-    EXPECT_TRUE(look.gaps[0].code == GapCode::kInspectionCutShort && look.gaps[0].could_hide_finding);
+    const Inspection inspection = reader.Read().value();
+    EXPECT_EQ(inspection.threads.size(), 2U);
+    EXPECT_EQ(std::ranges::count_if(inspection.threads, [](const Thread& thread) { return thread.wait.has_value(); }),
+              waits);
+    ASSERT_EQ(inspection.gaps.size(), 1U);
+    EXPECT_TRUE(inspection.gaps[0].code == GapCode::kInspectionCutShort && inspection.gaps[0].could_hide_finding);
   }
 }
 
 TEST(NewRuntime, ItsProbeIsPlanned) {
   replay::Recording machine = Machine();
   const std::unique_ptr<Target> target = replay::MakeRecordedTarget(machine, nullptr);
-  LookReader reader(*target, WithToy());
+  InspectionReader reader(*target, WithToy());
   ASSERT_TRUE(reader.Read().ok());
   const std::vector<ProbeSite> sites = reader.ProbeSites();
   ASSERT_EQ(sites.size(), 1U);

@@ -19,29 +19,31 @@ using testing::Not;
 Snapshot ThousandRanks() {
   std::vector<int> world(1000);
   std::iota(world.begin(), world.end(), 0);
-  Look look{.time_ns = kLong, .groups = {{.name = "0", .ranks = world}}};
+  Inspection inspection{.time_ns = kLong, .groups = {{.name = "0", .ranks = world}}};
   for (int rank = 0; rank < 1000; ++rank) {
     const int pid = 1000 + rank;
     const bool late = rank == 617;
     const Operation operation{CollectiveKind::kAllReduce, 5};
-    look.processes.push_back({.pid = pid});
-    look.ranks.push_back({.rank = rank, .pid = pid});
-    look.groups[0].members.push_back({rank, late ? 4 : 5, 0, late ? std::vector<Operation>() : std::vector{operation}});
+    inspection.processes.push_back({.pid = pid});
+    inspection.ranks.push_back({.rank = rank, .pid = pid});
+    inspection.groups[0].members.push_back(
+        {rank, late ? 4 : 5, 0, late ? std::vector<Operation>() : std::vector{operation}});
     const Frame frame{.function = late ? "load" : "step", .file = "train.py", .line = 7, .python = true, .user = true};
-    look.threads.push_back({.pid = pid,
-                            .tid = pid,
-                            .name = "main",
-                            .state = ThreadState::kSleeping,
-                            .asleep_ns = kLong,
-                            .stack = std::make_shared<std::vector<Frame>>(1, frame)});
+    inspection.threads.push_back({.pid = pid,
+                                  .tid = pid,
+                                  .name = "main",
+                                  .state = ThreadState::kSleeping,
+                                  .asleep_ns = kLong,
+                                  .stack = std::make_shared<std::vector<Frame>>(1, frame)});
     if (late) continue;
-    look.threads.back().wait = {.resource = static_cast<int>(look.resources.size()), .must_end = true, .age_ns = kLong};
-    look.resources.push_back({.key = absl::StrCat(pid),
-                              .kind = WaitKind::kCollective,
-                              .what = "all_reduce",
-                              .in_group = GroupWait{0, rank, operation}});
+    inspection.threads.back().wait = {
+        .resource = static_cast<int>(inspection.resources.size()), .must_end = true, .age_ns = kLong};
+    inspection.resources.push_back({.key = absl::StrCat(pid),
+                                    .kind = WaitKind::kCollective,
+                                    .what = "all_reduce",
+                                    .in_group = GroupWait{0, rank, operation}});
   }
-  return {.threshold_ns = kThreshold, .looks = {look, look}};
+  return {.threshold_ns = kThreshold, .inspections = {inspection, inspection}};
 }
 
 TEST(Pictures, AThousandRanksFoldIntoTwoBoxesAndTheOddOneIsNamed) {
@@ -61,7 +63,7 @@ TEST(Pictures, OnlyTheCycleOfADeadlockIsMarked) {
   job.Locks(101, {ByThread(102)}).what = "a";
   job.Locks(102, {ByThread(101)}).what = "b\"\\N&lt;\n";
   job.Locks(100, {ByThread(101)});
-  const Report report = Analyze(job.look, job.look, kThreshold);
+  const Report report = Analyze(job.inspection, job.inspection, kThreshold);
   EXPECT_EQ(std::ranges::count(Graph(report.findings.at(0)).edges, true, &Graph::Edge::marked), 2);
   EXPECT_THAT(RenderDot(report), HasSubstr(R"(waits for b\"\\N&amp;lt;\\x0a\l")"));
   EXPECT_THAT(RenderDot({.gaps = {{GapCode::kRankUnseen, "something", 0, true}}}),

@@ -13,12 +13,14 @@ using testing::Field;
 
 class Progressing : public testing::Test, public JobBuilder {
  protected:
-  Progress Judged() const { return Analyze(look, look, kThreshold).progress; }
+  Progress Judged() const { return Analyze(inspection, inspection, kThreshold).progress; }
 };
 
-TEST_F(Progressing, WithoutBpfALoopIsABlindSpotUnlessTheJobIsAtWork) {
-  const auto status = [&] { return ExitStatusOf(Analyze(Look{.time_ns = look.time_ns - kSecond}, look, kThreshold)); };
-  look.gaps = {{GapCode::kWithoutBpf, "a loop", 100, true}};
+TEST_F(Progressing, WithoutBpfALoopIsAGapUnlessTheJobIsAtWork) {
+  const auto status = [&] {
+    return ExitStatusOf(Analyze(Inspection{.time_ns = inspection.time_ns - kSecond}, inspection, kThreshold));
+  };
+  inspection.gaps = {{GapCode::kWithoutBpf, "a loop", 100, true}};
   Sleeps(100);
   EXPECT_EQ(status(), kCouldNotSee);
   Moves(100).cpu_ns = kMillisecond;
@@ -38,7 +40,7 @@ TEST_F(Progressing, AThreadThatRunsWithNoSignIsStill) {
 TEST_F(Progressing, AJobThatMovesDoesNotHideOneThatIsStill) {
   InUserCode(Moves(100));
   InUserCode(Runs(200)).quiet_ns = kLong;
-  const Report report = Analyze(look, look, kThreshold);
+  const Report report = Analyze(inspection, inspection, kThreshold);
   EXPECT_THAT(report.jobs, ElementsAre(Field(&JobProgress::state, ProgressState::kMoving),
                                        Field(&JobProgress::state, ProgressState::kStill)));
   EXPECT_EQ(report.progress.state, ProgressState::kStill);
@@ -48,25 +50,26 @@ TEST_F(Progressing, AJobThatMovesDoesNotHideOneThatIsStill) {
 TEST_F(Progressing, TheCollectivesOfOneWorldDoNotMoveAnother) {
   for (const int pid : {100, 200}) {
     Runs(pid).quiet_ns = kLong;
-    look.ranks.push_back({.job = StoreId::Tcp("master", pid), .pid = pid});
-    look.groups.push_back({.job = StoreId::Tcp("master", pid), .ranks = {0}, .members = {{}}});
+    inspection.ranks.push_back({.job = StoreId::Tcp("master", pid), .pid = pid});
+    inspection.groups.push_back({.job = StoreId::Tcp("master", pid), .ranks = {0}, .members = {{}}});
   }
-  const Look before = look;
-  ++look.groups[0].members[0].issued;
-  EXPECT_THAT(Analyze(before, look, kThreshold).jobs, ElementsAre(Field(&JobProgress::state, ProgressState::kMoving),
-                                                                  Field(&JobProgress::state, ProgressState::kStill)));
+  const Inspection before = inspection;
+  ++inspection.groups[0].members[0].issued;
+  EXPECT_THAT(Analyze(before, inspection, kThreshold).jobs,
+              ElementsAre(Field(&JobProgress::state, ProgressState::kMoving),
+                          Field(&JobProgress::state, ProgressState::kStill)));
 }
 
 TEST_F(Progressing, DescentAWorldOrAWaitMakesOneJob) {
   InUserCode(Moves(100));
   InUserCode(Runs(200));
   ASSERT_EQ(Judged().state, ProgressState::kStill);
-  look.processes[1].parent_pid = 100;
+  inspection.processes[1].parent_pid = 100;
   EXPECT_EQ(Judged().state, ProgressState::kMoving);
-  look.processes[1].parent_pid = 1;
-  look.ranks = {{.rank = 0, .pid = 100}, {.rank = 1, .pid = 200}};
+  inspection.processes[1].parent_pid = 1;
+  inspection.ranks = {{.rank = 0, .pid = 100}, {.rank = 1, .pid = 200}};
   EXPECT_EQ(Judged().state, ProgressState::kMoving);
-  look.ranks.clear();
+  inspection.ranks.clear();
   Waits(101, {ByProcess(200)}, kShort);
   EXPECT_EQ(Judged().state, ProgressState::kMoving);
 }

@@ -30,19 +30,19 @@ struct KeyedJob : JobBuilder {
     Resource& resource = Waits(tid, {{.kind = Party::Kind::kOutside}});
     resource.kind = WaitKind::kRemoteCall;
     resource.needs = {Anywhere(name)};
-    look.gaps.push_back({GapCode::kRemoteCallUnseen, "unseen", PidOf(tid)});
+    inspection.gaps.push_back({GapCode::kRemoteCallUnseen, "unseen", PidOf(tid)});
   }
 
-  Process& ProcessOf(int pid) { return *std::ranges::find(look.processes, pid, &Process::pid); }
+  Process& ProcessOf(int pid) { return *std::ranges::find(inspection.processes, pid, &Process::pid); }
 
   Resource Joined(int tid) {
-    Look joined = look;
+    Inspection joined = inspection;
     JoinProviders(joined);
     return joined.resources[Runs(tid).wait->resource];
   }
 
   Snapshot On(const std::string& host) const {
-    return ParseSnapshot(SerializeSnapshot({host, 0, kThreshold, {look, look}})).value();
+    return ParseSnapshot(SerializeSnapshot({host, 0, kThreshold, {inspection, inspection}})).value();
   }
 };
 
@@ -152,21 +152,21 @@ TEST(Providers, AreNeverAnotherUsers) {
 
 TEST(Providers, AreBoundedForEachUser) {
   constexpr int kThreads = 1000;
-  Look look{.processes = {{.pid = 1, .uid = 1000}, {.pid = 2, .uid = 1001}}};
+  Inspection inspection{.processes = {{.pid = 1, .uid = 1000}, {.pid = 2, .uid = 1001}}};
   for (int index = 0; index <= kThreads; ++index) {
-    look.resources.push_back({.needs = {{"task"}}});
-    look.threads.push_back(
+    inspection.resources.push_back({.needs = {{"task"}}});
+    inspection.threads.push_back(
         {.pid = index < kThreads ? 1 : 2, .tid = 10 + index, .wait = Wait{index}, .provides = {{{"task"}}}});
   }
-  JoinProviders(look);
+  JoinProviders(inspection);
   size_t links = 0;
-  for (const Resource& resource : look.resources) links += resource.parties.size();
+  for (const Resource& resource : inspection.resources) links += resource.parties.size();
   EXPECT_LT(links, 100 * kThreads);
-  EXPECT_EQ(look.resources[kThreads - 1].parties.at(0).kind, Party::Kind::kOutside);
-  EXPECT_EQ(look.resources[kThreads].parties.at(0).tid, 10 + kThreads);
-  ASSERT_EQ(look.gaps.size(), 1);
-  EXPECT_EQ(look.gaps[0].pid, 1);
-  EXPECT_TRUE(look.gaps[0].could_hide_finding);
+  EXPECT_EQ(inspection.resources[kThreads - 1].parties.at(0).kind, Party::Kind::kOutside);
+  EXPECT_EQ(inspection.resources[kThreads].parties.at(0).tid, 10 + kThreads);
+  ASSERT_EQ(inspection.gaps.size(), 1);
+  EXPECT_EQ(inspection.gaps[0].pid, 1);
+  EXPECT_TRUE(inspection.gaps[0].could_hide_finding);
 }
 
 TEST(Providers, OnAnotherHostEndTheChainAndCloseTheGap) {
@@ -193,7 +193,7 @@ TEST(Providers, OnAnotherHostThatMoveAreNoFinding) {
   b.Runs(100).moved = true;
   EXPECT_EQ(VerdictOnHosts(a, b), "");
   a.Calls(101, "unseen");
-  a.look.gaps.pop_back();
+  a.inspection.gaps.pop_back();
   EXPECT_EQ(VerdictOnHosts(a, b), "a:remote_call_unseen");
 }
 
@@ -202,10 +202,10 @@ TEST(Providers, OfAKeyThatHoldsOnOneHostStayThere) {
   KeyedJob b;
   a.Needs(100, {{"task"}});
   b.Provides(100, {"task"});
-  a.look.ranks = {{StoreId::Tcp("master", 29500), 0, Rank::State::kLive, 100}};
-  b.look.ranks = {{StoreId::Tcp("master", 29500), 1, Rank::State::kLive, 100}};
-  a.look.groups = {{.job = a.look.ranks[0].job, .name = "0", .ranks = {0, 1}, .members = {{0}}}};
-  b.look.groups = {{.job = b.look.ranks[0].job, .name = "0", .ranks = {0, 1}, .members = {{1}}}};
+  a.inspection.ranks = {{StoreId::Tcp("master", 29500), 0, Rank::State::kLive, 100}};
+  b.inspection.ranks = {{StoreId::Tcp("master", 29500), 1, Rank::State::kLive, 100}};
+  a.inspection.groups = {{.job = a.inspection.ranks[0].job, .name = "0", .ranks = {0, 1}, .members = {{0}}}};
+  b.inspection.groups = {{.job = b.inspection.ranks[0].job, .name = "0", .ranks = {0, 1}, .members = {{1}}}};
   EXPECT_EQ(VerdictOnHosts(a, b), "stall a <- ");
   a.Provides(101, {"task"});
   EXPECT_EQ(VerdictOnHosts(a, b), "stall a <- a");
@@ -218,7 +218,7 @@ TEST(Providers, ThatASubsetLeavesOutMayStillEndTheWait) {
   job.Provides(101, Anywhere("task"));
   job.Provides(200, Anywhere("task"));
   const auto verdict_on_part = [&] {
-    const Look part = Subset(job.look, {100});
+    const Inspection part = Subset(job.inspection, {100});
     return JobBuilder::Verdict(Analyze(part, part, kThreshold));
   };
   EXPECT_EQ(verdict_on_part(), "");

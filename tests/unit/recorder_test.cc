@@ -41,25 +41,25 @@ class Recording : public testing::Test {
     job.Locks(200, {ByThread(300)});
   }
 
-  // Two looks, a second apart.
+  // Two inspections, a second apart.
   void Sees(const std::function<void(JobBuilder&)>& script) {
     for (int i = 0; i < 2; ++i) {
       JobBuilder job;
-      job.look.time_ns = now_ += kSecond;
+      job.inspection.time_ns = now_ += kSecond;
       script(job);
-      for (Process& process : job.look.processes) {
+      for (Process& process : job.inspection.processes) {
         process.parent_pid = process.pid == 100 ? 1 : 100;
         process.owner = process.pid == 400 ? 0 : 1000;
         if (process.pid == 200 || process.pid == 300) {
-          job.look.ranks.push_back({.rank = process.pid / 100 - 2, .pid = process.pid});
+          job.inspection.ranks.push_back({.rank = process.pid / 100 - 2, .pid = process.pid});
         }
       }
-      if (history_.looks.size() == 4) history_.looks.erase(history_.looks.begin());
-      history_.looks.push_back(job.look);
-      jobs_.Update(job.look);
-      const Report report = history_.looks.size() < 2 ? Report() : Analyze(history_, kThreshold);
-      const HangChanges changes = tracker_.Update(job.look, report.findings, {});
-      recorder_.OnLook(history_, tracker_.standing(), changes, StillJobs(job.look, report, jobs_), waiting_);
+      if (history_.inspections.size() == 4) history_.inspections.erase(history_.inspections.begin());
+      history_.inspections.push_back(job.inspection);
+      jobs_.Update(job.inspection);
+      const Report report = history_.inspections.size() < 2 ? Report() : Analyze(history_, kThreshold);
+      const HangChanges changes = tracker_.Update(job.inspection, report.findings, {});
+      recorder_.OnInspection(history_, tracker_.current(), changes, StillJobs(job.inspection, report, jobs_), waiting_);
     }
   }
 
@@ -158,7 +158,7 @@ TEST_F(Recording, AHangAfterOneHasClearedGetsItsOwn) {
   EXPECT_THAT(Kinds(), ElementsAre("stall", "stall"));
 }
 
-TEST_F(Recording, TheFirstDeathMayBeAWorkersThatNoLookHasSeen) {
+TEST_F(Recording, TheFirstDeathMayBeAWorkersThatNoInspectionHasSeen) {
   Sees(Healthy);
   Exits(999, SIGKILL, ENDED_BY_JOB, /*out_of_memory=*/true);
   Exits(300, kStatus1);
@@ -309,7 +309,8 @@ TEST_F(Recording, AnOwnerReadsOnlyTheirOwnIncidentsAndProcesses) {
   name.uid = 1000;
   ASSERT_TRUE(store_.Save(name, bytes).ok());
   EXPECT_EQ(AnswerAboutIncidents(store_, 1000, ""), "\n" + name.File() + "\n");
-  EXPECT_EQ(ParseSnapshot(AnswerAboutIncidents(store_, 1000, name.File())).value().looks.back().processes.size(), 3);
+  EXPECT_EQ(ParseSnapshot(AnswerAboutIncidents(store_, 1000, name.File())).value().inspections.back().processes.size(),
+            3);
   for (const std::string& request : {std::string(), name.File(), "../" + name.File()}) {
     EXPECT_EQ(AnswerAboutIncidents(store_, 1001, request), "\n");
   }

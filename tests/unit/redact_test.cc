@@ -89,14 +89,15 @@ TEST(Redact, WhatExplainsAHangKeepsItsPlacesAndLosesItsValues) {
   thread.values = {std::make_shared<const Value>(Value{.path = "secret", .text = "8675309"})};
   Resource resource{.reasons = {{"stuck_in_kernel", {"8675309"}}, {"text", {"secret"}}, {"secret"}}};
   resource.in_group = {.operation = {.called = "reduce_scatter", .site = "secret.py:34"}};
-  Look look{.processes = {{.pid = 1, .owner = 8675309, .uid = 8675309}}, .threads = {thread}, .resources = {resource}};
-  look.devices = {{.bus_id = "0000:19:00.0", .settings = {{{"NCCL_SOCKET_IFNAME", "secret0"}}}}};
-  look.host_events = {{"xid", "NVRM: Xid (PCI:0000:19:00): 79, pid=7, name=secret", "secret"},
-                      {"iommu_fault", "DMAR: [DMA Read] secret [19:00.0] fault", "secret"}};
+  Inspection inspection{
+      .processes = {{.pid = 1, .owner = 8675309, .uid = 8675309}}, .threads = {thread}, .resources = {resource}};
+  inspection.devices = {{.bus_id = "0000:19:00.0", .settings = {{{"NCCL_SOCKET_IFNAME", "secret0"}}}}};
+  inspection.host_events = {{"xid", "NVRM: Xid (PCI:0000:19:00): 79, pid=7, name=secret", "secret"},
+                            {"iommu_fault", "DMAR: [DMA Read] secret [19:00.0] fault", "secret"}};
 
-  const Snapshot redacted = Redact({.looks = {look, look}}, {}, TestKey());
+  const Snapshot redacted = Redact({.inspections = {inspection, inspection}}, {}, TestKey());
   EXPECT_THAT(SerializeSnapshot(redacted), Not(testing::ContainsRegex("[Ss]ecret|8675309")));
-  const Look& last = redacted.looks[1];
+  const Inspection& last = redacted.inspections[1];
   const Branch branch = last.threads[0].branches.value_or(std::vector<Branch>(1)).at(0);
   EXPECT_EQ(std::tie(branch.line, branch.source, branch.kind), std::tuple(31, "for ***:", BranchKind::kLoop));
   EXPECT_THAT(last.threads[0].submodule, MatchesRegex("name-.{8}\\.3"));

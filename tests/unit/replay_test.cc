@@ -17,7 +17,7 @@ std::string ExpectedReport(const std::string& path) {
 }
 
 std::string Replay(Recording recording) {
-  return ReportOf(TakeLooks(recording, nullptr, [] {}).value());
+  return ReportOf(TakeInspections(recording, nullptr, [] {}).value());
 }
 
 class Recordings : public testing::TestWithParam<std::string> {};

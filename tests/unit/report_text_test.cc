@@ -43,7 +43,7 @@ class ReportText : public testing::Test, protected JobBuilder {
     At(pid, {Standard("main", "multiprocessing/resource_tracker.py")});
   }
   std::string Text(const TextOptions& options = {}) const {
-    return RenderText(Analyze(look, look, kThreshold), options);
+    return RenderText(Analyze(inspection, inspection, kThreshold), options);
   }
 };
 
@@ -126,7 +126,7 @@ TEST_F(ReportText, AnIdleJobTakesAFewLinesAndHasEveryMainThread) {
   const std::string text = Text();
   EXPECT_THAT(text, testing::StartsWith("IDLE"));
   EXPECT_LT(text.find("pid 500"), text.find("pid 100"));
-  for (const Process& process : look.processes) EXPECT_THAT(text, HasSubstr(absl::StrCat("pid ", process.pid)));
+  for (const Process& process : inspection.processes) EXPECT_THAT(text, HasSubstr(absl::StrCat("pid ", process.pid)));
   EXPECT_LE(std::ranges::count(text, '\n'), 13);
 }
 
@@ -159,10 +159,10 @@ TEST_F(ReportText, LongNamesKeepWithinTheColumns) {
 TEST_F(ReportText, AJobGoesByTheUsersScriptAndNotByItsLauncher) {
   At(100, {Installed("main", "torch/distributed/run.py"), Own("<module>", "/env/bin/torchrun")});
   At(200, {Own("<module>")});
-  look.processes[0].title = "torchrun";
-  look.processes[1].title = "train.py";
-  EXPECT_EQ(TitleOfJob(look, {&look.processes.front(), &look.processes.back()}), "train.py");
-  EXPECT_EQ(TitleOfJob(look, {&look.processes.front()}), "torchrun");
+  inspection.processes[0].title = "torchrun";
+  inspection.processes[1].title = "train.py";
+  EXPECT_EQ(TitleOfJob(inspection, {&inspection.processes.front(), &inspection.processes.back()}), "train.py");
+  EXPECT_EQ(TitleOfJob(inspection, {&inspection.processes.front()}), "torchrun");
 }
 
 }  // namespace

@@ -101,11 +101,11 @@ TEST(BuiltInRuleFiles, ApplyToALibraryOutsideSitePackages) {
 
 TEST(BuiltInRuleFiles, OneProcesssLibrariesAreNotAnothers) {
   const auto stack = std::make_shared<const std::vector<Frame>>(1, Frame{.file = "/app/job/a.py", .python = true});
-  Look look{.processes = {{.pid = 1, .library_paths = {"/app/"}}, {.pid = 2}},
-            .threads = {{.pid = 1, .tid = 1, .stack = stack}, {.pid = 2, .tid = 2, .stack = stack}}};
-  Classifier().Classify(look);
-  EXPECT_FALSE(look.threads[0].stack->front().user);
-  EXPECT_TRUE(look.threads[1].stack->front().user);
+  Inspection inspection{.processes = {{.pid = 1, .library_paths = {"/app/"}}, {.pid = 2}},
+                        .threads = {{.pid = 1, .tid = 1, .stack = stack}, {.pid = 2, .tid = 2, .stack = stack}}};
+  Classifier().Classify(inspection);
+  EXPECT_FALSE(inspection.threads[0].stack->front().user);
+  EXPECT_TRUE(inspection.threads[1].stack->front().user);
 }
 
 TEST(AdviceText, KeepsItsArgumentsAsText) {

@@ -16,7 +16,7 @@
 namespace torchbpf {
 
 // Times are counted from the monitor's start.
-class ScriptedJob : public testing::Test, public Clock, public LookSource, public MonitorClient {
+class ScriptedJob : public testing::Test, public Clock, public InspectionSource, public MonitorClient {
  protected:
   static constexpr Nanos kStart = 1000 * kSecond;
 
@@ -38,9 +38,9 @@ class ScriptedJob : public testing::Test, public Clock, public LookSource, publi
     history_ = monitor.history();
   }
 
-  int LooksBetween(Nanos from, Nanos to) const {
-    return static_cast<int>(
-        std::ranges::count_if(looks_, [&](int ms) { return from <= ms * kMillisecond && ms * kMillisecond < to; }));
+  int InspectionsBetween(Nanos from, Nanos to) const {
+    return static_cast<int>(std::ranges::count_if(
+        inspections_, [&](int ms) { return from <= ms * kMillisecond && ms * kMillisecond < to; }));
   }
   int Milliseconds() const { return static_cast<int>(time_ / kMillisecond); }
 
@@ -48,7 +48,7 @@ class ScriptedJob : public testing::Test, public Clock, public LookSource, publi
   std::function<void(JobBuilder& job)> job_ = [](JobBuilder& job) { job.Runs(100); };
   std::function<OpenQuestions()> questions_ = [] { return OpenQuestions(); };
   ExitStatuses exit_statuses_ = [](int /*pid*/) { return SIGKILL; };
-  Nanos look_cost_ = 0;
+  Nanos inspection_cost_ = 0;
   Nanos arming_takes_ = 0;
   Nanos parent_sees_end_at_ = kNever;
   Nanos source_fails_at_ = kNever;
@@ -57,7 +57,7 @@ class ScriptedJob : public testing::Test, public Clock, public LookSource, publi
 
   // What has happened. The events read like "3100 appeared deadlock", in milliseconds.
   Nanos time_ = 0;
-  std::vector<int> looks_;
+  std::vector<int> inspections_;
   std::vector<std::string> probes_;
   std::vector<std::string> events_;
   std::vector<std::string> reports_;
@@ -69,20 +69,20 @@ class ScriptedJob : public testing::Test, public Clock, public LookSource, publi
 
  private:
   Nanos Now() const override { return kStart + time_; }
-  Nanos CpuTime() const override { return look_cost_ * std::ssize(looks_); }
+  Nanos CpuTime() const override { return inspection_cost_ * std::ssize(inspections_); }
   int64_t UnixTime() const override { return Now() / kSecond; }
 
-  Look Present() const {
+  Inspection Present() const {
     JobBuilder job;
-    job.look.time_ns = Now();
+    job.inspection.time_ns = Now();
     job_(job);
-    return job.look;
+    return job.inspection;
   }
 
   std::string Host() const override { return "host"; }
-  absl::StatusOr<Look> TakeLook() override {
-    if (time_ >= source_fails_at_ && time_ < source_recovers_at_) return absl::InternalError("no look");
-    looks_.push_back(Milliseconds());
+  absl::StatusOr<Inspection> TakeInspection() override {
+    if (time_ >= source_fails_at_ && time_ < source_recovers_at_) return absl::InternalError("no inspection");
+    inspections_.push_back(Milliseconds());
     return Present();
   }
   std::optional<int> WaitStatusOf(int pid) const override { return exit_statuses_(pid); }
@@ -90,10 +90,10 @@ class ScriptedJob : public testing::Test, public Clock, public LookSource, publi
 
   // A thread that waits has slept without a break, and any other works.
   absl::StatusOr<ThreadScan> ScanThreads() override {
-    const Look look = Present();
-    ThreadScan scan{.new_job = !std::exchange(found_, !look.threads.empty()) && !look.threads.empty()};
+    const Inspection inspection = Present();
+    ThreadScan scan{.new_job = !std::exchange(found_, !inspection.threads.empty()) && !inspection.threads.empty()};
     ++scans_;
-    for (const Thread& thread : look.threads) {
+    for (const Thread& thread : inspection.threads) {
       scan_record& record = records_[thread.tid];
       record.tid = thread.tid;
       record.syscall = SYS_futex;
@@ -119,7 +119,7 @@ class ScriptedJob : public testing::Test, public Clock, public LookSource, publi
     Arm(traces.syscalls ? "syscalls" : traces.wakeups ? "wakeups" : "no trace");
   }
 
-  absl::Status OnLook(const Monitor& monitor, const Changes& changes) override {
+  absl::Status OnInspection(const Monitor& monitor, const Changes& changes) override {
     const auto note = [&](const char* what, const Hang& hang) {
       Note(events_, absl::StrCat(what, " ", NameOf(hang.finding.kind)));
     };

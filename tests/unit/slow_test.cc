@@ -40,13 +40,13 @@ void Spend(const Work& work, Timeline& timeline) {
 
 // In each step every rank computes for 20 ms, does its `extra`, and waits for the last one and for the transfer.
 Snapshot Lockstep(int size, const std::function<Work(int rank, int step)>& extra, int transfer_ms = 1) {
-  Look look;
+  Inspection inspection;
   for (int rank = 0; rank < size; ++rank) {
     const int pid = 100 + rank;
-    look.processes.push_back({.pid = pid});
-    look.threads.push_back({.pid = pid, .tid = pid});
-    look.ranks.push_back({.rank = rank, .pid = pid});
-    look.timelines.push_back({.pid = pid, .tid = pid, .steps = 240});
+    inspection.processes.push_back({.pid = pid});
+    inspection.threads.push_back({.pid = pid, .tid = pid});
+    inspection.ranks.push_back({.rank = rank, .pid = pid});
+    inspection.timelines.push_back({.pid = pid, .tid = pid, .steps = 240});
   }
   for (int step = 0; step < 240; ++step) {
     int longest = 0;
@@ -54,10 +54,10 @@ Snapshot Lockstep(int size, const std::function<Work(int rank, int step)>& extra
     for (int rank = 0; rank < size; ++rank) {
       const Work own = extra(rank, step);
       const Work wait{TimeUse::kCollective, longest - own.milliseconds + transfer_ms, kCollectiveLine};
-      for (const Work& work : {Work{TimeUse::kCompute, 20}, own, wait}) Spend(work, look.timelines[rank]);
+      for (const Work& work : {Work{TimeUse::kCompute, 20}, own, wait}) Spend(work, inspection.timelines[rank]);
     }
   }
-  return {.threshold_ns = 10 * kSecond, .looks = {look, look}};
+  return {.threshold_ns = 10 * kSecond, .inspections = {inspection, inspection}};
 }
 
 std::vector<int> CulpritRanks(const Finding& finding) {
@@ -111,7 +111,7 @@ TEST(Slow, TheNetworkIsNotBlamedWhileARankIsUnseen) {
   Snapshot snapshot = Lockstep(
       2, [](int, int) { return Work(); }, 80);
   ExpectOneLoss(Judge(snapshot), "network", 0.8);
-  snapshot.looks.back().gaps.push_back({GapCode::kRankUnseen, "rank 2 is elsewhere"});
+  snapshot.inspections.back().gaps.push_back({GapCode::kRankUnseen, "rank 2 is elsewhere"});
   EXPECT_EQ(ExitStatusOf(Judge(snapshot)), kCouldNotSee);
 }
 
@@ -123,11 +123,11 @@ Snapshot AfterAMinuteOfInput(std::optional<int64_t> steps, const std::function<v
     job.Runs(tid).moved = true;
   }
   script(job);
-  Timeline& timeline = job.look.timelines.emplace_back(Timeline{.pid = 100, .tid = 100, .steps = steps});
+  Timeline& timeline = job.inspection.timelines.emplace_back(Timeline{.pid = 100, .tid = 100, .steps = steps});
   Spend({TimeUse::kInput, 59'000, 5}, timeline);
   timeline.occupations[0].end_pid = timeline.occupations[0].end_tid = 200;
   Spend({TimeUse::kCompute, 1'000}, timeline);
-  return {.threshold_ns = kThreshold, .looks = {job.look, job.look}};
+  return {.threshold_ns = kThreshold, .inspections = {job.inspection, job.inspection}};
 }
 
 std::string AfterWaiting(std::optional<int64_t> steps, Nanos waited, Nanos provider_quiet = 0) {
@@ -183,7 +183,7 @@ TEST(Slow, ADamagedTimelineIsRefused) {
              timeline.nccl_calls_ns = {2, 1};
            }}) {
     Snapshot snapshot = whole;
-    damage(snapshot.looks.back().timelines[0]);
+    damage(snapshot.inspections.back().timelines[0]);
     EXPECT_THAT(std::string(ParseSnapshot(SerializeSnapshot(snapshot)).status().message()),
                 testing::HasSubstr("timeline"));
   }

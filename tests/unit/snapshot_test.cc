@@ -82,20 +82,20 @@ std::string Blame(const Snapshot& snapshot) {
 TEST_P(Saved, BlamesTheSameWithEachRankOnAHostOfItsOwn) {
   const Snapshot whole = ParseSnapshot(Read(GetParam())).value();
   std::vector<Snapshot> parts;
-  for (const Rank& rank : whole.looks.back().ranks) {
+  for (const Rank& rank : whole.inspections.back().ranks) {
     if (rank.state != Rank::State::kLive) continue;
     std::set<int> pids = {rank.pid};
-    for (const Process& process : whole.looks.back().processes) {
-      const bool is_rank = std::ranges::count(whole.looks.back().ranks, process.pid, &Rank::pid) > 0;
+    for (const Process& process : whole.inspections.back().processes) {
+      const bool is_rank = std::ranges::count(whole.inspections.back().ranks, process.pid, &Rank::pid) > 0;
       if ((process.parent_pid == rank.pid && !is_rank) || (process.zombie && parts.empty())) pids.insert(process.pid);
     }
     parts.push_back(Subset(whole, pids));
     parts.back().host = absl::StrCat("host", rank.rank);
     // A real one would have no record of the others.
-    for (Look& look : parts.back().looks) {
-      std::erase_if(look.ranks, [](const Rank& other) { return other.state == Rank::State::kUnseen; });
-      for (Rank& other : look.ranks) other.job = StoreId::Tcp("host0", 29500);
-      for (Group& group : look.groups) group.job = StoreId::Tcp("host0", 29500);
+    for (Inspection& inspection : parts.back().inspections) {
+      std::erase_if(inspection.ranks, [](const Rank& other) { return other.state == Rank::State::kUnseen; });
+      for (Rank& other : inspection.ranks) other.job = StoreId::Tcp("host0", 29500);
+      for (Group& group : inspection.groups) group.job = StoreId::Tcp("host0", 29500);
     }
   }
   if (parts.empty()) parts = {whole, whole};
@@ -123,7 +123,7 @@ TEST_P(Saved, IsRefusedOrJudgedWhenItsValuesAreChanged) {
       continue;
     }
     ++judged;
-    const Report report = Analyze(snapshot->looks.back(), snapshot->looks.back(), snapshot->threshold_ns);
+    const Report report = Analyze(snapshot->inspections.back(), snapshot->inspections.back(), snapshot->threshold_ns);
     EXPECT_TRUE(Parse(RenderJson(report, true)).IsObject());
     EXPECT_FALSE(Verdict(*snapshot).empty());
     EXPECT_THAT(RenderDot(report), HasSubstr("digraph"));
@@ -163,7 +163,7 @@ TEST(Damaged, EachGetsItsOwnMessage) {
   EXPECT_THAT(Problem(std::string(1'000'000, '[')), HasSubstr("nests too deeply"));
   EXPECT_THAT(Problem(R"({"schema": 1, "findings": []})"), HasSubstr("a report, not a snapshot"));
   EXPECT_THAT(Problem(R"({"format": "torchbpf-snapshot", "version": 999})"), HasSubstr("Upgrade"));
-  EXPECT_THAT(Problem(R"({"format": "torchbpf-snapshot", "version": 1})"), HasSubstr("fewer than two looks"));
+  EXPECT_THAT(Problem(R"({"format": "torchbpf-snapshot", "version": 1})"), HasSubstr("fewer than two inspections"));
   EXPECT_THAT(Problem(R"({"format": "torchbpf-snapshot", "version": 1, "looks": [{"time_ns": "x"}]})"),
               HasSubstr("looks: time_ns"));
   EXPECT_THAT(Problem(" \n"), HasSubstr("empty"));

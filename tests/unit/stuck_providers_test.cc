@@ -40,7 +40,7 @@ TEST_F(StuckProviders, AJoinedThreadPollsUnlessAnotherIsAtWork) {
 TEST_F(StuckProviders, AThreadThatPollsInAServerAwaitsWork) {
   Joins(100, 101);
   InUserCode(Sleeps(101));
-  look.processes[0].listening = true;
+  inspection.processes[0].listening = true;
   EXPECT_EQ(Verdict(), "");
 }
 
@@ -65,7 +65,7 @@ TEST_F(StuckProviders, ALibrarysPoolMayBeWorkingForThatThread) {
 TEST_F(StuckProviders, AChildIsStoppedAndNotJustItsLauncherWaits) {
   Joins(100, 200);
   Runs(200).state = ThreadState::kStopped;
-  look.processes[1].parent_pid = 100;
+  inspection.processes[1].parent_pid = 100;
   EXPECT_EQ(Verdict(), "stall 200 <- 100");
   Runs(100).stack = nullptr;
   EXPECT_EQ(Verdict(), "");
@@ -86,7 +86,7 @@ TEST_F(StuckProviders, ALongSleepHoldsUpThoseWhoHaveQueuedWorkForIt) {
   InUserCode(Runs(100));
   InUserCode(Sleeps(101)).wait->polls = false;
   EXPECT_EQ(Verdict(), "");
-  look.resources[Runs(100).wait->resource].kind = WaitKind::kQueuePut;
+  inspection.resources[Runs(100).wait->resource].kind = WaitKind::kQueuePut;
   Runs(100).wait->idle = false;
   EXPECT_EQ(Verdict(), "stall 101 <- 100");
   Moves(101);
@@ -97,12 +97,12 @@ TEST_F(StuckProviders, AWorkerIsNotHeldUpByTheParentThatFeedsIt) {
   InUserCode(Sleeps(100));
   Resource& awaited = WaitsOnQueue(200, {ByThread(100)});
   InUserCode(Runs(200));
-  look.processes[1].parent_pid = 100;
+  inspection.processes[1].parent_pid = 100;
   EXPECT_EQ(Verdict(), "");
   awaited.kind = WaitKind::kEvent;
   EXPECT_EQ(Verdict(), "");
-  look.processes[1].parent_pid = 1;
-  look.processes[0].parent_pid = 200;
+  inspection.processes[1].parent_pid = 1;
+  inspection.processes[0].parent_pid = 200;
   EXPECT_EQ(Verdict(), "stall 100 <- 200");
 }
 

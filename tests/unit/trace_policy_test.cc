@@ -11,7 +11,7 @@ namespace {
 
 constexpr Nanos kTwoMinutes = 120 * kSecond;
 
-// Threads that go round their loops once a second, and a look as often.
+// Threads that go round their loops once a second, and an inspection as often.
 class Loops : public testing::Test {
  protected:
   struct Loop {

@@ -55,7 +55,7 @@ TEST(UserCodeRules, OnlyAWholeStackMakesALibraryThread) {
     job.Runs(tid).stack = StackOf({Python(absl::StrCat(kPackage, "/loop.py"))});
     job.Runs(tid).whole_stack = tid != 102;
   }
-  Classifier().Classify(job.look);
+  Classifier().Classify(job.inspection);
   EXPECT_FALSE(job.Runs(100).library_thread);
   EXPECT_TRUE(job.Runs(101).library_thread);
   EXPECT_FALSE(job.Runs(102).library_thread);
@@ -79,7 +79,8 @@ TEST(UserCodeRules, AnotherRuleGivesASavedSnapshotAnotherVerdict) {
   waiter.stack = StackOf({Python("/usr/lib/python3.11/threading.py"), Python(absl::StrCat(kPackage, "/loop.py"))});
   waiter.library_thread = waiter.wait->idle = true;
   const Snapshot saved =
-      ParseSnapshot(SerializeSnapshot({.threshold_ns = kThreshold, .looks = {job.look, job.look}})).value();
+      ParseSnapshot(SerializeSnapshot({.threshold_ns = kThreshold, .inspections = {job.inspection, job.inspection}}))
+          .value();
   EXPECT_EQ(JobBuilder::Verdict(Analyze(saved, kThreshold)), "");
   const Report report = Analyze(saved, kThreshold, {{kPackage}});
   ASSERT_EQ(JobBuilder::Verdict(report), "abandoned 102 <- 101");
@@ -91,12 +92,12 @@ TEST(UserCodeRules, AgreeWithWhatTheFirstReleaseSaved) {
   int threads = 0;
   for (const auto& entry : std::filesystem::directory_iterator(TEST_DATA "/v1")) {
     if (entry.path().extension() != ".json") continue;
-    const Look saved = Load(entry.path()).looks.back();
-    Look look = saved;
-    Classifier().Classify(look);
-    for (size_t index = 0; index < look.threads.size(); ++index, ++threads) {
+    const Inspection saved = Load(entry.path()).inspections.back();
+    Inspection inspection = saved;
+    Classifier().Classify(inspection);
+    for (size_t index = 0; index < inspection.threads.size(); ++index, ++threads) {
       const Thread& was = saved.threads[index];
-      const Thread& is = look.threads[index];
+      const Thread& is = inspection.threads[index];
       // That release took the frames from before a fork for the user's.
       const auto own_end = std::ranges::find_if(*is.stack, StartsProcess);
       const auto alike = [](const Frame& one, const Frame& other) { return one.user == other.user; };

@@ -5,7 +5,7 @@
 namespace torchbpf {
 namespace {
 
-// Two threads that may wait for a lock which a third, running, holds. Looks are a second apart.
+// Two threads that may wait for a lock which a third, running, holds. Inspections are a second apart.
 class Tracker : public testing::Test {
  protected:
   Tracker() {
@@ -23,13 +23,13 @@ class Tracker : public testing::Test {
             .handover_token = 0};
   }
 
-  Look Next(const std::optional<SeenWait>& first, const std::optional<SeenWait>& second = std::nullopt) {
-    Look look{.time_ns = now_ += kSecond};
-    tracker_.Track({{threads_.data(), first}, {&threads_[1], second}, {&threads_[2]}}, look);
-    return look;
+  Inspection Next(const std::optional<SeenWait>& first, const std::optional<SeenWait>& second = std::nullopt) {
+    Inspection inspection{.time_ns = now_ += kSecond};
+    tracker_.Track({{threads_.data(), first}, {&threads_[1], second}, {&threads_[2]}}, inspection);
+    return inspection;
   }
 
-  static Nanos WholeSeconds(const Look& look) { return look.threads[0].wait->age_ns / kSecond; }
+  static Nanos WholeSeconds(const Inspection& inspection) { return inspection.threads[0].wait->age_ns / kSecond; }
 
   ProcessView process_;
   std::array<ThreadView, 3> threads_;
@@ -64,7 +64,7 @@ TEST_F(Tracker, ALauncherIsQuietOnlySinceItsEndedChildLastMoved) {
   threads_[0].ran = false;
   const SeenWait join{.resource = {.key = "child", .kind = WaitKind::kChild}};
   EXPECT_EQ(Next(join).threads[0].quiet_ns, 60 * kSecond);
-  Look alone{.time_ns = now_ += kSecond};
+  Inspection alone{.time_ns = now_ += kSecond};
   tracker_.Track({{threads_.data(), join}}, alone);
   EXPECT_EQ(alone.threads[0].quiet_ns, kSecond);
 }
@@ -114,12 +114,12 @@ TEST_F(Tracker, ALockThatServesAnotherWaiterIsYoungAgain) {
   threads_[0].ran = threads_[1].ran = false;
   Next(Lock(), Lock());
   EXPECT_EQ(Next(Lock(), Lock()).resources[0].unchanged_ns, kSecond);
-  const Look look = Next(Lock());
-  EXPECT_EQ(WholeSeconds(look), 2);
-  EXPECT_EQ(look.resources[0].unchanged_ns, 0);
+  const Inspection inspection = Next(Lock());
+  EXPECT_EQ(WholeSeconds(inspection), 2);
+  EXPECT_EQ(inspection.resources[0].unchanged_ns, 0);
 }
 
-TEST_F(Tracker, AHolderThatHasSleptDatesTheLockAtTheFirstLook) {
+TEST_F(Tracker, AHolderThatHasSleptDatesTheLockAtTheFirstInspection) {
   threads_[2].facts.asleep_ns = 90 * kSecond;
   EXPECT_EQ(Next(Lock()).resources[0].unchanged_ns, 90 * kSecond);
 }

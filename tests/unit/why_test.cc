@@ -20,19 +20,19 @@ class Why : public testing::Test, public JobBuilder {
   Why() { Start(3); }
 
   void Start(int size) {
-    look.threads.clear();
-    look.resources.clear();
-    look.ranks.clear();
+    inspection.threads.clear();
+    inspection.resources.clear();
+    inspection.ranks.clear();
     std::vector<int> ranks;
     std::vector<Member> members;
     for (int rank = 0; rank < size; ++rank) {
       const Operation operation{rank == 0 ? CollectiveKind::kBroadcast : CollectiveKind::kAllReduce, 5};
       ranks.push_back(rank);
       members.push_back({.rank = rank, .issued = 5, .pending = {operation}});
-      look.ranks.push_back({.rank = rank, .pid = Pid(rank)});
+      inspection.ranks.push_back({.rank = rank, .pid = Pid(rank)});
       Locks(Pid(rank), {}).in_group = GroupWait{0, rank, operation};
     }
-    look.groups = {{.name = "0", .ranks = ranks, .members = members}};
+    inspection.groups = {{.name = "0", .ranks = ranks, .members = members}};
   }
 
   static Branch Took(int line, const char* source, std::vector<std::string> uses = {}, int next_line = -1) {
@@ -57,7 +57,7 @@ class Why : public testing::Test, public JobBuilder {
 
   void Stand(const std::vector<Branch>& odd, int line, const std::vector<Branch>& others) {
     Stands(0, 20, odd);
-    for (int rank = 1; rank < std::ssize(look.ranks); ++rank) Stands(rank, line, others);
+    for (int rank = 1; rank < std::ssize(inspection.ranks); ++rank) Stands(rank, line, others);
   }
 
   template <typename T>
@@ -69,21 +69,21 @@ class Why : public testing::Test, public JobBuilder {
 
   // The last text holds for all further ranks.
   void Holds(const char* path, std::vector<std::string> texts, Aspect aspect = Aspect::kValue) {
-    texts.resize(look.ranks.size(), texts.back());
-    for (const Rank& rank : look.ranks) {
+    texts.resize(inspection.ranks.size(), texts.back());
+    for (const Rank& rank : inspection.ranks) {
       Append(Value{0, path, aspect, texts[rank.rank], Use::kInFunction}, Runs(rank.pid).values);
     }
   }
 
   void Knows(Decision decision, int rank_that_ran = -1) {
     decision.file = "/job/train.py";
-    for (const Rank& rank : look.ranks) {
+    for (const Rank& rank : inspection.ranks) {
       if (rank_that_ran >= 0) decision.arms = {{decision.line + 1, false, rank.rank == rank_that_ran}};
       Append(decision, Runs(rank.pid).decisions);
     }
   }
 
-  Finding Found() const { return Analyze(look, look, kThreshold).findings.at(0); }
+  Finding Found() const { return Analyze(inspection, inspection, kThreshold).findings.at(0); }
 
   std::vector<std::string> Reasons() const {
     std::vector<Reason> why = Found().why;
@@ -257,7 +257,7 @@ TEST_F(Why, IsTheSameAfterSavingAndForBranchesSavedWithoutTheirFrame) {
   Holds("loader", {"26", "24"}, Aspect::kLength);
   Knows({.function = "load", .line = 50, .kind = BranchKind::kHandler, .source = "except OSError:"}, 0);
   const std::vector<std::string> before = Reasons();
-  for (Thread& thread : look.threads) {
+  for (Thread& thread : inspection.threads) {
     std::vector<Frame> stack = *thread.stack;
     stack.push_back({.function = "<module>", .file = stack[0].file, .line = 99, .python = true, .user = true});
     thread.stack = std::make_shared<const std::vector<Frame>>(stack);
@@ -266,7 +266,9 @@ TEST_F(Why, IsTheSameAfterSavingAndForBranchesSavedWithoutTheirFrame) {
     value.frame = 1;
     thread.values = {std::make_shared<const Value>(value)};
   }
-  look = ParseSnapshot(SerializeSnapshot({.threshold_ns = kThreshold, .looks = {look, look}})).value().looks[1];
+  inspection = ParseSnapshot(SerializeSnapshot({.threshold_ns = kThreshold, .inspections = {inspection, inspection}}))
+                   .value()
+                   .inspections[1];
   EXPECT_EQ(Reasons(), before);
 }
 

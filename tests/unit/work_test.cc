@@ -10,18 +10,18 @@ namespace {
 
 class Working : public testing::Test, public JobBuilder {
  protected:
-  Report Judged() const { return Analyze(look, look, kThreshold); }
+  Report Judged() const { return Analyze(inspection, inspection, kThreshold); }
 
   void Writes(int tid, Nanos age = kShort) { Runs(tid).result = {{"output_grows", {"/data/model.pt"}}, age}; }
 
   // Rank 0 is process 100, and waits for the other two.
   GroupWait& AwaitsTwoRanks() {
     const Operation operation{CollectiveKind::kBarrier, 5};
-    look.groups.push_back(
+    inspection.groups.push_back(
         {.name = "0", .ranks = {0, 1, 2}, .members = {{.issued = 5, .pending = {operation}}, {1, 4}, {2, 4}}});
     for (const int rank : {0, 1, 2}) {
       Runs(100 * (rank + 1));
-      look.ranks.push_back({.rank = rank, .pid = 100 * (rank + 1)});
+      inspection.ranks.push_back({.rank = rank, .pid = 100 * (rank + 1)});
     }
     return Locks(100, {}).in_group.emplace(GroupWait{0, 0, operation});
   }

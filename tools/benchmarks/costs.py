@@ -74,7 +74,7 @@ def cost() -> None:
 def measure_scale(what: str, megabytes_allowed: int, *environments: str) -> None:
     job = Workload("wide", *environments)
     with daemon() as running:
-        own, programs, _, traced = steady_state(running, job, WIDE_S)  # Its looks are far apart.
+        own, programs, _, traced = steady_state(running, job, WIDE_S)  # Its inspections are far apart.
         share, memory = (own + programs) / WIDE_S, running.metric("anonymous_memory_bytes") / 2**20
         what = f"The daemon with 8 ranks, {what.format(running.metric('threads'))}"
         row(what, f"{share:.2%} of a core (traced {traced:.1%})", "<= 0.3%", share <= 0.003)

@@ -71,7 +71,7 @@ class Layout:
         return 1 if rank % stage // TENSOR == self.late % stage // TENSOR else 2
 
 
-def add_threads(look: Json, pid: int, waits: bool, shape: Shape) -> None:
+def add_threads(inspection: Json, pid: int, waits: bool, shape: Shape) -> None:
     for tid in range(pid, pid + HELPERS + 1):
         thread: Json = {"pid": pid, "tid": tid, "start_ns": tid, "state": "sleeping", "asleep_ns": 60 * SECOND}
         thread |= {
@@ -80,11 +80,11 @@ def add_threads(look: Json, pid: int, waits: bool, shape: Shape) -> None:
             "helper": tid > pid,
             "stack": 2 + tid % 2 if tid > pid else int(waits),
         }
-        look["threads"].append(thread)
+        inspection["threads"].append(thread)
         if tid == pid and not waits:
             continue
         thread["wait"] = {
-            "resource": len(look["resources"]),
+            "resource": len(inspection["resources"]),
             "must_end": tid == pid,
             "idle": tid > pid,
             "age_ns": 60 * SECOND,
@@ -96,23 +96,23 @@ def add_threads(look: Json, pid: int, waits: bool, shape: Shape) -> None:
             if shape == Shape.TEARDOWN:
                 resource |= {"kind": "nccl_destroy", "what": "ncclCommDestroy to return"}
                 resource["on_device"] |= {"call": "ncclCommDestroy", "group": "0"}
-        look["resources"].append(resource)
+        inspection["resources"].append(resource)
 
 
-def look_at(layout: Layout, host: int) -> Json:
-    look: Json = {key: [] for key in ("processes", "threads", "resources", "ranks", "devices")}
+def inspection_of(layout: Layout, host: int) -> Json:
+    inspection: Json = {key: [] for key in ("processes", "threads", "resources", "ranks", "devices")}
     groups: dict[str, Json] = {}
     for rank in range(host * TENSOR, (host + 1) * TENSOR):
         pid, waits_in = 1000 + 100 * (rank % TENSOR), layout.waits_in(rank)
-        look["processes"].append(
+        inspection["processes"].append(
             {"pid": pid, "local_pid": pid, "start_ns": pid, "name": "python", "host": f"gpu{host:04}"}
         )
-        look["ranks"].append({"job": "tcp:gpu0000:29500", "rank": rank, "pid": pid})
-        add_threads(look, pid, rank != layout.late or layout.shape != Shape.STRAGGLER, layout.shape)
-        main = next(thread for thread in reversed(look["threads"]) if thread["tid"] == pid)
+        inspection["ranks"].append({"job": "tcp:gpu0000:29500", "rank": rank, "pid": pid})
+        add_threads(inspection, pid, rank != layout.late or layout.shape != Shape.STRAGGLER, layout.shape)
+        main = next(thread for thread in reversed(inspection["threads"]) if thread["tid"] == pid)
         main["values"] = [*range(VALUES), VALUES + (rank == layout.late), VALUES + 2 + rank % TENSOR]
         device: Json = {"pid": pid, "gpu": f"GPU {rank % TENSOR}, 0000:18:00.0", "queue": [], "communicators": []}
-        look["devices"].append(device)
+        inspection["devices"].append(device)
         for number, (name, ranks) in enumerate(layout.groups(rank)):
             empty = {
                 "job": "tcp:gpu0000:29500",
@@ -134,17 +134,17 @@ def look_at(layout: Layout, host: int) -> Json:
             if number == waits_in:
                 member["pending"] = [last]
                 device["queue"].append({"group": list(groups).index(name), "operation": last, "unfinished": True})
-    return look | {"groups": list(groups.values())}
+    return inspection | {"groups": list(groups.values())}
 
 
 def generate(folder: Path, hosts: int, shape: Shape) -> Layout:
     layout = Layout(hosts, shape)
     for host in range(hosts):
-        look = json.dumps(look_at(layout, host), separators=(",", ":"))[1:]
-        looks = ",".join(f'{{"time_ns":{(100 + host + number) * SECOND},{look}' for number in (0, 1))
+        inspection = json.dumps(inspection_of(layout, host), separators=(",", ":"))[1:]
+        inspections = ",".join(f'{{"time_ns":{(100 + host + number) * SECOND},{inspection}' for number in (0, 1))
         rest = {key: SAMPLE[key] for key in ("format", "version", "frames", "stacks", "threshold_ns", "unix_time")}
         text = json.dumps(rest | {"host": f"gpu{host:04}", "values": values_of(host)}, separators=(",", ":"))
-        (folder / f"gpu{host:04}.json").write_text(f'{text[:-1]},"looks":[{looks}]}}')
+        (folder / f"gpu{host:04}.json").write_text(f'{text[:-1]},"looks":[{inspections}]}}')
     return layout
 
 

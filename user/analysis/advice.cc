@@ -21,12 +21,12 @@ constexpr size_t kMaxLines = 3;
 
 // One sleep is as old as the wait, and as the thread's quiet. On a busy machine, a loop is often caught between two
 // sleeps.
-bool SleepsAgainAndAgain(const LookIndex& job, int index) {
+bool SleepsAgainAndAgain(const InspectionIndex& job, int index) {
   const Thread& thread = job.thread(index);
   return thread.loops || (thread.wait && std::max(job.Quiet(index), thread.wait->age_ns) > 2 * thread.asleep_ns);
 }
 
-Advice ForWait(const LookIndex& job, int index) {
+Advice ForWait(const InspectionIndex& job, int index) {
   const Resource* resource = job.Awaited(index);
   if (resource == nullptr) return {};
   if (resource->kind == WaitKind::kRetry && !SleepsAgainAndAgain(job, index)) return {"sleeps_before_next_try"};
@@ -40,14 +40,14 @@ bool PresumesAWait(const Advice& advice) {
 }
 
 // A pipe's reader is then not simply waiting for its child to end.
-bool SleepsOrAwaitsLock(const LookIndex& job, const std::vector<int>& culprits) {
+bool SleepsOrAwaitsLock(const InspectionIndex& job, const std::vector<int>& culprits) {
   return std::ranges::any_of(culprits, [&](int index) {
     return job.Awaited(index) != nullptr &&
            (job.Awaited(index)->kind == WaitKind::kSleep || IsLock(job.Awaited(index)->kind));
   });
 }
 
-Advice ForDeadlock(const LookIndex& job, const Cause& cause) {
+Advice ForDeadlock(const InspectionIndex& job, const Cause& cause) {
   const auto in_group = [&](int index) { return job.Awaited(index)->in_group.has_value(); };
   if (std::ranges::all_of(cause.evidence, in_group)) {
     if (std::ranges::any_of(cause.evidence,
@@ -64,7 +64,7 @@ Advice ForDeadlock(const LookIndex& job, const Cause& cause) {
       return {"collective_against_transfer"};
     }
     if (!transfers(cause.evidence[0])) return {"groups_in_other_order"};
-    const bool has_tags = !job.look().groups[job.Awaited(cause.evidence[0])->in_group->group].on_device;
+    const bool has_tags = !job.inspection().groups[job.Awaited(cause.evidence[0])->in_group->group].on_device;
     return {has_tags ? "recv_needs_tagged_send" : "recv_needs_ordered_send"};
   }
   const auto count = [&](auto test) {
@@ -101,25 +101,25 @@ Advice ForDeadlock(const LookIndex& job, const Cause& cause) {
   return {"waits_while_holding_lock"};
 }
 
-Advice ForMismatch(const LookIndex& job, const Cause& cause) {
+Advice ForMismatch(const InspectionIndex& job, const Cause& cause) {
   if (job.StatusOf(cause.evidence[0])->kind == OperationStatus::Kind::kAhead) {
     return {"rank_ran_ahead"};
   }
   const GroupWait wait = WhereRanksDiffer(job, cause.evidence[0]);
   const auto calls_the_same = [&](const Member& member) {
     const Operation* operation =
-        FindOperation(member, wait.operation.sequence, job.look().groups[wait.group].on_device);
+        FindOperation(member, wait.operation.sequence, job.inspection().groups[wait.group].on_device);
     if (operation == nullptr) return true;
     const bool both_named = !operation->called.empty() && !wait.operation.called.empty();
     return operation->kind == wait.operation.kind && (!both_named || operation->called == wait.operation.called);
   };
   return job.StatusOf(cause.evidence[0])->detail.empty() &&
-                 std::ranges::all_of(job.look().groups[wait.group].members, calls_the_same)
+                 std::ranges::all_of(job.inspection().groups[wait.group].members, calls_the_same)
              ? Advice{"collective_arguments_differ"}
              : Advice{"collectives_differ"};
 }
 
-Advice ForGoneRank(const LookIndex& job, const Party& gone, int waiter) {
+Advice ForGoneRank(const InspectionIndex& job, const Party& gone, int waiter) {
   if (gone.ending.reason == GoneReason::kNeverStarted) return ForWait(job, waiter);
   if (gone.ending == Ending{GoneReason::kExitedWithStatus, 0}) return {"rank_finished_early"};
   // Once a group has been made, all its ranks are known to have run.
@@ -128,7 +128,7 @@ Advice ForGoneRank(const LookIndex& job, const Party& gone, int waiter) {
   return {has_run ? "rank_ended" : "rank_not_seen"};
 }
 
-AdviceLine ForAbandoned(const LookIndex& job, const Cause& cause) {
+AdviceLine ForAbandoned(const InspectionIndex& job, const Cause& cause) {
   const Party& gone = cause.gone[0];
   if (gone.rank) return {ForGoneRank(job, gone, cause.evidence[0])};
   const bool lock = IsLock(job.Awaited(cause.evidence[0])->kind);
@@ -145,7 +145,7 @@ AdviceLine ForAbandoned(const LookIndex& job, const Cause& cause) {
 }
 
 // Only a thread that has stayed where it is for the whole threshold is said to be stuck.
-Advice ForRestingCulprit(const LookIndex& job, int index) {
+Advice ForRestingCulprit(const InspectionIndex& job, int index) {
   const Thread& culprit = job.thread(index);
   const Resource* resource = job.Awaited(index);
   // Its last move may have been into the place where it is stuck.
@@ -173,13 +173,13 @@ Advice ForRestingCulprit(const LookIndex& job, int index) {
   return {std::ranges::any_of(job.PartiesOf(index), is_named) ? "culprit_wait_not_followed" : "culprit_wait_unknown"};
 }
 
-Advice ForCulprit(const LookIndex& job, int index, Activity activity, bool explained) {
+Advice ForCulprit(const InspectionIndex& job, int index, Activity activity, bool explained) {
   const Thread& culprit = job.thread(index);
   if (culprit.state == ThreadState::kStopped) {
-    return {"process_stopped", {absl::StrCat(job.look().HostId(culprit.pid)), job.OnHost(culprit.pid)}};
+    return {"process_stopped", {absl::StrCat(job.inspection().HostId(culprit.pid)), job.OnHost(culprit.pid)}};
   }
   if (culprit.state == ThreadState::kTraced) {
-    return {"stopped_by_debugger", {absl::StrCat(job.look().HostId(culprit.tid)), job.OnHost(culprit.pid)}};
+    return {"stopped_by_debugger", {absl::StrCat(job.inspection().HostId(culprit.tid)), job.OnHost(culprit.pid)}};
   }
   if (job.Awaited(index) != nullptr && job.Awaited(index)->on_device) return {};
   if (!culprit.error.empty()) return {"culprit_keeps_failing"};
@@ -197,7 +197,7 @@ Advice ForCulprit(const LookIndex& job, int index, Activity activity, bool expla
 
 bool IsShuttingDown(const Thread& thread) { return thread.task && thread.task->kind == "shutdown"; }
 
-std::vector<AdviceLine> AdviceFor(const LookIndex& job, const Cause& cause, Activity activity) {
+std::vector<AdviceLine> AdviceFor(const InspectionIndex& job, const Cause& cause, Activity activity) {
   std::vector<AdviceLine> advice;
   const auto add = [&](const Advice& one) {
     const AdviceLine line = {one};

@@ -4,12 +4,12 @@
 #include <vector>
 
 #include "analysis/cause.h"
-#include "analysis/look_index.h"
+#include "analysis/inspection_index.h"
 
 namespace torchbpf {
 
 bool IsShuttingDown(const Thread& thread);
 
-std::vector<AdviceLine> AdviceFor(const LookIndex& job, const Cause& cause, Activity activity);
+std::vector<AdviceLine> AdviceFor(const InspectionIndex& job, const Cause& cause, Activity activity);
 
 }  // namespace torchbpf

@@ -19,25 +19,25 @@ namespace torchbpf {
 namespace {
 
 // A framework's own process, such as Ray's dashboard, whose event loop waits for tasks that never end.
-bool IsServiceAtRest(const LookIndex& job, int index) {
+bool IsServiceAtRest(const InspectionIndex& job, int index) {
   return job.Awaited(index)->kind == WaitKind::kJoin &&
          std::ranges::none_of(job.ThreadsOf(job.thread(index).pid), [&](int other) { return job.RunsUserCode(other); });
 }
 
 // More than that it moves: a loop that only polls seems to, the first time that it is caught between two sleeps.
-bool IsAtWork(const Look& before, const LookIndex& job) {
+bool IsAtWork(const Inspection& before, const InspectionIndex& job) {
   constexpr int kWorksAtOneIn = 20;
   absl::flat_hash_map<int, Nanos> cpu_before;
   for (const Thread& thread : before.threads) cpu_before[thread.tid] = thread.cpu_ns;
   for (int index = 0; index < job.size(); ++index) {
     const Nanos used = job.thread(index).cpu_ns - cpu_before[job.thread(index).tid];
     if (job.RanksMove(job.thread(index).pid)) return true;
-    if (job.Moves(index) && used > (job.look().time_ns - before.time_ns) / kWorksAtOneIn) return true;
+    if (job.Moves(index) && used > (job.inspection().time_ns - before.time_ns) / kWorksAtOneIn) return true;
   }
   return false;
 }
 
-bool IsInBackground(const LookIndex& job, const Finding& finding) {
+bool IsInBackground(const InspectionIndex& job, const Finding& finding) {
   const std::vector<const Entry*> held_up = HeldUpIn(finding);
   return finding.kind != FindingKind::kMismatch && !held_up.empty() &&
          std::ranges::all_of(held_up, [&](const Entry* entry) {
@@ -46,7 +46,7 @@ bool IsInBackground(const LookIndex& job, const Finding& finding) {
          });
 }
 
-void AddLocals(const LookIndex& job, Report& report) {
+void AddLocals(const InspectionIndex& job, Report& report) {
   std::vector<std::vector<Entry>*> lists = {&report.progress.threads, &report.blocked, &report.idle, &report.active};
   for (Finding& finding : report.findings) {
     lists.insert(lists.end(), {&finding.culprits, &finding.waiters, &finding.related});
@@ -70,30 +70,30 @@ void AddIncident(const Snapshot& snapshot, Report& report) {
 
 }  // namespace
 
-Report Analyze(Look before, Look now, Nanos threshold, const UserCode& user_code) {
+Report Analyze(Inspection before, Inspection now, Nanos threshold, const UserCode& user_code) {
   Classifier classifier(UserCodeOf(now, user_code));
   classifier.Classify(before);
   classifier.Classify(now);
   IgnoreWaits(user_code.ignored, before);
   IgnoreWaits(user_code.ignored, now);
-  const LinkedLook linked_before(std::move(before));
-  const LinkedLook linked_now(std::move(now));
-  const Look& look = linked_now.look;
-  LookIndex job(linked_before, linked_now, threshold);
+  const LinkedInspection linked_before(std::move(before));
+  const LinkedInspection linked_now(std::move(now));
+  const Inspection& inspection = linked_now.inspection;
+  InspectionIndex job(linked_before, linked_now, threshold);
   const JobGraph graph(job);
   for (const int follower : FollowersOfIdleLeaders(graph)) job.Excuse(follower);
   Report report{.threshold_ns = threshold,
-                .process_count = static_cast<int>(std::ranges::count(look.processes, false, &Process::zombie)),
-                .thread_count = static_cast<int>(std::ranges::count(look.threads, 0, &Thread::runs_on)),
-                .gaps = look.gaps,
-                .devices = look.devices,
-                .probes = look.probes};
-  if (look.origins) report.hosts = look.origins->hosts;
+                .process_count = static_cast<int>(std::ranges::count(inspection.processes, false, &Process::zombie)),
+                .thread_count = static_cast<int>(std::ranges::count(inspection.threads, 0, &Thread::runs_on)),
+                .gaps = inspection.gaps,
+                .devices = inspection.devices,
+                .probes = inspection.probes};
+  if (inspection.origins) report.hosts = inspection.origins->hosts;
   std::erase_if(report.devices, [&](const Device& device) {
     const Process* process = job.FindProcess(device.pid);
     return process != nullptr && process->from_dump;
   });
-  for (Device& device : report.devices) device.pid = look.HostId(device.pid);
+  for (Device& device : report.devices) device.pid = inspection.HostId(device.pid);
   Describer describer(job);
 
   std::vector<bool> explained(job.size());
@@ -132,7 +132,7 @@ Report Analyze(Look before, Look now, Nanos threshold, const UserCode& user_code
   const auto is_doubt = [](const Gap& gap) { return gap.code == GapCode::kWithoutBpf && gap.could_hide_finding; };
   const bool moving = report.progress.state == ProgressState::kMoving;
   if (std::ranges::any_of(report.gaps, is_doubt) &&
-      (!report.findings.empty() || (moving && IsAtWork(linked_before.look, job)))) {
+      (!report.findings.empty() || (moving && IsAtWork(linked_before.inspection, job)))) {
     std::erase_if(report.gaps, is_doubt);
   }
 
@@ -148,14 +148,16 @@ Report Analyze(Look before, Look now, Nanos threshold, const UserCode& user_code
 }
 
 Report Analyze(const Snapshot& snapshot, Nanos threshold, const UserCode& user_code) {
-  Report report = Analyze(snapshot.looks.at(snapshot.looks.size() - 2), snapshot.looks.back(), threshold, user_code);
+  Report report = Analyze(snapshot.inspections.at(snapshot.inspections.size() - 2), snapshot.inspections.back(),
+                          threshold, user_code);
   AddIncident(snapshot, report);
   return report;
 }
 
 Report Analyze(Snapshot&& snapshot, Nanos threshold, const UserCode& user_code) {
-  std::vector<Look>& looks = snapshot.looks;
-  Report report = Analyze(std::move(looks.at(looks.size() - 2)), std::move(looks.back()), threshold, user_code);
+  std::vector<Inspection>& inspections = snapshot.inspections;
+  Report report =
+      Analyze(std::move(inspections.at(inspections.size() - 2)), std::move(inspections.back()), threshold, user_code);
   AddIncident(snapshot, report);
   return report;
 }

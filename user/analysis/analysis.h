@@ -7,10 +7,10 @@
 
 namespace torchbpf {
 
-// A finding has to hold in both looks. Passing the same look twice tells what a second one could confirm.
-Report Analyze(Look before, Look now, Nanos threshold, const UserCode& user_code = {});
+// A finding has to hold in both inspections. Passing the same inspection twice tells what a second one could confirm.
+Report Analyze(Inspection before, Inspection now, Nanos threshold, const UserCode& user_code = {});
 
-// Judges its last two looks, of which it must have at least two.
+// Judges its last two inspections, of which it must have at least two.
 Report Analyze(const Snapshot& snapshot, Nanos threshold, const UserCode& user_code = {});
 Report Analyze(Snapshot&& snapshot, Nanos threshold, const UserCode& user_code = {});
 

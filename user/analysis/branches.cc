@@ -16,7 +16,7 @@ constexpr size_t kMaxBranchesNamed = 2;
 constexpr int kCallsToALoop = 2;
 
 // Null if none of its ranks' could be read.
-const std::vector<Branch>* BranchesOf(const LookIndex& job, const Side& side) {
+const std::vector<Branch>* BranchesOf(const InspectionIndex& job, const Side& side) {
   const auto read =
       std::ranges::find_if(side.threads, [&](int index) { return job.thread(index).branches.has_value(); });
   return read != side.threads.end() ? &*job.thread(*read).branches : nullptr;
@@ -38,7 +38,7 @@ struct Likelihood {
 
 class BranchFinder {
  public:
-  BranchFinder(const LookIndex& job, const Cause& cause, const RankPaths& paths, const ValueDifferences& values)
+  BranchFinder(const InspectionIndex& job, const Cause& cause, const RankPaths& paths, const ValueDifferences& values)
       : job_(job), cause_(cause), paths_(paths), values_(values) {}
 
   // Innermost first.
@@ -156,7 +156,7 @@ class BranchFinder {
     const int index = side.threads[0];
     if (!job_.WaitsInGroup(index)) return true;
     const GroupWait& wait = *job_.Awaited(index)->in_group;
-    const Group& group = job_.look().groups[wait.group];
+    const Group& group = job_.inspection().groups[wait.group];
     const auto member = std::ranges::find(group.members, wait.rank, &Member::rank);
     const bool ran_ahead = group.on_device && wait.operation.sequence > 0 && member != group.members.end() &&
                            member->issued > wait.operation.sequence;
@@ -166,7 +166,7 @@ class BranchFinder {
            std::ranges::count(group.ranks, other.ranks[0]) > 0;
   }
 
-  const LookIndex& job_;
+  const InspectionIndex& job_;
   const Cause& cause_;
   const RankPaths& paths_;
   const ValueDifferences& values_;
@@ -205,7 +205,7 @@ Reason OwnBranch::InWords() const {
           IsLoop() ? "loop" : "branch", place, "", RarestFirst({{"in", in}, {"out", out}})};
 }
 
-std::vector<OwnBranch> BranchesOfSomeRanks(const LookIndex& job, const Cause& cause, const RankPaths& paths,
+std::vector<OwnBranch> BranchesOfSomeRanks(const InspectionIndex& job, const Cause& cause, const RankPaths& paths,
                                            const ValueDifferences& values) {
   const std::vector<Side>& sides = paths.sides;
   if (sides.empty() || (sides.size() == 1 && paths.elsewhere.empty())) return {};

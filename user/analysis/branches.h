@@ -37,7 +37,7 @@ struct OwnBranch {
 };
 
 // The most likely first, and at most two.
-std::vector<OwnBranch> BranchesOfSomeRanks(const LookIndex& job, const Cause& cause, const RankPaths& paths,
+std::vector<OwnBranch> BranchesOfSomeRanks(const InspectionIndex& job, const Cause& cause, const RankPaths& paths,
                                            const ValueDifferences& values);
 
 }  // namespace torchbpf

@@ -23,15 +23,15 @@ void NameCall(const Thread& thread, Member& member, Operation& awaited) {
 
 }  // namespace
 
-void NameCallsOfWaits(Look& look) {
+void NameCallsOfWaits(Inspection& inspection) {
   absl::flat_hash_map<std::pair<int, int>, Member*> members;
-  for (int index = 0; index < std::ssize(look.groups); ++index) {
-    if (look.groups[index].on_device || !look.groups[index].exact) continue;
-    for (Member& member : look.groups[index].members) members[{index, member.rank}] = &member;
+  for (int index = 0; index < std::ssize(inspection.groups); ++index) {
+    if (inspection.groups[index].on_device || !inspection.groups[index].exact) continue;
+    for (Member& member : inspection.groups[index].members) members[{index, member.rank}] = &member;
   }
-  for (const Thread& thread : look.threads) {
+  for (const Thread& thread : inspection.threads) {
     if (!thread.wait) continue;
-    Resource& resource = look.resources[thread.wait->resource];
+    Resource& resource = inspection.resources[thread.wait->resource];
     if (!resource.in_group || resource.in_group->joining) continue;
     const auto member = members.find({resource.in_group->group, resource.in_group->rank});
     if (member == members.end()) continue;

@@ -9,7 +9,7 @@ namespace torchbpf {
 // What ranks that wait to join a job disagree on.
 enum class Disagreement { kNone, kRank, kSize, kSizeLaunched, kStore, kId };
 
-// A finding before it is put into words. Threads are indices into the LookIndex.
+// A finding before it is put into words. Threads are indices into the InspectionIndex.
 struct Cause {
   FindingKind kind = FindingKind::kStall;
   std::vector<int> culprits;

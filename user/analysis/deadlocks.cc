@@ -13,7 +13,7 @@ namespace torchbpf {
 namespace {
 
 // The threads of a GPU's libraries wake all the time, but never touch what the program's threads wait for.
-bool OnlyServesTheGpu(const LookIndex& job, int index) {
+bool OnlyServesTheGpu(const InspectionIndex& job, int index) {
   const Thread& thread = job.thread(index);
   if (!thread.library_thread || !thread.stack) return false;
   // A stream's callback can run anything.
@@ -25,14 +25,14 @@ bool OnlyServesTheGpu(const LookIndex& job, int index) {
 }
 
 // Only a library thread that sleeps until it is given work cannot be the provider that a guess has missed.
-bool MightAct(const LookIndex& job, int index) {
+bool MightAct(const InspectionIndex& job, int index) {
   if (OnlyServesTheGpu(job, index)) return false;
   return !job.thread(index).library_thread || job.Awaited(index) == nullptr || job.WakeupOf(index) != Wakeup::kNever ||
          job.AwaitsOutside(index);
 }
 
 // Drops the waits whose parties are a guess, in processes where a thread can still act. Returns whether there were any.
-bool DropDoubtfulGuesses(const LookIndex& job, const std::vector<bool>& stuck, Edges& needs) {
+bool DropDoubtfulGuesses(const InspectionIndex& job, const std::vector<bool>& stuck, Edges& needs) {
   std::map<std::pair<int, bool>, bool> doubtful;
   const auto can_act = [&](int other) { return !stuck[other] && MightAct(job, other); };
   bool dropped = false;
@@ -50,12 +50,12 @@ bool DropDoubtfulGuesses(const LookIndex& job, const std::vector<bool>& stuck, E
   return dropped;
 }
 
-bool OnlyRelays(const LookIndex& job, int index) {
+bool OnlyRelays(const InspectionIndex& job, int index) {
   return job.thread(index).library_thread && !job.thread(index).task && !job.Expects(index, Expectation::kOwed);
 }
 
 // Those of the cycle that hold no lock, and wait in the operation that most ranks are in.
-std::set<int> WithTheMajority(const LookIndex& job, const std::vector<int>& cycle) {
+std::set<int> WithTheMajority(const InspectionIndex& job, const std::vector<int>& cycle) {
   std::set<int> holders;
   std::map<int, size_t> waiting;
   for (const int index : cycle) {
@@ -68,11 +68,11 @@ std::set<int> WithTheMajority(const LookIndex& job, const std::vector<int>& cycl
     if (job.Awaited(index) != nullptr && waiting.contains(job.ResourceOf(index))) ++waiting[job.ResourceOf(index)];
   }
   std::map<StoreId, size_t> sizes;
-  for (const Rank& rank : job.look().ranks) ++sizes[rank.job];
+  for (const Rank& rank : job.inspection().ranks) ++sizes[rank.job];
   std::set<int> innocent;
   for (const int index : cycle) {
     const std::optional<GroupWait>& wait = job.Awaited(index)->in_group;
-    if (wait && 2 * waiting[job.ResourceOf(index)] > sizes[job.look().groups[wait->group].job] &&
+    if (wait && 2 * waiting[job.ResourceOf(index)] > sizes[job.inspection().groups[wait->group].job] &&
         !holders.contains(job.thread(index).tid)) {
       innocent.insert(index);
     }
@@ -82,7 +82,7 @@ std::set<int> WithTheMajority(const LookIndex& job, const std::vector<int>& cycl
 
 // Nobody is held up by a library's idle threads. Other background threads may just be waiting for work too, if their
 // providers are only inferred.
-bool HoldsUpNobody(const LookIndex& job, const std::vector<int>& stuck) {
+bool HoldsUpNobody(const InspectionIndex& job, const std::vector<int>& stuck) {
   const auto rests = [&](int index) { return job.thread(index).library_thread && job.IsIdle(index); };
   if (std::ranges::all_of(stuck, rests)) return true;
   const auto inferred = [&](int index) {
@@ -93,7 +93,7 @@ bool HoldsUpNobody(const LookIndex& job, const std::vector<int>& stuck) {
 }
 
 // A loop around a timeout may leave for a reason that cannot be seen.
-bool HasAWayOut(const LookIndex& job, const std::vector<int>& cycle) {
+bool HasAWayOut(const InspectionIndex& job, const std::vector<int>& cycle) {
   const auto owed = [&](int index) { return job.Expects(index, Expectation::kOwed); };
   const bool any_owed = std::ranges::any_of(cycle, owed);
   return std::ranges::any_of(cycle, [&](int index) {
@@ -106,7 +106,8 @@ bool HasAWayOut(const LookIndex& job, const std::vector<int>& cycle) {
 }
 
 // The threads that a wait of the cycle names as its party, and not just as one of a process's.
-std::set<int> NamedIn(const LookIndex& job, const std::vector<int>& cycle, const std::function<bool(int)>& counts) {
+std::set<int> NamedIn(const InspectionIndex& job, const std::vector<int>& cycle,
+                      const std::function<bool(int)>& counts) {
   std::set<int> resources;
   std::set<int> named;
   for (const int index : cycle) {
@@ -118,7 +119,7 @@ std::set<int> NamedIn(const LookIndex& job, const std::vector<int>& cycle, const
 
 // Workers that all wait for work need one another only because each has inherited the queue's other end. It is their
 // parent that waits for them and sends nothing.
-void AddParentOfIdleWorkers(const LookIndex& job, Cause& cause) {
+void AddParentOfIdleWorkers(const InspectionIndex& job, Cause& cause) {
   const auto parent_of = [&](int index) {
     const Process* process = job.FindProcess(job.thread(index).pid);
     return process != nullptr && job.IsIdle(index) ? process->parent_pid : 0;
@@ -130,7 +131,7 @@ void AddParentOfIdleWorkers(const LookIndex& job, Cause& cause) {
   }
 }
 
-void BlameCycle(const LookIndex& job, Cause& cause) {
+void BlameCycle(const InspectionIndex& job, Cause& cause) {
   AddParentOfIdleWorkers(job, cause);
   const std::set<int> innocent = WithTheMajority(job, cause.evidence);
   const std::set<int> members(cause.evidence.begin(), cause.evidence.end());
@@ -156,7 +157,7 @@ void BlameCycle(const LookIndex& job, Cause& cause) {
 }  // namespace
 
 std::vector<Cause> FindDeadlocks(const JobGraph& graph) {
-  const LookIndex& job = graph.job();
+  const InspectionIndex& job = graph.job();
   // Every party that could end a wait counts. The wait itself counts if it is certain, or past the threshold.
   const auto counts = [&](int from, const Edge& edge) {
     if (!graph.IsThread(from)) return edge.strength >= Strength::kPossible;

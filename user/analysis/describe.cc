@@ -24,24 +24,24 @@ namespace {
 
 constexpr size_t kMaxNamed = 3;
 
-std::string PidLabel(const LookIndex& job, int pid) {
-  return absl::StrCat("pid ", job.look().HostId(pid), job.OnHost(pid));
+std::string PidLabel(const InspectionIndex& job, int pid) {
+  return absl::StrCat("pid ", job.inspection().HostId(pid), job.OnHost(pid));
 }
 
 // A script's name is in the row of its main thread already.
-bool TitleIsNews(const LookIndex& job, const Process& process) {
+bool TitleIsNews(const InspectionIndex& job, const Process& process) {
   const int main = job.FindThread(process.pid);
   const std::optional<Frame> location = main >= 0 ? LocationOf(job.thread(main).stack) : std::nullopt;
   return !process.title.empty() && (!location || Basename(location->file) != process.title);
 }
 
-std::string ProcessLabel(const LookIndex& job, int pid) {
+std::string ProcessLabel(const InspectionIndex& job, int pid) {
   if (const std::optional<int> rank = job.RankOf(pid)) {
     return FormatRanks({*rank}) + (job.RankIsShared(*rank) ? absl::StrCat(" (", PidLabel(job, pid), ")") : "");
   }
   const Process* process = job.FindProcess(pid);
   if (process != nullptr && !process->role.empty()) return absl::StrCat(process->role, " (", PidLabel(job, pid), ")");
-  const bool titled = process != nullptr && job.look().processes.size() > 1 && TitleIsNews(job, *process);
+  const bool titled = process != nullptr && job.inspection().processes.size() > 1 && TitleIsNews(job, *process);
   return titled ? absl::StrCat(PidLabel(job, pid), " (", process->title, ")") : PidLabel(job, pid);
 }
 
@@ -54,10 +54,10 @@ std::string Quoted(absl::string_view name) {
 }
 
 // `name` is for one that is gone.
-std::string Label(const LookIndex& job, int pid, int tid, const std::string& name = "") {
+std::string Label(const InspectionIndex& job, int pid, int tid, const std::string& name = "") {
   if (name.empty() && (tid == 0 || tid == pid)) return pid != 0 ? ProcessLabel(job, pid) : "a process";
   const bool coroutine = job.FindThread(tid) >= 0 && job.thread(job.FindThread(tid)).runs_on != 0;
-  std::string label = coroutine ? "task" : tid != 0 ? absl::StrCat("thread ", job.look().HostId(tid)) : "thread";
+  std::string label = coroutine ? "task" : tid != 0 ? absl::StrCat("thread ", job.inspection().HostId(tid)) : "thread";
   if (!name.empty()) absl::StrAppend(&label, " ", Quoted(name));
   const int index = job.FindThread(tid);
   const Process* process = job.FindProcess(pid);
@@ -65,15 +65,17 @@ std::string Label(const LookIndex& job, int pid, int tid, const std::string& nam
     const Thread& thread = job.thread(index);
     absl::StrAppend(&label, " ", Quoted(thread.short_name.empty() ? thread.name : thread.short_name));
   }
-  if (job.look().processes.size() > 1 && pid != 0) {
+  if (job.inspection().processes.size() > 1 && pid != 0) {
     absl::StrAppend(&label, " of ", job.RankOf(pid) ? ProcessLabel(job, pid) : PidLabel(job, pid));
   }
   return label;
 }
 
-std::string Label(const LookIndex& job, int index) { return Label(job, job.thread(index).pid, job.thread(index).tid); }
+std::string Label(const InspectionIndex& job, int index) {
+  return Label(job, job.thread(index).pid, job.thread(index).tid);
+}
 
-std::string GoneLabel(const LookIndex& job, const Party& party) {
+std::string GoneLabel(const InspectionIndex& job, const Party& party) {
   if (party.rank) return FormatRanks({*party.rank});
   if (party.coroutine) return absl::StrCat("task ", Quoted(party.name), " of ", PidLabel(job, party.pid));
   const Process* process = job.FindProcess(party.pid);
@@ -92,9 +94,9 @@ std::string FirstFew(std::vector<std::string> names, absl::string_view conjuncti
   return InWords(names, conjunction);
 }
 
-std::string ReleasedBy(const LookIndex& job, int index) {
+std::string ReleasedBy(const InspectionIndex& job, int index) {
   const Thread& waiter = job.thread(index);
-  const Resource& resource = job.look().resources[job.ResourceOf(index)];
+  const Resource& resource = job.inspection().resources[job.ResourceOf(index)];
   std::vector<std::string> names;
   std::map<std::string, std::vector<int>> ranks_by_note;
   for (const Party& party : resource.parties) {
@@ -116,7 +118,7 @@ std::string ReleasedBy(const LookIndex& job, int index) {
 }
 
 // For a thread that waits. The kernel sees only descriptors, where the program has called something of its own kind.
-std::string WhatIsAwaited(const LookIndex& job, int index) {
+std::string WhatIsAwaited(const InspectionIndex& job, int index) {
   const Resource& resource = *job.Awaited(index);
   const Stack& stack = job.thread(index).stack;
   const bool on_descriptors = resource.kind.IsOneOf({WaitKind::kPipeRead, WaitKind::kPoll});
@@ -126,12 +128,12 @@ std::string WhatIsAwaited(const LookIndex& job, int index) {
   return on_descriptors ? "an item in a multiprocessing Queue.get()" : resource.what;
 }
 
-bool AreProcesses(const LookIndex& job, const std::vector<int>& threads) {
+bool AreProcesses(const InspectionIndex& job, const std::vector<int>& threads) {
   return std::ranges::all_of(threads, [&](int index) { return job.IsMain(index); });
 }
 
 // Nothing unless each is the main thread of a rank.
-std::optional<std::vector<int>> AsRanks(const LookIndex& job, const std::vector<int>& threads) {
+std::optional<std::vector<int>> AsRanks(const InspectionIndex& job, const std::vector<int>& threads) {
   std::vector<int> ranks;
   for (const int index : threads) {
     const Thread& thread = job.thread(index);
@@ -143,14 +145,14 @@ std::optional<std::vector<int>> AsRanks(const LookIndex& job, const std::vector<
   return ranks.size() == threads.size() ? std::optional(ranks) : std::nullopt;
 }
 
-std::string Subject(const LookIndex& job, const std::vector<int>& threads) {
+std::string Subject(const InspectionIndex& job, const std::vector<int>& threads) {
   if (const std::optional<std::vector<int>> ranks = AsRanks(job, threads)) return FormatRanks(*ranks);
   const bool tasks = std::ranges::all_of(threads, [&](int index) { return job.thread(index).runs_on != 0; });
   if (threads.size() == 1) return Label(job, threads[0]);
   return Count(threads.size(), tasks ? "task" : AreProcesses(job, threads) ? "process" : "thread");
 }
 
-std::string DeadlockSummary(const LookIndex& job, const Cause& cause) {
+std::string DeadlockSummary(const InspectionIndex& job, const Cause& cause) {
   // Ranks that are on the cycle but not to blame.
   std::vector<int> cycle = cause.culprits;
   std::ranges::copy_if(cause.evidence, std::back_inserter(cycle), [&](int index) {
@@ -169,17 +171,17 @@ std::string DeadlockSummary(const LookIndex& job, const Cause& cause) {
                       cycle.size() == 2 ? "each other" : "one another");
 }
 
-std::string AbandonedSummary(const LookIndex& job, const Cause& cause) {
+std::string AbandonedSummary(const InspectionIndex& job, const Cause& cause) {
   const std::set<int> unique(cause.evidence.begin(), cause.evidence.end());
   return absl::StrCat(Subject(job, {unique.begin(), unique.end()}), unique.size() == 1 ? " waits for " : " wait for ",
                       WhatIsAwaited(job, cause.evidence[0]), ", but ", GoneLabel(job, cause.gone[0]), " ",
                       cause.gone[0].note);
 }
 
-std::string MismatchSummary(const LookIndex& job, const Cause& cause) {
+std::string MismatchSummary(const InspectionIndex& job, const Cause& cause) {
   const GroupWait wait = WhereRanksDiffer(job, cause.evidence[0]);
   const OperationStatus& status = *job.StatusOf(cause.evidence[0]);
-  const Group& group = job.look().groups[wait.group];
+  const Group& group = job.inspection().groups[wait.group];
   const std::string calls = ContrastCalls(job, wait);
   const std::string where = !status.detail.empty() ? absl::StrCat("in group ", group.name, ": ", status.detail)
                             : !group.exact         ? "at a collective"
@@ -193,7 +195,7 @@ std::string MismatchSummary(const LookIndex& job, const Cause& cause) {
 }
 
 // Empty unless ranks wait for other ranks.
-std::string RankStallSummary(const LookIndex& job, const Cause& cause) {
+std::string RankStallSummary(const InspectionIndex& job, const Cause& cause) {
   std::set<int> waiting;
   std::set<int> awaited;
   std::set<int> resources;
@@ -207,12 +209,12 @@ std::string RankStallSummary(const LookIndex& job, const Cause& cause) {
       return "";
     }
     waiting.insert(resource->in_group->rank);
-    store = &job.look().groups[resource->in_group->group].job;
+    store = &job.inspection().groups[resource->in_group->group].job;
     if (resources.insert(job.ResourceOf(index)).second) {
       for (const Party& party : job.PartiesOf(index)) awaited.insert(party.rank.value_or(resource->in_group->rank));
     }
     if (!job.FromDump(index)) waited = std::max(waited, job.Waited(index));
-    size = std::max(size, job.look().groups[resource->in_group->group].ranks.size());
+    size = std::max(size, job.inspection().groups[resource->in_group->group].ranks.size());
   }
   std::erase_if(awaited, [&](int rank) { return waiting.contains(rank); });
   if (awaited.empty() && !cause.by_network) return "";
@@ -221,7 +223,8 @@ std::string RankStallSummary(const LookIndex& job, const Cause& cause) {
                   : absl::StrCat(waiting.size() == 1 ? " has" : " have", " waited ", FormatDuration(waited));
   // A chain that passes through several groups is one of the whole job.
   if (waiting.size() + awaited.size() > size) {
-    size = std::max<size_t>(waiting.size() + awaited.size(), std::ranges::count(job.look().ranks, *store, &Rank::job));
+    size = std::max<size_t>(waiting.size() + awaited.size(),
+                            std::ranges::count(job.inspection().ranks, *store, &Rank::job));
   }
   const std::vector<int> late(awaited.begin(), awaited.end());
   const char* have_left = late != RanksThatLeft(job, cause) ? ""
@@ -232,7 +235,7 @@ std::string RankStallSummary(const LookIndex& job, const Cause& cause) {
       cause.by_network ? ", although " + WhatAgrees(job, cause) : " for " + FormatRanks(late) + have_left);
 }
 
-std::string StallSummary(const LookIndex& job, const Cause& cause) {
+std::string StallSummary(const InspectionIndex& job, const Cause& cause) {
   if (std::string summary = RankStallSummary(job, cause); !summary.empty()) return summary;
   if (cause.culprits.empty()) return "ranks have waited past the threshold, although " + WhatAgrees(job, cause);
   const int culprit = cause.culprits[0];
@@ -268,7 +271,7 @@ std::string StallSummary(const LookIndex& job, const Cause& cause) {
 }
 
 // A stall's culprit whose own wait cannot be followed until it, or its provider, has been watched for longer.
-bool MayLeadFurther(const LookIndex& job, const Cause& cause, int index) {
+bool MayLeadFurther(const InspectionIndex& job, const Cause& cause, int index) {
   if (!job.thread(index).wait) return false;
   const auto barely_watched = [&](const Party& party) {
     const int candidate = party.kind == Party::Kind::kThread ? job.FindThread(party.tid) : -1;
@@ -286,7 +289,7 @@ bool MayLeadFurther(const LookIndex& job, const Cause& cause, int index) {
 }
 
 // The exception or the fork that has taken away whoever is awaited, and the shutdown of a rank that others still need.
-void AddEndings(const LookIndex& job, const Cause& cause, Finding& finding) {
+void AddEndings(const InspectionIndex& job, const Cause& cause, Finding& finding) {
   std::vector<std::string> texts;
   for (const Party& party : cause.gone) {
     if (party.ending.reason == GoneReason::kRaised) {
@@ -308,21 +311,21 @@ void AddEndings(const LookIndex& job, const Cause& cause, Finding& finding) {
   for (std::string& text : texts) finding.why.push_back({Capitalised(std::move(text)), "wait"});
 }
 
-void AddWhereabouts(const LookIndex& job, Entry& entry) {
+void AddWhereabouts(const InspectionIndex& job, Entry& entry) {
   entry.host = job.HostOf(entry.pid);
-  entry.host_pid = job.look().HostId(entry.pid);
-  entry.host_tid = job.look().HostId(entry.tid);
+  entry.host_pid = job.inspection().HostId(entry.pid);
+  entry.host_tid = job.inspection().HostId(entry.tid);
   if (const Process* process = job.FindProcess(entry.pid)) {
     std::tie(entry.local_pid, entry.title) = std::tie(process->local_pid, process->title);
   }
 }
 
-void AddProgress(const LookIndex& job, const Cause& cause, Finding& finding) {
+void AddProgress(const InspectionIndex& job, const Cause& cause, Finding& finding) {
   for (const std::vector<int>* threads : {&cause.evidence, &cause.waiters}) {
     for (const int index : *threads) {
       const Resource* resource = job.Awaited(index);
       if (resource == nullptr || !resource->in_group || resource->in_group->operation.sequence == 0) continue;
-      const Group& group = job.look().groups[resource->in_group->group];
+      const Group& group = job.inspection().groups[resource->in_group->group];
       if (!group.exact) continue;
       finding.group = group.name;
       finding.progress = !finding.histories.empty() ? finding.histories : HistoriesAround(job, *resource->in_group);
@@ -373,7 +376,7 @@ Entry Describer::DescribeThread(int index) {
               .waited_ns = thread.wait ? thread.wait->age_ns : thread.asleep_ns};
   AddWhereabouts(job_, entry);
   entry.coroutine = thread.runs_on != 0;
-  if (entry.coroutine) entry.host_tid = job_.look().HostId(thread.runs_on);
+  if (entry.coroutine) entry.host_tid = job_.inspection().HostId(thread.runs_on);
   entry.inside = FrameworkFrameOf(thread.stack, thread.wait.has_value());
   if (thread.library_thread) entry.library = LibraryOf(thread.stack);
   entry.quiet_ns = job_.Quiet(index);
@@ -436,13 +439,13 @@ Finding Describer::DescribeCause(const Cause& cause) {
       const int pid = job_.thread(index).pid;
       const Belief& belief = *job_.Awaited(index)->belief;
       finding.beliefs.push_back(
-          {PidLabel(job_, pid), job_.look().HostId(pid), job_.HostOf(pid), belief, belief.store.Address()});
+          {PidLabel(job_, pid), job_.inspection().HostId(pid), job_.HostOf(pid), belief, belief.store.Address()});
     }
   } else if (cause.kind == FindingKind::kMismatch) {
     finding.summary = MismatchSummary(job_, cause);
     finding.proven = job_.StatusOf(cause.evidence[0])->certain;
     const GroupWait wait = WhereRanksDiffer(job_, cause.evidence[0]);
-    if (job_.look().groups[wait.group].exact && job_.StatusOf(cause.evidence[0])->detail.empty()) {
+    if (job_.inspection().groups[wait.group].exact && job_.StatusOf(cause.evidence[0])->detail.empty()) {
       finding.histories = HistoriesAround(job_, wait);
     }
   } else if (cause.kind == FindingKind::kStall) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "analysis/cause.h"
-#include "analysis/look_index.h"
+#include "analysis/inspection_index.h"
 #include "analysis/settings.h"
 
 namespace torchbpf {
@@ -12,7 +12,7 @@ std::string InWords(const std::vector<std::string>& items, absl::string_view con
 
 class Describer {
  public:
-  explicit Describer(const LookIndex& job) : job_(job), settings_(job) {}
+  explicit Describer(const InspectionIndex& job) : job_(job), settings_(job) {}
 
   Entry DescribeThread(int index);
   Finding DescribeCause(const Cause& cause);
@@ -26,7 +26,7 @@ class Describer {
     std::string text;
   };
 
-  const LookIndex& job_;
+  const InspectionIndex& job_;
   SettingDifferences settings_;
   absl::flat_hash_map<int, Needs> needs_;  // By resource, as thousands of ranks may wait for thousands of others.
 };

@@ -16,10 +16,10 @@ GroupAndSequence KeyOf(const Queued& queued) { return {queued.group, queued.oper
 
 // For each group, the count of the member that comes first by `order`.
 template <typename Order>
-std::vector<int64_t> Issued(const Look& look, Order order) {
+std::vector<int64_t> Issued(const Inspection& inspection, Order order) {
   std::vector<int64_t> counts;
-  counts.reserve(look.groups.size());
-  for (const Group& group : look.groups) {
+  counts.reserve(inspection.groups.size());
+  for (const Group& group : inspection.groups) {
     const auto first = std::ranges::min_element(group.members, order, &Member::issued);
     counts.push_back(first != group.members.end() ? first->issued : 0);
   }
@@ -66,9 +66,9 @@ Operation Numbered(const Member& member, int64_t sequence) {
 
 }  // namespace
 
-DeviceQueues::DeviceQueues(Look& look) : look_(look) {
-  if (look.devices.empty()) return;
-  for (const Device& device : look.devices) {
+DeviceQueues::DeviceQueues(Inspection& inspection) : inspection_(inspection) {
+  if (inspection.devices.empty()) return;
+  for (const Device& device : inspection.devices) {
     State& state = states_[device.pid];
     state.device = &device;
     for (const Queued& queued : device.queue) {
@@ -76,17 +76,17 @@ DeviceQueues::DeviceQueues(Look& look) : look_(look) {
     }
   }
   absl::flat_hash_map<std::pair<absl::string_view, int>, int> pids;
-  for (const Rank& rank : look.ranks) pids[{rank.job.name(), rank.rank}] = rank.pid;
-  for (int index = 0; index < std::ssize(look.groups); ++index) {
-    Group& group = look.groups[index];
+  for (const Rank& rank : inspection.ranks) pids[{rank.job.name(), rank.rank}] = rank.pid;
+  for (int index = 0; index < std::ssize(inspection.groups); ++index) {
+    Group& group = inspection.groups[index];
     for (Member& member : group.members) {
       const auto state = group.on_device ? states_.find(pids[{group.job.name(), member.rank}]) : states_.end();
       if (state != states_.end()) state->second.groups.push_back({index, &member});
     }
   }
-  for (const Thread& thread : look.threads) {
+  for (const Thread& thread : inspection.threads) {
     if (!thread.wait) continue;
-    const Resource& resource = look.resources[thread.wait->resource];
+    const Resource& resource = inspection.resources[thread.wait->resource];
     const std::optional<DeviceWait>& wait = resource.on_device;
     const auto state = wait && resource.kind != WaitKind::kGpuDriver ? states_.find(thread.pid) : states_.end();
     if (state == states_.end()) continue;
@@ -97,11 +97,11 @@ DeviceQueues::DeviceQueues(Look& look) : look_(look) {
     if (state->second.waiter == 0) state->second.waiter = thread.tid;
     if (wait->entering) state->second.entering = thread.tid;
   }
-  issued_by_any_ = Issued(look, std::greater());
+  issued_by_any_ = Issued(inspection, std::greater());
   for (auto& [pid, state] : states_) {
     if (state.entering != 0 && state.device->queue.empty()) CountEntering(state);
   }
-  issued_by_all_ = Issued(look, std::less());
+  issued_by_all_ = Issued(inspection, std::less());
   // Kernels on different streams may run side by side. Only if that would let all finish are they taken not to.
   if (!Replay(/*by_stream=*/true)) Replay(/*by_stream=*/false);
 }
@@ -110,7 +110,7 @@ DeviceQueues::DeviceQueues(Look& look) : look_(look) {
 void DeviceQueues::CountEntering(State& state) const {
   if (state.groups.empty()) return;
   const Membership likeliest = std::ranges::max(state.groups, {}, [&](const Membership& own) {
-    return std::pair(issued_by_any_[own.group] > own.member->issued, look_.groups[own.group].ranks.size());
+    return std::pair(issued_by_any_[own.group] > own.member->issued, inspection_.groups[own.group].ranks.size());
   });
   if (!likeliest.member->launches.empty()) ++likeliest.member->issued;
 }
@@ -174,7 +174,7 @@ std::vector<GroupWait> DeviceQueues::Candidates(const DeviceWait& wait) const {
     for (const Operation& transfer : LeadingTransfers(wait.pid)) add(last.group, transfer);
   }
   for (const auto& [group, member] : state.groups) {
-    if (look_.groups[group].uncounted && !wait.entering) add(group, {.kind = CollectiveKind::kAny});
+    if (inspection_.groups[group].uncounted && !wait.entering) add(group, {.kind = CollectiveKind::kAny});
   }
   return candidates;
 }
@@ -183,7 +183,7 @@ std::optional<GroupWait> DeviceQueues::Unrecorded(const DeviceWait& wait, Collec
   const auto found = states_.find(wait.pid);
   if (found == states_.end() || !found->second.left.empty() || found->second.groups.empty()) return std::nullopt;
   const Membership own = std::ranges::max(found->second.groups, {}, [&](const Membership& one) {
-    return std::pair(look_.groups[one.group].name == wait.group, look_.groups[one.group].ranks.size());
+    return std::pair(inspection_.groups[one.group].name == wait.group, inspection_.groups[one.group].ranks.size());
   });
   return GroupWait{.group = own.group, .rank = own.member->rank, .operation = {.kind = kind}};
 }

@@ -13,7 +13,7 @@ namespace torchbpf {
 class DeviceQueues {
  public:
   // Counts as issued what a thread inside NCCL has yet to launch.
-  explicit DeviceQueues(Look& look);
+  explicit DeviceQueues(Inspection& inspection);
 
   // What may be the oldest unfinished operation of the waiter's rank, the likeliest first.
   std::vector<GroupWait> Candidates(const DeviceWait& wait) const;
@@ -60,7 +60,7 @@ class DeviceQueues {
   bool Replay(bool by_stream);
   static std::optional<int> RankIn(const State& state, int group);
 
-  const Look& look_;
+  const Inspection& inspection_;
   std::vector<int64_t> issued_by_all_;  // By group.
   std::vector<int64_t> issued_by_any_;
   absl::flat_hash_map<int, State> states_;  // By pid.

@@ -11,15 +11,15 @@
 namespace torchbpf {
 namespace {
 
-const Belief& BeliefOf(const LookIndex& job, int index) { return *job.Awaited(index)->belief; }
+const Belief& BeliefOf(const InspectionIndex& job, int index) { return *job.Awaited(index)->belief; }
 
 // A loopback address means another place on each host.
-std::string PlaceOf(const LookIndex& job, int index) {
+std::string PlaceOf(const InspectionIndex& job, int index) {
   const StoreId& store = BeliefOf(job, index).store;
   return store.SameOnEveryHost() ? store.name() : absl::StrCat(store.name(), " on ", job.HostOf(job.thread(index).pid));
 }
 
-int RootOf(const LookIndex& job, int pid) {
+int RootOf(const InspectionIndex& job, int pid) {
   constexpr int kMaxDepth = 64;
   for (int depth = 0; depth < kMaxDepth; ++depth) {
     const Process* process = job.FindProcess(pid);
@@ -30,25 +30,25 @@ int RootOf(const LookIndex& job, int pid) {
 }
 
 // What suggests that two processes were meant to be one job.
-std::vector<std::string> TiesOf(const LookIndex& job, int index) {
+std::vector<std::string> TiesOf(const InspectionIndex& job, int index) {
   const int pid = job.thread(index).pid;
   const StoreId& store = BeliefOf(job, index).store;
   const Process* process = job.FindProcess(pid);
   std::vector<std::string> ties = {absl::StrCat("root ", RootOf(job, pid))};
   if (process != nullptr && !process->slurm_job.empty()) return {"slurm " + process->slurm_job};
   if (!store.empty()) ties.push_back(PlaceOf(job, index));
-  if (job.look().origins && store.port()) ties.push_back(absl::StrCat("port ", *store.port()));
+  if (job.inspection().origins && store.port()) ties.push_back(absl::StrCat("port ", *store.port()));
   if (const std::string address = store.Address(); store.kind() == StoreKind::kTcp) {
     ties.push_back("host " + address.substr(0, address.rfind(':')));
   }
   // One user can have another number on each host.
-  if (process != nullptr && process->uid && !job.look().origins) {
+  if (process != nullptr && process->uid && !job.inspection().origins) {
     for (std::string& tie : ties) absl::StrAppend(&tie, " of ", *process->uid);
   }
   return ties;
 }
 
-std::vector<std::vector<int>> Families(const LookIndex& job, bool agents) {
+std::vector<std::vector<int>> Families(const InspectionIndex& job, bool agents) {
   std::vector<int> joining;
   std::map<std::string, std::vector<int>> by_tie;
   for (int index = 0; index < job.size(); ++index) {
@@ -82,7 +82,7 @@ std::vector<std::vector<int>> SplitBy(const std::vector<int>& threads, Key key) 
   return camps;
 }
 
-std::vector<int> SharingARank(const LookIndex& job, const std::vector<int>& threads) {
+std::vector<int> SharingARank(const InspectionIndex& job, const std::vector<int>& threads) {
   std::vector<int> sharing;
   for (const std::vector<int>& camp : SplitBy(threads, [&](int index) { return BeliefOf(job, index).rank; })) {
     if (camp.size() > 1 && BeliefOf(job, camp[0]).rank) sharing.insert(sharing.end(), camp.begin(), camp.end());
@@ -91,7 +91,7 @@ std::vector<int> SharingARank(const LookIndex& job, const std::vector<int>& thre
 }
 
 // If another process is on its way to being one of the missing ranks, this is a job of its own with a late rank.
-bool AwaitsALateRank(const LookIndex& job, int index) {
+bool AwaitsALateRank(const InspectionIndex& job, int index) {
   return std::ranges::count(job.PartiesOf(index), Party::Kind::kThread, &Party::kind) > 0;
 }
 
@@ -103,7 +103,7 @@ Cause Mismatch(Disagreement about, const std::vector<int>& all, std::vector<int>
           .disagreement = about};
 }
 
-std::optional<Cause> AtOnePlace(const LookIndex& job, const std::vector<int>& camp) {
+std::optional<Cause> AtOnePlace(const InspectionIndex& job, const std::vector<int>& camp) {
   const Belief& first = BeliefOf(job, camp[0]);
   if (first.store.empty()) return std::nullopt;
   if (std::vector<int> sharing = SharingARank(job, camp); !sharing.empty()) {
@@ -120,7 +120,7 @@ std::optional<Cause> AtOnePlace(const LookIndex& job, const std::vector<int>& ca
 }
 
 // Several camps are parts of one job if together they fit into it.
-std::optional<Cause> AcrossPlaces(const LookIndex& job, const std::vector<int>& family,
+std::optional<Cause> AcrossPlaces(const InspectionIndex& job, const std::vector<int>& family,
                                   const std::vector<std::vector<int>>& camps) {
   const int size = BeliefOf(job, family[0]).size;
   const auto fits = [&](int index) {
@@ -143,7 +143,7 @@ std::optional<Cause> AcrossPlaces(const LookIndex& job, const std::vector<int>& 
 
 }  // namespace
 
-std::vector<Cause> FindDisagreements(const LookIndex& job) {
+std::vector<Cause> FindDisagreements(const InspectionIndex& job) {
   std::vector<Cause> causes;
   for (const bool agents : {false, true}) {
     for (const std::vector<int>& family : Families(job, agents)) {
@@ -162,7 +162,7 @@ std::vector<Cause> FindDisagreements(const LookIndex& job) {
   return causes;
 }
 
-std::vector<std::vector<int>> AgentsByRendezvous(const LookIndex& job) {
+std::vector<std::vector<int>> AgentsByRendezvous(const InspectionIndex& job) {
   const std::vector<int> agents = job.ThreadsWhere([&](int index) {
     return job.SeenTwice(index) && job.Awaited(index)->belief && BeliefOf(job, index).agent &&
            !BeliefOf(job, index).store.empty();
@@ -174,7 +174,7 @@ bool IsOutOfReach(const Belief& belief) {
   return belief.local_file || (belief.unconnected && belief.store.kind() == StoreKind::kLoopback);
 }
 
-std::string DisagreementSummary(const LookIndex& job, const Cause& cause) {
+std::string DisagreementSummary(const InspectionIndex& job, const Cause& cause) {
   const Belief& first = BeliefOf(job, cause.culprits[0]);
   const std::string all = Count(cause.evidence.size(), first.agent ? "torchrun agent" : "rank");
   std::set<int> ranks;
@@ -196,7 +196,7 @@ std::string DisagreementSummary(const LookIndex& job, const Cause& cause) {
   }
 }
 
-Advice DisagreementAdvice(const LookIndex& job, const Cause& cause) {
+Advice DisagreementAdvice(const InspectionIndex& job, const Cause& cause) {
   const Belief& first = BeliefOf(job, cause.culprits[0]);
   switch (cause.disagreement) {
     case Disagreement::kRank:

@@ -36,7 +36,7 @@ enum class Weight {
 
 class Comparison {
  public:
-  Comparison(const LookIndex& job, const Cause& cause, const Rules& rules)
+  Comparison(const InspectionIndex& job, const Cause& cause, const Rules& rules)
       : job_(job),
         cause_(cause),
         paths_(PathsOf(job, cause)),
@@ -231,7 +231,7 @@ class Comparison {
     }
   }
 
-  const LookIndex& job_;
+  const InspectionIndex& job_;
   const Cause& cause_;
   RankPaths paths_;
   std::optional<UnevenLoop> uneven_;
@@ -244,7 +244,7 @@ class Comparison {
 
 }  // namespace
 
-Divergence DivergenceOf(const LookIndex& job, const Cause& cause, const Rules& rules) {
+Divergence DivergenceOf(const InspectionIndex& job, const Cause& cause, const Rules& rules) {
   // Their calls agree, or they have yet to meet.
   if (cause.by_network || cause.disagreement != Disagreement::kNone) return {};
   return Comparison(job, cause, rules).Run();

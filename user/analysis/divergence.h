@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "analysis/cause.h"
-#include "analysis/look_index.h"
+#include "analysis/inspection_index.h"
 #include "rules/rules.h"
 
 namespace torchbpf {
@@ -15,6 +15,6 @@ struct Divergence {
   std::vector<int> in_branch;   // The ranks that are in a branch which has sent them away from the others.
 };
 
-Divergence DivergenceOf(const LookIndex& job, const Cause& cause, const Rules& rules);
+Divergence DivergenceOf(const InspectionIndex& job, const Cause& cause, const Rules& rules);
 
 }  // namespace torchbpf

@@ -12,7 +12,7 @@ constexpr size_t kMaxRanksExplained = 4;
 
 }  // namespace
 
-void AddWhatDumpsShow(const LookIndex& job, const Cause& cause, Finding& finding) {
+void AddWhatDumpsShow(const InspectionIndex& job, const Cause& cause, Finding& finding) {
   if (cause.kind != FindingKind::kStall || cause.culprits.empty() ||
       !std::ranges::all_of(cause.culprits, [&](int index) { return job.FromDump(index); })) {
     return;
@@ -26,7 +26,8 @@ void AddWhatDumpsShow(const LookIndex& job, const Cause& cause, Finding& finding
     } else if (job.Awaited(index) == nullptr && finding.why.size() < kMaxRanksExplained) {
       finding.why.push_back(
           {absl::StrCat("Rank ", job.RankOf(pid).value_or(0), " has not finished ", OperationName(queue[0].operation),
-                        " on group ", job.look().groups[queue[0].group].name, ", although others of that group have"),
+                        " on group ", job.inspection().groups[queue[0].group].name,
+                        ", although others of that group have"),
            "dump"});
     }
   }

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "analysis/cause.h"
-#include "analysis/look_index.h"
+#include "analysis/inspection_index.h"
 
 namespace torchbpf {
 
-void AddWhatDumpsShow(const LookIndex& job, const Cause& cause, Finding& finding);
+void AddWhatDumpsShow(const InspectionIndex& job, const Cause& cause, Finding& finding);
 
 }  // namespace torchbpf

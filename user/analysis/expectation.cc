@@ -8,14 +8,14 @@ namespace torchbpf {
 namespace {
 
 // Such as for a key that is set only to abort the job.
-bool WatchesStoreInBackground(const LookIndex& job, int index) {
+bool WatchesStoreInBackground(const InspectionIndex& job, int index) {
   const Resource& resource = *job.Awaited(index);
   if (resource.kind != WaitKind::kStore || resource.in_group || resource.belief || job.IsMain(index)) return false;
   const int main = job.FindThread(job.thread(index).pid);
   return main >= 0 && job.RunsUserCode(main);
 }
 
-Expectation ExpectationOf(const LookIndex& job, int index) {
+Expectation ExpectationOf(const InspectionIndex& job, int index) {
   const Wait& wait = *job.thread(index).wait;
   if (wait.must_end) return WatchesStoreInBackground(job, index) ? Expectation::kReply : Expectation::kOwed;
   if (wait.request) return Expectation::kReply;
@@ -26,14 +26,14 @@ Expectation ExpectationOf(const LookIndex& job, int index) {
 
 bool IsRequest(const Thread& thread) { return thread.task && thread.task->kind == "request"; }
 
-WaitMeaning ClassifyWait(const LookIndex& job, int index) {
+WaitMeaning ClassifyWait(const InspectionIndex& job, int index) {
   const Wait& wait = *job.thread(index).wait;
   const Wakeup wakeup = wait.polls ? Wakeup::kPoll : wait.timed ? Wakeup::kTimeout : Wakeup::kNever;
   return {ExpectationOf(job, index), wakeup, wait.idle && !job.thread(index).task};
 }
 
 // A broadcast's root is not always known. It is then taken to be the one rank that has not come.
-bool OnlyReceives(const LookIndex& job, int index) {
+bool OnlyReceives(const InspectionIndex& job, int index) {
   const Resource* resource = job.Awaited(index);
   if (resource == nullptr || !resource->in_group) return false;
   const Operation& operation = resource->in_group->operation;
@@ -47,14 +47,14 @@ bool OnlyReceives(const LookIndex& job, int index) {
 
 // A prompt is no request: other ranks must not wait behind one.
 bool AwaitsRequests(const JobGraph& graph, int index) {
-  const LookIndex& job = graph.job();
+  const InspectionIndex& job = graph.job();
   const Resource* resource = job.Awaited(index);
   if (resource == nullptr || !graph.LeadsToInput(index) || resource->kind == WaitKind::kPrompt) return false;
   return job.IsIdle(index) || resource->kind == WaitKind::kJoin || OnlyReceives(job, index);
 }
 
 std::vector<int> FollowersOfIdleLeaders(const JobGraph& graph) {
-  const LookIndex& job = graph.job();
+  const InspectionIndex& job = graph.job();
   const auto leads_idly = [&](const Party& party) {
     const int leader = party.kind == Party::Kind::kThread ? job.FindThread(party.tid) : -1;
     return leader >= 0 && AwaitsRequests(graph, leader);

@@ -8,7 +8,7 @@
 namespace torchbpf {
 
 class JobGraph;
-class LookIndex;
+class InspectionIndex;
 struct Thread;
 
 enum class Expectation {
@@ -39,10 +39,10 @@ inline bool IsLasting(Nanos age, Nanos threshold) { return age >= threshold / 2;
 bool IsRequest(const Thread& thread);
 
 // For a thread that waits. A wait that --ignore matches has become one for work by then: see IgnoreWaits.
-WaitMeaning ClassifyWait(const LookIndex& job, int index);
+WaitMeaning ClassifyWait(const InspectionIndex& job, int index);
 
 // Whether the thread waits in a group only to be sent something by one rank.
-bool OnlyReceives(const LookIndex& job, int index);
+bool OnlyReceives(const InspectionIndex& job, int index);
 
 // Whether the thread has nothing to do until a request comes, and one can reach it.
 bool AwaitsRequests(const JobGraph& graph, int index);

@@ -18,12 +18,12 @@ constexpr size_t kMaxLinksExplained = 2;
 struct Shared {
   CommunicatorViews views;
   std::map<int, int> pids;
-  bool moves = false;  // Its counters have changed between the two looks.
+  bool moves = false;  // Its counters have changed between the two inspections.
 };
 
 class Locator {
  public:
-  explicit Locator(const LookIndex& job) : job_(job) {}
+  explicit Locator(const InspectionIndex& job) : job_(job) {}
 
   FaultLocation Locate(const std::vector<int>& threads, const std::vector<int>& unfinished, bool calls_agree) && {
     ListCommunicators(threads);
@@ -40,7 +40,7 @@ class Locator {
  private:
   std::string Name(int pid) const {
     const std::optional<int> rank = job_.RankOf(pid);
-    return rank ? FormatRanks({*rank}) : absl::StrCat("pid ", job_.look().HostId(pid));
+    return rank ? FormatRanks({*rank}) : absl::StrCat("pid ", job_.inspection().HostId(pid));
   }
 
   const GroupWait& WaitOf(int index) const { return *job_.Awaited(index)->in_group; }
@@ -51,7 +51,7 @@ class Locator {
         for (const Communicator& own : device->communicators) communicators_[own.id];
       }
     }
-    for (const Device& device : job_.look().devices) {
+    for (const Device& device : job_.inspection().devices) {
       for (const Communicator& own : device.communicators) {
         const auto shared = communicators_.find(own.id);
         if (shared == communicators_.end()) continue;
@@ -59,7 +59,7 @@ class Locator {
         shared->second.pids[own.rank] = device.pid;
       }
     }
-    for (const Device& device : job_.look_before().devices) {
+    for (const Device& device : job_.inspection_before().devices) {
       for (const Communicator& before : device.communicators) {
         const auto shared = communicators_.find(before.id);
         if (shared == communicators_.end() || !before.proxy || !shared->second.views.contains(before.rank)) continue;
@@ -101,7 +101,7 @@ class Locator {
     for (const int index : threads) {
       const Device* device = job_.FindDevice(job_.thread(index).pid);
       if (device == nullptr) continue;
-      const std::string& group = job_.look().groups[WaitOf(index).group].name;
+      const std::string& group = job_.inspection().groups[WaitOf(index).group].name;
       // Where no one keeps track of what has finished, the GPU may as well be in any other.
       const bool order_known = std::ranges::any_of(device->queue, &Queued::unfinished);
       for (const Communicator& own : device->communicators) {
@@ -176,7 +176,7 @@ class Locator {
     if (behind.size() != 1) return {};
     const int pid = *behind.begin();
     const int index = *std::ranges::find_if(threads, [&](int one) { return job_.thread(one).pid == pid; });
-    const Group& group = job_.look().groups[WaitOf(index).group];
+    const Group& group = job_.inspection().groups[WaitOf(index).group];
     const Device* device = job_.FindDevice(pid);
     const int64_t sequence = WaitOf(index).operation.sequence;
     const auto has_finished = [&](const Member& member) {
@@ -201,7 +201,7 @@ class Locator {
   // The one of `candidates` whose GPU has had a fault, or else `otherwise`.
   std::set<int> ByKernelLog(const std::set<int>& candidates, const std::set<int>& otherwise) {
     std::set<int> pids;
-    for (const HostEvent& event : job_.look().host_events) {
+    for (const HostEvent& event : job_.inspection().host_events) {
       if (event.kind != "xid") continue;
       std::ranges::copy_if(candidates, std::inserter(pids, pids.end()),
                            [&](int pid) { return IsAboutGpuOf(job_, event, pid); });
@@ -212,7 +212,7 @@ class Locator {
     return pids;
   }
 
-  const LookIndex& job_;
+  const InspectionIndex& job_;
   std::map<std::string, Shared> communicators_;  // Those of the waiting ranks that are at rest, by id.
   std::set<std::pair<int, int>> seen_links_;
   FaultLocation found_;
@@ -220,13 +220,13 @@ class Locator {
 
 }  // namespace
 
-FaultLocation LocateFault(const LookIndex& job, const std::vector<int>& threads, const std::vector<int>& unfinished,
-                          bool calls_agree) {
+FaultLocation LocateFault(const InspectionIndex& job, const std::vector<int>& threads,
+                          const std::vector<int>& unfinished, bool calls_agree) {
   return Locator(job).Locate(threads, unfinished, calls_agree);
 }
 
 // NVIDIA's driver leaves out the function, as in "PCI:0000:19:00", and Intel's IOMMU the domain, as in "[19:00.0]".
-bool IsAboutGpuOf(const LookIndex& job, const HostEvent& event, int pid) {
+bool IsAboutGpuOf(const InspectionIndex& job, const HostEvent& event, int pid) {
   const Device* device = job.FindDevice(pid);
   if (device == nullptr || device->bus_id.empty() || event.host != job.HostOf(pid)) return false;
   return ContainsAny(event.text, {absl::StripSuffix(device->bus_id, ".0"),

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "analysis/look_index.h"
+#include "analysis/inspection_index.h"
 
 namespace torchbpf {
 
@@ -17,10 +17,10 @@ struct FaultLocation {
 
 // `threads` wait in operations that all ranks have issued, and `unfinished` are the pids of those in the oldest.
 // Unless their calls are known to agree, a rank may be the last only because it expects more than it is sent.
-FaultLocation LocateFault(const LookIndex& job, const std::vector<int>& threads, const std::vector<int>& unfinished,
-                          bool calls_agree);
+FaultLocation LocateFault(const InspectionIndex& job, const std::vector<int>& threads,
+                          const std::vector<int>& unfinished, bool calls_agree);
 
 // Whether the line of the host's log, or the like, is about the GPU of that process.
-bool IsAboutGpuOf(const LookIndex& job, const HostEvent& event, int pid);
+bool IsAboutGpuOf(const InspectionIndex& job, const HostEvent& event, int pid);
 
 }  // namespace torchbpf

@@ -35,30 +35,30 @@ struct Teardown {
 
 class Linker {
  public:
-  Linker(const Look& look, const DeviceQueues& devices) : look_(look), devices_(devices) {
+  Linker(const Inspection& inspection, const DeviceQueues& devices) : inspection_(inspection), devices_(devices) {
     absl::flat_hash_set<int> unanswered;
-    for (const Connection& connection : look.connections) {
+    for (const Connection& connection : inspection.connections) {
       if (IsBroken(connection)) unanswered.insert({connection.pid, connection.peer_pid});
     }
-    for (const Rank& rank : look.ranks) {
+    for (const Rank& rank : inspection.ranks) {
       ranks_[{rank.job.name(), rank.rank}] = &rank;
       if (rank.pid != 0 && unanswered.contains(rank.pid)) cut_off_.emplace(rank.job.name(), rank.rank);
     }
-    for (const Thread& thread : look.threads) {
+    for (const Thread& thread : inspection.threads) {
       threads_[thread.tid] = &thread;
       if (!thread.library_thread && thread.runs_on == 0) own_threads_[thread.pid].push_back(&thread);
-      const Resource* resource = thread.wait ? &look.resources[thread.wait->resource] : nullptr;
+      const Resource* resource = thread.wait ? &inspection.resources[thread.wait->resource] : nullptr;
       if (resource != nullptr && resource->in_group && !thread.library_thread) {
         waiter_in_.try_emplace(resource->in_group->group, &thread);
       }
     }
-    for (const Resource& resource : look.resources) {
+    for (const Resource& resource : inspection.resources) {
       if (resource.in_group && resource.in_group->undelivered) {
-        cut_off_.emplace(look.groups[resource.in_group->group].job.name(), resource.in_group->rank);
+        cut_off_.emplace(inspection.groups[resource.in_group->group].job.name(), resource.in_group->rank);
       }
     }
-    for (size_t group = 0; group < look.groups.size(); ++group) {
-      for (const Member& member : look.groups[group].members) members_[{group, member.rank}] = &member;
+    for (size_t group = 0; group < inspection.groups.size(); ++group) {
+      for (const Member& member : inspection.groups[group].members) members_[{group, member.rank}] = &member;
     }
     FindHeldStages();
   }
@@ -76,7 +76,7 @@ class Linker {
               : closing                                     ? JudgeClosing(wait)
               : wait.operation.sequence > 0 || wait.joining ? JudgeCollective(wait)
                                                             : JudgeUncounted(wait);
-    if (!look_.groups[wait.group].exact) verdict.evidence = std::max(verdict.evidence, Evidence::kWeak);
+    if (!inspection_.groups[wait.group].exact) verdict.evidence = std::max(verdict.evidence, Evidence::kWeak);
     return verdict;
   }
 
@@ -125,16 +125,16 @@ class Linker {
   }
 
   Rank RankOf(int group, int rank) const {
-    const auto found = ranks_.find({look_.groups[group].job.name(), rank});
+    const auto found = ranks_.find({inspection_.groups[group].job.name(), rank});
     return found != ranks_.end() ? *found->second : Rank{.rank = rank, .state = Rank::State::kUnseen};
   }
 
   int HostOf(const Rank& rank) const {
-    return look_.origins && rank.pid != 0 ? look_.origins->ids.at(rank.pid).source : 0;
+    return inspection_.origins && rank.pid != 0 ? inspection_.origins->ids.at(rank.pid).source : 0;
   }
 
   bool IsCutOff(const GroupWait& wait, int rank) const {
-    return cut_off_.contains({look_.groups[wait.group].job.name(), rank});
+    return cut_off_.contains({inspection_.groups[wait.group].job.name(), rank});
   }
 
   const Thread* FindThread(int tid) const { return threads_.contains(tid) ? threads_.at(tid) : nullptr; }
@@ -175,7 +175,7 @@ class Linker {
     const Thread* issuer = FindThread(entering != 0 ? entering : member != nullptr ? member->issuer_tid : 0);
     const bool known = issuer != nullptr && (!issuer->library_thread || entering != 0);
     // NCCL lets no rank issue a collective before all have joined. A first one of no known kind may be the joining.
-    const Group& group = look_.groups[wait.group];
+    const Group& group = inspection_.groups[wait.group];
     const bool all_joined = wait.operation.sequence > (wait.operation.kind == CollectiveKind::kAny ? 1 : 0);
     const bool left = member == nullptr && group.on_device && group.exact && all_joined;
     if (left) verdict.status.left.push_back(rank.rank);
@@ -210,7 +210,7 @@ class Linker {
   void FindHeldStages() {
     absl::flat_hash_map<int, std::vector<int>> answered;  // By pid: whose transfers it answers.
     std::deque<int> held;
-    for (const Rank& rank : look_.ranks) {
+    for (const Rank& rank : inspection_.ranks) {
       if (devices_.WaiterOf(rank.pid) == 0) continue;
       for (const Operation& transfer : devices_.LeadingTransfers(rank.pid)) {
         const auto peer = transfer.peer ? ranks_.find({rank.job.name(), *transfer.peer}) : ranks_.end();
@@ -238,7 +238,7 @@ class Linker {
   Verdict JudgeUncounted(const GroupWait& wait) const {
     Verdict verdict{.evidence = Evidence::kWeak};
     std::vector<int> unseen;
-    for (const int number : look_.groups[wait.group].ranks) {
+    for (const int number : inspection_.groups[wait.group].ranks) {
       const Rank rank = RankOf(wait.group, number);
       if (rank.state == Rank::State::kUnseen) {
         unseen.push_back(number);
@@ -256,7 +256,7 @@ class Linker {
     if (verdict.status.kind != Kind::kOwed) return false;
     const auto [waiting, is_new] = unexplained_.try_emplace(wait.group);
     if (is_new) {
-      waiting->second = std::ranges::count_if(look_.groups[wait.group].ranks, [&](int rank) {
+      waiting->second = std::ranges::count_if(inspection_.groups[wait.group].ranks, [&](int rank) {
         return devices_.WaitsUnexplained(RankOf(wait.group, rank).pid);
       });
     }
@@ -268,7 +268,7 @@ class Linker {
     Teardown& teardown = slot->second;
     if (!is_new) return teardown;
     std::vector<int> unseen;
-    for (const int number : look_.groups[group].ranks) {
+    for (const int number : inspection_.groups[group].ranks) {
       const Rank rank = RankOf(group, number);
       if (rank.state == Rank::State::kUnseen) unseen.push_back(number);
       if (rank.state == Rank::State::kLive && MemberOf(group, number) != nullptr && !devices_.IsClosing(rank.pid)) {
@@ -293,7 +293,7 @@ class Linker {
   void AddObstacle(const GroupWait& wait, const Rank& rank, const Member& member, Verdict& verdict) const {
     const Thread* main = FindThread(rank.pid);
     const bool stopped = main != nullptr && main->state >= ThreadState::kStopped;
-    const bool on_device = look_.groups[wait.group].on_device;
+    const bool on_device = inspection_.groups[wait.group].on_device;
     if (on_device && !stopped && devices_.QueuedBehind(rank.pid, wait.group, wait.operation.sequence)) {
       const int waiter = devices_.WaiterOf(rank.pid);
       verdict.parties.push_back({Party::Kind::kThread, rank.pid, waiter != 0 ? waiter : rank.pid,
@@ -307,7 +307,7 @@ class Linker {
   }
 
   std::optional<Discrepancy> DiscrepancyIn(int index) const {
-    const Group& group = look_.groups[index];
+    const Group& group = inspection_.groups[index];
     const auto blocked = [&](const Member& member) { return devices_.WaiterOf(RankOf(index, member.rank).pid) != 0; };
     if (!group.on_device || group.uncounted) return std::nullopt;
     return CompareLaunches(group, std::ranges::all_of(group.members, blocked));
@@ -316,7 +316,8 @@ class Linker {
   // Two ranks that each wait to receive may both have data on the way, so this is never certain at once.
   Verdict JudgeTransfer(const GroupWait& wait) const {
     Verdict verdict{.evidence = Evidence::kWeak};
-    for (const int number : wait.operation.peer ? SharedList{*wait.operation.peer} : look_.groups[wait.group].ranks) {
+    for (const int number :
+         wait.operation.peer ? SharedList{*wait.operation.peer} : inspection_.groups[wait.group].ranks) {
       if (number == wait.rank) continue;
       const Rank rank = RankOf(wait.group, number);
       if (rank.state == Rank::State::kUnseen) {
@@ -338,7 +339,7 @@ class Linker {
   // On a GPU, small collectives finish even if they differ. The ranks are then out of step, and hang somewhere later.
   // That does not explain why a rank is `late` which was in step with others that have come.
   std::optional<OperationStatus> EarlierDifference(const GroupWait& wait, const std::vector<Party>& late) const {
-    const Group& group = look_.groups[wait.group];
+    const Group& group = inspection_.groups[wait.group];
     const int64_t sequence = group.on_device && group.exact ? FirstDifference(group) : 0;
     if (sequence == 0 || sequence >= wait.operation.sequence) return std::nullopt;
     const std::vector<Camp> camps = CampsAt(group, sequence);
@@ -365,7 +366,7 @@ class Linker {
   }
 
   Verdict JudgeCollective(const GroupWait& wait) const {
-    const Group& group = look_.groups[wait.group];
+    const Group& group = inspection_.groups[wait.group];
     Verdict missing;
     Verdict held{.all_issued = true};
     std::vector<int> unseen;
@@ -422,7 +423,7 @@ class Linker {
     return {{differs ? Kind::kDiffers : Kind::kAhead, OutsideMajority(camps), certain}};
   }
 
-  const Look& look_;
+  const Inspection& inspection_;
   const DeviceQueues& devices_;
   std::map<std::tuple<int, int64_t, bool, int, std::optional<int>, int>, Verdict> verdicts_;
   absl::flat_hash_map<std::pair<absl::string_view, int>, const Rank*> ranks_;
@@ -448,19 +449,20 @@ void ExplainDestroy(const DeviceQueues& devices, Resource& resource) {
 
 }  // namespace
 
-LinkedLook::LinkedLook(Look captured) : look(std::move(captured)), shared(look.resources.size()) {
-  JoinProviders(look);
-  NameCallsOfWaits(look);
-  const DeviceQueues devices(look);
-  Linker linker(look, devices);
+LinkedInspection::LinkedInspection(Inspection captured)
+    : inspection(std::move(captured)), shared(inspection.resources.size()) {
+  JoinProviders(inspection);
+  NameCallsOfWaits(inspection);
+  const DeviceQueues devices(inspection);
+  Linker linker(inspection, devices);
   absl::flat_hash_map<const Verdict*, int> first_with;
   // The ranks of a job that do not come back from NCCL, with no one to wait for, are one finding.
   std::map<std::pair<StoreId, std::string>, int> first_in_nccl;
-  for (int index = 0; index < std::ssize(look.resources); ++index) {
-    Resource& resource = look.resources[index];
+  for (int index = 0; index < std::ssize(inspection.resources); ++index) {
+    Resource& resource = inspection.resources[index];
     if (resource.on_device && (resource.in_group = linker.Place(resource))) {
       const Operation& operation = resource.in_group->operation;
-      const std::string& group = look.groups[resource.in_group->group].name;
+      const std::string& group = inspection.groups[resource.in_group->group].name;
       if (operation.kind == CollectiveKind::kDestroy) {
         resource.what = absl::StrCat("the other ranks of its host to destroy group ", group);
       } else {
@@ -476,8 +478,8 @@ LinkedLook::LinkedLook(Look captured) : look(std::move(captured)), shared(look.r
       const bool destroys = resource.kind == WaitKind::kNcclDestroy;
       if (destroys) ExplainDestroy(devices, resource);
       if (const int group = devices.AnyGroupOf(resource.on_device->pid); group >= 0) {
-        shared[index] =
-            first_in_nccl.try_emplace({look.groups[group].job, destroys ? resource.what : ""}, index).first->second;
+        shared[index] = first_in_nccl.try_emplace({inspection.groups[group].job, destroys ? resource.what : ""}, index)
+                            .first->second;
       }
     }
     if (!resource.in_group) continue;

@@ -28,11 +28,11 @@ struct OperationStatus {
   bool operator==(const OperationStatus&) const = default;
 };
 
-// A look in which the waits in groups have their parties.
-struct LinkedLook {
-  explicit LinkedLook(Look captured);
+// An inspection in which the waits in groups have their parties.
+struct LinkedInspection {
+  explicit LinkedInspection(Inspection captured);
 
-  Look look;
+  Inspection inspection;
   // For each resource, the one that has its parties and its status. All who wait in one collective share them.
   std::vector<int> shared;
   std::map<int, OperationStatus> statuses;

@@ -19,7 +19,7 @@ namespace torchbpf {
 namespace {
 
 // The waits for a GPU that nothing in the program explains.
-std::vector<int> Unexplained(const LookIndex& job, const Cause& cause) {
+std::vector<int> Unexplained(const InspectionIndex& job, const Cause& cause) {
   std::vector<int> threads;
   std::ranges::copy_if(cause.waiters, std::back_inserter(threads), [&](int index) {
     const OperationStatus* status = job.StatusOf(index);
@@ -29,7 +29,7 @@ std::vector<int> Unexplained(const LookIndex& job, const Cause& cause) {
 }
 
 // Those that wait in a later operation only wait for these.
-std::vector<int> InOldestOperation(const LookIndex& job, std::vector<int> threads) {
+std::vector<int> InOldestOperation(const InspectionIndex& job, std::vector<int> threads) {
   std::map<int, int64_t> oldest;
   for (const int index : threads) {
     const GroupWait& wait = *job.Awaited(index)->in_group;
@@ -75,22 +75,23 @@ void AddNotCompared(const Group& group, const Operation& awaited, std::set<Argum
   }
 }
 
-std::set<Argument> NotCompared(const LookIndex& job, const std::vector<int>& threads) {
+std::set<Argument> NotCompared(const InspectionIndex& job, const std::vector<int>& threads) {
   std::set<Argument> missing;
   std::set<int> seen;
   for (const int index : threads) {
     const GroupWait& wait = *job.Awaited(index)->in_group;
     if (seen.insert(job.ResourceOf(index)).second) {
-      AddNotCompared(job.look().groups[wait.group], wait.operation, missing);
+      AddNotCompared(job.inspection().groups[wait.group], wait.operation, missing);
     }
   }
   return missing;
 }
 
-Advice LookAlikes(const LookIndex& job, const GroupWait& wait, const std::set<Argument>& missing, Finding& finding) {
+Advice LookAlikes(const InspectionIndex& job, const GroupWait& wait, const std::set<Argument>& missing,
+                  Finding& finding) {
   std::vector<std::string> look_alikes;
-  const Group& group = job.look().groups[wait.group];
-  const auto shared = std::ranges::count_if(job.look().groups, [&](const Group& other) {
+  const Group& group = job.inspection().groups[wait.group];
+  const auto shared = std::ranges::count_if(job.inspection().groups, [&](const Group& other) {
     return other.on_device && other.job == group.job && std::ranges::count(other.ranks, wait.rank) > 0;
   });
   const bool no_history = missing.contains(Argument::kOperations);
@@ -105,24 +106,24 @@ Advice LookAlikes(const LookIndex& job, const GroupWait& wait, const std::set<Ar
           {InWords(finding.not_compared, "and"), InWords(look_alikes, "or")}};
 }
 
-bool IsUnrecorded(const LookIndex& job, int index) {
+bool IsUnrecorded(const InspectionIndex& job, int index) {
   const Resource* resource = job.Awaited(index);
   return resource != nullptr && resource->on_device && resource->in_group &&
          resource->in_group->operation == Operation{.kind = CollectiveKind::kAny} &&
-         !job.look().groups[resource->in_group->group].uncounted;
+         !job.inspection().groups[resource->in_group->group].uncounted;
 }
 
-bool AnyLoads(const LookIndex& job, const std::vector<int>& threads) {
+bool AnyLoads(const InspectionIndex& job, const std::vector<int>& threads) {
   return std::ranges::any_of(threads, [&](int index) { return job.Awaited(index)->on_device->loads; });
 }
 
 // Where only launches are known, the collective may be over, and the ranks in a kernel that waits for the others.
-Advice OrTheyWaitUnrecorded(const LookIndex& job, const std::vector<int>& threads) {
+Advice OrTheyWaitUnrecorded(const InspectionIndex& job, const std::vector<int>& threads) {
   std::set<int> waiting;
   for (const int index : threads) waiting.insert(job.Awaited(index)->in_group->rank);
   const GroupWait& wait = *job.Awaited(threads[0])->in_group;
   std::vector<int> others;
-  for (const Member& member : job.look().groups[wait.group].members) {
+  for (const Member& member : job.inspection().groups[wait.group].members) {
     if (member.completion_unknown && !waiting.contains(member.rank)) others.push_back(member.rank);
   }
   if (others.empty() || IsTransfer(wait.operation)) return {};
@@ -130,7 +131,7 @@ Advice OrTheyWaitUnrecorded(const LookIndex& job, const std::vector<int>& thread
 }
 
 // A first collective on one host that never ends is the usual sign of GPUs that cannot reach each other over PCIe.
-bool NothingHasFinishedOnOneHost(const LookIndex& job, const std::vector<int>& threads) {
+bool NothingHasFinishedOnOneHost(const InspectionIndex& job, const std::vector<int>& threads) {
   return !threads.empty() && std::ranges::all_of(threads, [&](int index) {
     const Device* device = job.FindDevice(job.thread(index).pid);
     const auto on_one_host = [](const Communicator& own) { return own.hosts == 1 && own.size > 1; };
@@ -139,7 +140,7 @@ bool NothingHasFinishedOnOneHost(const LookIndex& job, const std::vector<int>& t
   });
 }
 
-AdviceLine WhereToLook(const LookIndex& job, const std::vector<int>& threads, const Finding& finding) {
+AdviceLine WhereToLook(const InspectionIndex& job, const std::vector<int>& threads, const Finding& finding) {
   std::set<std::string> versions;
   for (const int index : threads) {
     const Device* device = job.FindDevice(job.thread(index).pid);
@@ -163,7 +164,7 @@ AdviceLine WhereToLook(const LookIndex& job, const std::vector<int>& threads, co
 }
 
 // Completes the summary.
-std::string NameGpus(const LookIndex& job, const std::vector<int>& pids, Finding& finding) {
+std::string NameGpus(const InspectionIndex& job, const std::vector<int>& pids, Finding& finding) {
   std::vector<int> ranks;
   for (const int pid : pids) {
     const Device& device = *job.FindDevice(pid);
@@ -179,7 +180,7 @@ std::string NameGpus(const LookIndex& job, const std::vector<int>& pids, Finding
                       pids.size() > 1 || bus_id.empty() ? "" : ", " + bus_id, ")");
 }
 
-void BlameDevice(const LookIndex& job, const std::vector<int>& threads, const std::vector<int>& pids,
+void BlameDevice(const InspectionIndex& job, const std::vector<int>& threads, const std::vector<int>& pids,
                  Finding& finding) {
   finding.cause = "device";
   absl::StrAppend(
@@ -194,7 +195,7 @@ void BlameDevice(const LookIndex& job, const std::vector<int>& threads, const st
 }
 
 // Returns the processes whose GPU may be the one.
-std::vector<int> BlameHardware(const LookIndex& job, const std::vector<int>& threads, Finding& finding) {
+std::vector<int> BlameHardware(const InspectionIndex& job, const std::vector<int>& threads, Finding& finding) {
   std::set<int> ranks;
   std::vector<int> unfinished;
   for (const int index : InOldestOperation(job, threads)) {
@@ -216,10 +217,12 @@ std::vector<int> BlameHardware(const LookIndex& job, const std::vector<int>& thr
 }
 
 // Those about the suspect come first. ACS and the IOMMU are on in many hosts that work.
-void AddHostEvents(const LookIndex& job, const std::vector<int>& suspects, bool with_obstacles, Finding& finding) {
-  std::ranges::copy_if(job.look().host_events, std::back_inserter(finding.host_events), [&](const HostEvent& event) {
-    return with_obstacles || !IsOneOf(event.kind, {"acs", "iommu"});
-  });
+void AddHostEvents(const InspectionIndex& job, const std::vector<int>& suspects, bool with_obstacles,
+                   Finding& finding) {
+  std::ranges::copy_if(job.inspection().host_events, std::back_inserter(finding.host_events),
+                       [&](const HostEvent& event) {
+                         return with_obstacles || !IsOneOf(event.kind, {"acs", "iommu"});
+                       });
   std::ranges::stable_sort(finding.host_events, std::greater(), [&](const HostEvent& event) {
     return std::pair(std::ranges::any_of(suspects, [&](int pid) { return IsAboutGpuOf(job, event, pid); }),
                      std::ranges::count(finding.suspect_hosts, event.host));
@@ -228,12 +231,12 @@ void AddHostEvents(const LookIndex& job, const std::vector<int>& suspects, bool 
 
 }  // namespace
 
-std::string WhatAgrees(const LookIndex& job, const Cause& cause) {
+std::string WhatAgrees(const InspectionIndex& job, const Cause& cause) {
   const std::vector<int> threads = Unexplained(job, cause);
   return NotCompared(job, threads).empty() && !AnyLoads(job, threads) ? "their calls agree" : "no rank is late";
 }
 
-void AddHardware(const LookIndex& job, const Cause& cause, Finding& finding) {
+void AddHardware(const InspectionIndex& job, const Cause& cause, Finding& finding) {
   const auto beyond_the_process = [&](int index) {
     const Resource* resource = job.Awaited(index);
     return resource != nullptr && (resource->in_group || resource->on_device);
@@ -250,7 +253,7 @@ void AddHardware(const LookIndex& job, const Cause& cause, Finding& finding) {
   }
 }
 
-void AddNcclErrors(const LookIndex& job, const Cause& cause, Finding& finding) {
+void AddNcclErrors(const InspectionIndex& job, const Cause& cause, Finding& finding) {
   std::map<std::string, std::set<int>> ranks_by_error;
   for (const std::vector<int>* threads : {&cause.culprits, &cause.waiters}) {
     for (const int index : *threads) {

@@ -4,17 +4,17 @@
 #include <string>
 
 #include "analysis/cause.h"
-#include "analysis/look_index.h"
+#include "analysis/inspection_index.h"
 
 namespace torchbpf {
 
 // For a cause with no culprit. It completes "although ...", and claims no more than was compared.
-std::string WhatAgrees(const LookIndex& job, const Cause& cause);
+std::string WhatAgrees(const InspectionIndex& job, const Cause& cause);
 
 // Adds what the host shows. Where the ranks' calls agree, it also names the link or the GPU, or says that it cannot.
-void AddHardware(const LookIndex& job, const Cause& cause, Finding& finding);
+void AddHardware(const InspectionIndex& job, const Cause& cause, Finding& finding);
 
 // An error does not end the operation, so the job waits on until a watchdog or a timeout acts.
-void AddNcclErrors(const LookIndex& job, const Cause& cause, Finding& finding);
+void AddNcclErrors(const InspectionIndex& job, const Cause& cause, Finding& finding);
 
 }  // namespace torchbpf

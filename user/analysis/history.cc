@@ -104,7 +104,7 @@ std::vector<ValueOnRanks> VariantsOf(const Group& group, const OfMembers& issued
 }
 
 // A site has only the file's name. The stacks of the rank that made the call may have its path.
-std::optional<Frame> FrameAt(const LookIndex& job, const Group& group, const OfMembers& issued, int rank) {
+std::optional<Frame> FrameAt(const InspectionIndex& job, const Group& group, const OfMembers& issued, int rank) {
   const std::string& text =
       issued.at(std::ranges::find(group.members, rank, &Member::rank) - group.members.begin())->site;
   const size_t colon = text.rfind(':');
@@ -119,7 +119,7 @@ std::optional<Frame> FrameAt(const LookIndex& job, const Group& group, const OfM
   return site;
 }
 
-std::optional<Reason> EarlierDifference(const LookIndex& job, const Group& group, const Record& record) {
+std::optional<Reason> EarlierDifference(const InspectionIndex& job, const Group& group, const Record& record) {
   const absl::flat_hash_set<absl::string_view> common = CommonSites(group);
   const auto differing = std::ranges::find_if(
       record.collectives, [&](const OfMembers& issued) { return !AllMatch(issued) || SitesDiffer(issued, common); });
@@ -150,7 +150,7 @@ std::string Agreement(const Group& group, const Record& record, int64_t last) {
                                       : absl::StrCat(", and the last ", compared, " are the same on all"));
 }
 
-std::optional<Reason> ReasonIn(const LookIndex& job, const Group& group, int64_t awaited) {
+std::optional<Reason> ReasonIn(const InspectionIndex& job, const Group& group, int64_t awaited) {
   const int64_t last = std::min(awaited - 1, std::ranges::min_element(group.members, {}, &Member::issued)->issued);
   if (last <= 0) return std::nullopt;
   const Record record = RecordUpTo(group, last);
@@ -176,7 +176,7 @@ bool IsComparable(const Group& group) {
 
 }  // namespace
 
-std::vector<Reason> HistoryReasons(const LookIndex& job, const Cause& cause) {
+std::vector<Reason> HistoryReasons(const InspectionIndex& job, const Cause& cause) {
   if (cause.kind == FindingKind::kAbandoned || cause.by_network) return {};
   std::vector<std::pair<int, int64_t>> awaited;  // Groups, each with the first collective that is waited for.
   for (const std::vector<int>* threads : {&cause.evidence, &cause.culprits, &cause.waiters}) {
@@ -194,7 +194,7 @@ std::vector<Reason> HistoryReasons(const LookIndex& job, const Cause& cause) {
   }
   std::vector<Reason> reasons;
   for (const auto& [index, sequence] : awaited) {
-    const Group& group = job.look().groups[index];
+    const Group& group = job.inspection().groups[index];
     if (!IsComparable(group)) continue;
     if (std::optional<Reason> reason = ReasonIn(job, group, sequence)) reasons.push_back(*std::move(reason));
   }

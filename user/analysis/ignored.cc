@@ -28,27 +28,27 @@ bool Matches(const std::string& pattern, const Thread& thread) {
 
 }  // namespace
 
-void IgnoreWaits(const std::vector<std::string>& patterns, Look& look) {
+void IgnoreWaits(const std::vector<std::string>& patterns, Inspection& inspection) {
   std::set<std::string> all(patterns.begin(), patterns.end());
-  for (const Process& process : look.processes) {
+  for (const Process& process : inspection.processes) {
     for (size_t i = 0; i < process.ignored.size() && all.size() < kMaxPatterns; ++i) all.insert(process.ignored[i]);
   }
-  for (Thread& thread : look.threads) {
+  for (Thread& thread : inspection.threads) {
     if ((!thread.wait && !thread.task) ||
         std::ranges::none_of(all, [&](const std::string& pattern) { return Matches(pattern, thread); })) {
       continue;
     }
     thread.task.reset();
     if (!thread.wait) continue;
-    const Resource& awaited = look.resources[thread.wait->resource];
+    const Resource& awaited = inspection.resources[thread.wait->resource];
     Resource ignored{.key = absl::StrCat("ignored:", thread.tid),
                      .kind = awaited.kind,
                      .what = awaited.what + " (ignored)",
                      .parties = {{.kind = Party::Kind::kOutside}}};
-    thread.wait->resource = static_cast<int>(look.resources.size());
+    thread.wait->resource = static_cast<int>(inspection.resources.size());
     thread.wait->must_end = thread.wait->request = false;
     thread.wait->idle = true;
-    look.resources.push_back(std::move(ignored));
+    inspection.resources.push_back(std::move(ignored));
   }
 }
 

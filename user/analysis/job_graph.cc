@@ -16,7 +16,7 @@ void DropUnlessAll(std::vector<int>& nodes, const std::function<bool(int node)>&
 
 // The thread that stands for a process: its only one at work, or else its main thread. One that only takes in new work
 // has handed it to another.
-int RepresentativeOf(const LookIndex& job, int pid, std::vector<int> working) {
+int RepresentativeOf(const InspectionIndex& job, int pid, std::vector<int> working) {
   const int main = job.FindThread(pid);
   const auto takes_work = [&](int index) {
     using enum WaitKind;
@@ -27,13 +27,13 @@ int RepresentativeOf(const LookIndex& job, int pid, std::vector<int> working) {
 }
 
 // A script's top level can reach every object, so a search of the code finds its thread for every wait.
-bool ReachesEverything(const LookIndex& job, int index) {
+bool ReachesEverything(const InspectionIndex& job, int index) {
   const Stack& stack = job.thread(index).stack;
   const auto at_top_level = [](const Frame& frame) { return frame.user && frame.function == "<module>"; };
   return stack && std::ranges::any_of(*stack, at_top_level) && !job.AwaitsAnswer(index);
 }
 
-bool TakesInput(const LookIndex& job, int index) {
+bool TakesInput(const InspectionIndex& job, int index) {
   if (!job.Expects(index, Expectation::kWork)) return false;
   const Thread& thread = job.thread(index);
   const Resource& resource = *job.Awaited(index);
@@ -45,7 +45,7 @@ bool TakesInput(const LookIndex& job, int index) {
          job.AwaitsOutside(index);
 }
 
-Strength StrengthOfWait(const LookIndex& job, int index, bool has_bystanders) {
+Strength StrengthOfWait(const InspectionIndex& job, int index, bool has_bystanders) {
   if (!job.Confirmed(index)) return job.SeenTwice(index) ? Strength::kPossible : Strength::kLoose;
   const bool certain = job.Awaited(index)->evidence <= Evidence::kStrong && job.WakeupOf(index) == Wakeup::kNever;
   return certain && !has_bystanders ? Strength::kCertain : Strength::kLikely;
@@ -53,15 +53,15 @@ Strength StrengthOfWait(const LookIndex& job, int index, bool has_bystanders) {
 
 }  // namespace
 
-JobGraph::JobGraph(const LookIndex& job)
+JobGraph::JobGraph(const InspectionIndex& job)
     : job_(job),
-      first_process_(job.size() + static_cast<int>(job.look().resources.size())),
-      outside_(first_process_ + static_cast<int>(job.look().processes.size())),
+      first_process_(job.size() + static_cast<int>(job.inspection().resources.size())),
+      outside_(first_process_ + static_cast<int>(job.inspection().processes.size())),
       edges_(outside_ + 1),
       kinds_(outside_ + 1, WaitGraph::Kind::kAny),
-      waiters_in_group_(job.look().groups.size()) {
-  for (const Process& process : job.look().processes) AddProcess(process);
-  Edges waiters(job.look().resources.size());
+      waiters_in_group_(job.inspection().groups.size()) {
+  for (const Process& process : job.inspection().processes) AddProcess(process);
+  Edges waiters(job.inspection().resources.size());
   for (int index = 0; index < job.size(); ++index) {
     if (job.Awaited(index) != nullptr) waiters[job.ResourceOf(index)].push_back(index);
     if (job.WaitsInGroup(index)) waiters_in_group_[job.Awaited(index)->in_group->group].push_back(index);
@@ -81,7 +81,7 @@ JobGraph::JobGraph(const LookIndex& job)
   holds_up_ = Reversed(held_by_);
   // To go on to one of several weak candidates would be to pick one who may be innocent.
   const auto goes_on = [&](int node) {
-    const Resource* resource = IsResource(node) ? &job.look().resources[node - job.size()] : nullptr;
+    const Resource* resource = IsResource(node) ? &job.inspection().resources[node - job.size()] : nullptr;
     if (resource == nullptr) return true;
     return held_by_[node].size() > 1 ? resource->needs_all || resource->evidence != Evidence::kWeak
                                      : !held_by_[node].empty();
@@ -93,7 +93,8 @@ JobGraph::JobGraph(const LookIndex& job)
 
 int JobGraph::NodeOfProcess(int pid) const {
   const Process* process = job_.FindProcess(pid);
-  return process != nullptr ? first_process_ + static_cast<int>(process - job_.look().processes.data()) : outside_;
+  return process != nullptr ? first_process_ + static_cast<int>(process - job_.inspection().processes.data())
+                            : outside_;
 }
 
 int JobGraph::NodeOf(const Party& party) {
@@ -131,7 +132,7 @@ void JobGraph::AddProcess(const Process& process) {
 }
 
 void JobGraph::AddResource(int index, const std::vector<int>& waiters) {
-  const Resource& resource = job_.look().resources[index];
+  const Resource& resource = job_.inspection().resources[index];
   const int node = job_.size() + index;
   if (resource.needs_all) kinds_[node] = WaitGraph::Kind::kAll;
   std::vector<int> parties;
@@ -202,7 +203,7 @@ std::vector<int> JobGraph::InputNodes() const {
     // A library's listener is no working thread, but it serves its process all the same.
     if (job_.FindProcess(job_.thread(index).pid) != nullptr) nodes.push_back(NodeOfProcess(job_.thread(index).pid));
   }
-  for (const Process& process : job_.look().processes) {
+  for (const Process& process : job_.inspection().processes) {
     if (process.listening && !job_.RankOf(process.pid)) nodes.push_back(NodeOfProcess(process.pid));
   }
   return nodes;

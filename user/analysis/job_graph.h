@@ -1,8 +1,8 @@
 // Who needs whom. Deadlocks, stalls, waiters and progress are all queries on this one graph.
 //
 // A thread needs the resource that it waits for, a resource needs its parties, and a process needs any of its threads.
-// A thread's node is its index in the LookIndex. The other nodes are resources, processes, parties that are gone, and
-// one for all that is not watched.
+// A thread's node is its index in the InspectionIndex. The other nodes are resources, processes, parties that are gone,
+// and one for all that is not watched.
 #pragma once
 
 #include <functional>
@@ -11,15 +11,15 @@
 #include <vector>
 
 #include "analysis/cause.h"
-#include "analysis/look_index.h"
+#include "analysis/inspection_index.h"
 #include "analysis/wait_graph.h"
 
 namespace torchbpf {
 
 // Each includes those before it.
 enum class Strength {
-  kLoose,     // Enough to excuse a wait: a wait that one look has shown, or work that may have been left to others.
-  kPossible,  // A wait that both looks have shown, or a party that could end one.
+  kLoose,  // Enough to excuse a wait: a wait that one inspection has shown, or work that may have been left to others.
+  kPossible,  // A wait that both inspections have shown, or a party that could end one.
   kLikely,    // Enough to pass the blame on: an unbroken wait, or a party that is expected to end one.
   kCertain,   // An unbroken wait that only its known parties can end, so a cycle through it needs no threshold.
 };
@@ -34,9 +34,9 @@ class JobGraph {
  public:
   using ThreadTest = std::function<bool(int index)>;
 
-  explicit JobGraph(const LookIndex& job);
+  explicit JobGraph(const InspectionIndex& job);
 
-  const LookIndex& job() const { return job_; }
+  const InspectionIndex& job() const { return job_; }
   int size() const { return static_cast<int>(edges_.size()); }
   bool IsThread(int node) const { return node < job_.size(); }
   int NodeAwaitedBy(int index) const { return job_.size() + job_.ResourceOf(index); }
@@ -81,7 +81,7 @@ class JobGraph {
   Edges Awaits() const;
   std::vector<int> LaterRanks(const Cause& cause) const;
 
-  const LookIndex& job_;
+  const InspectionIndex& job_;
   int first_process_;
   int outside_;
   std::vector<std::vector<Edge>> edges_;
@@ -93,7 +93,7 @@ class JobGraph {
   Edges chains_;
   Edges needs_;  // The edges of any strength.
   Edges needed_by_;
-  Edges held_by_;  // Those from a wait that both looks have shown to its likely parties.
+  Edges held_by_;  // Those from a wait that both inspections have shown to its likely parties.
   Edges holds_up_;
   std::vector<bool> to_input_;
 };

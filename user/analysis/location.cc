@@ -173,9 +173,9 @@ std::string LibraryOf(const Stack& stack) {
   return std::string(name.substr(0, name.find('.')));
 }
 
-std::string TitleOfJob(const Look& look, const std::vector<const Process*>& processes) {
+std::string TitleOfJob(const Inspection& inspection, const std::vector<const Process*>& processes) {
   absl::flat_hash_set<int> own;
-  for (const Thread& thread : look.threads) {
+  for (const Thread& thread : inspection.threads) {
     if (thread.tid == thread.pid && std::ranges::any_of(OwnFrames(thread.stack), IsOfProgram)) own.insert(thread.pid);
   }
   const auto found = std::ranges::find_if(

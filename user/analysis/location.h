@@ -29,7 +29,7 @@ bool RunsTheProgram(const Stack& stack);
 std::string LibraryOf(const Stack& stack);
 
 // What a job runs: the title of its oldest process that is in the user's code. `processes` has the oldest first.
-std::string TitleOfJob(const Look& look, const std::vector<const Process*>& processes);
+std::string TitleOfJob(const Inspection& inspection, const std::vector<const Process*>& processes);
 
 // It only passes a call on.
 bool IsWrapper(const Frame& frame);

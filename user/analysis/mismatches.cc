@@ -65,7 +65,7 @@ std::vector<RankHistory> FoldHistories(std::vector<RankHistory> histories) {
 
 }  // namespace
 
-std::vector<Cause> FindMismatches(const LookIndex& job) {
+std::vector<Cause> FindMismatches(const InspectionIndex& job) {
   std::map<int, std::vector<int>> waiters_by_group;
   for (int index = 0; index < job.size(); ++index) {
     const Resource* resource = job.Awaited(index);
@@ -94,7 +94,7 @@ std::vector<Cause> FindMismatches(const LookIndex& job) {
     for (const int rank : job.StatusOf(*first)->odd_ranks) {
       const int thread = thread_of_rank.contains(rank)
                              ? thread_of_rank[rank]
-                             : job.FindThread(job.PidOfRank(job.look().groups[group].job, rank));
+                             : job.FindThread(job.PidOfRank(job.inspection().groups[group].job, rank));
       if (thread >= 0) cause.culprits.push_back(thread);
     }
     if (!cause.culprits.empty()) causes.push_back(std::move(cause));
@@ -102,15 +102,15 @@ std::vector<Cause> FindMismatches(const LookIndex& job) {
   return causes;
 }
 
-GroupWait WhereRanksDiffer(const LookIndex& job, int index) {
+GroupWait WhereRanksDiffer(const InspectionIndex& job, int index) {
   GroupWait wait = *job.Awaited(index)->in_group;
   const int64_t earlier = job.StatusOf(index)->differs_at;
-  if (earlier != 0) wait.operation = *CampsAt(job.look().groups[wait.group], earlier).at(0).operation;
+  if (earlier != 0) wait.operation = *CampsAt(job.inspection().groups[wait.group], earlier).at(0).operation;
   return wait;
 }
 
-std::string ContrastCalls(const LookIndex& job, const GroupWait& wait) {
-  std::vector<Camp> camps = CampsAt(job.look().groups[wait.group], wait.operation.sequence);
+std::string ContrastCalls(const InspectionIndex& job, const GroupWait& wait) {
+  std::vector<Camp> camps = CampsAt(job.inspection().groups[wait.group], wait.operation.sequence);
   if (camps.size() < 2) return "";
   std::ranges::stable_sort(camps, {}, [](const Camp& camp) { return camp.ranks.size(); });
   const Operation& odd = *camps.front().operation;
@@ -120,8 +120,8 @@ std::string ContrastCalls(const LookIndex& job, const GroupWait& wait) {
   return absl::StrCat(text(odd), " against ", text(usual));
 }
 
-std::vector<RankHistory> HistoriesAround(const LookIndex& job, const GroupWait& wait) {
-  const std::vector<Member>& members = job.look().groups[wait.group].members;
+std::vector<RankHistory> HistoriesAround(const InspectionIndex& job, const GroupWait& wait) {
+  const std::vector<Member>& members = job.inspection().groups[wait.group].members;
   // Only as far back as every rank's record goes, or ranks would differ by when we began to watch them.
   int64_t from = wait.operation.sequence - kOperationsBefore;
   for (const Member& member : members) {

@@ -16,8 +16,8 @@ namespace {
 // Whose the ends of the job's connections are.
 class Addresses {
  public:
-  explicit Addresses(const LookIndex& job) : job_(job) {
-    for (const Connection& connection : job.look().connections) {
+  explicit Addresses(const InspectionIndex& job) : job_(job) {
+    for (const Connection& connection : job.inspection().connections) {
       by_address_[AddressOf(connection.local)] = by_end_[connection.local] = connection.pid;
     }
   }
@@ -34,22 +34,22 @@ class Addresses {
   }
 
  private:
-  const LookIndex& job_;
+  const InspectionIndex& job_;
   absl::flat_hash_map<std::string, int> by_end_;
   absl::flat_hash_map<std::string, int> by_address_;
 };
 
-std::vector<const Connection*> UnansweredOf(const LookIndex& job, const Finding& finding) {
+std::vector<const Connection*> UnansweredOf(const InspectionIndex& job, const Finding& finding) {
   std::set<int> pids;
   for (const Entry& waiter : finding.waiters) pids.insert(waiter.pid);
   std::vector<const Connection*> unanswered;
-  for (const Connection& connection : job.look().connections) {
+  for (const Connection& connection : job.inspection().connections) {
     if (IsBroken(connection) && pids.contains(connection.pid)) unanswered.push_back(&connection);
   }
   return unanswered;
 }
 
-std::vector<BrokenLink> ListLinks(const LookIndex& job, const Addresses& addresses,
+std::vector<BrokenLink> ListLinks(const InspectionIndex& job, const Addresses& addresses,
                                   const std::vector<std::pair<int, int>>& undelivered,
                                   const std::vector<const Connection*>& unanswered) {
   std::vector<BrokenLink> links;
@@ -85,7 +85,7 @@ std::string NameSuspectHosts(Finding& finding) {
 
 // NCCL's other connections, which carry signs of life, break too. Those that hold up the job are the news. Empty unless
 // they have a rank in common.
-std::string NameRanks(const LookIndex& job, const std::vector<std::pair<int, int>>& undelivered) {
+std::string NameRanks(const InspectionIndex& job, const std::vector<std::pair<int, int>>& undelivered) {
   if (undelivered.empty()) return "";
   const auto name = [&](int pid) {
     return absl::StrCat(FormatRanks({job.RankOf(pid).value_or(0)}), " on ", job.HostOf(pid));
@@ -104,7 +104,7 @@ std::string NameRanks(const LookIndex& job, const std::vector<std::pair<int, int
 
 // The ranks reach their store by the address that the user gave, and each other by an interface that the backend picks.
 // Where the one has worked and the other never has, the difference between the two is the cause.
-Advice AdviceForLinks(const LookIndex& job, const Addresses& addresses,
+Advice AdviceForLinks(const InspectionIndex& job, const Addresses& addresses,
                       const std::vector<const Connection*>& unanswered, const std::string& where, Finding& finding) {
   const auto refused = std::ranges::find_if(
       unanswered, [](const Connection* one) { return one->connecting && one->use == Connection::Use::kRanks; });
@@ -112,7 +112,7 @@ Advice AdviceForLinks(const LookIndex& job, const Addresses& addresses,
     return other.use == Connection::Use::kStore && !other.unanswered && !other.connecting &&
            job.HostOf(other.pid) == job.HostOf((*refused)->pid);
   };
-  const std::vector<Connection>& all = job.look().connections;
+  const std::vector<Connection>& all = job.inspection().connections;
   const auto store = refused != unanswered.end() ? std::ranges::find_if(all, works_beside) : all.end();
   if (store == all.end()) {
     return {"check_connection", {where}};
@@ -133,9 +133,9 @@ Advice AdviceForLinks(const LookIndex& job, const Addresses& addresses,
 
 }  // namespace
 
-std::vector<Cause> JoinBrokenLinks(const LookIndex& job, std::vector<Cause> stalls) {
+std::vector<Cause> JoinBrokenLinks(const InspectionIndex& job, std::vector<Cause> stalls) {
   std::set<int> cut_off;
-  for (const Connection& connection : job.look().connections) {
+  for (const Connection& connection : job.inspection().connections) {
     if (IsBroken(connection)) cut_off.insert({connection.pid, connection.peer_pid});
   }
   const auto is_cut_off = [&](int index) {
@@ -147,7 +147,8 @@ std::vector<Cause> JoinBrokenLinks(const LookIndex& job, std::vector<Cause> stal
     const auto waiter = std::ranges::find_if(stall.waiters, is_cut_off);
     size_t place = joined.size();
     if (stall.by_network && waiter != stall.waiters.end()) {
-      place = by_job.try_emplace(job.look().groups[job.Awaited(*waiter)->in_group->group].job, place).first->second;
+      place =
+          by_job.try_emplace(job.inspection().groups[job.Awaited(*waiter)->in_group->group].job, place).first->second;
     }
     if (place == joined.size()) {
       joined.push_back(std::move(stall));
@@ -162,7 +163,7 @@ std::vector<Cause> JoinBrokenLinks(const LookIndex& job, std::vector<Cause> stal
   return joined;
 }
 
-void AddBrokenLinks(const LookIndex& job, const std::vector<std::pair<int, int>>& undelivered, Finding& finding) {
+void AddBrokenLinks(const InspectionIndex& job, const std::vector<std::pair<int, int>>& undelivered, Finding& finding) {
   const Addresses addresses(job);
   const std::vector<const Connection*> unanswered = UnansweredOf(job, finding);
   finding.broken_links = ListLinks(job, addresses, undelivered, unanswered);

@@ -53,7 +53,7 @@ bool IsConstant(const Decision& decision) {
 
 }  // namespace
 
-PastDecisions::PastDecisions(const LookIndex& job, const RankPaths& paths, const ValueDifferences& values)
+PastDecisions::PastDecisions(const InspectionIndex& job, const RankPaths& paths, const ValueDifferences& values)
     : job_(job), paths_(paths), values_(values) {
   for (const Side& side : paths.sides) {
     for (size_t i = 0; i < side.threads.size(); ++i) {
@@ -126,7 +126,7 @@ PastDecisions::Sites PastDecisions::DisputedSites() const {
       std::ranges::find_if(paths_.sides, [&](const Side& side) { return job_.WaitsInGroup(side.threads[0]); });
   if (waiting == paths_.sides.end()) return sites;
   std::map<int64_t, std::set<absl::string_view>> by_sequence;
-  for (const Member& member : job_.look().groups[job_.Awaited(waiting->threads[0])->in_group->group].members) {
+  for (const Member& member : job_.inspection().groups[job_.Awaited(waiting->threads[0])->in_group->group].members) {
     for (const Operation& operation : member.recent) {
       if (!operation.site.empty() && operation.sequence > 0) by_sequence[operation.sequence].insert(operation.site);
     }

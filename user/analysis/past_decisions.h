@@ -18,7 +18,7 @@ struct PastDecision {
 
 class PastDecisions {
  public:
-  PastDecisions(const LookIndex& job, const RankPaths& paths, const ValueDifferences& values);
+  PastDecisions(const InspectionIndex& job, const RankPaths& paths, const ValueDifferences& values);
 
   // Those that some ranks show signs of having taken, and others not.
   std::vector<PastDecision> TakenBySome() const;
@@ -43,7 +43,7 @@ class PastDecisions {
   int ScoreOf(const Compared& compared, const Sites& sites) const;
   Sites DisputedSites() const;
 
-  const LookIndex& job_;
+  const InspectionIndex& job_;
   const RankPaths& paths_;
   const ValueDifferences& values_;
   std::map<std::tuple<absl::string_view, int, absl::string_view>, Compared> decisions_;  // By file, line and function.

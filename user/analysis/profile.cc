@@ -24,23 +24,24 @@ bool ServesOthers(const Sample& sample) {
                      HasRole{FrameRole::kServesOthers});
 }
 
-std::vector<Sample> SamplesOf(const Look& look) {
+std::vector<Sample> SamplesOf(const Inspection& inspection) {
   // A wait for a GPU gets its operation only from the other ranks.
-  const std::optional<LinkedLook> linked = look.devices.empty() ? std::nullopt : std::optional<LinkedLook>(look);
-  const std::vector<Resource>& resources = linked ? linked->look.resources : look.resources;
+  const std::optional<LinkedInspection> linked =
+      inspection.devices.empty() ? std::nullopt : std::optional<LinkedInspection>(inspection);
+  const std::vector<Resource>& resources = linked ? linked->inspection.resources : inspection.resources;
   std::map<int, Sample> processes;
-  for (const Process& process : look.processes) {
+  for (const Process& process : inspection.processes) {
     processes[process.pid].process = process.role.empty() ? process.name : process.role;
   }
-  for (const Rank& rank : look.ranks) processes[rank.pid].rank = rank.rank;
-  for (const Process& process : look.processes) {
+  for (const Rank& rank : inspection.ranks) processes[rank.pid].rank = rank.rank;
+  for (const Process& process : inspection.processes) {
     const auto parent = processes.find(process.parent_pid);
     if (processes[process.pid].rank && parent != processes.end()) parent->second.launcher = !parent->second.rank;
   }
   std::vector<Sample> samples;
-  for (const Thread& thread : look.threads) {
+  for (const Thread& thread : inspection.threads) {
     Sample& sample = samples.emplace_back(processes[thread.pid]);
-    sample.pid = look.HostId(thread.pid);
+    sample.pid = inspection.HostId(thread.pid);
     sample.thread = thread.name;
     sample.stack = thread.stack;
     const bool running = thread.state == ThreadState::kRunning;
@@ -54,12 +55,13 @@ std::vector<Sample> SamplesOf(const Look& look) {
 }
 
 Profile ProfileOf(const Snapshot& snapshot, bool wall, const UserCode& user_code) {
-  Look look = snapshot.looks.back();
-  Classifier(UserCodeOf(look, user_code)).Classify(look);
-  const Nanos between = std::max(look.time_ns - snapshot.looks.at(snapshot.looks.size() - 2).time_ns, kMillisecond);
-  Profile profile{.title = "What each thread waits in, as wide as its wait is old", .samples = SamplesOf(look)};
-  for (size_t i = 0; i < look.threads.size(); ++i) {
-    const Thread& thread = look.threads[i];
+  Inspection inspection = snapshot.inspections.back();
+  Classifier(UserCodeOf(inspection, user_code)).Classify(inspection);
+  const Nanos between =
+      std::max(inspection.time_ns - snapshot.inspections.at(snapshot.inspections.size() - 2).time_ns, kMillisecond);
+  Profile profile{.title = "What each thread waits in, as wide as its wait is old", .samples = SamplesOf(inspection)};
+  for (size_t i = 0; i < inspection.threads.size(); ++i) {
+    const Thread& thread = inspection.threads[i];
     const Nanos age = thread.wait                             ? thread.wait->age_ns
                       : thread.state == ThreadState::kRunning ? thread.in_place_ns
                                                               : thread.asleep_ns;

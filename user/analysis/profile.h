@@ -7,8 +7,8 @@
 
 namespace torchbpf {
 
-// One for each thread of the look, in order, with no time yet.
-std::vector<Sample> SamplesOf(const Look& look);
+// One for each thread of the inspection, in order, with no time yet.
+std::vector<Sample> SamplesOf(const Inspection& inspection);
 
 // Whether it is a launcher, or a helper process between two jobs, such as a DataLoader worker.
 bool ServesOthers(const Sample& sample);

@@ -12,13 +12,13 @@ namespace torchbpf {
 namespace {
 
 // A main thread's long sleep, or its wait for a signal, is how a program that has nothing to do passes the time.
-bool AwaitsTimer(const LookIndex& job, int index) {
+bool AwaitsTimer(const InspectionIndex& job, int index) {
   const Resource* resource = job.Awaited(index);
   return resource != nullptr && job.IsMain(index) && job.WakeupOf(index) != Wakeup::kPoll &&
          resource->kind.IsOneOf({WaitKind::kSleep, WaitKind::kSignal});
 }
 
-std::vector<AdviceLine> AdviceForStill(const LookIndex& job, const std::vector<int>& foreground, Nanos quiet) {
+std::vector<AdviceLine> AdviceForStill(const InspectionIndex& job, const std::vector<int>& foreground, Nanos quiet) {
   const auto any = [&](auto test) {
     return std::ranges::any_of(foreground, [&](int index) { return test(job.thread(index)); });
   };
@@ -42,7 +42,7 @@ std::vector<AdviceLine> AdviceForStill(const LookIndex& job, const std::vector<i
 }
 
 // Besides descent and a world of ranks, a wait ties processes into one job.
-std::vector<std::vector<const Process*>> JobsOf(const LookIndex& job) {
+std::vector<std::vector<const Process*>> JobsOf(const InspectionIndex& job) {
   JobTies ties;
   absl::flat_hash_map<int, int> first_waiters;
   for (int index = 0; index < job.size(); ++index) {
@@ -54,7 +54,7 @@ std::vector<std::vector<const Process*>> JobsOf(const LookIndex& job) {
     }
     if (!is_new) ties.known.emplace_back(pid, first->second);
   }
-  return JobsIn(job.look(), ties);
+  return JobsIn(job.inspection(), ties);
 }
 
 class ProgressJudge {
@@ -80,9 +80,9 @@ class ProgressJudge {
 
   JobProgress Judge(const std::vector<const Process*>& processes) const {
     const Process& first = *processes[0];
-    JobProgress one{.host_pid = job_.look().HostId(first.pid),
+    JobProgress one{.host_pid = job_.inspection().HostId(first.pid),
                     .host = job_.HostOf(first.pid),
-                    .title = TitleOfJob(job_.look(), processes)};
+                    .title = TitleOfJob(job_.inspection(), processes)};
     for (const Process* process : processes) one.pids.push_back(process->pid);
     one.has_finding = std::ranges::any_of(one.pids, [&](int pid) { return held_up_.contains(pid); });
     const std::vector<int> foreground = ForegroundOf(one);
@@ -108,7 +108,7 @@ class ProgressJudge {
   }
 
   const JobGraph& graph_;
-  const LookIndex& job_;
+  const InspectionIndex& job_;
   const std::vector<bool> to_work_;
   const std::vector<bool> to_timer_;
   absl::flat_hash_map<int, std::vector<int>> foreground_;  // By pid.
@@ -117,7 +117,7 @@ class ProgressJudge {
 
 // The job whose state is that of the whole report: the one that has been still for longest, or else one that moves. A
 // stray helper, which is no rank and runs none of the user's code, counts only if there is nothing else.
-const JobProgress& MostTelling(const LookIndex& job, const std::vector<JobProgress>& jobs) {
+const JobProgress& MostTelling(const InspectionIndex& job, const std::vector<JobProgress>& jobs) {
   const auto is_own = [&](int pid) {
     return job.RankOf(pid) ||
            std::ranges::any_of(job.ThreadsOf(pid), [&](int index) { return job.RunsUserCode(index); });
@@ -134,7 +134,7 @@ const JobProgress& MostTelling(const LookIndex& job, const std::vector<JobProgre
 }
 
 ProcessProgress ProgressOfProcess(const JobGraph& graph, int pid) {
-  const LookIndex& job = graph.job();
+  const InspectionIndex& job = graph.job();
   ProcessProgress process{.ranks_move = job.RanksMove(pid)};
   if (const int main = job.FindThread(pid); main >= 0) {
     process.quiet_ns = job.Quiet(main);
@@ -148,7 +148,8 @@ ProcessProgress ProgressOfProcess(const JobGraph& graph, int pid) {
     process.longest_wait_ns = std::max(process.longest_wait_ns, age);
     if (resource.in_group || resource.on_device) process.rank_wait_ns = std::max(process.rank_wait_ns, age);
     if (resource.in_group) {
-      process.group_waits.push_back({job.look().groups[resource.in_group->group].name, age, OnlyReceives(job, index)});
+      process.group_waits.push_back(
+          {job.inspection().groups[resource.in_group->group].name, age, OnlyReceives(job, index)});
     }
   }
   return process;
@@ -156,7 +157,7 @@ ProcessProgress ProgressOfProcess(const JobGraph& graph, int pid) {
 
 // Such a wait may be a hang or the work of a library's threads, so it must not pass for health.
 void AddUnfollowedWaits(const JobGraph& graph, const std::vector<int>& foreground, Report& report) {
-  const LookIndex& job = graph.job();
+  const InspectionIndex& job = graph.job();
   const auto is_unfollowed = [&](int index) {
     return job.RunsUserCode(index) && job.Expects(index, Expectation::kUnknown) &&
            job.Quiet(index) >= job.threshold() && !job.Awaited(index)->searched &&
@@ -166,15 +167,15 @@ void AddUnfollowedWaits(const JobGraph& graph, const std::vector<int>& foregroun
   const std::vector<bool> held_up = ReachableSet(Reversed(graph.chains()), job.ThreadsWhere(is_unfollowed));
   for (const int index : foreground) {
     if (!job.IsMain(index) || !job.RunsUserCode(index) || !held_up[index]) continue;
-    const int pid = job.look().HostId(job.thread(index).pid);
+    const int pid = job.inspection().HostId(job.thread(index).pid);
     Gap& gap = report.gaps.emplace_back(
         Gap{GapCode::kWaitNotFollowed,
             absl::StrCat("the main thread of pid ", pid, " is held up by a wait that torchbpf cannot follow"), pid});
-    gap.host = job.look().origins ? job.HostOf(job.thread(index).pid) : "";
+    gap.host = job.inspection().origins ? job.HostOf(job.thread(index).pid) : "";
   }
 }
 
-std::vector<Entry> ThreadsToShow(const LookIndex& job, Describer& describer) {
+std::vector<Entry> ThreadsToShow(const InspectionIndex& job, Describer& describer) {
   std::vector<int> shown = job.ThreadsWhere([&](int index) { return !job.thread(index).library_thread; });
   std::stable_partition(shown.begin(), shown.end(), [&](int index) { return job.IsMain(index); });
   std::ranges::copy(describer.NeededBy(shown), std::back_inserter(shown));
@@ -187,13 +188,13 @@ std::vector<Entry> ThreadsToShow(const LookIndex& job, Describer& describer) {
 }  // namespace
 
 void JudgeProgress(const JobGraph& graph, Describer& describer, Report& report) {
-  const LookIndex& job = graph.job();
+  const InspectionIndex& job = graph.job();
   const ProgressJudge judge(graph, report.findings);
   for (const std::vector<const Process*>& processes : JobsOf(job)) {
     const auto has_threads = [&](const Process* process) { return !job.ThreadsOf(process->pid).empty(); };
     if (std::ranges::any_of(processes, has_threads)) report.jobs.push_back(judge.Judge(processes));
   }
-  for (const Process& process : job.look().processes) {
+  for (const Process& process : job.inspection().processes) {
     report.processes[process.pid] = ProgressOfProcess(graph, process.pid);
   }
   Progress& progress = report.progress;

@@ -41,13 +41,13 @@ size_t ServerKindOf(const Key& key) {
 
 class ProviderJoin {
  public:
-  explicit ProviderJoin(Look& look) : look_(look), waiters_(look.resources.size()) {
+  explicit ProviderJoin(Inspection& inspection) : inspection_(inspection), waiters_(inspection.resources.size()) {
     int job = 0;
-    for (const std::vector<const Process*>& processes : JobsIn(look)) {
+    for (const std::vector<const Process*>& processes : JobsIn(inspection)) {
       ++job;
       for (const Process* process : processes) scopes_[process->pid] = {process->uid, job};
     }
-    for (Thread& thread : look.threads) {
+    for (Thread& thread : inspection.threads) {
       const Scope scope = scopes_[thread.pid];
       links_left_.try_emplace(scope.user, kLinksOfAUser).first->second += kLinksOfAThread;
       if (thread.wait) waiters_[thread.wait->resource].push_back(&thread);
@@ -62,8 +62,8 @@ class ProviderJoin {
   void Run() {
     std::set<std::pair<std::string, int>> followed;  // By host and pid, as gaps are.
     std::set<std::pair<std::string, int>> unfollowed;
-    for (int index = 0; index < std::ssize(look_.resources); ++index) {
-      const Resource& resource = look_.resources[index];
+    for (int index = 0; index < std::ssize(inspection_.resources); ++index) {
+      const Resource& resource = inspection_.resources[index];
       const bool joined = !resource.needs.empty() && !waiters_[index].empty() && Join(index);
       if (resource.kind != WaitKind::kRemoteCall) continue;
       for (Thread* waiter : waiters_[index]) {
@@ -78,11 +78,11 @@ class ProviderJoin {
         }
       }
     }
-    std::erase_if(look_.gaps, [&](const Gap& gap) {
+    std::erase_if(inspection_.gaps, [&](const Gap& gap) {
       const std::pair place(gap.host, gap.pid);
       return gap.code == GapCode::kRemoteCallUnseen && followed.contains(place) && !unfollowed.contains(place);
     });
-    std::ranges::move(cut_short_, std::back_inserter(look_.gaps));
+    std::ranges::move(cut_short_, std::back_inserter(inspection_.gaps));
   }
 
  private:
@@ -109,15 +109,15 @@ class ProviderJoin {
   };
 
   std::pair<std::string, int> PlaceOf(const Thread& thread) const {
-    const Origins::Source* source = look_.SourceOf(thread.pid);
-    return {source != nullptr ? source->host : "", look_.HostId(thread.pid)};
+    const Origins::Source* source = inspection_.SourceOf(thread.pid);
+    return {source != nullptr ? source->host : "", inspection_.HostId(thread.pid)};
   }
 
   Found Find(int index, const Scope& scope, bool servers) {
     Found found;
     absl::flat_hash_set<int> seen;
     size_t& links_left = links_left_[scope.user];
-    for (const Key& key : look_.resources[index].needs) {
+    for (const Key& key : inspection_.resources[index].needs) {
       const size_t kind = ServerKindOf(key);
       // A rule's key is a value of the program's own, which another run of that program may have too.
       const bool ambiguous = absl::StartsWith(key.name, "rule:");
@@ -127,7 +127,8 @@ class ProviderJoin {
       if (providers->second.size() > links_left) return {.too_many = true};
       links_left -= providers->second.size();
       for (const auto& [thread, evidence] : providers->second) {
-        if (ambiguous && any_job && look_.SourceOf(thread->pid) == look_.SourceOf(waiters_[index][0]->pid)) continue;
+        if (ambiguous && any_job && inspection_.SourceOf(thread->pid) == inspection_.SourceOf(waiters_[index][0]->pid))
+          continue;
         const bool waits_here = thread->wait && thread->wait->resource == index;
         if (waits_here && !servers && evidence > Evidence::kStrong) continue;
         if (seen.insert(thread->tid).second) found.parties.push_back({Party::Kind::kThread, thread->pid, thread->tid});
@@ -140,7 +141,7 @@ class ProviderJoin {
 
   // Some of the providers would pass for all, so the wait is left unfollowed.
   void CutShort(int index) {
-    look_.resources[index].parties = {{.kind = Party::Kind::kOutside}};
+    inspection_.resources[index].parties = {{.kind = Party::Kind::kOutside}};
     for (Thread* waiter : waiters_[index]) {
       waiter->wait->request = false;
       const auto [host, pid] = PlaceOf(*waiter);
@@ -162,7 +163,7 @@ class ProviderJoin {
     if (found.too_many) CutShort(index);
     if (found.parties.empty()) return false;
 
-    Resource& resource = look_.resources[index];
+    Resource& resource = inspection_.resources[index];
     // A process that Subset has left out may provide it too.
     std::ranges::copy_if(resource.parties, std::back_inserter(found.parties),
                          [](const Party& party) { return party.kind == Party::Kind::kOutside && party.pid != 0; });
@@ -179,7 +180,7 @@ class ProviderJoin {
     return true;
   }
 
-  Look& look_;
+  Inspection& inspection_;
   absl::flat_hash_map<int, Scope> scopes_;     // By pid.
   std::vector<std::vector<Thread*>> waiters_;  // By resource.
   absl::flat_hash_map<ScopedKey, std::vector<Provider>> providers_;
@@ -189,9 +190,9 @@ class ProviderJoin {
 
 }  // namespace
 
-void JoinProviders(Look& look) {
-  if (std::ranges::any_of(look.resources, [](const Resource& resource) { return !resource.needs.empty(); })) {
-    ProviderJoin(look).Run();
+void JoinProviders(Inspection& inspection) {
+  if (std::ranges::any_of(inspection.resources, [](const Resource& resource) { return !resource.needs.empty(); })) {
+    ProviderJoin(inspection).Run();
   }
 }
 

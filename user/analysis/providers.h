@@ -16,6 +16,6 @@ namespace torchbpf {
 // A key whose name starts with "pool:", "actor:" or "async_actor:" names a server that has the awaited call. The
 // threads that keep that server busy provide it. They count only if no thread provides one of the resource's other
 // keys.
-void JoinProviders(Look& look);
+void JoinProviders(Inspection& inspection);
 
 }  // namespace torchbpf

@@ -13,7 +13,7 @@ bool IsIn(FrameRole role, const Thread& thread) {
   return thread.stack && std::ranges::any_of(*thread.stack, HasRole{role});
 }
 
-std::vector<int> WaitingRanks(const LookIndex& job, const Cause& cause) {
+std::vector<int> WaitingRanks(const InspectionIndex& job, const Cause& cause) {
   std::vector<int> threads = cause.culprits;
   threads.insert(threads.end(), cause.waiters.begin(), cause.waiters.end());
   std::erase_if(threads, [&](int index) { return job.Awaited(index) == nullptr || !job.Awaited(index)->in_group; });
@@ -22,7 +22,7 @@ std::vector<int> WaitingRanks(const LookIndex& job, const Cause& cause) {
 
 }  // namespace
 
-Advice ForDifferentPaths(const LookIndex& job, const Cause& cause) {
+Advice ForDifferentPaths(const InspectionIndex& job, const Cause& cause) {
   const std::vector<int> waiting = WaitingRanks(job, cause);
   const auto has_skipped = [&](int index) {
     return job.thread(index).unreduced && !IsIn(FrameRole::kBackward, job.thread(index));
@@ -30,7 +30,7 @@ Advice ForDifferentPaths(const LookIndex& job, const Cause& cause) {
   return std::ranges::any_of(waiting, has_skipped) ? Advice{"ddp_unused_parameters"} : Advice();
 }
 
-std::vector<int> RanksThatLeft(const LookIndex& job, const Cause& cause) {
+std::vector<int> RanksThatLeft(const InspectionIndex& job, const Cause& cause) {
   std::set<const OperationStatus*> seen = {nullptr};
   std::set<int> ranks;
   for (const int index : cause.waiters) {
@@ -40,7 +40,7 @@ std::vector<int> RanksThatLeft(const LookIndex& job, const Cause& cause) {
   return {ranks.begin(), ranks.end()};
 }
 
-Advice ForLateRank(const LookIndex& job, const Cause& cause) {
+Advice ForLateRank(const InspectionIndex& job, const Cause& cause) {
   const std::vector<int> waiting = WaitingRanks(job, cause);
   return HasFinished(job.thread(cause.culprits[0])) &&
                  std::ranges::any_of(waiting,

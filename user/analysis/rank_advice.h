@@ -4,17 +4,17 @@
 #include <vector>
 
 #include "analysis/cause.h"
-#include "analysis/look_index.h"
+#include "analysis/inspection_index.h"
 
 namespace torchbpf {
 
 // For a mismatch, or a cycle of ranks.
-Advice ForDifferentPaths(const LookIndex& job, const Cause& cause);
+Advice ForDifferentPaths(const InspectionIndex& job, const Cause& cause);
 
 // Those that the waiters need, and that have destroyed or aborted the group. Sorted.
-std::vector<int> RanksThatLeft(const LookIndex& job, const Cause& cause);
+std::vector<int> RanksThatLeft(const InspectionIndex& job, const Cause& cause);
 
 // For a stall behind a rank that is at rest.
-Advice ForLateRank(const LookIndex& job, const Cause& cause);
+Advice ForLateRank(const InspectionIndex& job, const Cause& cause);
 
 }  // namespace torchbpf

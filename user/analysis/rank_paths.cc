@@ -13,7 +13,7 @@ namespace torchbpf {
 namespace {
 
 // A rank's thread that waits for the others, or that they wait for. Its further threads only explain that one's wait.
-std::vector<std::pair<int, int>> ThreadsOfRanks(const LookIndex& job, const Cause& cause) {
+std::vector<std::pair<int, int>> ThreadsOfRanks(const InspectionIndex& job, const Cause& cause) {
   std::vector<int> named = cause.culprits;
   named.insert(named.end(), cause.waiters.begin(), cause.waiters.end());
   absl::flat_hash_set<int> resources;
@@ -129,7 +129,7 @@ int Side::CalleeOf(int number) const {
   return found != calls.end() ? static_cast<int>(found - calls.begin()) : -1;
 }
 
-RankPaths PathsOf(const LookIndex& job, const Cause& cause) {
+RankPaths PathsOf(const InspectionIndex& job, const Cause& cause) {
   RankPaths paths;
   for (const Party& party : cause.gone) {
     if (party.rank && party.ending == Ending{GoneReason::kExitedWithStatus, 0}) paths.elsewhere.push_back(*party.rank);

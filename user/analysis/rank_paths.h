@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "analysis/cause.h"
-#include "analysis/look_index.h"
+#include "analysis/inspection_index.h"
 
 namespace torchbpf {
 
@@ -40,6 +40,6 @@ struct RankPaths {
 // It is exiting, and has come to the program's end without an error.
 bool HasFinished(const Thread& thread);
 
-RankPaths PathsOf(const LookIndex& job, const Cause& cause);
+RankPaths PathsOf(const InspectionIndex& job, const Cause& cause);
 
 }  // namespace torchbpf

@@ -12,7 +12,7 @@
 namespace torchbpf {
 namespace {
 
-RanksByValue PositionsIn(const LookIndex& job, const RankPaths& paths, int call, const Branch& loop) {
+RanksByValue PositionsIn(const InspectionIndex& job, const RankPaths& paths, int call, const Branch& loop) {
   RanksByValue positions;
   for (const Side& side : paths.sides) {
     for (size_t i = 0; i < side.threads.size(); ++i) {
@@ -30,7 +30,7 @@ RanksByValue PositionsIn(const LookIndex& job, const RankPaths& paths, int call,
 
 }  // namespace
 
-std::optional<UnevenLoop> LoopInDifferentRounds(const LookIndex& job, const RankPaths& paths) {
+std::optional<UnevenLoop> LoopInDifferentRounds(const InspectionIndex& job, const RankPaths& paths) {
   if (paths.sides.empty() || !job.thread(paths.sides[0].threads[0]).branches) return std::nullopt;
   const Side& side = paths.sides[0];
   for (const Branch& loop : *job.thread(side.threads[0]).branches) {

@@ -19,6 +19,6 @@ struct UnevenLoop {
 };
 
 // The innermost loop that several ranks are in, each at another item.
-std::optional<UnevenLoop> LoopInDifferentRounds(const LookIndex& job, const RankPaths& paths);
+std::optional<UnevenLoop> LoopInDifferentRounds(const InspectionIndex& job, const RankPaths& paths);
 
 }  // namespace torchbpf

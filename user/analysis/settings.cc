@@ -18,7 +18,7 @@ constexpr size_t kMaxDifferences = 3;
 constexpr const char* kUnset = "not set";
 
 // The first thread that waits for other ranks, or inside NCCL. -1 if there is none.
-int FirstAmongRanks(const LookIndex& job, const Cause& cause) {
+int FirstAmongRanks(const InspectionIndex& job, const Cause& cause) {
   for (const std::vector<int>* threads : {&cause.evidence, &cause.culprits, &cause.waiters}) {
     for (const int index : *threads) {
       const Resource* resource = job.Awaited(index);
@@ -28,7 +28,7 @@ int FirstAmongRanks(const LookIndex& job, const Cause& cause) {
   return -1;
 }
 
-bool IsUnexplained(const LookIndex& job, const Cause& cause, const Finding& finding) {
+bool IsUnexplained(const InspectionIndex& job, const Cause& cause, const Finding& finding) {
   const auto over_tcp = [](const BrokenLink& link) { return !link.local.empty(); };
   const auto inside_nccl = [&](int index) {
     return job.Awaited(index) != nullptr && job.Awaited(index)->kind == WaitKind::kNcclCall;
@@ -36,7 +36,7 @@ bool IsUnexplained(const LookIndex& job, const Cause& cause, const Finding& find
   const auto awaited_before = [&](int index) {
     const Resource* resource = job.Awaited(index);
     return resource != nullptr && resource->in_group &&
-           HasFinishedItsLike(job.look().groups[resource->in_group->group], resource->in_group->operation);
+           HasFinishedItsLike(job.inspection().groups[resource->in_group->group], resource->in_group->operation);
   };
   return cause.kind == FindingKind::kStall && std::ranges::all_of(cause.culprits, inside_nccl) &&
          std::ranges::none_of(finding.broken_links, over_tcp) &&
@@ -59,7 +59,7 @@ const std::vector<SettingDifferences::Difference>& SettingDifferences::Of(const 
   if (!is_new) return slot->second;
   std::map<std::string, RanksByValue> settings;
   std::vector<std::pair<int, const std::vector<Setting>*>> environments;
-  for (const Rank& rank : job_.look().ranks) {
+  for (const Rank& rank : job_.inspection().ranks) {
     const Process* process = rank.job == store ? job_.FindProcess(rank.pid) : nullptr;
     if (process == nullptr) continue;
     if (!process->torch_version.empty()) settings["PyTorch's version"][process->torch_version].push_back(rank.rank);
@@ -94,8 +94,8 @@ const std::vector<SettingDifferences::Difference>& SettingDifferences::Of(const 
 void SettingDifferences::AddTo(const Cause& cause, Finding& finding) {
   const int index = FirstAmongRanks(job_, cause);
   if (index < 0) return;
-  const auto own = std::ranges::find(job_.look().ranks, job_.thread(index).pid, &Rank::pid);
-  if (own == job_.look().ranks.end() || Of(own->job).empty()) return;
+  const auto own = std::ranges::find(job_.inspection().ranks, job_.thread(index).pid, &Rank::pid);
+  if (own == job_.inspection().ranks.end() || Of(own->job).empty()) return;
   std::vector<std::string> names;
   std::vector<Reason> lines;
   std::set<int> odd;

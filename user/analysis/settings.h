@@ -6,13 +6,13 @@
 #include <vector>
 
 #include "analysis/cause.h"
-#include "analysis/look_index.h"
+#include "analysis/inspection_index.h"
 
 namespace torchbpf {
 
 class SettingDifferences {
  public:
-  explicit SettingDifferences(const LookIndex& job) : job_(job) {}
+  explicit SettingDifferences(const InspectionIndex& job) : job_(job) {}
 
   // Any finding among such ranks mentions it. Where nothing else explains a stall, and the ranks have never shown that
   // they can do this as they are, it is named as the cause. That is still a stall, as a slow start looks the same.
@@ -26,7 +26,7 @@ class SettingDifferences {
 
   const std::vector<Difference>& Of(const StoreId& store);
 
-  const LookIndex& job_;
+  const InspectionIndex& job_;
   std::map<StoreId, std::vector<Difference>> by_job_;
 };
 

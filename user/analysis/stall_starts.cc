@@ -8,7 +8,7 @@
 namespace torchbpf {
 namespace {
 
-bool IsOwedTooLong(const LookIndex& job, int index) {
+bool IsOwedTooLong(const InspectionIndex& job, int index) {
   return job.Expects(index, Expectation::kOwed) && job.Waited(index) >= job.threshold();
 }
 
@@ -60,7 +60,7 @@ class StallStarts {
   // The thread of an event loop seems to move whenever it is caught answering a health check. Its tasks show real work.
   std::vector<bool> BehindServing() const {
     absl::flat_hash_set<int> loops;
-    for (const Thread& thread : job_.look().threads) loops.insert(thread.runs_on);
+    for (const Thread& thread : job_.inspection().threads) loops.insert(thread.runs_on);
     return graph_.LeadTo([&](int index) {
       return job_.Moves(index) && (job_.thread(index).busy || !loops.contains(job_.thread(index).tid));
     });
@@ -78,7 +78,7 @@ class StallStarts {
     return any_moves[index] || (unfollowed && !job_.AwaitsAnswer(index) && any_moves[graph_.NodeOfProcess(thread.pid)]);
   }
 
-  // Whom the thread waits for is known, but one look is too few to follow the chain there.
+  // Whom the thread waits for is known, but one inspection is too few to follow the chain there.
   bool AwaitsConfirmation(int index) const {
     const Resource* resource = job_.Awaited(index);
     return resource != nullptr && !resource->parties.empty() && job_.WakeupOf(index) == Wakeup::kNever &&
@@ -216,13 +216,13 @@ class StallStarts {
   }
 
   const JobGraph& graph_;
-  const LookIndex& job_;
+  const InspectionIndex& job_;
   const std::vector<bool>& explained_;
 };
 
 }  // namespace
 
-bool IsOverdue(const LookIndex& job, int index) {
+bool IsOverdue(const InspectionIndex& job, int index) {
   return IsOwedTooLong(job, index) || job.InTask(index) >= job.threshold();
 }
 

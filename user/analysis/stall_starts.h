@@ -8,7 +8,7 @@
 namespace torchbpf {
 
 // The thread has waited past the threshold for something that it is owed, or has spent that long in one task.
-bool IsOverdue(const LookIndex& job, int index);
+bool IsOverdue(const InspectionIndex& job, int index);
 
 // Among the threads that `explained` leaves out.
 std::vector<int> FindStallStarts(const JobGraph& graph, const std::vector<bool>& explained);

@@ -135,7 +135,7 @@ class StallFinder {
   }
 
   const JobGraph& graph_;
-  const LookIndex& job_;
+  const InspectionIndex& job_;
   const Edges& links_;
   Edges ties_ = Reversed(links_);  // TieFindings makes them go both ways.
   std::vector<bool> open_;         // In no other finding.

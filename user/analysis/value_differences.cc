@@ -93,7 +93,7 @@ bool NamesARank(const Rules& rules, absl::string_view path) {
 
 // Inside the frame where they part, two sides may be in one function for different purposes.
 template <typename Visitor>
-void ValueDifferences::ForEachValue(const LookIndex& job, Visitor visit) {
+void ValueDifferences::ForEachValue(const InspectionIndex& job, Visitor visit) {
   for (const Side& side : paths_.sides) {
     const int parting = side.FrameOf(paths_.last_shared.value_or(-1));
     for (size_t i = 0; i < side.threads.size(); ++i) {
@@ -111,7 +111,7 @@ void ValueDifferences::ForEachValue(const LookIndex& job, Visitor visit) {
   }
 }
 
-ValueDifferences::ValueDifferences(const LookIndex& job, const RankPaths& paths,
+ValueDifferences::ValueDifferences(const InspectionIndex& job, const RankPaths& paths,
                                    const std::optional<UnevenLoop>& rounds, const Rules& rules)
     : paths_(paths), rules_(rules) {
   for (const Side& side : paths.sides) {

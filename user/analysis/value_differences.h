@@ -22,7 +22,7 @@ struct Named {
 
 class ValueDifferences {
  public:
-  ValueDifferences(const LookIndex& job, const RankPaths& paths, const std::optional<UnevenLoop>& rounds,
+  ValueDifferences(const InspectionIndex& job, const RankPaths& paths, const std::optional<UnevenLoop>& rounds,
                    const Rules& rules);
 
   // To these two, a counter that only follows the rounds of a loop is the same on all ranks.
@@ -53,7 +53,7 @@ class ValueDifferences {
   };
 
   template <typename Visitor>
-  void ForEachValue(const LookIndex& job, Visitor visit);
+  void ForEachValue(const InspectionIndex& job, Visitor visit);
   bool IsInternal(const Compared& compared) const;
   int ScoreOf(const Compared& compared) const;
 

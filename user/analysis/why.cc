@@ -20,7 +20,7 @@ constexpr size_t kMaxReasons = 5;
 constexpr size_t kMaxReasonsOfWaits = 3;
 
 // What the readers have noted about the waits themselves. Those nearest to the culprits come first.
-std::vector<Reason> ReasonsOfWaits(const LookIndex& job, const Cause& cause) {
+std::vector<Reason> ReasonsOfWaits(const InspectionIndex& job, const Cause& cause) {
   std::vector<Reason> reasons;
   for (const std::vector<int>* threads : {&cause.culprits, &cause.evidence, &cause.waiters}) {
     for (const int index : *threads) {
@@ -78,7 +78,7 @@ void LeaveOutTheOnlyFile(Finding& finding) {
 
 }  // namespace
 
-void AddWhy(const LookIndex& job, const Cause& cause, const Rules& rules, Finding& finding) {
+void AddWhy(const InspectionIndex& job, const Cause& cause, const Rules& rules, Finding& finding) {
   // The hardware or a setting has been found to be at fault.
   if (!finding.cause.empty() || (!finding.advice.empty() && finding.advice[0][0].code == "settings_differ")) return;
   Divergence divergence = DivergenceOf(job, cause, rules);

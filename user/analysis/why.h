@@ -2,11 +2,11 @@
 #pragma once
 
 #include "analysis/cause.h"
-#include "analysis/look_index.h"
+#include "analysis/inspection_index.h"
 #include "rules/rules.h"
 
 namespace torchbpf {
 
-void AddWhy(const LookIndex& job, const Cause& cause, const Rules& rules, Finding& finding);
+void AddWhy(const InspectionIndex& job, const Cause& cause, const Rules& rules, Finding& finding);
 
 }  // namespace torchbpf

@@ -10,16 +10,16 @@ namespace {
 constexpr int kThresholdsBehindWork = 30;
 constexpr size_t kMaxWaitsBehindWork = 3;
 
-Nanos HeldUpFor(const LookIndex& job, int index) { return std::max(job.Waited(index), job.InTask(index)); }
+Nanos HeldUpFor(const InspectionIndex& job, int index) { return std::max(job.Waited(index), job.InTask(index)); }
 
 // The monitor inspects a job once three quarters of a group's timeout have gone.
-bool NearsTimeout(const LookIndex& job, int index) {
+bool NearsTimeout(const InspectionIndex& job, int index) {
   const std::optional<Nanos> left = job.Awaited(index)->in_group->timeout_in_ns;
   return left && 3 * *left <= job.Waited(index);
 }
 
 // A launcher has waited since the job began, so only what is owed counts.
-int LongestHeldUp(const LookIndex& job, const Cause& cause) {
+int LongestHeldUp(const InspectionIndex& job, const Cause& cause) {
   std::vector<int> threads = cause.evidence;
   std::ranges::copy(cause.culprits, std::back_inserter(threads));
   return std::ranges::max(threads, {}, [&](int index) {
@@ -31,7 +31,7 @@ int LongestHeldUp(const LookIndex& job, const Cause& cause) {
 }  // namespace
 
 std::vector<AdviceLine> ExcuseWork(const JobGraph& graph, Describer& describer, std::vector<Cause>& stalls) {
-  const LookIndex& job = graph.job();
+  const InspectionIndex& job = graph.job();
   std::vector<AdviceLine> lines;
   if (job.ThreadsWhere([&](int index) { return !job.ResultOf(index).empty(); }).empty()) return lines;
   const Nanos limit = kThresholdsBehindWork * job.threshold();

@@ -16,8 +16,8 @@ Nanos MonotonicNow();
 // The CPU time of the calling thread.
 Nanos ThreadCpuTime();
 
-// What a look costs: the cheaper of the last two, as one that meets a new library is dear just once.
-class LookCost {
+// What an inspection costs: the cheaper of the last two, as one that meets a new library is dear just once.
+class InspectionCost {
  public:
   void Add(Nanos cost) { usual_ = std::min(cost, std::exchange(last_, cost)); }
   Nanos usual() const { return usual_; }

@@ -10,7 +10,7 @@ constexpr size_t kMaxTextsKept = 4096;
 
 }  // namespace
 
-void LookMasker::Mask(std::string& text) {
+void InspectionMasker::Mask(std::string& text) {
   if (text.empty()) return;
   if (masked_.size() > kMaxTextsKept) masked_.clear();
   const auto [slot, is_new] = masked_.try_emplace(text);
@@ -19,18 +19,18 @@ void LookMasker::Mask(std::string& text) {
 }
 
 // Two keys must not become one.
-void LookMasker::MaskKey(std::string& key) {
+void InspectionMasker::MaskKey(std::string& key) {
   const std::string whole = key;
   Mask(key);
   if (key != whole) absl::StrAppend(&key, " ", Fingerprint(whole));
 }
 
-void LookMasker::Mask(Look& look) {
-  for (Process& process : look.processes) {
+void InspectionMasker::Mask(Inspection& inspection) {
+  for (Process& process : inspection.processes) {
     for (std::string* text : {&process.name, &process.role, &process.title}) Mask(*text);
     for (std::string& path : process.user_paths) path = MaskSecretsInCodePath(path);
   }
-  for (Thread& thread : look.threads) {
+  for (Thread& thread : inspection.threads) {
     Mask(thread.name);
     Mask(thread.short_name);
     Mask(thread.submodule);
@@ -42,7 +42,7 @@ void LookMasker::Mask(Look& look) {
     Mask(thread.task->what);
     for (std::string& argument : thread.task->advice.arguments) Mask(argument);
   }
-  for (Resource& resource : look.resources) {
+  for (Resource& resource : inspection.resources) {
     MaskKey(resource.key);
     for (Key& key : resource.needs) MaskKey(key.name);
     for (std::string* text : {&resource.what, &resource.basis}) Mask(*text);
@@ -55,8 +55,8 @@ void LookMasker::Mask(Look& look) {
       Mask(party.name);
     }
   }
-  for (Rank& rank : look.ranks) Mask(rank.note);
-  for (Gap& gap : look.gaps) Mask(gap.message);
+  for (Rank& rank : inspection.ranks) Mask(rank.note);
+  for (Gap& gap : inspection.gaps) Mask(gap.message);
 }
 
 }  // namespace torchbpf

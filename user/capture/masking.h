@@ -1,4 +1,4 @@
-// Takes the secrets out of what a look quotes from the job.
+// Takes the secrets out of what an inspection quotes from the job.
 #pragma once
 
 #include <string>
@@ -8,16 +8,16 @@
 
 namespace torchbpf {
 
-class LookMasker {
+class InspectionMasker {
  public:
   // All but its stacks and values, which are masked as they are built.
-  void Mask(Look& look);
+  void Mask(Inspection& inspection);
 
  private:
   void Mask(std::string& text);
   void MaskKey(std::string& key);
 
-  // Most texts come again in each thread and each look.
+  // Most texts come again in each thread and each inspection.
   absl::flat_hash_map<std::string, std::string> masked_;
 };
 

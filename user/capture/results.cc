@@ -15,7 +15,7 @@ namespace {
 
 struct WatchedThread {
   Nanos since = 0;
-  Nanos looked_at = 0;
+  Nanos inspected_at = 0;
   uint64_t io_bytes = 0;
   bool awaited_subtasks = false;
   uint64_t modules = 0;
@@ -38,9 +38,9 @@ bool IsHeldUp(const Thread& thread) {
 
 class ResultReader {
  public:
-  ResultReader(const Readings& readings, const Look& look, const ThreadView& view, Thread& thread)
+  ResultReader(const Readings& readings, const Inspection& inspection, const ThreadView& view, Thread& thread)
       : job_(readings.job),
-        look_(look),
+        inspection_(inspection),
         view_(view),
         thread_(thread),
         python_(readings.python.Of(*view.process)),
@@ -55,11 +55,11 @@ class ResultReader {
     const python::Failure failure = frames_ != nullptr ? RepeatedFailure(*python_, *frames_) : python::Failure();
     const bool retries =
         failure.retries || Awaits({WaitKind::kRetry, WaitKind::kFilePoll, WaitKind::kLockFile, WaitKind::kFileLock});
-    // Each of these has to see every look.
+    // Each of these has to see every inspection.
     for (const Advice& result : {Import(), KnownWork(), Subtasks(), Output()}) {
       if (!result.empty()) std::tie(watched_.result, watched_.result_at) = std::tie(result, job_.now);
     }
-    watched_.looked_at = job_.now;
+    watched_.inspected_at = job_.now;
     thread_.error = failure.error;
     thread_.results_watched_ns = std::max(job_.now - watched_.since, thread_.asleep_ns);
     // A loop may only be counting the tries.
@@ -72,7 +72,7 @@ class ResultReader {
 
  private:
   bool Awaits(std::initializer_list<WaitKind> kinds) const {
-    return thread_.wait && look_.resources[thread_.wait->resource].kind.IsOneOf(kinds);
+    return thread_.wait && inspection_.resources[thread_.wait->resource].kind.IsOneOf(kinds);
   }
 
   Advice Output() {
@@ -92,9 +92,9 @@ class ResultReader {
     const bool awaits =
         Awaits({WaitKind::kFuture, WaitKind::kPoolWork}) && (!thread_.wait->timed || thread_.wait->polls);
     if (!std::exchange(watched_.awaited_subtasks, awaits) || !awaits) return {};
-    const Resource& resource = look_.resources[thread_.wait->resource];
+    const Resource& resource = inspection_.resources[thread_.wait->resource];
     const bool served = thread_.wait->first_seen_ns == job_.now ||
-                        resource.unchanged_ns.value_or(job_.now) < job_.now - watched_.looked_at;
+                        resource.unchanged_ns.value_or(job_.now) < job_.now - watched_.inspected_at;
     return served && !resource.parties.empty() ? Advice{"subtasks_finish"} : Advice();
   }
 
@@ -115,7 +115,7 @@ class ResultReader {
   }
 
   const JobView& job_;
-  const Look& look_;
+  const Inspection& inspection_;
   const ThreadView& view_;
   Thread& thread_;
   python::Interpreter* python_;
@@ -130,18 +130,18 @@ const ThreadView& ViewOf(const JobView& job, const Thread& thread) {
 }
 
 // A child's result is also that of the thread which waits for the child, and so outlasts it. A build is many children.
-void InheritFromChildren(const JobView& job, Look& look) {
+void InheritFromChildren(const JobView& job, Inspection& inspection) {
   absl::flat_hash_map<int, const Advice*> by_pid;  // What each process, or one below it, has just shown.
-  for (const Thread& thread : look.threads) {
+  for (const Thread& thread : inspection.threads) {
     const ProcessView* process = thread.result && thread.result->age_ns == 0 ? job.FindProcess(thread.pid) : nullptr;
     while (process != nullptr && by_pid.try_emplace(process->pid(), &thread.result->what).second) {
       process = job.FindProcess(process->parent_pid());
     }
   }
-  for (const Thread& thread : look.threads) {
+  for (const Thread& thread : inspection.threads) {
     auto& watched = job.processes.at(thread.pid).State<WatchedThreads>().by_tid;
     if (by_pid.empty() || !thread.wait || !watched.contains(thread.tid)) continue;
-    const Resource& resource = look.resources[thread.wait->resource];
+    const Resource& resource = inspection.resources[thread.wait->resource];
     if (resource.kind != WaitKind::kChild && !(resource.kind == WaitKind::kPipeRead && thread.wait->request)) continue;
     for (const Party& party : resource.parties) {
       if (!by_pid.contains(party.pid) || job.processes.at(party.pid).parent_pid() != thread.pid) continue;
@@ -153,14 +153,14 @@ void InheritFromChildren(const JobView& job, Look& look) {
 
 }  // namespace
 
-void AddResults(const Readings& readings, LookBudget& budget, Look& look) {
+void AddResults(const Readings& readings, InspectionBudget& budget, Inspection& inspection) {
   const JobView& job = readings.job;
-  const bool someone_waits = std::ranges::any_of(look.threads, IsHeldUp);
+  const bool someone_waits = std::ranges::any_of(inspection.threads, IsHeldUp);
   absl::flat_hash_set<int> still;  // Pids.
-  for (const Thread& thread : look.threads) {
+  for (const Thread& thread : inspection.threads) {
     if (!thread.library_thread && thread.quiet_ns >= kLastingLoop) still.insert(thread.pid);
   }
-  for (Thread& thread : look.threads) {
+  for (Thread& thread : inspection.threads) {
     const ThreadView& view = ViewOf(job, thread);
     if (!view.process->readable() || !budget.HasTime(*view.process)) continue;
     const bool wanted =
@@ -169,12 +169,12 @@ void AddResults(const Readings& readings, LookBudget& budget, Look& look) {
     const bool rests =
         thread.library_thread && !view.ran && !view.process->State<WatchedThreads>().by_tid.contains(thread.tid);
     if (python::Interpreter* python = readings.python.Of(*view.process)) WatchForFailures(*python, view);
-    if (wanted && !rests) ResultReader(readings, look, view, thread).Read();
+    if (wanted && !rests) ResultReader(readings, inspection, view, thread).Read();
   }
-  InheritFromChildren(job, look);
+  InheritFromChildren(job, inspection);
   for (const auto& [pid, process] : job.processes) {
     auto& watched = process.State<WatchedThreads>();
-    absl::erase_if(watched.by_tid, [&](const auto& entry) { return entry.second.looked_at != job.now; });
+    absl::erase_if(watched.by_tid, [&](const auto& entry) { return entry.second.inspected_at != job.now; });
     if (watched.by_tid.empty()) watched = {};
   }
 }

@@ -90,7 +90,7 @@ bool RunsInOneCall(const std::vector<Frame>& before, const std::vector<Frame>& n
 
 void TakeOver(python::Interpreter* python, const Engine& engine, ThreadView& thread) {
   if (const python::PyThread* own = python != nullptr ? python->ThreadOf(thread) : nullptr) {
-    // Where a running thread's frames could not be read, those of the last look are the better guess.
+    // Where a running thread's frames could not be read, those of the last inspection are the better guess.
     if (own->fresh) thread.script = python::ScriptOf(own->stack);
     if (own->fresh && thread.ran) thread.signs = python::WorkSignsOf(*python, *own);
     if (own->work_item) thread.progress = *own->work_item;

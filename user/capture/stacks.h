@@ -6,7 +6,7 @@
 
 namespace torchbpf {
 
-// Unwinds the threads that have run since the last look, sampling those that are running now.
+// Unwinds the threads that have run since the last inspection, sampling those that are running now.
 void UnwindThreads(JobView& job);
 
 // One thread's frames in call order. It may anchor the script frames.

@@ -11,7 +11,7 @@ constexpr Nanos kLongestShortSleep = 6 * kSecond;
 
 }  // namespace
 
-std::optional<SuspectedPoll> SuspectPoll(const JobView& job, const Look& look, const Thread& thread,
+std::optional<SuspectedPoll> SuspectPoll(const JobView& job, const Inspection& inspection, const Thread& thread,
                                          const ThreadView& view, TracingHints hints) {
   const thread_history& history = view.facts.history;
   const std::optional<Wait>& wait = thread.wait;
@@ -28,10 +28,11 @@ std::optional<SuspectedPoll> SuspectPoll(const JobView& job, const Look& look, c
   }
   if (thread.library_thread && view.script.empty()) return std::nullopt;
   using enum WaitKind;
-  const bool fails = wait && look.resources[wait->resource].kind == kRetry && history.poll.check == FILE_CHECK_ERROR;
-  const bool on_file =
-      fails || (wait && wait->timed && look.resources[wait->resource].kind.IsOneOf({kLockFile, kFileLock, kFilePoll}));
-  if (on_file && (wait->must_end || (fails && !wait->idle && wait->first_seen_ns < look.time_ns))) {
+  const bool fails =
+      wait && inspection.resources[wait->resource].kind == kRetry && history.poll.check == FILE_CHECK_ERROR;
+  const bool on_file = fails || (wait && wait->timed &&
+                                 inspection.resources[wait->resource].kind.IsOneOf({kLockFile, kFileLock, kFilePoll}));
+  if (on_file && (wait->must_end || (fails && !wait->idle && wait->first_seen_ns < inspection.time_ns))) {
     poll.lock = history.poll.first_ns;
     poll.lock_age_ns = wait->age_ns;
   }

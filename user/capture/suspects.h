@@ -1,4 +1,4 @@
-// Picks out the threads about which tracing could tell more than looks do.
+// Picks out the threads about which tracing could tell more than inspections do.
 #pragma once
 
 #include <optional>
@@ -14,8 +14,8 @@ struct TracingHints {
   bool needs_tracing = false;
 };
 
-// `thread` is one of the look's, and `view` is the same thread.
-std::optional<SuspectedPoll> SuspectPoll(const JobView& job, const Look& look, const Thread& thread,
+// `thread` is one of the inspection's, and `view` is the same thread.
+std::optional<SuspectedPoll> SuspectPoll(const JobView& job, const Inspection& inspection, const Thread& thread,
                                          const ThreadView& view, TracingHints hints);
 
 }  // namespace torchbpf

@@ -24,8 +24,8 @@ bool ThreadProgress::ShowsASign(const ThreadView& view, Nanos elapsed, bool busy
 }
 
 void ThreadProgress::Update(const ThreadView& view, Nanos now, bool served, bool in_same_loop, Thread& thread) {
-  const bool first = last_look_ == 0;
-  const Nanos elapsed = std::max<Nanos>(now - std::exchange(last_look_, now), 1);
+  const bool first = last_inspection_ == 0;
+  const Nanos elapsed = std::max<Nanos>(now - std::exchange(last_inspection_, now), 1);
   const bool running = view.state() == ThreadState::kRunning;
   // Under a CPU limit, a thread that never sleeps may still get little time.
   thread.busy = first ? running : (running && was_running_) || (view.facts.cpu_ns - cpu_ns_) * kBusyAtOneIn >= elapsed;

@@ -11,7 +11,7 @@ namespace torchbpf {
 
 class ThreadProgress {
  public:
-  // Call it for each look. `served` says that something that the thread was waiting for has come since the last.
+  // Call it for each inspection. `served` says that something that the thread was waiting for has come since the last.
   // `in_same_loop` says that it still goes round the loop of one wait, whose variables can only count the rounds.
   // It sets the fields of `thread` from `quiet_ns` on.
   void Update(const ThreadView& view, Nanos now, bool served, bool in_same_loop, Thread& thread);
@@ -23,7 +23,7 @@ class ThreadProgress {
  private:
   bool ShowsASign(const ThreadView& view, Nanos elapsed, bool busy, bool in_same_loop) const;
 
-  Nanos last_look_ = 0;
+  Nanos last_inspection_ = 0;
   Nanos quiet_since_ = 0;
   bool moved_ = false;
   int wakes_ = 0;

@@ -34,7 +34,7 @@ const Mapping* FindUnreadableCode(const ProcessView& process) {
   return nullptr;
 }
 
-// No file can be opened for a process that is just ending, so one look does not count.
+// No file can be opened for a process that is just ending, so one inspection does not count.
 struct UnreadableBefore {
   bool seen = false;
 };

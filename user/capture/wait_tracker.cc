@@ -8,15 +8,15 @@
 namespace torchbpf {
 namespace {
 
-constexpr int kMaxLooksMissed = 2;
+constexpr int kMaxInspectionsMissed = 2;
 constexpr Nanos kInstant = 2 * kMillisecond;
 constexpr Nanos kForever = std::numeric_limits<Nanos>::max() / 4;
 
 // How long no one who could take or release the resource has run, and so how long it cannot have changed hands.
 class Stillness {
  public:
-  explicit Stillness(const Look& look) : look_(look) {
-    for (const Thread& thread : look.threads) {
+  explicit Stillness(const Inspection& inspection) : inspection_(inspection) {
+    for (const Thread& thread : inspection.threads) {
       by_tid_[thread.tid] = &thread;
       if (!(thread.library_thread && thread.wait && thread.wait->idle)) by_pid_[thread.pid].push_back(&thread);
       if (thread.wait) waiter_pids_[thread.wait->resource].insert(thread.pid);
@@ -26,7 +26,7 @@ class Stillness {
   Nanos Of(int resource) {
     Nanos still = kForever;
     std::set<int> pids;
-    const std::vector<Party>& parties = look_.resources[resource].parties;
+    const std::vector<Party>& parties = inspection_.resources[resource].parties;
     for (const Party& party : parties) {
       if (party.kind == Party::Kind::kProcess) pids.insert(party.pid);
       if (party.kind == Party::Kind::kThread && by_tid_.contains(party.tid)) {
@@ -42,7 +42,7 @@ class Stillness {
   }
 
  private:
-  const Look& look_;
+  const Inspection& inspection_;
   absl::flat_hash_map<int, const Thread*> by_tid_;
   absl::flat_hash_map<int, std::vector<const Thread*>> by_pid_;
   absl::flat_hash_map<int, std::set<int>> waiter_pids_;
@@ -53,11 +53,11 @@ class Stillness {
 void WaitTracker::TrackWait(SeenThread& seen, const ThreadPast& past, Nanos now, ThreadPast& present) {
   const ThreadView& view = *seen.view;
   const Nanos asleep = view.facts.asleep_ns;
-  const Nanos elapsed = now - last_look_ns_;
+  const Nanos elapsed = now - last_inspection_ns_;
   const auto same_resource = [&] {
     return seen.wait && past.wait && seen.wait->resource.key == past.wait->resource.key;
   };
-  // A wait in a group points into the look that it was seen in, so it cannot be carried into another.
+  // A wait in a group points into the inspection that it was seen in, so it cannot be carried into another.
   const auto has_ended = [&](const Party& party) {
     return party.kind == Party::Kind::kThread && !live_.contains(party.tid);
   };
@@ -70,12 +70,12 @@ void WaitTracker::TrackWait(SeenThread& seen, const ThreadPast& past, Nanos now,
   const bool between_sleeps =
       (view.state() == ThreadState::kRunning || at_gil || (view.blocked() && asleep < kInstant)) &&
       (present.cpu_ns - past.cpu_ns) * 10 < elapsed;
-  // One look alone may have read a holder that was changing, so only a wait that two have shown is carried over.
-  const bool established = past.episode.first_seen_ns < last_look_ns_;
+  // One inspection alone may have read a holder that was changing, so only a wait that two have shown is carried over.
+  const bool established = past.episode.first_seen_ns < last_inspection_ns_;
   if (!same_resource() && can_carry && can_resume && between_sleeps && established &&
-      past.looks_missed < kMaxLooksMissed) {
+      past.inspections_missed < kMaxInspectionsMissed) {
     seen.wait = past.wait;
-    present.looks_missed = past.looks_missed + 1;
+    present.inspections_missed = past.inspections_missed + 1;
   }
 
   const bool goes_on =
@@ -114,31 +114,33 @@ void WaitTracker::TrackTask(SeenThread& seen, const ThreadPast& past, Nanos now,
   const bool goes_on = past.task && past.task->task.kind == task.kind &&
                        (!seen.view->ran || past.task->until_changed == seen.task->until_changed);
   task.first_seen_ns = goes_on ? past.task->task.first_seen_ns : now;
-  task.age_ns = std::max(seen.view->facts.asleep_ns, goes_on ? past.task->task.age_ns + now - last_look_ns_ : 0);
+  task.age_ns = std::max(seen.view->facts.asleep_ns, goes_on ? past.task->task.age_ns + now - last_inspection_ns_ : 0);
   present.task = seen.task;
 }
 
 // Releasing a lock wakes one waiter, and the others sleep on. So a waiter's age says nothing about the lock's.
-void WaitTracker::TrackResources(const std::map<int, uint64_t>& tokens, Look& look) {
+void WaitTracker::TrackResources(const std::map<int, uint64_t>& tokens, Inspection& inspection) {
   absl::flat_hash_map<std::string, ResourcePast> resources;
-  Stillness stillness(look);
+  Stillness stillness(inspection);
   for (const auto& [index, token] : tokens) {
-    Resource& resource = look.resources[index];
+    Resource& resource = inspection.resources[index];
     ResourcePast present{.token = token};
     Nanos unchanged = 0;
     const auto found = resources_.find(resource.key);
     if (found != resources_.end() && found->second.token == token && !served_.contains(resource.key)) {
       const ResourcePast& past = found->second;
       // The frames of a running holder cannot always be read.
-      if (resource.parties.empty() && past.holder_seen_twice && past.looks_without_holder < kMaxLooksMissed) {
+      if (resource.parties.empty() && past.holder_seen_twice &&
+          past.inspections_without_holder < kMaxInspectionsMissed) {
         resource = past.resource;
-        present.looks_without_holder = past.looks_without_holder + 1;
+        present.inspections_without_holder = past.inspections_without_holder + 1;
       }
       const bool same_holders =
           resource.parties == past.resource.parties || resource.parties.empty() || past.resource.parties.empty();
       present.holder_seen_twice = !resource.parties.empty() && resource.parties == past.resource.parties;
       if (same_holders) {
-        unchanged = std::min(kForever, past.resource.unchanged_ns.value_or(0) + look.time_ns - last_look_ns_);
+        unchanged =
+            std::min(kForever, past.resource.unchanged_ns.value_or(0) + inspection.time_ns - last_inspection_ns_);
       }
     }
     resource.unchanged_ns = std::max(unchanged, stillness.Of(index));
@@ -163,7 +165,7 @@ bool WaitTracker::AwaitsChildren(const ThreadPast& thread) {
          thread.wait->resource.kind.IsOneOf({WaitKind::kChild, WaitKind::kPoll, WaitKind::kPipeRead});
 }
 
-void WaitTracker::Track(std::vector<SeenThread> seen, Look& look) {
+void WaitTracker::Track(std::vector<SeenThread> seen, Inspection& inspection) {
   absl::flat_hash_map<int, ThreadPast> threads;
   absl::flat_hash_map<std::string, int> indices;
   std::map<int, uint64_t> tokens;
@@ -179,52 +181,52 @@ void WaitTracker::Track(std::vector<SeenThread> seen, Look& look) {
     if (auto node = threads_.extract(view.tid()); node && node.mapped().start_ns == present.start_ns) {
       past = std::move(node.mapped());
     }
-    TrackWait(entry, past, look.time_ns, present);
-    TrackTask(entry, past, look.time_ns, present);
+    TrackWait(entry, past, inspection.time_ns, present);
+    TrackTask(entry, past, inspection.time_ns, present);
 
-    Thread& thread = look.threads.emplace_back(Thread{.pid = view.process->pid(),
-                                                      .tid = view.tid(),
-                                                      .start_ns = present.start_ns,
-                                                      .name = view.name,
-                                                      .state = view.state(),
-                                                      .asleep_ns = facts.asleep_ns,
-                                                      .in_place_ns = look.time_ns - view.in_place_since,
-                                                      .cpu_ns = present.cpu_ns,
-                                                      .io_bytes = facts.io_bytes,
-                                                      .library_thread = view.library_thread,
-                                                      .stack = view.stack,
-                                                      .whole_stack = view.native.complete,
-                                                      .short_name = view.short_name,
-                                                      .runs_on = view.runs_on});
+    Thread& thread = inspection.threads.emplace_back(Thread{.pid = view.process->pid(),
+                                                            .tid = view.tid(),
+                                                            .start_ns = present.start_ns,
+                                                            .name = view.name,
+                                                            .state = view.state(),
+                                                            .asleep_ns = facts.asleep_ns,
+                                                            .in_place_ns = inspection.time_ns - view.in_place_since,
+                                                            .cpu_ns = present.cpu_ns,
+                                                            .io_bytes = facts.io_bytes,
+                                                            .library_thread = view.library_thread,
+                                                            .stack = view.stack,
+                                                            .whole_stack = view.native.complete,
+                                                            .short_name = view.short_name,
+                                                            .runs_on = view.runs_on});
     thread.provides = std::move(entry.provides);
     if (entry.task) thread.task = entry.task->task;
     if (entry.wait) {
-      const auto [slot, is_new] = indices.try_emplace(entry.wait->resource.key, look.resources.size());
-      if (is_new) look.resources.emplace_back();
-      // What this look has read comes before what was carried over from the last.
-      if (is_new || (present.looks_missed == 0 && !entry.wait->resource.parties.empty())) {
-        look.resources[slot->second] = std::move(entry.wait->resource);
+      const auto [slot, is_new] = indices.try_emplace(entry.wait->resource.key, inspection.resources.size());
+      if (is_new) inspection.resources.emplace_back();
+      // What this inspection has read comes before what was carried over from the last.
+      if (is_new || (present.inspections_missed == 0 && !entry.wait->resource.parties.empty())) {
+        inspection.resources[slot->second] = std::move(entry.wait->resource);
         if (entry.wait->handover_token) tokens[slot->second] = *entry.wait->handover_token;
       }
       thread.wait = present.episode;
       thread.wait->resource = slot->second;
     }
     present.progress = std::move(past.progress);
-    const bool in_same_loop = present.wait && present.wait->moves && present.episode.first_seen_ns < look.time_ns;
+    const bool in_same_loop = present.wait && present.wait->moves && present.episode.first_seen_ns < inspection.time_ns;
     if (RetriedLockChangedHands(view, entry.wait)) present.served = true;
     if (view.tid() == facts.pid) present.parent_pid = facts.parent_pid;
     if (children_moved.contains(view.tid()) && AwaitsChildren(present)) {
       present.progress.MovedAt(children_moved.at(view.tid()));
     }
-    present.progress.Update(view, look.time_ns, present.served, in_same_loop, thread);
+    present.progress.Update(view, inspection.time_ns, present.served, in_same_loop, thread);
     threads[view.tid()] = std::move(present);
   }
   for (const auto& [tid, ended] : threads_) {
     if (ended.wait) served_.insert(ended.wait->resource.key);
   }
   threads_ = std::move(threads);
-  TrackResources(tokens, look);
-  last_look_ns_ = look.time_ns;
+  TrackResources(tokens, inspection);
+  last_inspection_ns_ = inspection.time_ns;
 }
 
 }  // namespace torchbpf

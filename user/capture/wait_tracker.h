@@ -1,4 +1,4 @@
-// Joins up what successive looks show into waits that last, and gives them their age.
+// Joins up what successive inspections show into waits that last, and gives them their age.
 #pragma once
 
 #include <map>
@@ -22,8 +22,8 @@ struct SeenThread {
 
 class WaitTracker {
  public:
-  // Fills in the threads and the resources of `look`, whose time must be set.
-  void Track(std::vector<SeenThread> seen, Look& look);
+  // Fills in the threads and the resources of `inspection`, whose time must be set.
+  void Track(std::vector<SeenThread> seen, Inspection& inspection);
 
  private:
   struct ThreadPast {
@@ -32,9 +32,9 @@ class WaitTracker {
     uint64_t place = 0;
     std::optional<SeenWait> wait;
     Wait episode;
-    int looks_missed = 0;
+    int inspections_missed = 0;
     std::optional<SeenTask> task;
-    bool served = false;  // What it was waiting for at the look before has come.
+    bool served = false;  // What it was waiting for at the inspection before has come.
     ThreadProgress progress;
     int parent_pid = 0;  // Of a main thread.
   };
@@ -43,20 +43,20 @@ class WaitTracker {
     Resource resource;
     uint64_t token = 0;
     bool holder_seen_twice = false;
-    int looks_without_holder = 0;
+    int inspections_without_holder = 0;
   };
 
   void TrackWait(SeenThread& seen, const ThreadPast& past, Nanos now, ThreadPast& present);
   void TrackTask(SeenThread& seen, const ThreadPast& past, Nanos now, ThreadPast& present) const;
   absl::flat_hash_map<int, Nanos> LastMovesOfEndedChildren() const;
   static bool AwaitsChildren(const ThreadPast& thread);
-  void TrackResources(const std::map<int, uint64_t>& tokens, Look& look);
+  void TrackResources(const std::map<int, uint64_t>& tokens, Inspection& inspection);
 
-  Nanos last_look_ns_ = 0;
+  Nanos last_inspection_ns_ = 0;
   absl::flat_hash_map<int, ThreadPast> threads_;
   absl::flat_hash_map<std::string, ResourcePast> resources_;
-  absl::flat_hash_set<int> live_;  // The threads of the look that is being tracked.
-  std::set<std::string> served_;   // The resources that have let a waiter through since the last look.
+  absl::flat_hash_set<int> live_;  // The threads of the inspection that is being tracked.
+  std::set<std::string> served_;   // The resources that have let a waiter through since the last inspection.
 };
 
 }  // namespace torchbpf

@@ -13,7 +13,8 @@ namespace torchbpf {
 // With the user who ran sudo. Fails if the folder cannot be used, but not if it is only slow to answer.
 absl::StatusOr<engine::Actions> CheckedActions(const ActingOptions& acting);
 
-// Serves /metrics and /healthz. The latter fails only on the word of a recent look, as a liveness probe ends the job.
+// Serves /metrics and /healthz. The latter fails only on the word of a recent inspection, as a liveness probe ends the
+// job.
 class HealthServer {
  public:
   explicit HealthServer(UniqueFd listener);

@@ -202,14 +202,14 @@ void CheckJob(JobOptions job, Checklist& list) {
   job.threshold = kMillisecond;
   const absl::StatusOr<Snapshot> snapshot = engine::Observe(job, ConsoleHooks());
   if (!list.Add("the job", snapshot.status(), true, "can be watched")) return;
-  const Look& look = snapshot->looks.back();
-  for (const Process& process : look.processes) {
-    const auto blinds = [&](const Gap& gap) { return gap.pid == process.pid && gap.could_hide_finding; };
-    if (process.zombie || std::ranges::any_of(look.gaps, blinds)) continue;
+  const Inspection& inspection = snapshot->inspections.back();
+  for (const Process& process : inspection.processes) {
+    const auto could_hide = [&](const Gap& gap) { return gap.pid == process.pid && gap.could_hide_finding; };
+    if (process.zombie || std::ranges::any_of(inspection.gaps, could_hide)) continue;
     list.Add(absl::StrCat("pid ", process.pid), absl::OkStatus(), false,
              process.python_version.empty() ? process.name : "Python " + process.python_version);
   }
-  for (const Gap& gap : look.gaps) {
+  for (const Gap& gap : inspection.gaps) {
     list.Add(gap.code.name(), Require(!gap.could_hide_finding, gap.message), false, gap.message);
   }
 }

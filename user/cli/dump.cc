@@ -14,7 +14,7 @@ absl::StatusOr<int> Dump(const JobOptions& job, const DumpOptions& options, cons
   if (const absl::Status status = file.Create(); !status.ok()) return status;
   absl::StatusOr<Snapshot> snapshot = ObserveForSaving(job, options);
   if (!snapshot.ok()) return snapshot.status();
-  if (snapshot->looks.back().threads.empty()) {
+  if (snapshot->inspections.back().threads.empty()) {
     return absl::NotFoundError(
         "the job ended before it could be saved. Use 'torchbpf run' to watch one from its start.");
   }

@@ -9,7 +9,7 @@ namespace {
 absl::StatusOr<Profile> ProfileOfFiles(const FlamegraphOptions& options, const UserCode& user_code) {
   const absl::StatusOr<Snapshot> snapshot = engine::LoadSnapshots(options.snapshots);
   if (!snapshot.ok()) return snapshot.status();
-  for (const Gap& gap : snapshot->looks.back().gaps) {
+  for (const Gap& gap : snapshot->inspections.back().gaps) {
     if (gap.code.IsOneOf({GapCode::kSnapshotMissing, GapCode::kSnapshotDamaged})) Say(gap.message);
   }
   return ProfileOf(*snapshot, options.wall, user_code);

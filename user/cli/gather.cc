@@ -41,7 +41,7 @@ struct Targets {
   std::vector<Node> nodes;
   std::string first_part;  // Of a heterogeneous job. Its number stands for the whole.
   bool allocated = false;  // It runs, so srun can reach its nodes.
-  bool incidents = false;  // What the daemons have saved is wanted, and no new look.
+  bool incidents = false;  // What the daemons have saved is wanted, and no new inspection.
 };
 
 // Slurm's commands take options from variables, which a shell inside an allocation has plenty of. Some would refuse
@@ -137,8 +137,8 @@ std::vector<Node> NodesOn(const std::vector<std::string>& hosts, const std::vect
 absl::StatusOr<std::string> Renumbered(absl::string_view bytes, const std::string& part, const std::string& whole) {
   absl::StatusOr<Snapshot> snapshot = ParseSnapshot(bytes);
   if (!snapshot.ok()) return snapshot.status();
-  for (Look& look : snapshot->looks) {
-    for (Process& process : look.processes) {
+  for (Inspection& inspection : snapshot->inspections) {
+    for (Process& process : inspection.processes) {
       if (process.slurm_job == part) process.slurm_job = whole;
     }
   }

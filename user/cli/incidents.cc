@@ -34,7 +34,7 @@ struct Listed {
 
 // The other parts may be in the same folder.
 bool IsPartOfAJob(const IncidentName& name, const Snapshot& incident) {
-  return !name.host.empty() && MayHaveRanksElsewhere(incident.looks.back());
+  return !name.host.empty() && MayHaveRanksElsewhere(incident.inspections.back());
 }
 
 Listed Describe(const SavedIncidents& saved, const IncidentName& name, const UserCode& user_code) {
@@ -135,7 +135,7 @@ absl::StatusOr<Snapshot> LatestWithRanks(const SavedIncidents& saved, const std:
   constexpr size_t kMaxTried = 4;
   for (size_t i = 0; i < std::min(names.size(), kMaxTried); ++i) {
     absl::StatusOr<Snapshot> incident = saved.Read(names[i]);
-    if (!incident.ok() || !incident->looks.back().ranks.empty()) return incident;
+    if (!incident.ok() || !incident->inspections.back().ranks.empty()) return incident;
   }
   return saved.Read(names[0]);
 }

@@ -1,8 +1,8 @@
 // Ends the processes of the job that `run` has started, and no others.
 //
 // `run` adopts orphans, so all of them descend from it. But so do its own helpers, what the --on-finding command has
-// left running, and the children of a shell that became `run`. A child of ours is the job's only if a look has shown it
-// in the job, or if it has the job's mark in its environment.
+// left running, and the children of a shell that became `run`. A child of ours is the job's only if an inspection has
+// shown it in the job, or if it has the job's mark in its environment.
 #pragma once
 
 #include <map>
@@ -19,7 +19,7 @@ class JobEnder {
  public:
   static constexpr Nanos kGrace = 10 * kSecond;
 
-  // Sends SIGTERM. `pids` are those of the last look, and `mark` is the value of that variable.
+  // Sends SIGTERM. `pids` are those of the last inspection, and `mark` is the value of that variable.
   JobEnder(const std::vector<int>& pids, const std::string& mark);
 
   // Call it often. Once the grace is over it sends SIGKILL. Returns the processes that are left.

@@ -36,7 +36,7 @@ constexpr const char* kOverview = R"(Examples:
   torchbpf incidents                  Why did my job die?
 
 With sudo it uses BPF, and sees more.
-Exit status: 0 no finding, 1 a finding, 2 could not run, 3 no finding but a blind spot.
+Exit status: 0 no finding, 1 a finding, 2 could not run, 3 no finding but a gap could hide one.
 'torchbpf COMMAND --help' has each command's options.)";
 
 CommandHelp HelpOf(const CLI::App& command) {

@@ -23,7 +23,7 @@ hosts to the source line that holds everyone up.
 )";
 
 constexpr const char* kManEnd = R"(.SH EXIT STATUS
-0 no finding, 1 a finding, 2 could not run, 3 no finding but a blind spot.
+0 no finding, 1 a finding, 2 could not run, 3 no finding but a gap could hide one.
 .SH FILES
 .TP
 .I /var/lib/torchbpf

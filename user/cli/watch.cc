@@ -20,7 +20,7 @@ absl::StatusOr<int> WatchOnce(const JobOptions& job, const ReportOptions& asked,
                               const std::function<void(Profile)>& on_profile) {
   absl::StatusOr<Snapshot> snapshot = engine::Observe(job, ConsoleHooks());
   if (!snapshot.ok()) return snapshot.status();
-  if (snapshot->looks.back().threads.empty()) Say("the job has ended");
+  if (snapshot->inspections.back().threads.empty()) Say("the job has ended");
   const ReportOptions report = RedactIfAsked(*snapshot, asked);
   if (on_profile) on_profile(ProfileOf(*snapshot, /*wall=*/false, report.user_code));
   return PrintVerdict(*std::move(snapshot), report);
@@ -28,13 +28,14 @@ absl::StatusOr<int> WatchOnce(const JobOptions& job, const ReportOptions& asked,
 
 absl::StatusOr<int> WatchToTheEnd(const JobOptions& job, const ReportOptions& report, const ActingOptions& acting,
                                   const std::function<void(Profile)>& on_profile) {
-  const auto show_status = [start = MonotonicNow()](const Report& standing) {
+  const auto show_status = [start = MonotonicNow()](const Report& latest) {
     ShowStatus(absl::StrCat("watching ", FormatDuration((MonotonicNow() - start) / kSecond * kSecond + kSecond), " | ",
-                            RenderStatus(standing)));
+                            RenderStatus(latest)));
   };
   absl::StatusOr<engine::Actions> actions = CheckedActions(acting);
   if (!actions.ok()) return actions.status();
-  engine::FollowHooks hooks{.between_looks = show_status, .on_profile = on_profile, .actions = *std::move(actions)};
+  engine::FollowHooks hooks{
+      .between_inspections = show_status, .on_profile = on_profile, .actions = *std::move(actions)};
   std::optional<HealthServer> server;
   if (!acting.listen.empty()) {
     absl::StatusOr<UniqueFd> listener = HttpServer::Listen(acting.listen);

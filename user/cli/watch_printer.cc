@@ -79,7 +79,7 @@ absl::StatusOr<int> FollowAndPrint(const JobOptions& job, const ReportOptions& o
   const Report& report = followed->report;
   if (followed->job_ended) {
     WasHung(report) ? Say("the job has ended: it died hung") : hooks.on_note("the job has ended");
-  } else if (json && report.findings.empty() && followed->looks > 2) {
+  } else if (json && report.findings.empty() && followed->inspections > 2) {
     // A script goes by the last line, whose threads must be where they are now.
     if (const absl::Status status = PrintReport(report, output); !status.ok()) return status;
   }

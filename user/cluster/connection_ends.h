@@ -16,10 +16,10 @@ class ConnectionEnds {
     const Connection* connection = nullptr;
   };
 
-  // Goes by the last look of each, whose connections must outlive this.
+  // Goes by the last inspection of each, whose connections must outlive this.
   explicit ConnectionEnds(const std::vector<Snapshot>& snapshots) {
     for (int index = 0; index < std::ssize(snapshots); ++index) {
-      for (const Connection& end : snapshots[index].looks.back().connections) {
+      for (const Connection& end : snapshots[index].inspections.back().connections) {
         by_ends_[{end.local, end.remote}].push_back({index, &end});
       }
     }

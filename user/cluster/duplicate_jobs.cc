@@ -17,16 +17,16 @@ struct Sighting {
   Nanos time_ns = 0;  // Those of one process are on one clock, which no one sets.
 };
 
-std::vector<Sighting> SightingsIn(const Look& look, size_t snapshot) {
+std::vector<Sighting> SightingsIn(const Inspection& inspection, size_t snapshot) {
   absl::flat_hash_map<int, absl::string_view> job_of;
   absl::flat_hash_map<absl::string_view, ptrdiff_t> ranks_of;
-  for (const Rank& rank : look.ranks) {
+  for (const Rank& rank : inspection.ranks) {
     job_of[rank.pid] = rank.job.name();
     ranks_of[rank.job.name()] += static_cast<int>(rank.state != Rank::State::kUnseen);
   }
   std::vector<Sighting> sightings;
-  for (std::vector<const Process*>& processes : JobsIn(look)) {
-    Sighting& sighting = sightings.emplace_back(Sighting{snapshot, std::move(processes), 0, look.time_ns});
+  for (std::vector<const Process*>& processes : JobsIn(inspection)) {
+    Sighting& sighting = sightings.emplace_back(Sighting{snapshot, std::move(processes), 0, inspection.time_ns});
     for (const Process* process : sighting.processes) {
       if (job_of.contains(process->pid)) sighting.ranks = std::max(sighting.ranks, ranks_of[job_of[process->pid]]);
     }
@@ -39,7 +39,7 @@ std::vector<Sighting> SightingsIn(const Look& look, size_t snapshot) {
 void DropDuplicateJobs(std::vector<Snapshot>& snapshots) {
   std::vector<Sighting> sightings;
   for (size_t index = 0; index < snapshots.size(); ++index) {
-    std::ranges::move(SightingsIn(snapshots[index].looks.back(), index), std::back_inserter(sightings));
+    std::ranges::move(SightingsIn(snapshots[index].inspections.back(), index), std::back_inserter(sightings));
   }
   std::ranges::stable_sort(sightings, std::greater(),
                            [](const Sighting& sighting) { return std::pair(sighting.ranks, sighting.time_ns); });
@@ -62,7 +62,7 @@ void DropDuplicateJobs(std::vector<Snapshot>& snapshots) {
   std::vector<Snapshot> left;
   for (size_t index = 0; index < snapshots.size(); ++index) {
     Snapshot rest = whole[index] ? std::move(snapshots[index]) : Subset(snapshots[index], kept[index]);
-    if (rest.looks.size() >= 2) left.push_back(std::move(rest));
+    if (rest.inspections.size() >= 2) left.push_back(std::move(rest));
   }
   if (!left.empty()) snapshots = std::move(left);
 }

@@ -23,12 +23,12 @@ struct Part {
 class Parts {
  public:
   explicit Parts(const std::vector<Snapshot>& snapshots) {
-    for (int index = 0; index < std::ssize(snapshots); ++index) Add(index, snapshots[index].looks.back());
+    for (int index = 0; index < std::ssize(snapshots); ++index) Add(index, snapshots[index].inspections.back());
   }
 
   void JoinByConnections(const std::vector<Snapshot>& snapshots, const ConnectionEnds& all_ends) {
     for (int index = 0; index < std::ssize(snapshots); ++index) {
-      for (const Connection& near : snapshots[index].looks.back().connections) {
+      for (const Connection& near : snapshots[index].inspections.back().connections) {
         const auto own = by_pid_.find({index, near.pid});
         if (own == by_pid_.end()) continue;
         for (const ConnectionEnds::End& far : all_ends.FarEndsOf(near)) {
@@ -44,7 +44,7 @@ class Parts {
   void JoinByCommunicators(const std::vector<Snapshot>& snapshots) {
     absl::flat_hash_map<absl::string_view, size_t> holders;
     for (int index = 0; index < std::ssize(snapshots); ++index) {
-      for (const Device& device : snapshots[index].looks.back().devices) {
+      for (const Device& device : snapshots[index].inspections.back().devices) {
         const auto own = by_pid_.find({index, device.pid});
         for (const Communicator& communicator : device.communicators) {
           if (own == by_pid_.end() || communicator.id.empty()) continue;
@@ -82,28 +82,28 @@ class Parts {
   }
 
  private:
-  void Add(int snapshot, const Look& look) {
+  void Add(int snapshot, const Inspection& inspection) {
     std::map<StoreId, size_t> by_store;
     const auto part_of = [&](const StoreId& store) {
       const auto [slot, is_new] = by_store.try_emplace(store, parts_.size());
       if (is_new) parts_.push_back({.snapshot = snapshot, .store = store, .first = parts_.size()});
       return slot->second;
     };
-    for (const Rank& rank : look.ranks) by_pid_[{snapshot, rank.pid}] = part_of(rank.job);
+    for (const Rank& rank : inspection.ranks) by_pid_[{snapshot, rank.pid}] = part_of(rank.job);
     by_pid_.erase({snapshot, 0});
     std::set<size_t> connected;
-    for (const Connection& connection : look.connections) {
+    for (const Connection& connection : inspection.connections) {
       const auto part = by_pid_.find({snapshot, connection.pid});
       if (part != by_pid_.end() && connection.use == Connection::Use::kRanks) connected.insert(part->second);
     }
-    for (const Group& group : look.groups) {
+    for (const Group& group : inspection.groups) {
       Part& part = parts_[part_of(group.job)];
       for (const Member& member : group.members) part.ranks.insert(member.rank);
       if (group.name != "0" || !group.exact) continue;
       part.world_size = group.ranks.size();
       part.meshed = part.meshed || (group.meshed && connected.contains(part.first));
     }
-    for (const Process& process : look.processes) {
+    for (const Process& process : inspection.processes) {
       const auto part = by_pid_.find({snapshot, process.pid});
       if (part == by_pid_.end()) continue;
       parts_[part->second].slurm_job = process.slurm_job;

@@ -9,7 +9,7 @@
 
 namespace torchbpf {
 
-// For each snapshot, from its own name for each job of its last look to one that holds across all of them.
+// For each snapshot, from its own name for each job of its last inspection to one that holds across all of them.
 using JobNames = std::vector<std::map<StoreId, StoreId>>;
 
 // Where there is a choice, snapshots that lie near each other in the list are taken to belong together.

@@ -22,7 +22,7 @@ class Ids {
   explicit Ids(const std::vector<Snapshot>& snapshots) : by_snapshot_(snapshots.size()) {
     std::set<std::string> hosts;
     for (const Snapshot& snapshot : snapshots) {
-      origins_.sources.push_back({snapshot.host, snapshot.looks[1].time_ns - snapshot.looks[0].time_ns});
+      origins_.sources.push_back({snapshot.host, snapshot.inspections[1].time_ns - snapshot.inspections[0].time_ns});
       hosts.insert(snapshot.host);
     }
     origins_.hosts.assign(hosts.begin(), hosts.end());
@@ -43,48 +43,48 @@ class Ids {
   Origins origins_;
 };
 
-// Builds one merged look.
+// Builds one merged inspection.
 class Joiner {
  public:
   Joiner(Ids& ids, const JobNames& names, const ConnectionEnds& all_ends, bool any_broken)
       : ids_(ids), names_(names), all_ends_(all_ends), any_broken_(any_broken) {}
 
   void Reserve(size_t threads, size_t resources) {
-    look_.threads.reserve(threads);
-    look_.resources.reserve(resources);
+    inspection_.threads.reserve(threads);
+    inspection_.resources.reserve(resources);
   }
 
-  // Takes all but the connections out of `part`. `connections` are those of the snapshot's last look.
-  void Add(int snapshot, const std::string& host, Look& part, const std::vector<Connection>& connections) {
+  // Takes all but the connections out of `part`. `connections` are those of the snapshot's last inspection.
+  void Add(int snapshot, const std::string& host, Inspection& part, const std::vector<Connection>& connections) {
     snapshot_ = snapshot;
     for (Process& process : std::exchange(part.processes, {})) {
       Renumber(process.pid, process.parent_pid);
-      look_.processes.push_back(std::move(process));
+      inspection_.processes.push_back(std::move(process));
     }
     const std::vector<int> groups = AddGroups(std::exchange(part.groups, {}));
     for (Rank& rank : std::exchange(part.ranks, {})) AddRank(std::move(rank));
     for (Thread& thread : std::exchange(part.threads, {})) {
       Renumber(thread.pid, thread.tid, thread.runs_on);
-      if (thread.wait) thread.wait->resource += static_cast<int>(look_.resources.size());
+      if (thread.wait) thread.wait->resource += static_cast<int>(inspection_.resources.size());
       for (Provision& provision : thread.provides) KeepToHost(provision.key);
-      look_.threads.push_back(std::move(thread));
+      inspection_.threads.push_back(std::move(thread));
     }
     for (Resource& resource : std::exchange(part.resources, {})) {
       if (resource.in_group) resource.in_group->group = groups[resource.in_group->group];
       if (resource.on_device) Renumber(resource.on_device->pid);
       FollowConnections(resource, connections);
       for (Key& key : resource.needs) KeepToHost(key);
-      look_.resources.push_back(std::move(resource));
+      inspection_.resources.push_back(std::move(resource));
     }
     for (Device& device : std::exchange(part.devices, {})) {
       Renumber(device.pid);
       for (Queued& queued : device.queue) queued.group = groups[queued.group];
-      look_.devices.push_back(std::move(device));
+      inspection_.devices.push_back(std::move(device));
     }
     for (Timeline& timeline : std::exchange(part.timelines, {})) {
       Renumber(timeline.pid, timeline.tid);
       for (Occupation& occupation : timeline.occupations) Renumber(occupation.end_pid, occupation.end_tid);
-      look_.timelines.push_back(std::move(timeline));
+      inspection_.timelines.push_back(std::move(timeline));
     }
     for (Connection connection : connections) {
       const std::vector<ConnectionEnds::End>& ends = all_ends_.FarEndsOf(connection);
@@ -95,21 +95,21 @@ class Joiner {
       if (!connection.unanswered && !leads_elsewhere && !contrasts) continue;
       if (!ends.empty()) connection.peer_pid = ids_.Of(ends[0].snapshot, ends[0].connection->pid);
       Renumber(connection.pid);
-      look_.connections.push_back(std::move(connection));
+      inspection_.connections.push_back(std::move(connection));
     }
-    std::ranges::move(part.host_events, std::back_inserter(look_.host_events));
+    std::ranges::move(part.host_events, std::back_inserter(inspection_.host_events));
     for (Gap& gap : part.gaps) {
       gap.host = host;
-      if (gap.code != GapCode::kRankUnseen) look_.gaps.push_back(std::move(gap));
+      if (gap.code != GapCode::kRankUnseen) inspection_.gaps.push_back(std::move(gap));
     }
   }
 
-  Look Finish() && {
-    for (Group& group : look_.groups) {
+  Inspection Finish() && {
+    for (Group& group : inspection_.groups) {
       std::ranges::stable_sort(group.members, {}, &Member::rank);
       if (group.guessed) SettleGuess(group);
     }
-    return std::move(look_);
+    return std::move(inspection_);
   }
 
  private:
@@ -145,13 +145,13 @@ class Joiner {
         holders_[{group.job, member.rank}] = snapshot_;
       }
       const auto [slot, is_new] = groups_.try_emplace(
-          {group.job, group.name, group.layer, group.guessed ? 0 : NumberOf(group.ranks)}, look_.groups.size());
+          {group.job, group.name, group.layer, group.guessed ? 0 : NumberOf(group.ranks)}, inspection_.groups.size());
       indices.push_back(slot->second);
       if (is_new) {
-        look_.groups.push_back(std::move(group));
+        inspection_.groups.push_back(std::move(group));
         continue;
       }
-      Group& whole = look_.groups[slot->second];
+      Group& whole = inspection_.groups[slot->second];
       whole.exact = whole.exact && group.exact;
       whole.on_device = whole.on_device || group.on_device;
       whole.uncounted = whole.uncounted || group.uncounted;
@@ -167,12 +167,12 @@ class Joiner {
     Renumber(rank.pid);
     const auto holder = holders_.find({rank.job, rank.rank});
     const std::pair weight(holder != holders_.end() && holder->second == snapshot_, rank.state == Rank::State::kLive);
-    const auto [slot, is_new] = ranks_.try_emplace({rank.job, rank.rank}, look_.ranks.size(), weight);
+    const auto [slot, is_new] = ranks_.try_emplace({rank.job, rank.rank}, inspection_.ranks.size(), weight);
     if (is_new) {
-      look_.ranks.push_back(std::move(rank));
+      inspection_.ranks.push_back(std::move(rank));
     } else if (weight > slot->second.second) {
       slot->second.second = weight;
-      look_.ranks[slot->second.first] = std::move(rank);
+      inspection_.ranks[slot->second.first] = std::move(rank);
     }
   }
 
@@ -216,7 +216,7 @@ class Joiner {
   bool any_broken_;
   std::set<std::string> addresses_;
   int snapshot_ = 0;
-  Look look_;
+  Inspection inspection_;
   absl::flat_hash_map<const int*, std::pair<SharedList<int>, size_t>> known_lists_;
   absl::flat_hash_map<std::vector<int>, size_t> lists_;
   absl::flat_hash_map<std::tuple<StoreId, std::string, int, size_t>, int> groups_;
@@ -227,9 +227,10 @@ class Joiner {
 }  // namespace
 
 Snapshot Merge(std::vector<Snapshot> snapshots, Nanos threshold) {
-  for (Snapshot& snapshot : snapshots) snapshot.looks.erase(snapshot.looks.begin(), snapshot.looks.end() - 2);
+  for (Snapshot& snapshot : snapshots)
+    snapshot.inspections.erase(snapshot.inspections.begin(), snapshot.inspections.end() - 2);
   std::ranges::sort(snapshots, {}, [](const Snapshot& snapshot) {
-    return std::tie(snapshot.unix_time, snapshot.host, snapshot.looks[1].time_ns);
+    return std::tie(snapshot.unix_time, snapshot.host, snapshot.inspections[1].time_ns);
   });
   DropDuplicateJobs(snapshots);
   if (snapshots.size() == 1) return std::move(snapshots[0]);
@@ -246,32 +247,33 @@ Snapshot Merge(std::vector<Snapshot> snapshots, Nanos threshold) {
   }
   for (Snapshot& snapshot : snapshots) std::ranges::move(snapshot.exits, std::back_inserter(merged.exits));
   std::ranges::stable_sort(merged.exits, {}, &Exit::unix_ms);
-  const bool any_broken = std::ranges::any_of(
-      snapshots, [](const Snapshot& snapshot) { return std::ranges::any_of(snapshot.looks[1].connections, IsBroken); });
+  const bool any_broken = std::ranges::any_of(snapshots, [](const Snapshot& snapshot) {
+    return std::ranges::any_of(snapshot.inspections[1].connections, IsBroken);
+  });
   for (const size_t which : {0, 1}) {
     Joiner joiner(ids, names, all_ends, any_broken);
     size_t threads = 0;
     size_t resources = 0;
     for (const Snapshot& snapshot : snapshots) {
-      threads += snapshot.looks[which].threads.size();
-      resources += snapshot.looks[which].resources.size();
+      threads += snapshot.inspections[which].threads.size();
+      resources += snapshot.inspections[which].resources.size();
     }
     joiner.Reserve(threads, resources);
     for (int index = 0; index < std::ssize(snapshots); ++index) {
       Snapshot& snapshot = snapshots[index];
-      joiner.Add(index, snapshot.host, snapshot.looks[which], snapshot.looks[1].connections);
+      joiner.Add(index, snapshot.host, snapshot.inspections[which], snapshot.inspections[1].connections);
     }
-    merged.looks.push_back(std::move(joiner).Finish());
+    merged.inspections.push_back(std::move(joiner).Finish());
   }
   std::set<int> moved_on;
   for (const auto& [snapshot, pid] : stale) moved_on.insert(ids.Of(snapshot, pid));
   const auto origins = std::make_shared<const Origins>(std::move(ids).origins());
   merged.host = origins->hosts.size() == 1 ? origins->hosts[0] : Count(origins->hosts.size(), "host");
-  for (Look& look : merged.looks) {
-    look.origins = origins;
-    IgnoreStaleRanks(moved_on, threshold, look);
+  for (Inspection& inspection : merged.inspections) {
+    inspection.origins = origins;
+    IgnoreStaleRanks(moved_on, threshold, inspection);
   }
-  std::ranges::move(UnseenRankGaps(merged.looks[1]), std::back_inserter(merged.looks[1].gaps));
+  std::ranges::move(UnseenRankGaps(merged.inspections[1]), std::back_inserter(merged.inspections[1].gaps));
   return merged;
 }
 

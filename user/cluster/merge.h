@@ -1,4 +1,4 @@
-// Makes one snapshot out of those of many hosts. docs/clusters.md has the rules.
+// Makes one snapshot out of those of many hosts. docs/design.md has the rules.
 #pragma once
 
 #include <vector>

@@ -19,7 +19,7 @@ std::vector<int> SnapshotsOfOneJob(std::vector<Snapshot> snapshots, int index) {
       ties[first].push_back(one);
     };
     for (const auto& [own_name, job] : names[one]) tie(first_of_job.try_emplace(job, one).first->second);
-    for (const Process& process : snapshots[one].looks.back().processes) {
+    for (const Process& process : snapshots[one].inspections.back().processes) {
       tie(known.Find(snapshots[one].host, process).value_or(one));
       known.Add(snapshots[one].host, process, one);
     }

@@ -31,12 +31,12 @@ struct Connected {
   std::map<std::pair<int, int>, Nanos> ranks;
 
   void Add(int index, const Snapshot& snapshot) {
-    const Look& look = snapshot.looks.back();
+    const Inspection& inspection = snapshot.inspections.back();
     snapshots.push_back(index);
     start = std::min(start, StartOfJob(snapshot));
     end = std::max(end, snapshot.unix_time);
     hosts.insert(snapshot.host);
-    has_ranks = has_ranks || !look.ranks.empty();
+    has_ranks = has_ranks || !inspection.ranks.empty();
     incidents = incidents && snapshot.job;
     if (!snapshot.job) return;
     const auto add_store = [&](const StoreId& store) {
@@ -45,17 +45,17 @@ struct Connected {
     users.insert(snapshot.job->user);
     places.insert(snapshot.host + " " + snapshot.job->id);
     slurm_jobs.insert(snapshot.job->slurm_job);
-    for (const Rank& rank : look.ranks) {
+    for (const Rank& rank : inspection.ranks) {
       add_store(rank.job);
-      const auto process = std::ranges::find(look.processes, rank.pid, &Process::pid);
-      if (rank.state == Rank::State::kLive && process != look.processes.end()) {
+      const auto process = std::ranges::find(inspection.processes, rank.pid, &Process::pid);
+      if (rank.state == Rank::State::kLive && process != inspection.processes.end()) {
         ranks[{rank.job.port().value_or(0), rank.rank}] = process->start_ns;
       }
     }
-    for (const Resource& resource : look.resources) {
+    for (const Resource& resource : inspection.resources) {
       if (resource.belief) add_store(resource.belief->store);
     }
-    for (const Process& process : look.processes) {
+    for (const Process& process : inspection.processes) {
       slurm_jobs.insert(process.slurm_job);
       if (process.claim) add_store(process.claim->job);
       has_stray_rank = has_stray_rank || (process.claim && process.claim->job.empty());
@@ -87,7 +87,7 @@ std::vector<Connected> JoinByConnections(const std::vector<Snapshot>& snapshots)
   const ConnectionEnds all_ends(snapshots);
   Edges edges(snapshots.size());
   for (size_t index = 0; index < snapshots.size(); ++index) {
-    for (const Connection& near : snapshots[index].looks.back().connections) {
+    for (const Connection& near : snapshots[index].inspections.back().connections) {
       for (const ConnectionEnds::End& far : all_ends.FarEndsOf(near)) edges[index].push_back(far.snapshot);
     }
   }
@@ -107,10 +107,10 @@ std::vector<Connected> JoinByConnections(const std::vector<Snapshot>& snapshots)
 }  // namespace
 
 int64_t StartOfJob(const Snapshot& snapshot) {
-  const Look& look = snapshot.looks.back();
-  Nanos start = look.time_ns;
-  for (const Process& process : look.processes) start = std::min(start, process.start_ns);
-  return snapshot.unix_time - (look.time_ns - start) / kSecond;
+  const Inspection& inspection = snapshot.inspections.back();
+  Nanos start = inspection.time_ns;
+  for (const Process& process : inspection.processes) start = std::min(start, process.start_ns);
+  return snapshot.unix_time - (inspection.time_ns - start) / kSecond;
 }
 
 std::vector<LeftOut> FindOtherJobs(const std::vector<Snapshot>& snapshots) {

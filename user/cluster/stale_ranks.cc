@@ -19,9 +19,9 @@ using Found = std::vector<std::pair<int, int>>;
 absl::flat_hash_set<std::pair<int, int>> LongWaiters(const std::vector<Snapshot>& snapshots, Nanos threshold) {
   absl::flat_hash_set<std::pair<int, int>> waiters;
   for (int index = 0; index < std::ssize(snapshots); ++index) {
-    const Look& look = snapshots[index].looks.back();
-    for (const Thread& thread : look.threads) {
-      if (WaitForRanks(look, thread) >= threshold / 2) waiters.emplace(index, thread.pid);
+    const Inspection& inspection = snapshots[index].inspections.back();
+    for (const Thread& thread : inspection.threads) {
+      if (WaitForRanks(inspection, thread) >= threshold / 2) waiters.emplace(index, thread.pid);
     }
   }
   return waiters;
@@ -34,11 +34,11 @@ void FindByBytes(const std::vector<Snapshot>& snapshots, const ConnectionEnds& a
   const absl::flat_hash_set<std::pair<int, int>> waiters = LongWaiters(snapshots, threshold);
   absl::flat_hash_set<std::pair<int, int>> on_device;
   for (int index = 0; index < std::ssize(snapshots); ++index) {
-    for (const Device& device : snapshots[index].looks.back().devices) on_device.emplace(index, device.pid);
+    for (const Device& device : snapshots[index].inspections.back().devices) on_device.emplace(index, device.pid);
   }
   for (int index = 0; index < std::ssize(snapshots); ++index) {
-    const Look& look = snapshots[index].looks.back();
-    for (const Connection& near : look.connections) {
+    const Inspection& inspection = snapshots[index].inspections.back();
+    for (const Connection& near : inspection.connections) {
       if (near.use != Connection::Use::kRanks || on_device.contains({index, near.pid})) continue;
       for (const ConnectionEnds::End& far : all_ends.FarEndsOf(near)) {
         if (far.connection->use != Connection::Use::kRanks || !IsStale(near, *far.connection)) continue;
@@ -60,7 +60,7 @@ void FindByCounts(const std::vector<Snapshot>& snapshots, const JobNames& names,
   };
   absl::flat_hash_map<std::tuple<StoreId, std::string, int, int>, int64_t> finished;
   for (size_t index = 0; index < snapshots.size(); ++index) {
-    for (const Group& group : snapshots[index].looks.back().groups) {
+    for (const Group& group : snapshots[index].inspections.back().groups) {
       if (!group.on_device || !group.exact) continue;
       int64_t& most = finished[key(index, group)];
       for (const Member& member : group.members) {
@@ -73,16 +73,16 @@ void FindByCounts(const std::vector<Snapshot>& snapshots, const JobNames& names,
     }
   }
   for (int index = 0; index < std::ssize(snapshots); ++index) {
-    const Look& look = snapshots[index].looks.back();
+    const Inspection& inspection = snapshots[index].inspections.back();
     std::set<std::pair<StoreId, int>> behind;
-    for (const Group& group : look.groups) {
+    for (const Group& group : inspection.groups) {
       for (const Member& member : group.members) {
         if (group.on_device && group.exact && finished[key(index, group)] > member.issued + kMostAhead) {
           behind.emplace(group.job, member.rank);
         }
       }
     }
-    for (const Rank& rank : look.ranks) {
+    for (const Rank& rank : inspection.ranks) {
       if (behind.contains({rank.job, rank.rank})) found.emplace_back(index, rank.pid);
     }
   }
@@ -98,10 +98,10 @@ Found FindStaleRanks(const std::vector<Snapshot>& snapshots, const JobNames& nam
   return found;
 }
 
-void IgnoreStaleRanks(const std::set<int>& pids, Nanos threshold, Look& look) {
+void IgnoreStaleRanks(const std::set<int>& pids, Nanos threshold, Inspection& inspection) {
   std::vector<int> ranks;
   std::set<StoreId> jobs;
-  for (Rank& rank : look.ranks) {
+  for (Rank& rank : inspection.ranks) {
     if (rank.pid == 0 || !pids.contains(rank.pid)) continue;
     rank.state = Rank::State::kUnseen;
     ranks.push_back(rank.rank);
@@ -109,20 +109,20 @@ void IgnoreStaleRanks(const std::set<int>& pids, Nanos threshold, Look& look) {
   }
   if (ranks.empty()) return;
   bool long_wait = false;
-  for (Thread& thread : look.threads) {
-    const std::optional<Nanos> waited = WaitForRanks(look, thread);
+  for (Thread& thread : inspection.threads) {
+    const std::optional<Nanos> waited = WaitForRanks(inspection, thread);
     if (pids.contains(thread.pid)) thread.task.reset();
     if (waited && pids.contains(thread.pid)) {
       thread.wait.reset();
     } else if (waited >= threshold) {
-      const std::optional<GroupWait>& wait = look.resources[thread.wait->resource].in_group;
-      long_wait = long_wait || !wait || jobs.contains(look.groups[wait->group].job);
+      const std::optional<GroupWait>& wait = inspection.resources[thread.wait->resource].in_group;
+      long_wait = long_wait || !wait || jobs.contains(inspection.groups[wait->group].job);
     }
   }
-  look.gaps.push_back({.code = GapCode::kSnapshotsApart,
-                       .message = absl::StrCat(FormatRanks(ranks), " moved on between one snapshot and another",
-                                               long_wait ? ". Take them again, closer together" : ""),
-                       .could_hide_finding = long_wait});
+  inspection.gaps.push_back({.code = GapCode::kSnapshotsApart,
+                             .message = absl::StrCat(FormatRanks(ranks), " moved on between one snapshot and another",
+                                                     long_wait ? ". Take them again, closer together" : ""),
+                             .could_hide_finding = long_wait});
 }
 
 }  // namespace torchbpf

@@ -12,7 +12,7 @@ namespace torchbpf {
 std::vector<std::pair<int, int>> FindStaleRanks(const std::vector<Snapshot>& snapshots, const JobNames& names,
                                                 const ConnectionEnds& all_ends, Nanos threshold);
 
-// Makes those ranks of a merged look unseen, so that they neither wait nor are blamed, and says so.
-void IgnoreStaleRanks(const std::set<int>& pids, Nanos threshold, Look& look);
+// Makes those ranks of a merged inspection unseen, so that they neither wait nor are blamed, and says so.
+void IgnoreStaleRanks(const std::set<int>& pids, Nanos threshold, Inspection& inspection);
 
 }  // namespace torchbpf

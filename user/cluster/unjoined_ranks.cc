@@ -16,9 +16,9 @@ struct Forming {
   std::set<std::optional<uint32_t>> users;
 };
 
-std::string ScriptOf(const Look& look, int pid) {
-  const auto main = std::ranges::find(look.threads, pid, &Thread::tid);
-  if (main == look.threads.end() || !main->stack) return "";
+std::string ScriptOf(const Inspection& inspection, int pid) {
+  const auto main = std::ranges::find(inspection.threads, pid, &Thread::tid);
+  if (main == inspection.threads.end() || !main->stack) return "";
   const auto outermost = std::find_if(main->stack->rbegin(), main->stack->rend(), [](const Frame& frame) {
     return frame.user || (frame.python && frame.file != "<string>" && IsUserSource(frame.file, {}));
   });
@@ -26,12 +26,12 @@ std::string ScriptOf(const Look& look, int pid) {
 }
 
 // The group that the thread waits to join, or else one whose work its GPU has not finished. -1 if there is none.
-int IncompleteGroup(const Look& look, const Thread& thread) {
-  const Resource* resource = thread.wait ? &look.resources[thread.wait->resource] : nullptr;
+int IncompleteGroup(const Inspection& inspection, const Thread& thread) {
+  const Resource* resource = thread.wait ? &inspection.resources[thread.wait->resource] : nullptr;
   if (resource != nullptr && resource->in_group && resource->in_group->joining) return resource->in_group->group;
   if (resource == nullptr || !resource->on_device) return -1;
-  const auto device = std::ranges::find(look.devices, thread.pid, &Device::pid);
-  return device != look.devices.end() && !device->queue.empty() ? device->queue[0].group : -1;
+  const auto device = std::ranges::find(inspection.devices, thread.pid, &Device::pid);
+  return device != inspection.devices.end() && !device->queue.empty() ? device->queue[0].group : -1;
 }
 
 // The jobs in which someone may wait for a process that is in no group: it has not joined yet, or it has left.
@@ -39,21 +39,21 @@ std::map<StoreId, Forming> FormingJobs(const std::vector<Snapshot>& snapshots, c
   std::map<StoreId, Forming> jobs;
   std::set<std::pair<const Forming*, const int*>> counted;
   for (size_t index = 0; index < snapshots.size(); ++index) {
-    const Look& look = snapshots[index].looks.back();
-    for (const Thread& thread : look.threads) {
-      const int awaited = IncompleteGroup(look, thread);
+    const Inspection& inspection = snapshots[index].inspections.back();
+    for (const Thread& thread : inspection.threads) {
+      const int awaited = IncompleteGroup(inspection, thread);
       if (awaited < 0) continue;
-      const Group& group = look.groups[awaited];
+      const Group& group = inspection.groups[awaited];
       Forming& job = jobs[names[index].at(group.job)];
       job.stores.insert(group.job);
-      const auto process = std::ranges::find(look.processes, thread.pid, &Process::pid);
-      job.users.insert(process != look.processes.end() ? process->uid : std::nullopt);
-      job.scripts.insert(ScriptOf(look, thread.pid));
+      const auto process = std::ranges::find(inspection.processes, thread.pid, &Process::pid);
+      job.users.insert(process != inspection.processes.end() ? process->uid : std::nullopt);
+      job.scripts.insert(ScriptOf(inspection, thread.pid));
       if (counted.emplace(&job, group.ranks.begin()).second) job.missing.insert(group.ranks.begin(), group.ranks.end());
     }
   }
   for (size_t index = 0; index < snapshots.size(); ++index) {
-    for (const Rank& rank : snapshots[index].looks.back().ranks) {
+    for (const Rank& rank : snapshots[index].inspections.back().ranks) {
       const auto job = jobs.find(names[index].at(rank.job));
       if (job != jobs.end() && rank.state == Rank::State::kLive) job->second.missing.erase(rank.rank);
     }
@@ -61,12 +61,12 @@ std::map<StoreId, Forming> FormingJobs(const std::vector<Snapshot>& snapshots, c
   return jobs;
 }
 
-bool Fits(const Look& look, const Process& process, const Forming& job) {
+bool Fits(const Inspection& inspection, const Process& process, const Forming& job) {
   const Claim& claim = *process.claim;
   const bool same_user = !process.uid || job.users.contains(process.uid) || job.users.contains(std::nullopt);
   if (!same_user || !job.missing.contains(claim.rank)) return false;
   if (claim.job.empty()) {
-    const std::string script = ScriptOf(look, process.pid);
+    const std::string script = ScriptOf(inspection, process.pid);
     return !script.empty() && job.scripts.contains(script);
   }
   return std::ranges::any_of(job.stores, [&](const StoreId& store) {
@@ -81,11 +81,11 @@ void AddUnjoinedRanks(std::vector<Snapshot>& snapshots, JobNames& names) {
   const std::map<StoreId, Forming> jobs = FormingJobs(snapshots, names);
   std::map<std::pair<StoreId, int>, std::vector<std::pair<size_t, int>>> claimants;
   for (size_t index = 0; index < snapshots.size(); ++index) {
-    const Look& look = snapshots[index].looks.back();
-    for (const Process& process : look.processes) {
+    const Inspection& inspection = snapshots[index].inspections.back();
+    for (const Process& process : inspection.processes) {
       std::vector<StoreId> fitting;
       for (const auto& [name, job] : jobs) {
-        if (process.claim && Fits(look, process, job)) fitting.push_back(name);
+        if (process.claim && Fits(inspection, process, job)) fitting.push_back(name);
       }
       if (fitting.size() == 1) claimants[{fitting[0], process.claim->rank}].emplace_back(index, process.pid);
     }
@@ -94,8 +94,8 @@ void AddUnjoinedRanks(std::vector<Snapshot>& snapshots, JobNames& names) {
     if (processes.size() != 1) continue;
     const auto [index, pid] = processes[0];
     names[index][place.first] = place.first;
-    for (Look& look : snapshots[index].looks) {
-      look.ranks.push_back({place.first, place.second, Rank::State::kLive, pid});
+    for (Inspection& inspection : snapshots[index].inspections) {
+      inspection.ranks.push_back({place.first, place.second, Rank::State::kLive, pid});
     }
   }
 }

@@ -15,7 +15,7 @@ namespace {
 
 std::set<int> ProcessesOf(uid_t uid, const Snapshot& history) {
   std::set<int> pids;
-  for (const Process& process : history.looks.back().processes) {
+  for (const Process& process : history.inspections.back().processes) {
     if (Owns(uid, process)) pids.insert(process.pid);
   }
   return pids;
@@ -23,19 +23,19 @@ std::set<int> ProcessesOf(uid_t uid, const Snapshot& history) {
 
 // The kernel's line on a killed process names it.
 void DropKernelLines(Snapshot& snapshot) {
-  for (Look& look : snapshot.looks) {
-    std::erase_if(look.host_events, [](const HostEvent& event) {
+  for (Inspection& inspection : snapshot.inspections) {
+    std::erase_if(inspection.host_events, [](const HostEvent& event) {
       return !IsOneOf(event.kind, {"port_down", "port_errors", "acs", "iommu"});
     });
   }
 }
 
-// The processes that were the user's in every look.
+// The processes that were the user's in every inspection.
 Snapshot OwnPart(uid_t uid, const Snapshot& incident) {
   std::set<int> pids;
   std::set<int> foreign;
-  for (const Look& look : incident.looks) {
-    for (const Process& process : look.processes) (process.owner == uid ? pids : foreign).insert(process.pid);
+  for (const Inspection& inspection : incident.inspections) {
+    for (const Process& process : inspection.processes) (process.owner == uid ? pids : foreign).insert(process.pid);
   }
   std::erase_if(pids, [&](int pid) { return foreign.contains(pid); });
   Snapshot own = Subset(incident, pids);
@@ -48,11 +48,11 @@ std::string AnswerFor(uid_t uid, const std::set<int>& pids, const Snapshot& hist
                .unix_time = history.unix_time,
                .threshold_ns = history.threshold_ns,
                .captured_by = history.captured_by};
-  for (auto look = history.looks.end() - 2; look != history.looks.end(); ++look) {
-    own.looks.push_back(Subset(*look, pids));
+  for (auto inspection = history.inspections.end() - 2; inspection != history.inspections.end(); ++inspection) {
+    own.inspections.push_back(Subset(*inspection, pids));
   }
   if (uid != 0) DropKernelLines(own);
-  const bool empty = own.looks[0].threads.empty() || own.looks[1].threads.empty();
+  const bool empty = own.inspections[0].threads.empty() || own.inspections[1].threads.empty();
   return empty ? "\n" : SerializeSnapshot(own);
 }
 
@@ -70,19 +70,19 @@ std::string AnswerAboutIncidents(const IncidentStore& store, uid_t uid, const st
   absl::StatusOr<Snapshot> incident =
       name && (uid == 0 || uid == name->uid) ? store.Read(*name) : absl::NotFoundError("");
   if (incident.ok() && uid != 0) incident = OwnPart(uid, *incident);
-  return incident.ok() && incident->looks.size() >= 2 ? SerializeSnapshot(*incident) : "\n";
+  return incident.ok() && incident->inspections.size() >= 2 ? SerializeSnapshot(*incident) : "\n";
 }
 
 absl::Status AnswerOwners(Monitor& monitor, HostSource& source, std::list<OwnersSocket::Client>& clients) {
-  absl::Status status = monitor.LookNow();
+  absl::Status status = monitor.InspectNow();
   const Snapshot& history = monitor.history();
-  // A process has to be the user's both before and after the looks that they get.
+  // A process has to be the user's both before and after the inspections that they get.
   std::map<uid_t, std::set<int>> owned;
   for (const OwnersSocket::Client& client : clients) owned.emplace(client.uid, ProcessesOf(client.uid, history));
   source.ListAllConnections(true);
-  for (int look = 0; look < 2 && status.ok(); ++look) {
-    SleepFor(timing::kQuickLook);
-    status = monitor.LookNow();
+  for (int inspection = 0; inspection < 2 && status.ok(); ++inspection) {
+    SleepFor(timing::kQuickInspection);
+    status = monitor.InspectNow();
   }
   source.ListAllConnections(false);
   if (!status.ok()) return status;

@@ -10,8 +10,8 @@
 
 namespace torchbpf {
 
-// Takes three looks, and gives each client that has no answer yet a snapshot of its own processes in the last two.
-// One that has none gets an empty line.
+// Takes three inspections, and gives each client that has no answer yet a snapshot of its own processes in the last
+// two. One that has none gets an empty line.
 absl::Status AnswerOwners(Monitor& monitor, HostSource& source, std::list<OwnersSocket::Client>& clients);
 
 // For the second of the sockets. A line with nothing on it if the user has no such incident.

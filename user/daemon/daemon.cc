@@ -38,7 +38,7 @@ absl::Status Daemon::Run() {
 }
 
 absl::Status Daemon::OnFailure(const absl::Status& error) {
-  ++totals_.failed_looks;
+  ++totals_.failed_inspections;
   if (failed_at_ == 0 || clock_.Now() - failed_at_ > kBetweenComplaints) {
     console_.log(absl::StrCat(error.message(), " Trying again."));
     failed_at_ = clock_.Now();
@@ -72,14 +72,14 @@ Nanos Daemon::ServeIncidents() {
 absl::Status Daemon::Wait(Monitor& monitor, Nanos until) {
   until = std::min(until, responder_.Tend(monitor.history()));
   CheckFolder();
-  mode_.LookBy(responder_.next_look());
+  mode_.InspectBy(responder_.next_inspection());
   totals_.incidents = store_.saved();
   totals_.failed_saves = store_.failures();
   totals_.tracing_ns = mode_.time_traced();
   totals_.lost_events = source_.LostEvents();
   metrics_.Publish(totals_);
 
-  until = std::min({until, ServeIncidents(), responder_.next_look()});
+  until = std::min({until, ServeIncidents(), responder_.next_inspection()});
   const bool asked = std::ranges::any_of(socket_.clients(), &OwnersSocket::Client::wants_snapshot);
   if (!asked || clock_.Now() < answered_at_ + timing::kBetweenAnswers) {
     socket_.Serve(until);
@@ -114,18 +114,18 @@ void Daemon::LogEnds(const Monitor& monitor, const HangChanges& changes) {
   }
 }
 
-absl::Status Daemon::OnLook(const Monitor& monitor, const Changes& changes) {
+absl::Status Daemon::OnInspection(const Monitor& monitor, const Changes& changes) {
   const Snapshot& history = monitor.history();
-  const Look& look = history.looks.back();
+  const Inspection& inspection = history.inspections.back();
   const std::map<std::string, WatchedJob> known = responder_.jobs().by_id();
   responder_.TakeIn(history);
   LogJobs(known);
-  mode_.OnProgress(look, changes.progress);
+  mode_.OnProgress(inspection, changes.progress);
   LogEnds(monitor, changes.hangs);
-  const Look& before = history.looks.size() > 1 ? history.looks.end()[-2] : look;
+  const Inspection& before = history.inspections.size() > 1 ? history.inspections.end()[-2] : inspection;
   const HostState state = responder_.Respond(monitor, changes.hangs, changes.progress, monitor.progress().waiting());
   for (const int pid : changes.jobs_without_progress) responder_.recorder().SaveShare(history, pid);
-  totals_.looks = monitor.looks_taken();
+  totals_.inspections = monitor.inspections_taken();
   totals_.incidents = store_.saved();
   totals_.failed_saves = store_.failures();
   totals_.other_memory = source_.MemoryOutsideHeap();

@@ -31,7 +31,7 @@ class Daemon : private MonitorClient {
   absl::Status Run();
 
  private:
-  absl::Status OnLook(const Monitor& monitor, const Changes& changes) override;
+  absl::Status OnInspection(const Monitor& monitor, const Changes& changes) override;
   absl::Status Wait(Monitor& monitor, Nanos until) override;
   absl::Status OnFailure(const absl::Status& error) override;
   bool ShouldStop() override { return console_.stop_requested() || !fatal_.ok(); }

@@ -24,8 +24,8 @@ void ExcuseWaitsBehindOtherHosts(Report& report) {
 
 }  // namespace
 
-std::optional<MergedVerdict> HostJudge::OnLook(Nanos now, bool may_confirm) {
-  countdown_.OnLook(now, kill_after_);
+std::optional<MergedVerdict> HostJudge::OnInspection(Nanos now, bool may_confirm) {
+  countdown_.OnInspection(now, kill_after_);
   std::optional<MergedVerdict> verdict;
   if (asked_at_) {
     const bool overdue = now - *asked_at_ > timing::kHostsAnswerWithin;
@@ -64,8 +64,8 @@ bool HostJudge::Collect() {
   for (const auto& [name, bytes] : folder_.Get("", is_unread).value_or(SharedFolder::Files())) {
     absl::StatusOr<Snapshot> snapshot = ParseSnapshot(bytes);
     Share& share = *unread.at(name);
-    if (!snapshot.ok() || snapshot->looks.back().time_ns < share.answer.look_time) continue;
-    snapshot->looks.erase(snapshot->looks.begin(), snapshot->looks.end() - 2);
+    if (!snapshot.ok() || snapshot->inspections.back().time_ns < share.answer.inspection_time) continue;
+    snapshot->inspections.erase(snapshot->inspections.begin(), snapshot->inspections.end() - 2);
     share.snapshot = *std::move(snapshot);
     any = true;
   }
@@ -100,8 +100,8 @@ std::optional<MergedVerdict> HostJudge::Judge() const {
   merged.job = labels;
   verdict.report = Analyze(merged, threshold_);
   ExcuseWaitsBehindOtherHosts(verdict.report);
-  Ruling& ruling = verdict.ruling = RuleOn(verdict.report, merged.looks.back());
-  if (ranks_with_a_member < PidsOfRanks(merged.looks.back()).size()) RefuseForOthersRanks(ruling);
+  Ruling& ruling = verdict.ruling = RuleOn(verdict.report, merged.inspections.back());
+  if (ranks_with_a_member < PidsOfRanks(merged.inspections.back()).size()) RefuseForOthersRanks(ruling);
   verdict.kill_after = limits.contains(0) ? 0 : *limits.rbegin();
   if (limits.contains(0) && std::exchange(ruling.may_end, false)) {
     ruling.obstacle = "one of its hosts has no --kill-after";

@@ -22,8 +22,9 @@ class HostJudge {
   HostJudge(SharedFolder& folder, Notices& notices, Nanos threshold, Nanos now)
       : folder_(folder), notices_(notices), threshold_(threshold), stopped_at_(now) {}
 
-  // For each look of this host. It orders no end while `may_confirm` is false. Returns a verdict if there is a new one.
-  std::optional<MergedVerdict> OnLook(Nanos now, bool may_confirm);
+  // For each inspection of this host. It orders no end while `may_confirm` is false. Returns a verdict if there is a
+  // new one.
+  std::optional<MergedVerdict> OnInspection(Nanos now, bool may_confirm);
   // Of its last attempt to post the notice.
   const absl::Status& trouble() const { return trouble_; }
   void RestartCountdown() { countdown_.Restart(); }

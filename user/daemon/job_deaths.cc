@@ -24,23 +24,27 @@ bool Crashed(int status) {
          WTERMSIG(status) != SIGPIPE;
 }
 
-bool HasLess(const Look& look, const Look& earlier) {
-  const auto ranks = [](const Look& one) { return std::ranges::count(one.ranks, Rank::State::kLive, &Rank::state); };
-  return look.threads.size() < earlier.threads.size() || ranks(look) < ranks(earlier);
+bool HasLess(const Inspection& inspection, const Inspection& earlier) {
+  const auto ranks = [](const Inspection& one) {
+    return std::ranges::count(one.ranks, Rank::State::kLive, &Rank::state);
+  };
+  return inspection.threads.size() < earlier.threads.size() || ranks(inspection) < ranks(earlier);
 }
 
-Snapshot LooksBefore(const Snapshot& history, const std::set<int>& pids, Nanos time) {
+Snapshot InspectionsBefore(const Snapshot& history, const std::set<int>& pids, Nanos time) {
   Snapshot before = Subset(history, pids);
-  // A process leaves the looks as it starts to exit, which can be well before its exit is recorded.
-  const auto too_late = [&](const Look& look, const Look& earlier) {
-    return look.time_ns > time || (time - look.time_ns < timing::kExitStatusComesWithin && HasLess(look, earlier));
+  // A process leaves the inspections as it starts to exit, which can be well before its exit is recorded.
+  const auto too_late = [&](const Inspection& inspection, const Inspection& earlier) {
+    return inspection.time_ns > time ||
+           (time - inspection.time_ns < timing::kExitStatusComesWithin && HasLess(inspection, earlier));
   };
-  while (before.looks.size() > 1 && too_late(before.looks.back(), before.looks.end()[-2])) before.looks.pop_back();
-  if (before.looks.empty()) return before;
-  before.unix_time -= (history.looks.back().time_ns - before.looks.back().time_ns) / kSecond;
-  before.threshold_ns = ThresholdFor(before.looks.back(), pids, before.threshold_ns);
-  // A job that has had one look still has its exits to tell.
-  if (before.looks.size() == 1) before.looks.push_back(Look(before.looks[0]));
+  while (before.inspections.size() > 1 && too_late(before.inspections.back(), before.inspections.end()[-2]))
+    before.inspections.pop_back();
+  if (before.inspections.empty()) return before;
+  before.unix_time -= (history.inspections.back().time_ns - before.inspections.back().time_ns) / kSecond;
+  before.threshold_ns = ThresholdFor(before.inspections.back(), pids, before.threshold_ns);
+  // A job that has had one inspection still has its exits to tell.
+  if (before.inspections.size() == 1) before.inspections.push_back(Inspection(before.inspections[0]));
   return before;
 }
 
@@ -49,7 +53,7 @@ Snapshot LooksBefore(const Snapshot& history, const std::set<int>& pids, Nanos t
 void JobDeaths::OnExit(const Snapshot& history, const exit_record& record, int64_t unix_ms,
                        const ErrorReader& last_error) {
   const auto pid = static_cast<int>(record.pid);
-  // One that no look has seen, such as the worker of a new epoch, belongs to its parent's job.
+  // One that no inspection has seen, such as the worker of a new epoch, belongs to its parent's job.
   const bool seen = members_.contains(pid);
   const auto member = members_.find(seen ? pid : static_cast<int>(record.parent_pid));
   if (member == members_.end() || !jobs_.contains(member->second.job)) return;
@@ -65,7 +69,7 @@ void JobDeaths::OnExit(const Snapshot& history, const exit_record& record, int64
   const auto time = static_cast<Nanos>(record.time_ns);
   if (!known.death && (failed || Crashed(record.exit_code))) {
     known.death = {.job = known.job,
-                   .before = LooksBefore(history, known.job.pids, time),
+                   .before = InspectionsBefore(history, known.job.pids, time),
                    .since = time,
                    .unwanted = seen && !ended_by_job};
     known.death->before.job = known.job.labels;
@@ -83,20 +87,20 @@ void JobDeaths::OnExit(const Snapshot& history, const exit_record& record, int64
   // Threads that exit together can each take themselves for the last.
   const bool is_new = std::ranges::count(exits, pid, &Exit::pid) == 0;
   if (is_new && exits.size() < kMaxExits && (seen || Crashed(record.exit_code))) exits.push_back(std::move(exit));
-  if (known.death->fatal) next_look_ = std::min(next_look_, time + timing::kLookAfterDeath);
+  if (known.death->fatal) next_inspection_ = std::min(next_inspection_, time + timing::kInspectionAfterDeath);
 }
 
-std::vector<JobDeath> JobDeaths::OnLook(const Look& look, const Jobs& jobs) {
-  const Nanos now = look.time_ns;
+std::vector<JobDeath> JobDeaths::OnInspection(const Inspection& inspection, const Jobs& jobs) {
+  const Nanos now = inspection.time_ns;
   for (const auto& [id, job] : jobs.by_id()) {
     KnownJob& known = jobs_[id];
-    // Those that have only just gone are in the looks that a death would keep.
+    // Those that have only just gone are in the inspections that a death would keep.
     std::erase_if(known.job.pids, [&](int pid) { return !members_.contains(pid) || jobs.Of(pid) != nullptr; });
     known.job.pids.insert(job.pids.begin(), job.pids.end());
     std::tie(known.job.labels, known.job.uid, known.job.first_pid, known.seen_at) =
         std::tie(job.labels, job.uid, job.first_pid, now);
   }
-  for (const Process& process : look.processes) {
+  for (const Process& process : inspection.processes) {
     const WatchedJob* job = jobs.Of(process.pid);
     if (job == nullptr || process.zombie) continue;
     Member& member = members_[process.pid];
@@ -104,29 +108,29 @@ std::vector<JobDeath> JobDeaths::OnLook(const Look& look, const Jobs& jobs) {
     member.exit.name = !process.role.empty() ? process.role : !process.title.empty() ? process.title : process.name;
     std::tie(member.job, member.seen_at) = std::tie(job->labels.id, now);
   }
-  for (const Rank& rank : look.ranks) {
+  for (const Rank& rank : inspection.ranks) {
     if (members_.contains(rank.pid) && !rank.secondary) members_.at(rank.pid).exit.rank = rank.rank;
   }
 
   std::vector<JobDeath> over;
-  next_look_ = kNever;
+  next_inspection_ = kNever;
   for (auto& [id, known] : jobs_) {
     if (!known.death) continue;
     const Nanos limit = known.death->since + timing::kJobDiesWithin + timing::kWaitersDieWithin;
     const bool ended = known.seen_at < now;
-    // A process leaves the looks before its exit is recorded.
+    // A process leaves the inspections before its exit is recorded.
     const bool complete =
         known.root_ended && std::ranges::none_of(known.job.pids, [&](int pid) { return members_.contains(pid); });
     if ((ended && complete) || now >= limit) {
       over.push_back(*std::exchange(known.death, std::nullopt));
     } else if (known.death->fatal) {
-      next_look_ = std::min(next_look_, limit);
+      next_inspection_ = std::min(next_inspection_, limit);
     }
   }
-  const auto forgotten = [&](Nanos seen_at) { return last_look_ - seen_at > timing::kJobDiesWithin; };
+  const auto forgotten = [&](Nanos seen_at) { return last_inspection_ - seen_at > timing::kJobDiesWithin; };
   std::erase_if(members_, [&](const auto& member) { return forgotten(member.second.seen_at); });
   std::erase_if(jobs_, [&](const auto& job) { return !job.second.death && forgotten(job.second.seen_at); });
-  last_look_ = now;
+  last_inspection_ = now;
   return over;
 }
 

@@ -1,4 +1,4 @@
-// Follows how jobs die: the exits of their processes, and the looks from before the first.
+// Follows how jobs die: the exits of their processes, and the inspections from before the first.
 #pragma once
 
 #include <functional>
@@ -18,7 +18,7 @@ struct JobDeath {
   Snapshot before;  // With the exits.
   Nanos since = 0;
   bool fatal = false;     // It is worth an incident.
-  bool unwanted = false;  // It began with a process that a look had seen, and that the job had not told to end.
+  bool unwanted = false;  // It began with a process that an inspection had seen, and that the job had not told to end.
 };
 
 // As JobLogs::LastError.
@@ -26,8 +26,8 @@ using ErrorReader = std::function<std::string(const Exit&)>;
 
 class JobDeaths {
  public:
-  // For each look. Returns the deaths that are over: the job has ended, or has outlived them.
-  std::vector<JobDeath> OnLook(const Look& look, const Jobs& jobs);
+  // For each inspection. Returns the deaths that are over: the job has ended, or has outlived them.
+  std::vector<JobDeath> OnInspection(const Inspection& inspection, const Jobs& jobs);
 
   // `unix_ms` is its time by the wall clock.
   void OnExit(const Snapshot& history, const exit_record& record, int64_t unix_ms, const ErrorReader& last_error);
@@ -36,7 +36,7 @@ class JobDeaths {
   const JobDeath* Of(const std::string& job) const;
   std::vector<JobDeath> TakeAll();
 
-  Nanos next_look() const { return next_look_; }
+  Nanos next_inspection() const { return next_inspection_; }
 
  private:
   struct Member {
@@ -53,8 +53,8 @@ class JobDeaths {
 
   std::map<int, Member> members_;  // By pid. Both are kept a little past their end, as its record may come late.
   std::map<std::string, KnownJob> jobs_;
-  Nanos last_look_ = 0;
-  Nanos next_look_ = kNever;
+  Nanos last_inspection_ = 0;
+  Nanos next_inspection_ = kNever;
 };
 
 }  // namespace torchbpf

@@ -36,10 +36,10 @@ std::string ReadEndOfLog(int pid, const TaskStatus& user, const std::string& pat
 
 }  // namespace
 
-void JobLogs::Update(const Look& look, const Jobs& jobs) {
+void JobLogs::Update(const Inspection& inspection, const Jobs& jobs) {
   std::map<int, int> parents;
-  for (const Process& process : look.processes) parents[process.pid] = process.parent_pid;
-  for (const Process& process : look.processes) {
+  for (const Process& process : inspection.processes) parents[process.pid] = process.parent_pid;
+  for (const Process& process : inspection.processes) {
     const WatchedJob* job = jobs.Of(process.pid);
     const std::string path = ReadLink(ProcPath(process.pid, "fd/2"));
     if (job == nullptr || path.empty()) continue;  // One that is exiting keeps the log that it had.
@@ -48,13 +48,13 @@ void JobLogs::Update(const Look& look, const Jobs& jobs) {
     const std::optional<TaskStatus> user =
         is_file && (job->uid == 0 || process.owner == job->uid) ? ReadStatus(process.pid) : std::nullopt;
     if (user && user->uid == job->uid) {
-      logs_[process.pid] = {path, *user, MountsOf(process.pid), parents[job->first_pid], look.time_ns};
+      logs_[process.pid] = {path, *user, MountsOf(process.pid), parents[job->first_pid], inspection.time_ns};
     } else {
       logs_.erase(process.pid);
     }
   }
-  std::erase_if(logs_, [&](const auto& log) { return last_look_ - log.second.seen_at > timing::kJobDiesWithin; });
-  last_look_ = look.time_ns;
+  std::erase_if(logs_, [&](const auto& log) { return last_inspection_ - log.second.seen_at > timing::kJobDiesWithin; });
+  last_inspection_ = inspection.time_ns;
 }
 
 std::string JobLogs::LastError(const Exit& exit) const {

@@ -12,7 +12,7 @@ namespace torchbpf {
 
 class JobLogs {
  public:
-  void Update(const Look& look, const Jobs& jobs);
+  void Update(const Inspection& inspection, const Jobs& jobs);
 
   // What the log says of that end. Empty unless the process's standard error was a file that its user may read.
   std::string LastError(const Exit& exit) const;
@@ -27,7 +27,7 @@ class JobLogs {
   };
 
   std::map<int, Log> logs_;  // By pid. They are kept a little past the end, as its record may come late.
-  Nanos last_look_ = 0;
+  Nanos last_inspection_ = 0;
 };
 
 }  // namespace torchbpf

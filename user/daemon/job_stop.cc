@@ -8,14 +8,14 @@
 namespace torchbpf {
 namespace {
 
-bool HasRankZero(const Look& look, const std::set<int>& pids) {
+bool HasRankZero(const Inspection& inspection, const std::set<int>& pids) {
   const auto has_joined = [&](const Rank& rank) {
     return rank.rank == 0 && !rank.secondary && pids.contains(rank.pid);
   };
   const auto is_to_join = [&](const Process& one) {
     return one.claim && one.claim->rank == 0 && pids.contains(one.pid);
   };
-  return std::ranges::any_of(look.ranks, has_joined) || std::ranges::any_of(look.processes, is_to_join);
+  return std::ranges::any_of(inspection.ranks, has_joined) || std::ranges::any_of(inspection.processes, is_to_join);
 }
 
 }  // namespace
@@ -55,7 +55,7 @@ void JobStop::KeepAsEvidence(const Notice& notice) {
 
 void JobStop::Share(const Snapshot& history, size_t own_ranks) {
   const auto is_due = [&](const auto& question) {
-    return !question.second.answered && history.looks.end()[-2].time_ns > question.second.seen_at;
+    return !question.second.answered && history.inspections.end()[-2].time_ns > question.second.seen_at;
   };
   if (!outdated_ && std::ranges::none_of(questions_, is_due)) return;
   Snapshot share = history;
@@ -63,7 +63,7 @@ void JobStop::Share(const Snapshot& history, size_t own_ranks) {
   saved_ = SerializeSnapshot(share);
   trouble_ = store_.Save(share_, saved_).status();
   outdated_ = false;
-  const HostAnswer answer{folder_.Whole(share_).File(), history.looks.back().time_ns, kill_after_, own_ranks};
+  const HostAnswer answer{folder_.Whole(share_).File(), history.inspections.back().time_ns, kill_after_, own_ranks};
   for (auto& question : questions_) {
     if (!trouble_.ok() || !is_due(question)) continue;
     trouble_ = notices_.Answer(question.first, question.second.name, answer);
@@ -71,16 +71,16 @@ void JobStop::Share(const Snapshot& history, size_t own_ranks) {
   }
 }
 
-std::optional<MergedVerdict> JobStop::OnLook(const Snapshot& history, const Circumstances& circumstances) {
+std::optional<MergedVerdict> JobStop::OnInspection(const Snapshot& history, const Circumstances& circumstances) {
   const auto& [own_ranks, outdated, suspended, may_confirm] = circumstances;
   outdated_ = outdated_ || outdated;
   Share(history, own_ranks.size());
-  if (!judge_ && HasRankZero(history.looks.back(), own_ranks)) {
+  if (!judge_ && HasRankZero(history.inspections.back(), own_ranks)) {
     judge_.emplace(folder_, notices_, history.threshold_ns, began_at_);
   }
   if (!judge_) return std::nullopt;
   if (suspended) judge_->RestartCountdown();
-  std::optional<MergedVerdict> verdict = judge_->OnLook(MonotonicNow(), may_confirm);
+  std::optional<MergedVerdict> verdict = judge_->OnInspection(MonotonicNow(), may_confirm);
   if (verdict) ReadNotices(MonotonicNow());
   return verdict;
 }

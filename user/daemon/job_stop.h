@@ -21,10 +21,10 @@ class JobStop {
   // `pid` is the rank that ProgressTracker knows it by. The references have to outlive it.
   JobStop(SharedFolder& folder, IncidentStore& store, const WatchedJob& job, int pid, Nanos kill_after, Nanos now);
 
-  // For each look, before anything else is made of it: the look may show what an order to end has led to.
+  // For each inspection, before anything else is made of it: the inspection may show what an order to end has led to.
   void ReadNotices(Nanos now);
   // Then saves the share if that is outdated or has been asked for, and judges if this is the host to do so.
-  std::optional<MergedVerdict> OnLook(const Snapshot& history, const Circumstances& circumstances);
+  std::optional<MergedVerdict> OnInspection(const Snapshot& history, const Circumstances& circumstances);
   void Leave();
 
   int pid() const { return pid_; }

@@ -45,15 +45,15 @@ std::string Jobs::NewId(const Process& first, const std::map<std::string, Watche
   return id;
 }
 
-void Jobs::Update(const Look& look) {
+void Jobs::Update(const Inspection& inspection) {
   JobTies ties;
   std::map<int, int> families;
-  for (const Process& process : look.processes) {
+  for (const Process& process : inspection.processes) {
     if (const Member* known = Known(process)) {
       ties.known.emplace_back(process.pid, families.try_emplace(known->family, process.pid).first->second);
     }
   }
-  std::vector<std::vector<const Process*>> found = JobsIn(look, ties);
+  std::vector<std::vector<const Process*>> found = JobsIn(inspection, ties);
   // If a job comes apart, the older part keeps its name.
   std::ranges::sort(found, {}, [](const auto& job) { return std::pair(job[0]->start_ns, job[0]->pid); });
   std::map<std::string, WatchedJob> jobs;
@@ -66,19 +66,19 @@ void Jobs::Update(const Look& look) {
     const std::string id = heir != processes.end() ? Known(**heir)->job : NewId(*processes[0], jobs);
     WatchedJob& job = jobs[id] = heir != processes.end() ? jobs_.at(id) : NewJob(id, *processes[0]);
     job.pids.clear();
-    used_ids_[id].seen_at = look.time_ns;
+    used_ids_[id].seen_at = inspection.time_ns;
     for (const Process* process : processes) {
       job.pids.insert(process->pid);
       members[process->pid] = {process->start_ns, job.uid, 0, id};
     }
   }
   ties.only_met = true;
-  for (const std::vector<const Process*>& family : JobsIn(look, ties)) {
+  for (const std::vector<const Process*>& family : JobsIn(inspection, ties)) {
     for (const Process* process : family) {
       if (members.contains(process->pid)) members[process->pid].family = family[0]->pid;
     }
   }
-  std::erase_if(used_ids_, [&](const auto& id) { return look.time_ns - id.second.seen_at > kIdIsReservedFor; });
+  std::erase_if(used_ids_, [&](const auto& id) { return inspection.time_ns - id.second.seen_at > kIdIsReservedFor; });
   jobs_ = std::move(jobs);
   members_ = std::move(members);
 }

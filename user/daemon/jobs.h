@@ -1,6 +1,6 @@
 // Groups the watched processes into jobs, which keep their names for as long as any of their processes lives.
 //
-// Descent and having met in a group tie processes for good. Any other tie has to be found again in each look.
+// Descent and having met in a group tie processes for good. Any other tie has to be found again in each inspection.
 #pragma once
 
 #include <sys/types.h>
@@ -22,7 +22,7 @@ struct WatchedJob {
 
 class Jobs {
  public:
-  void Update(const Look& look);
+  void Update(const Inspection& inspection);
 
   const std::map<std::string, WatchedJob>& by_id() const { return jobs_; }
   const WatchedJob* Of(int pid) const;

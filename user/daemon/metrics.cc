@@ -56,7 +56,7 @@ class Page {
   std::map<std::string, std::string> families_;
 };
 
-// The report is empty at the first look.
+// The report is empty at the first inspection.
 ProcessProgress ProgressIn(const Report& report, int pid) {
   return report.processes.contains(pid) ? report.processes.at(pid) : ProcessProgress();
 }
@@ -81,9 +81,10 @@ void AddFindings(const WatchedJob& job, const Labels& labels, const std::list<Ha
   }
 }
 
-void AddGroups(const Look& look, const Rank& rank, const ProcessProgress& progress, const Labels& labels, Page& page) {
+void AddGroups(const Inspection& inspection, const Rank& rank, const ProcessProgress& progress, const Labels& labels,
+               Page& page) {
   std::set<std::string> names;
-  for (const Group& group : look.groups) {
+  for (const Group& group : inspection.groups) {
     const auto member = std::ranges::find(group.members, rank.rank, &Member::rank);
     if (group.job != rank.job || member == group.members.end() || !group.exact || names.size() == kMaxGroupsOfRank ||
         !names.insert(group.name).second) {
@@ -105,7 +106,7 @@ void AddGroups(const Look& look, const Rank& rank, const ProcessProgress& progre
 void AddRanks(const HostState& host, const WatchedJob& job, const Labels& labels,
               const std::map<int, SampledTime>& sampled, Page& page) {
   std::set<int> numbers;
-  for (const Rank& rank : host.look.ranks) {
+  for (const Rank& rank : host.inspection.ranks) {
     if (rank.state != Rank::State::kLive || !job.pids.contains(rank.pid) || numbers.size() == kMaxRanksOfJob ||
         !numbers.insert(rank.rank).second) {
       continue;
@@ -119,15 +120,16 @@ void AddRanks(const HostState& host, const WatchedJob& job, const Labels& labels
     page.Add("rank_active", "1 if the rank computes or does I/O.", progress.active ? 1 : 0, own);
     page.Add("rank_awaits_requests", "1 if the rank has nothing to do until a request comes.",
              progress.awaits_requests ? 1 : 0, own);
-    if (const std::optional<int64_t> steps = std::ranges::find(host.look.processes, rank.pid, &Process::pid)->steps) {
+    if (const std::optional<int64_t> steps =
+            std::ranges::find(host.inspection.processes, rank.pid, &Process::pid)->steps) {
       page.Add("rank_steps_total", "Backward passes that the rank has begun.", static_cast<double>(*steps), own);
     }
     const auto [collectives, input, other] = sampled.contains(rank.pid) ? sampled.at(rank.pid) : SampledTime();
     for (const auto& [state, time] : {std::pair("collectives", collectives), {"input", input}, {"other", other}}) {
-      page.Add("rank_time_seconds_total", "The rank's time, by what each look has found it doing.", Seconds(time),
+      page.Add("rank_time_seconds_total", "The rank's time, by what each inspection has found it doing.", Seconds(time),
                With(own, {{"state", state}}));
     }
-    AddGroups(host.look, rank, progress, own, page);
+    AddGroups(host.inspection, rank, progress, own, page);
   }
 }
 
@@ -152,7 +154,7 @@ void AddJob(const HostState& host, const WatchedJob& job, const std::map<int, Sa
   page.Add("still_seconds", "For how long nothing has moved, if that is past the threshold and there is no finding.",
            host.still.contains(job.labels.id) ? Seconds(host.still.at(job.labels.id)) : 0, labels);
   std::set<std::string> codes;
-  for (const Gap& gap : host.look.gaps) {
+  for (const Gap& gap : host.inspection.gaps) {
     if (gap.could_hide_finding && (gap.pid == 0 || job.pids.contains(gap.pid))) codes.insert(gap.code.name());
   }
   for (const std::string& code : codes) {
@@ -171,8 +173,8 @@ class Board : public Metrics {
 
   std::string address() const override { return server_->address(); }
 
-  void Publish(const Look& before, const HostState& host) override {
-    SampleRanks(before, host.look, sampled_);
+  void Publish(const Inspection& before, const HostState& host) override {
+    SampleRanks(before, host.inspection, sampled_);
     std::string jobs = JobSeries(host, sampled_);
     const std::lock_guard lock(mutex_);
     jobs_ = std::move(jobs);
@@ -193,8 +195,9 @@ class Board : public Metrics {
     own.Add("cpu_seconds_total", "The daemon's own CPU time.", static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
     own.Add("anonymous_memory_bytes", "The daemon's own memory: all but the pages of files that the kernel can drop.",
             static_cast<double>(totals_.other_memory + (kilobytes.empty() ? 0 : 1024 * kilobytes[0])));
-    own.Add("look_failures_total", "Scans and looks that failed.", static_cast<double>(totals_.failed_looks));
-    own.Add("looks_total", "Full looks, with stacks.", static_cast<double>(totals_.looks));
+    own.Add("look_failures_total", "Scans and inspections that failed.",
+            static_cast<double>(totals_.failed_inspections));
+    own.Add("looks_total", "Full inspections, with stacks.", static_cast<double>(totals_.inspections));
     own.Add("tracing_seconds_total", "Time for which the syscall programs were attached.", Seconds(totals_.tracing_ns));
     own.Add("incidents_total", "Incidents that were saved.", static_cast<double>(totals_.incidents));
     own.Add("incident_failures_total", "Attempts to save an incident that failed.",
@@ -225,7 +228,7 @@ std::string JobSeries(const HostState& host, const std::map<int, SampledTime>& s
   Page page;
   page.Add("jobs", "Jobs that are watched.", static_cast<double>(host.jobs.by_id().size()));
   page.Add("threads", "Threads that are watched.",
-           static_cast<double>(std::ranges::count(host.look.threads, 0, &Thread::runs_on)));
+           static_cast<double>(std::ranges::count(host.inspection.threads, 0, &Thread::runs_on)));
   for (const WatchedJob* job : listed) AddJob(host, *job, sampled, page);
   return page.Text();
 }

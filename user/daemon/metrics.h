@@ -1,4 +1,4 @@
-// Prometheus's /metrics. The series are made afresh from each look, so a job's vanish with it.
+// Prometheus's /metrics. The series are made afresh from each inspection, so a job's vanish with it.
 #pragma once
 
 #include <map>
@@ -15,18 +15,18 @@ namespace torchbpf {
 
 // The daemon's own running totals.
 struct Totals {
-  uint64_t looks = 0;
+  uint64_t inspections = 0;
   uint64_t incidents = 0;
   uint64_t failed_saves = 0;
-  uint64_t failed_looks = 0;
+  uint64_t failed_inspections = 0;
   uint64_t lost_events = 0;
   uint64_t other_memory = 0;  // See HostSource::MemoryOutsideHeap.
   Nanos tracing_ns = 0;
 };
 
-// The latest look, and what was concluded from it. The metrics add no judgement of their own.
+// The latest inspection, and what was concluded from it. The metrics add no judgement of their own.
 struct HostState {
-  const Look& look;
+  const Inspection& inspection;
   const Report& report;
   const Jobs& jobs;
   const std::list<Hang>& hangs;
@@ -44,7 +44,7 @@ class Metrics {
   virtual ~Metrics() = default;
 
   virtual std::string address() const = 0;
-  virtual void Publish(const Look& before, const HostState& host) = 0;
+  virtual void Publish(const Inspection& before, const HostState& host) = 0;
   virtual void Publish(const Totals& totals) = 0;
 };
 

@@ -48,7 +48,7 @@ absl::Status Notices::Post(const Notice& notice) {
 absl::Status Notices::Answer(const std::string& judge, const std::string& question, const HostAnswer& answer) {
   answered_.insert(judge);
   return folder_.Put(AnswersOf(judge), absl::StrCat(question, "-", member_),
-                     Pack({answer.incident, absl::StrCat(answer.look_time), absl::StrCat(answer.kill_after),
+                     Pack({answer.incident, absl::StrCat(answer.inspection_time), absl::StrCat(answer.kill_after),
                            absl::StrCat(answer.own_ranks)}));
 }
 
@@ -58,12 +58,12 @@ std::map<std::string, HostAnswer> Notices::Answers(const std::string& question, 
   std::map<std::string, HostAnswer> answers;
   for (const auto& [name, packed] : folder_.Get(AnswersOf(member_), is_new).value_or(SharedFolder::Files())) {
     HostAnswer answer;
-    absl::string_view look_time;
+    absl::string_view inspection_time;
     absl::string_view kill_after;
     absl::string_view own_ranks;
-    Unpack(packed, answer.incident, look_time, kill_after, own_ranks);
-    if (absl::SimpleAtoi(look_time, &answer.look_time) && absl::SimpleAtoi(kill_after, &answer.kill_after) &&
-        absl::SimpleAtoi(own_ranks, &answer.own_ranks)) {
+    Unpack(packed, answer.incident, inspection_time, kill_after, own_ranks);
+    if (absl::SimpleAtoi(inspection_time, &answer.inspection_time) &&
+        absl::SimpleAtoi(kill_after, &answer.kill_after) && absl::SimpleAtoi(own_ranks, &answer.own_ranks)) {
       answers[name.substr(prefix.size())] = std::move(answer);
     }
   }

@@ -1,8 +1,8 @@
 // How the hosts of a job that has stopped come to one verdict, through the folder that they share.
 //
 // The host of rank 0 is the judge. It keeps one notice there, with a question and its last verdict. The others read
-// only notices. To answer, each takes two more looks, saves those as its incident, and tells the judge that file's
-// name. So an answer is known to be fresh without any clock.
+// only notices. To answer, each takes two more inspections, saves those as its incident, and tells the judge that
+// file's name. So an answer is known to be fresh without any clock.
 #pragma once
 
 #include <map>
@@ -23,8 +23,8 @@ struct Notice {
 };
 
 struct HostAnswer {
-  std::string incident;  // The name of its file.
-  Nanos look_time = 0;   // Of the last look in it. NFS may show an older file of that name.
+  std::string incident;       // The name of its file.
+  Nanos inspection_time = 0;  // Of the last inspection in it. NFS may show an older file of that name.
   Nanos kill_after = 0;
   size_t own_ranks = 0;  // How many of those in it the member would end.
 };

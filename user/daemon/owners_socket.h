@@ -21,7 +21,7 @@ inline constexpr const char* kDefaultSocket = "/run/torchbpf/socket";
 
 // Whether the user could attach a debugger to the process. Root may to any.
 bool Owns(uid_t uid, const Process& process);
-// Nearly the same, and cheap enough for each look: root for one that has changed its user, or has just ended.
+// Nearly the same, and cheap enough for each inspection: root for one that has changed its user, or has just ended.
 uid_t OwnerOf(const Process& process);
 
 // It never blocks, whatever the clients do.

@@ -1,4 +1,4 @@
-// Where each rank's time goes, sampled by the daemon's looks at no further cost.
+// Where each rank's time goes, sampled by the daemon's inspections at no further cost.
 #pragma once
 
 #include <map>
@@ -13,7 +13,7 @@ struct SampledTime {
   Nanos other = 0;
 };
 
-// Counts the time between the two looks for what each rank does in the second. `ranks` is by pid.
-void SampleRanks(const Look& before, const Look& look, std::map<int, SampledTime>& ranks);
+// Counts the time between the two inspections for what each rank does in the second. `ranks` is by pid.
+void SampleRanks(const Inspection& before, const Inspection& inspection, std::map<int, SampledTime>& ranks);
 
 }  // namespace torchbpf

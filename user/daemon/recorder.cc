@@ -48,7 +48,7 @@ Snapshot Recorder::IncidentOf(const Snapshot& history, const WatchedJob& job,
   }
   Snapshot incident = Subset(history, pids);
   incident.job = job.labels;
-  incident.threshold_ns = ThresholdFor(history.looks.back(), pids, history.threshold_ns);
+  incident.threshold_ns = ThresholdFor(history.inspections.back(), pids, history.threshold_ns);
   return incident;
 }
 
@@ -92,11 +92,11 @@ void Recorder::RecordHangs(const Snapshot& history, const WatchedJob& job, const
   episode.in_background = std::ranges::all_of(hangs, [](const Hang* hang) { return hang->finding.in_background; });
   const bool new_cause =
       std::ranges::any_of(fresh, [&](const Hang* hang) { return !episode.causes.contains(CauseOf(hang->finding)); });
-  const Nanos now = history.looks.back().time_ns;
+  const Nanos now = history.inspections.back().time_ns;
   episode.outdated = episode.outdated || !fresh.empty();
   if (!new_cause && (!episode.outdated || now < episode.next_update)) return;
   const Snapshot incident = IncidentOf(history, job, hangs);
-  if (incident.looks.size() < 2) return;
+  if (incident.inspections.size() < 2) return;
   // A cycle through another user's job shows in this one's part only as a stall, and so after the threshold.
   const auto leaves_it = [&](const Hang* hang) {
     return std::ranges::any_of(hang->pids,
@@ -130,7 +130,7 @@ void Recorder::RecordHangs(const Snapshot& history, const WatchedJob& job, const
 void Recorder::RecordStandstill(const Snapshot& history, const WatchedJob& job, Nanos quiet) {
   Episode& episode = episodes_[job.labels.id];
   const Snapshot incident = episode.name ? Snapshot() : IncidentOf(history, job, {});
-  if (incident.looks.size() < 2) return;
+  if (incident.inspections.size() < 2) return;
   const absl::StatusOr<std::string> path = Save(job, kStandstill, incident, episode.name);
   episode.predates_death = deaths_.Of(job.labels.id) == nullptr;
   listener_.log(absl::StrCat(JobName(job.labels), " has stood still for ", FormatDuration(quiet),
@@ -138,12 +138,12 @@ void Recorder::RecordStandstill(const Snapshot& history, const WatchedJob& job, 
 }
 
 void Recorder::RecordDeath(const JobDeath& death) {
-  if (store_ == nullptr || !death.fatal || death.before.looks.size() < 2) return;
+  if (store_ == nullptr || !death.fatal || death.before.inspections.size() < 2) return;
   Episode& episode = episodes_[death.job.labels.id];
   if (episode.in_background) episode.name.reset();
   std::optional<IncidentName> share;
   if (const auto saved = shares_.extract(death.job.labels.id)) (episode.name ? share : episode.name) = saved.mapped();
-  // The looks of its incident show the hang, and later ones may not.
+  // The inspections of its incident show the hang, and later ones may not.
   absl::StatusOr<Snapshot> incident = episode.name ? store_->Read(*episode.name) : absl::NotFoundError("");
   const std::string kind = incident.ok() ? episode.name->kind : kDied;
   if (!incident.ok()) {
@@ -163,9 +163,9 @@ void Recorder::RecordDeath(const JobDeath& death) {
   episode = {.announced = std::move(episode.announced)};
 }
 
-void Recorder::OnLook(const Snapshot& history, const std::list<Hang>& hangs, const HangChanges& changes,
-                      const std::map<std::string, Nanos>& still, const std::vector<int>& waiting) {
-  for (const JobDeath& death : deaths_.OnLook(history.looks.back(), jobs_)) RecordDeath(death);
+void Recorder::OnInspection(const Snapshot& history, const std::list<Hang>& hangs, const HangChanges& changes,
+                            const std::map<std::string, Nanos>& still, const std::vector<int>& waiting) {
+  for (const JobDeath& death : deaths_.OnInspection(history.inspections.back(), jobs_)) RecordDeath(death);
   std::map<std::string, std::vector<const Hang*>> by_job;
   for (const Hang& hang : hangs) {
     std::set<std::string> ids = jobs_.IdsOf(hang.held_up);
@@ -198,7 +198,7 @@ void Recorder::SaveShare(const Snapshot& history, int pid) {
   const JobDeath* death = job != nullptr ? deaths_.Of(job->labels.id) : nullptr;
   if (death != nullptr && death->fatal && shares_.contains(job->labels.id)) return;
   const Snapshot share = job != nullptr ? IncidentOf(history, *job, {}) : Snapshot();
-  if (job == nullptr || share.looks.size() < 2) return;
+  if (job == nullptr || share.inspections.size() < 2) return;
   std::optional<IncidentName> name;
   const absl::StatusOr<std::string> path = Save(*job, kStandstill, share, name);
   if (name) shares_[job->labels.id] = *name;

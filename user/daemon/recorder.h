@@ -26,14 +26,14 @@ class Recorder {
   Recorder(IncidentStore* store, const Jobs& jobs, Listener listener)
       : store_(store), jobs_(jobs), listener_(std::move(listener)) {}
 
-  // Between looks, and before OnLook. See JobDeaths.
+  // Between inspections, and before OnInspection. See JobDeaths.
   void OnExit(const Snapshot& history, const exit_record& record, int64_t unix_ms, const ErrorReader& last_error) {
     deaths_.OnExit(history, record, unix_ms, last_error);
   }
 
   // `still` is as StillJobs gives it, and `waiting` as ProgressTracker does.
-  void OnLook(const Snapshot& history, const std::list<Hang>& hangs, const HangChanges& changes,
-              const std::map<std::string, Nanos>& still, const std::vector<int>& waiting);
+  void OnInspection(const Snapshot& history, const std::list<Hang>& hangs, const HangChanges& changes,
+                    const std::map<std::string, Nanos>& still, const std::vector<int>& waiting);
 
   // This host's share of a job of many, whose ranks here have stopped.
   void SaveShare(const Snapshot& history, int pid);
@@ -41,7 +41,7 @@ class Recorder {
   // For one that was saved by someone else. The job's death is added to it, as to those of SaveShare.
   void NoteShare(const IncidentName& name) { shares_[name.job] = name; }
 
-  // Has the next look saved for each job that still hangs.
+  // Has the next inspection saved for each job that still hangs.
   void SaveAnew();
 
   // Tries again to save what could not be.
@@ -50,7 +50,7 @@ class Recorder {
   // Saves the deaths that are under way.
   void Finish();
 
-  Nanos next_look() const { return deaths_.next_look(); }
+  Nanos next_inspection() const { return deaths_.next_inspection(); }
 
  private:
   struct Episode {

@@ -53,16 +53,16 @@ void Responder::TakeExits(const Snapshot& history) {
 
 void Responder::TakeIn(const Snapshot& history) {
   TakeExits(history);
-  jobs_.Update(history.looks.back());
-  logs_.Update(history.looks.back(), jobs_);
+  jobs_.Update(history.inspections.back());
+  logs_.Update(history.inspections.back(), jobs_);
 }
 
 HostState Responder::Respond(const Monitor& monitor, const HangChanges& changes, const Report& report,
                              const std::vector<int>& waiting) {
-  const Look& look = monitor.history().looks.back();
-  still_ = StillJobs(look, report, jobs_);
-  recorder_.OnLook(monitor.history(), monitor.hangs(), changes, still_, waiting);
-  return {look, report, jobs_, monitor.hangs(), still_};
+  const Inspection& inspection = monitor.history().inspections.back();
+  still_ = StillJobs(inspection, report, jobs_);
+  recorder_.OnInspection(monitor.history(), monitor.hangs(), changes, still_, waiting);
+  return {inspection, report, jobs_, monitor.hangs(), still_};
 }
 
 Nanos Responder::Tend(const Snapshot& history) {
@@ -72,7 +72,7 @@ Nanos Responder::Tend(const Snapshot& history) {
     recorder_.SaveKept();
     next_save_ = MonotonicNow() + timing::kBetweenTriesToSave;
   }
-  return hook_.waiting() > 0 ? MonotonicNow() + timing::kQuickLook : kNever;
+  return hook_.waiting() > 0 ? MonotonicNow() + timing::kQuickInspection : kNever;
 }
 
 void Responder::SaveDeaths(const Snapshot& history) {
@@ -85,7 +85,7 @@ void Responder::AwaitHook(const std::function<bool()>& hurry) {
   Nanos deadline = MonotonicNow() + Hook::kTimeLimit + kHooksFinishWithin;
   for (AdvanceHook(); announcing() && MonotonicNow() < deadline; AdvanceHook()) {
     if (hurry()) deadline = std::min(deadline, MonotonicNow() + kHooksFinishWithin);
-    SleepFor(timing::kQuickLook);
+    SleepFor(timing::kQuickInspection);
   }
   if (announcing()) {
     log_(absl::StrCat("the --on-finding command was cut short for ", Count(hook_.waiting() + hook_.running(), "hang")));

@@ -20,14 +20,15 @@ class Responder {
   // that to call Announce.
   Responder(HostSource& source, IncidentStore* store, HookOptions hook, const Recorder::Listener& listener);
 
-  // Call these two for each look, in this order. `report` is on that look, and `waiting` is as for the Recorder.
+  // Call these two for each inspection, in this order. `report` is on that inspection, and `waiting` is as for the
+  // Recorder.
   void TakeIn(const Snapshot& history);
   HostState Respond(const Monitor& monitor, const HangChanges& changes, const Report& report,
                     const std::vector<int>& waiting);
 
-  // Between looks. Returns when it is next due.
+  // Between inspections. Returns when it is next due.
   Nanos Tend(const Snapshot& history);
-  Nanos next_look() const { return recorder_.next_look(); }
+  Nanos next_inspection() const { return recorder_.next_inspection(); }
 
   void Announce(const Snapshot& incident, FindingKind kind, const std::string& path);
   void Announce(const Report& report, FindingKind kind, const std::string& path);

@@ -7,14 +7,14 @@
 
 namespace torchbpf {
 
-std::map<std::string, Nanos> StillJobs(const Look& look, const Report& report, const Jobs& jobs) {
+std::map<std::string, Nanos> StillJobs(const Inspection& inspection, const Report& report, const Jobs& jobs) {
   std::set<int> running;
-  for (const Thread& thread : look.threads) {
+  for (const Thread& thread : inspection.threads) {
     if (thread.state != ThreadState::kStopped && thread.runs_on == 0) running.insert(thread.pid);
   }
   std::set<int> left_out;
-  const std::map<StoreId, std::vector<int>> unseen = UnseenRanks(look);
-  for (const Rank& rank : look.ranks) {
+  const std::map<StoreId, std::vector<int>> unseen = UnseenRanks(inspection);
+  for (const Rank& rank : inspection.ranks) {
     if (unseen.contains(rank.job)) left_out.insert(rank.pid);
   }
   // A watched job keeps its orphans, so it can be several of the report's. Any of those that gets on speaks for all.

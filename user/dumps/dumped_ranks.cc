@@ -61,24 +61,24 @@ void DropEarlierRuns(std::vector<RankDump>& dumps, std::vector<Gap>& gaps) {
 
 // The snapshot's job that has the dumps' groups, if they were recorded while it ran.
 std::optional<StoreId> JobOf(const std::vector<RankDump>& dumps, int64_t started, const Snapshot& snapshot) {
-  const Look& look = snapshot.looks.back();
+  const Inspection& inspection = snapshot.inspections.back();
   const RankDump& latest = *std::ranges::max_element(dumps, {}, &RankDump::last_issued_ns);
   if ((latest.last_issued_ns + kClockSkew) / kSecond < started ||
       (latest.last_issued_ns - kClockSkew) / kSecond > snapshot.unix_time) {
     return std::nullopt;
   }
-  for (const Group& group : look.groups) {
+  for (const Group& group : inspection.groups) {
     const auto dumped = latest.groups.find(group.name);
     if (dumped != latest.groups.end() && std::ranges::equal(dumped->second.ranks, group.ranks)) return group.job;
   }
   return std::nullopt;
 }
 
-// Adds the ranks to one look.
+// Adds the ranks to one inspection.
 class Filler {
  public:
-  Filler(const std::vector<RankDump>& dumps, StoreId job, int first_pid, Look& look)
-      : dumps_(dumps), job_(std::move(job)), first_pid_(first_pid), look_(look) {}
+  Filler(const std::vector<RankDump>& dumps, StoreId job, int first_pid, Inspection& inspection)
+      : dumps_(dumps), job_(std::move(job)), first_pid_(first_pid), inspection_(inspection) {}
 
   void Fill() && {
     AddGroups();
@@ -120,11 +120,11 @@ class Filler {
     const auto same = [&](const Group& group) {
       return group.job == job_ && group.name == name && group.on_device == on_device;
     };
-    const auto known = std::find_if(look_.groups.begin(), look_.groups.begin() + live_groups_, same);
-    if (known != look_.groups.begin() + live_groups_) return static_cast<int>(known - look_.groups.begin());
-    look_.groups.push_back(
+    const auto known = std::find_if(inspection_.groups.begin(), inspection_.groups.begin() + live_groups_, same);
+    if (known != inspection_.groups.begin() + live_groups_) return static_cast<int>(known - inspection_.groups.begin());
+    inspection_.groups.push_back(
         {.job = job_, .name = name, .backend = dumped.backend, .ranks = RanksOf(name, dumped), .on_device = on_device});
-    return static_cast<int>(look_.groups.size() - 1);
+    return static_cast<int>(inspection_.groups.size() - 1);
   }
 
   // Only groups of which some dump has an entry.
@@ -141,14 +141,14 @@ class Filler {
       for (const auto& [name, dumped] : dump.groups) {
         const auto known = groups_.find(name);
         if (known == groups_.end()) continue;
-        Group& group = look_.groups[known->second.index];
+        Group& group = inspection_.groups[known->second.index];
         Member& member = group.members.emplace_back(dumped.member);
         member.rank = dump.rank;
         if (dumped.backend.empty() && dumped.enqueued) member.issued = *dumped.enqueued + known->second.uncounted;
         for (Operation& operation : member.pending) operation = WithGlobalPeer(operation, group);
       }
     }
-    for (Group& group : look_.groups) std::ranges::stable_sort(group.members, {}, &Member::rank);
+    for (Group& group : inspection_.groups) std::ranges::stable_sort(group.members, {}, &Member::rank);
   }
 
   static Operation WithGlobalPeer(Operation operation, const Group& group) {
@@ -163,7 +163,7 @@ class Filler {
     const int64_t sequence = head.operation.sequence;
     const auto [slot, is_new] = left_behind_.try_emplace({head.group, sequence});
     if (!is_new || sequence == 0) return slot->second;
-    const Group& group = look_.groups[groups_.at(head.group).index];
+    const Group& group = inspection_.groups[groups_.at(head.group).index];
     const auto has_issued = [&](const Member& member) { return member.issued >= sequence; };
     const auto has_finished = [&](const Member& member) {
       return FindOperation(member, sequence, /*also_recent=*/false) == nullptr;
@@ -174,13 +174,13 @@ class Filler {
   }
 
   void AddRank(const RankDump& dump, int pid, bool waits) {
-    look_.processes.push_back({.pid = pid, .from_dump = true});
-    look_.ranks.push_back({.job = job_, .rank = dump.rank, .pid = pid});
+    inspection_.processes.push_back({.pid = pid, .from_dump = true});
+    inspection_.ranks.push_back({.job = job_, .rank = dump.rank, .pid = pid});
     Device device{.pid = pid, .nccl_version = dump.nccl_version};
     std::optional<Resource> awaited;
     for (const auto& [name, local] : dump.unfinished) {
       const int index = groups_.at(name).index;
-      const Group& group = look_.groups[index];
+      const Group& group = inspection_.groups[index];
       const Operation operation = WithGlobalPeer(local, group);
       if (group.on_device) device.queue.push_back({.group = index, .operation = operation, .unfinished = true});
       if (awaited) continue;
@@ -191,50 +191,50 @@ class Filler {
       if (group.on_device) awaited->on_device = DeviceWait{pid};
       if (!group.on_device) awaited->in_group = GroupWait{index, dump.rank, operation};
     }
-    look_.devices.push_back(std::move(device));
-    Thread& thread = look_.threads.emplace_back(
+    inspection_.devices.push_back(std::move(device));
+    Thread& thread = inspection_.threads.emplace_back(
         Thread{.pid = pid, .tid = pid, .state = ThreadState::kSleeping, .stack = dump.stack, .quiet_ns = kUnknownAge});
     if (!waits) return;
-    thread.wait = {.resource = static_cast<int>(look_.resources.size()), .must_end = true, .age_ns = kUnknownAge};
-    look_.resources.push_back(*std::move(awaited));
+    thread.wait = {.resource = static_cast<int>(inspection_.resources.size()), .must_end = true, .age_ns = kUnknownAge};
+    inspection_.resources.push_back(*std::move(awaited));
   }
 
   const std::vector<RankDump>& dumps_;
   StoreId job_;
   int first_pid_;
-  Look& look_;
-  ptrdiff_t live_groups_ = std::ssize(look_.groups);
+  Inspection& inspection_;
+  ptrdiff_t live_groups_ = std::ssize(inspection_.groups);
   std::map<std::string, Known> groups_;
   std::map<std::pair<std::string, int64_t>, bool> left_behind_;
 };
 
-// An id above all that the looks have. Merged looks lead back from each.
+// An id above all that the inspections have. Merged inspections lead back from each.
 int ReserveIds(size_t count, Snapshot& snapshot) {
-  if (const std::shared_ptr<const Origins> known = snapshot.looks.back().origins) {
+  if (const std::shared_ptr<const Origins> known = snapshot.inspections.back().origins) {
     const auto origins = std::make_shared<Origins>(*known);
     origins->sources.emplace_back();
     origins->ids.resize(known->ids.size() + count, {static_cast<int>(known->sources.size()), 0});
-    for (Look& look : snapshot.looks) look.origins = origins;
+    for (Inspection& inspection : snapshot.inspections) inspection.origins = origins;
     return static_cast<int>(known->ids.size());
   }
   // Linux's ids end at 2^22, and those of asyncio's tasks begin at 2^30.
   return 1 << 24;
 }
 
-void AddGapsOfDumps(bool alone, Look& look) {
-  std::erase_if(look.gaps, [](const Gap& gap) { return gap.code == GapCode::kRankUnseen; });
+void AddGapsOfDumps(bool alone, Inspection& inspection) {
+  std::erase_if(inspection.gaps, [](const Gap& gap) { return gap.code == GapCode::kRankUnseen; });
   if (!alone) {
-    std::ranges::move(UnseenRankGaps(look), std::back_inserter(look.gaps));
+    std::ranges::move(UnseenRankGaps(inspection), std::back_inserter(inspection.gaps));
     return;
   }
-  for (const auto& [job, ranks] : UnseenRanks(look)) {
-    look.gaps.push_back(
+  for (const auto& [job, ranks] : UnseenRanks(inspection)) {
+    inspection.gaps.push_back(
         {GapCode::kRankUnseen,
          absl::StrCat("there is no dump of ", FormatRanks(ranks),
                       ". A rank may write none if it has died, or if it is stuck outside any collective. "
                       "So unless a file was left behind on its host, start with its log")});
   }
-  look.gaps.push_back(
+  inspection.gaps.push_back(
       {GapCode::kDumpsOnly,
        "dumps show only the ranks' collectives, and not for how long those have waited. For the rest, run "
        "'torchbpf watch --once' while the job hangs"});
@@ -246,7 +246,7 @@ absl::Status AddDumps(std::vector<RankDump> dumps, int64_t started, Snapshot& sn
   if (absl::Status status = DropCopies(dumps); !status.ok()) return status;
   std::vector<Gap> gaps;
   DropEarlierRuns(dumps, gaps);
-  const bool alone = snapshot.looks.empty();
+  const bool alone = snapshot.inspections.empty();
   if (alone && std::ranges::count(dumps, 0, &RankDump::last_issued_ns) == std::ssize(dumps)) {
     return absl::InvalidArgumentError(
         "the Flight Recorder's dumps have no entries. Run the job with TORCH_FR_BUFFER_SIZE=2000, and if you dump by "
@@ -254,21 +254,21 @@ absl::Status AddDumps(std::vector<RankDump> dumps, int64_t started, Snapshot& sn
   }
   const std::optional<StoreId> job = alone ? StoreId(StoreKind::kOther, "dumps") : JobOf(dumps, started, snapshot);
   if (!job) {
-    snapshot.looks.back().gaps.push_back(
+    snapshot.inspections.back().gaps.push_back(
         {GapCode::kFileSkipped,
          "the Flight Recorder's dumps are of another job or time than the snapshots, and were left out"});
     return absl::OkStatus();
   }
-  if (alone) snapshot.looks = {{}, {.time_ns = kSecond}};
+  if (alone) snapshot.inspections = {{}, {.time_ns = kSecond}};
   std::set<int> seen;
-  for (const Rank& rank : snapshot.looks.back().ranks) {
+  for (const Rank& rank : snapshot.inspections.back().ranks) {
     if (rank.job == *job) seen.insert(rank.rank);
   }
   std::erase_if(dumps, [&](const RankDump& dump) { return seen.contains(dump.rank); });
   const int first_pid = ReserveIds(dumps.size(), snapshot);
-  for (Look& look : snapshot.looks) Filler(dumps, *job, first_pid, look).Fill();
-  AddGapsOfDumps(alone, snapshot.looks.back());
-  std::ranges::move(gaps, std::back_inserter(snapshot.looks.back().gaps));
+  for (Inspection& inspection : snapshot.inspections) Filler(dumps, *job, first_pid, inspection).Fill();
+  AddGapsOfDumps(alone, snapshot.inspections.back());
+  std::ranges::move(gaps, std::back_inserter(snapshot.inspections.back().gaps));
   return absl::OkStatus();
 }
 

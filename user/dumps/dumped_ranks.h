@@ -8,8 +8,8 @@
 
 namespace torchbpf {
 
-// `snapshot` has no looks if there are only dumps. Otherwise they fill in the ranks that it lacks, if they are of the
-// same job, which `started` then. Fails if two dumps of one rank differ.
+// `snapshot` has no inspections if there are only dumps. Otherwise they fill in the ranks that it lacks, if they are of
+// the same job, which `started` then. Fails if two dumps of one rank differ.
 absl::Status AddDumps(std::vector<RankDump> dumps, int64_t started, Snapshot& snapshot);
 
 }  // namespace torchbpf

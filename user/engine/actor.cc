@@ -24,22 +24,23 @@ bool RanksMove(const Report& report) {
 }
 
 // A rank that has yet to join is in no group that would show the others.
-bool WasLaunchedWithMoreRanks(const Look& look) {
+bool WasLaunchedWithMoreRanks(const Inspection& inspection) {
   constexpr size_t kMaxEnvironmentSize = 1 << 24;
-  const auto rank = std::ranges::find_if(look.processes, [](const Process& one) { return one.claim.has_value(); });
-  if (rank == look.processes.end()) return false;
+  const auto rank =
+      std::ranges::find_if(inspection.processes, [](const Process& one) { return one.claim.has_value(); });
+  if (rank == inspection.processes.end()) return false;
   const std::string environment = ReadMemoryFile(ProcPath(rank->pid, "environ"), kMaxEnvironmentSize).value_or("");
   for (absl::string_view variable : absl::StrSplit(environment, '\0')) {
     size_t size = 0;
     if (absl::ConsumePrefix(&variable, "WORLD_SIZE=") && absl::SimpleAtoi(variable, &size)) {
-      return size > PidsOfRanks(look).size();
+      return size > PidsOfRanks(inspection).size();
     }
   }
   return false;
 }
 
-// The monitor's own report also keeps the findings that are over, and may be one look behind.
-Report ReportOnLastLook(const Monitor& monitor) {
+// The monitor's own report also keeps the findings that are over, and may be one inspection behind.
+Report ReportOnLastInspection(const Monitor& monitor) {
   Report report =
       monitor.hangs().empty() ? monitor.report() : Analyze(monitor.history(), monitor.history().threshold_ns);
   report.findings.clear();
@@ -71,9 +72,10 @@ Actor::Actor(HostSource& source, const JobOptions& job, const FollowHooks& hooks
       progress_(job.threshold) {}
 
 void Actor::OnFinding(const Snapshot& incident, FindingKind kind, const std::string& path) {
-  const Look& look = incident.looks.back();
-  if (folder_ && (!UnseenRanks(look).empty() || WasLaunchedWithMoreRanks(look) || !own_.other_ranks().empty())) {
-    held_.push_back({incident, kind, path, look.time_ns + incident.threshold_ns + timing::kVerdictComesWithin});
+  const Inspection& inspection = incident.inspections.back();
+  if (folder_ &&
+      (!UnseenRanks(inspection).empty() || WasLaunchedWithMoreRanks(inspection) || !own_.other_ranks().empty())) {
+    held_.push_back({incident, kind, path, inspection.time_ns + incident.threshold_ns + timing::kVerdictComesWithin});
   } else {
     responder_.Announce(incident, kind, path);
   }
@@ -106,9 +108,9 @@ void Actor::EndStop() {
 }
 
 // Returns whether the share should be saved anew.
-bool Actor::UpdateStop(const Look& look, const Report& report) {
+bool Actor::UpdateStop(const Inspection& inspection, const Report& report) {
   if (!folder_ || !store_) return false;
-  const std::vector<int> stopped = progress_.Update(look, report, own_.other_ranks());
+  const std::vector<int> stopped = progress_.Update(inspection, report, own_.other_ranks());
   if (stop_ && !progress_.HasStopped(stop_->pid())) EndStop();
   const WatchedJob* job = stop_ || stopped.empty() ? nullptr : responder_.jobs().Of(stopped[0]);
   if (job != nullptr || RanksMove(report)) DropShares([&](int pid) { return report.processes.contains(pid); });
@@ -118,8 +120,8 @@ bool Actor::UpdateStop(const Look& look, const Report& report) {
 
 void Actor::JudgeWithOtherHosts(const Snapshot& history, const Report& report, bool outdated) {
   if (!stop_ || !folder_) return;
-  std::optional<MergedVerdict> verdict = stop_->OnLook(
-      history, {own_.own_ranks(), outdated, IsSuspended(report, history.looks.back()), !responder_.announcing()});
+  std::optional<MergedVerdict> verdict = stop_->OnInspection(
+      history, {own_.own_ranks(), outdated, IsSuspended(report, history.inspections.back()), !responder_.announcing()});
   responder_.recorder().NoteShare(stop_->incident());
   if (!stop_->trouble().ok() && said_.insert(folder_->path()).second) {
     hooks_.on_action(absl::StrCat("cannot write to ", folder_->path(), ": ", stop_->trouble().message()));
@@ -153,75 +155,77 @@ void Actor::Explain(const Ruling& ruling, Nanos threshold) {
                                 ruling.ranks_unseen ? WhatWouldShowAllRanks() : ""));
 }
 
-void Actor::End(const Look& look, const std::string& hang, const Report* report) {
+void Actor::End(const Inspection& inspection, const std::string& hang, const Report* report) {
   ended_ = true;
   if (report != nullptr) hooks_.on_verdict(*report);
-  std::vector<int> pids(look.processes.size());
-  std::ranges::transform(look.processes, pids.begin(), &Process::pid);
+  std::vector<int> pids(inspection.processes.size());
+  std::ranges::transform(inspection.processes, pids.begin(), &Process::pid);
   hooks_.end_job(hang, pids);
 }
 
-bool Actor::ObeyOrder(const Look& look) {
+bool Actor::ObeyOrder(const Inspection& inspection) {
   if (!stop_ || !stop_->verdict() || !stop_->verdict()->end || actions_.kill_after == 0) return false;
-  End(look, stop_->verdict()->hang, merged_ ? &merged_->report : nullptr);
+  End(inspection, stop_->verdict()->hang, merged_ ? &merged_->report : nullptr);
   return true;
 }
 
-bool Actor::FollowsAnotherRun(const Ruling& ruling, const Report& report, const Look& look) {
+bool Actor::FollowsAnotherRun(const Ruling& ruling, const Report& report, const Inspection& inspection) {
   const size_t others = own_.other_ranks().size();
-  if (near_end_ && look.time_ns - near_end_->seen_at > timing::kJobDiesWithin) near_end_.reset();
+  if (near_end_ && inspection.time_ns - near_end_->seen_at > timing::kJobDiesWithin) near_end_.reset();
   if (near_end_ && others < near_end_->other_ranks) {
     return std::ranges::count(report.jobs, ProgressState::kMoving, &JobProgress::state) == 0 &&
-           report.progress.quiet_ns >= report.threshold_ns + actions_.kill_after && !IsSuspended(report, look);
+           report.progress.quiet_ns >= report.threshold_ns + actions_.kill_after && !IsSuspended(report, inspection);
   }
-  if (others > 0 && countdown_.is_within(timing::kMostCountedBetweenLooks, actions_.kill_after)) {
-    near_end_ = {ruling.hang, look.time_ns, others};
+  if (others > 0 && countdown_.is_within(timing::kMostCountedBetweenInspections, actions_.kill_after)) {
+    near_end_ = {ruling.hang, inspection.time_ns, others};
   }
   return false;
 }
 
-void Actor::OnLook(const Monitor& monitor, const Changes& changes) {
+void Actor::OnInspection(const Monitor& monitor, const Changes& changes) {
   const Snapshot& history = monitor.history();
-  const Look& look = history.looks.back();
+  const Inspection& inspection = history.inspections.back();
   if (stop_) stop_->ReadNotices(MonotonicNow());
-  if (ended_ || ObeyOrder(look)) return;
+  if (ended_ || ObeyOrder(inspection)) return;
   responder_.TakeIn(history);
-  own_.Update(look);
-  if (history.looks.size() < 2) return;
+  own_.Update(inspection);
+  if (history.inspections.size() < 2) return;
 
-  const Report report = ReportOnLastLook(monitor);
-  Ruling ruling = RuleOn(report, look);
-  if ((folder_ && !own_.other_ranks().empty()) || (ruling.may_end && WasLaunchedWithMoreRanks(look))) {
+  const Report report = ReportOnLastInspection(monitor);
+  Ruling ruling = RuleOn(report, inspection);
+  if ((folder_ && !own_.other_ranks().empty()) || (ruling.may_end && WasLaunchedWithMoreRanks(inspection))) {
     RefuseForOthersRanks(ruling);
   }
   if (stop_ && stop_->verdict()) ruling.may_end = false;  // That is for the judge to say.
-  countdown_.OnLook(look.time_ns, actions_.kill_after);
-  const bool confirmed = countdown_.OnRuling(ruling, history.looks.end()[-2].time_ns - 1) && !responder_.announcing();
+  countdown_.OnInspection(inspection.time_ns, actions_.kill_after);
+  const bool confirmed =
+      countdown_.OnRuling(ruling, history.inspections.end()[-2].time_ns - 1) && !responder_.announcing();
   if (confirmed) responder_.recorder().SaveAnew();
   const HostState state =
       responder_.Respond(monitor, changes.hangs, report, stop_ ? std::vector{stop_->pid()} : std::vector<int>());
-  JudgeWithOtherHosts(history, report, UpdateStop(look, report));
-  ReleaseHeld(RanksMove(report) ? kNever : look.time_ns);
+  JudgeWithOtherHosts(history, report, UpdateStop(inspection, report));
+  ReleaseHeld(RanksMove(report) ? kNever : inspection.time_ns);
 
   const bool covered = stop_ && stop_->verdict();
   if (hooks_.on_health) {
-    SampleRanks(history.looks.end()[-2], look, sampled_);
+    SampleRanks(history.inspections.end()[-2], inspection, sampled_);
     hooks_.on_health(
         {ruling.hang.empty() && covered ? stop_->verdict()->hang : ruling.hang, JobSeries(state, sampled_)});
   }
   if (!covered) merged_.reset();
   if (merged_ || !covered) Explain(merged_ ? merged_->ruling : ruling, history.threshold_ns);
-  if (ObeyOrder(look)) return;
+  if (ObeyOrder(inspection)) return;
   if (confirmed) {
-    End(look, ruling.hang, &report);
-  } else if (FollowsAnotherRun(ruling, report, look) && near_end_) {
-    End(look, near_end_->hang, nullptr);
+    End(inspection, ruling.hang, &report);
+  } else if (FollowsAnotherRun(ruling, report, inspection) && near_end_) {
+    End(inspection, near_end_->hang, nullptr);
   }
 }
 
 void Actor::Finish(const Snapshot& history) {
   if (!ended_) responder_.SaveDeaths(history);
-  if (!ended_ && near_end_ && hooks_.job_ended() && !hooks_.job_succeeded()) End(Look(), near_end_->hang, nullptr);
+  if (!ended_ && near_end_ && hooks_.job_ended() && !hooks_.job_succeeded())
+    End(Inspection(), near_end_->hang, nullptr);
   ReleaseHeld(kNever);
   EndStop();
   if (!ended_ && hooks_.job_succeeded()) DropShares([](int /*pid*/) { return true; });

@@ -16,8 +16,8 @@ class Actor {
   // The source and the hooks have to outlive it.
   Actor(HostSource& source, const JobOptions& job, const FollowHooks& hooks);
 
-  void OnLook(const Monitor& monitor, const Changes& changes);
-  void BetweenLooks(const Snapshot& history) { responder_.Tend(history); }
+  void OnInspection(const Monitor& monitor, const Changes& changes);
+  void BetweenInspections(const Snapshot& history) { responder_.Tend(history); }
   void Finish(const Snapshot& history);
 
   // Whether it has called `end_job`. What befalls the job from then on is not worth recording.
@@ -39,17 +39,17 @@ class Actor {
     size_t other_ranks = 0;
   };
 
-  bool FollowsAnotherRun(const Ruling& ruling, const Report& report, const Look& look);
+  bool FollowsAnotherRun(const Ruling& ruling, const Report& report, const Inspection& inspection);
   void OnFinding(const Snapshot& incident, FindingKind kind, const std::string& path);
   void ReleaseHeld(Nanos now);
-  bool UpdateStop(const Look& look, const Report& report);
+  bool UpdateStop(const Inspection& inspection, const Report& report);
   void EndStop();
   void DropShares(const std::function<bool(int pid)>& is_well);
   void JudgeWithOtherHosts(const Snapshot& history, const Report& report, bool outdated);
   void Explain(const Ruling& ruling, Nanos threshold);
   std::string WhatWouldShowAllRanks() const;
-  bool ObeyOrder(const Look& look);
-  void End(const Look& look, const std::string& hang, const Report* report);
+  bool ObeyOrder(const Inspection& inspection);
+  void End(const Inspection& inspection, const std::string& hang, const Report* report);
 
   const FollowHooks& hooks_;
   const Actions& actions_;

@@ -48,12 +48,12 @@ absl::StatusOr<Snapshot> ObserveThroughDaemon(const JobOptions& job, const Hooks
              return DescendsFrom(process->pid, ResolvePid(id).value_or(id));
            });
   };
-  for (const std::vector<const Process*>& processes : JobsIn(snapshot->looks.back())) {
+  for (const std::vector<const Process*>& processes : JobsIn(snapshot->inspections.back())) {
     if (std::ranges::none_of(processes, wanted)) continue;
     for (const Process* process : processes) pids.insert(process->pid);
   }
   Snapshot part = Subset(*snapshot, pids);
-  if (part.looks.size() < 2) return none;
+  if (part.inspections.size() < 2) return none;
   hooks.on_note("this is from the daemon at " + job.socket);
   return part;
 }

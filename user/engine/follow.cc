@@ -21,16 +21,16 @@ class Watcher : public MonitorClient {
   bool JobHasEnded() override { return hooks_.job_ended(); }
 
   absl::Status Wait(Monitor& monitor, Nanos until) override {
-    if (monitor.looks_taken() >= 2) hooks_.between_looks(monitor.report());
-    if (actor_ != nullptr) actor_->BetweenLooks(monitor.history());
+    if (monitor.inspections_taken() >= 2) hooks_.between_inspections(monitor.report());
+    if (actor_ != nullptr) actor_->BetweenInspections(monitor.history());
     if (const Nanos left = until - MonotonicNow(); left > 0) source_.Rest(left);
     return absl::OkStatus();
   }
 
-  absl::Status OnLook(const Monitor& monitor, const Changes& changes) override {
-    if (monitor.looks_taken() > 2) NoteProbesOff(monitor.history().looks.back());
+  absl::Status OnInspection(const Monitor& monitor, const Changes& changes) override {
+    if (monitor.inspections_taken() > 2) NoteProbesOff(monitor.history().inspections.back());
     // This comes first, as printing may block.
-    if (actor_ != nullptr) actor_->OnLook(monitor, changes);
+    if (actor_ != nullptr) actor_->OnInspection(monitor, changes);
     if (!changes.report || end_was_asked()) return absl::OkStatus();
     const HangChanges& hangs = changes.hangs;
     Change change{monitor.report(), monitor.finding_ids(), !hangs.appeared.empty() || !hangs.changed.empty()};
@@ -42,8 +42,8 @@ class Watcher : public MonitorClient {
   }
 
  private:
-  void NoteProbesOff(const Look& look) {
-    for (const ProbeStatus& probe : look.probes) {
+  void NoteProbesOff(const Inspection& inspection) {
+    for (const ProbeStatus& probe : inspection.probes) {
       if (probe.state != "off_budget" || !probes_noted_.insert(probe.name).second) continue;
       hooks_.on_note(absl::StrCat("the ", probe.name,
                                   " probe is over --overhead-budget, and is off while the job makes progress"));
@@ -81,7 +81,7 @@ absl::StatusOr<Followed> Follow(const JobOptions& job, const FollowHooks& hooks)
   if (recorder) hooks.on_profile(recorder->Finish());
   if (actor) actor->Finish(monitor.history());
   if (!status.ok()) return status;
-  Followed followed{monitor.report(), monitor.job_ended(), monitor.looks_taken(), watcher.end_was_asked()};
+  Followed followed{monitor.report(), monitor.job_ended(), monitor.inspections_taken(), watcher.end_was_asked()};
   followed.report.probes = (*capturer)->ProbeStatuses();
   return followed;
 }

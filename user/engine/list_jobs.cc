@@ -18,7 +18,7 @@
 namespace torchbpf::engine {
 namespace {
 
-constexpr int kLooksOfASurvey = 6;
+constexpr int kInspectionsOfASurvey = 6;
 
 // Unlike `watch --once`, it does not end with the first job that has a finding.
 absl::StatusOr<Snapshot> Survey(const JobOptions& options, const Hooks& hooks) {
@@ -29,11 +29,11 @@ absl::StatusOr<Snapshot> Survey(const JobOptions& options, const Hooks& hooks) {
   if (!capturer.ok()) return capturer.status();
   (*capturer)->SetUserCode(options.user_code);
   Snapshot snapshot{.threshold_ns = options.threshold};
-  for (int i = 0; i < kLooksOfASurvey; ++i) {
-    if (i > 0) SleepFor(timing::kOnceForASign / (kLooksOfASurvey - 1));
-    absl::StatusOr<Look> look = (*capturer)->TakeLook();
-    if (!look.ok()) return look.status();
-    if (i + 2 >= kLooksOfASurvey) snapshot.looks.push_back(*std::move(look));
+  for (int i = 0; i < kInspectionsOfASurvey; ++i) {
+    if (i > 0) SleepFor(timing::kOnceForASign / (kInspectionsOfASurvey - 1));
+    absl::StatusOr<Inspection> inspection = (*capturer)->TakeInspection();
+    if (!inspection.ok()) return inspection.status();
+    if (i + 2 >= kInspectionsOfASurvey) snapshot.inspections.push_back(*std::move(inspection));
   }
   return snapshot;
 }
@@ -44,9 +44,9 @@ ListedJob Summarise(const Snapshot& all, const std::vector<const Process*>& proc
   ProcTarget host;
   ListedJob job{.user = FindAccount(uid).value_or(Account{absl::StrCat(uid)}).name,
                 .slurm_job = SlurmJobOf(host, oldest.pid),
-                .title = TitleOfJob(all.looks.back(), processes),
+                .title = TitleOfJob(all.inspections.back(), processes),
                 .processes = static_cast<size_t>(std::ranges::count(processes, false, &Process::zombie)),
-                .age_ns = all.looks.back().time_ns - oldest.start_ns,
+                .age_ns = all.inspections.back().time_ns - oldest.start_ns,
                 .state = "unknown"};
   std::set<int> pids;
   for (const Process* process : processes) pids.insert(process->pid);
@@ -54,12 +54,12 @@ ListedJob Summarise(const Snapshot& all, const std::vector<const Process*>& proc
     if (!pids.contains(process->parent_pid)) job.roots.push_back(process->pid);
   }
   std::set<int> ranks;
-  for (const Rank& rank : all.looks.back().ranks) {
+  for (const Rank& rank : all.inspections.back().ranks) {
     if (rank.state == Rank::State::kLive && pids.contains(rank.pid)) ranks.insert(rank.rank);
   }
   job.ranks = {ranks.begin(), ranks.end()};
   const Snapshot own = Subset(all, pids);
-  if (own.looks.size() < 2) return job;
+  if (own.inspections.size() < 2) return job;
   const Report report = Analyze(own, own.threshold_ns, user_code);
   const auto unreadable = [](const Gap& gap) { return gap.code == GapCode::kProcessUnreadable; };
   if (!report.findings.empty()) {
@@ -89,7 +89,7 @@ absl::StatusOr<std::vector<ListedJob>> ListJobs(JobOptions options, const Hooks&
   if (options.pids.empty()) return jobs;
   const absl::StatusOr<Snapshot> snapshot = Survey(options, hooks);
   if (!snapshot.ok()) return snapshot.status();
-  for (const std::vector<const Process*>& processes : JobsIn(snapshot->looks.back())) {
+  for (const std::vector<const Process*>& processes : JobsIn(snapshot->inspections.back())) {
     if (std::ranges::all_of(processes, &Process::zombie)) continue;
     jobs.push_back(Summarise(*snapshot, processes, options.user_code));
   }

@@ -32,16 +32,17 @@ absl::StatusOr<std::unique_ptr<Capturer>> AttachTo(const JobOptions& job, const 
 
 std::string LiveSource::Host() const { return HostName(); }
 
-absl::StatusOr<Look> LiveSource::TakeLook() {
-  absl::StatusOr<Look> look = recorder_ != nullptr ? recorder_->TakeLook() : capturer_.TakeLook();
-  if (!look.ok() || !notes_owners_) return look;
-  for (Process& process : look->processes) process.owner = OwnerOf(process);
-  for (const Rank& rank : look->ranks) {
+absl::StatusOr<Inspection> LiveSource::TakeInspection() {
+  absl::StatusOr<Inspection> inspection =
+      recorder_ != nullptr ? recorder_->TakeInspection() : capturer_.TakeInspection();
+  if (!inspection.ok() || !notes_owners_) return inspection;
+  for (Process& process : inspection->processes) process.owner = OwnerOf(process);
+  for (const Rank& rank : inspection->ranks) {
     const ProcessView* view = capturer_.readings().job.FindProcess(rank.pid);
-    const auto process = std::ranges::find(look->processes, rank.pid, &Process::pid);
-    if (view != nullptr && process != look->processes.end()) process->steps = BackwardPassesOf(*view);
+    const auto process = std::ranges::find(inspection->processes, rank.pid, &Process::pid);
+    if (view != nullptr && process != inspection->processes.end()) process->steps = BackwardPassesOf(*view);
   }
-  return look;
+  return inspection;
 }
 
 void LiveSource::ServeHost(bool discover) {

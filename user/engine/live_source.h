@@ -1,4 +1,4 @@
-// Gives the monitor its looks from the running machine.
+// Gives the monitor its inspections from the running machine.
 #pragma once
 
 #include <memory>
@@ -20,12 +20,12 @@ absl::StatusOr<std::unique_ptr<Capturer>> AttachTo(const JobOptions& job, const 
 
 class LiveSource : public HostSource {
  public:
-  // With a recorder, the looks go through it. Both have to outlive the source.
+  // With a recorder, the inspections go through it. Both have to outlive the source.
   explicit LiveSource(Capturer& capturer, ProfileRecorder* recorder = nullptr)
       : capturer_(capturer), recorder_(recorder) {}
 
   std::string Host() const override;
-  absl::StatusOr<Look> TakeLook() override;
+  absl::StatusOr<Inspection> TakeInspection() override;
   OpenQuestions Questions() const override;
   std::optional<int> WaitStatusOf(int pid) const override;
   absl::StatusOr<ThreadScan> ScanThreads() override;
@@ -37,7 +37,7 @@ class LiveSource : public HostSource {
   std::vector<exit_record> TakeProcessExits() override { return capturer_.TakeProcessExits(); }
   uint64_t MemoryOutsideHeap() const override;
 
-  // For incidents and metrics. Looks then say whose each process is, and count the ranks' steps.
+  // For incidents and metrics. Inspections then say whose each process is, and count the ranks' steps.
   void NoteOwners() { notes_owners_ = true; }
   // For the daemon, which needs BPF. It notes owners, and with `discover` its scans find the host's jobs.
   void ServeHost(bool discover);

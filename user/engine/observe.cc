@@ -14,11 +14,14 @@ class Observer : public MonitorClient {
  public:
   Observer(const OnceMode& mode, const Hooks& hooks) : mode_(mode), hooks_(hooks) {}
 
-  absl::Status OnLook(const Monitor& /*monitor*/, const Changes& /*changes*/) override { return absl::OkStatus(); }
+  absl::Status OnInspection(const Monitor& /*monitor*/, const Changes& /*changes*/) override {
+    return absl::OkStatus();
+  }
   bool ShouldStop() override { return hooks_.should_stop(); }
 
   absl::Status Wait(Monitor& monitor, Nanos until) override {
-    if (monitor.looks_taken() >= 2) hooks_.while_confirming(std::max<Nanos>(mode_.deadline() - MonotonicNow(), 0));
+    if (monitor.inspections_taken() >= 2)
+      hooks_.while_confirming(std::max<Nanos>(mode_.deadline() - MonotonicNow(), 0));
     SleepFor(until - MonotonicNow());
     return absl::OkStatus();
   }
@@ -30,7 +33,7 @@ class Observer : public MonitorClient {
 
 }  // namespace
 
-absl::StatusOr<Snapshot> LookUntilVerdict(Capturer& capturer, Nanos threshold, const Hooks& hooks) {
+absl::StatusOr<Snapshot> InspectUntilVerdict(Capturer& capturer, Nanos threshold, const Hooks& hooks) {
   LiveSource source(capturer);
   const SystemClock clock;
   OnceMode mode(source, clock, threshold);
@@ -50,10 +53,10 @@ absl::StatusOr<Snapshot> Observe(const JobOptions& job, const Hooks& hooks) {
   }
   const absl::StatusOr<std::unique_ptr<Capturer>> capturer = AttachTo(job, hooks);
   if (!capturer.ok()) return capturer.status();
-  absl::StatusOr<Snapshot> snapshot = LookUntilVerdict(**capturer, job.threshold, hooks);
+  absl::StatusOr<Snapshot> snapshot = InspectUntilVerdict(**capturer, job.threshold, hooks);
   if (snapshot.ok() && hooks.should_stop()) {
-    snapshot->looks.back().gaps.push_back(
-        {GapCode::kInterrupted, "the look was interrupted before every wait could be judged"});
+    snapshot->inspections.back().gaps.push_back(
+        {GapCode::kInterrupted, "the inspection was interrupted before every wait could be judged"});
   }
   return snapshot;
 }

@@ -5,6 +5,6 @@
 namespace torchbpf::engine {
 
 // What Observe does once it has attached.
-absl::StatusOr<Snapshot> LookUntilVerdict(Capturer& capturer, Nanos threshold, const Hooks& hooks);
+absl::StatusOr<Snapshot> InspectUntilVerdict(Capturer& capturer, Nanos threshold, const Hooks& hooks);
 
 }  // namespace torchbpf::engine

@@ -31,31 +31,31 @@ class TimedRecording : private LiveSource, private MonitorClient {
         duration_(duration),
         hooks_(hooks),
         mode_(clock_, duration,
-              recorder.logs() ? timing::kCostsBetweenLooksOfSlow : timing::kCostsBetweenLooksOfFlames) {}
+              recorder.logs() ? timing::kCostsBetweenInspectionsOfSlow : timing::kCostsBetweenInspectionsOfFlames) {}
 
-  absl::Status Run(std::function<void(const Snapshot& history)> on_look) {
-    on_look_ = std::move(on_look);
+  absl::Status Run(std::function<void(const Snapshot& history)> on_inspection) {
+    on_inspection_ = std::move(on_inspection);
     absl::Status status = Monitor(mode_, *this, clock_, *this).Run();
     if (recorder_.lost() > 0) hooks_.on_note(Count(recorder_.lost(), "wait") + " came too fast to be recorded");
     return status;
   }
 
  private:
-  absl::StatusOr<Look> TakeLook() override {
-    return std::exchange(started_, true) ? recorder_.TakeLook() : recorder_.Start();
+  absl::StatusOr<Inspection> TakeInspection() override {
+    return std::exchange(started_, true) ? recorder_.TakeInspection() : recorder_.Start();
   }
 
-  // The mode stops instead, after a last look.
+  // The mode stops instead, after a last inspection.
   bool ShouldStop() override { return false; }
 
-  absl::Status OnLook(const Monitor& monitor, const Changes& /*changes*/) override {
-    if (monitor.looks_taken() == 1) {
+  absl::Status OnInspection(const Monitor& monitor, const Changes& /*changes*/) override {
+    if (monitor.inspections_taken() == 1) {
       hooks_.on_note(absl::StrCat("recording for ", FormatDuration(duration_),
                                   capturer_.tracer() != nullptr ? "" : ", by sampling, as ",
                                   capturer_.bpf_refusal().message()));
     }
-    if (monitor.job_ended() && monitor.looks_taken() > 1) hooks_.on_note("the job has ended");
-    on_look_(monitor.history());
+    if (monitor.job_ended() && monitor.inspections_taken() > 1) hooks_.on_note("the job has ended");
+    on_inspection_(monitor.history());
     return absl::OkStatus();
   }
 
@@ -65,7 +65,7 @@ class TimedRecording : private LiveSource, private MonitorClient {
     capturer_.Tick();
     const int events = std::max(recorder_.Drain(), 1);
     if (recorder_.logs()) rest_ = std::clamp(rest_ * kEventsPerDrain / events, kDrainInterval, kLongestDrainInterval);
-    if (recorder_.wants_look()) mode_.LookSoon();
+    if (recorder_.wants_inspection()) mode_.InspectSoon();
     if (recorder_.full()) hooks_.on_note("the job's threads switch so often that the recording ends here");
     if (recorder_.full() || hooks_.should_stop()) mode_.EndNow();
     return absl::OkStatus();
@@ -77,17 +77,17 @@ class TimedRecording : private LiveSource, private MonitorClient {
   const Hooks& hooks_;
   SystemClock clock_;
   RecordMode mode_;
-  std::function<void(const Snapshot&)> on_look_;
+  std::function<void(const Snapshot&)> on_inspection_;
   Nanos rest_ = kDrainInterval;
   bool started_ = false;
 };
 
-bool HasAllRanksOf(const Look& before, const Look& look) {
-  const auto live = [](const Look& of) { return std::ranges::count(of.ranks, Rank::State::kLive, &Rank::state); };
-  return !look.threads.empty() && live(look) >= live(before);
+bool HasAllRanksOf(const Inspection& before, const Inspection& inspection) {
+  const auto live = [](const Inspection& of) { return std::ranges::count(of.ranks, Rank::State::kLive, &Rank::state); };
+  return !inspection.threads.empty() && live(inspection) >= live(before);
 }
 
-void AddGapsOfTimelines(Capturer& capturer, const ProfileRecorder& recorder, Look& last) {
+void AddGapsOfTimelines(Capturer& capturer, const ProfileRecorder& recorder, Inspection& last) {
   // Those are doubts about threads that loop, as those of a moving job always do.
   std::erase_if(last.gaps, [](const Gap& gap) { return gap.code == GapCode::kWithoutBpf && gap.could_hide_finding; });
   if (capturer.tracer() == nullptr) {
@@ -120,41 +120,42 @@ absl::StatusOr<Snapshot> RecordTimelines(const JobOptions& job, Nanos duration, 
   if (!attached.ok()) return attached.status();
   Capturer& capturer = **attached;
   // It finds the libraries in which to plant the probe.
-  if (const absl::Status status = capturer.TakeLook().status(); !status.ok()) return status;
+  if (const absl::Status status = capturer.TakeInspection().status(); !status.ok()) return status;
   capturer.ArmOnly(nccl::kCallProbe);
 
   ScheduleLog log;
   ProfileRecorder recorder(capturer, /*wall=*/true, &log);
-  // If the job ends meanwhile, it is judged up to the last look that had all of it.
+  // If the job ends meanwhile, it is judged up to the last inspection that had all of it.
   Snapshot snapshot;
   Nanos start = 0;
   const absl::Status status = TimedRecording(capturer, recorder, duration, hooks).Run([&](const Snapshot& history) {
-    const Look& look = history.looks.back();
-    if (snapshot.looks.empty()) {
-      start = look.time_ns;
-    } else if (!HasAllRanksOf(snapshot.looks.back(), look)) {
+    const Inspection& inspection = history.inspections.back();
+    if (snapshot.inspections.empty()) {
+      start = inspection.time_ns;
+    } else if (!HasAllRanksOf(snapshot.inspections.back(), inspection)) {
       return;
     }
-    log.AddLook(look, capturer.readings().job);
+    log.AddInspection(inspection, capturer.readings().job);
     snapshot = history;
   });
   if (!status.ok()) return status;
   recorder.Finish();
   std::vector<Timeline> timelines;
-  if (snapshot.looks.size() > 1) {
-    timelines = TimelinesOf(log.Finish(start, Profiler::kTimerPeriod), snapshot.looks.back());
+  if (snapshot.inspections.size() > 1) {
+    timelines = TimelinesOf(log.Finish(start, Profiler::kTimerPeriod), snapshot.inspections.back());
   }
   if (timelines.empty()) {
     return absl::NotFoundError("the job ended before its pace could be seen. Attach while it is training.");
   }
 
-  // The recording's looks are too far apart to confirm a hang that began during it, and do not ask what a loop polls.
-  absl::StatusOr<Snapshot> after = LookUntilVerdict(capturer, job.threshold, hooks);
+  // The recording's inspections are too far apart to confirm a hang that began during it, and do not ask what a loop
+  // polls.
+  absl::StatusOr<Snapshot> after = InspectUntilVerdict(capturer, job.threshold, hooks);
   if (!after.ok()) return after;
-  if (HasAllRanksOf(snapshot.looks.back(), after->looks.back())) snapshot = *std::move(after);
+  if (HasAllRanksOf(snapshot.inspections.back(), after->inspections.back())) snapshot = *std::move(after);
   snapshot.threshold_ns = job.threshold;
-  snapshot.looks.back().timelines = std::move(timelines);
-  AddGapsOfTimelines(capturer, recorder, snapshot.looks.back());
+  snapshot.inspections.back().timelines = std::move(timelines);
+  AddGapsOfTimelines(capturer, recorder, snapshot.inspections.back());
   return snapshot;
 }
 

@@ -60,7 +60,7 @@ const IncidentName* SavedIncidents::OfProcess(int pid) const {
   const auto has_it = [pid](const Process& process) { return process.pid == pid || process.parent_pid == pid; };
   for (size_t i = 0; i < std::min(names_.size(), kMostSearched); ++i) {
     const absl::StatusOr<Snapshot> incident = Read(names_[i]);
-    if (incident.ok() && std::ranges::any_of(incident->looks.back().processes, has_it)) return &names_[i];
+    if (incident.ok() && std::ranges::any_of(incident->inspections.back().processes, has_it)) return &names_[i];
   }
   return nullptr;
 }

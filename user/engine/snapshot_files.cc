@@ -90,9 +90,9 @@ void LeaveOutOtherJobs(const std::vector<std::string>& paths, std::vector<Snapsh
   for (const auto& [index, why, doubtful] : FindOtherJobs(snapshots)) {
     gaps.push_back({GapCode::kFileSkipped,
                     absl::StrCat(paths[index], " is ", why, ", and was left out. Analyze it by itself"), 0, doubtful});
-    snapshots[index].looks.clear();
+    snapshots[index].inspections.clear();
   }
-  std::erase_if(snapshots, [](const Snapshot& snapshot) { return snapshot.looks.empty(); });
+  std::erase_if(snapshots, [](const Snapshot& snapshot) { return snapshot.inspections.empty(); });
 }
 
 // A requeued job keeps its number, and clocks cannot always tell its starts apart.
@@ -210,7 +210,7 @@ absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Na
     return status;
   }
   std::ranges::sort(gaps);
-  std::vector<Gap>& all = merged.looks.back().gaps;
+  std::vector<Gap>& all = merged.inspections.back().gaps;
   all.insert(all.begin(), gaps.begin(), gaps.end());
   return merged;
 }

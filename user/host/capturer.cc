@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 #include "base/time.h"
-#include "host/blind_spots.h"
+#include "host/gaps_without_bpf.h"
 #include "host/procfs.h"
 #include "kernel/requirements.h"
 
@@ -51,7 +51,7 @@ Capturer::Capturer(absl::StatusOr<std::unique_ptr<Tracer>> tracer, double budget
   SetLimits({});
 }
 
-void Capturer::SetLimits(LookLimits limits) {
+void Capturer::SetLimits(InspectionLimits limits) {
   limits.cpu_clock = ThreadCpuTime;
   if (tracer_) tracer_->LimitFiles(limits.descriptors);
   reader_.SetLimits(std::move(limits));
@@ -76,7 +76,7 @@ void Capturer::FollowLifecycle() {
   if (const absl::Status status = tracer_->FollowLifecycle(); !status.ok()) {
     lifecycle_gap_ = {GapCode::kProbeUnavailable,
                       absl::StrCat("forks and exits cannot be followed (", status.message(),
-                                   "), so a child that is orphaned between two looks is missed")};
+                                   "), so a child that is orphaned between two inspections is missed")};
   }
 }
 
@@ -110,7 +110,7 @@ void Capturer::Rest(Nanos duration) {
 void Capturer::Tick() {
   reader_.TakeEvents();
   if (!armed_) return;
-  // Between looks, the job is taken to use as much CPU as it did before the last one.
+  // Between inspections, the job is taken to use as much CPU as it did before the last one.
   const Nanos now = MonotonicNow();
   job_cpu_ns_ +=
       static_cast<Nanos>(reader_.cores_in_use() * static_cast<double>(now - std::exchange(last_tick_ns_, now)));
@@ -118,48 +118,48 @@ void Capturer::Tick() {
   probes_->Set(sites_, traces_.value_or(Traces()));
 }
 
-void Capturer::PlanProbes(const Look& look) {
+void Capturer::PlanProbes(const Inspection& inspection) {
   if (!armed_) return;
   sites_ = reader_.ProbeSites();
   sites_.push_back({.probe = kWakeupProbe.name});
   std::erase_if(sites_, [&](const ProbeSite& site) { return site.probe != only_probe_.value_or(site.probe); });
   constexpr double kAtRest = 0.02;
   bool stalled = reader_.cores_in_use() < kAtRest;
-  for (const Thread& thread : look.threads) {
+  for (const Thread& thread : inspection.threads) {
     stalled = stalled || (thread.wait && thread.wait->must_end && thread.wait->age_ns >= kStalledAfter) ||
               (thread.task && thread.task->age_ns >= kStalledAfter);
   }
   std::fill(stalled_.begin(), stalled_.end(), stalled);
 }
 
-void Capturer::AddProbeGaps(Look& look) const {
-  if (lifecycle_gap_) look.gaps.push_back(*lifecycle_gap_);
+void Capturer::AddProbeGaps(Inspection& inspection) const {
+  if (lifecycle_gap_) inspection.gaps.push_back(*lifecycle_gap_);
   for (const auto& [counter, noun] :
        {std::pair(COUNTER_LOST_EXITS, "thread exit"), {COUNTER_LOST_RECORDS, "collective"}}) {
     const uint64_t lost = tracer_->Counter(counter);
     if (lost == 0) continue;
-    look.gaps.push_back({GapCode::kEventsLost, absl::StrCat(Count(lost, noun), " came too fast to be recorded")});
+    inspection.gaps.push_back({GapCode::kEventsLost, absl::StrCat(Count(lost, noun), " came too fast to be recorded")});
   }
   if (tracer_->Counter(COUNTER_LOST_PROCESSES) > 0) {
-    look.gaps.push_back(
+    inspection.gaps.push_back(
         {GapCode::kTooManyProcesses, "the job has more processes than can be followed; watch fewer at a time"});
   }
-  if (armed_ || traces_) std::ranges::move(probes_->Gaps(), std::back_inserter(look.gaps));
+  if (armed_ || traces_) std::ranges::move(probes_->Gaps(), std::back_inserter(inspection.gaps));
 }
 
-absl::StatusOr<Look> Capturer::TakeLook() {
+absl::StatusOr<Inspection> Capturer::TakeInspection() {
   Tick();
-  absl::StatusOr<Look> look = reader_.Read();
-  if (!look.ok()) return look;
+  absl::StatusOr<Inspection> inspection = reader_.Read();
+  if (!inspection.ok()) return inspection;
   if (!tracer_) {
-    AddGapsWithoutBpf(bpf_refusal_, reader_, *look);
-    return look;
+    AddGapsWithoutBpf(bpf_refusal_, reader_, *inspection);
+    return inspection;
   }
-  PlanProbes(*look);
+  PlanProbes(*inspection);
   Tick();
-  AddProbeGaps(*look);
-  look->probes = probes_->Statuses();
-  return look;
+  AddProbeGaps(*inspection);
+  inspection->probes = probes_->Statuses();
+  return inspection;
 }
 
 }  // namespace torchbpf

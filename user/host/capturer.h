@@ -1,13 +1,13 @@
-// Takes looks at a job of this host, and keeps the probes on it within their budget.
+// Inspects a job of this host, and keeps the probes on it within their budget.
 #pragma once
 
 #include <memory>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "capture/look_reader.h"
+#include "capture/inspection_reader.h"
 #include "host/host_target.h"
-#include "monitor/look_source.h"
+#include "monitor/inspection_source.h"
 
 namespace torchbpf {
 
@@ -23,21 +23,21 @@ class Capturer {
   static absl::StatusOr<std::unique_ptr<Capturer>> Attach(const std::vector<int>& pids, double budget_share,
                                                           bool with_profiler = false);
 
-  // Nothing is attached to the job until one of these is called. See LookSource.
+  // Nothing is attached to the job until one of these is called. See InspectionSource.
   void FollowLifecycle();
   void ArmEverything();
   void ArmOnly(const Probe& probe);
   void Trace(Traces traces);
 
-  // Looks have the connections to other hosts only where some rank is unseen, unless this is on.
+  // Inspections have the connections to other hosts only where some rank is unseen, unless this is on.
   void ListAllConnections(bool on) { reader_.ListAllConnections(on); }
-  void SetLimits(LookLimits limits);
+  void SetLimits(InspectionLimits limits);
   void SetUserCode(UserCode user_code) { reader_.SetUserCode(std::move(user_code)); }
 
-  // The look has no threads once the job has ended.
-  absl::StatusOr<Look> TakeLook();
+  // The inspection has no threads once the job has ended.
+  absl::StatusOr<Inspection> TakeInspection();
 
-  // Empties the kernel's buffers, and holds the probes to their budget, between looks. Cheap.
+  // Empties the kernel's buffers, and holds the probes to their budget, between inspections. Cheap.
   void Tick();
 
   // Sleeps for at most `duration`, and for less if a probe is so new that its rate is not known. Then ticks.
@@ -52,20 +52,20 @@ class Capturer {
 
   std::vector<ProbeStatus> ProbeStatuses() const { return probes_ ? probes_->Statuses() : std::vector<ProbeStatus>(); }
 
-  // What tracing could tell about the last look's threads. Nothing where there can be no trace.
+  // What tracing could tell about the last inspection's threads. Nothing where there can be no trace.
   OpenQuestions Questions() const;
 
  private:
   Capturer(absl::StatusOr<std::unique_ptr<Tracer>> tracer, double budget_share);
 
-  void PlanProbes(const Look& look);
-  void AddProbeGaps(Look& look) const;
+  void PlanProbes(const Inspection& inspection);
+  void AddProbeGaps(Inspection& inspection) const;
 
   absl::Status bpf_refusal_;
   std::unique_ptr<Tracer> tracer_;
   std::unique_ptr<Probes> probes_;  // Null without BPF.
   std::unique_ptr<ProcTarget> target_;
-  LookReader reader_;
+  InspectionReader reader_;
 
   bool armed_ = false;
   std::optional<std::string> only_probe_;

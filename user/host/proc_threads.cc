@@ -104,7 +104,7 @@ void ProcThreads::FindDescendants() {
 }
 
 std::optional<ThreadFacts> ProcThreads::ReadThread(int pid, int tid) const {
-  // The switch count comes first: whatever the thread does while we read the rest shows at the next look.
+  // The switch count comes first: whatever the thread does while we read the rest shows at the next inspection.
   const std::string status = ReadTaskFile(pid, tid, "status");
   const std::optional<TaskStat> stat = ParseStat(ReadTaskFile(pid, tid, "stat"));
   if (status.empty() || !stat) return std::nullopt;

@@ -19,7 +19,8 @@ namespace {
 constexpr size_t kMaxCachedPages = 2048;
 constexpr size_t kMaxCachedBytesOfAll = 32 << 20;
 
-// A look goes over all processes several times, and their pages would add up. Only the thread that looks comes here.
+// An inspection goes over all processes several times, and their pages would add up. Only the thread that inspects
+// comes here.
 struct Caches {
   absl::flat_hash_set<ProcessMemory*> in_use;
   size_t pages = 0;

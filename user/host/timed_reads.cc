@@ -30,7 +30,7 @@ constexpr size_t kCopyChunk = 256 << 10;
 constexpr char kGoing = '.';
 constexpr char kDone = '!';
 
-// Only the thread that takes the looks comes here.
+// Only the thread that takes the inspections comes here.
 struct StuckReads {
   struct Blocked {
     Nanos until = 0;

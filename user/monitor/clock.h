@@ -11,9 +11,9 @@ class Clock {
  public:
   virtual ~Clock() = default;
 
-  // On the scale of Look::time_ns. It never goes back.
+  // On the scale of Inspection::time_ns. It never goes back.
   virtual Nanos Now() const = 0;
-  // Of the thread that takes the looks.
+  // Of the thread that takes the inspections.
   virtual Nanos CpuTime() const = 0;
   virtual int64_t UnixTime() const = 0;
 };

@@ -12,9 +12,9 @@ namespace torchbpf {
 
 class Countdown {
  public:
-  // For each look. With a `limit` of 0 it never runs out.
-  void OnLook(Nanos now, Nanos limit) {
-    const Nanos passed = std::min(now - std::exchange(last_look_, now), timing::kMostCountedBetweenLooks);
+  // For each inspection. With a `limit` of 0 it never runs out.
+  void OnInspection(Nanos now, Nanos limit) {
+    const Nanos passed = std::min(now - std::exchange(last_inspection_, now), timing::kMostCountedBetweenInspections);
     if (stood_) *stood_ += passed;
     if (limit == 0 || stood_ < limit) {
       ran_out_at_.reset();
@@ -23,10 +23,10 @@ class Countdown {
     }
   }
 
-  // `since` is a time before all the looks that the ruling rests on. Returns whether it confirms the end.
+  // `since` is a time before all the inspections that the ruling rests on. Returns whether it confirms the end.
   bool OnRuling(const Ruling& ruling, Nanos since) {
     // It may have moved, and stopped again, between two rulings.
-    if (!ruling.may_end || stood_ > ruling.quiet_ns + timing::kMostCountedBetweenLooks) Restart();
+    if (!ruling.may_end || stood_ > ruling.quiet_ns + timing::kMostCountedBetweenInspections) Restart();
     if (ruling.may_end && !stood_) stood_ = 0;
     return ran_out_at_ && since >= *ran_out_at_;
   }
@@ -36,7 +36,7 @@ class Countdown {
   bool has_run_out() const { return ran_out_at_.has_value(); }
 
  private:
-  Nanos last_look_ = 0;
+  Nanos last_inspection_ = 0;
   std::optional<Nanos> stood_;
   std::optional<Nanos> ran_out_at_;
 };

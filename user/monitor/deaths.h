@@ -10,7 +10,7 @@
 
 namespace torchbpf {
 
-// As LookSource::WaitStatusOf.
+// As InspectionSource::WaitStatusOf.
 using ExitStatuses = std::function<std::optional<int>(int pid)>;
 
 class Deaths {
@@ -27,7 +27,7 @@ class Deaths {
   // `pids` are the finding's live processes. `root` is the oldest process of their job.
   Deaths(const Finding& finding, const std::set<int>& pids, int root);
 
-  // Call it for each look that misses the hang. `live` are the processes that have threads in that look.
+  // Call it for each inspection that misses the hang. `live` are the processes that have threads in that inspection.
   Verdict Update(Nanos now, const std::set<int>& live, const ExitStatuses& statuses, bool job_ended);
 
   // From now on, a process whose status is not known has not failed.

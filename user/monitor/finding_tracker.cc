@@ -39,8 +39,8 @@ bool Restarted(const Hang& hang, const Finding& finding) {
   return hang.deaths.any() && std::ranges::any_of(finding.culprits, is_new);
 }
 
-int RootOf(const Look& look, const std::set<int>& pids) {
-  for (const std::vector<const Process*>& job : JobsIn(look)) {
+int RootOf(const Inspection& inspection, const std::set<int>& pids) {
+  for (const std::vector<const Process*>& job : JobsIn(inspection)) {
     if (std::ranges::any_of(job, [&](const Process* process) { return pids.contains(process->pid); })) {
       return job[0]->pid;
     }
@@ -92,63 +92,63 @@ bool Refresh(Hang& hang, const Finding& finding, bool is_new, Nanos now) {
   for (const Entry* entry : HeldUpIn(finding)) hang.held_up.insert(entry->pid);
   hang.found_at = now;
   hang.missed = hang.replaced = false;
-  hang.look_by.reset();
+  hang.inspect_by.reset();
   return changed;
 }
 
-bool StandsThoughMissed(Hang& hang, const Look& look, Deaths::Verdict deaths) {
+bool StandsThoughMissed(Hang& hang, const Inspection& inspection, Deaths::Verdict deaths) {
   hang.unconfirmed_waiters.reset();
-  hang.look_by.reset();
+  hang.inspect_by.reset();
   if (deaths == Deaths::Verdict::kNone) return !std::exchange(hang.missed, true);
   hang.missed = true;
-  if (deaths == Deaths::Verdict::kAwaitingStatus) hang.look_by = look.time_ns + timing::kQuickLook;
-  if (deaths == Deaths::Verdict::kDying) hang.look_by = look.time_ns + timing::kIntervalWhileDying;
-  return hang.look_by && !hang.replaced;
+  if (deaths == Deaths::Verdict::kAwaitingStatus) hang.inspect_by = inspection.time_ns + timing::kQuickInspection;
+  if (deaths == Deaths::Verdict::kDying) hang.inspect_by = inspection.time_ns + timing::kIntervalWhileDying;
+  return hang.inspect_by && !hang.replaced;
 }
 
-std::set<int> LiveProcesses(const Look& look) {
+std::set<int> LiveProcesses(const Inspection& inspection) {
   std::set<int> pids;
-  for (const Thread& thread : look.threads) pids.insert(thread.pid);
+  for (const Thread& thread : inspection.threads) pids.insert(thread.pid);
   return pids;
 }
 
 }  // namespace
 
-HangChanges FindingTracker::Update(const Look& look, const std::vector<Finding>& findings,
+HangChanges FindingTracker::Update(const Inspection& inspection, const std::vector<Finding>& findings,
                                    const Circumstances& circumstances) {
   HangChanges changes;
-  std::list<Hang> missing = std::exchange(standing_, {});
+  std::list<Hang> missing = std::exchange(current_, {});
   std::vector<std::optional<Hang>> matches = Match(findings, missing);
   std::set<int> in_new_hangs;
   std::set<int> in_changed_hangs;
   for (size_t i = 0; i < findings.size(); ++i) {
     const bool is_new = !matches[i];
-    Hang& hang = standing_.emplace_back(is_new ? Hang{.id = ++last_id_} : *std::move(matches[i]));
-    if (Refresh(hang, findings[i], is_new, look.time_ns)) {
+    Hang& hang = current_.emplace_back(is_new ? Hang{.id = ++last_id_} : *std::move(matches[i]));
+    if (Refresh(hang, findings[i], is_new, inspection.time_ns)) {
       (is_new ? changes.appeared : changes.changed).push_back(hang.id);
       (is_new ? in_new_hangs : in_changed_hangs).insert(hang.tids.begin(), hang.tids.end());
     }
-    if (is_new) hang.root = RootOf(look, hang.held_up);
+    if (is_new) hang.root = RootOf(inspection, hang.held_up);
     hang.deaths = Deaths(hang.finding, hang.pids, hang.root);
   }
   // What is still found has outlived the job's first process.
   if (circumstances.job_ended) {
-    std::ranges::move(standing_, std::back_inserter(changes.ended));
-    standing_.clear();
+    std::ranges::move(current_, std::back_inserter(changes.ended));
+    current_.clear();
   }
 
-  const std::set<int> live = missing.empty() && unresolved_.empty() ? std::set<int>() : LiveProcesses(look);
-  std::ranges::move(unresolved_.Update(look, live, circumstances.exit_statuses, circumstances.job_ended),
+  const std::set<int> live = missing.empty() && unresolved_.empty() ? std::set<int>() : LiveProcesses(inspection);
+  std::ranges::move(unresolved_.Update(inspection, live, circumstances.exit_statuses, circumstances.job_ended),
                     std::back_inserter(changes.ended));
   for (Hang& hang : missing) {
     const Deaths::Verdict deaths =
-        hang.deaths.Update(look.time_ns, live, circumstances.exit_statuses, circumstances.job_ended);
+        hang.deaths.Update(inspection.time_ns, live, circumstances.exit_statuses, circumstances.job_ended);
     hang.replaced =
         hang.replaced || SameHang(hang, in_new_hangs) || (!hang.deaths.any() && SameHang(hang, in_changed_hangs));
-    if (StandsThoughMissed(hang, look, deaths)) {
-      standing_.push_back(std::move(hang));
+    if (StandsThoughMissed(hang, inspection, deaths)) {
+      current_.push_back(std::move(hang));
     } else if (!hang.replaced) {
-      if (deaths == Deaths::Verdict::kNone) unresolved_.Add(hang, look);
+      if (deaths == Deaths::Verdict::kNone) unresolved_.Add(hang, inspection);
       (deaths == Deaths::Verdict::kDiedHung ? changes.ended : changes.cleared).push_back(std::move(hang));
     }
   }
@@ -158,24 +158,24 @@ HangChanges FindingTracker::Update(const Look& look, const std::vector<Finding>&
 
 bool FindingTracker::IsNew(const Finding& finding) const {
   const std::set<int> tids = Ids(finding, &Entry::tid);
-  return std::ranges::none_of(standing_, [&](const Hang& hang) { return SameHang(hang, tids); });
+  return std::ranges::none_of(current_, [&](const Hang& hang) { return SameHang(hang, tids); });
 }
 
 bool FindingTracker::Unsettled(const std::vector<Finding>& suspected) const {
   const auto stands = [&](const Finding& finding) {
     const std::set<int> tids = Ids(finding, &Entry::tid);
     return std::ranges::any_of(
-        standing_, [&](const Hang& hang) { return SameCause(hang.finding, finding) && SameHang(hang, tids); });
+        current_, [&](const Hang& hang) { return SameCause(hang.finding, finding) && SameHang(hang, tids); });
   };
-  return !std::ranges::all_of(suspected, stands) || std::ranges::any_of(standing_, [](const Hang& hang) {
-    return (hang.missed && !hang.look_by) || hang.unconfirmed_waiters;
+  return !std::ranges::all_of(suspected, stands) || std::ranges::any_of(current_, [](const Hang& hang) {
+    return (hang.missed && !hang.inspect_by) || hang.unconfirmed_waiters;
   });
 }
 
-std::optional<Nanos> FindingTracker::next_look() const {
+std::optional<Nanos> FindingTracker::next_inspection() const {
   std::optional<Nanos> soonest;
-  for (const Hang& hang : standing_) {
-    if (hang.look_by && (!soonest || hang.look_by < soonest)) soonest = hang.look_by;
+  for (const Hang& hang : current_) {
+    if (hang.inspect_by && (!soonest || hang.inspect_by < soonest)) soonest = hang.inspect_by;
   }
   return soonest;
 }

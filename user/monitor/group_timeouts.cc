@@ -19,10 +19,10 @@ struct TimedWait {
   bool due() const { return waited >= threshold; }
 };
 
-Nanos TimeLeft(const Look& look, const Resource& resource) {
+Nanos TimeLeft(const Inspection& inspection, const Resource& resource) {
   if (resource.in_group) return resource.in_group->timeout_in_ns.value_or(kNever);
   Nanos left = kNever;
-  for (const Device& device : look.devices) {
+  for (const Device& device : inspection.devices) {
     if (device.pid != resource.on_device->pid) continue;
     for (const Queued& queued : device.queue) left = std::min(left, queued.timeout_in_ns.value_or(kNever));
   }
@@ -30,11 +30,11 @@ Nanos TimeLeft(const Look& look, const Resource& resource) {
 }
 
 // Those whose timeout calls for a lower threshold.
-std::vector<TimedWait> TimedWaits(const Look& look, Nanos threshold) {
+std::vector<TimedWait> TimedWaits(const Inspection& inspection, Nanos threshold) {
   std::vector<TimedWait> waits;
-  for (const Thread& thread : look.threads) {
-    const std::optional<Nanos> waited = WaitForRanks(look, thread);
-    const Nanos left = waited ? TimeLeft(look, look.resources[thread.wait->resource]) : kNever;
+  for (const Thread& thread : inspection.threads) {
+    const std::optional<Nanos> waited = WaitForRanks(inspection, thread);
+    const Nanos left = waited ? TimeLeft(inspection, inspection.resources[thread.wait->resource]) : kNever;
     if (left == kNever) continue;
     const Nanos lower = std::max((*waited + left) / 4 * timing::kQuartersOfATimeout, timing::kLeastBeforeATimeout);
     if (lower < threshold) waits.push_back({thread.pid, *waited, lower});
@@ -53,30 +53,31 @@ bool Overlap(const Finding& left, const Finding& right) {
 
 }  // namespace
 
-Nanos ThresholdFor(const Look& look, const std::set<int>& pids, Nanos threshold) {
-  for (const TimedWait& wait : TimedWaits(look, threshold)) {
+Nanos ThresholdFor(const Inspection& inspection, const std::set<int>& pids, Nanos threshold) {
+  for (const TimedWait& wait : TimedWaits(inspection, threshold)) {
     if (wait.due() && pids.contains(wait.pid)) threshold = std::min(threshold, wait.threshold);
   }
   return threshold;
 }
 
-Nanos NextTimeout(const Look& look, Nanos threshold) {
+Nanos NextTimeout(const Inspection& inspection, Nanos threshold) {
   Nanos next = kNever;
-  for (const TimedWait& wait : TimedWaits(look, threshold)) {
-    if (!wait.due()) next = std::min(next, look.time_ns + wait.threshold - wait.waited + timing::kQuickLook);
+  for (const TimedWait& wait : TimedWaits(inspection, threshold)) {
+    if (!wait.due())
+      next = std::min(next, inspection.time_ns + wait.threshold - wait.waited + timing::kQuickInspection);
   }
   return next;
 }
 
 void AddFindingsBeforeTimeouts(const Snapshot& history, std::vector<Finding>& findings) {
-  const Look& look = history.looks.back();
-  if (std::ranges::none_of(TimedWaits(look, history.threshold_ns), &TimedWait::due)) return;
-  for (const std::vector<const Process*>& job : JobsIn(look)) {
+  const Inspection& inspection = history.inspections.back();
+  if (std::ranges::none_of(TimedWaits(inspection, history.threshold_ns), &TimedWait::due)) return;
+  for (const std::vector<const Process*>& job : JobsIn(inspection)) {
     std::set<int> pids;
     for (const Process* process : job) pids.insert(process->pid);
-    const Nanos lower = ThresholdFor(look, pids, history.threshold_ns);
+    const Nanos lower = ThresholdFor(inspection, pids, history.threshold_ns);
     if (lower == history.threshold_ns) continue;
-    Report report = Analyze(Subset(history.looks.end()[-2], pids), Subset(look, pids), lower);
+    Report report = Analyze(Subset(history.inspections.end()[-2], pids), Subset(inspection, pids), lower);
     for (Finding& finding : report.findings) {
       const auto same = [&](const Finding& other) { return Overlap(finding, other); };
       if (finding.timeout_in_ns && std::ranges::none_of(findings, same)) findings.push_back(std::move(finding));

@@ -1,4 +1,4 @@
-// A finding, as it is followed from look to look.
+// A finding, as it is followed from inspection to inspection.
 #pragma once
 
 #include <optional>
@@ -16,7 +16,7 @@ struct Hang {
   std::set<int> tids;
   std::set<int> held_up;                // The pids of HeldUpIn. The hang is that of their jobs.
   Activity activity = Activity::kIdle;  // Idle only if the culprit has been for a while.
-  bool missed = false;                  // The last look did not find it.
+  bool missed = false;                  // The last inspection did not find it.
   bool replaced = false;                // It was missed just as a hang with some of its threads appeared or changed.
 
   // The rest is for the tracker alone.
@@ -25,7 +25,7 @@ struct Hang {
   bool explained = false;  // A culprit has been seen to poll for a file, or to keep getting an error.
   int root = 0;            // The oldest process of its job, when it appeared.
   Deaths deaths;
-  std::optional<Nanos> look_by;  // Set while it stands only because its job may be dying.
+  std::optional<Nanos> inspect_by;  // Set while it stands only because its job may be dying.
   Nanos active_at = 0;
   Nanos found_at = 0;
 };

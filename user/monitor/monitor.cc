@@ -11,17 +11,17 @@
 namespace torchbpf {
 namespace {
 
-auto BlindSpotsOf(const Report& report) {
-  std::set<std::pair<std::string, int>> spots;
+auto HidingGapsOf(const Report& report) {
+  std::set<std::pair<std::string, int>> gaps;
   for (const Gap& gap : report.gaps) {
-    if (gap.could_hide_finding) spots.emplace(gap.code.name(), gap.pid);
+    if (gap.could_hide_finding) gaps.emplace(gap.code.name(), gap.pid);
   }
-  return spots;
+  return gaps;
 }
 
 }  // namespace
 
-Monitor::Monitor(Mode& mode, LookSource& source, const Clock& clock, MonitorClient& client)
+Monitor::Monitor(Mode& mode, InspectionSource& source, const Clock& clock, MonitorClient& client)
     : mode_(mode),
       source_(source),
       clock_(clock),
@@ -30,16 +30,18 @@ Monitor::Monitor(Mode& mode, LookSource& source, const Clock& clock, MonitorClie
       history_{.host = source.Host(), .threshold_ns = settings_.threshold, .captured_by = Version()},
       progress_(settings_.threshold) {}
 
-bool Monitor::Finished() { return looks_taken_ >= 2 && (mode_.finished() || job_ended() || client_.ShouldStop()); }
+bool Monitor::Finished() {
+  return inspections_taken_ >= 2 && (mode_.finished() || job_ended() || client_.ShouldStop());
+}
 
 absl::Status Monitor::Run() {
   mode_.Start();
-  absl::Status status = LookNow();
+  absl::Status status = InspectNow();
   for (Nanos last_success = clock_.Now(); status.ok() && !Finished();) {
     status = mode_.OnWake();
-    const bool last = client_.ShouldStop() ? looks_taken_ < 2 : !job_over_ && client_.JobHasEnded();
-    if (status.ok() && (last || clock_.Now() >= NextLook())) status = LookNow();
-    if (status.ok() && !Finished()) status = client_.Wait(*this, std::min(NextLook(), mode_.next_wake()));
+    const bool last = client_.ShouldStop() ? inspections_taken_ < 2 : !job_over_ && client_.JobHasEnded();
+    if (status.ok() && (last || clock_.Now() >= NextInspection())) status = InspectNow();
+    if (status.ok() && !Finished()) status = client_.Wait(*this, std::min(NextInspection(), mode_.next_wake()));
     if (status.ok()) {
       last_success = clock_.Now();
     } else if (clock_.Now() - last_success < timing::kLongestFailure) {
@@ -49,44 +51,46 @@ absl::Status Monitor::Run() {
   return status;
 }
 
-absl::Status Monitor::LookNow() {
+absl::Status Monitor::InspectNow() {
   const Nanos cpu_before = clock_.CpuTime();
-  // Asked first, so that the look is one from after the end.
+  // Asked first, so that the inspection is one from after the end.
   const bool told_of_end = client_.JobHasEnded();
-  absl::StatusOr<Look> taken = source_.TakeLook();
+  absl::StatusOr<Inspection> taken = source_.TakeInspection();
   if (!taken.ok()) return taken.status();
-  if (history_.looks.size() == settings_.looks_kept) history_.looks.erase(history_.looks.begin());
-  const Look& look = history_.looks.emplace_back(*std::move(taken));
+  if (history_.inspections.size() == settings_.inspections_kept)
+    history_.inspections.erase(history_.inspections.begin());
+  const Inspection& inspection = history_.inspections.emplace_back(*std::move(taken));
   history_.unix_time = clock_.UnixTime();
-  job_over_ = settings_.ends_with_job && (told_of_end || look.threads.empty());
+  job_over_ = settings_.ends_with_job && (told_of_end || inspection.threads.empty());
 
   Changes changes;
   Report report;
-  std::vector<Finding> suspected;  // What a second look could confirm.
-  const bool compares = ++looks_taken_ >= 2 && settings_.analyses;
+  std::vector<Finding> suspected;  // What a second inspection could confirm.
+  const bool compares = ++inspections_taken_ >= 2 && settings_.analyses;
   if (compares) {
-    if (settings_.quick_second_look) suspected = Analyze(look, look, settings_.threshold).findings;
+    if (settings_.quick_second_inspection) suspected = Analyze(inspection, inspection, settings_.threshold).findings;
     report = Analyze(history_, settings_.threshold);
   }
   std::vector<Finding> findings = std::move(report.findings);
   if (!job_over_) {
     std::erase_if(findings, [&](const Finding& finding) {
-      return findings_.IsNew(finding) && IsPremature(finding, look, settings_.threshold);
+      return findings_.IsNew(finding) && IsPremature(finding, inspection, settings_.threshold);
     });
   }
   if (settings_.heeds_timeouts && compares) AddFindingsBeforeTimeouts(history_, findings);
-  changes.hangs = findings_.Update(
-      look, findings, {.job_ended = job_over_, .exit_statuses = [this](int pid) { return source_.WaitStatusOf(pid); }});
-  if (settings_.tracks_progress) changes.jobs_without_progress = progress_.Update(look, report);
+  changes.hangs = findings_.Update(inspection, findings, {.job_ended = job_over_, .exit_statuses = [this](int pid) {
+                                                            return source_.WaitStatusOf(pid);
+                                                          }});
+  if (settings_.tracks_progress) changes.jobs_without_progress = progress_.Update(inspection, report);
   if (!settings_.keeps_report) {
     changes.progress = std::move(report);
   } else if (compares) {
     changes.report = UpdateReport(std::move(report), changes.hangs);
   }
 
-  absl::Status status = client_.OnLook(*this, changes);
-  mode_.AfterLook({look, findings, looks_taken_, clock_.CpuTime() - cpu_before});
-  PlanExtraLook(look.time_ns, suspected);
+  absl::Status status = client_.OnInspection(*this, changes);
+  mode_.AfterInspection({inspection, findings, inspections_taken_, clock_.CpuTime() - cpu_before});
+  PlanExtraInspection(inspection.time_ns, suspected);
   return status;
 }
 
@@ -98,17 +102,18 @@ bool Monitor::UpdateReport(Report report, const HangChanges& changes) {
   // A finding says more, so this waits until one has had its time.
   const bool other_progress = (stands_still || moves) && std::exchange(stands_still_, stands_still) != stands_still &&
                               hangs().empty() && !job_over_;
-  const bool news = looks_taken_ == 2 || changes.any() || other_progress || (job_ended() && !ended_hangs_.empty());
-  // A job that has ended shows nothing, which does not mean that its blind spots were harmless.
-  if (!news && history_.looks.back().threads.empty()) return false;
-  const BlindSpots spots = BlindSpotsOf(report);
-  const bool other_spots = spots != BlindSpotsOf(report_);
-  if (!news && other_spots && std::exchange(unconfirmed_blind_spots_, spots) != spots) return false;
-  unconfirmed_blind_spots_.reset();
+  const bool news =
+      inspections_taken_ == 2 || changes.any() || other_progress || (job_ended() && !ended_hangs_.empty());
+  // A job that has ended shows nothing, which does not mean that its gaps were harmless.
+  if (!news && history_.inspections.back().threads.empty()) return false;
+  const HidingGaps gaps = HidingGapsOf(report);
+  const bool other_gaps = gaps != HidingGapsOf(report_);
+  if (!news && other_gaps && std::exchange(unconfirmed_gaps_, gaps) != gaps) return false;
+  unconfirmed_gaps_.reset();
   report_ = std::move(report);
   ListFindings();
   report_.job_ended = job_ended();
-  return news || other_spots;
+  return news || other_gaps;
 }
 
 void Monitor::ListFindings() {
@@ -126,15 +131,16 @@ void Monitor::ListFindings() {
   }
 }
 
-void Monitor::PlanExtraLook(Nanos now, const std::vector<Finding>& suspected) {
-  // One quick look settles a suspicion. A job that always looks suspicious for an instant must not get more.
-  hurried_ = settings_.quick_second_look && !hurried_ && (unconfirmed_blind_spots_ || findings_.Unsettled(suspected));
-  extra_look_ = std::min(hurried_ ? now + timing::kQuickLook : kNever, findings_.next_look().value_or(kNever));
+void Monitor::PlanExtraInspection(Nanos now, const std::vector<Finding>& suspected) {
+  // One quick inspection settles a suspicion. A job that always looks suspicious for an instant must not get more.
+  hurried_ = settings_.quick_second_inspection && !hurried_ && (unconfirmed_gaps_ || findings_.Unsettled(suspected));
+  extra_inspection_ =
+      std::min(hurried_ ? now + timing::kQuickInspection : kNever, findings_.next_inspection().value_or(kNever));
   if (settings_.heeds_timeouts && settings_.analyses) {
-    extra_look_ = std::min(extra_look_, NextTimeout(history_.looks.back(), settings_.threshold));
+    extra_inspection_ = std::min(extra_inspection_, NextTimeout(history_.inspections.back(), settings_.threshold));
   }
   if (const std::optional<Nanos> due = progress_.next()) {
-    extra_look_ = std::min(extra_look_, std::max(*due, now + timing::kLeastBetweenThresholdLooks));
+    extra_inspection_ = std::min(extra_inspection_, std::max(*due, now + timing::kLeastBetweenThresholdInspections));
   }
 }
 

@@ -1,4 +1,4 @@
-// The one loop that looks at jobs. It touches the machine only through a LookSource, a Clock and its client.
+// The one loop that inspects jobs. It touches the machine only through an InspectionSource, a Clock and its client.
 #pragma once
 
 #include <optional>
@@ -9,7 +9,7 @@
 #include "absl/status/status.h"
 #include "monitor/clock.h"
 #include "monitor/finding_tracker.h"
-#include "monitor/look_source.h"
+#include "monitor/inspection_source.h"
 #include "monitor/mode.h"
 #include "monitor/progress_tracker.h"
 
@@ -17,14 +17,15 @@ namespace torchbpf {
 
 class Monitor;
 
-// What one look has changed.
+// What one inspection has changed.
 struct Changes {
   HangChanges hangs;
-  // Monitor::report() is the first, or differs from the last one of which this was said in its hangs, its blind
-  // spots, or whether the job stands still.
+  // Monitor::report() is the first, or differs from the last one of which this was said in its hangs, its gaps,
+  // or whether the job stands still.
   bool report = false;
   std::vector<int> jobs_without_progress;  // As ProgressTracker::Update gives them.
-  // In a mode that keeps no report: that of the last two looks, without its findings. Empty at the first look.
+  // In a mode that keeps no report: that of the last two inspections, without its findings. Empty at the first
+  // inspection.
   Report progress;
 };
 
@@ -33,11 +34,11 @@ class MonitorClient {
  public:
   virtual ~MonitorClient() = default;
 
-  // After every look, the first included.
-  virtual absl::Status OnLook(const Monitor& monitor, const Changes& changes) = 0;
+  // After every inspection, the first included.
+  virtual absl::Status OnInspection(const Monitor& monitor, const Changes& changes) = 0;
 
   // Passes the time until the clock reads `until`, which it may already. It may return sooner, and has to when either
-  // of the two below becomes true. It may call Monitor::LookNow.
+  // of the two below becomes true. It may call Monitor::InspectNow.
   virtual absl::Status Wait(Monitor& monitor, Nanos until) = 0;
 
   // After an error, unless nothing has worked for long. To have the monitor try again, it pauses and returns OK.
@@ -51,24 +52,25 @@ class MonitorClient {
 class Monitor {
  public:
   // All four have to outlive it.
-  Monitor(Mode& mode, LookSource& source, const Clock& clock, MonitorClient& client);
+  Monitor(Mode& mode, InspectionSource& source, const Clock& clock, MonitorClient& client);
 
   // Returns when the mode has finished, the job has ended or the client says stop. Short of an error, there have then
-  // been two looks. Call it once.
+  // been two inspections. Call it once.
   absl::Status Run();
 
-  // Takes a look out of turn, which counts like any other. Not from within OnLook.
-  absl::Status LookNow();
+  // Takes an inspection out of turn, which counts like any other. Not from within OnInspection.
+  absl::Status InspectNow();
 
-  // The latest looks, oldest first.
+  // The latest inspections, oldest first.
   const Snapshot& history() const& { return history_; }
   Snapshot history() && { return std::move(history_); }
-  int looks_taken() const { return looks_taken_; }
+  int inspections_taken() const { return inspections_taken_; }
 
-  const std::list<Hang>& hangs() const { return findings_.standing(); }
+  const std::list<Hang>& hangs() const { return findings_.current(); }
   const ProgressTracker& progress() const { return progress_; }
-  // The verdict that stands: that of the last two looks, less any change that awaits a second look. A finding that has
-  // ended with its job stays in it. It is empty before the second look, and in a mode that keeps none.
+  // The verdict that stands: that of the last two inspections, less any change that awaits a second inspection. A
+  // finding that has ended with its job stays in it. It is empty before the second inspection, and in a mode that keeps
+  // none.
   const Report& report() const { return report_; }
   // The Hang::id of each of its findings.
   const std::vector<int>& finding_ids() const { return finding_ids_; }
@@ -76,29 +78,29 @@ class Monitor {
   bool job_ended() const { return job_over_ && hangs().empty() && !findings_.awaits_status(); }
 
  private:
-  using BlindSpots = std::set<std::pair<std::string, int>>;  // Codes and pids.
+  using HidingGaps = std::set<std::pair<std::string, int>>;  // Codes and pids.
 
   bool Finished();
-  Nanos NextLook() const { return std::min(mode_.next_look(), extra_look_); }
+  Nanos NextInspection() const { return std::min(mode_.next_inspection(), extra_inspection_); }
   bool UpdateReport(Report report, const HangChanges& changes);
   void ListFindings();
-  void PlanExtraLook(Nanos now, const std::vector<Finding>& suspected);
+  void PlanExtraInspection(Nanos now, const std::vector<Finding>& suspected);
 
   Mode& mode_;
-  LookSource& source_;
+  InspectionSource& source_;
   const Clock& clock_;
   MonitorClient& client_;
   MonitorSettings settings_;
 
   Snapshot history_;
-  int looks_taken_ = 0;
+  int inspections_taken_ = 0;
   FindingTracker findings_;
   ProgressTracker progress_;
   Report report_;
   std::vector<int> finding_ids_;
   std::vector<Hang> ended_hangs_;
-  std::optional<BlindSpots> unconfirmed_blind_spots_;
-  Nanos extra_look_ = kNever;
+  std::optional<HidingGaps> unconfirmed_gaps_;
+  Nanos extra_inspection_ = kNever;
   bool hurried_ = false;
   bool job_over_ = false;
   bool stands_still_ = false;

@@ -11,35 +11,36 @@ namespace torchbpf {
 namespace {
 
 // Such a wait can become a finding only beside the snapshots of other hosts, so it has to be seen to grow old here.
-bool WaitsForOtherHosts(const Look& look, Nanos at_least, Nanos threshold) {
+bool WaitsForOtherHosts(const Inspection& inspection, Nanos at_least, Nanos threshold) {
   const auto is_ageing = [&](std::optional<Nanos> waited) { return waited >= at_least && waited < threshold; };
-  const auto for_ranks = [&](const Thread& thread) { return is_ageing(WaitForRanks(look, thread)); };
+  const auto for_ranks = [&](const Thread& thread) { return is_ageing(WaitForRanks(inspection, thread)); };
   const auto for_call = [&](const Thread& thread) {
     return thread.wait && !thread.library_thread && is_ageing(thread.wait->age_ns) &&
-           look.resources[thread.wait->resource].kind == WaitKind::kRemoteCall;
+           inspection.resources[thread.wait->resource].kind == WaitKind::kRemoteCall;
   };
   const auto is_unseen_call = [](const Gap& gap) { return gap.code == GapCode::kRemoteCallUnseen; };
-  return (std::ranges::any_of(look.threads, for_ranks) && !UnseenRanks(look).empty()) ||
-         (std::ranges::any_of(look.threads, for_call) && std::ranges::any_of(look.gaps, is_unseen_call));
+  return (std::ranges::any_of(inspection.threads, for_ranks) && !UnseenRanks(inspection).empty()) ||
+         (std::ranges::any_of(inspection.threads, for_call) && std::ranges::any_of(inspection.gaps, is_unseen_call));
 }
 
-// Some waits are recognised only some looks after the first: a loop that polls, if it was caught between two sleeps,
-// and a wait behind a thread that spins.
-Nanos AgeOfYoungestWait(const Look& look, Nanos at_most) {
-  for (const Thread& thread : look.threads) {
-    if (!thread.wait || thread.library_thread || thread.wait->first_seen_ns >= look.time_ns) continue;
+// Some waits are recognised only some inspections after the first: a loop that polls, if it was caught between two
+// sleeps, and a wait behind a thread that spins.
+Nanos AgeOfYoungestWait(const Inspection& inspection, Nanos at_most) {
+  for (const Thread& thread : inspection.threads) {
+    if (!thread.wait || thread.library_thread || thread.wait->first_seen_ns >= inspection.time_ns) continue;
     const Wait& wait = *thread.wait;
-    const Nanos unserved = std::min(wait.age_ns, look.resources[wait.resource].unchanged_ns.value_or(wait.age_ns));
+    const Nanos unserved =
+        std::min(wait.age_ns, inspection.resources[wait.resource].unchanged_ns.value_or(wait.age_ns));
     if (wait.polls) at_most = std::min(at_most, wait.age_ns);
-    if (wait.must_end && unserved >= timing::kQuickLook) at_most = std::min(at_most, unserved);
+    if (wait.must_end && unserved >= timing::kQuickInspection) at_most = std::min(at_most, unserved);
   }
   return at_most;
 }
 
 }  // namespace
 
-bool OnceMode::Confirmed(const LookOutcome& outcome) const {
-  const bool may_poll = source_.Questions().lock_file && outcome.number < timing::kOnceLooksForASleeper;
+bool OnceMode::Confirmed(const InspectionOutcome& outcome) const {
+  const bool may_poll = source_.Questions().lock_file && outcome.number < timing::kOnceInspectionsForASleeper;
   const auto may_change = [&](const Finding& finding) {
     const bool sleeps = !finding.culprits.empty() && finding.culprits[0].wait_kind == WaitKind::kSleep;
     return finding.provisional || (sleeps && may_poll);
@@ -47,65 +48,66 @@ bool OnceMode::Confirmed(const LookOutcome& outcome) const {
   return !outcome.findings.empty() && std::ranges::none_of(outcome.findings, may_change);
 }
 
-// A thread that wakes now and then may have been between two sleeps in the look before. It gets one more.
-bool OnceMode::OthersMayJoin(const LookOutcome& outcome) {
+// A thread that wakes now and then may have been between two sleeps in the inspection before. It gets one more.
+bool OnceMode::OthersMayJoin(const InspectionOutcome& outcome) {
   const auto involved = [](const std::vector<Finding>& findings) {
     size_t threads = 0;
     for (const Finding& finding : findings) threads += finding.culprits.size() + finding.waiters.size();
     return threads;
   };
   return !std::exchange(asked_for_others_, true) &&
-         involved(Analyze(outcome.look, outcome.look, threshold_).findings) > involved(outcome.findings);
+         involved(Analyze(outcome.inspection, outcome.inspection, threshold_).findings) > involved(outcome.findings);
 }
 
-bool OnceMode::NothingCouldBecomeAFinding(const LookOutcome& outcome) {
-  const Look& look = outcome.look;
+bool OnceMode::NothingCouldBecomeAFinding(const InspectionOutcome& outcome) {
+  const Inspection& inspection = outcome.inspection;
   if (!baseline_ || (source_.Questions().lock_file && outcome.findings.empty())) {
-    baseline_ = look.time_ns;
+    baseline_ = inspection.time_ns;
     return false;
   }
-  const Nanos watched = look.time_ns - *baseline_;
-  if (!outcome.findings.empty() || WaitsForOtherHosts(look, watched, threshold_)) return false;
+  const Nanos watched = inspection.time_ns - *baseline_;
+  if (!outcome.findings.empty() || WaitsForOtherHosts(inspection, watched, threshold_)) return false;
   // Whether anything moves behind a request cannot be told from one moment.
   const auto is_unanswered = [&](const Thread& thread) {
     return IsRequest(thread) && thread.task->age_ns >= watched && thread.task->age_ns < threshold_;
   };
-  if (std::ranges::any_of(look.threads, is_unanswered)) return false;
-  const Report report = Analyze(look, look, threshold_);
+  if (std::ranges::any_of(inspection.threads, is_unanswered)) return false;
+  const Report report = Analyze(inspection, inspection, threshold_);
   const Progress& progress = report.progress;
   // A loop that seems to advance may yet be seen to start again.
   const auto is_overdue = [&](const auto& process) { return process.second.longest_wait_ns >= threshold_; };
   if (watched < timing::kOnceForASign && std::ranges::any_of(report.processes, is_overdue)) return false;
   const bool still = progress.state == ProgressState::kStill;
-  Nanos age = still ? AgeOfYoungestWait(look, watched) : watched;
-  // A loop is seen to keep failing only some looks after the first.
-  for (const Thread& thread : look.threads) {
+  Nanos age = still ? AgeOfYoungestWait(inspection, watched) : watched;
+  // A loop is seen to keep failing only some inspections after the first.
+  for (const Thread& thread : inspection.threads) {
     if (thread.task && !thread.error.empty()) age = std::min(age, thread.task->age_ns);
   }
   age = std::clamp<Nanos>(age, 1, threshold_);
-  return Analyze(look, look, age).findings.empty() &&
+  return Analyze(inspection, inspection, age).findings.empty() &&
          (!still || progress.quiet_ns >= std::min(timing::kOnceForASign, threshold_));
 }
 
-void OnceMode::AfterLook(const LookOutcome& outcome) {
-  const Nanos now = outcome.look.time_ns;
+void OnceMode::AfterInspection(const InspectionOutcome& outcome) {
+  const Nanos now = outcome.inspection.time_ns;
   Nanos earliest = now;
   if (outcome.number == 1) {
     start_ = now;
     deadline_ = start_ + threshold_ + timing::kOncePastThreshold;
-  } else if (Confirmed(outcome) || outcome.look.threads.empty()) {
+  } else if (Confirmed(outcome) || outcome.inspection.threads.empty()) {
     finished_ = !OthersMayJoin(outcome);
   } else if (!std::exchange(tracing_, true)) {
     source_.Trace({.syscalls = true, .wakeups = true});
-    earliest = clock_.Now() + timing::kQuickLook;
+    earliest = clock_.Now() + timing::kQuickInspection;
     // On a crowded host, a slow start must not use up the time in which a wait was to be seen growing old.
     deadline_ = std::max(deadline_, earliest + threshold_ + timing::kOnceLongestInterval);
   } else {
-    // However late it is, two looks have to have had the syscall programs.
+    // However late it is, two inspections have to have had the syscall programs.
     finished_ = (now >= deadline_ && outcome.number > 3) || NothingCouldBecomeAFinding(outcome);
   }
   const Nanos interval = std::min((now - start_) / timing::kOnceElapsedPerInterval, deadline_ - now);
-  next_look_ = std::max(earliest, now + std::clamp(interval, timing::kQuickLook, timing::kOnceLongestInterval));
+  next_inspection_ =
+      std::max(earliest, now + std::clamp(interval, timing::kQuickInspection, timing::kOnceLongestInterval));
 }
 
 }  // namespace torchbpf

@@ -3,39 +3,39 @@
 #include <optional>
 
 #include "monitor/clock.h"
-#include "monitor/look_source.h"
+#include "monitor/inspection_source.h"
 #include "monitor/mode.h"
 
 namespace torchbpf {
 
 // `watch --once` and `dump`. It finishes once a finding is confirmed or nothing could become one, and at the latest
-// a second past the threshold. It plants no uprobes, and arms nothing at all if two looks give a verdict.
+// a second past the threshold. It plants no uprobes, and arms nothing at all if two inspections give a verdict.
 class OnceMode : public Mode {
  public:
-  OnceMode(LookSource& source, const Clock& clock, Nanos threshold)
+  OnceMode(InspectionSource& source, const Clock& clock, Nanos threshold)
       : source_(source), clock_(clock), threshold_(threshold) {}
 
   MonitorSettings settings() const override {
-    return {.threshold = threshold_, .quick_second_look = false, .heeds_timeouts = false};
+    return {.threshold = threshold_, .quick_second_inspection = false, .heeds_timeouts = false};
   }
-  void AfterLook(const LookOutcome& outcome) override;
-  Nanos next_look() const override { return next_look_; }
+  void AfterInspection(const InspectionOutcome& outcome) override;
+  Nanos next_inspection() const override { return next_inspection_; }
   bool finished() const override { return finished_; }
 
   Nanos deadline() const { return deadline_; }
 
  private:
-  bool Confirmed(const LookOutcome& outcome) const;
-  bool OthersMayJoin(const LookOutcome& outcome);
-  bool NothingCouldBecomeAFinding(const LookOutcome& outcome);
+  bool Confirmed(const InspectionOutcome& outcome) const;
+  bool OthersMayJoin(const InspectionOutcome& outcome);
+  bool NothingCouldBecomeAFinding(const InspectionOutcome& outcome);
 
-  LookSource& source_;
+  InspectionSource& source_;
   const Clock& clock_;
   Nanos threshold_;
   Nanos start_ = 0;
   Nanos deadline_ = 0;
-  Nanos next_look_ = 0;
-  // Only what was already waiting at this look is waited for; a busy job always has some newer wait.
+  Nanos next_inspection_ = 0;
+  // Only what was already waiting at this inspection is waited for; a busy job always has some newer wait.
   std::optional<Nanos> baseline_;
   bool asked_for_others_ = false;
   bool tracing_ = false;

@@ -5,22 +5,22 @@
 
 namespace torchbpf {
 
-std::set<int> PidsOfRanks(const Look& look) {
+std::set<int> PidsOfRanks(const Inspection& inspection) {
   std::set<int> pids;
-  for (const Rank& rank : look.ranks) {
+  for (const Rank& rank : inspection.ranks) {
     if (rank.state == Rank::State::kLive) pids.insert(rank.pid);
   }
-  for (const Process& process : look.processes) {
+  for (const Process& process : inspection.processes) {
     if (process.claim) pids.insert(process.pid);
   }
   return pids;
 }
 
-void OwnProcesses::Update(const Look& look) {
+void OwnProcesses::Update(const Inspection& inspection) {
   const std::map<int, Nanos> before = std::exchange(starts_, {});
   std::multimap<int, const Process*> by_parent;
   std::vector<const Process*> own;
-  for (const Process& process : look.processes) {
+  for (const Process& process : inspection.processes) {
     const bool is_root = std::ranges::count(roots_, process.pid) > 0;
     if (is_root && adopts_) adopter_ = process.parent_pid;
     const bool known = before.contains(process.pid) && before.at(process.pid) == process.start_ns;
@@ -37,7 +37,7 @@ void OwnProcesses::Update(const Look& look) {
   }
   own_ranks_.clear();
   other_ranks_.clear();
-  for (const int pid : PidsOfRanks(look)) (starts_.contains(pid) ? own_ranks_ : other_ranks_).insert(pid);
+  for (const int pid : PidsOfRanks(inspection)) (starts_.contains(pid) ? own_ranks_ : other_ranks_).insert(pid);
 }
 
 }  // namespace torchbpf

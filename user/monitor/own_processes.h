@@ -1,5 +1,5 @@
-// A look also has the ranks that were started beside the watched processes, as by srun with a task for each GPU. This
-// tells the two apart.
+// An inspection also has the ranks that were started beside the watched processes, as by srun with a task for each GPU.
+// This tells the two apart.
 #pragma once
 
 #include <map>
@@ -15,15 +15,15 @@ class OwnProcesses {
   // With `adopts`, the parent of the roots gets their orphans, so its other children count too.
   OwnProcesses(std::vector<int> roots, bool adopts) : roots_(std::move(roots)), adopts_(adopts) {}
 
-  // For each look.
-  void Update(const Look& look);
+  // For each inspection.
+  void Update(const Inspection& inspection);
 
   // The pids of its ranks, joined or not.
   const std::set<int>& own_ranks() const { return own_ranks_; }
   const std::set<int>& other_ranks() const { return other_ranks_; }
 
  private:
-  std::vector<int> roots_;  // Until the first look.
+  std::vector<int> roots_;  // Until the first inspection.
   bool adopts_;
   int adopter_ = 0;
   std::map<int, Nanos> starts_;  // By pid.
@@ -32,6 +32,6 @@ class OwnProcesses {
 };
 
 // Those of its live ranks, and of the processes that were started as one.
-std::set<int> PidsOfRanks(const Look& look);
+std::set<int> PidsOfRanks(const Inspection& inspection);
 
 }  // namespace torchbpf

@@ -7,7 +7,7 @@
 
 namespace torchbpf {
 
-bool IsPremature(const Finding& finding, const Look& look, Nanos threshold) {
+bool IsPremature(const Finding& finding, const Inspection& inspection, Nanos threshold) {
   if (finding.kind != FindingKind::kStall) return false;
   const Nanos needed = std::min(threshold / 4 * timing::kQuartersForAResult, timing::kLongestForAResult);
   std::set<int> tids;
@@ -21,10 +21,10 @@ bool IsPremature(const Finding& finding, const Look& look, Nanos threshold) {
   if (std::ranges::none_of(finding.waiters, is_main)) {
     for (const Entry& waiter : finding.waiters) tids.insert(waiter.pid);
   }
-  for (const Process& process : look.processes) {
+  for (const Process& process : inspection.processes) {
     if (pids.contains(process.parent_pid)) pids.insert(process.pid);
   }
-  return std::ranges::any_of(look.threads, [&](const Thread& thread) {
+  return std::ranges::any_of(inspection.threads, [&](const Thread& thread) {
     const bool may_work = tids.contains(thread.tid) || (thread.busy && !thread.wait && pids.contains(thread.pid));
     const bool held_up = thread.state >= ThreadState::kStopped ||
                          (thread.wait && thread.wait->must_end && thread.wait->age_ns >= needed);

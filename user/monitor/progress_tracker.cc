@@ -10,16 +10,16 @@ namespace torchbpf {
 namespace {
 
 // The pids of each job that has ranks on other hosts.
-std::map<StoreId, std::set<int>> SharesIn(const Look& look, const std::set<int>& not_ours) {
+std::map<StoreId, std::set<int>> SharesIn(const Inspection& inspection, const std::set<int>& not_ours) {
   std::map<StoreId, std::set<int>> shares;
-  const std::map<StoreId, std::vector<int>> unseen = UnseenRanks(look);
-  for (const Rank& rank : look.ranks) {
+  const std::map<StoreId, std::vector<int>> unseen = UnseenRanks(inspection);
+  for (const Rank& rank : inspection.ranks) {
     if (rank.state == Rank::State::kLive && (unseen.contains(rank.job) || !not_ours.empty()) &&
         !not_ours.contains(rank.pid)) {
       shares[rank.job].insert(rank.pid);
     }
   }
-  for (const Process& process : look.processes) {
+  for (const Process& process : inspection.processes) {
     if (!process.claim || not_ours.contains(process.pid)) continue;
     if (process.claim->job.SameOnEveryHost() || !not_ours.empty()) shares[process.claim->job].insert(process.pid);
   }
@@ -28,13 +28,14 @@ std::map<StoreId, std::set<int>> SharesIn(const Look& look, const std::set<int>&
 
 }  // namespace
 
-bool MayHaveRanksElsewhere(const Look& look) { return !SharesIn(look, {}).empty(); }
+bool MayHaveRanksElsewhere(const Inspection& inspection) { return !SharesIn(inspection, {}).empty(); }
 
-std::vector<int> ProgressTracker::Update(const Look& look, const Report& report, const std::set<int>& not_ours) {
+std::vector<int> ProgressTracker::Update(const Inspection& inspection, const Report& report,
+                                         const std::set<int>& not_ours) {
   std::map<StoreId, Past> jobs;
   std::vector<int> found;
   waiting_.clear();
-  for (const auto& [job, pids] : SharesIn(look, not_ours)) {
+  for (const auto& [job, pids] : SharesIn(inspection, not_ours)) {
     const int first_pid = *pids.begin();
     bool still = jobs_.contains(job) && jobs_.at(job).first_pid == first_pid;
     Nanos longest = 0;
@@ -44,17 +45,17 @@ std::vector<int> ProgressTracker::Update(const Look& look, const Report& report,
       still = still && !process->second.ranks_move;
       longest = std::max(longest, process->second.rank_wait_ns);
     }
-    Past& past = jobs[job] = still ? jobs_.at(job) : Past{first_pid, look.time_ns};
+    Past& past = jobs[job] = still ? jobs_.at(job) : Past{first_pid, inspection.time_ns};
     // A wait that is about to pass the threshold makes the better evidence.
     const bool waited = still && longest >= threshold_;
-    const bool idle = look.time_ns - past.since >= threshold_ && !IsLasting(longest, threshold_);
+    const bool idle = inspection.time_ns - past.since >= threshold_ && !IsLasting(longest, threshold_);
     if ((waited && !past.waited) || (idle && !past.saved)) {
       found.push_back(first_pid);
       past.saved = true;
     }
     past.waited = waited;
     if (waited) waiting_.push_back(first_pid);
-    if (IsLasting(longest, threshold_)) past.since = look.time_ns - longest;
+    if (IsLasting(longest, threshold_)) past.since = inspection.time_ns - longest;
   }
   jobs_ = std::move(jobs);
   return found;

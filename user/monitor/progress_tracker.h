@@ -11,19 +11,19 @@
 namespace torchbpf {
 
 // Whether some ranks are unseen, or one is yet to join a job that other hosts could reach.
-bool MayHaveRanksElsewhere(const Look& look);
+bool MayHaveRanksElsewhere(const Inspection& inspection);
 
 class ProgressTracker {
  public:
   explicit ProgressTracker(Nanos threshold) : threshold_(threshold) {}
 
-  // Call it for every look. Returns one pid of each job that has ranks on other hosts, and whose ranks here have just
-  // reached the threshold without progress. On the culprit's host no one need be waiting: there, no more collectives
-  // are issued.
+  // Call it for every inspection. Returns one pid of each job that has ranks on other hosts, and whose ranks here have
+  // just reached the threshold without progress. On the culprit's host no one need be waiting: there, no more
+  // collectives are issued.
   // The ranks whose pids are in `not_ours` count as being on another host.
-  std::vector<int> Update(const Look& look, const Report& report, const std::set<int>& not_ours = {});
+  std::vector<int> Update(const Inspection& inspection, const Report& report, const std::set<int>& not_ours = {});
 
-  // One pid of each such job whose ranks here were still waiting for others at the last look.
+  // One pid of each such job whose ranks here were still waiting for others at the last inspection.
   const std::vector<int>& waiting() const { return waiting_; }
 
   // Whether Update has returned this pid, and the ranks have neither moved on nor been started again since.

@@ -6,20 +6,21 @@
 
 namespace torchbpf {
 
-void RecordMode::AfterLook(const LookOutcome& outcome) {
-  looked_at_ = clock_.Now();
+void RecordMode::AfterInspection(const InspectionOutcome& outcome) {
+  inspected_at_ = clock_.Now();
   // The first opens the job's libraries, so it says nothing of what the others will cost.
   if (outcome.number == 1) {
-    start_ = looked_at_;
+    start_ = inspected_at_;
   } else {
     cost_.Add(outcome.cost);
     finished_ = elapsed() >= duration_;
   }
-  next_look_ = looked_at_ + std::max(timing::kRecordingShortestInterval, costs_between_looks_ * cost_.usual());
+  next_inspection_ =
+      inspected_at_ + std::max(timing::kRecordingShortestInterval, costs_between_inspections_ * cost_.usual());
 }
 
-void RecordMode::LookSoon() {
-  next_look_ = std::min(next_look_, looked_at_ + timing::kCostsBetweenUrgentLooks * cost_.usual());
+void RecordMode::InspectSoon() {
+  next_inspection_ = std::min(next_inspection_, inspected_at_ + timing::kCostsBetweenUrgentInspections * cost_.usual());
 }
 
 }  // namespace torchbpf

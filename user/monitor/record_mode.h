@@ -8,31 +8,31 @@
 
 namespace torchbpf {
 
-// `slow` and `flamegraph`, while they record. Looks only name the recording's threads and waits, so they are rare and
-// are not analysed. The time counts from the end of the first, and the last comes when it is up.
+// `slow` and `flamegraph`, while they record. Inspections only name the recording's threads and waits, so they are rare
+// and are not analysed. The time counts from the end of the first, and the last comes when it is up.
 class RecordMode : public Mode {
  public:
-  RecordMode(const Clock& clock, Nanos duration, int costs_between_looks)
-      : clock_(clock), duration_(duration), costs_between_looks_(costs_between_looks) {}
+  RecordMode(const Clock& clock, Nanos duration, int costs_between_inspections)
+      : clock_(clock), duration_(duration), costs_between_inspections_(costs_between_inspections) {}
 
   MonitorSettings settings() const override { return {.analyses = false}; }
-  void AfterLook(const LookOutcome& outcome) override;
-  Nanos next_look() const override { return std::min(next_look_, start_ + duration_); }
+  void AfterInspection(const InspectionOutcome& outcome) override;
+  Nanos next_inspection() const override { return std::min(next_inspection_, start_ + duration_); }
   bool finished() const override { return finished_; }
 
   Nanos elapsed() const { return clock_.Now() - start_; }
-  // For when the recording has met a thread whose stack cannot be read until the next look.
-  void LookSoon();
+  // For when the recording has met a thread whose stack cannot be read until the next inspection.
+  void InspectSoon();
   void EndNow() { duration_ = std::min(duration_, elapsed()); }
 
  private:
   const Clock& clock_;
   Nanos duration_;
-  int costs_between_looks_;
+  int costs_between_inspections_;
   Nanos start_ = 0;
-  Nanos looked_at_ = 0;
-  Nanos next_look_ = 0;
-  LookCost cost_;
+  Nanos inspected_at_ = 0;
+  Nanos next_inspection_ = 0;
+  InspectionCost cost_;
   bool finished_ = false;
 };
 

@@ -15,17 +15,17 @@ namespace {
 
 constexpr int kMaxAncestors = 64;
 
-std::set<int> StoppedThreads(const Look& look) {
+std::set<int> StoppedThreads(const Inspection& inspection) {
   std::set<int> tids;
-  for (const Thread& thread : look.threads) {
+  for (const Thread& thread : inspection.threads) {
     if (thread.state == ThreadState::kStopped) tids.insert(thread.tid);
   }
   return tids;
 }
 
-absl::flat_hash_map<int, int> ParentsIn(const Look& look) {
+absl::flat_hash_map<int, int> ParentsIn(const Inspection& inspection) {
   absl::flat_hash_map<int, int> parents;
-  for (const Process& process : look.processes) parents[process.pid] = process.parent_pid;
+  for (const Process& process : inspection.processes) parents[process.pid] = process.parent_pid;
   return parents;
 }
 
@@ -56,12 +56,12 @@ bool IsBelowIdleServer(int pid, const std::set<int>& sufferers, const Report& re
 }
 
 // Empty if the whole job is in sight. torchrun's agents have no ranks by which a missing one could be known.
-std::string WhatIsUnseen(const Report& report, const Look& look) {
-  if (const auto unseen = UnseenRanks(look); !unseen.empty()) {
+std::string WhatIsUnseen(const Report& report, const Inspection& inspection) {
+  if (const auto unseen = UnseenRanks(inspection); !unseen.empty()) {
     return absl::StrCat(FormatRanks(unseen.begin()->second), " cannot be seen, and may be working");
   }
-  const auto ranks = std::ranges::count(look.ranks, Rank::State::kLive, &Rank::state);
-  if (std::ranges::any_of(look.resources, [&](const Resource& resource) {
+  const auto ranks = std::ranges::count(inspection.ranks, Rank::State::kLive, &Rank::state);
+  if (std::ranges::any_of(inspection.resources, [&](const Resource& resource) {
         const bool in_doubt = resource.belief && !resource.in_group;
         return in_doubt && (resource.belief->agent || resource.belief->size > ranks);
       })) {
@@ -73,12 +73,12 @@ std::string WhatIsUnseen(const Report& report, const Look& look) {
 
 }  // namespace
 
-bool IsSuspended(const Report& report, const Look& look) {
-  if (std::ranges::count(look.threads, ThreadState::kTraced, &Thread::state) > 0) return true;
-  const std::set<int> stopped = StoppedThreads(look);
+bool IsSuspended(const Report& report, const Inspection& inspection) {
+  if (std::ranges::count(inspection.threads, ThreadState::kTraced, &Thread::state) > 0) return true;
+  const std::set<int> stopped = StoppedThreads(inspection);
   if (stopped.empty()) return false;
-  const absl::flat_hash_map<int, int> parents = ParentsIn(look);
-  const auto is_rank = [ranks = PidsOfRanks(look)](int pid) { return ranks.contains(pid); };
+  const absl::flat_hash_map<int, int> parents = ParentsIn(inspection);
+  const auto is_rank = [ranks = PidsOfRanks(inspection)](int pid) { return ranks.contains(pid); };
   return std::ranges::any_of(report.jobs, [&](const JobProgress& job) {
     return (job.has_finding || std::ranges::any_of(job.pids, std::cref(is_rank))) &&
            std::ranges::any_of(job.pids, [&](int pid) {
@@ -87,12 +87,12 @@ bool IsSuspended(const Report& report, const Look& look) {
   });
 }
 
-Ruling RuleOn(const Report& report, const Look& look) {
-  Ruling ruling{.ranks_unseen = !UnseenRanks(look).empty(), .quiet_ns = report.progress.quiet_ns};
-  if (IsSuspended(report, look)) return ruling;
-  const std::set<int> stopped = StoppedThreads(look);
-  const absl::flat_hash_map<int, int> parents = ParentsIn(look);
-  const std::set<int> ranks = PidsOfRanks(look);
+Ruling RuleOn(const Report& report, const Inspection& inspection) {
+  Ruling ruling{.ranks_unseen = !UnseenRanks(inspection).empty(), .quiet_ns = report.progress.quiet_ns};
+  if (IsSuspended(report, inspection)) return ruling;
+  const std::set<int> stopped = StoppedThreads(inspection);
+  const absl::flat_hash_map<int, int> parents = ParentsIn(inspection);
+  const std::set<int> ranks = PidsOfRanks(inspection);
   bool idle = true;
   for (const Finding& finding : report.findings) {
     const std::set<int> pids = Sufferers(finding, stopped);
@@ -109,7 +109,7 @@ Ruling RuleOn(const Report& report, const Look& look) {
         ruling.hang.empty() ? process.rank_wait_ns : std::max(process.longest_wait_ns, process.quiet_ns.value_or(0)));
   }
   if (ruling.hang.empty() && !ruling.ranks_unseen) return ruling;
-  ruling.obstacle = WhatIsUnseen(report, look);
+  ruling.obstacle = WhatIsUnseen(report, inspection);
   if (!ruling.obstacle.empty()) return ruling;
   if (std::ranges::count(report.jobs, ProgressState::kMoving, &JobProgress::state) > 0) {
     ruling.obstacle = "part of it still moves";

@@ -18,13 +18,13 @@ struct Ruling {
   Nanos waited_ns = 0;  // For how long the job has seemed to be hung.
 };
 
-// `report` is on `look`, which may be merged.
-Ruling RuleOn(const Report& report, const Look& look);
+// `report` is on `inspection`, which may be merged.
+Ruling RuleOn(const Report& report, const Inspection& inspection);
 
-// For a job with ranks that the look does not count as unseen, but that no one would end.
+// For a job with ranks that the inspection does not count as unseen, but that no one would end.
 void RefuseForOthersRanks(Ruling& ruling);
 
 // Whether a debugger holds a thread, or the first process of a job that waits is stopped or frozen.
-bool IsSuspended(const Report& report, const Look& look);
+bool IsSuspended(const Report& report, const Inspection& inspection);
 
 }  // namespace torchbpf

@@ -1,5 +1,6 @@
-// Every duration and ratio by which the monitor decides when to look, trace or give a verdict.
-// A "cost" is the CPU time that a look usually takes, so N costs between looks is a share of 1/N of a core.
+// Every duration and ratio by which the monitor decides when to inspect, trace or give a verdict.
+// A "cost" is the CPU time that an inspection usually takes, so N costs between inspections is a share of 1/N of a
+// core.
 #pragma once
 
 #include "torchbpf/snapshot.h"
@@ -8,9 +9,9 @@ namespace torchbpf::timing {
 
 // All modes.
 
-// The least time between two looks: enough for a thread that is not stuck to be seen elsewhere, and for probes that
-// were just armed to see something.
-inline constexpr Nanos kQuickLook = 100 * kMillisecond;
+// The least time between two inspections: enough for a thread that is not stuck to be seen elsewhere, and for probes
+// that were just armed to see something.
+inline constexpr Nanos kQuickInspection = 100 * kMillisecond;
 // A checkpoint has its pauses, so a culprit that has worked counts as idle only after this long without work.
 inline constexpr Nanos kActivityLasts = 30 * kSecond;
 // A culprit that runs is watched for this many quarters of the threshold before it is said to get nowhere, up to a
@@ -20,7 +21,8 @@ inline constexpr Nanos kLongestForAResult = 3 * kSecond;
 
 // All modes: a hang whose processes die.
 
-// A process leaves the looks as it starts to exit, but its status is recorded only once its memory has been freed.
+// A process leaves the inspections as it starts to exit, but its status is recorded only once its memory has been
+// freed.
 inline constexpr Nanos kExitStatusComesWithin = 2 * kSecond;
 // When a culprit is killed, those that waited for it take a moment to fail in turn.
 inline constexpr Nanos kWaitersDieWithin = 5 * kSecond;
@@ -28,30 +30,32 @@ inline constexpr Nanos kWaitersDieWithin = 5 * kSecond;
 inline constexpr Nanos kJobDiesWithin = 35 * kSecond;
 // A job whose waiters have given up may take this long to save a checkpoint and fail.
 inline constexpr Nanos kDeathFollowsHangWithin = 300 * kSecond;
-// The daemon's regular looks are too rare to time a death.
+// The daemon's regular inspections are too rare to time a death.
 inline constexpr Nanos kIntervalWhileDying = kSecond;
 
 // `watch --once` and `dump`.
 
-// The interval is the time spent so far over this, so that waiting for the next look adds at most a quarter to it.
+// The interval is the time spent so far over this, so that waiting for the next inspection adds at most a quarter to
+// it.
 inline constexpr int kOnceElapsedPerInterval = 4;
 // Someone is waiting at the prompt.
 inline constexpr Nanos kOnceLongestInterval = 500 * kMillisecond;
-// A wait that has no age at the first look has to pass the threshold, and then be seen twice.
+// A wait that has no age at the first inspection has to pass the threshold, and then be seen twice.
 inline constexpr Nanos kOncePastThreshold = kSecond;
 // A job that runs but has shown no progress is watched for this long before it is called still.
 inline constexpr Nanos kOnceForASign = 1500 * kMillisecond;
-// How many looks a culprit that sleeps is given to show that it polls for a lock file, which is the better answer.
-inline constexpr int kOnceLooksForASleeper = 6;
+// How many inspections a culprit that sleeps is given to show that it polls for a lock file, which is the better
+// answer.
+inline constexpr int kOnceInspectionsForASleeper = 6;
 
 // `watch` and `run`.
 
-// A deadlock is reported about this soon, unless looks cost too much for that.
+// A deadlock is reported about this soon, unless inspections cost too much for that.
 inline constexpr Nanos kWatchUsualInterval = kSecond;
-// Looking takes at most 0.5% of a core...
-inline constexpr int kWatchCostsBetweenLooks = 200;
+// Inspecting takes at most 0.5% of a core...
+inline constexpr int kWatchCostsBetweenInspections = 200;
 // ...unless a stall would then be reported more than a quarter of the threshold late, or any hang this late.
-inline constexpr int kWatchLooksPerThreshold = 4;
+inline constexpr int kWatchInspectionsPerThreshold = 4;
 inline constexpr Nanos kWatchLongestInterval = 5 * kSecond;
 
 // A job is said to stand still only this long past the threshold, by when any stall in it has been confirmed.
@@ -59,37 +63,37 @@ inline constexpr Nanos kStillPastThreshold = 2 * kSecond;
 
 // `slow` and `flamegraph`, while they record.
 
-// Whatever a look takes from the job also changes the pace that is being measured.
+// Whatever an inspection takes from the job also changes the pace that is being measured.
 inline constexpr Nanos kRecordingShortestInterval = kSecond;
-inline constexpr int kCostsBetweenLooksOfFlames = 400;
+inline constexpr int kCostsBetweenInspectionsOfFlames = 400;
 // It needs them only for threads that are new.
-inline constexpr int kCostsBetweenLooksOfSlow = 2000;
-// Until the next look, a new thread's samples have no stack.
-inline constexpr int kCostsBetweenUrgentLooks = 40;
+inline constexpr int kCostsBetweenInspectionsOfSlow = 2000;
+// Until the next inspection, a new thread's samples have no stack.
+inline constexpr int kCostsBetweenUrgentInspections = 40;
 
-// `daemon`: when to look.
+// `daemon`: when to inspect.
 
-// A deadlock takes up to two scans and two looks to find, so this finds it within a few seconds.
+// A deadlock takes up to two scans and two inspections to find, so this finds it within a few seconds.
 inline constexpr Nanos kScanInterval = 1500 * kMillisecond;
-// A wait whose thread spins is timed from the first look that finds it, and so is late by one regular interval.
-inline constexpr int kDaemonLooksPerThreshold = 6;
+// A wait whose thread spins is timed from the first inspection that finds it, and so is late by one regular interval.
+inline constexpr int kDaemonInspectionsPerThreshold = 6;
 // A tiny threshold must not make the daemon busy, nor a huge one its metrics stale.
 inline constexpr Nanos kDaemonShortestInterval = 500 * kMillisecond;
 inline constexpr Nanos kDaemonLongestInterval = 20 * kSecond;
-// Regular looks take under 0.1% of a core, as long as that leaves two for each threshold.
-inline constexpr int kCostsBetweenRegularLooks = 1200;
+// Regular inspections take under 0.1% of a core, as long as that leaves two for each threshold.
+inline constexpr int kCostsBetweenRegularInspections = 1200;
 // A change of pace that has not been seen before is how a hang begins, so it may take 2% of a core. A job that is
 // starting has many, hence the least interval.
 inline constexpr int kCostsBetweenNewChanges = 50;
 inline constexpr Nanos kLeastBetweenNewChanges = 2 * kSecond;
-// A large job makes every look expensive, but must not keep another's hang unseen for long.
+// A large job makes every inspection expensive, but must not keep another's hang unseen for long.
 inline constexpr Nanos kMostBetweenNewChanges = 10 * kSecond;
 // A healthy job repeats the same changes for ever, so they get 0.03% of a core.
 inline constexpr int kCostsBetweenFamiliarChanges = 3000;
-// A look that is due as a wait reaches the threshold comes this much later, as ages are lower bounds.
+// An inspection that is due as a wait reaches the threshold comes this much later, as ages are lower bounds.
 inline constexpr Nanos kPastThreshold = 20 * kMillisecond;
-// Many waits or jobs that reach the threshold one after another share a look.
-inline constexpr Nanos kLeastBetweenThresholdLooks = kSecond;
+// Many waits or jobs that reach the threshold one after another share an inspection.
+inline constexpr Nanos kLeastBetweenThresholdInspections = kSecond;
 // A thread that wakes but runs for less than one part in this many may be polling rather than working.
 inline constexpr int kMostlyAsleepRatio = 20;
 
@@ -99,7 +103,7 @@ inline constexpr int kMostlyAsleepRatio = 20;
 inline constexpr int kThresholdPerSuspicion = 4;
 // ...but a polled wait is timed from the start of its trace, so its verdict is late by this much.
 inline constexpr Nanos kLongestBeforeDoubt = 2 * kSecond;
-// A trace ends only at a look. The looks thin out as it lasts.
+// A trace ends only at an inspection. The inspections thin out as it lasts.
 inline constexpr Nanos kShortestWhileTracing = 250 * kMillisecond;
 inline constexpr Nanos kLongestWhileTracing = 4 * kSecond;
 // A loop that checks a file has shown after this many rounds whether it is always the same file.
@@ -107,12 +111,12 @@ inline constexpr uint64_t kRoundsToTrace = 3;
 // That many of the longest sleeps that count as a poll.
 inline constexpr Nanos kLongestTraceOfSleeps = 16 * kSecond;
 // A thread that wakes often is now and then caught between two sleeps.
-inline constexpr int kLooksToLoseASuspect = 2;
+inline constexpr int kInspectionsToLoseASuspect = 2;
 // An answer is trusted for one threshold, and this many times as long whenever it is confirmed, up to the limit. That
 // a busy lock changes hands is trusted for one threshold only, as its holder may die at any time.
 inline constexpr int kAnswerGrowth = 4;
 inline constexpr Nanos kLongestAnswer = 600 * kSecond;
-// In thirds of the threshold. The rest leaves time for a regular look and a trace.
+// In thirds of the threshold. The rest leaves time for a regular inspection and a trace.
 inline constexpr int kThirdsQuietBeforeAskingAgain = 2;
 
 // `watch`, `run` and `daemon`: a group's timeout.
@@ -124,8 +128,8 @@ inline constexpr Nanos kLeastBeforeATimeout = kSecond;
 
 // `daemon`: incidents.
 
-// How soon a look follows a death. The others of the job have mostly failed in turn by then.
-inline constexpr Nanos kLookAfterDeath = 2 * kSecond;
+// How soon an inspection follows a death. The others of the job have mostly failed in turn by then.
+inline constexpr Nanos kInspectionAfterDeath = 2 * kSecond;
 // An incident is saved again when its hang changes: at first after this long, and then after twice as long each time.
 inline constexpr Nanos kFirstUpdateAfter = 500 * kMillisecond;
 // An incident that could not be saved is kept in memory meanwhile.
@@ -133,9 +137,9 @@ inline constexpr Nanos kBetweenTriesToSave = 3 * kSecond;
 
 // `run` and `watch`: acting on a hang.
 
-// Looks that are further apart than this were suspended along with the job, so the rest does not count as hung.
-inline constexpr Nanos kMostCountedBetweenLooks = kWatchLongestInterval + kSecond;
-// A host sees the question at one look, and answers two looks later.
+// Inspections that are further apart than this were suspended along with the job, so the rest does not count as hung.
+inline constexpr Nanos kMostCountedBetweenInspections = kWatchLongestInterval + kSecond;
+// A host sees the question at one inspection, and answers two inspections later.
 inline constexpr Nanos kHostsAnswerWithin = 4 * kWatchLongestInterval;
 // The hosts are asked again after this part of the time for which the job has stopped, or after the limit.
 inline constexpr int kStopPerPause = 4;
@@ -156,7 +160,7 @@ inline constexpr Nanos kLongestFailure = 120 * kSecond;
 
 // `daemon`: answers to users.
 
-// An answer takes three looks, and any user may ask.
+// An answer takes three inspections, and any user may ask.
 inline constexpr Nanos kBetweenAnswers = 2 * kSecond;
 // Reading incidents for them takes at most one part in this many of the time.
 inline constexpr int kPausePerIncidentRead = 5;

@@ -39,9 +39,9 @@ void TracePolicy::Trust(uint64_t key, Nanos now, Nanos longest) {
 
 bool TracePolicy::Settle(Doubt& doubt, const SuspectedPoll* poll, Nanos now) {
   SuspectedPoll& first = doubt.first;
-  doubt.looks_missed = poll == nullptr ? doubt.looks_missed + 1 : 0;
-  const bool got_through =
-      poll == nullptr ? doubt.looks_missed > timing::kLooksToLoseASuspect : first.lock && first.lock != poll->lock;
+  doubt.inspections_missed = poll == nullptr ? doubt.inspections_missed + 1 : 0;
+  const bool got_through = poll == nullptr ? doubt.inspections_missed > timing::kInspectionsToLoseASuspect
+                                           : first.lock && first.lock != poll->lock;
   if (got_through) {
     Trust(ThreadKey(first), now, first.lock ? threshold_ : timing::kLongestAnswer);
     return true;
@@ -59,8 +59,8 @@ bool TracePolicy::Settle(Doubt& doubt, const SuspectedPoll* poll, Nanos now) {
 
 bool TracePolicy::Update(Nanos now, const std::vector<SuspectedPoll>& polls, bool everything) {
   spent_ = total(now);
-  last_look_ = now;
-  next_look_ = next_doubt_ = kNever;
+  last_inspection_ = now;
+  next_inspection_ = next_doubt_ = kNever;
   absl::erase_if(answers_, [&](const auto& answer) { return now > answer.second.until + timing::kLongestAnswer; });
 
   absl::flat_hash_map<int, const SuspectedPoll*> by_tid;
@@ -74,22 +74,23 @@ bool TracePolicy::Update(Nanos now, const std::vector<SuspectedPoll>& polls, boo
   }
 
   const Nanos patience = std::min(threshold_ / timing::kThresholdPerSuspicion, timing::kLongestBeforeDoubt);
-  ++looks_without_retries_;
-  bool retries = traces_.wakeups && looks_without_retries_ <= timing::kLooksToLoseASuspect;
+  ++inspections_without_retries_;
+  bool retries = traces_.wakeups && inspections_without_retries_ <= timing::kInspectionsToLoseASuspect;
   for (const SuspectedPoll& poll : polls) {
     if (poll.kind != SuspectedPoll::Kind::kRetries && (doubts_.contains(poll.tid) || Answered(poll, now))) continue;
     if (poll.lasted_ns < patience) {
       next_doubt_ = std::min(next_doubt_, now + patience + timing::kPastThreshold);
     } else if (poll.kind == SuspectedPoll::Kind::kRetries) {
       retries = true;
-      looks_without_retries_ = 0;
+      inspections_without_retries_ = 0;
     } else {
       doubts_[poll.tid] = {poll, now};
     }
   }
   for (const auto& [tid, doubt] : doubts_) {
-    next_look_ = std::min(next_look_, now + std::clamp((now - doubt.since) / 2, timing::kShortestWhileTracing,
-                                                       timing::kLongestWhileTracing));
+    next_inspection_ = std::min(
+        next_inspection_,
+        now + std::clamp((now - doubt.since) / 2, timing::kShortestWhileTracing, timing::kLongestWhileTracing));
   }
   const Traces wanted{.syscalls = everything || !doubts_.empty(), .wakeups = everything || retries};
   return std::exchange(traces_, wanted) != wanted;

@@ -15,23 +15,23 @@ class TracePolicy {
  public:
   explicit TracePolicy(Nanos threshold) : threshold_(threshold) {}
 
-  // After each look, with its suspects. Returns whether traces() has changed. With `everything`, all is traced until
-  // the next look.
+  // After each inspection, with its suspects. Returns whether traces() has changed. With `everything`, all is traced
+  // until the next inspection.
   bool Update(Nanos now, const std::vector<SuspectedPoll>& polls, bool everything = false);
 
   Traces traces() const { return traces_; }
-  // When a look could settle a doubt.
-  Nanos next_look() const { return next_look_; }
+  // When an inspection could settle a doubt.
+  Nanos next_inspection() const { return next_inspection_; }
   // When a suspect that is too new to doubt will be old enough, if it lasts.
   Nanos next_doubt() const { return next_doubt_; }
   // For how long syscalls have been traced, in all.
-  Nanos total(Nanos now) const { return spent_ + (traces_.syscalls ? now - last_look_ : 0); }
+  Nanos total(Nanos now) const { return spent_ + (traces_.syscalls ? now - last_inspection_ : 0); }
 
  private:
   struct Doubt {
     SuspectedPoll first;  // Its `lock` is the first that the trace has shown.
     Nanos since = 0;
-    int looks_missed = 0;
+    int inspections_missed = 0;
   };
   // For how long an answer is trusted.
   struct Answer {
@@ -47,10 +47,10 @@ class TracePolicy {
   Traces traces_;
   absl::flat_hash_map<int, Doubt> doubts_;         // By tid.
   absl::flat_hash_map<uint64_t, Answer> answers_;  // By a place, or by a thread and its place.
-  int looks_without_retries_ = 0;
-  Nanos next_look_ = kNever;
+  int inspections_without_retries_ = 0;
+  Nanos next_inspection_ = kNever;
   Nanos next_doubt_ = kNever;
-  Nanos last_look_ = 0;
+  Nanos last_inspection_ = 0;
   Nanos spent_ = 0;
 };
 

@@ -11,11 +11,12 @@ namespace torchbpf {
 
 class UnresolvedHangs {
  public:
-  // For a hang that has cleared in `look`. It is kept if its timeout has passed, or its culprits have not moved.
-  void Add(const Hang& hang, const Look& look);
+  // For a hang that has cleared in `inspection`. It is kept if its timeout has passed, or its culprits have not moved.
+  void Add(const Hang& hang, const Inspection& inspection);
 
   // Forgets those whose jobs have gone back to work. Returns those whose jobs have died.
-  std::vector<Hang> Update(const Look& look, const std::set<int>& live, const ExitStatuses& statuses, bool job_ended);
+  std::vector<Hang> Update(const Inspection& inspection, const std::set<int>& live, const ExitStatuses& statuses,
+                           bool job_ended);
 
   std::set<int> ids() const;
   bool empty() const { return kept_.empty(); }

@@ -6,20 +6,21 @@
 
 namespace torchbpf {
 
-void WatchMode::AfterLook(const LookOutcome& outcome) {
-  // The first look comes before any probe: planting one takes the target's memory-map lock.
+void WatchMode::AfterInspection(const InspectionOutcome& outcome) {
+  // The first inspection comes before any probe: planting one takes the target's memory-map lock.
   if (outcome.number == 1) source_.ArmEverything();
-  Nanos interval = timing::kQuickLook;
+  Nanos interval = timing::kQuickInspection;
   // The first two open the job's libraries, so they say nothing of what the others will cost.
   if (outcome.number > 2) {
     cost_.Add(outcome.cost);
-    const Nanos longest =
-        std::clamp(threshold_ / timing::kWatchLooksPerThreshold, timing::kQuickLook, timing::kWatchLongestInterval);
-    interval = std::clamp(timing::kWatchCostsBetweenLooks * cost_.usual(),
+    const Nanos longest = std::clamp(threshold_ / timing::kWatchInspectionsPerThreshold, timing::kQuickInspection,
+                                     timing::kWatchLongestInterval);
+    interval = std::clamp(timing::kWatchCostsBetweenInspections * cost_.usual(),
                           std::min(longest, timing::kWatchUsualInterval), longest);
   }
-  if (trace_policy_.Update(outcome.look.time_ns, source_.Questions().polls)) source_.Trace(trace_policy_.traces());
-  next_look_ = std::min(outcome.look.time_ns + interval, trace_policy_.next_look());
+  if (trace_policy_.Update(outcome.inspection.time_ns, source_.Questions().polls))
+    source_.Trace(trace_policy_.traces());
+  next_inspection_ = std::min(outcome.inspection.time_ns + interval, trace_policy_.next_inspection());
 }
 
 }  // namespace torchbpf

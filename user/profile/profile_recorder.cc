@@ -32,13 +32,14 @@ ProfileRecorder::ProfileRecorder(Capturer& capturer, bool wall, ScheduleLog* log
                        if (log_ != nullptr) log_->AddNcclCall(call);
                      }})) {}
 
-// The first look is slow, as it opens the job's libraries. The second has the waits that were under way at the start.
-absl::StatusOr<Look> ProfileRecorder::Start() {
-  absl::Status status = TakeLook().status();
+// The first inspection is slow, as it opens the job's libraries. The second has the waits that were under way at the
+// start.
+absl::StatusOr<Inspection> ProfileRecorder::Start() {
+  absl::Status status = TakeInspection().status();
   if (status.ok()) status = profiler_->Start(wall_, log_ != nullptr);
   start_ = MonotonicNow();
   end_ = std::numeric_limits<Nanos>::max();
-  return status.ok() ? TakeLook() : status;
+  return status.ok() ? TakeInspection() : status;
 }
 
 ProfileRecorder::Track* ProfileRecorder::TrackOf(uint32_t pid, uint32_t tid) {
@@ -51,7 +52,7 @@ ProfileRecorder::Track* ProfileRecorder::TrackOf(uint32_t pid, uint32_t tid) {
     }
     slot->second.seen.pid = static_cast<int>(pid);
     slot->second.seen.thread = "(short-lived)";
-    wants_look_ = true;
+    wants_inspection_ = true;
   }
   return &slot->second;
 }
@@ -91,10 +92,10 @@ void ProfileRecorder::OnWait(const off_cpu_record& wait) {
   const Nanos start = std::max(static_cast<Nanos>(wait.start_ns), start_);
   const Nanos end = std::min(static_cast<Nanos>(wait.end_ns), end_);
   std::shared_ptr<Site> site = std::exchange(track.present, nullptr);
-  // A look that fell within the wait has its stack. Otherwise it is like the last that slept at that very spot.
-  const bool looked_at =
-      track.seen.stack && (wait.key == KEY_BEFORE_RECORDING || (start < last_look_ && last_look_ < end));
-  if (!site && looked_at) site = SeenSite(track);
+  // An inspection that fell within the wait has its stack. Otherwise it is like the last that slept at that very spot.
+  const bool inspected =
+      track.seen.stack && (wait.key == KEY_BEFORE_RECORDING || (start < last_inspection_ && last_inspection_ < end));
+  if (!site && inspected) site = SeenSite(track);
   if (const auto last = track.last.find(wait.key); !site && last != track.last.end()) site = last->second;
   track.switched = true;
   if (end <= start) return;
@@ -102,15 +103,15 @@ void ProfileRecorder::OnWait(const off_cpu_record& wait) {
   if (log_ != nullptr) log_->AddWait(wait, site);
 }
 
-void ProfileRecorder::Learn(const Look& look) {
+void ProfileRecorder::Learn(const Inspection& inspection) {
   for (auto& [tid, track] : tracks_) track.asleep = false;
-  const std::vector<Sample> samples = SamplesOf(look);
+  const std::vector<Sample> samples = SamplesOf(inspection);
   std::set<int> alive;
   for (size_t i = 0; i < samples.size(); ++i) {
-    const Thread& thread = look.threads[i];
+    const Thread& thread = inspection.threads[i];
     if (thread.runs_on != 0) continue;
     Track& track = *TrackOf(thread.pid, thread.tid);
-    // One that had no Python frames at its last sample, as we did not know it yet, is better told by this look.
+    // One that had no Python frames at its last sample, as we did not know it yet, is better told by this inspection.
     const bool fresh = !std::exchange(track.alive, true);
     track.seen = samples[i];
     track.library_thread = thread.library_thread;
@@ -119,14 +120,15 @@ void ProfileRecorder::Learn(const Look& look) {
     alive.insert(thread.tid);
     const ThreadView& view = capturer_.readings().job.processes.at(thread.pid).threads.at(thread.tid);
     track.facts = {view.blocked() ? std::optional<int64_t>(view.facts.syscall) : std::nullopt, view.argument(0),
-                   thread.wait && look.resources[thread.wait->resource].kind == WaitKind::kGil};
+                   thread.wait && inspection.resources[thread.wait->resource].kind == WaitKind::kGil};
     if (const std::optional<python_walk> walk =
             view.ran ? PythonWalkOf(capturer_.readings().python, view) : std::nullopt) {
       profiler_->SetPythonWalk(thread.tid, *walk);
     }
     // A thread that spins for its GPU is waiting, and never leaves the CPU.
-    const bool spins = !track.asleep && thread.wait && look.resources[thread.wait->resource].on_device;
-    if (spins && !wall_ && start_ > 0) track.totals[SeenSite(track)] += look.time_ns - std::max(last_look_, start_);
+    const bool spins = !track.asleep && thread.wait && inspection.resources[thread.wait->resource].on_device;
+    if (spins && !wall_ && start_ > 0)
+      track.totals[SeenSite(track)] += inspection.time_ns - std::max(last_inspection_, start_);
   }
   for (auto& [tid, track] : tracks_) {
     if (track.alive && !alive.contains(tid)) profiler_->ForgetPythonWalk(tid);
@@ -134,18 +136,18 @@ void ProfileRecorder::Learn(const Look& look) {
   }
 }
 
-absl::StatusOr<Look> ProfileRecorder::TakeLook() {
+absl::StatusOr<Inspection> ProfileRecorder::TakeInspection() {
   Drain();
   std::map<int, std::shared_ptr<Site>> before;
   for (const auto& [tid, track] : tracks_) before[tid] = track.present;
-  absl::StatusOr<Look> look = capturer_.TakeLook();
-  if (!look.ok()) return look;
-  Learn(*look);
-  last_look_ = look->time_ns;
-  wants_look_ = false;
+  absl::StatusOr<Inspection> inspection = capturer_.TakeInspection();
+  if (!inspection.ok()) return inspection;
+  Learn(*inspection);
+  last_inspection_ = inspection->time_ns;
+  wants_inspection_ = false;
   Drain();
-  // What a look says of a wait that lasted all through it holds for the other waits at that site.
-  for (const Thread& thread : look->threads) {
+  // What an inspection says of a wait that lasted all through it holds for the other waits at that site.
+  for (const Thread& thread : inspection->threads) {
     const auto track = tracks_.find(thread.tid);
     const std::shared_ptr<Site>& site = before[thread.tid];
     if (!site || !thread.wait || !track->second.asleep || track->second.present != site ||
@@ -155,7 +157,7 @@ absl::StatusOr<Look> ProfileRecorder::TakeLook() {
     site->awaited = track->second.seen.awaited;
     site->must_end = thread.wait->must_end;
   }
-  return look;
+  return inspection;
 }
 
 Profile ProfileRecorder::Finish() {

@@ -17,16 +17,16 @@ class ProfileRecorder {
   // With `wall`, running time counts too. A log gets each event, and who has ended each sleep.
   ProfileRecorder(Capturer& capturer, bool wall, ScheduleLog* log = nullptr);
 
-  // Gives the look with which the recording begins.
-  absl::StatusOr<Look> Start();
+  // Gives the inspection with which the recording begins.
+  absl::StatusOr<Inspection> Start();
   int Drain() { return profiler_->Drain(); }
   Nanos LongestRest() const { return profiler_->LongestRest(); }
 
-  // Stands in for the capturer's. Looks give the threads their names, and the long waits their objects.
-  absl::StatusOr<Look> TakeLook();
+  // Stands in for the capturer's. Inspections give the threads their names, and the long waits their objects.
+  absl::StatusOr<Inspection> TakeInspection();
 
-  // Whether a thread has been met whose stack cannot be read until the next look.
-  bool wants_look() const { return wants_look_; }
+  // Whether a thread has been met whose stack cannot be read until the next inspection.
+  bool wants_inspection() const { return wants_inspection_; }
   bool logs() const { return log_ != nullptr; }
   bool full() const { return log_ != nullptr && log_->full(); }
   uint64_t lost() const { return capturer_.tracer() != nullptr ? capturer_.tracer()->Counter(COUNTER_LOST_WAITS) : 0; }
@@ -36,7 +36,7 @@ class ProfileRecorder {
 
  private:
   struct Track {
-    Sample seen;  // As the last look that had it did, with its stack at that time.
+    Sample seen;  // As the last inspection that had it did, with its stack at that time.
     SampleFacts facts;
     bool library_thread = false;
     bool asleep = false;
@@ -49,7 +49,7 @@ class ProfileRecorder {
 
   void OnSample(const profile_sample& sample, std::span<const char> stack);
   void OnWait(const off_cpu_record& wait);
-  void Learn(const Look& look);
+  void Learn(const Inspection& inspection);
   Track* TrackOf(uint32_t pid, uint32_t tid);
   std::shared_ptr<Site> SeenSite(const Track& track);
 
@@ -59,8 +59,8 @@ class ProfileRecorder {
   std::unique_ptr<Profiler> profiler_;
   Nanos start_ = 0;
   Nanos end_ = 0;
-  Nanos last_look_ = 0;
-  bool wants_look_ = false;
+  Nanos last_inspection_ = 0;
+  bool wants_inspection_ = false;
   std::map<int, Track> tracks_;
   std::map<std::tuple<std::vector<Frame>, std::string, bool>, std::shared_ptr<Site>> seen_sites_;
 };

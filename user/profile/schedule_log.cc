@@ -63,11 +63,11 @@ void ScheduleLog::AddNcclCall(const nccl_call_time& call) {
   schedule_.processes[static_cast<int>(call.pid)].nccl_calls.push_back(static_cast<Nanos>(call.time_ns));
 }
 
-void ScheduleLog::AddLook(const Look& look, const JobView& job) {
-  schedule_.end = look.time_ns;
+void ScheduleLog::AddInspection(const Inspection& inspection, const JobView& job) {
+  schedule_.end = inspection.time_ns;
   std::map<int, const Process*> processes;
-  for (const Process& process : look.processes) processes[process.pid] = &process;
-  for (const Thread& thread : look.threads) {
+  for (const Process& process : inspection.processes) processes[process.pid] = &process;
+  for (const Thread& thread : inspection.threads) {
     if (thread.runs_on != 0) continue;
     const Process& process = *processes.at(thread.pid);
     ThreadOf(thread.pid, thread.tid).label =
@@ -85,7 +85,7 @@ void ScheduleLog::AddLook(const Look& look, const JobView& job) {
       if (first.limits.contains(limit) && hits > first.limits.at(limit)) own.cpu_limit = limit;
     }
   }
-  for (const ProbeStatus& probe : look.probes) {
+  for (const ProbeStatus& probe : inspection.probes) {
     nccl_calls_missed_ = nccl_calls_missed_ || (probe.name == nccl::kCallProbe.name && probe.state == "off_budget");
   }
 }

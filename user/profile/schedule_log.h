@@ -13,13 +13,13 @@ class ScheduleLog {
   void AddWait(const off_cpu_record& wait, std::shared_ptr<const Site> site);
   void AddSample(const profile_sample& sample, std::shared_ptr<const Site> site);
   void AddNcclCall(const nccl_call_time& call);
-  // Names the threads, and counts steps and hits on CPU limits from the first look to the last.
-  void AddLook(const Look& look, const JobView& job);
+  // Names the threads, and counts steps and hits on CPU limits from the first inspection to the last.
+  void AddInspection(const Inspection& inspection, const JobView& job);
 
   // It then takes no more, and the recording should end.
   bool full() const { return events_ >= kMaxEvents; }
 
-  // Up to the last look. It points into the log.
+  // Up to the last inspection. It points into the log.
   const Schedule& Finish(Nanos start, Nanos timer_period);
 
  private:

@@ -36,7 +36,7 @@ using ElementOf = std::remove_cvref_t<decltype(*std::declval<T>().begin())>;
 // Builds each struct afresh, so that a field which it does not know is left out.
 class Redactor {
  public:
-  Redactor(const UserCode& user_code, const RedactionKey& key, const Look& last)
+  Redactor(const UserCode& user_code, const RedactionKey& key, const Inspection& last)
       : key_(key), phrases_(key), classifier_(UserCodeOf(last, user_code)) {}
 
   template <typename T>
@@ -99,9 +99,10 @@ class Redactor {
   void Enter(const Thread& thread) { EnterProcess(thread.pid); }
   void Enter(const Timeline& timeline) { EnterProcess(timeline.pid); }
   void EnterProcess(int pid) { own_ = classifiers_.try_emplace(pid, &classifier_).first->second; }
-  void Enter(const Look& look) {
-    for (const Process& process : look.processes) classifiers_[process.pid] = &classifier_.With(process.library_paths);
-    for (const Device& device : look.devices) {
+  void Enter(const Inspection& inspection) {
+    for (const Process& process : inspection.processes)
+      classifiers_[process.pid] = &classifier_.With(process.library_paths);
+    for (const Device& device : inspection.devices) {
       if (bus_ids_.size() < kMaxBusIds && phrases_.Keeps("hex", device.bus_id)) bus_ids_.insert(device.bus_id);
     }
   }
@@ -168,13 +169,13 @@ class Redactor {
     copy.host = phrases_.Rewritten("host", gap.host);
   }
 
-  void Finish(const Look& look, Look& copy) {
-    if (!look.origins) return;
-    Origins origins{.ids = look.origins->ids};
-    for (const Origins::Source& source : look.origins->sources) {
+  void Finish(const Inspection& inspection, Inspection& copy) {
+    if (!inspection.origins) return;
+    Origins origins{.ids = inspection.origins->ids};
+    for (const Origins::Source& source : inspection.origins->sources) {
       origins.sources.push_back({phrases_.Rewritten("host", source.host), source.elapsed_ns});
     }
-    for (const std::string& host : look.origins->hosts) origins.hosts.push_back(phrases_.Rewritten("host", host));
+    for (const std::string& host : inspection.origins->hosts) origins.hosts.push_back(phrases_.Rewritten("host", host));
     std::ranges::sort(origins.hosts);
     copy.origins = std::make_shared<const Origins>(std::move(origins));
   }
@@ -197,13 +198,13 @@ class Redactor {
 };
 
 // The patterns hold names, and would fit no stand-in. So the threads that they fit get a mark that a new one fits.
-void MarkIgnored(const std::vector<std::string>& patterns, const Look& look, Look& copy) {
+void MarkIgnored(const std::vector<std::string>& patterns, const Inspection& inspection, Inspection& copy) {
   const auto has_patterns = [](const Process& process) { return !process.ignored.empty(); };
-  if (patterns.empty() && std::ranges::none_of(look.processes, has_patterns)) return;
-  Look after = look;
+  if (patterns.empty() && std::ranges::none_of(inspection.processes, has_patterns)) return;
+  Inspection after = inspection;
   IgnoreWaits(patterns, after);
-  for (size_t i = 0; i < look.threads.size(); ++i) {
-    const Thread& was = look.threads[i];
+  for (size_t i = 0; i < inspection.threads.size(); ++i) {
+    const Thread& was = inspection.threads[i];
     const Thread& is = after.threads[i];
     if ((was.task && !is.task) || (was.wait && is.wait && was.wait->resource != is.wait->resource)) {
       absl::StrAppend(&copy.threads[i].name, kIgnoredSuffix);
@@ -234,8 +235,9 @@ void FindUntreated(const std::string& path, std::vector<std::string>& found) {
 }  // namespace
 
 Snapshot Redact(const Snapshot& snapshot, const UserCode& user_code, const RedactionKey& key) {
-  Snapshot copy = Redactor(user_code, key, snapshot.looks.back()).Copy(snapshot);
-  for (size_t i = 0; i < copy.looks.size(); ++i) MarkIgnored(user_code.ignored, snapshot.looks[i], copy.looks[i]);
+  Snapshot copy = Redactor(user_code, key, snapshot.inspections.back()).Copy(snapshot);
+  for (size_t i = 0; i < copy.inspections.size(); ++i)
+    MarkIgnored(user_code.ignored, snapshot.inspections[i], copy.inspections[i]);
   return copy;
 }
 

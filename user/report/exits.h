@@ -17,7 +17,7 @@ std::vector<std::string> ExitLines(const Report& report, bool all);
 // What to make of them.
 std::vector<std::string> ExitAdvice(const Report& report);
 
-// The sentence that leads from them to what the looks show.
+// The sentence that leads from them to what the inspections show.
 std::string BeforeTheDeaths(const Report& report);
 
 }  // namespace torchbpf

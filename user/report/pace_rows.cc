@@ -87,11 +87,11 @@ std::vector<std::vector<std::string>> PaceTable(const Pace& pace, size_t most_ro
 }
 
 std::string PaceHeadline(const Report& report) {
-  const bool blind = std::ranges::any_of(report.gaps, &Gap::could_hide_finding);
+  const bool could_hide = std::ranges::any_of(report.gaps, &Gap::could_hide_finding);
   const std::optional<double> rate =
       report.pace && !report.pace->ranks.empty() ? report.pace->ranks[0].steps_per_second : std::nullopt;
-  return absl::StrCat(blind ? "No cause of slowness was found, but one could be hidden"
-                            : "No rank and no wait costs the job a tenth of its time",
+  return absl::StrCat(could_hide ? "No cause of slowness was found, but one could be hidden"
+                                 : "No rank and no wait costs the job a tenth of its time",
                       rate ? absl::StrCat(": ", Rounded(*rate), " steps a second") : "");
 }
 

@@ -131,7 +131,7 @@ std::string Whereabouts(const Entry& entry) {
 }
 
 std::string Headline(const Report& report) {
-  const bool blind = std::ranges::any_of(report.gaps, &Gap::could_hide_finding);
+  const bool could_hide = std::ranges::any_of(report.gaps, &Gap::could_hide_finding);
   const Progress& progress = report.progress;
   if (report.thread_count == 0) return "The job has ended";
   if (std::ranges::any_of(report.gaps, [](const Gap& gap) { return gap.code == GapCode::kDumpsOnly; })) {
@@ -139,11 +139,11 @@ std::string Headline(const Report& report) {
   }
   if (progress.state == ProgressState::kStill) {
     return absl::StrCat("Nothing has moved for at least ", FormatDuration(progress.quiet_ns), WhichJobIsStill(report),
-                        blind ? ", and the cause could be hidden" : ", and no cause was found");
+                        could_hide ? ", and the cause could be hidden" : ", and no cause was found");
   }
   return absl::StrCat(
       progress.state == ProgressState::kMoving ? "The job makes progress" : "The job waits for new work",
-      blind ? ", but a hang could be hidden" : ", and no hang was found");
+      could_hide ? ", but a hang could be hidden" : ", and no hang was found");
 }
 
 std::string GapText(const Report& report, const Gap& gap) {

@@ -315,7 +315,7 @@ std::string RenderStatus(const Report& report) {
                    " | ", JobSize(report));
   if (!report.blocked.empty()) absl::StrAppend(&status, ", ", report.blocked.size(), " blocked");
   const auto hidden = std::ranges::count_if(report.gaps, &Gap::could_hide_finding);
-  if (hidden > 0) absl::StrAppend(&status, " | ", Count(hidden, "blind spot"));
+  if (hidden > 0) absl::StrAppend(&status, " | ", Count(hidden, "gap"));
   for (const ProbeStatus& probe : report.probes) {
     if (probe.state == "off_budget" || probe.state == "unavailable") {
       absl::StrAppend(&status, " | ", probe.name, " off");

@@ -88,10 +88,11 @@ bool IsStandardLibrary(absl::string_view path) {
   return absl::StartsWith(path, "<frozen ") || (InPythonLibrary(path) && InstalledPackageOf(path, {}).empty());
 }
 
-UserCode UserCodeOf(const Look& look, UserCode given) {
+UserCode UserCodeOf(const Inspection& inspection, UserCode given) {
   constexpr size_t kMaxPaths = 256;
   std::set<std::string> paths;
-  for (const Process& process : look.processes) paths.insert(process.user_paths.begin(), process.user_paths.end());
+  for (const Process& process : inspection.processes)
+    paths.insert(process.user_paths.begin(), process.user_paths.end());
   std::copy_n(paths.begin(), std::min(paths.size(), kMaxPaths), std::back_inserter(given.paths));
   return given;
 }
@@ -200,11 +201,11 @@ void Classifier::AdviseOnCollective(const Thread& thread, Resource& resource) {
   resource.advice = slot->second;
 }
 
-void Classifier::Classify(Look& look) {
+void Classifier::Classify(Inspection& inspection) {
   absl::flat_hash_map<int, Classifier*> by_pid;
-  for (const Process& process : look.processes) by_pid[process.pid] = &With(process.library_paths);
+  for (const Process& process : inspection.processes) by_pid[process.pid] = &With(process.library_paths);
   const auto own = [&](int pid) { return by_pid.try_emplace(pid, this).first->second; };
-  for (Timeline& timeline : look.timelines) {
+  for (Timeline& timeline : inspection.timelines) {
     for (Occupation& occupation : timeline.occupations) {
       if (occupation.stack) occupation.stack = own(timeline.pid)->Marked(occupation.stack);
       // A worker that has ended since had the libraries of its parent.
@@ -212,14 +213,14 @@ void Classifier::Classify(Look& look) {
       if (occupation.end_stack) occupation.end_stack = end->Marked(occupation.end_stack);
     }
   }
-  for (Thread& thread : look.threads) {
+  for (Thread& thread : inspection.threads) {
     const bool was_library = thread.library_thread;
     if (thread.stack) {
       thread.stack = own(thread.pid)->Marked(thread.stack);
       thread.library_thread = IsLibraryThread(thread.tid == thread.pid, thread.whole_stack, *thread.stack);
     }
     if (!thread.wait) continue;
-    Resource& resource = look.resources[thread.wait->resource];
+    Resource& resource = inspection.resources[thread.wait->resource];
     if (resource.in_group && resource.advice.empty() && thread.stack) {
       own(thread.pid)->AdviseOnCollective(thread, resource);
     }

@@ -38,8 +38,8 @@ bool IsStandardLibrary(absl::string_view path);
 // The folder, or the single file, of the installed package that `path` belongs to. Empty if there is none.
 absl::string_view InstalledPackageOf(absl::string_view path, const UserCode& user_code);
 
-// `given`, with the paths that the look's processes were started from or captured with.
-UserCode UserCodeOf(const Look& look, UserCode given);
+// `given`, with the paths that the inspection's processes were started from or captured with.
+UserCode UserCodeOf(const Inspection& inspection, UserCode given);
 
 // The C library proper, its thread library of old, and the dynamic loader.
 bool IsLibcPath(absl::string_view path);
@@ -47,7 +47,8 @@ bool IsLibcPath(absl::string_view path);
 // Started by a library, and running none of the user's code. The frames must have been marked.
 bool IsLibraryThread(bool is_main, bool whole_stack, const std::vector<Frame>& stack);
 
-// Applies the rules to looks. Each path and each shared stack is judged once, and a stack is copied only if it changes.
+// Applies the rules to inspections. Each path and each shared stack is judged once, and a stack is copied only if it
+// changes.
 class Classifier {
  public:
   Classifier() = default;
@@ -59,7 +60,7 @@ class Classifier {
   size_t variants() const { return variants_.size(); }
 
   // Marks the frames, and sets Thread::library_thread, Wait::idle, Wait::must_end and the advice on collectives.
-  void Classify(Look& look);
+  void Classify(Inspection& inspection);
 
   // Sets `user`, `package` and `roles` in each frame of a whole stack.
   void MarkUserFrames(std::vector<Frame>& stack);

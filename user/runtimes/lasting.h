@@ -9,10 +9,10 @@ namespace torchbpf {
 inline constexpr Nanos kLastingSleep = 50 * kMillisecond;
 inline constexpr Nanos kLastingLoop = 500 * kMillisecond;
 
-// The kernel's clock for a sleeping thread can lag, so a thread that has not run since the last look counts too.
+// The kernel's clock for a sleeping thread can lag, so a thread that has not run since the last inspection counts too.
 inline bool SleepLasts(const ThreadView& thread) { return !thread.ran || thread.facts.asleep_ns >= kLastingSleep; }
 
-// It may keep waking, but every look has found it on the same lines of the user's code.
+// It may keep waking, but every inspection has found it on the same lines of the user's code.
 inline bool StaysInPlace(const JobView& job, const ThreadView& thread) {
   return job.now - thread.in_place_since >= kLastingLoop;
 }

@@ -1,4 +1,4 @@
-// What the shared readers have made of one look. capture/read_job.cc shows which needs which.
+// What the shared readers have made of one inspection. capture/read_job.cc shows which needs which.
 #pragma once
 
 #include "runtimes/asyncio/event_loops.h"

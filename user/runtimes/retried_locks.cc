@@ -27,7 +27,7 @@ bool GotFile(const ThreadView& thread, Retries::Past& past) {
          std::exchange(past.last_failure_ns, poll.last_ns) != poll.last_ns;
 }
 
-// The two looks that find it waiting need not follow one another.
+// The two inspections that find it waiting need not follow one another.
 bool FutexChangedHands(const ThreadView& thread, const SeenWait& wait, Retries::Past& past) {
   const Resource& lock = wait.resource;
   if (!wait.timed || !wait.needs_tracing || !IsLock(lock.kind) || lock.kind == WaitKind::kGil) return false;
@@ -48,7 +48,7 @@ bool RetriedLockChangedHands(const ThreadView& thread, const std::optional<SeenW
   const bool got_file = GotFile(thread, past);
   const bool took_over = std::exchange(past.took_over, false);
   if (!wait || !FutexChangedHands(thread, *wait, past)) return got_file || took_over;
-  // The looks may keep finding the same one of them waiting.
+  // The inspections may keep finding the same one of them waiting.
   const std::vector<Party>& holders = wait->resource.parties;
   if (holders.size() == 1 && process.threads.contains(holders[0].tid)) threads[holders[0].tid].took_over = true;
   return true;

@@ -7,7 +7,8 @@
 
 namespace torchbpf {
 
-// Whether a retried lock that the thread wants or holds has been seen to change hands. Call it once for each look.
+// Whether a retried lock that the thread wants or holds has been seen to change hands. Call it once for each
+// inspection.
 bool RetriedLockChangedHands(const ThreadView& thread, const std::optional<SeenWait>& wait);
 
 }  // namespace torchbpf

@@ -1,15 +1,15 @@
 // What a runtime's module gives to capture. It answers two questions about a thread: what does it wait for, and who can
 // provide that? registry.cc lists the modules.
 //
-// Each look runs in phases, and a phase sees only what the earlier ones have made:
+// Each inspection runs in phases, and a phase sees only what the earlier ones have made:
 // 1. Capture lists the threads, and unwinds those that have run.
 // 2. The shared readers run, in the order of capture/read_job.cc, and give the Readings.
 // 3. Each module's `inspect` is called for each readable process.
 // 4. For each thread of such a process, the recognisers are asked from the highest Layer down, until one answers.
-// 5. WaitTracker joins those answers with the last look's into waits that have an age.
+// 5. WaitTracker joins those answers with the last inspection's into waits that have an age.
 //
 // A module reads the machine only through the JobView's Target, and bounds every walk. References into the JobView and
-// the Readings last for one look. What it wants to remember goes into ProcessView::State.
+// the Readings last for one inspection. What it wants to remember goes into ProcessView::State.
 #pragma once
 
 #include <optional>
@@ -21,8 +21,8 @@ namespace torchbpf {
 
 struct Readings;
 
-// A wait as one look shows it. With all but `resource` at their defaults, it began when the thread last ran, and ends
-// when it next does.
+// A wait as one inspection shows it. With all but `resource` at their defaults, it began when the thread last ran, and
+// ends when it next does.
 struct SeenWait {
   Resource resource;  // Must not depend on which of its waiters is being explained.
 
@@ -39,7 +39,7 @@ struct SeenWait {
   std::optional<uint64_t> until_changed;
   bool moves = false;  // Only with `until_changed`: the thread goes round a loop, so its place does not count.
   Nanos age_ns = 0;    // If more is known than how long the thread has slept.
-  // It could end and begin again unseen, so the time between two looks adds nothing to its age.
+  // It could end and begin again unseen, so the time between two inspections adds nothing to its age.
   bool ages_only_when_traced = false;
 
   // For a resource that can serve others while this waiter sleeps on, as a lock can. A new value means that it did.

@@ -1,4 +1,4 @@
-// What a job would gain without each cause. docs/slow.md has the reasoning.
+// What a job would gain without each cause. docs/design.md has the reasoning.
 #pragma once
 
 #include <vector>

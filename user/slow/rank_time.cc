@@ -130,11 +130,11 @@ void AddUp(RankTime& rank, Places& places) {
 
 }  // namespace
 
-std::vector<std::vector<RankTime>> RankTimesOf(const Look& look) {
+std::vector<std::vector<RankTime>> RankTimesOf(const Inspection& inspection) {
   std::map<int, const Rank*> ranks;
-  for (const Rank& rank : look.ranks) ranks[rank.pid] = &rank;
+  for (const Rank& rank : inspection.ranks) ranks[rank.pid] = &rank;
   std::map<StoreId, std::vector<RankTime>> by_world;
-  for (const Timeline& timeline : look.timelines) {
+  for (const Timeline& timeline : inspection.timelines) {
     RankTime time = Unpack(timeline);
     if (time.duration == 0) continue;
     const auto rank = ranks.find(timeline.pid);
@@ -148,7 +148,7 @@ std::vector<std::vector<RankTime>> RankTimesOf(const Look& look) {
   for (auto& [id, world] : by_world) {
     bool on_gpu = false;
     bool replayed = false;
-    for (const Group& group : look.groups) {
+    for (const Group& group : inspection.groups) {
       on_gpu = on_gpu || (group.job == id && group.on_device && group.ranks.size() > 1);
       replayed = replayed || (group.job == id && group.uncounted);
     }

@@ -41,7 +41,7 @@ struct RankTime {
   double ShareOf(Nanos time) const { return static_cast<double>(time) / static_cast<double>(duration); }
 };
 
-// The ranks of each world, in order. They point into `look`.
-std::vector<std::vector<RankTime>> RankTimesOf(const Look& look);
+// The ranks of each world, in order. They point into `inspection`.
+std::vector<std::vector<RankTime>> RankTimesOf(const Inspection& inspection);
 
 }  // namespace torchbpf

@@ -41,7 +41,7 @@ struct ThreadSchedule {
 };
 
 struct ProcessSchedule {
-  int root = 0;  // Its oldest watched ancestor. 0 if no look has seen it.
+  int root = 0;  // Its oldest watched ancestor. 0 if no inspection has seen it.
   std::vector<Nanos> nccl_calls;
   std::optional<int64_t> steps;
   std::string cpu_limit;  // The cgroup's limit that has held it back, in words.

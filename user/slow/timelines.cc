@@ -23,9 +23,9 @@ struct Part {
   auto operator<=>(const Part&) const = default;
 };
 
-class Follower {
+class WaitWalker {
  public:
-  explicit Follower(const Schedule& schedule) : schedule_(schedule) {}
+  explicit WaitWalker(const Schedule& schedule) : schedule_(schedule) {}
 
   const std::vector<Span>& Spans(int tid) {
     const auto [slot, is_new] = spans_.try_emplace(tid);
@@ -120,7 +120,7 @@ class Follower {
 };
 
 // The main thread if it calls PyTorch at all, and otherwise the one that does so most often, as under Ray Train.
-int TrainingThreadOf(int pid, const Look& look, Follower& follower) {
+int TrainingThreadOf(int pid, const Inspection& inspection, WaitWalker& walker) {
   std::map<const Site*, bool> in_torch;
   const auto calls_torch = [&](const Span& span) {
     const auto [slot, is_new] = in_torch.try_emplace(span.site);
@@ -131,9 +131,9 @@ int TrainingThreadOf(int pid, const Look& look, Follower& follower) {
     return slot->second;
   };
   std::pair<ptrdiff_t, int> best(0, pid);
-  for (const Thread& thread : look.threads) {
+  for (const Thread& thread : inspection.threads) {
     if (thread.pid != pid || thread.runs_on != 0) continue;
-    const ptrdiff_t calls = std::ranges::count_if(follower.Spans(thread.tid), calls_torch);
+    const ptrdiff_t calls = std::ranges::count_if(walker.Spans(thread.tid), calls_torch);
     if (thread.tid == pid && calls > 0) return pid;
     if (calls > best.first) best = {calls, thread.tid};
   }
@@ -141,27 +141,27 @@ int TrainingThreadOf(int pid, const Look& look, Follower& follower) {
 }
 
 // Of a job without ranks: the process that takes steps, or else the busiest that is no one's helper.
-std::vector<int> TrainingProcesses(const Schedule& schedule, const Look& look, Follower& follower) {
+std::vector<int> TrainingProcesses(const Schedule& schedule, const Inspection& inspection, WaitWalker& walker) {
   std::set<int> ranks;
-  for (const Rank& rank : look.ranks) {
+  for (const Rank& rank : inspection.ranks) {
     if (rank.state == Rank::State::kLive && rank.pid != 0) ranks.insert(rank.pid);
   }
   if (!ranks.empty()) return {ranks.begin(), ranks.end()};
   std::set<std::tuple<int64_t, size_t, int>> merits;
-  for (const Process& process : look.processes) {
+  for (const Process& process : inspection.processes) {
     if (process.zombie || !process.role_kind.row().may_be_rank) continue;
     const auto found = schedule.processes.find(process.pid);
     const int64_t steps = found != schedule.processes.end() ? found->second.steps.value_or(-1) : -1;
-    merits.emplace(steps, follower.Spans(process.pid).size(), process.pid);
+    merits.emplace(steps, walker.Spans(process.pid).size(), process.pid);
   }
   return merits.empty() ? std::vector<int>() : std::vector{std::get<2>(*merits.rbegin())};
 }
 
-Nanos LibraryCpuOf(int pid, const Look& look, Follower& follower) {
+Nanos LibraryCpuOf(int pid, const Inspection& inspection, WaitWalker& walker) {
   Nanos total = 0;
-  for (const Thread& thread : look.threads) {
+  for (const Thread& thread : inspection.threads) {
     if (thread.pid != pid || !thread.library_thread) continue;
-    for (const Span& span : follower.Spans(thread.tid)) {
+    for (const Span& span : walker.Spans(thread.tid)) {
       total += span.use == TimeUse::kCompute || span.rival != nullptr ? span.end - span.start : 0;
     }
   }
@@ -170,14 +170,14 @@ Nanos LibraryCpuOf(int pid, const Look& look, Follower& follower) {
 
 }  // namespace
 
-std::vector<Timeline> TimelinesOf(const Schedule& schedule, const Look& look) {
-  Follower follower(schedule);
+std::vector<Timeline> TimelinesOf(const Schedule& schedule, const Inspection& inspection) {
+  WaitWalker walker(schedule);
   std::vector<Timeline> timelines;
-  for (const int pid : TrainingProcesses(schedule, look, follower)) {
-    const int tid = TrainingThreadOf(pid, look, follower);
-    if (follower.Spans(tid).empty()) continue;
-    Timeline& timeline = timelines.emplace_back(follower.Follow(tid));
-    timeline.library_cpu_ns = LibraryCpuOf(pid, look, follower);
+  for (const int pid : TrainingProcesses(schedule, inspection, walker)) {
+    const int tid = TrainingThreadOf(pid, inspection, walker);
+    if (walker.Spans(tid).empty()) continue;
+    Timeline& timeline = timelines.emplace_back(walker.Follow(tid));
+    timeline.library_cpu_ns = LibraryCpuOf(pid, inspection, walker);
     const auto process = schedule.processes.find(pid);
     if (process == schedule.processes.end()) continue;
     timeline.steps = process->second.steps;

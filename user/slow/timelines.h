@@ -5,7 +5,7 @@
 
 namespace torchbpf {
 
-// One for each rank of `look`, which was taken as the schedule ended. A job without ranks gets one in all.
-std::vector<Timeline> TimelinesOf(const Schedule& schedule, const Look& look);
+// One for each rank of `inspection`, which was taken as the schedule ended. A job without ranks gets one in all.
+std::vector<Timeline> TimelinesOf(const Schedule& schedule, const Inspection& inspection);
 
 }  // namespace torchbpf

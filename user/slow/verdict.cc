@@ -62,9 +62,9 @@ Advice AdviceFor(const LostTime& loss) {
 
 class Writer {
  public:
-  explicit Writer(const Look& look) : look_(look) {
-    for (const Process& process : look.processes) processes_[process.pid] = &process;
-    for (const Device& device : look.devices) gpus_[device.pid] = device.gpu;
+  explicit Writer(const Inspection& inspection) : inspection_(inspection) {
+    for (const Process& process : inspection.processes) processes_[process.pid] = &process;
+    for (const Device& device : inspection.devices) gpus_[device.pid] = device.gpu;
   }
 
   Finding Describe(const LostTime& loss, const std::vector<RankTime>& world) const {
@@ -118,7 +118,7 @@ class Writer {
 
  private:
   Entry EntryOf(int pid, int tid, const Stack& stack, const OpenEnum<TimeUse>& use) const {
-    Entry entry{.pid = pid, .tid = tid, .host_pid = look_.HostId(pid), .host_tid = look_.HostId(tid)};
+    Entry entry{.pid = pid, .tid = tid, .host_pid = inspection_.HostId(pid), .host_tid = inspection_.HostId(tid)};
     if (const auto process = processes_.find(pid); process != processes_.end()) {
       entry.local_pid = process->second->local_pid;
       entry.host = process->second->host;
@@ -171,7 +171,7 @@ class Writer {
     return text;
   }
 
-  const Look& look_;
+  const Inspection& inspection_;
   std::map<int, const Process*> processes_;
   std::map<int, std::string> gpus_;
 };
@@ -211,9 +211,10 @@ struct PaceVerdict {
   bool judged = false;          // Some world took enough steps.
 };
 
-PaceVerdict JudgePace(const Look& look, const std::vector<std::vector<RankTime>>& worlds, const Report& report) {
+PaceVerdict JudgePace(const Inspection& inspection, const std::vector<std::vector<RankTime>>& worlds,
+                      const Report& report) {
   const bool all_seen = std::ranges::none_of(report.gaps, &Gap::could_hide_finding);
-  const Writer writer(look);
+  const Writer writer(inspection);
   PaceVerdict verdict;
   for (const std::vector<RankTime>& world : worlds) {
     const std::vector<std::optional<double>> last = LastToArrive(world);
@@ -249,16 +250,16 @@ void AddGapsOfPace(const PaceVerdict& verdict, std::vector<Gap>& gaps) {
 
 Report Judge(Snapshot snapshot, const UserCode& user_code) {
   const Nanos threshold = snapshot.threshold_ns;
-  if (snapshot.looks.back().timelines.empty()) return Analyze(std::move(snapshot), threshold, user_code);
+  if (snapshot.inspections.back().timelines.empty()) return Analyze(std::move(snapshot), threshold, user_code);
   Report report = Analyze(snapshot, threshold, user_code);
-  Look& look = snapshot.looks.back();
-  Classifier(UserCodeOf(look, user_code)).Classify(look);
-  const std::vector<std::vector<RankTime>> worlds = RankTimesOf(look);
+  Inspection& inspection = snapshot.inspections.back();
+  Classifier(UserCodeOf(inspection, user_code)).Classify(inspection);
+  const std::vector<std::vector<RankTime>> worlds = RankTimesOf(inspection);
   Trainers trainers;
   for (const std::vector<RankTime>& world : worlds) {
     for (const RankTime& rank : world) trainers[rank.timeline->tid] = &rank;
   }
-  PaceVerdict verdict = JudgePace(look, worlds, report);
+  PaceVerdict verdict = JudgePace(inspection, worlds, report);
   std::erase_if(report.findings, [&](const Finding& hang) { return IsOnlySlowness(hang, trainers, verdict.losses); });
   const bool moving = report.progress.state == ProgressState::kMoving;
   if (std::ranges::any_of(report.findings,

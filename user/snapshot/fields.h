@@ -1,5 +1,5 @@
 // The names that a Snapshot's fields have in the file. The reader and the writer both go by this list.
-// Released names keep their meaning. A field that is missing from a file keeps its default.
+// Released names keep their meaning, also where the member has another. A missing field keeps its default.
 #pragma once
 
 #include <type_traits>
@@ -180,15 +180,16 @@ void ForEachField(Visitor visit) {
   } else if constexpr (std::is_same_v<Type, JobLabels>) {
     fields(TORCHBPF_FIELD(id), TORCHBPF_FIELD(user), TORCHBPF_FIELD(cgroup), TORCHBPF_FIELD(slurm_job),
            TORCHBPF_FIELD(pod));
-  } else if constexpr (std::is_same_v<Type, Look>) {
+  } else if constexpr (std::is_same_v<Type, Inspection>) {
     fields(TORCHBPF_FIELD(time_ns), TORCHBPF_FIELD(processes), TORCHBPF_FIELD(threads), TORCHBPF_FIELD(resources),
            TORCHBPF_FIELD(ranks), TORCHBPF_FIELD(groups), TORCHBPF_FIELD(devices), TORCHBPF_FIELD(host_events),
            TORCHBPF_FIELD(gaps), TORCHBPF_FIELD(probes), TORCHBPF_FIELD(connections), TORCHBPF_UNSAVED(origins),
            TORCHBPF_FIELD(timelines));
   } else {
     static_assert(std::is_same_v<Type, Snapshot>);
-    fields(TORCHBPF_FIELD(host), TORCHBPF_FIELD(unix_time), TORCHBPF_FIELD(threshold_ns), TORCHBPF_FIELD(looks),
-           TORCHBPF_FIELD(job), TORCHBPF_FIELD(exits), TORCHBPF_FIELD(captured_by));
+    fields(TORCHBPF_FIELD(host), TORCHBPF_FIELD(unix_time), TORCHBPF_FIELD(threshold_ns),
+           std::pair("looks", &Type::inspections), TORCHBPF_FIELD(job), TORCHBPF_FIELD(exits),
+           TORCHBPF_FIELD(captured_by));
   }
 }
 

@@ -184,7 +184,7 @@ class Reader {
     if (!words.empty()) advice = {"text", {words}};
   }
 
-  // The ranks of a host mostly have the same, and have it in both looks.
+  // The ranks of a host mostly have the same, and have it in both inspections.
   SharedList<Operation> ReadHistory(const Json& json) {
     std::vector<Operation> history;
     Read(json, history);
@@ -240,26 +240,26 @@ void Validate(const Timeline& timeline) {
 }
 
 void Validate(const Snapshot& snapshot) {
-  Require(snapshot.looks.size() >= 2, "it has fewer than two looks");
+  Require(snapshot.inspections.size() >= 2, "it has fewer than two inspections");
   Require(snapshot.threshold_ns > 0, "it has no threshold");
-  Require(std::ranges::is_sorted(snapshot.looks, {}, &Look::time_ns), "its looks are out of order");
-  for (const Look& look : snapshot.looks) {
-    Require(!look.threads.empty(), "a look has no threads");
-    for (const Resource& resource : look.resources) {
-      Require(!resource.in_group || resource.in_group->group < std::ssize(look.groups),
+  Require(std::ranges::is_sorted(snapshot.inspections, {}, &Inspection::time_ns), "its inspections are out of order");
+  for (const Inspection& inspection : snapshot.inspections) {
+    Require(!inspection.threads.empty(), "an inspection has no threads");
+    for (const Resource& resource : inspection.resources) {
+      Require(!resource.in_group || resource.in_group->group < std::ssize(inspection.groups),
               "a wait names a group that is not there");
     }
-    for (const Device& device : look.devices) {
+    for (const Device& device : inspection.devices) {
       for (const Queued& queued : device.queue) {
-        Require(queued.group < std::ssize(look.groups), "a GPU's queue names a group that is not there");
+        Require(queued.group < std::ssize(inspection.groups), "a GPU's queue names a group that is not there");
       }
     }
-    for (const Rank& rank : look.ranks) Require(rank.rank < kMaxRanks, "a rank is out of range");
-    for (const Timeline& timeline : look.timelines) Validate(timeline);
+    for (const Rank& rank : inspection.ranks) Require(rank.rank < kMaxRanks, "a rank is out of range");
+    for (const Timeline& timeline : inspection.timelines) Validate(timeline);
     absl::flat_hash_set<int> tids;
-    for (const Thread& thread : look.threads) {
+    for (const Thread& thread : inspection.threads) {
       Require(thread.tid > 0 && tids.insert(thread.tid).second, "a thread's id is missing, or comes twice");
-      Require(!thread.wait || thread.wait->resource < std::ssize(look.resources),
+      Require(!thread.wait || thread.wait->resource < std::ssize(inspection.resources),
               "a thread waits for a resource that is not there");
     }
   }

@@ -1,4 +1,4 @@
-// A Snapshot as a file. docs/formats.md describes the format.
+// A Snapshot as a file. docs/design.md describes the format.
 #pragma once
 
 #include <string>

@@ -15,18 +15,19 @@ std::vector<T> Of(const std::vector<T>& all, const std::set<int>& pids) {
 }
 
 // Returns each old index's new one, or -1.
-std::vector<int> CopyGroups(const Look& look, const std::set<int>& pids, const std::set<int>& others, Look& part) {
+std::vector<int> CopyGroups(const Inspection& inspection, const std::set<int>& pids, const std::set<int>& others,
+                            Inspection& part) {
   std::set<StoreId> jobs;
-  for (const Rank& rank : Of(look.ranks, pids)) jobs.insert(rank.job);
+  for (const Rank& rank : Of(inspection.ranks, pids)) jobs.insert(rank.job);
   std::set<std::pair<StoreId, int>> hidden;
-  for (const Rank& rank : look.ranks) {
+  for (const Rank& rank : inspection.ranks) {
     if (!jobs.contains(rank.job)) continue;
     if (others.contains(rank.pid)) hidden.emplace(rank.job, rank.rank);
     part.ranks.push_back(others.contains(rank.pid) ? Rank{rank.job, rank.rank, Rank::State::kUnseen} : rank);
   }
   if (!hidden.empty()) part.gaps.push_back({GapCode::kRankUnseen, "some ranks of the job belong to another user"});
   std::vector<int> indices;
-  for (const Group& group : look.groups) {
+  for (const Group& group : inspection.groups) {
     indices.push_back(jobs.contains(group.job) ? static_cast<int>(part.groups.size()) : -1);
     if (indices.back() < 0) continue;
     std::erase_if(part.groups.emplace_back(group).members, [&](const Member& member) {
@@ -37,17 +38,17 @@ std::vector<int> CopyGroups(const Look& look, const std::set<int>& pids, const s
 }
 
 // Their pids.
-std::set<int> RanksThatHaveMet(const Look& look) {
+std::set<int> RanksThatHaveMet(const Inspection& inspection) {
   std::set<std::pair<StoreId, int>> members;
-  for (const Group& group : look.groups) {
+  for (const Group& group : inspection.groups) {
     for (const Member& member : group.members) members.emplace(group.job, member.rank);
   }
   std::set<int> pids;
-  for (const Rank& rank : look.ranks) {
+  for (const Rank& rank : inspection.ranks) {
     if (members.contains({rank.job, rank.rank})) pids.insert(rank.pid);
   }
-  for (const Thread& thread : look.threads) {
-    const Resource* resource = thread.wait ? &look.resources[thread.wait->resource] : nullptr;
+  for (const Thread& thread : inspection.threads) {
+    const Resource* resource = thread.wait ? &inspection.resources[thread.wait->resource] : nullptr;
     if (resource != nullptr && resource->in_group && resource->in_group->joining) pids.erase(thread.pid);
   }
   return pids;
@@ -57,19 +58,20 @@ std::set<int> RanksThatHaveMet(const Look& look) {
 // analysis/providers.h says which keys are equal.
 class LeftOutKeys {
  public:
-  LeftOutKeys(const Look& look, const std::set<int>& pids) {
-    if (std::ranges::all_of(look.resources, [](const Resource& resource) { return resource.needs.empty(); })) return;
-    for (const std::vector<const Process*>& job : JobsIn(look)) {
+  LeftOutKeys(const Inspection& inspection, const std::set<int>& pids) {
+    if (std::ranges::all_of(inspection.resources, [](const Resource& resource) { return resource.needs.empty(); }))
+      return;
+    for (const std::vector<const Process*>& job : JobsIn(inspection)) {
       for (const Process* process : job) scopes_[process->pid] = {process->uid, job[0]->pid};
     }
-    for (const Thread& thread : look.threads) {
+    for (const Thread& thread : inspection.threads) {
       if (thread.wait) users_[thread.wait->resource].insert(scopes_[thread.pid].first);
       if (pids.contains(thread.pid)) continue;
       for (const Provision& provision : thread.provides) providers_.emplace(Scoped(thread, provision.key), thread.pid);
     }
   }
 
-  // `index` is that of `resource` in the whole look.
+  // `index` is that of `resource` in the whole inspection.
   void Apply(const Thread& waiter, int index, Resource& resource) {
     if (resource.needs.empty()) return;
     // Any of its waiters may have stated the needs.
@@ -98,34 +100,34 @@ class LeftOutKeys {
 
 }  // namespace
 
-Look Subset(const Look& look, const std::set<int>& pids) {
-  Look part{.time_ns = look.time_ns,
-            .processes = Of(look.processes, pids),
-            .threads = Of(look.threads, pids),
-            .devices = Of(look.devices, pids),
-            .host_events = look.host_events,
-            .probes = look.probes,
-            .connections = Of(look.connections, pids),
-            .timelines = Of(look.timelines, pids)};
+Inspection Subset(const Inspection& inspection, const std::set<int>& pids) {
+  Inspection part{.time_ns = inspection.time_ns,
+                  .processes = Of(inspection.processes, pids),
+                  .threads = Of(inspection.threads, pids),
+                  .devices = Of(inspection.devices, pids),
+                  .host_events = inspection.host_events,
+                  .probes = inspection.probes,
+                  .connections = Of(inspection.connections, pids),
+                  .timelines = Of(inspection.timelines, pids)};
   std::set<int> others;
-  for (const Process& process : look.processes) {
+  for (const Process& process : inspection.processes) {
     if (!pids.contains(process.pid)) others.insert(process.pid);
   }
-  std::ranges::copy_if(look.gaps, std::back_inserter(part.gaps),
+  std::ranges::copy_if(inspection.gaps, std::back_inserter(part.gaps),
                        [&](const Gap& gap) { return gap.pid == 0 || pids.contains(gap.pid); });
-  const std::vector<int> groups = CopyGroups(look, pids, others, part);
+  const std::vector<int> groups = CopyGroups(inspection, pids, others, part);
   for (Device& device : part.devices) {
     std::erase_if(device.queue, [&](const Queued& queued) { return groups[queued.group] < 0; });
     for (Queued& queued : device.queue) queued.group = groups[queued.group];
   }
   std::map<int, int> resources;
-  LeftOutKeys left_out(look, pids);
+  LeftOutKeys left_out(inspection, pids);
   for (Thread& thread : part.threads) {
     if (!thread.wait) continue;
     const auto [slot, is_new] = resources.try_emplace(thread.wait->resource, part.resources.size());
     thread.wait->resource = slot->second;
     if (!is_new) continue;
-    Resource& resource = part.resources.emplace_back(look.resources[slot->first]);
+    Resource& resource = part.resources.emplace_back(inspection.resources[slot->first]);
     left_out.Apply(thread, slot->first, resource);
     if (resource.in_group && (resource.in_group->group = groups[resource.in_group->group]) < 0) {
       resource.in_group.reset();
@@ -143,27 +145,28 @@ Look Subset(const Look& look, const std::set<int>& pids) {
 Snapshot Subset(const Snapshot& snapshot, const std::set<int>& pids) {
   Snapshot part{snapshot.host, snapshot.unix_time, snapshot.threshold_ns, {},
                 snapshot.job,  snapshot.exits,     snapshot.captured_by};
-  for (const Look& look : snapshot.looks) {
-    if (Look kept = Subset(look, pids); !kept.threads.empty()) part.looks.push_back(std::move(kept));
+  for (const Inspection& inspection : snapshot.inspections) {
+    if (Inspection kept = Subset(inspection, pids); !kept.threads.empty()) part.inspections.push_back(std::move(kept));
   }
   return part;
 }
 
-std::vector<std::vector<const Process*>> JobsIn(const Look& look, const JobTies& more) {
+std::vector<std::vector<const Process*>> JobsIn(const Inspection& inspection, const JobTies& more) {
   std::map<int, int> indices;
-  for (const Process& process : look.processes) indices.emplace(process.pid, &process - look.processes.data());
-  Edges ties(look.processes.size());
+  for (const Process& process : inspection.processes)
+    indices.emplace(process.pid, &process - inspection.processes.data());
+  Edges ties(inspection.processes.size());
   const auto tie = [&](int pid, int other) {
     if (!indices.contains(pid) || !indices.contains(other)) return;
-    if (look.processes[indices[pid]].uid != look.processes[indices[other]].uid) return;
+    if (inspection.processes[indices[pid]].uid != inspection.processes[indices[other]].uid) return;
     ties[indices[pid]].push_back(indices[other]);
     ties[indices[other]].push_back(indices[pid]);
   };
-  for (const Process& process : look.processes) tie(process.pid, process.parent_pid);
+  for (const Process& process : inspection.processes) tie(process.pid, process.parent_pid);
   for (const auto& [pid, other] : more.known) tie(pid, other);
-  const std::set<int> met = more.only_met ? RanksThatHaveMet(look) : std::set<int>();
+  const std::set<int> met = more.only_met ? RanksThatHaveMet(inspection) : std::set<int>();
   std::map<StoreId, int> first_ranks;
-  for (const Rank& rank : look.ranks) {
+  for (const Rank& rank : inspection.ranks) {
     if (rank.state != Rank::State::kLive || (more.only_met && !met.contains(rank.pid))) continue;
     tie(rank.pid, first_ranks.try_emplace(rank.job, rank.pid).first->second);
   }
@@ -174,7 +177,7 @@ std::vector<std::vector<const Process*>> JobsIn(const Look& look, const JobTies&
     std::vector<const Process*>& job = jobs.emplace_back();
     for (const int index : Reachable(ties, {first}, open)) {
       open[index] = false;
-      job.push_back(&look.processes[index]);
+      job.push_back(&inspection.processes[index]);
     }
     std::ranges::sort(job, {}, [](const Process* process) { return std::pair(process->start_ns, process->pid); });
   }

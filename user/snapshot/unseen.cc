@@ -16,9 +16,9 @@ namespace {
 constexpr size_t kMaxHostsInCommand = 16;
 
 // Gloo connects every rank to every other, so its connections show all the hosts. NCCL's show only the neighbours.
-std::string CollectingCommand(const Look& look, const std::set<int>& pids, bool all_connected) {
+std::string CollectingCommand(const Inspection& inspection, const std::set<int>& pids, bool all_connected) {
   std::set<std::string> hosts;
-  for (const Process& process : look.processes) {
+  for (const Process& process : inspection.processes) {
     if (!pids.contains(process.pid)) continue;
     if (!process.slurm_job.empty() && std::ranges::all_of(process.slurm_job, absl::ascii_isdigit)) {
       return "torchbpf gather --slurm-job " + process.slurm_job;
@@ -26,7 +26,7 @@ std::string CollectingCommand(const Look& look, const std::set<int>& pids, bool 
     hosts.insert(process.host);
   }
   const size_t seen = hosts.size();
-  for (const Connection& connection : look.connections) {
+  for (const Connection& connection : inspection.connections) {
     if (connection.use == Connection::Use::kRanks && connection.peer_pid == 0 && pids.contains(connection.pid)) {
       hosts.insert(AddressOf(connection.remote));
     }
@@ -38,11 +38,11 @@ std::string CollectingCommand(const Look& look, const std::set<int>& pids, bool 
 
 }  // namespace
 
-std::map<StoreId, std::vector<int>> UnseenRanks(const Look& look) {
+std::map<StoreId, std::vector<int>> UnseenRanks(const Inspection& inspection) {
   absl::flat_hash_set<std::pair<absl::string_view, int>> accounted;
-  for (const Rank& rank : look.ranks) accounted.emplace(rank.job.name(), rank.rank);
+  for (const Rank& rank : inspection.ranks) accounted.emplace(rank.job.name(), rank.rank);
   std::map<StoreId, std::vector<int>> unseen;
-  for (const Group& group : look.groups) {
+  for (const Group& group : inspection.groups) {
     for (const int rank : group.ranks) {
       if (accounted.emplace(group.job.name(), rank).second) unseen[group.job].push_back(rank);
     }
@@ -50,30 +50,31 @@ std::map<StoreId, std::vector<int>> UnseenRanks(const Look& look) {
   return unseen;
 }
 
-std::vector<Gap> UnseenRankGaps(const Look& look) {
+std::vector<Gap> UnseenRankGaps(const Inspection& inspection) {
   std::vector<Gap> gaps;
-  for (const auto& entry : UnseenRanks(look)) {
+  for (const auto& entry : UnseenRanks(inspection)) {
     const auto& [job, ranks] = entry;
     std::set<int> pids;
-    for (const Rank& rank : look.ranks) {
+    for (const Rank& rank : inspection.ranks) {
       if (rank.job == job && rank.state != Rank::State::kGone && rank.pid != 0) pids.insert(rank.pid);
     }
     const bool on_device = std::ranges::any_of(
-        look.groups, [&](const Group& group) { return group.job == entry.first && group.on_device; });
+        inspection.groups, [&](const Group& group) { return group.job == entry.first && group.on_device; });
     const char* verb = ranks.size() == 1 ? " is" : " are";
-    gaps.push_back({.code = GapCode::kRankUnseen,
-                    .message = absl::StrCat("this is a partial view: ", FormatRanks(ranks), verb,
-                                            look.origins ? " in none of the snapshots" : " elsewhere, or out of sight",
-                                            ". To collect the whole job, run"),
-                    .pid = pids.empty() || look.origins ? 0 : *pids.begin(),
-                    .command = CollectingCommand(look, pids, !on_device)});
+    gaps.push_back(
+        {.code = GapCode::kRankUnseen,
+         .message = absl::StrCat("this is a partial view: ", FormatRanks(ranks), verb,
+                                 inspection.origins ? " in none of the snapshots" : " elsewhere, or out of sight",
+                                 ". To collect the whole job, run"),
+         .pid = pids.empty() || inspection.origins ? 0 : *pids.begin(),
+         .command = CollectingCommand(inspection, pids, !on_device)});
   }
   return gaps;
 }
 
-std::optional<Nanos> WaitForRanks(const Look& look, const Thread& thread) {
+std::optional<Nanos> WaitForRanks(const Inspection& inspection, const Thread& thread) {
   if (!thread.wait || !thread.wait->must_end) return std::nullopt;
-  const Resource& resource = look.resources[thread.wait->resource];
+  const Resource& resource = inspection.resources[thread.wait->resource];
   if (!resource.in_group && !resource.on_device) return std::nullopt;
   return std::min(thread.wait->age_ns, resource.unchanged_ns.value_or(thread.wait->age_ns));
 }

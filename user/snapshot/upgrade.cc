@@ -51,17 +51,18 @@ StoreId WithoutLauncher(absl::string_view name) {
 }
 
 // The first release recorded only for how long a thread had been on one line. A thread has moved if that time grew by
-// less than half of the time between two looks.
-void AddProgress(const Look* before, Look& look) {
+// less than half of the time between two inspections.
+void AddProgress(const Inspection* before, Inspection& inspection) {
   absl::flat_hash_map<std::pair<int, Nanos>, Nanos> earlier;
   for (size_t i = 0; before != nullptr && i < before->threads.size(); ++i) {
     earlier[{before->threads[i].tid, before->threads[i].start_ns}] = before->threads[i].in_place_ns;
   }
-  for (Thread& thread : look.threads) {
+  for (Thread& thread : inspection.threads) {
     if (thread.quiet_ns) continue;
     thread.quiet_ns = thread.in_place_ns;
     const auto was = earlier.find({thread.tid, thread.start_ns});
-    thread.moved = was != earlier.end() && thread.in_place_ns < was->second + (look.time_ns - before->time_ns) / 2;
+    thread.moved =
+        was != earlier.end() && thread.in_place_ns < was->second + (inspection.time_ns - before->time_ns) / 2;
   }
 }
 
@@ -81,21 +82,21 @@ void PlaceBranches(Thread& thread) {
   }
 }
 
-void UpgradeLook(Look& look) {
-  for (Resource& resource : look.resources) {
+void UpgradeInspection(Inspection& inspection) {
+  for (Resource& resource : inspection.resources) {
     for (Party& party : resource.parties) {
       if (party.kind == Party::Kind::kGone && party.ending.empty()) party.ending = EndingIn(party.note);
     }
   }
-  for (Rank& rank : look.ranks) {
+  for (Rank& rank : inspection.ranks) {
     if (rank.state == Rank::State::kGone && rank.ending.empty()) rank.ending = EndingIn(rank.note);
   }
-  for (Process& process : look.processes) {
+  for (Process& process : inspection.processes) {
     if (process.role_kind.empty() && absl::StartsWith(process.role, "DataLoader worker")) {
       process.role_kind = ProcessRole::kDataLoaderWorker;
     }
   }
-  for (Thread& thread : look.threads) {
+  for (Thread& thread : inspection.threads) {
     PlaceBranches(thread);
     // Only a thread whose whole stack was seen was ever taken for a library's.
     thread.whole_stack = thread.whole_stack || thread.library_thread;
@@ -103,16 +104,16 @@ void UpgradeLook(Look& look) {
       thread.short_name = thread.name.substr(0, thread.name.find(' '));
     }
   }
-  for (Group& group : look.groups) group.meshed = group.meshed || group.backend == "gloo";
+  for (Group& group : inspection.groups) group.meshed = group.meshed || group.backend == "gloo";
 }
 
 }  // namespace
 
 void Upgrade(Snapshot& snapshot) {
-  const Look* before = nullptr;
-  for (Look& look : snapshot.looks) {
-    UpgradeLook(look);
-    AddProgress(std::exchange(before, &look), look);
+  const Inspection* before = nullptr;
+  for (Inspection& inspection : snapshot.inspections) {
+    UpgradeInspection(inspection);
+    AddProgress(std::exchange(before, &inspection), inspection);
   }
 }
 

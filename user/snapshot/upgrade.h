@@ -6,7 +6,7 @@
 
 namespace torchbpf {
 
-// Fills in the facts that a look lacks. Those that it has are left alone.
+// Fills in the facts that an inspection lacks. Those that it has are left alone.
 void Upgrade(Snapshot& snapshot);
 
 // The inverse of StoreId::name. Any text is accepted, and comes back unchanged as the name.

@@ -1,4 +1,4 @@
-// The job as one look finds it: what the readers and the recognisers work from. Only capture changes it.
+// The job as one inspection finds it: what the readers and the recognisers work from. Only capture changes it.
 #pragma once
 
 #include <deque>
@@ -40,11 +40,11 @@ struct WorkSigns {
 struct ThreadView {
   ThreadFacts facts;
   const ProcessView* process = nullptr;
-  bool ran = true;  // Since the last look. If not, the stacks below are still the right ones.
+  bool ran = true;  // Since the last inspection. If not, the stacks below are still the right ones.
   NativeStack native;
   int runs_on = 0;  // For a task: the thread of its event loop.
 
-  // From here on they are set by BuildStacks, so the readers that come before it see those of the last look.
+  // From here on they are set by BuildStacks, so the readers that come before it see those of the last inspection.
   std::vector<ScriptFrame> script;  // Innermost first.
   std::string name;
   std::string short_name;
@@ -52,7 +52,7 @@ struct ThreadView {
   bool library_thread = false;
   uint64_t progress = 0;     // Changes when the thread has moved on to other work on the same lines.
   uint64_t place = 0;        // A hash of that, and of the lines of the user's code that it is on.
-  Nanos in_place_since = 0;  // Every look since has found it in that place.
+  Nanos in_place_since = 0;  // Every inspection since has found it in that place.
 
   WorkSigns signs;
 
@@ -122,11 +122,11 @@ struct JobView {
   std::map<int, ProcessView> processes;
   std::deque<exit_record> exits;  // The latest ones since we attached, oldest first.
   mutable TypeMap states;         // Like ProcessView::State, for the whole job.
-  mutable TypeMap notes;          // Likewise, but they last for one look.
+  mutable TypeMap notes;          // Likewise, but they last for one inspection.
   mutable std::set<Gap> gaps;
   mutable Classifier classifier;
 
-  // Whoever meets something that it cannot see says so here. A gap lasts for one look.
+  // Whoever meets something that it cannot see says so here. A gap lasts for one inspection.
   void AddGap(Gap gap) const { gaps.insert(std::move(gap)); }
 
   const ProcessView* FindProcess(int pid) const;

@@ -15,7 +15,7 @@ struct Probe {
   const char* name;     // As reports show it. It also tags the probe's records.
   const char* program;  // The BPF program, which begins with probe_hit() of bpf/probes.h.
   // What a hit costs inside a real job, cache misses included, which is several times its cost in a tight loop.
-  // docs/performance.md has the measurements.
+  // docs/design.md says how it is chosen.
   Nanos cost_per_hit = 5000;
   size_t records_kept = 0;  // For each process, until a reader takes them.
 };

@@ -87,7 +87,7 @@ struct GpuUser {
 };
 
 // Tells whether a thread has come to an instruction, such as the one that a call returns to. That is the only exact
-// sign of progress for a thread that spins: a healthy job can be in the same synchronisation at every look.
+// sign of progress for a thread that spins: a healthy job can be in the same synchronisation at every inspection.
 class Breakpoint {
  public:
   virtual ~Breakpoint() = default;
@@ -104,7 +104,7 @@ class Target {
 
   // Adds a process and its descendants to the job, from the next ListThreads on.
   virtual void Watch(int pid) = 0;
-  // Each look begins with this call. A process that is a zombie has just its leader, with `ended` set.
+  // Each inspection begins with this call. A process that is a zombie has just its leader, with `ended` set.
   virtual absl::StatusOr<std::vector<ThreadFacts>> ListThreads() = 0;
   // The job's descriptors, and those of other processes that hold an end of its pipes or sockets. Expensive.
   virtual absl::StatusOr<std::vector<file_record>> ListFiles() = 0;

@@ -197,7 +197,7 @@ class TaskReader {
     const uint64_t position = PositionOf(python_, task, stack);
     KnownTask& known = process_.State<KnownTasks>().by_task_and_coroutine[{task.object, task.coroutine}] =
         known_.by_task_and_coroutine[{task.object, task.coroutine}];
-    // The package that the job was started from is known to be the user's only from the second look on.
+    // The package that the job was started from is known to be the user's only from the second inspection on.
     const uint64_t variables = FingerprintOfOwnVariables(python_, stack);
     const bool ran =
         known.id == 0 || known.position != position || (known.variables != 0 && known.variables != variables);

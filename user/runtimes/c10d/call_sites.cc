@@ -19,7 +19,7 @@ struct KnownCalls {
   absl::flat_hash_map<std::pair<Address, uint64_t>, ProgramCall> by_entry;
 };
 
-// For one look, as the addresses of code objects are reused.
+// For one inspection, as the addresses of code objects are reused.
 class TracebackReader {
  public:
   explicit TracebackReader(python::Interpreter& python) : python_(python) {}

@@ -22,7 +22,7 @@ constexpr std::array kRoots = {
 };
 constexpr size_t kMaxSearched = 256;
 constexpr size_t kNodeWords = 6;
-constexpr int kLooksBetweenSearches = 8;
+constexpr int kInspectionsBetweenSearches = 8;
 constexpr size_t kMaxCapacity = 1 << 24;
 constexpr size_t kMaxRead = 4096;
 constexpr size_t kNewest = 16;
@@ -174,7 +174,7 @@ void FlightRecorder::Update(Memory& memory, Address recorder, bool whole, Ring& 
 std::vector<Recorded> FlightRecorder::Read(const ProcessView& process, absl::string_view backend, bool whole) {
   std::vector<Recorded> entries;
   for (const bool search : {false, true}) {
-    if (!entries.empty() || (search && !whole && searches_++ % kLooksBetweenSearches != 0)) break;
+    if (!entries.empty() || (search && !whole && searches_++ % kInspectionsBetweenSearches != 0)) break;
     if (search) FindRings(process);
     for (auto& [address, ring] : rings_) {
       Update(*process.memory, address, whole, ring);

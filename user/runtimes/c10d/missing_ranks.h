@@ -17,10 +17,10 @@ struct RankEvidence {
   const JobView& job;
   const python::Interpreters& python;
   const ProcessRoles& roles;
-  const PerProcess<Membership>& memberships;  // Their claims are those of the last look.
+  const PerProcess<Membership>& memberships;  // Their claims are those of the last inspection.
 };
 
-// One for each job, kept from look to look.
+// One for each job, kept from inspection to inspection.
 class MissingRanks {
  public:
   struct Links {

@@ -14,7 +14,7 @@ constexpr size_t kMaxKnownPlaces = 4096;
 constexpr int kCloseSamples = 256;
 constexpr int kSamplesOfARun = 16;
 constexpr int kCatchesOfAHabit = 2;
-constexpr int kLooksToForgetAFailure = 16;
+constexpr int kInspectionsToForgetAFailure = 16;
 
 // The same in every version. The first is from an exception's context, and the others from the object's header.
 constexpr int kContextToTraceback = -8;
@@ -28,12 +28,12 @@ struct FailingCall {
   Failure failure;
   int catches = 0;
   bool handling = false;  // At the last sample.
-  int looks_since = 0;
+  int inspections_since = 0;
 };
 
 struct FailingCalls {
   std::map<int, FailingCall> by_tid;
-  int looks_in_vain = 0;
+  int inspections_in_vain = 0;
   absl::flat_hash_map<std::pair<Address, int>, bool> may_retry;  // By code and offset.
 };
 
@@ -82,7 +82,7 @@ bool Sample(Interpreter& python, const PyThread& thread, FailingCall& call) {
   if (call.frame != caught.frame || error.empty()) return false;
   call.failure.error = error;
   call.catches = std::min(call.catches + 1, kCatchesOfAHabit);
-  call.looks_since = 0;
+  call.inspections_since = 0;
   return true;
 }
 
@@ -112,15 +112,15 @@ void WatchForFailures(Interpreter& python, const ThreadView& view) {
   FailingCall& call = calls[view.tid()];
   const PyFrame* frame = call.frame != 0 ? FrameAt(*thread, call.frame) : nullptr;
   if (frame == nullptr || FingerprintOfCall(python, *thread, *frame, 0) != call.call ||
-      ++call.looks_since > kLooksToForgetAFailure) {
+      ++call.inspections_since > kInspectionsToForgetAFailure) {
     call = {};
   }
   const bool settled = Sample(python, *thread, call) ||
-                       (call.catches == kCatchesOfAHabit && call.looks_since < kLooksToForgetAFailure / 2);
+                       (call.catches == kCatchesOfAHabit && call.inspections_since < kInspectionsToForgetAFailure / 2);
   if (settled || view.blocked() || !MayRetry(python, *thread)) return;
   // One try may simply be long, and then it is rarely worth looking again.
-  int& in_vain = python.process().State<FailingCalls>().looks_in_vain;
-  if (++in_vain > kLooksToForgetAFailure && in_vain % kLooksToForgetAFailure != 0) return;
+  int& in_vain = python.process().State<FailingCalls>().inspections_in_vain;
+  if (++in_vain > kInspectionsToForgetAFailure && in_vain % kInspectionsToForgetAFailure != 0) return;
   for (int sample = 0; sample < kCloseSamples; ++sample) {
     // This returns once the thread has run, which on a busy host it may not have between two reads.
     if (sample % kSamplesOfARun == 0 && python.process().target->CopyStacks({view.tid()}).empty()) return;

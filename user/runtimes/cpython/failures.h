@@ -24,7 +24,7 @@ struct Failure {
   bool retries = false;  // Only a failure goes round that loop, so none of its tries has succeeded.
 };
 
-// Call it for each look. A thread that runs in such a loop is sampled many times, as a handler is soon over.
+// Call it for each inspection. A thread that runs in such a loop is sampled many times, as a handler is soon over.
 void WatchForFailures(Interpreter& python, const ThreadView& view);
 Failure RepeatedFailure(Interpreter& python, const PyThread& thread);
 

@@ -48,7 +48,7 @@ std::optional<int64_t> CountdownOf(Interpreter& python, LoopPosition position) {
 
 void FiniteLoops::Note(uint64_t key, int64_t countdown, const PyFrame& frame, int line, Nanos now) {
   Loop& loop = loops_.try_emplace(key, Loop{countdown, now}).first->second;
-  // A thread that was outside the loop at the last look may be in another run of it now.
+  // A thread that was outside the loop at the last inspection may be in another run of it now.
   const bool stayed = std::exchange(loop.seen_at, now) == updated_at_;
   if (countdown == loop.countdown) return;
   const auto items = static_cast<double>(std::exchange(loop.countdown, countdown) - countdown);

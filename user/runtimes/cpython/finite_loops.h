@@ -16,7 +16,7 @@ class FiniteLoops {
     std::string place;  // "convert.py:31"
   };
 
-  // Call it for each look at which the thread has run.
+  // Call it for each inspection at which the thread has run.
   void Update(Interpreter& python, const PyThread& thread, Nanos now);
   std::optional<Advance> Latest() const;
 

@@ -111,7 +111,7 @@ void NoteWhereTaken(Interpreter& python, Address lock, Resource& resource) {
 
 std::vector<Party> ThreadsThatUse(Interpreter& python, Address object, Names methods,
                                   const std::function<bool(const PyThread&)>& skip) {
-  // Indexed once a look for all objects, as a thousand threads may each wait for their own.
+  // Indexed once an inspection for all objects, as a thousand threads may each wait for their own.
   const auto [slot, is_new] = python.Notes<Users>().by_methods.try_emplace(absl::StrJoin(methods, " "));
   auto& users = slot->second;
   for (auto entry = python.threads().begin(); is_new && entry != python.threads().end(); ++entry) {

@@ -1,4 +1,4 @@
-// The CPython runtime of one process, as of the current look.
+// The CPython runtime of one process, as of the current inspection.
 #pragma once
 
 #include <map>
@@ -17,7 +17,7 @@ struct PyThread {
   Address state = 0;
   Address gil = 0;
   std::vector<PyFrame> stack;  // Innermost first.
-  bool fresh = false;          // The stack was read in this look. If not, the thread has not run, or it was torn.
+  bool fresh = false;          // The stack was read in this inspection. If not, the thread has not run, or it was torn.
   std::string name;            // That of its Thread object. Read only if it has run, as the next two are.
   std::string short_name;
   std::optional<Address> work_item;  // For a worker of a thread pool.
@@ -70,7 +70,7 @@ class Interpreter {
   // Where the global import lock lies, from 3.12.
   Address import_lock() const { return import_lock_; }
 
-  // Memory for what other code works out about this look.
+  // Memory for what other code works out about this inspection.
   template <typename T>
   T& Notes() {
     return notes_.Get<T>();

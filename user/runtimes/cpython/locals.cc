@@ -14,18 +14,18 @@ constexpr int kNestingShown = 2;
 
 class Printer {
  public:
-  explicit Printer(Inspector& inspector) : inspector_(inspector), objects_(inspector.objects()) {}
+  explicit Printer(ObjectReader& object_reader) : object_reader_(object_reader), objects_(object_reader.objects()) {}
 
   std::string Named(absl::string_view name, Address object, int nesting) {
     const NameKind kind = KindOfName(name);
     const bool secret =
-        kind == NameKind::kSecret || (kind == NameKind::kKey && inspector_.KindOf(object) != ObjectKind::kInteger);
+        kind == NameKind::kSecret || (kind == NameKind::kKey && object_reader_.KindOf(object) != ObjectKind::kInteger);
     return secret ? "***" : Print(object, nesting);
   }
 
  private:
   std::string Quoted(Address object) {
-    std::string text = MaskSecrets(inspector_.Text(object));
+    std::string text = MaskSecrets(object_reader_.Text(object));
     if (text.size() <= kLongestString) return absl::StrCat("'", text, "'");
     size_t end = kLongestString;
     while (end > 0 && (text[end] & 0xc0) == 0x80) --end;
@@ -39,7 +39,7 @@ class Printer {
 
   std::string Container(Address object, int64_t length, int nesting) {
     std::vector<std::string> parts;
-    if (inspector_.KindOf(object) == ObjectKind::kDict) {
+    if (object_reader_.KindOf(object) == ObjectKind::kDict) {
       for (const auto& [key, value] : objects_.DictItems(object)) {
         if (parts.size() == kElementsShown) break;
         parts.push_back(absl::StrCat(Print(key, 0), ": ", Named(objects_.String(key), value, nesting - 1)));
@@ -55,47 +55,47 @@ class Printer {
   }
 
   std::string Print(Address object, int nesting) {
-    const ObjectKind kind = inspector_.KindOf(object);
+    const ObjectKind kind = object_reader_.KindOf(object);
     const std::string& type = objects_.TypeName(object);
     if (kind == ObjectKind::kNone) return "None";
-    if (std::string text = inspector_.Scalar(object); !text.empty()) return text;
-    if (const std::optional<double> number = inspector_.Float(object)) {
+    if (std::string text = object_reader_.Scalar(object); !text.empty()) return text;
+    if (const std::optional<double> number = object_reader_.Float(object)) {
       const std::string text = absl::StrCat(*number);
       return text.find_first_not_of("-0123456789") == std::string::npos ? text + ".0" : text;
     }
     if (type == "str") return Quoted(object);
-    if (kind == ObjectKind::kPath && !inspector_.Text(object).empty()) {
+    if (kind == ObjectKind::kPath && !object_reader_.Text(object).empty()) {
       return absl::StrCat(type, "(", Quoted(object), ")");
     }
-    if (const auto shape = inspector_.Shape(object)) {
+    if (const auto shape = object_reader_.Shape(object)) {
       return absl::StrCat("<", type, " of shape ", FormatShape(*shape), ">");
     }
-    const std::optional<int64_t> length = inspector_.Length(object);
+    const std::optional<int64_t> length = object_reader_.Length(object);
     if (length && nesting > 0 && (kind == ObjectKind::kSequence || kind == ObjectKind::kDict)) {
       return Container(object, *length, nesting);
     }
     return absl::StrCat("<", type.empty() ? "?" : type, length ? absl::StrCat(" of length ", *length) : "", ">");
   }
 
-  Inspector& inspector_;
+  ObjectReader& object_reader_;
   Objects& objects_;
 };
 
 }  // namespace
 
-std::vector<Value> LocalsOf(Inspector& inspector, Frames& frames, const PyFrame& frame, int number) {
-  Objects& objects = inspector.objects();
+std::vector<Value> LocalsOf(ObjectReader& object_reader, Frames& frames, const PyFrame& frame, int number) {
+  Objects& objects = object_reader.objects();
   const bool top_level = frame.function == "<module>";
   Items variables =
       top_level ? objects.DictItems(objects.memory().Follow(frame.address, objects.layout().frame_globals)) : Items();
   for (size_t slot = 0; const Address name : frames.SlotNames(frame.code)) {
     variables.emplace_back(name, frames.Variable(frame, slot++));
   }
-  Printer printer(inspector);
+  Printer printer(object_reader);
   std::vector<Value> locals;
   for (const auto& [key, object] : variables) {
     const std::string& name = objects.String(key);
-    const ObjectKind kind = inspector.KindOf(object);
+    const ObjectKind kind = object_reader.KindOf(object);
     if (name.empty() || StartsWithAny(name, {"__", "."}) || kind == ObjectKind::kUnreadable ||
         (top_level && kind == ObjectKind::kCode)) {
       continue;

@@ -17,7 +17,7 @@ inline constexpr size_t kMaxItems = 65536;
 
 using Items = std::vector<std::pair<Address, Address>>;
 
-// Remembers names by address, so one of these serves for one look.
+// Remembers names by address, so one of these serves for one inspection.
 class Objects {
  public:
   Objects(Memory& memory, const Layout& layout) : memory_(memory), layout_(layout) {}

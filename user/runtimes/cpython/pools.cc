@@ -38,7 +38,7 @@ std::vector<Address> QueuedItems(Interpreter& python, Address queue) {
   return items;
 }
 
-// The executors of one process, read once a look for all who wait for them.
+// The executors of one process, read once an inspection for all who wait for them.
 struct Executors {
   struct Threads {
     std::vector<std::pair<Worker, Address>> workers;  // With the future that each runs.

@@ -11,8 +11,8 @@ constexpr int kMaxDepth = 3;
 constexpr size_t kMaxVisited = 512;
 constexpr size_t kMaxFanOut = 64;
 constexpr size_t kNearbyFrames = 6;
-constexpr size_t kMaxFollowed = 4000;  // For one thread, and for all of a process in one look.
-constexpr size_t kMaxFollowedInALook = 100'000;
+constexpr size_t kMaxFollowed = 4000;  // For one thread, and for all of a process in one inspection.
+constexpr size_t kMaxFollowedInAnInspection = 100'000;
 constexpr Nanos kPartialReachLasts = 10 * kSecond;
 constexpr size_t kMaxElementsFollowed = 256;
 
@@ -46,9 +46,9 @@ const absl::flat_hash_set<Address>& TargetsOf(Interpreter& python) {
 }
 
 // It takes no account of order: any name in the code may be looked up on any object that the code reaches.
-class Follower {
+class NameWalker {
  public:
-  Follower(Interpreter& python, const absl::flat_hash_set<Address>& skipped)
+  NameWalker(Interpreter& python, const absl::flat_hash_set<Address>& skipped)
       : python_(python),
         skipped_(skipped),
         objects_(python.objects()),
@@ -81,7 +81,7 @@ class Follower {
     size_t& spent = python_.Notes<Spent>().objects;
     for (size_t i = 0; i < pending_.size() && reach_.complete; ++i) {
       Expand(pending_[i]);
-      reach_.complete = i < kMaxFollowed && ++spent < kMaxFollowedInALook;
+      reach_.complete = i < kMaxFollowed && ++spent < kMaxFollowedInAnInspection;
     }
     // A version that we do not know may keep a reference where we do not look.
     reach_.complete = reach_.complete && !layout_.assumed;
@@ -266,20 +266,20 @@ const Reach& ReachOf(const JobView& job, Interpreter& python, const PyThread& th
   const bool valid = reach.complete ? reach.found_at >= std::max(since, job.now - thread.view->facts.asleep_ns)
                                     : job.now - reach.found_at < kPartialReachLasts;
   if (reach.found_at == job.now || (reach.found_at != 0 && valid)) return reach;
-  Follower follower(python, TargetsOf(python));
+  NameWalker walker(python, TargetsOf(python));
   for (size_t i = 0; i < std::min(thread.stack.size(), kMaxElementsFollowed) && !StartsProcess(thread.stack[i]); ++i) {
-    follower.AddFrame(thread.stack[i]);
+    walker.AddFrame(thread.stack[i]);
   }
-  reach = std::move(follower).Finish();
+  reach = std::move(walker).Finish();
   reach.found_at = job.now;
   return reach;
 }
 
 Reach ReachOfFunction(Interpreter& python, Address function) {
   const absl::flat_hash_set<Address> none;
-  Follower follower(python, none);
-  follower.Add(function);
-  return std::move(follower).Finish();
+  NameWalker walker(python, none);
+  walker.Add(function);
+  return std::move(walker).Finish();
 }
 
 }  // namespace torchbpf::python

@@ -31,8 +31,8 @@ struct Reach {
   bool Mentions(std::span<const std::string> wanted) const;
 };
 
-// That of the thread's frames. One from an earlier look is given again if it is younger than `since`, and the thread
-// has not run meanwhile.
+// That of the thread's frames. One from an earlier inspection is given again if it is younger than `since`, and the
+// thread has not run meanwhile.
 const Reach& ReachOf(const JobView& job, Interpreter& python, const PyThread& thread, Nanos since);
 
 Reach ReachOfFunction(Interpreter& python, Address function);

@@ -9,7 +9,7 @@
 
 namespace torchbpf::python {
 
-// It serves for one look.
+// It serves for one inspection.
 class ReachIndex {
  public:
   struct Entry {

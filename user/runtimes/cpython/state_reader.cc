@@ -66,7 +66,7 @@ class StateReader {
         memory_(python.memory(), kMaxBytesRead),
         objects_(memory_, python.layout()),
         stacks_(objects_),
-        inspector_(objects_),
+        object_reader_(objects_),
         thread_(thread),
         request_(request),
         frames_(FramesOf(thread)) {
@@ -89,12 +89,12 @@ class StateReader {
   PythonState Read() {
     PythonState state;
     if (frames_.empty()) return state;
-    std::vector<Value> values = ReadValues(inspector_);
+    std::vector<Value> values = ReadValues(object_reader_);
     if (request_.detail == Detail::kAll) {
       state.branches = ReadBranches();
       state.decisions = ReadDecisions(python_.process(), objects_, stacks_, thread_.stack, instances_, request_.sites,
                                       std::bind_front(&StateReader::TextOfLine, this));
-      state.submodule = SubmoduleOf(inspector_, stacks_, thread_.stack, instances_);
+      state.submodule = SubmoduleOf(object_reader_, stacks_, thread_.stack, instances_);
     }
     const auto may_run = [](const auto& thread) { return thread.second.view->ran || !thread.second.view->blocked(); };
     if (std::ranges::any_of(python_.threads(), may_run)) KeepWhatHolds(values, state);
@@ -113,8 +113,8 @@ class StateReader {
     std::map<int, std::vector<std::string>> uses;
   };
 
-  std::vector<Value> ReadValues(Inspector& inspector) {
-    ValueReader reader(inspector, stacks_, request_.detail == Detail::kAll ? kAttributesDeep : 0);
+  std::vector<Value> ReadValues(ObjectReader& object_reader) {
+    ValueReader reader(object_reader, stacks_, request_.detail == Detail::kAll ? kAttributesDeep : 0);
     for (DecodedFrame& decoded : decoded_) {
       std::set<int> tests;
       for (const Turn& turn : decoded.turns) tests.insert(turn.line);
@@ -128,7 +128,7 @@ class StateReader {
     size_t shown = 0;
     for (const NumberedFrame& frame : frames_) {
       if (!request_.locals || !frame.shown->user || ++shown > kMaxFramesWithLocals) continue;
-      std::ranges::move(LocalsOf(inspector, stacks_, *frame.raw, frame.number), std::back_inserter(values));
+      std::ranges::move(LocalsOf(object_reader, stacks_, *frame.raw, frame.number), std::back_inserter(values));
     }
     return values;
   }
@@ -137,8 +137,8 @@ class StateReader {
   bool DropWhatHasChanged(std::vector<Value>& values) {
     python_.memory().Refresh();
     Objects objects(memory_, python_.layout());  // The first has kept the strings that it read.
-    Inspector inspector(objects);
-    const std::vector<Value> again = ReadValues(inspector);
+    ObjectReader object_reader(objects);
+    const std::vector<Value> again = ReadValues(object_reader);
     const std::set<Value> confirmed(again.begin(), again.end());
     return std::erase_if(values, [&](const Value& value) { return !confirmed.contains(value); }) > 0;
   }
@@ -202,7 +202,7 @@ class StateReader {
   LimitedMemory memory_;
   Objects objects_;
   Frames stacks_;
-  Inspector inspector_;
+  ObjectReader object_reader_;
   const PyThread& thread_;
   const Request& request_;
   std::vector<NumberedFrame> frames_;

@@ -31,14 +31,14 @@ std::optional<std::string> NameWithin(Objects& objects, Address model, Address w
 }  // namespace
 
 // A module's methods and hooks have it as their first or second argument.
-std::string SubmoduleOf(Inspector& inspector, Frames& frames, std::span<const PyFrame> stack,
+std::string SubmoduleOf(ObjectReader& object_reader, Frames& frames, std::span<const PyFrame> stack,
                         std::span<const Address> known) {
-  Objects& objects = inspector.objects();
+  Objects& objects = object_reader.objects();
   std::vector<Address> modules;  // Innermost first.
   for (const PyFrame& frame : stack.first(std::min(stack.size(), kFramesOfACall))) {
     for (size_t slot = 0; slot < std::min(frames.VariableNames(frame).size(), kArgumentsOfAHook); ++slot) {
       const Address argument = frames.Variable(frame, slot);
-      const ObjectKind kind = inspector.KindOf(argument);
+      const ObjectKind kind = object_reader.KindOf(argument);
       if (kind == ObjectKind::kTorchModule) modules.push_back(argument);
       // The hooks of a sharded model's backward pass have only its state.
       const std::string& name = objects.String(
@@ -52,7 +52,7 @@ std::string SubmoduleOf(Inspector& inspector, Frames& frames, std::span<const Py
   models.insert(models.end(), known.begin(), known.end());
   absl::flat_hash_set<Address> seen;
   for (const Address model : models) {
-    if (model == innermost || inspector.KindOf(model) != ObjectKind::kTorchModule) continue;
+    if (model == innermost || object_reader.KindOf(model) != ObjectKind::kTorchModule) continue;
     const std::optional<std::string> name = NameWithin(objects, model, innermost, seen);
     // A wrapper such as DDP's keeps the whole model under that name.
     if (name) return std::string(*name == "module" ? "" : absl::StripPrefix(*name, "module."));

@@ -5,13 +5,13 @@
 #include <string>
 
 #include "runtimes/cpython/frames.h"
-#include "runtimes/cpython/inspector.h"
+#include "runtimes/cpython/object_reader.h"
 
 namespace torchbpf::python {
 
 // As named_modules() has it, such as "layers.3". `known` has objects among which the model may be. Empty if the thread
 // is in no module, or in the outermost.
-std::string SubmoduleOf(Inspector& inspector, Frames& frames, std::span<const PyFrame> stack,
+std::string SubmoduleOf(ObjectReader& object_reader, Frames& frames, std::span<const PyFrame> stack,
                         std::span<const Address> known);
 
 }  // namespace torchbpf::python

@@ -101,7 +101,7 @@ std::map<int, std::vector<std::string>> ValueReader::AddFrame(const PyFrame& fra
   }
   std::map<std::string, Node> roots;
   const auto add = [&](const std::string& path, Address object, Use use, bool whole) {
-    const ObjectKind kind = inspector_.KindOf(object);
+    const ObjectKind kind = object_reader_.KindOf(object);
     if (kind == ObjectKind::kUnreadable || kind == ObjectKind::kCode) return false;
     Node& node = roots.try_emplace(path, Node{number, path, object}).first->second;
     node.use = std::max(node.use, use);
@@ -132,7 +132,7 @@ std::map<int, std::vector<std::string>> ValueReader::AddFrame(const PyFrame& fra
     size_t taken = 0;
     for (; taken < std::min(spelled.attributes.size(), kMaxAttributesFollowed); ++taken) {
       const std::string& attribute = code.Attribute(spelled.attributes[taken]);
-      const Address member = IsPlainName(attribute) ? inspector_.Member(object, attribute) : 0;
+      const Address member = IsPlainName(attribute) ? object_reader_.Member(object, attribute) : 0;
       if (member == 0) break;
       object = member;
       absl::StrAppend(&path, ".", attribute);
@@ -168,7 +168,8 @@ void ValueReader::AddGlobals(const PyFrame& frame, int number) {
   size_t added = 0;
   for (const auto& [key, object] : objects_.DictItems(globals)) {
     const std::string& name = objects_.String(key);
-    if (!IsPlainName(name) || inspector_.KindOf(object) == ObjectKind::kCode || std::ranges::count(hidden, key) > 0) {
+    if (!IsPlainName(name) || object_reader_.KindOf(object) == ObjectKind::kCode ||
+        std::ranges::count(hidden, key) > 0) {
       continue;
     }
     if (++added > kMaxRootsOfAFrame) return;
@@ -181,30 +182,30 @@ void ValueReader::Record(const Node& node) {
     if (!text.empty()) values_.push_back({node.frame, node.path, aspect, std::move(text), node.use});
   };
   const auto truth = [](bool value) { return value ? "True" : "False"; };
-  const ObjectKind kind = inspector_.KindOf(node.object);
+  const ObjectKind kind = object_reader_.KindOf(node.object);
   if (kind == ObjectKind::kUnreadable) return;
   // A language model has tokens too, so small numbers and the sizes of tensors and lists are kept.
   const bool secret = std::ranges::any_of(
       std::vector<absl::string_view>(absl::StrSplit(node.path, absl::ByAnyChar(".['"), absl::SkipEmpty())),
       [](absl::string_view name) { return KindOfName(name) == NameKind::kSecret; });
   if (secret && (kind == ObjectKind::kString || kind == ObjectKind::kBytes || kind == ObjectKind::kPath)) return;
-  std::string scalar = inspector_.Scalar(node.object);
+  std::string scalar = object_reader_.Scalar(node.object);
   if (!secret || std::ranges::count_if(scalar, absl::ascii_isdigit) <= kDigitsOfNoSecret) {
     add(Aspect::kValue, std::move(scalar));
   }
-  if (const std::optional<std::vector<int64_t>> shape = inspector_.Shape(node.object)) {
+  if (const std::optional<std::vector<int64_t>> shape = object_reader_.Shape(node.object)) {
     add(Aspect::kShape, FormatShape(*shape));
   } else if (const bool is_text = kind == ObjectKind::kString; !is_text || node.use >= Use::kNearby) {
-    if (const std::optional<int64_t> length = inspector_.Length(node.object)) {
+    if (const std::optional<int64_t> length = object_reader_.Length(node.object)) {
       add(Aspect::kLength, absl::StrCat(*length));
     }
   }
   if (!node.named) return;
   if (node.use >= Use::kNearby || kind == ObjectKind::kNone) add(Aspect::kIsNone, truth(kind == ObjectKind::kNone));
-  if (const std::optional<double> number = inspector_.Float(node.object)) {
+  if (const std::optional<double> number = object_reader_.Float(node.object)) {
     add(Aspect::kIsFinite, truth(std::isfinite(*number)));
   }
-  if (node.use == Use::kOnLine) add(Aspect::kPlace, MaskSecrets(PlaceIn(inspector_.Text(node.object))));
+  if (node.use == Use::kOnLine) add(Aspect::kPlace, MaskSecrets(PlaceIn(object_reader_.Text(node.object))));
 }
 
 // The keys of a dict and the numbers in a list may be the job's data, so only some parts of those are followed.
@@ -214,17 +215,17 @@ void ValueReader::Expand(const Node& node) {
       queue_.push_back({node.frame, std::move(path), object, use, node.depth + 1});
     }
   };
-  const ObjectKind kind = inspector_.KindOf(node.object);
+  const ObjectKind kind = object_reader_.KindOf(node.object);
   const auto has_shape = [&](Address object) {
-    return inspector_.KindOf(object) == ObjectKind::kTensor || inspector_.KindOf(object) == ObjectKind::kArray;
+    return object_reader_.KindOf(object) == ObjectKind::kTensor || object_reader_.KindOf(object) == ObjectKind::kArray;
   };
-  if (kind == ObjectKind::kSequence && inspector_.Length(node.object).value_or(kShortList + 1) <= kShortList) {
+  if (kind == ObjectKind::kSequence && object_reader_.Length(node.object).value_or(kShortList + 1) <= kShortList) {
     for (int index = 0; const Address element : objects_.Elements(node.object, kShortList)) {
       if (has_shape(element)) add(absl::StrCat(node.path, "[", index, "]"), element, node.use);
       ++index;
     }
   }
-  if (kind == ObjectKind::kDict && inspector_.Length(node.object).value_or(kShortDict + 1) <= kShortDict) {
+  if (kind == ObjectKind::kDict && object_reader_.Length(node.object).value_or(kShortDict + 1) <= kShortDict) {
     for (const auto& [key, value] : objects_.DictItems(node.object)) {
       const std::string& name = objects_.String(key);
       if (IsPlainName(name) && (has_shape(value) || constants_[node.frame].contains(name))) {
@@ -250,7 +251,7 @@ std::vector<Value> ValueReader::Finish() {
     Record(node);
     // Another rank may lack the inner frames, and has to find the same names in the outer ones.
     const auto [outermost, is_new] = expanded_in_.try_emplace(node.object, node.frame);
-    const ObjectKind kind = inspector_.KindOf(node.object);
+    const ObjectKind kind = object_reader_.KindOf(node.object);
     if (is_new && (kind == ObjectKind::kInstance || kind == ObjectKind::kTorchModule)) {
       instances_.push_back(node.object);
     }

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "runtimes/cpython/frames.h"
-#include "runtimes/cpython/inspector.h"
+#include "runtimes/cpython/object_reader.h"
 #include "torchbpf/python_state.h"
 
 namespace torchbpf::python {
@@ -16,8 +16,8 @@ namespace torchbpf::python {
 class ValueReader {
  public:
   // It follows attributes `depth` deep, besides those that the code spells out.
-  ValueReader(Inspector& inspector, Frames& frames, int depth)
-      : inspector_(inspector), objects_(inspector.objects()), frames_(frames), depth_(depth) {}
+  ValueReader(ObjectReader& object_reader, Frames& frames, int depth)
+      : object_reader_(object_reader), objects_(object_reader.objects()), frames_(frames), depth_(depth) {}
 
   // Add the outermost first. What the lines of `tests` name counts as near. Returns the paths that each of those names.
   std::map<int, std::vector<std::string>> AddFrame(const PyFrame& frame, int number, const Instructions& instructions,
@@ -44,7 +44,7 @@ class ValueReader {
   void Record(const Node& node);
   void Expand(const Node& node);
 
-  Inspector& inspector_;
+  ObjectReader& object_reader_;
   Objects& objects_;
   Frames& frames_;
   int depth_;

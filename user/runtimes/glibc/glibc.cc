@@ -222,7 +222,7 @@ class Classifier {
   absl::string_view entry_;
 };
 
-// For each thread that spins, what tells whether it has come out of pthread_spin_lock since the last look.
+// For each thread that spins, what tells whether it has come out of pthread_spin_lock since the last inspection.
 struct Spins {
   struct Spin {
     std::unique_ptr<Breakpoint> exit;

@@ -53,7 +53,7 @@ bool NumberTheRest(std::vector<Pending>& running, int64_t last) {
 
 // The ranks that owe a collective have none of their own to wait in.
 struct JobWaits {
-  bool any = false;  // At the last look, some rank rested in a collective.
+  bool any = false;  // At the last inspection, some rank rested in a collective.
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The Gloo groups of one process as of the current look, with the operations that they have yet to finish.
+// The Gloo groups of one process as of the current inspection, with the operations that they have yet to finish.
 #pragma once
 
 #include <deque>
@@ -37,7 +37,7 @@ class GroupTracker {
     GroupObject object;
     int first_worker_tid = 0;  // Addresses and pthread ids are reused.
     std::deque<Operation> recent;
-    int64_t issued = -1;  // At the last look. The next two hold until that changes.
+    int64_t issued = -1;  // At the last inspection. The next two hold until that changes.
     std::optional<RecordedHistory> recorded;
     bool stuck = false;
     int issuer_tid = 0;

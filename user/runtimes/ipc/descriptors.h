@@ -18,7 +18,7 @@ enum class Direction { kRead, kWrite };
 
 class Descriptors {
  public:
-  // Lists the files, at most once a look.
+  // Lists the files, at most once an inspection.
   static const Descriptors& Of(const JobView& job);
 
   std::vector<const file_record*> FilesOf(int pid) const;

@@ -56,7 +56,7 @@ std::optional<int> ConflictingOwner(absl::string_view line, uint64_t inode, cons
   return same_family && overlaps && (request.exclusive || fields[3] == "WRITE") ? std::optional(pid) : std::nullopt;
 }
 
-// The locks that are held on each file, read once a look for all who wait for it.
+// The locks that are held on each file, read once an inspection for all who wait for it.
 struct HeldLocks {
   struct Held {
     const file_record* file = nullptr;
@@ -256,7 +256,7 @@ std::optional<SeenWait> FilePoll(const JobView& job, const ThreadView& thread) {
   if (poll.check == FILE_CHECK_EXISTS && !MeantAsLock(thread, path)) return std::nullopt;
 
   SeenWait wait{.timed = true, .until_changed = poll.first_ns, .moves = true};
-  // A thread that gets a busy lock every second is still found at its sleep by nearly every look.
+  // A thread that gets a busy lock every second is still found at its sleep by nearly every inspection.
   wait.ages_only_when_traced = poll.check != FILE_CHECK_MISSING;
   // The sleep before the first check that we saw was part of the loop too, if the thread was already on this line.
   const Nanos start =

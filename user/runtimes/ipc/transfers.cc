@@ -22,10 +22,11 @@ namespace torchbpf {
 namespace {
 
 constexpr size_t kMaxPolled = 1024;
-// Listing the job's files is the most expensive part of a look, and a busy job is always in some short read or write.
+// Listing the job's files is the most expensive part of an inspection, and a busy job is always in some short read or
+// write.
 constexpr Nanos kWorthFollowing = 20 * kMillisecond;
 
-// The kernel's clock for a sleeping thread can lag, so a thread that has not run since the last look counts too.
+// The kernel's clock for a sleeping thread can lag, so a thread that has not run since the last inspection counts too.
 bool WorthFollowing(const ThreadView& thread) { return !thread.ran || thread.facts.asleep_ns >= kWorthFollowing; }
 
 WaitKind TransferKind(const file_record& file, bool writes) {

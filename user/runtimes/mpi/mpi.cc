@@ -21,7 +21,7 @@ struct Call {
   Address returns_to = 0;
   std::unique_ptr<Breakpoint> breakpoint;
   uint64_t number = 0;
-  bool lasting = false;  // The last look found it too.
+  bool lasting = false;  // The last inspection found it too.
 };
 
 struct Calls {
@@ -49,7 +49,7 @@ std::optional<Call> CallOf(const ThreadView& thread) {
   return std::nullopt;
 }
 
-// A rank spins in these calls, and a healthy one can be in the same place at every look.
+// A rank spins in these calls, and a healthy one can be in the same place at every inspection.
 void FollowCalls(const ProcessView& process, Calls& calls) {
   std::map<int, Call> present;
   for (const auto& [tid, thread] : process.threads) {

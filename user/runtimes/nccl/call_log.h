@@ -16,7 +16,7 @@ std::vector<ProbeSite> ProbeSitesOf(const ProcessView& process, const Module& li
 
 class CallLog {
  public:
-  // Takes over the records that have come in since the last look.
+  // Takes over the records that have come in since the last inspection.
   void Update(const ProcessView& process);
 
   // Oldest first. A collective has no sequence number unless its communicator's count is known.

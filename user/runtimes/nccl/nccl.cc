@@ -45,7 +45,7 @@ bool CountsTransfers(python::Interpreter* python) {
   return StartsWithAny(TorchVersionOf(python), {"2.2.", "2.3.", "2.4.", "2.5."});
 }
 
-// One look at one process.
+// One inspection of one process.
 class Reading {
  public:
   Reading(const JobView& job, const ProcessView& process, python::Interpreter* python, const Role& role,

@@ -349,7 +349,7 @@ bool ExplainUnprovided(const Readings& readings, const ThreadView& waiter, const
   resource.what = "a Ray task or actor that has not been scheduled";
   resource.basis = "the workers that are busy with other tasks";
   resource.advice = {"ray_work_unscheduled"};
-  // So that a verdict waits for the look that has them.
+  // So that a verdict waits for the inspection that has them.
   if (!cluster.complete) {
     resource.parties = {{.kind = Party::Kind::kOutside, .note = "a worker that is not watched yet"}};
   }

@@ -1,10 +1,10 @@
-#include "capture/look_budget.h"
+#include "capture/inspection_budget.h"
 
 #include "absl/strings/str_cat.h"
 
 namespace torchbpf {
 
-void LookBudget::AddGap(const ProcessView& process, Spent& spent, absl::string_view what) {
+void InspectionBudget::AddGap(const ProcessView& process, Spent& spent, absl::string_view what) {
   if (std::exchange(spent.has_gap, true)) return;
   job_.AddGap({GapCode::kInspectionCutShort,
                absl::StrCat("the job is too large for one inspection: from pid ", process.pid(), " on, ", what,
@@ -12,7 +12,7 @@ void LookBudget::AddGap(const ProcessView& process, Spent& spent, absl::string_v
                process.pid()});
 }
 
-bool LookBudget::Admit(const ProcessView& process) {
+bool InspectionBudget::Admit(const ProcessView& process) {
   Spent& spent = spent_[job_.TreeOf(process)];
   if (spent.processes >= limits_.processes || spent.threads + process.threads.size() > limits_.threads) {
     AddGap(process, spent, "processes were not read");
@@ -23,7 +23,7 @@ bool LookBudget::Admit(const ProcessView& process) {
   return true;
 }
 
-bool LookBudget::HasTime(const ProcessView& process) {
+bool InspectionBudget::HasTime(const ProcessView& process) {
   if (!limits_.cpu_clock) return true;
   const Nanos now = limits_.cpu_clock();
   if (running_ != nullptr) running_->time += now - since_;

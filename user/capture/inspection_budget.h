@@ -1,4 +1,4 @@
-// What one job may cost in one look, so that it cannot keep us from the others.
+// What one job may cost in one inspection, so that it cannot keep us from the others.
 #pragma once
 
 #include <functional>
@@ -8,7 +8,7 @@
 
 namespace torchbpf {
 
-struct LookLimits {
+struct InspectionLimits {
   size_t processes = 16384;
   size_t threads = 1 << 17;
   size_t descriptors = 1 << 20;
@@ -16,10 +16,10 @@ struct LookLimits {
   std::function<Nanos()> cpu_clock;  // Without it, time is not limited.
 };
 
-// It serves for one look. A job here is a tree of one user's processes.
-class LookBudget {
+// It serves for one inspection. A job here is a tree of one user's processes.
+class InspectionBudget {
  public:
-  LookBudget(const JobView& job, const LookLimits& limits) : job_(job), limits_(limits) {}
+  InspectionBudget(const JobView& job, const InspectionLimits& limits) : job_(job), limits_(limits) {}
 
   // Call it once for each process. False for one that is not to be read, which is a gap.
   bool Admit(const ProcessView& process);
@@ -39,7 +39,7 @@ class LookBudget {
   void AddGap(const ProcessView& process, Spent& spent, absl::string_view what);
 
   const JobView& job_;
-  const LookLimits& limits_;
+  const InspectionLimits& limits_;
   std::map<std::pair<int, uint32_t>, Spent> spent_;
   Spent* running_ = nullptr;
   Nanos since_ = 0;

@@ -1,4 +1,5 @@
-// The last look at a job, indexed, and weighed against the look before it. Threads are known by their index in it.
+// The last inspection of a job, indexed, and weighed against the inspection before it. Threads are known by their index
+// in it.
 #pragma once
 
 #include <functional>
@@ -13,12 +14,12 @@
 
 namespace torchbpf {
 
-class LookIndex {
+class InspectionIndex {
  public:
-  LookIndex(const LinkedLook& linked_before, const LinkedLook& linked_now, Nanos threshold);
+  InspectionIndex(const LinkedInspection& linked_before, const LinkedInspection& linked_now, Nanos threshold);
 
-  const Look& look() const { return now_; }
-  const Look& look_before() const { return before_; }
+  const Inspection& inspection() const { return now_; }
+  const Inspection& inspection_before() const { return before_; }
   Nanos threshold() const { return threshold_; }
   int size() const { return static_cast<int>(now_.threads.size()); }
   const Thread& thread(int index) const { return now_.threads[index]; }
@@ -60,7 +61,7 @@ class LookIndex {
   std::string OnHost(int pid) const;
   std::string HostOf(int pid) const;
 
-  // Both looks found the thread waiting for the same resource.
+  // Both inspections found the thread waiting for the same resource.
   bool SeenTwice(int index) const { return facts_[index].seen_twice; }
   // And it was one unbroken wait, with the same parties.
   bool Confirmed(int index) const { return facts_[index].confirmed; }
@@ -72,7 +73,7 @@ class LookIndex {
   Nanos AgeOfWait(int index) const;
   // The same, but 0 unless confirmed.
   Nanos Waited(int index) const { return Confirmed(index) ? AgeOfWait(index) : 0; }
-  // For how long it has been in its task. 0 unless both looks found it there.
+  // For how long it has been in its task. 0 unless both inspections found it there.
   Nanos InTask(int index) const;
 
   // For how long it has shown no sign of progress.
@@ -83,7 +84,7 @@ class LookIndex {
   bool FromDump(int index) const;
   // Whether it was seen to make progress within the threshold.
   bool Moves(int index) const;
-  // Whether the process is a rank of a world in which a collective was issued between the two looks.
+  // Whether the process is a rank of a world in which a collective was issued between the two inspections.
   bool RanksMove(int pid) const { return in_moving_world_.contains(pid); }
   bool RunsUserCode(int index) const;
   bool IsMain(int index) const { return thread(index).tid == thread(index).pid; }
@@ -101,7 +102,7 @@ class LookIndex {
   // The thread itself, or for a watchdog the main thread on whose behalf it waits.
   int OnBehalfOf(int index) const;
 
-  // What the thread and its process's descendants did between the two looks.
+  // What the thread and its process's descendants did between the two inspections.
   Activity ActivityOf(int index) const;
 
  private:
@@ -114,10 +115,10 @@ class LookIndex {
   };
 
   void IndexRanks();
-  void CompareWaits(const LinkedLook& linked_before, const LinkedLook& linked_now);
+  void CompareWaits(const LinkedInspection& linked_before, const LinkedInspection& linked_now);
 
-  const Look& before_;
-  const Look& now_;
+  const Inspection& before_;
+  const Inspection& now_;
   const std::vector<int>& shared_;
   Nanos threshold_;
   Nanos elapsed_;

@@ -1,4 +1,4 @@
-// Takes looks at a job through a Target, and through nothing else.
+// Inspects a job through a Target, and through nothing else.
 #pragma once
 
 #include <optional>
@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "capture/look_budget.h"
+#include "capture/inspection_budget.h"
 #include "capture/masking.h"
 #include "capture/wait_tracker.h"
 #include "runtimes/readings.h"
@@ -14,25 +14,25 @@
 
 namespace torchbpf {
 
-class LookReader {
+class InspectionReader {
  public:
-  LookReader(Target& target, std::vector<Runtime> runtimes, bool stacks_only = false);
+  InspectionReader(Target& target, std::vector<Runtime> runtimes, bool stacks_only = false);
 
-  // Looks have the connections to other hosts only where some rank is unseen, unless this is on.
+  // Inspections have the connections to other hosts only where some rank is unseen, unless this is on.
   void ListAllConnections(bool on) { all_connections_ = on; }
 
-  void SetLimits(LookLimits limits) { limits_ = std::move(limits); }
+  void SetLimits(InspectionLimits limits) { limits_ = std::move(limits); }
   void SetUserCode(UserCode user_code) { job_.user_code = std::move(user_code); }
 
-  // Moves exits and the probes' records from the target to the job. Cheap, and needed between looks too.
+  // Moves exits and the probes' records from the target to the job. Cheap, and needed between inspections too.
   void TakeEvents();
   // Those of whole processes, since the last call.
   std::vector<exit_record> TakeProcessExits() { return std::exchange(process_exits_, {}); }
 
-  // The look has no threads once the job has ended.
-  absl::StatusOr<Look> Read();
+  // The inspection has no threads once the job has ended.
+  absl::StatusOr<Inspection> Read();
 
-  // The rest are about the last look.
+  // The rest are about the last inspection.
   std::vector<ProbeSite> ProbeSites() const;
   const Readings& readings() const { return *readings_; }
   const std::vector<SuspectedPoll>& suspected_polls() const { return suspected_polls_; }
@@ -44,11 +44,11 @@ class LookReader {
   absl::Status UpdateJob();
   std::vector<SeenThread> ExplainThreads();
   void FollowRelays(std::vector<SeenThread>& seen);
-  void TrackThreads(Look& look);
+  void TrackThreads(Inspection& inspection);
   SeenThread Explain(const ThreadView& thread);
   Process Describe(const ProcessView& process, bool rests) const;
-  void AddHostEvents(Look& look);
-  void ListGaps(Look& look) const;
+  void AddHostEvents(Inspection& inspection);
+  void ListGaps(Inspection& inspection) const;
 
   std::vector<Runtime> runtimes_;
   std::vector<Probe> probes_;
@@ -56,10 +56,10 @@ class LookReader {
   BinaryCache binaries_;
   JobView job_;
   std::optional<Readings> readings_;
-  LookLimits limits_;
-  std::optional<LookBudget> budget_;
+  InspectionLimits limits_;
+  std::optional<InspectionBudget> budget_;
   WaitTracker tracker_;
-  LookMasker masker_;
+  InspectionMasker masker_;
 
   bool all_connections_ = false;
   size_t devices_seen_ = 0;

@@ -1,4 +1,4 @@
-#include "capture/look_reader.h"
+#include "capture/inspection_reader.h"
 
 #include <algorithm>
 
@@ -31,18 +31,18 @@ struct CachedSites {
   std::vector<ProbeSite> sites;
 };
 
-// A thread that has slept through a whole look and still cannot be unwound past the C library is a blind spot.
+// A thread that has slept through a whole inspection and still cannot be unwound past the C library is a gap.
 bool IsOpaque(const ThreadView& thread) {
   return !thread.ran && thread.process->readable() && !thread.native.complete &&
          std::ranges::none_of(thread.native.frames, [](const NativeFrame& frame) { return frame.binary != nullptr; });
 }
 
-// Whether a wait for ranks or for a GPU has lasted that long, and since the look before.
-bool AnyWaitsForRanks(const Look& look, Nanos least) {
-  return std::ranges::any_of(look.threads, [&](const Thread& thread) {
-    const Resource* resource = thread.wait ? &look.resources[thread.wait->resource] : nullptr;
+// Whether a wait for ranks or for a GPU has lasted that long, and since the inspection before.
+bool AnyWaitsForRanks(const Inspection& inspection, Nanos least) {
+  return std::ranges::any_of(inspection.threads, [&](const Thread& thread) {
+    const Resource* resource = thread.wait ? &inspection.resources[thread.wait->resource] : nullptr;
     return resource != nullptr && (resource->in_group || resource->on_device) &&
-           thread.wait->first_seen_ns < look.time_ns && thread.wait->age_ns >= least;
+           thread.wait->first_seen_ns < inspection.time_ns && thread.wait->age_ns >= least;
   });
 }
 
@@ -63,7 +63,7 @@ void LeaveOutHelpers(std::vector<ThreadFacts>& threads) {
 
 }  // namespace
 
-LookReader::LookReader(Target& target, std::vector<Runtime> runtimes, bool stacks_only)
+InspectionReader::InspectionReader(Target& target, std::vector<Runtime> runtimes, bool stacks_only)
     : runtimes_(std::move(runtimes)),
       probes_(ProbesOf(runtimes_)),
       job_{.target = target, .host = target.Host(), .stacks_only = stacks_only},
@@ -72,7 +72,7 @@ LookReader::LookReader(Target& target, std::vector<Runtime> runtimes, bool stack
   std::ranges::stable_sort(recognisers_, std::greater(), &WaitRecogniser::layer);
 }
 
-void LookReader::TakeEvents() {
+void InspectionReader::TakeEvents() {
   Events events = job_.target.TakeEvents();
   for (const exit_record& exit : events.exits) {
     if (job_.exits.size() == kMaxExitsKept) job_.exits.pop_front();
@@ -94,7 +94,7 @@ void LookReader::TakeEvents() {
   }
 }
 
-absl::Status LookReader::UpdateJob() {
+absl::Status InspectionReader::UpdateJob() {
   const SyscallTracing tracing = job_.target.Tracing();
   absl::StatusOr<std::vector<ThreadFacts>> threads = job_.target.ListThreads();
   if (!threads.ok()) return threads.status();
@@ -106,7 +106,7 @@ absl::Status LookReader::UpdateJob() {
   if (tracing.on) job_.tracing.until = job_.now;
   job_.gaps.clear();
   job_.notes = {};
-  LookBudget& budget = budget_.emplace(job_, limits_);
+  InspectionBudget& budget = budget_.emplace(job_, limits_);
 
   Nanos used = 0;
   for (const ThreadFacts& thread : *threads) {
@@ -115,11 +115,11 @@ absl::Status LookReader::UpdateJob() {
     used += std::max<Nanos>(0, thread.cpu_ns - process->threads.at(thread.tid).facts.cpu_ns);
   }
   cores_in_use_ = static_cast<double>(used) / static_cast<double>(job_.now - before);
-  UpdateProcesses(*threads, job_.now - before, std::bind_front(&LookBudget::Admit, &budget), binaries_, job_);
+  UpdateProcesses(*threads, job_.now - before, std::bind_front(&InspectionBudget::Admit, &budget), binaries_, job_);
   return absl::OkStatus();
 }
 
-SeenThread LookReader::Explain(const ThreadView& thread) {
+SeenThread InspectionReader::Explain(const ThreadView& thread) {
   SeenThread entry{&thread};
   if (!thread.process->readable() || !budget_->HasTime(*thread.process)) return entry;
   for (const WaitRecogniser& recogniser : recognisers_) {
@@ -133,11 +133,11 @@ SeenThread LookReader::Explain(const ThreadView& thread) {
   return entry;
 }
 
-std::vector<SeenThread> LookReader::ExplainThreads() {
+std::vector<SeenThread> InspectionReader::ExplainThreads() {
   std::vector<SeenThread> seen;
   undecided_ = false;
-  // A look keeps the parties that a resource's last waiter gives. If all kept theirs, the processes that share a pipe
-  // would take memory by the square of their number.
+  // An inspection keeps the parties that a resource's last waiter gives. If all kept theirs, the processes that share a
+  // pipe would take memory by the square of their number.
   absl::flat_hash_map<std::string, size_t> last_waiters;
   for (const auto& [pid, process] : job_.processes) {
     process.ForEachThreadAndCoroutine([&](const ThreadView& thread) {
@@ -152,7 +152,7 @@ std::vector<SeenThread> LookReader::ExplainThreads() {
 }
 
 // A library's thread is taken to be idle, and its wait is not looked into, unless it keeps another thread waiting.
-void LookReader::FollowRelays(std::vector<SeenThread>& seen) {
+void InspectionReader::FollowRelays(std::vector<SeenThread>& seen) {
   absl::flat_hash_map<int, SeenThread*> may_relay;
   std::vector<const SeenThread*> waiters;
   for (SeenThread& entry : seen) {
@@ -180,24 +180,24 @@ void LookReader::FollowRelays(std::vector<SeenThread>& seen) {
   }
 }
 
-void LookReader::TrackThreads(Look& look) {
+void InspectionReader::TrackThreads(Inspection& inspection) {
   std::vector<SeenThread> seen = ExplainThreads();
   std::vector<std::pair<const ThreadView*, TracingHints>> hints;
   hints.reserve(seen.size());
   for (const auto& [view, wait, task, provides] : seen) {
     hints.emplace_back(view, wait ? TracingHints{wait->short_sleep, wait->needs_tracing} : TracingHints());
   }
-  tracker_.Track(std::move(seen), look);
+  tracker_.Track(std::move(seen), inspection);
   suspected_polls_.clear();
   for (size_t i = 0; i < hints.size(); ++i) {
-    if (look.threads[i].runs_on != 0) continue;
-    if (const auto poll = SuspectPoll(job_, look, look.threads[i], *hints[i].first, hints[i].second)) {
+    if (inspection.threads[i].runs_on != 0) continue;
+    if (const auto poll = SuspectPoll(job_, inspection, inspection.threads[i], *hints[i].first, hints[i].second)) {
       suspected_polls_.push_back(*poll);
     }
   }
 }
 
-std::vector<ProbeSite> LookReader::ProbeSites() const {
+std::vector<ProbeSite> InspectionReader::ProbeSites() const {
   std::vector<ProbeSite> sites;
   for (const auto& [pid, process] : job_.processes) {
     const bool is_rank = readings_->ranks.memberships.Of(process).is_rank;
@@ -219,7 +219,7 @@ std::vector<ProbeSite> LookReader::ProbeSites() const {
   return sites;
 }
 
-Process LookReader::Describe(const ProcessView& process, bool rests) const {
+Process InspectionReader::Describe(const ProcessView& process, bool rests) const {
   python::Interpreter* python = readings_->python.Of(process);
   const python::EntryPoint entry = python != nullptr ? EntryPointOf(*python) : python::EntryPoint();
   std::vector<std::string> user_paths = job_.user_code.paths;
@@ -253,18 +253,19 @@ Process LookReader::Describe(const ProcessView& process, bool rests) const {
 
 // Asking an adapter for its state can be slow, so this is done only once ranks or GPUs have kept someone waiting, and
 // when a process first uses a GPU, for the counters to start from.
-void LookReader::AddHostEvents(Look& look) {
-  const bool new_gpu = std::exchange(devices_seen_, look.devices.size()) < look.devices.size();
-  const bool wanted = AnyWaitsForRanks(look, 0);
+void InspectionReader::AddHostEvents(Inspection& inspection) {
+  const bool new_gpu = std::exchange(devices_seen_, inspection.devices.size()) < inspection.devices.size();
+  const bool wanted = AnyWaitsForRanks(inspection, 0);
   if (!wanted && !new_gpu) return;
-  const Nanos start = std::ranges::min(look.processes, {}, &Process::start_ns).start_ns;
+  const Nanos start = std::ranges::min(inspection.processes, {}, &Process::start_ns).start_ns;
   std::vector<GpuUser> users;
-  for (const Device& device : look.devices) users.push_back({job_.processes.at(device.pid).live_tid(), device.bus_id});
+  for (const Device& device : inspection.devices)
+    users.push_back({job_.processes.at(device.pid).live_tid(), device.bus_id});
   std::vector<HostEvent> events = job_.target.ReadHostEvents(start, users);
-  if (wanted) look.host_events = std::move(events);
+  if (wanted) inspection.host_events = std::move(events);
 }
 
-void LookReader::ListGaps(Look& look) const {
+void InspectionReader::ListGaps(Inspection& inspection) const {
   NoteTimeouts(job_);
   for (const auto& [pid, process] : job_.processes) {
     if (NoteUnreadableFiles(job_, process)) continue;
@@ -272,11 +273,11 @@ void LookReader::ListGaps(Look& look) const {
     job_.AddGap({GapCode::kStackUnreadable,
                  absl::StrCat("pid ", pid, " has threads whose stacks cannot be read. Is it a 32-bit program?"), pid});
   }
-  look.gaps.assign(job_.gaps.begin(), job_.gaps.end());
-  std::ranges::move(UnseenRankGaps(look), std::back_inserter(look.gaps));
+  inspection.gaps.assign(job_.gaps.begin(), job_.gaps.end());
+  std::ranges::move(UnseenRankGaps(inspection), std::back_inserter(inspection.gaps));
 }
 
-absl::StatusOr<Look> LookReader::Read() {
+absl::StatusOr<Inspection> InspectionReader::Read() {
   const Nanos previous = job_.now;
   if (const absl::Status status = UpdateJob(); !status.ok()) return status;
   Readings& readings = readings_.emplace(ReadJob(job_));
@@ -285,28 +286,28 @@ absl::StatusOr<Look> LookReader::Read() {
       if (process.readable() && runtime.inspect != nullptr) runtime.inspect(readings, process);
     }
   }
-  Look look{.time_ns = job_.now};
-  TrackThreads(look);
-  look.ranks = readings.ranks.ranks;
-  look.groups = readings.ranks.groups;
-  look.devices = readings.gpus.devices;
-  if (all_connections_ || !UnseenRanks(look).empty() || AnyWaitsForRanks(look, kSecond)) {
-    look.connections = ListConnections(job_, look.ranks);
+  Inspection inspection{.time_ns = job_.now};
+  TrackThreads(inspection);
+  inspection.ranks = readings.ranks.ranks;
+  inspection.groups = readings.ranks.groups;
+  inspection.devices = readings.gpus.devices;
+  if (all_connections_ || !UnseenRanks(inspection).empty() || AnyWaitsForRanks(inspection, kSecond)) {
+    inspection.connections = ListConnections(job_, inspection.ranks);
   }
-  AddResults(readings, *budget_, look);
-  AddPythonStates(readings, *budget_, previous, look);
+  AddResults(readings, *budget_, inspection);
+  AddPythonStates(readings, *budget_, previous, inspection);
   std::set<int> resting;
-  for (const Thread& thread : look.threads) {
+  for (const Thread& thread : inspection.threads) {
     if (thread.tid == thread.pid && thread.wait && !thread.wait->must_end && !thread.busy) resting.insert(thread.pid);
   }
   for (const auto& [pid, process] : job_.processes) {
-    look.processes.push_back(Describe(process, resting.contains(pid)));
+    inspection.processes.push_back(Describe(process, resting.contains(pid)));
     if (process.memory) process.memory->Refresh();  // Frees the cached pages.
   }
-  AddHostEvents(look);
-  ListGaps(look);
-  masker_.Mask(look);
-  return look;
+  AddHostEvents(inspection);
+  ListGaps(inspection);
+  masker_.Mask(inspection);
+  return inspection;
 }
 
 }  // namespace torchbpf

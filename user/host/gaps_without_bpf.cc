@@ -1,4 +1,4 @@
-#include "host/blind_spots.h"
+#include "host/gaps_without_bpf.h"
 
 #include <algorithm>
 
@@ -15,17 +15,17 @@ bool WakesAndSleeps(const Thread& thread) {
   return thread.wait->timed && thread.loops && !thread.wait->idle;
 }
 
-void AddBlindSpot(const std::vector<const Thread*>& threads, absl::string_view what, Look& look) {
+void AddHidingGap(const std::vector<const Thread*>& threads, absl::string_view what, Inspection& inspection) {
   if (threads.empty()) return;
   const std::string others = threads.size() > 1 ? absl::StrCat(" (and ", threads.size() - 1, " more)") : "";
-  look.gaps.push_back(
+  inspection.gaps.push_back(
       {GapCode::kWithoutBpf, absl::StrCat("thread ", threads[0]->tid, others, " ", what), threads[0]->pid, true});
 }
 
 }  // namespace
 
-void AddGapsWithoutBpf(const absl::Status& refusal, const LookReader& reader, Look& look) {
-  for (Gap& gap : look.gaps) {
+void AddGapsWithoutBpf(const absl::Status& refusal, const InspectionReader& reader, Inspection& inspection) {
+  for (Gap& gap : inspection.gaps) {
     const absl::Status access = gap.code == GapCode::kProcessUnreadable ? CheckAccess(gap.pid) : absl::OkStatus();
     if (!access.ok()) gap.message = std::string(access.message());
   }
@@ -33,7 +33,7 @@ void AddGapsWithoutBpf(const absl::Status& refusal, const LookReader& reader, Lo
   for (const SuspectedPoll& poll : reader.suspected_polls()) suspects.insert(poll.tid);
   std::vector<const Thread*> looping;
   std::vector<const Thread*> unsampled;
-  for (const Thread& thread : look.threads) {
+  for (const Thread& thread : inspection.threads) {
     if (thread.runs_on != 0 || (thread.library_thread && !suspects.contains(thread.tid))) continue;
     if (thread.state == ThreadState::kRunning && thread.busy && !thread.whole_stack) {
       unsampled.push_back(&thread);
@@ -41,14 +41,14 @@ void AddGapsWithoutBpf(const absl::Status& refusal, const LookReader& reader, Lo
       looping.push_back(&thread);
     }
   }
-  AddBlindSpot(looping, "may be retrying a lock or checking for a file, which only BPF shows", look);
-  AddBlindSpot(unsampled,
+  AddHidingGap(looping, "may be retrying a lock or checking for a file, which only BPF shows", inspection);
+  AddHidingGap(unsampled,
                MayUsePerfEvents() ? "is running, and its native stack could not be copied"
                                   : "is running, and may be spinning for a GPU or a lock. Its native stack takes BPF, "
                                     "or perf events, which this host or container refuses",
-               look);
-  look.gaps.push_back({GapCode::kWithoutBpf,
-                       absl::StrCat("this was seen without BPF, as ", absl::StripSuffix(refusal.message(), "."))});
+               inspection);
+  inspection.gaps.push_back({GapCode::kWithoutBpf, absl::StrCat("this was seen without BPF, as ",
+                                                                absl::StripSuffix(refusal.message(), "."))});
 }
 
 }  // namespace torchbpf

@@ -1,4 +1,4 @@
-#include "runtimes/cpython/inspector.h"
+#include "runtimes/cpython/object_reader.h"
 
 #include <algorithm>
 #include <array>
@@ -61,7 +61,7 @@ std::optional<int64_t> AsLength(std::optional<uint64_t> word) {
 
 }  // namespace
 
-ObjectKind Inspector::KindOfClass(Address object) {
+ObjectKind ObjectReader::KindOfClass(Address object) {
   const Layout& layout = objects_.layout();
   std::vector<std::string> names;
   for (const Address base :
@@ -74,13 +74,13 @@ ObjectKind Inspector::KindOfClass(Address object) {
   return objects_.HasPythonClass(object) ? ObjectKind::kInstance : ObjectKind::kOpaque;
 }
 
-ObjectKind Inspector::KindOf(Address object) {
+ObjectKind ObjectReader::KindOf(Address object) {
   if (objects_.TypeName(object).empty()) return ObjectKind::kUnreadable;
   const auto known = kinds_.find(objects_.TypeOf(object));
   return known != kinds_.end() ? known->second : kinds_[objects_.TypeOf(object)] = KindOfClass(object);
 }
 
-std::string Inspector::Scalar(Address object) {
+std::string ObjectReader::Scalar(Address object) {
   const ObjectKind kind = KindOf(object);
   const std::string& type = objects_.TypeName(object);
   if (kind == ObjectKind::kEnum) {
@@ -104,15 +104,15 @@ std::string Inspector::Scalar(Address object) {
   return !value ? "" : !boolean ? absl::StrCat(*value) : *value != 0 ? "True" : "False";
 }
 
-std::optional<double> Inspector::Float(Address object) {
+std::optional<double> ObjectReader::Float(Address object) {
   return KindOf(object) == ObjectKind::kFloat ? memory_.Read<double>(object + objects_.layout().body) : std::nullopt;
 }
 
-const std::string& Inspector::Text(Address object) {
+const std::string& ObjectReader::Text(Address object) {
   return objects_.String(KindOf(object) == ObjectKind::kPath ? objects_.Attribute(object, "_str") : object);
 }
 
-std::optional<std::vector<int64_t>> Inspector::Shape(Address object) {
+std::optional<std::vector<int64_t>> ObjectReader::Shape(Address object) {
   const Address body = object + objects_.layout().body;
   if (KindOf(object) == ObjectKind::kArray) {
     const size_t count = memory_.Read<uint32_t>(body + kArrayDimensionCount).value_or(kMaxDimensions + 1);
@@ -131,7 +131,7 @@ std::optional<std::vector<int64_t>> Inspector::Shape(Address object) {
   return std::nullopt;
 }
 
-Inspector::ClassMember Inspector::Lookup(Address type, absl::string_view name) {
+ObjectReader::ClassMember ObjectReader::Lookup(Address type, absl::string_view name) {
   const Layout& layout = objects_.layout();
   for (const Address base : objects_.Elements(memory_.Follow(type, layout.type_bases), kMaxClassesSearched)) {
     const auto [slot, is_new] = members_.try_emplace(base);
@@ -143,7 +143,7 @@ Inspector::ClassMember Inspector::Lookup(Address type, absl::string_view name) {
   return {};
 }
 
-std::pair<Address, std::string> Inspector::Follow(Address function, Address self, int steps) {
+std::pair<Address, std::string> ObjectReader::Follow(Address function, Address self, int steps) {
   if (objects_.TypeName(function) != "function") return {};
   const Address code = memory_.Follow(function, objects_.layout().function_code);
   const std::optional<Getter> getter = GetterIn(ReadInstructions(objects_, code).value_or(Instructions()));
@@ -158,7 +158,7 @@ std::pair<Address, std::string> Inspector::Follow(Address function, Address self
   return {self, getter->function == kNowhere ? "" : name(getter->function).empty() ? "?" : name(getter->function)};
 }
 
-Address Inspector::Member(Address object, absl::string_view name, int steps) {
+Address ObjectReader::Member(Address object, absl::string_view name, int steps) {
   const ObjectKind kind = KindOf(object);
   if (objects_.IsClass(object)) return Lookup(object, name).value;
   if (kind == ObjectKind::kCode) return objects_.Attribute(object, name);
@@ -181,7 +181,7 @@ Address Inspector::Member(Address object, absl::string_view name, int steps) {
 }
 
 // Those classes of torch.utils.data whose __len__ does more than pass one on.
-std::optional<int64_t> Inspector::LengthInTorch(Address object, absl::string_view owner, int steps) {
+std::optional<int64_t> ObjectReader::LengthInTorch(Address object, absl::string_view owner, int steps) {
   const auto part = [&](absl::string_view name) { return objects_.Attribute(object, name); };
   if (owner == "DataLoader" && objects_.Signed(part("_dataset_kind")) == 0) {
     return Length(part(KindOf(part("batch_sampler")) != ObjectKind::kNone ? "batch_sampler" : "sampler"), steps - 1);
@@ -202,7 +202,7 @@ std::optional<int64_t> Inspector::LengthInTorch(Address object, absl::string_vie
   return (*samples + (*drops != 0 ? 0 : *size - 1)) / *size;
 }
 
-std::optional<int64_t> Inspector::Length(Address object, int steps) {
+std::optional<int64_t> ObjectReader::Length(Address object, int steps) {
   const Layout& layout = objects_.layout();
   const ObjectKind kind = KindOf(object);
   const Address body = object + layout.body;

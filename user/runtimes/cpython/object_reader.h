@@ -32,10 +32,10 @@ enum class ObjectKind {
   kOpaque,
 };
 
-// Remembers classes by address, so one of these serves for one look.
-class Inspector {
+// Remembers classes by address, so one of these serves for one inspection.
+class ObjectReader {
  public:
-  explicit Inspector(Objects& objects) : objects_(objects), memory_(objects.memory()), rtti_(objects.memory()) {}
+  explicit ObjectReader(Objects& objects) : objects_(objects), memory_(objects.memory()), rtti_(objects.memory()) {}
 
   Objects& objects() const { return objects_; }
 

@@ -1,4 +1,4 @@
-#include "monitor/look_scheduler.h"
+#include "monitor/inspection_scheduler.h"
 
 #include <sys/syscall.h>
 
@@ -19,28 +19,30 @@ Nanos PauseAfterNewChange(Nanos cost) {
 
 }  // namespace
 
-LookScheduler::Pace LookScheduler::PaceOf(const scan_record& record, const Past& past, Nanos elapsed) {
+InspectionScheduler::Pace InspectionScheduler::PaceOf(const scan_record& record, const Past& past, Nanos elapsed) {
   const bool asleep = (record.flags & SCAN_ASLEEP) != 0;
   if (record.sleeps == past.sleeps) return asleep && past.asleep ? Pace::kAsleep : Pace::kNeverSleeping;
   return static_cast<Nanos>(record.cpu_ns - past.cpu_ns) * timing::kMostlyAsleepRatio < elapsed ? Pace::kMostlyAsleep
                                                                                                 : Pace::kWorking;
 }
 
-void LookScheduler::OnChange(Nanos now, const scan_record& record, Pace pace) {
+void InspectionScheduler::OnChange(Nanos now, const scan_record& record, Pace pace) {
   const bool asleep = pace == Pace::kAsleep;
   const uint64_t change = Fingerprint(pace, asleep ? record.place : record.tid);
   if (familiar_.size() >= kGenerationSize) familiar_before_ = std::exchange(familiar_, {});
   if (familiar_.insert(change).second && !familiar_before_.contains(change)) {
     saw_something_new_ = true;
-    LookBy(std::max(now, last_look_ + std::max(timing::kLeastBetweenNewChanges, PauseAfterNewChange(cost_.usual()))));
+    InspectBy(std::max(
+        now, last_inspection_ + std::max(timing::kLeastBetweenNewChanges, PauseAfterNewChange(cost_.usual()))));
     return;
   }
-  // Only a sleep with no timeout can close a deadlock. The others can wait for the next regular look.
+  // Only a sleep with no timeout can close a deadlock. The others can wait for the next regular inspection.
   const bool timed = record.syscall == SYS_futex ? record.timeout != 0 : record.syscall == SYS_clock_nanosleep;
-  if (!asleep || !timed) LookBy(std::max(now, last_look_ + timing::kCostsBetweenFamiliarChanges * cost_.usual()));
+  if (!asleep || !timed)
+    InspectBy(std::max(now, last_inspection_ + timing::kCostsBetweenFamiliarChanges * cost_.usual()));
 }
 
-void LookScheduler::OnScan(Nanos now, const std::vector<scan_record>& records) {
+void InspectionScheduler::OnScan(Nanos now, const std::vector<scan_record>& records) {
   const Nanos elapsed = now - std::exchange(last_scan_, now);
   ++scans_;
   size_t watched = 0;
@@ -55,26 +57,28 @@ void LookScheduler::OnScan(Nanos now, const std::vector<scan_record>& records) {
   if (threads_.size() == watched) return;
   // An exit can leave others waiting, or end a job.
   absl::erase_if(threads_, [this](const auto& thread) { return thread.second.seen_in != scans_; });
-  LookBy(watched == 0 ? now : std::max(now, last_look_ + timing::kCostsBetweenFamiliarChanges * cost_.usual()));
+  InspectBy(watched == 0 ? now
+                         : std::max(now, last_inspection_ + timing::kCostsBetweenFamiliarChanges * cost_.usual()));
 }
 
-void LookScheduler::OnLook(const Look& look, Nanos cost, Nanos follow_up) {
+void InspectionScheduler::OnInspection(const Inspection& inspection, Nanos cost, Nanos follow_up) {
   cost_.Add(cost);
-  last_look_ = look.time_ns;
-  const Nanos interval = std::clamp(threshold_ / timing::kDaemonLooksPerThreshold, timing::kDaemonShortestInterval,
-                                    timing::kDaemonLongestInterval);
-  const Nanos affordable = std::min(timing::kCostsBetweenRegularLooks * cost_.usual(), threshold_ / 2);
-  next_look_ = look.time_ns + (look.threads.empty() ? timing::kDaemonLongestInterval : std::max(interval, affordable));
+  last_inspection_ = inspection.time_ns;
+  const Nanos interval = std::clamp(threshold_ / timing::kDaemonInspectionsPerThreshold,
+                                    timing::kDaemonShortestInterval, timing::kDaemonLongestInterval);
+  const Nanos affordable = std::min(timing::kCostsBetweenRegularInspections * cost_.usual(), threshold_ / 2);
+  next_inspection_ = inspection.time_ns +
+                     (inspection.threads.empty() ? timing::kDaemonLongestInterval : std::max(interval, affordable));
   if (std::exchange(saw_something_new_, false)) {
-    LookBy(std::max(follow_up, look.time_ns + PauseAfterNewChange(cost_.usual())));
+    InspectBy(std::max(follow_up, inspection.time_ns + PauseAfterNewChange(cost_.usual())));
   }
   const auto by_threshold = [&](Nanos age) {
     if (age < threshold_) {
-      LookBy(look.time_ns + std::max(threshold_ - age + timing::kPastThreshold,
-                                     std::min(timing::kLeastBetweenThresholdLooks, interval)));
+      InspectBy(inspection.time_ns + std::max(threshold_ - age + timing::kPastThreshold,
+                                              std::min(timing::kLeastBetweenThresholdInspections, interval)));
     }
   };
-  for (const Thread& thread : look.threads) {
+  for (const Thread& thread : inspection.threads) {
     if (thread.task) by_threshold(thread.task->age_ns);
     // Any wait may become a finding by what lies behind it, and the job may come to stand still.
     if (const Nanos quiet = thread.quiet_ns.value_or(0); !thread.library_thread && 2 * quiet >= threshold_) {
@@ -83,7 +87,7 @@ void LookScheduler::OnLook(const Look& look, Nanos cost, Nanos follow_up) {
     }
     if (!thread.wait || !thread.wait->must_end) continue;
     by_threshold(std::min(thread.wait->age_ns,
-                          look.resources[thread.wait->resource].unchanged_ns.value_or(thread.wait->age_ns)));
+                          inspection.resources[thread.wait->resource].unchanged_ns.value_or(thread.wait->age_ns)));
   }
 }
 

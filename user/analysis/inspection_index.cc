@@ -1,4 +1,4 @@
-#include "analysis/look_index.h"
+#include "analysis/inspection_index.h"
 
 #include <algorithm>
 
@@ -17,9 +17,9 @@ struct WorldCounts {
 };
 
 // By the name of each world.
-absl::flat_hash_map<absl::string_view, WorldCounts> IssuedIn(const Look& look) {
+absl::flat_hash_map<absl::string_view, WorldCounts> IssuedIn(const Inspection& inspection) {
   absl::flat_hash_map<absl::string_view, WorldCounts> worlds;
-  for (const Group& group : look.groups) {
+  for (const Group& group : inspection.groups) {
     WorldCounts& issued = worlds[group.job.name()];
     ++issued.groups;
     for (const Member& member : group.members) issued.collectives += member.issued;
@@ -35,12 +35,13 @@ const std::vector<int>& ListIn(const absl::flat_hash_map<int, std::vector<int>>&
 
 }  // namespace
 
-LookIndex::LookIndex(const LinkedLook& linked_before, const LinkedLook& linked_now, Nanos threshold)
-    : before_(linked_before.look),
-      now_(linked_now.look),
+InspectionIndex::InspectionIndex(const LinkedInspection& linked_before, const LinkedInspection& linked_now,
+                                 Nanos threshold)
+    : before_(linked_before.inspection),
+      now_(linked_now.inspection),
       shared_(linked_now.shared),
       threshold_(threshold),
-      elapsed_(now_.time_ns - linked_before.look.time_ns),
+      elapsed_(now_.time_ns - linked_before.inspection.time_ns),
       facts_(now_.threads.size()) {
   IndexRanks();
   for (const Device& device : now_.devices) devices_[device.pid] = &device;
@@ -58,7 +59,7 @@ LookIndex::LookIndex(const LinkedLook& linked_before, const LinkedLook& linked_n
   }
 }
 
-void LookIndex::IndexRanks() {
+void InspectionIndex::IndexRanks() {
   auto issued_before = IssuedIn(before_);
   auto issued_now = IssuedIn(now_);
   for (const Rank& rank : now_.ranks) {
@@ -76,7 +77,7 @@ void LookIndex::IndexRanks() {
   }
 }
 
-void LookIndex::CompareWaits(const LinkedLook& linked_before, const LinkedLook& linked_now) {
+void InspectionIndex::CompareWaits(const LinkedInspection& linked_before, const LinkedInspection& linked_now) {
   absl::flat_hash_map<std::pair<int, int>, bool> unchanged;
   for (const Thread& earlier : before_.threads) {
     const int index = FindThread(earlier.tid);
@@ -101,47 +102,47 @@ void LookIndex::CompareWaits(const LinkedLook& linked_before, const LinkedLook& 
   }
 }
 
-std::string LookIndex::HostOf(int pid) const {
+std::string InspectionIndex::HostOf(int pid) const {
   if (const Origins::Source* source = now_.SourceOf(pid)) return source->host;
   const Process* process = FindProcess(pid);
   return process != nullptr ? process->host : "";
 }
 
-std::string LookIndex::OnHost(int pid) const {
+std::string InspectionIndex::OnHost(int pid) const {
   return pid != 0 && now_.origins && now_.origins->hosts.size() > 1 ? " on " + HostOf(pid) : "";
 }
 
-std::optional<int> LookIndex::RankOf(int pid) const {
+std::optional<int> InspectionIndex::RankOf(int pid) const {
   const auto found = rank_of_pid_.find(pid);
   return found != rank_of_pid_.end() ? std::optional(found->second) : std::nullopt;
 }
 
-int LookIndex::PidOfRank(const StoreId& job, int rank) const {
+int InspectionIndex::PidOfRank(const StoreId& job, int rank) const {
   const auto found = pid_of_rank_.find({job.name(), rank});
   return found != pid_of_rank_.end() ? found->second : 0;
 }
 
-const Process* LookIndex::FindProcess(int pid) const {
+const Process* InspectionIndex::FindProcess(int pid) const {
   const auto found = processes_.find(pid);
   return found != processes_.end() ? found->second : nullptr;
 }
 
-const Device* LookIndex::FindDevice(int pid) const {
+const Device* InspectionIndex::FindDevice(int pid) const {
   const auto found = devices_.find(pid);
   return found != devices_.end() ? found->second : nullptr;
 }
 
-int LookIndex::FindThread(int tid) const {
+int InspectionIndex::FindThread(int tid) const {
   const auto found = by_tid_.find(tid);
   return found != by_tid_.end() ? found->second : -1;
 }
 
-const Resource* LookIndex::Awaited(int index) const {
+const Resource* InspectionIndex::Awaited(int index) const {
   const std::optional<Wait>& wait = thread(index).wait;
   return wait ? &now_.resources[wait->resource] : nullptr;
 }
 
-std::vector<int> LookIndex::ThreadsWhere(const std::function<bool(int index)>& test) const {
+std::vector<int> InspectionIndex::ThreadsWhere(const std::function<bool(int index)>& test) const {
   std::vector<int> threads;
   for (int index = 0; index < size(); ++index) {
     if (test(index)) threads.push_back(index);
@@ -149,20 +150,20 @@ std::vector<int> LookIndex::ThreadsWhere(const std::function<bool(int index)>& t
   return threads;
 }
 
-bool LookIndex::AwaitsOutside(int index) const {
+bool InspectionIndex::AwaitsOutside(int index) const {
   return std::ranges::count(PartiesOf(index), Party::Kind::kOutside, &Party::kind) > 0;
 }
 
-bool LookIndex::RunsUserCode(int index) const {
+bool InspectionIndex::RunsUserCode(int index) const {
   return thread(index).stack && std::ranges::any_of(*thread(index).stack, &Frame::user);
 }
 
-Nanos LookIndex::AgeOfWait(int index) const {
+Nanos InspectionIndex::AgeOfWait(int index) const {
   const Nanos age = thread(index).wait->age_ns;
   return std::min(age, Awaited(index)->unchanged_ns.value_or(age));
 }
 
-Nanos LookIndex::InTask(int index) const {
+Nanos InspectionIndex::InTask(int index) const {
   const std::optional<Task>& task = thread(index).task;
   const Thread* earlier = facts_[index].earlier;
   return task && earlier != nullptr && earlier->task && earlier->task->first_seen_ns == task->first_seen_ns
@@ -170,34 +171,34 @@ Nanos LookIndex::InTask(int index) const {
              : 0;
 }
 
-bool LookIndex::FromDump(int index) const {
+bool InspectionIndex::FromDump(int index) const {
   const Process* process = FindProcess(thread(index).pid);
   return process != nullptr && process->from_dump;
 }
 
-Nanos LookIndex::Quiet(int index) const {
+Nanos InspectionIndex::Quiet(int index) const {
   const Nanos quiet = thread(index).quiet_ns.value_or(0);
   return thread(index).result ? std::min(quiet, thread(index).result->age_ns) : quiet;
 }
 
 // An interpreter that frees its objects is in none of the user's code, and shows no sign but that it runs.
-Advice LookIndex::ResultOf(int index) const {
+Advice InspectionIndex::ResultOf(int index) const {
   const Thread& one = thread(index);
   if (IsShuttingDown(one) && one.busy && !RunsUserCode(index)) return {"interpreter_exits"};
   return one.result && one.result->age_ns < threshold_ ? one.result->what : Advice();
 }
 
-bool LookIndex::Moves(int index) const {
+bool InspectionIndex::Moves(int index) const {
   return (thread(index).moved && Quiet(index) < threshold_) || !ResultOf(index).empty();
 }
 
-bool LookIndex::IsTimer(int index) const {
+bool InspectionIndex::IsTimer(int index) const {
   return !IsMain(index) && !thread(index).busy && WakeupOf(index) != Wakeup::kNever && !AwaitsAnswer(index) &&
          Awaited(index)->kind.IsOneOf({WaitKind::kSleep, WaitKind::kFilePoll, WaitKind::kEvent, WaitKind::kCondition,
                                        WaitKind::kFutex, WaitKind::kPoll});
 }
 
-bool LookIndex::CouldSurprise(int pid) const {
+bool InspectionIndex::CouldSurprise(int pid) const {
   const Process* process = FindProcess(pid);
   // A server's handlers are on no stack until a request comes.
   if (process != nullptr && process->listening) return true;
@@ -211,7 +212,7 @@ bool LookIndex::CouldSurprise(int pid) const {
   });
 }
 
-bool LookIndex::DescendsFrom(int pid, int ancestor) const {
+bool InspectionIndex::DescendsFrom(int pid, int ancestor) const {
   constexpr int kMaxGenerations = 64;  // A damaged snapshot can have a cycle of parents.
   const Process* process = FindProcess(pid);
   for (int i = 0; i < kMaxGenerations && process != nullptr; ++i, process = FindProcess(process->parent_pid)) {
@@ -220,10 +221,10 @@ bool LookIndex::DescendsFrom(int pid, int ancestor) const {
   return false;
 }
 
-const std::vector<int>& LookIndex::ThreadsOf(int pid) const { return ListIn(by_pid_, pid); }
-const std::vector<int>& LookIndex::ChildrenOf(int pid) const { return ListIn(children_, pid); }
+const std::vector<int>& InspectionIndex::ThreadsOf(int pid) const { return ListIn(by_pid_, pid); }
+const std::vector<int>& InspectionIndex::ChildrenOf(int pid) const { return ListIn(children_, pid); }
 
-std::vector<int> LookIndex::WorkingThreadsOf(int pid) const {
+std::vector<int> InspectionIndex::WorkingThreadsOf(int pid) const {
   std::vector<int> working = ThreadsOf(pid);
   std::erase_if(working, [&](int index) {
     const Thread& member = thread(index);
@@ -232,13 +233,13 @@ std::vector<int> LookIndex::WorkingThreadsOf(int pid) const {
   return working;
 }
 
-int LookIndex::OnBehalfOf(int index) const {
+int InspectionIndex::OnBehalfOf(int index) const {
   const Resource* resource = Awaited(index);
   const bool relays = resource != nullptr && resource->on_device && resource->on_device->relays;
   return relays && FindThread(thread(index).pid) >= 0 ? FindThread(thread(index).pid) : index;
 }
 
-Activity LookIndex::ActivityOf(int index) const {
+Activity InspectionIndex::ActivityOf(int index) const {
   std::vector<int> threads = {index};
   std::vector<int> pids = {thread(index).pid};
   absl::flat_hash_set<int> seen = {thread(index).pid};

@@ -1,4 +1,4 @@
-// Decides, from cheap scans of the threads, when a full look is worth its cost to the daemon.
+// Decides, from cheap scans of the threads, when a full inspection is worth its cost to the daemon.
 #pragma once
 
 #include <vector>
@@ -12,25 +12,25 @@
 
 namespace torchbpf {
 
-class LookScheduler {
+class InspectionScheduler {
  public:
-  explicit LookScheduler(Nanos threshold) : threshold_(threshold) {}
+  explicit InspectionScheduler(Nanos threshold) : threshold_(threshold) {}
 
   // A hang begins with some thread changing its pace: it falls asleep, starts to poll, or stops sleeping at all.
-  // This can only bring the next look forward.
+  // This can only bring the next inspection forward.
   void OnScan(Nanos now, const std::vector<scan_record>& records);
 
-  // Plans the next look afresh, forgetting any LookBy. `cost` is the CPU time that this one took.
+  // Plans the next inspection afresh, forgetting any InspectBy. `cost` is the CPU time that this one took.
   // `follow_up` is when another would tell more. It counts only after something new, as a healthy job always has one.
-  void OnLook(const Look& look, Nanos cost, Nanos follow_up = kNever);
+  void OnInspection(const Inspection& inspection, Nanos cost, Nanos follow_up = kNever);
 
   void OnNewJob(Nanos now) {
-    LookBy(now);
+    InspectBy(now);
     saw_something_new_ = true;
   }
 
-  void LookBy(Nanos time) { next_look_ = std::min(next_look_, time); }
-  Nanos next_look() const { return next_look_; }
+  void InspectBy(Nanos time) { next_inspection_ = std::min(next_inspection_, time); }
+  Nanos next_inspection() const { return next_inspection_; }
 
  private:
   enum class Pace { kNew, kAsleep, kMostlyAsleep, kWorking, kNeverSleeping };
@@ -46,10 +46,10 @@ class LookScheduler {
   void OnChange(Nanos now, const scan_record& record, Pace pace);
 
   Nanos threshold_;
-  Nanos next_look_ = 0;
-  Nanos last_look_ = 0;
+  Nanos next_inspection_ = 0;
+  Nanos last_inspection_ = 0;
   Nanos last_scan_ = 0;
-  LookCost cost_;
+  InspectionCost cost_;
   int scans_ = 0;
   bool saw_something_new_ = false;
   absl::flat_hash_map<uint32_t, Past> threads_;
