@@ -122,6 +122,30 @@ def test_a_job_that_is_moving_or_idle_is_not_ended_and_stays_healthy(host, job):
     assert (run.poll(), host.health()) == (None, (200, "ok\n"))
 
 
+HELD_UP_BY = """
+    import hashlib, threading
+    lock, done = threading.Lock(), False
+    def work():
+        with lock:
+            print("ready", flush=True)
+            {}
+    threading.Thread(target=work, daemon=True).start()
+    while not lock.locked(): pass
+    lock.acquire()
+"""
+
+
+def test_a_loop_that_spins_is_ended(start):
+    assert started(start, HELD_UP_BY.format("while not done: pass"), *SOON).wait(PATIENCE_S) == 124
+
+
+def test_one_long_native_call_may_be_work_and_is_not_ended(start):
+    run = started(start, HELD_UP_BY.format('hashlib.pbkdf2_hmac("sha256", b"a", b"b", 2**31 - 1)'), *SOON)
+    run.log.until("could be work")
+    time.sleep(OUTLASTS_S)
+    assert run.poll() is None
+
+
 @pytest.mark.parametrize("stopped", ["the job", "torchbpf too"])
 def test_time_spent_suspended_does_not_count(start, stopped):
     run = started(start, DEADLOCK, "--threshold", "1s", "--kill-after", "2s" if stopped == "the job" else "9s")

@@ -39,6 +39,20 @@ TEST_F(Rulings, OneThatMovesIsHungButIsNotEnded) {
   EXPECT_EQ(Rule().obstacle, "part of it still moves");
 }
 
+TEST_F(Rulings, ALoopInPythonIsEndedButALongNativeCallMayBeWork) {
+  const auto may_end_in = [&](const char* module, bool whole_stack) {
+    Runs(300).busy = true;
+    Runs(300).whole_stack = whole_stack;
+    Runs(300).stack = std::make_shared<std::vector<Frame>>(
+        std::vector<Frame>{{.module = "/lib/libc.so.6"}, {.module = module}, {.file = "train.py", .python = true}});
+    return Rule().may_end;
+  };
+  EXPECT_TRUE(may_end_in("/usr/bin/python3.11", true));
+  EXPECT_FALSE(may_end_in("/usr/bin/python3.11", false));
+  EXPECT_FALSE(may_end_in("/lib/libfaiss.so", true));
+  EXPECT_THAT(Rule().obstacle, HasSubstr("could be work"));
+}
+
 TEST_F(Rulings, AStoppedCulpritIsAHangButASuspendedJobIsNot) {
   Runs(300).state = ThreadState::kStopped;
   EXPECT_TRUE(Rule().may_end);

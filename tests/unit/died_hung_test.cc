@@ -79,6 +79,15 @@ TEST_F(JobEnd, WithNoStatusAtAllTheFindingStands) {
   EXPECT_EQ(events_.back(), "5200 ended stall");
 }
 
+TEST_F(JobEnd, TheSuccessThatItsParentHasSeenStandsInForThoseStatuses) {
+  StallUntil3s();
+  exit_statuses_ = [](int /*pid*/) { return std::nullopt; };
+  parent_sees_end_at_ = 4 * kSecond;
+  succeeds_ = true;
+  Watch();
+  EXPECT_THAT(events_.back(), testing::EndsWith("cleared stall"));
+}
+
 TEST_F(JobEnd, AProvenDeadlockIsNotClearedByAHandlerThatExitsWith0) {
   job_ = [&](JobBuilder& job) {
     if (Before(3)) Deadlock(job);

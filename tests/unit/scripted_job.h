@@ -47,6 +47,7 @@ class ScriptedJob : public testing::Test, public Clock, public InspectionSource,
   // The script. These read `time_`.
   std::function<void(JobBuilder& job)> job_ = [](JobBuilder& job) { job.Runs(100); };
   std::function<OpenQuestions()> questions_ = [] { return OpenQuestions(); };
+  bool succeeds_ = false;
   ExitStatuses exit_statuses_ = [](int /*pid*/) { return SIGKILL; };
   Nanos inspection_cost_ = 0;
   Nanos arming_takes_ = 0;
@@ -143,6 +144,7 @@ class ScriptedJob : public testing::Test, public Clock, public InspectionSource,
   }
   bool ShouldStop() override { return time_ >= limit_; }
   bool JobHasEnded() override { return time_ >= parent_sees_end_at_; }
+  bool JobHasSucceeded() override { return succeeds_ && JobHasEnded(); }
 
   Nanos limit_ = 0;
   bool found_ = false;

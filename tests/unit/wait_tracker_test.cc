@@ -69,6 +69,18 @@ TEST_F(Tracker, ALauncherIsQuietOnlySinceItsEndedChildLastMoved) {
   EXPECT_EQ(alone.threads[0].quiet_ns, kSecond);
 }
 
+TEST_F(Tracker, SoIsOneThatPolledForTheChildAndHasStopped) {
+  threads_[0].facts.pid = threads_[2].facts.parent_pid = 1;
+  threads_[2].facts.pid = 3;
+  threads_[0].facts.asleep_ns = now_ = 60 * kSecond;
+  threads_[0].ran = false;
+  const SeenWait join{.resource = {.key = "child", .kind = WaitKind::kChild}};
+  EXPECT_EQ(Next(join).threads[0].quiet_ns, 60 * kSecond);
+  Inspection alone{.time_ns = now_ += kSecond};
+  tracker_.Track({{threads_.data()}}, alone);
+  EXPECT_EQ(alone.threads[0].quiet_ns, kSecond);
+}
+
 TEST_F(Tracker, GettingAPolledLockFileIsProgress) {
   const auto quiet_at = [&](uint64_t polling_since) {
     const SeenWait poll{.resource = {.key = "file", .kind = WaitKind::kLockFile},

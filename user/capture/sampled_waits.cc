@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/gpu_libraries.h"
+#include "base/interpreter.h"
 #include "base/paths.h"
 #include "base/text.h"
 #include "rules/user_code.h"

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "base/interpreter.h"
 #include "base/paths.h"
 #include "base/secrets.h"
 #include "base/text.h"
 #include "runtimes/cpython/entry_point.h"
 #include "runtimes/cpython/library_paths.h"
 #include "runtimes/cpython/work_signs.h"
-#include "runtimes/cuda/host_calls.h"
 #include "target/source_files.h"
 
 namespace torchbpf {
@@ -128,8 +128,8 @@ std::vector<Frame> MergeFrames(python::Interpreter* python, const ProcessView& p
       frames.push_back(script->frame);
     }
     // Between two Python frames, the interpreter's own say nothing. Inside the innermost they say what it does.
-    const bool plumbing = script != scripts.begin() &&
-                          (native.function() == kEvaluator || StartsWithAny(native.library(), {"python", "libpython"}));
+    const bool plumbing =
+        script != scripts.begin() && (native.function() == kEvaluator || IsInterpreter(native.library()));
     if (!plumbing) AppendNative(native, process.live_tid(), frames);
   }
   for (; script != scripts.end(); ++script) frames.push_back(script->frame);

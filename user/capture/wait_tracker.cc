@@ -181,6 +181,7 @@ void WaitTracker::Track(std::vector<SeenThread> seen, Inspection& inspection) {
     if (auto node = threads_.extract(view.tid()); node && node.mapped().start_ns == present.start_ns) {
       past = std::move(node.mapped());
     }
+    const bool awaited_children = AwaitsChildren(past);  // The end of the last one also ends that wait.
     TrackWait(entry, past, inspection.time_ns, present);
     TrackTask(entry, past, inspection.time_ns, present);
 
@@ -215,7 +216,7 @@ void WaitTracker::Track(std::vector<SeenThread> seen, Inspection& inspection) {
     const bool in_same_loop = present.wait && present.wait->moves && present.episode.first_seen_ns < inspection.time_ns;
     if (RetriedLockChangedHands(view, entry.wait)) present.served = true;
     if (view.tid() == facts.pid) present.parent_pid = facts.parent_pid;
-    if (children_moved.contains(view.tid()) && AwaitsChildren(present)) {
+    if (children_moved.contains(view.tid()) && (awaited_children || AwaitsChildren(present))) {
       present.progress.MovedAt(children_moved.at(view.tid()));
     }
     present.progress.Update(view, inspection.time_ns, present.served, in_same_loop, thread);

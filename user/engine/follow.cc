@@ -19,6 +19,7 @@ class Watcher : public MonitorClient {
   bool ShouldStop() override { return hooks_.should_stop() || end_was_asked(); }
   bool end_was_asked() const { return actor_ != nullptr && actor_->has_ended_job(); }
   bool JobHasEnded() override { return hooks_.job_ended(); }
+  bool JobHasSucceeded() override { return hooks_.job_succeeded(); }
 
   absl::Status Wait(Monitor& monitor, Nanos until) override {
     if (monitor.inspections_taken() >= 2) hooks_.between_inspections(monitor.report());

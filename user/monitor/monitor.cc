@@ -78,9 +78,11 @@ absl::Status Monitor::InspectNow() {
     });
   }
   if (settings_.heeds_timeouts && compares) AddFindingsBeforeTimeouts(history_, findings);
-  changes.hangs = findings_.Update(inspection, findings, {.job_ended = job_over_, .exit_statuses = [this](int pid) {
-                                                            return source_.WaitStatusOf(pid);
-                                                          }});
+  const auto status_of = [this](int pid) {
+    const std::optional<int> status = source_.WaitStatusOf(pid);
+    return !status && client_.JobHasSucceeded() ? 0 : status;
+  };
+  changes.hangs = findings_.Update(inspection, findings, {.job_ended = job_over_, .exit_statuses = status_of});
   if (settings_.tracks_progress) changes.jobs_without_progress = progress_.Update(inspection, report);
   if (!settings_.keeps_report) {
     changes.progress = std::move(report);

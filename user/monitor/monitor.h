@@ -47,6 +47,8 @@ class MonitorClient {
   virtual bool ShouldStop() = 0;
   // For a client that knows better than "no thread is left", as the job's parent does. Once true, it stays so.
   virtual bool JobHasEnded() { return false; }
+  // Whether it is known to have exited with 0. That speaks for those of its processes whose status was not recorded.
+  virtual bool JobHasSucceeded() { return false; }
 };
 
 class Monitor {

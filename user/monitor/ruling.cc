@@ -6,8 +6,11 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "analysis/analysis.h"
+#include "base/interpreter.h"
+#include "base/paths.h"
 #include "base/rank_text.h"
 #include "monitor/own_processes.h"
+#include "rules/user_code.h"
 #include "snapshot/unseen.h"
 
 namespace torchbpf {
@@ -53,6 +56,27 @@ bool IsBelowIdleServer(int pid, const std::set<int>& sufferers, const Report& re
     if (process != report.processes.end() && process->second.awaits_requests && !sufferers.contains(pid)) return true;
   }
   return false;
+}
+
+// A loop in Python shows whether it gets anywhere. One long call into a library, such as a solver's, does not.
+bool ComputesOutOfSight(const Thread& thread) {
+  if (!thread.busy || thread.wait) return false;
+  if (!thread.stack || !thread.whole_stack) return true;
+  const auto top = std::ranges::find_if_not(*thread.stack, [](const Frame& frame) {
+    return !frame.python &&
+           (IsInterpreter(Basename(frame.module)) || IsLibcPath(frame.module) || frame.module == "[vdso]");
+  });
+  return top == thread.stack->end() || !top->python;
+}
+
+bool AnyCulpritMayBeWorking(const Report& report, const Inspection& inspection) {
+  std::set<int> culprits;
+  for (const Finding& finding : report.findings) {
+    for (const Entry& culprit : finding.culprits) culprits.insert(culprit.tid);
+  }
+  return std::ranges::any_of(inspection.threads, [&](const Thread& thread) {
+    return culprits.contains(thread.tid) && ComputesOutOfSight(thread);
+  });
 }
 
 // Empty if the whole job is in sight. torchrun's agents have no ranks by which a missing one could be known.
@@ -113,6 +137,8 @@ Ruling RuleOn(const Report& report, const Inspection& inspection) {
   if (!ruling.obstacle.empty()) return ruling;
   if (std::ranges::count(report.jobs, ProgressState::kMoving, &JobProgress::state) > 0) {
     ruling.obstacle = "part of it still moves";
+  } else if (AnyCulpritMayBeWorking(report, inspection)) {
+    ruling.obstacle = "its culprit uses the CPU in what may be one long native call, which could be work";
   } else if (idle) {
     ruling.obstacle = "the process that started those which hang is waiting for new work";
   }

@@ -7,10 +7,10 @@
 #include <cstring>
 
 #include "analysis/profile.h"
+#include "base/interpreter.h"
 #include "capture/stacks.h"
 #include "runtimes/autograd/engine_stack.h"
 #include "runtimes/cpython/interpreter.h"
-#include "runtimes/cuda/host_calls.h"
 #include "target/link_register.h"
 
 namespace torchbpf {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/interpreter.h"
 #include "base/text.h"
 #include "runtimes/cuda/gpus.h"
 #include "runtimes/cuda/host_calls.h"

@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 #include "base/gpu_libraries.h"
+#include "base/interpreter.h"
 #include "rules/user_code.h"
 
 namespace torchbpf {
@@ -79,8 +80,6 @@ bool StartsThread(const NamedFrame& frame) {
 }
 
 }  // namespace
-
-bool IsInterpreter(absl::string_view library) { return StartsWithAny(library, {"python", "libpython"}); }
 
 // The outermost frame that tells decides, as it is what the program has called.
 std::optional<CallOnStack> FindGpuCall(std::span<const NamedFrame> stack, const Rules& rules) {

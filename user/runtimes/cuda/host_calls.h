@@ -31,10 +31,8 @@ struct CallOnStack {
   size_t caller = 0;   // The frame that it returns to.
 };
 
-// No frame further out than one of these is looked at.
-bool IsInterpreter(absl::string_view library);
-
-// `stack` is innermost first. Nothing for the libraries' own threads, or for work such as compiling.
+// `stack` is innermost first, and is read as far as the interpreter's first frame. Nothing for the libraries' own
+// threads, or for work such as compiling.
 std::optional<CallOnStack> FindGpuCall(std::span<const NamedFrame> stack, const Rules& rules = *BuiltInRules());
 
 }  // namespace torchbpf
