@@ -69,16 +69,25 @@ TEST_F(Tracker, ALauncherIsQuietOnlySinceItsEndedChildLastMoved) {
   EXPECT_EQ(alone.threads[0].quiet_ns, kSecond);
 }
 
-TEST_F(Tracker, SoIsOneThatPolledForTheChildAndHasStopped) {
+TEST_F(Tracker, SoIsOneThatSleepsInALoopIfTheChildWasSeenToMove) {
   threads_[0].facts.pid = threads_[2].facts.parent_pid = 1;
   threads_[2].facts.pid = 3;
   threads_[0].facts.asleep_ns = now_ = 60 * kSecond;
   threads_[0].ran = false;
-  const SeenWait join{.resource = {.key = "child", .kind = WaitKind::kChild}};
-  EXPECT_EQ(Next(join).threads[0].quiet_ns, 60 * kSecond);
-  Inspection alone{.time_ns = now_ += kSecond};
-  tracker_.Track({{threads_.data()}}, alone);
-  EXPECT_EQ(alone.threads[0].quiet_ns, kSecond);
+  threads_[2].ran = true;
+  const SeenWait sleep{.resource = {.key = "sleep", .kind = WaitKind::kSleep}, .timed = true};
+  const auto quiet_after_a_child = [&](int inspections) {
+    for (int i = 0; i < inspections; ++i) {
+      ++threads_[2].place;
+      Inspection both{.time_ns = now_ += kSecond};
+      tracker_.Track({{threads_.data(), sleep}, {&threads_[2]}}, both);
+    }
+    Inspection alone{.time_ns = now_ += kSecond};
+    tracker_.Track({{threads_.data(), sleep}}, alone);
+    return alone.threads[0].quiet_ns;
+  };
+  EXPECT_GT(quiet_after_a_child(1), 60 * kSecond);
+  EXPECT_EQ(quiet_after_a_child(2), kSecond);
 }
 
 TEST_F(Tracker, GettingAPolledLockFileIsProgress) {

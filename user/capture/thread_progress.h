@@ -17,6 +17,7 @@ class ThreadProgress {
   void Update(const ThreadView& view, Nanos now, bool served, bool in_same_loop, Thread& thread);
 
   Nanos quiet_since() const { return quiet_since_; }
+  bool moved() const { return moved_; }
   // For work that was done on its behalf.
   void MovedAt(Nanos time) { quiet_since_ = std::max(quiet_since_, time); }
 

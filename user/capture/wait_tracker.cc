@@ -151,18 +151,19 @@ void WaitTracker::TrackResources(const std::map<int, uint64_t>& tokens, Inspecti
 }
 
 // A launcher has slept all along, but its job has not stood still for that long when the last of its children ends.
+// One that polls for them only sleeps, as any other loop does, so there a child counts only if it was seen to move.
 absl::flat_hash_map<int, Nanos> WaitTracker::LastMovesOfEndedChildren() const {
   absl::flat_hash_map<int, Nanos> by_parent;
-  for (const auto& [tid, past] : threads_) {
-    if (past.parent_pid == 0 || live_.contains(tid)) continue;
-    by_parent[past.parent_pid] = std::max(by_parent[past.parent_pid], past.progress.quiet_since());
+  for (const auto& [tid, child] : threads_) {
+    const auto parent = live_.contains(tid) ? threads_.end() : threads_.find(child.parent_pid);
+    if (parent == threads_.end()) continue;
+    const std::optional<SeenWait>& wait = parent->second.wait;
+    const bool awaited =
+        wait && !wait->request && wait->resource.kind.IsOneOf({WaitKind::kChild, WaitKind::kPoll, WaitKind::kPipeRead});
+    const bool polled = (!wait || wait->resource.kind == WaitKind::kSleep) && child.progress.moved();
+    if (awaited || polled) by_parent[parent->first] = std::max(by_parent[parent->first], child.progress.quiet_since());
   }
   return by_parent;
-}
-
-bool WaitTracker::AwaitsChildren(const ThreadPast& thread) {
-  return thread.wait && !thread.wait->request &&
-         thread.wait->resource.kind.IsOneOf({WaitKind::kChild, WaitKind::kPoll, WaitKind::kPipeRead});
 }
 
 void WaitTracker::Track(std::vector<SeenThread> seen, Inspection& inspection) {
@@ -181,7 +182,6 @@ void WaitTracker::Track(std::vector<SeenThread> seen, Inspection& inspection) {
     if (auto node = threads_.extract(view.tid()); node && node.mapped().start_ns == present.start_ns) {
       past = std::move(node.mapped());
     }
-    const bool awaited_children = AwaitsChildren(past);  // The end of the last one also ends that wait.
     TrackWait(entry, past, inspection.time_ns, present);
     TrackTask(entry, past, inspection.time_ns, present);
 
@@ -216,7 +216,7 @@ void WaitTracker::Track(std::vector<SeenThread> seen, Inspection& inspection) {
     const bool in_same_loop = present.wait && present.wait->moves && present.episode.first_seen_ns < inspection.time_ns;
     if (RetriedLockChangedHands(view, entry.wait)) present.served = true;
     if (view.tid() == facts.pid) present.parent_pid = facts.parent_pid;
-    if (children_moved.contains(view.tid()) && (awaited_children || AwaitsChildren(present))) {
+    if (children_moved.contains(view.tid())) {
       present.progress.MovedAt(children_moved.at(view.tid()));
     }
     present.progress.Update(view, inspection.time_ns, present.served, in_same_loop, thread);

@@ -49,7 +49,6 @@ class WaitTracker {
   void TrackWait(SeenThread& seen, const ThreadPast& past, Nanos now, ThreadPast& present);
   void TrackTask(SeenThread& seen, const ThreadPast& past, Nanos now, ThreadPast& present) const;
   absl::flat_hash_map<int, Nanos> LastMovesOfEndedChildren() const;
-  static bool AwaitsChildren(const ThreadPast& thread);
   void TrackResources(const std::map<int, uint64_t>& tokens, Inspection& inspection);
 
   Nanos last_inspection_ns_ = 0;
