@@ -18,14 +18,16 @@ class Devices : public testing::Test, public JobBuilder {
   static int Pid(int rank) { return 100 * (rank + 1); }
 
   Devices() {
-    for (const char* name : {"a", "b"})
+    for (const char* name : {"a", "b"}) {
       inspection.groups.push_back({.name = name, .ranks = {0, 1, 2}, .on_device = true});
+    }
     for (const int rank : {0, 1, 2}) {
       Runs(Pid(rank));
       inspection.ranks.push_back({.rank = rank, .pid = Pid(rank)});
       inspection.devices.push_back({.pid = Pid(rank)});
-      for (Group& group : inspection.groups)
+      for (Group& group : inspection.groups) {
         group.members.push_back({.rank = rank, .issued = 4, .completion_unknown = true});
+      }
     }
   }
 

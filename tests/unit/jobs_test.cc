@@ -15,8 +15,9 @@ class OneJob : public testing::Test {
   }
   void Ends(int pid) {
     std::erase_if(inspection_.processes, [&](const Process& process) { return process.pid == pid; });
-    for (Process& process : inspection_.processes)
+    for (Process& process : inspection_.processes) {
       process.parent_pid = process.parent_pid == pid ? 1 : process.parent_pid;
+    }
   }
   void AreRanks(int first, int second, bool met) {
     inspection_.ranks = {{.rank = 0, .pid = first}, {.rank = 1, .pid = second}};

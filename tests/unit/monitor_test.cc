@@ -235,8 +235,9 @@ TEST_F(Watching, AnotherWaiterIsReportedOnceTwoInspectionsAgree) {
 TEST_F(Watching, AGapIsReportedOnceTwoInspectionsAgreeAndOutlastsTheJob) {
   job_ = [&](JobBuilder& job) {
     if (Within(0, 8000)) job.Runs(100);
-    if (Within(1200, 1250) || Within(4000, 8000))
+    if (Within(1200, 1250) || Within(4000, 8000)) {
       job.inspection.gaps.push_back({.pid = 100, .could_hide_finding = true});
+    }
   };
   Watch(kLong);
   EXPECT_THAT(reports_, ElementsAre("100 []", "4400 []"));

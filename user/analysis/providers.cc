@@ -127,8 +127,10 @@ class ProviderJoin {
       if (providers->second.size() > links_left) return {.too_many = true};
       links_left -= providers->second.size();
       for (const auto& [thread, evidence] : providers->second) {
-        if (ambiguous && any_job && inspection_.SourceOf(thread->pid) == inspection_.SourceOf(waiters_[index][0]->pid))
+        if (ambiguous && any_job &&
+            inspection_.SourceOf(thread->pid) == inspection_.SourceOf(waiters_[index][0]->pid)) {
           continue;
+        }
         const bool waits_here = thread->wait && thread->wait->resource == index;
         if (waits_here && !servers && evidence > Evidence::kStrong) continue;
         if (seen.insert(thread->tid).second) found.parties.push_back({Party::Kind::kThread, thread->pid, thread->tid});

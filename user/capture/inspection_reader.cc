@@ -259,8 +259,9 @@ void InspectionReader::AddHostEvents(Inspection& inspection) {
   if (!wanted && !new_gpu) return;
   const Nanos start = std::ranges::min(inspection.processes, {}, &Process::start_ns).start_ns;
   std::vector<GpuUser> users;
-  for (const Device& device : inspection.devices)
+  for (const Device& device : inspection.devices) {
     users.push_back({job_.processes.at(device.pid).live_tid(), device.bus_id});
+  }
   std::vector<HostEvent> events = job_.target.ReadHostEvents(start, users);
   if (wanted) inspection.host_events = std::move(events);
 }

@@ -227,8 +227,9 @@ class Joiner {
 }  // namespace
 
 Snapshot Merge(std::vector<Snapshot> snapshots, Nanos threshold) {
-  for (Snapshot& snapshot : snapshots)
+  for (Snapshot& snapshot : snapshots) {
     snapshot.inspections.erase(snapshot.inspections.begin(), snapshot.inspections.end() - 2);
+  }
   std::ranges::sort(snapshots, {}, [](const Snapshot& snapshot) {
     return std::tie(snapshot.unix_time, snapshot.host, snapshot.inspections[1].time_ns);
   });

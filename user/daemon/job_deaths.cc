@@ -38,8 +38,9 @@ Snapshot InspectionsBefore(const Snapshot& history, const std::set<int>& pids, N
     return inspection.time_ns > time ||
            (time - inspection.time_ns < timing::kExitStatusComesWithin && HasLess(inspection, earlier));
   };
-  while (before.inspections.size() > 1 && too_late(before.inspections.back(), before.inspections.end()[-2]))
+  while (before.inspections.size() > 1 && too_late(before.inspections.back(), before.inspections.end()[-2])) {
     before.inspections.pop_back();
+  }
   if (before.inspections.empty()) return before;
   before.unix_time -= (history.inspections.back().time_ns - before.inspections.back().time_ns) / kSecond;
   before.threshold_ns = ThresholdFor(before.inspections.back(), pids, before.threshold_ns);

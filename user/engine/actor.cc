@@ -224,8 +224,9 @@ void Actor::OnInspection(const Monitor& monitor, const Changes& changes) {
 
 void Actor::Finish(const Snapshot& history) {
   if (!ended_) responder_.SaveDeaths(history);
-  if (!ended_ && near_end_ && hooks_.job_ended() && !hooks_.job_succeeded())
+  if (!ended_ && near_end_ && hooks_.job_ended() && !hooks_.job_succeeded()) {
     End(Inspection(), near_end_->hang, nullptr);
+  }
   ReleaseHeld(kNever);
   EndStop();
   if (!ended_ && hooks_.job_succeeded()) DropShares([](int /*pid*/) { return true; });

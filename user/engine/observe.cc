@@ -20,8 +20,9 @@ class Observer : public MonitorClient {
   bool ShouldStop() override { return hooks_.should_stop(); }
 
   absl::Status Wait(Monitor& monitor, Nanos until) override {
-    if (monitor.inspections_taken() >= 2)
+    if (monitor.inspections_taken() >= 2) {
       hooks_.while_confirming(std::max<Nanos>(mode_.deadline() - MonotonicNow(), 0));
+    }
     SleepFor(until - MonotonicNow());
     return absl::OkStatus();
   }

@@ -63,8 +63,9 @@ Nanos ThresholdFor(const Inspection& inspection, const std::set<int>& pids, Nano
 Nanos NextTimeout(const Inspection& inspection, Nanos threshold) {
   Nanos next = kNever;
   for (const TimedWait& wait : TimedWaits(inspection, threshold)) {
-    if (!wait.due())
+    if (!wait.due()) {
       next = std::min(next, inspection.time_ns + wait.threshold - wait.waited + timing::kQuickInspection);
+    }
   }
   return next;
 }

@@ -38,8 +38,9 @@ void InspectionScheduler::OnChange(Nanos now, const scan_record& record, Pace pa
   }
   // Only a sleep with no timeout can close a deadlock. The others can wait for the next regular inspection.
   const bool timed = record.syscall == SYS_futex ? record.timeout != 0 : record.syscall == SYS_clock_nanosleep;
-  if (!asleep || !timed)
+  if (!asleep || !timed) {
     InspectBy(std::max(now, last_inspection_ + timing::kCostsBetweenFamiliarChanges * cost_.usual()));
+  }
 }
 
 void InspectionScheduler::OnScan(Nanos now, const std::vector<scan_record>& records) {

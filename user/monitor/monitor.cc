@@ -57,8 +57,9 @@ absl::Status Monitor::InspectNow() {
   const bool told_of_end = client_.JobHasEnded();
   absl::StatusOr<Inspection> taken = source_.TakeInspection();
   if (!taken.ok()) return taken.status();
-  if (history_.inspections.size() == settings_.inspections_kept)
+  if (history_.inspections.size() == settings_.inspections_kept) {
     history_.inspections.erase(history_.inspections.begin());
+  }
   const Inspection& inspection = history_.inspections.emplace_back(*std::move(taken));
   history_.unix_time = clock_.UnixTime();
   job_over_ = settings_.ends_with_job && (told_of_end || inspection.threads.empty());

@@ -18,8 +18,9 @@ void WatchMode::AfterInspection(const InspectionOutcome& outcome) {
     interval = std::clamp(timing::kWatchCostsBetweenInspections * cost_.usual(),
                           std::min(longest, timing::kWatchUsualInterval), longest);
   }
-  if (trace_policy_.Update(outcome.inspection.time_ns, source_.Questions().polls))
+  if (trace_policy_.Update(outcome.inspection.time_ns, source_.Questions().polls)) {
     source_.Trace(trace_policy_.traces());
+  }
   next_inspection_ = std::min(outcome.inspection.time_ns + interval, trace_policy_.next_inspection());
 }
 

@@ -127,8 +127,9 @@ void ProfileRecorder::Learn(const Inspection& inspection) {
     }
     // A thread that spins for its GPU is waiting, and never leaves the CPU.
     const bool spins = !track.asleep && thread.wait && inspection.resources[thread.wait->resource].on_device;
-    if (spins && !wall_ && start_ > 0)
+    if (spins && !wall_ && start_ > 0) {
       track.totals[SeenSite(track)] += inspection.time_ns - std::max(last_inspection_, start_);
+    }
   }
   for (auto& [tid, track] : tracks_) {
     if (track.alive && !alive.contains(tid)) profiler_->ForgetPythonWalk(tid);

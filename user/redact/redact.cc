@@ -100,8 +100,9 @@ class Redactor {
   void Enter(const Timeline& timeline) { EnterProcess(timeline.pid); }
   void EnterProcess(int pid) { own_ = classifiers_.try_emplace(pid, &classifier_).first->second; }
   void Enter(const Inspection& inspection) {
-    for (const Process& process : inspection.processes)
+    for (const Process& process : inspection.processes) {
       classifiers_[process.pid] = &classifier_.With(process.library_paths);
+    }
     for (const Device& device : inspection.devices) {
       if (bus_ids_.size() < kMaxBusIds && phrases_.Keeps("hex", device.bus_id)) bus_ids_.insert(device.bus_id);
     }
@@ -236,8 +237,9 @@ void FindUntreated(const std::string& path, std::vector<std::string>& found) {
 
 Snapshot Redact(const Snapshot& snapshot, const UserCode& user_code, const RedactionKey& key) {
   Snapshot copy = Redactor(user_code, key, snapshot.inspections.back()).Copy(snapshot);
-  for (size_t i = 0; i < copy.inspections.size(); ++i)
+  for (size_t i = 0; i < copy.inspections.size(); ++i) {
     MarkIgnored(user_code.ignored, snapshot.inspections[i], copy.inspections[i]);
+  }
   return copy;
 }
 

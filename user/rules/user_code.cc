@@ -91,8 +91,9 @@ bool IsStandardLibrary(absl::string_view path) {
 UserCode UserCodeOf(const Inspection& inspection, UserCode given) {
   constexpr size_t kMaxPaths = 256;
   std::set<std::string> paths;
-  for (const Process& process : inspection.processes)
+  for (const Process& process : inspection.processes) {
     paths.insert(process.user_paths.begin(), process.user_paths.end());
+  }
   std::copy_n(paths.begin(), std::min(paths.size(), kMaxPaths), std::back_inserter(given.paths));
   return given;
 }

@@ -59,8 +59,9 @@ std::set<int> RanksThatHaveMet(const Inspection& inspection) {
 class LeftOutKeys {
  public:
   LeftOutKeys(const Inspection& inspection, const std::set<int>& pids) {
-    if (std::ranges::all_of(inspection.resources, [](const Resource& resource) { return resource.needs.empty(); }))
+    if (std::ranges::all_of(inspection.resources, [](const Resource& resource) { return resource.needs.empty(); })) {
       return;
+    }
     for (const std::vector<const Process*>& job : JobsIn(inspection)) {
       for (const Process* process : job) scopes_[process->pid] = {process->uid, job[0]->pid};
     }
@@ -153,8 +154,9 @@ Snapshot Subset(const Snapshot& snapshot, const std::set<int>& pids) {
 
 std::vector<std::vector<const Process*>> JobsIn(const Inspection& inspection, const JobTies& more) {
   std::map<int, int> indices;
-  for (const Process& process : inspection.processes)
+  for (const Process& process : inspection.processes) {
     indices.emplace(process.pid, &process - inspection.processes.data());
+  }
   Edges ties(inspection.processes.size());
   const auto tie = [&](int pid, int other) {
     if (!indices.contains(pid) || !indices.contains(other)) return;
