@@ -11,6 +11,10 @@ enum {
   NS_PER_YIELD_SAMPLE = 10 * 1000 * 1000,
   BURST_NS = 100 * 1000 * 1000,
   GOLDEN_RATIO = 0x61c88647,
+  MAX_NEW_THREADS = 16,
+  LARGE_WRITE = 64 << 10,  // No logger writes that much at once.
+  FILE_TYPE_BITS = 0170000,
+  REGULAR_FILE = 0100000,
 };
 
 // Preallocated, as the scheduler's lock is held.
@@ -45,27 +49,54 @@ static __always_inline __u64 word_at(__u64 address) {
   return value;
 }
 
-static __always_inline void read_python(struct profile_sample* moment) {
+// Python puts a new thread at the head of its list.
+static __always_inline __u64 find_state(const struct python_walk* walk, struct task_struct* task) {
+  const __u64 ident = tls_base_of(task);
+  __u64 state = word_at(walk->states_field);
+#pragma nounroll
+  for (int i = 0; i < MAX_NEW_THREADS && state; ++i) {
+    if (word_at(state + walk->state_ident) == ident) return state;
+    state = word_at(state + walk->state_next);
+  }
+  return 0;
+}
+
+static __always_inline void read_python(struct profile_sample* moment, struct task_struct* task) {
   const __u32 tid = moment->tid;
-  const struct python_walk* walk = bpf_map_lookup_elem(&python_walks, &tid);
+  const __u32 pid = moment->pid;
+  const struct python_walk* own = bpf_map_lookup_elem(&python_walks, &tid);
+  const struct python_walk* walk = own ? own : bpf_map_lookup_elem(&python_walks, &pid);
   moment->python_depth = 0;
   moment->innermost_frame = 0;
   moment->collecting = 0;
   if (!walk) return;
+  const __u64 state = own ? own->state : find_state(walk, task);
+  if (!state) return;
   moment->collecting = (__u32)word_at(walk->collecting_field) == 1;
-  __u64 frame = word_at(walk->state_field);
+  __u64 frame = word_at(state + walk->state_frame);
   if (walk->in_holder >= 0) frame = word_at(frame + walk->in_holder);
-  moment->cframe = word_at(walk->cframe_field);
+  moment->cframe = word_at(state + walk->state_cframe);
   moment->innermost_frame = frame;
 #pragma nounroll
-  for (__u32 depth = 0; depth < MAX_PYTHON_FRAMES && frame; ++depth) {
-    struct python_frame* copy = &moment->python[depth];
+  for (__u32 depth = 0; depth < MAX_PYTHON_DEPTH && frame; ++depth) {
+    struct python_frame* copy = &moment->python[PYTHON_FRAME_SLOT(depth)];
     copy->code = word_at(frame + walk->code);
     copy->instruction = word_at(frame + walk->instruction);
     copy->kind = word_at(frame + walk->kind);
     frame = copy->previous = word_at(frame + walk->previous);
     moment->python_depth = depth + 1;
   }
+}
+
+static __always_inline bool writes_file(struct task_struct* task, struct pt_regs* registers, __s64 syscall) {
+  if (syscall != NR_WRITE && syscall != NR_PWRITE) return 0;
+  if (BPF_CORE_READ(registers, SYSCALL_ARGUMENT_3) < LARGE_WRITE) return 0;
+  const __u32 descriptor = BPF_CORE_READ(registers, SYSCALL_ARGUMENT_1);
+  struct fdtable* table = BPF_CORE_READ(task, files, fdt);
+  struct file* file = NULL;
+  if (descriptor >= BPF_CORE_READ(table, max_fds)) return 0;
+  bpf_probe_read_kernel((void*)&file, sizeof(void*), (void*)(BPF_CORE_READ(table, fd) + descriptor));
+  return (BPF_CORE_READ(file, f_inode, i_mode) & FILE_TYPE_BITS) == REGULAR_FILE;
 }
 
 static __always_inline void send_pages(struct task_struct* task, __u64 key, __u64 size, const __u64 room) {
@@ -86,7 +117,8 @@ static __always_inline void send_pages(struct task_struct* task, __u64 key, __u6
     if (offset >= moment->stack_size) break;
     bpf_probe_read_user((char*)(moment + 1) + offset, STACK_PAGE_SIZE, (void*)(moment->stack_address + offset));
   }
-  read_python(moment);
+  moment->writes_file = writes_file(task, registers, moment->syscall);
+  read_python(moment, task);
   bpf_ringbuf_submit(moment, BPF_RB_NO_WAKEUP);
 }
 
@@ -107,9 +139,11 @@ static __always_inline void send_moment(__u64 key) {
 }
 
 static __always_inline bool only_computes(struct task_struct* task) {
+  const __u32 pid = visible_id(BPF_CORE_READ(task, group_leader));
   const __u32 tid = visible_id(task);
-  const struct python_walk* walk = bpf_map_lookup_elem(&python_walks, &tid);
-  if (!walk) return 0;
+  const struct python_walk* walk = bpf_map_lookup_elem(&python_walks, &pid);
+  // A thread without Python frames has only its native ones, unless those are of no interest anywhere.
+  if (!walk || (walk->computing[0].start != 0 && !bpf_map_lookup_elem(&python_walks, &tid))) return 0;
   struct pt_regs* registers = current_saved_registers();
   const __u64 address = SAVED_REGISTER(registers, PROGRAM_COUNTER);
 #pragma unroll

@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parents[1]
 OUTPUT = ROOT / "python/torchbpf/schema.py"
 SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 # An object that is written out in place is named after its field, in the singular.
-NAMES = {"job": "IncidentJob", "locals": "FrameLocals", "shares": "Shares", "progress": "Progress"}
+NAMES = {"job": "IncidentJob", "locals": "FrameLocals", "shares": "Shares", "phases": "Phases", "progress": "Progress"}
 RENDERINGS = ("text", "html")  # A Report always has them.
 HEADER = '''"""The objects of a report. tools/python_types.py writes this file from docs/report.schema.json."""
 

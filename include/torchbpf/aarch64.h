@@ -27,6 +27,8 @@ enum syscall_number {
   NR_FACCESSAT = 48,
   NR_OPENAT = 56,
   NR_READ = 63,
+  NR_WRITE = 64,
+  NR_PWRITE = 68,
   NR_PSELECT6 = 72,
   NR_NEWFSTATAT = 79,
   NR_UTIMENSAT = 88,

@@ -73,6 +73,10 @@ absl::StatusOr<SnapshotFiles> LoadEachSnapshot(const std::vector<std::string>& p
 // At the snapshot's threshold. It needs no privileges.
 Report Judge(Snapshot snapshot, const UserCode& user_code = {});
 
+// Where the time went in what RecordTimelines has saved, as a file or a folder.
+absl::StatusOr<Pace> LoadPace(const std::string& path, const UserCode& user_code = {});
+Comparison Compare(const Pace& before, const Pace& now);
+
 // One line, which ReportSchema describes. Idle and running threads are listed only with `all_threads`. Without
 // `finding_ids`, the findings are numbered from 1.
 std::string ToJson(const Report& report, bool all_threads = false, std::span<const int> finding_ids = {});

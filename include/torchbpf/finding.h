@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "torchbpf/profile.h"
 #include "torchbpf/snapshot.h"
 
 namespace torchbpf {
@@ -184,25 +185,64 @@ struct Progress {
 
 struct Stretch {
   TimeUse use = TimeUse::kCompute;
+  Phase phase = Phase::kOther;
   Nanos start_ns = 0;  // From the start of its own host's recording.
   Nanos duration_ns = 0;
   std::string place;  // Such as "data.py:17".
 };
 
+using PhaseShares = std::array<double, kPhases>;
+
 struct RankPace {
   Entry entry;
   std::optional<double> steps_per_second;
   std::array<double, kTimeColumns> shares{};
+  PhaseShares phases{};
   std::optional<double> last_to_arrive;  // A share of its waits.
   std::vector<Stretch> stretches;
 
   double ShareOf(TimeColumn column) const { return shares.at(static_cast<size_t>(column)); }
 };
 
+// What a line costs within one phase.
+struct LinePart {
+  Phase phase = Phase::kOther;
+  double share = 0;
+  std::string state;            // What it mostly does then, such as "sleeping".
+  std::optional<Frame> inside;  // The library's frame that tells most of that.
+};
+
+struct CostlyLine {
+  Frame location;
+  double share = 0;
+  std::vector<LinePart> parts;  // The largest first. There is at least one.
+  std::string thread;           // The one that mostly runs it, unless that trains.
+  std::vector<int> ranks;       // Those that spend much on it, unless that is all of them.
+};
+
+// In seconds of a step. Where steps are not counted, as shares of the time.
+struct Growth {
+  double before = 0;
+  double now = 0;
+};
+
+// What has grown since an earlier recording, the most first.
+struct Comparison {
+  std::optional<Growth> step;
+  std::vector<std::pair<Phase, Growth>> phases;
+  std::vector<std::pair<CostlyLine, Growth>> lines;
+};
+
 // Where the time of a moving job goes.
 struct Pace {
   Nanos duration_ns = 0;
   std::vector<RankPace> ranks;
+  std::optional<double> steps_per_second;  // These three are means over the ranks.
+  PhaseShares phases{};
+  std::vector<CostlyLine> lines;        // The largest first.
+  std::vector<CostlyLine> other_lines;  // Where the job's other threads compute. Their shares are of one CPU.
+  Profile profile;
+  std::optional<Comparison> comparison;
 };
 
 struct Report {

@@ -75,6 +75,8 @@ enum class GapCode {
   kTooFewSteps,
   // `slow` cannot split a wait for a GPU into its kernels and its collectives.
   kGpuTimeUnsplit,
+  // `slow` saw the job compile or save a checkpoint, but too seldom to tell what that costs in the long run.
+  kSeenTooSeldom,
   // torchbpf ran without BPF. It could hide a finding if it names a thread.
   kWithoutBpf,
   // A process uses an accelerator that is neither NVIDIA's nor AMD's.
@@ -127,6 +129,7 @@ inline constexpr auto kGapCodes = std::to_array<GapCodeRow>({
     {GapCode::kPeerUnknown, "peer_unknown", false},
     {GapCode::kTooFewSteps, "too_few_steps", true},
     {GapCode::kGpuTimeUnsplit, "gpu_time_unsplit"},
+    {GapCode::kSeenTooSeldom, "seen_too_seldom"},
     {GapCode::kWithoutBpf, "without_bpf"},
     {GapCode::kUnknownAccelerator, "unknown_accelerator", true},
     {GapCode::kDumpsOnly, "dumps_only", true},

@@ -28,6 +28,10 @@ constexpr auto NamesOf(Activity /*unused*/) { return std::array{"idle", "io", "c
 constexpr auto NamesOf(TimeColumn /*unused*/) {
   return std::array{"working", "gpu", "collectives", "input", "gc", "other_waits", "no_cpu"};
 }
+constexpr auto NamesOf(Phase /*unused*/) {
+  return std::array{"input", "forward", "backward",   "optimizer", "collectives",
+                    "gpu",   "compile", "checkpoint", "other"};
+}
 constexpr auto NamesOf(ProgressState /*unused*/) { return std::array{"moving", "idle", "still"}; }
 
 template <typename Enum>

@@ -17,7 +17,9 @@ struct Site {
   TimeUse use = TimeUse::kCompute;
   bool sleeps = false;
   bool gets_input = false;
-  std::string operation;  // Such as "all_reduce", if it waits for other ranks and its stack tells.
+  std::string operation;     // Such as "all_reduce", if it waits for other ranks and its stack tells.
+  bool writes_file = false;  // These two are as in Occupation.
+  bool handles_file = false;
 };
 
 struct Sample {

@@ -15,7 +15,9 @@ enum {
   STACK_PAGE_SIZE = 4096,
   STACK_SAMPLE_PAGES = 8,
   CALL_ARGUMENTS = 8,
+  // Of a deeper stack, half are its innermost frames. The other half are its outermost, and are filled as a ring.
   MAX_PYTHON_FRAMES = 128,
+  MAX_PYTHON_DEPTH = 512,
   MAX_COMPUTING_RANGES = 4,
 };
 
@@ -248,18 +250,27 @@ struct address_range {
 
 // How to follow one thread's Python frames.
 struct python_walk {
-  __u64 state_field;  // The address of the pointer to the innermost frame, or to what holds that.
-  __s32 in_holder;    // Negative if there is no such holder.
+  __u64 state;
+  __s32 state_frame;   // The offset of the pointer to the innermost frame, or to what holds that.
+  __s32 in_holder;     // Negative if there is no such holder.
+  __s32 state_cframe;  // 0 in versions that have none.
   __s32 previous;
   __s32 code;
   __s32 instruction;
   __s32 kind;
   __s32 padding;
-  __u64 cframe_field;  // 0 in versions that have none.
   __u64 collecting_field;
-  // Code that never waits. A timer that finds the thread there copies only its Python frames.
+  // These three find the state of a thread that has started since the last inspection.
+  __u64 states_field;
+  __s32 state_next;
+  __s32 state_ident;
+  // Code that never waits. A timer that finds the thread there copies only its Python frames. A first range
+  // that starts at 0 says that no native stack of the process is of interest.
   struct address_range computing[MAX_COMPUTING_RANGES];
 };
+
+#define PYTHON_FRAME_SLOT(depth) \
+  ((depth) < MAX_PYTHON_FRAMES / 2 ? (depth) : MAX_PYTHON_FRAMES / 2 + (depth) % (MAX_PYTHON_FRAMES / 2))
 
 struct python_frame {
   __u64 previous;
@@ -278,7 +289,8 @@ struct profile_sample {
   __u64 stack_address;
   __u32 stack_size;
   __u16 python_depth;
-  __u16 collecting;  // Python's garbage collector is at work.
+  __u8 collecting;   // Python's garbage collector is at work.
+  __u8 writes_file;  // It is in a large write to a regular file.
   __u64 cframe;
   __u64 innermost_frame;
   struct user_registers registers;

@@ -349,7 +349,36 @@ struct Occupation {
   std::string end_label;
   OpenEnum<TimeUse> end_use;
   Stack end_stack;
-  std::string rival;  // What keeps that thread from a CPU, in words.
+  std::string rival;          // What keeps that thread from a CPU, in words.
+  bool writes_file = false;   // That thread is in a large write to a regular file.
+  bool handles_file = false;  // It opens, closes, flushes, renames or removes one.
+};
+
+// What a thread that has no timeline has computed at one stack.
+struct OtherWork {
+  std::string label;
+  Stack stack;
+  Nanos cpu_ns = 0;
+};
+
+// Who wants the CPUs that a process may use, itself included.
+struct CpuDemand {
+  int cpus = 0;
+  bool limited = false;  // A cgroup allows no more, and has held it back.
+  int threads = 0;       // Those that were runnable for a good part of the time, and the processes that have them.
+  int processes = 0;
+  int pools = 0;           // How many of those processes have a thread pool at work, such as OpenMP's.
+  Nanos work_ns = 0;       // The CPU time of them all, except for spinning in such pools.
+  int pool_threads = 0;    // Those in its own pool, besides the thread that trains.
+  Nanos pool_work_ns = 0;  // Their part of the work.
+};
+
+// The function that torch.compile has compiled most often of late.
+struct Recompilation {
+  Stack function;  // One frame, at its first line.
+  int64_t count = 0;
+  int64_t while_recording = 0;
+  std::string guard;  // The one that failed last.
 };
 
 // What the thread that trains in one process did while `slow` recorded. Times count from the start of that.
@@ -363,6 +392,9 @@ struct Timeline {
   std::optional<int64_t> steps;      // Backward passes.
   Nanos library_cpu_ns = 0;          // For how long the process's library threads ran, or wanted to.
   Nanos sample_period_ns = 0;        // Between the copies of a running thread's stack.
+  std::optional<CpuDemand> demand;
+  std::optional<Recompilation> recompilation;
+  std::vector<OtherWork> others;  // Of the whole job on its host. Only the first timeline has them.
 };
 
 // The ids of a merged inspection are its own, as those of two hosts may be equal. This leads back from them.

@@ -38,10 +38,12 @@ enum { STATIC_TLS_DIRECTION = -1, LARGE_STRUCTS_BY_REFERENCE = 0 };
 // Those that BPF needs, and those that newer processors lack. User space takes the others from the C library.
 enum syscall_number {
   NR_READ = 0,
+  NR_WRITE = 1,
   NR_OPEN = 2,
   NR_STAT = 4,
   NR_LSTAT = 6,
   NR_POLL = 7,
+  NR_PWRITE = 18,
   NR_ACCESS = 21,
   NR_SELECT = 23,
   NR_SCHED_YIELD = 24,

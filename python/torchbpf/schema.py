@@ -34,7 +34,8 @@ class Why(Record):
     """A sentence, whose wording may change."""
     kind: str
     """One of `paths`, `branch`, `loop`, `earlier_branch`, `decision`, `value`, `line`, `submodule`, `history`,
-    `wait`, `error`, `setting`, `hardware` and `dump`. A later release may add more.
+    `wait`, `error`, `setting`, `hardware`, `dump`, `recompilation`, `guard`, `frequency`, `threads` and
+    `synchronisation`. A later release may add more.
     """
     location: Frame | None
     name: str | None
@@ -402,8 +403,57 @@ class Exit(Record):
     """In the log of the process that died first."""
 
 
+class Phases(Record):
+    """From slow: the share of the time that each part of a step takes. They add up to 1."""
+
+    input: float
+    forward: float
+    backward: float
+    optimizer: float
+    collectives: float
+    gpu: float
+    compile: float
+    checkpoint: float
+    other: float
+
+
+class Part(Record):
+    phase: Literal["input", "forward", "backward", "optimizer", "collectives", "gpu", "compile", "checkpoint", "other"]
+    share: float
+    state: str
+    """What it mostly does then, in words."""
+    inside: Frame | None
+    """The innermost function of a library that has at least half of that time."""
+
+    _parts = {
+        "inside": Frame,
+    }
+
+
+class Line(Record):
+    """A line of the user's code, or of a library where no such line is on the stack."""
+
+    location: Frame
+    share: float
+    """The mean over the ranks."""
+    inside: Frame | None
+    """That of its largest part."""
+    thread: str | None
+    """The one that mostly runs it, unless that trains."""
+    ranks: list[int]
+    """Those that spend much on it, unless that is all of them."""
+    parts: list[Part]
+    """Its share by phase, the largest first."""
+
+    _parts = {
+        "location": Frame,
+        "inside": Frame,
+        "parts": Part,
+    }
+
+
 class Shares(Record):
-    """They add up to 1."""
+    """What its training thread does, in whichever phase. They add up to 1."""
 
     working: float
     gpu: float
@@ -424,11 +474,50 @@ class Rank(Record):
     steps_per_second: float | None
     last_to_arrive: float | None
     """How often it hardly had to wait, at the collective where the ranks wait longest."""
+    phases: Phases
     shares: Shares
-    """They add up to 1."""
+    """What its training thread does, in whichever phase. They add up to 1."""
 
     _parts = {
+        "phases": Phases,
         "shares": Shares,
+    }
+
+
+class StepSecond(Record):
+    before: float
+    now: float
+
+
+class GrownPhase(Record):
+    phase: Literal["input", "forward", "backward", "optimizer", "collectives", "gpu", "compile", "checkpoint", "other"]
+    before: float
+    now: float
+
+
+class GrownLine(Record):
+    location: Frame
+    before: float
+    now: float
+
+    _parts = {
+        "location": Frame,
+    }
+
+
+class Baseline(Record):
+    """With --baseline: what has grown, the most first. Times are seconds of a step, or shares of all the time if
+    `step_seconds` is null.
+    """
+
+    step_seconds: StepSecond | None
+    phases: list[GrownPhase]
+    lines: list[GrownLine]
+
+    _parts = {
+        "step_seconds": StepSecond,
+        "phases": GrownPhase,
+        "lines": GrownLine,
     }
 
 
@@ -473,8 +562,21 @@ class ReportFields(Record):
     """Of a job that died, in order."""
     duration_seconds: float | None
     """Of the recording that slow made."""
+    steps_per_second: float | None
+    """From slow. A step is a backward pass."""
+    phases: Phases | None
+    lines: list[Line]
+    """From slow: where the training threads' time goes, the largest first. A wait counts for the line that it waits
+    for.
+    """
+    other_lines: list[Line]
+    """From slow: where the job's other threads compute. Their shares are of one CPU."""
     ranks: list[Rank]
     """From slow."""
+    baseline: Baseline | None
+    """With --baseline: what has grown, the most first. Times are seconds of a step, or shares of all the time if
+    `step_seconds` is null.
+    """
 
     _parts = {
         "findings": Finding,
@@ -487,5 +589,9 @@ class ReportFields(Record):
         "probes": Probe,
         "job": IncidentJob,
         "exits": Exit,
+        "phases": Phases,
+        "lines": Line,
+        "other_lines": Line,
         "ranks": Rank,
+        "baseline": Baseline,
     }

@@ -34,9 +34,9 @@ enum class Weight {
   kOther
 };
 
-class Comparison {
+class ValueComparison {
  public:
-  Comparison(const InspectionIndex& job, const Cause& cause, const Rules& rules)
+  ValueComparison(const InspectionIndex& job, const Cause& cause, const Rules& rules)
       : job_(job),
         cause_(cause),
         paths_(PathsOf(job, cause)),
@@ -247,7 +247,7 @@ class Comparison {
 Divergence DivergenceOf(const InspectionIndex& job, const Cause& cause, const Rules& rules) {
   // Their calls agree, or they have yet to meet.
   if (cause.by_network || cause.disagreement != Disagreement::kNone) return {};
-  return Comparison(job, cause, rules).Run();
+  return ValueComparison(job, cause, rules).Run();
 }
 
 }  // namespace torchbpf

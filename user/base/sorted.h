@@ -13,4 +13,10 @@ std::optional<T> LastBetween(const std::vector<T>& sorted, T after, T until) {
   return next != sorted.begin() && next[-1] > after ? std::optional(next[-1]) : std::nullopt;
 }
 
+// The map must not be empty.
+template <typename Map>
+const typename Map::key_type& KeyOfLargest(const Map& map) {
+  return std::ranges::max_element(map, {}, &Map::value_type::second)->first;
+}
+
 }  // namespace torchbpf

@@ -33,4 +33,7 @@ void SleepFor(Nanos duration);
 // Rounds down, as ages are lower bounds: "9m 41s".
 std::string FormatDuration(Nanos duration);
 
+// For a measurement, to two digits or more: "8.4 ms", "120 ms", "2.5 s".
+std::string FormatInterval(Nanos interval);
+
 }  // namespace torchbpf

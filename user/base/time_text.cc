@@ -1,9 +1,15 @@
 // The part of base/time.h that reads no clock, so that the readers may use it.
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/text.h"
 #include "base/time.h"
 
 namespace torchbpf {
+
+std::string FormatInterval(Nanos interval) {
+  const auto time = static_cast<double>(interval);
+  return interval < kSecond ? Rounded(time / kMillisecond) + " ms" : Rounded(time / kSecond) + " s";
+}
 
 std::string FormatDuration(Nanos duration) {
   const int64_t seconds = duration / kSecond;

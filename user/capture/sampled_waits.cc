@@ -109,9 +109,24 @@ std::string InLibraries(Frames stack, std::string (*tell)(const Frame&)) {
 // The flag is the whole interpreter's, and a thread that runs without the GIL does not collect.
 bool Collects(Frames native, const SampleFacts& facts) {
   return facts.collecting &&
-         std::ranges::any_of(native, [](const Frame& frame) { return IsInterpreter(Basename(frame.module)); }) &&
+         std::ranges::any_of(
+             native,
+             [](const Frame& frame) { return IsInterpreter(Basename(frame.module)) || IsLibcPath(frame.module); }) &&
          std::ranges::none_of(native,
                               [](const Frame& frame) { return absl::StartsWith(frame.function, "at::native::"); });
+}
+
+// A pool's threads spin before they sleep, and some yield meanwhile.
+bool WaitsInThreadPool(Frames native, const SampleFacts& facts) {
+  const auto caller = std::ranges::find_if_not(native, IsLibcPath, &Frame::module);
+  return facts.runs_in == SYS_sched_yield || (caller != native.end() && HasRole{FrameRole::kThreadPool}(*caller));
+}
+
+bool HandlesFile(const SampleFacts& facts) {
+  return std::ranges::count(
+             std::initializer_list<int64_t>{SYS_openat, SYS_close, SYS_fsync, SYS_fdatasync, SYS_ftruncate,
+                                            SYS_renameat, SYS_renameat2, SYS_unlinkat, NR_RENAME, NR_UNLINK},
+             facts.sleeps_in ? facts.sleeps_in : facts.runs_in) > 0;
 }
 
 }  // namespace
@@ -124,9 +139,18 @@ Site SiteAt(const Stack& stack, const SampleFacts& facts, const Rules& rules) {
   if (std::string awaited = sleeps ? InLibraries(*stack, AwaitedAt) : ""; !awaited.empty()) {
     own = {own.use, std::move(awaited), true};
   }
+  if (WaitsInThreadPool(native, facts)) own.use = TimeUse::kThreadPool;
   own.use = UseOfGpuCall(native, sleeps, rules).value_or(UseOfRankCall(native, sleeps).value_or(own.use));
   if (facts.awaits_gil) own = {TimeUse::kGil, LabelOf(WaitKind::kGil), true};
-  return {stack, own.awaited, own.must_end, own.use, sleeps, GetsInput(*stack), InLibraries(*stack, OperationAt)};
+  return {stack,
+          own.awaited,
+          own.must_end,
+          own.use,
+          sleeps,
+          GetsInput(*stack),
+          InLibraries(*stack, OperationAt),
+          facts.writes_file,
+          HandlesFile(facts)};
 }
 
 bool GetsInput(const std::vector<Frame>& stack) {

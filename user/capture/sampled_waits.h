@@ -13,7 +13,9 @@ struct SampleFacts {
   std::optional<int64_t> sleeps_in;  // The syscall, negative for a page fault. Empty for a thread that runs.
   uint64_t first_argument = 0;
   bool awaits_gil = false;
-  bool collecting = false;  // Its interpreter's garbage collector is at work.
+  bool collecting = false;         // Its interpreter's garbage collector is at work.
+  std::optional<int64_t> runs_in;  // The syscall of a thread that runs in the kernel.
+  bool writes_file = false;
 };
 
 // The frames must have been marked. Site::awaited is empty for a thread that runs.

@@ -23,6 +23,7 @@ struct ReportOptions {
   bool rendered = false;  // JSON has the text and the page too.
   UserCode user_code;
   std::optional<RedactionKey> redaction;  // For the files that a command writes too.
+  std::shared_ptr<const Pace> baseline;   // An earlier recording to compare with.
 };
 
 // For `run` and `watch`.

@@ -60,7 +60,12 @@ absl::StatusOr<int> PrintVerdict(Snapshot snapshot, const ReportOptions& asked) 
   const Profile profile = options.format == Format::kHtml || WantsRenderings(options)
                               ? ProfileOf(snapshot, /*wall=*/true, options.user_code)
                               : Profile();
-  const Report report = engine::Judge(std::move(snapshot), options.user_code);
+  if (options.baseline && snapshot.inspections.back().timelines.empty()) {
+    return absl::InvalidArgumentError(
+        "--baseline compares two recordings, and this is a snapshot. Give what 'torchbpf slow -o FILE' has saved.");
+  }
+  Report report = engine::Judge(std::move(snapshot), options.user_code);
+  if (report.pace && options.baseline) report.pace->comparison = engine::Compare(*options.baseline, *report.pace);
   if (WantsRenderings(options)) {
     return ExitWith(Print(JsonWithRenderings(report, options, {}, profile, seen)), ExitStatusOf(report));
   }

@@ -29,7 +29,7 @@ constexpr const char* kOverview = R"(Examples:
   torchbpf watch --once               Why is my job hung?
   torchbpf ps                         Which jobs are there, and do they move?
   torchbpf watch --pid 4120           Tell me when this one hangs.
-  torchbpf slow                       Who holds my job back?
+  torchbpf slow                       Where does my job's time go?
   torchbpf run -- python train.py     Start a job and watch it.
   torchbpf dump -o hang.json && torchbpf analyze hang.json
   torchbpf gather --slurm-job 7731    Why is this job of many hosts hung?
@@ -102,6 +102,11 @@ class CommandLine {
       const absl::StatusOr<RedactionKey> key = ChooseRedactionKey(user_code_);
       if (!key.ok()) return key.status();
       report_.redaction = *key;
+    }
+    if (baseline_) {
+      absl::StatusOr<Pace> pace = engine::LoadPace(*baseline_, user_code_);
+      if (!pace.ok()) return pace.status();
+      report_.baseline = std::make_shared<const Pace>(*std::move(pace));
     }
     if (action_) return action_();
     std::cerr << app_.help();
@@ -189,10 +194,19 @@ class CommandLine {
     command.add_option("--slurm-job", dump_.slurm_job, "Of those, the ones of this Slurm job")->type_name("ID");
   }
 
+  CLI::Option* AddBaseline(CLI::App& command) {
+    return command
+        .add_option("--baseline", baseline_, "Name the phases and lines that have grown since this recording")
+        ->type_name("FILE")
+        ->excludes("--redact");
+  }
+
   void AddSlow() {
     CLI::App& slow =
-        Add("slow", "Name the rank and the line that hold a moving job back",
-            "  torchbpf slow\n  sudo torchbpf slow --pid 4120 --duration 1m -o slow.json.gz", [this] {
+        Add("slow", "Show where a moving job's time goes, and name what holds it back",
+            "  torchbpf slow\n  sudo torchbpf slow --pid 4120 --duration 1m -o good.json.gz\n"
+            "  sudo torchbpf slow --baseline good.json.gz",
+            [this] {
               dump_.slow = true;
               return OnAJob(dump_.all || !dump_.slurm_job.empty(), [this] { return Slow(job_, dump_, report_); });
             });
@@ -201,6 +215,7 @@ class CommandLine {
     slow.add_option("-o,--output", dump_.output,
                     "Save it for analyze; NAME.json.gz also opens in Perfetto, and - is standard output")
         ->type_name("FILE");
+    AddBaseline(slow);
     AddBudget(slow, job_);
     AddReportOptions(slow, report_, /*with_pictures=*/true);
   }
@@ -232,6 +247,7 @@ class CommandLine {
         .add_option("FILE", paths_,
                     "What 'torchbpf dump' or the Flight Recorder wrote, or a folder; - is standard input")
         ->required();
+    AddBaseline(analyze);
     AddThreshold(analyze, analysis_threshold_, "the dump's");
     AddReportOptions(analyze, report_, /*with_pictures=*/true);
     analyze
@@ -257,6 +273,7 @@ class CommandLine {
     CLI::Option* slow = gather.add_flag("--slow", gather_.slow, "Ask who holds a moving job back, as slow does")
                             ->excludes("--incidents");
     AddDuration(gather, "--duration", gather_.duration, "With --slow, how long to record (default: 10s)")->needs(slow);
+    AddBaseline(gather)->needs(slow);
     gather.add_option("--shell", gather_.shell, "Reach them with this command; {} stands for the host")
         ->type_name("COMMAND");
     gather
@@ -386,6 +403,7 @@ class CommandLine {
   Nanos analysis_threshold_ = 0;
   bool redact_ = false;
   std::string redacted_path_;
+  std::optional<std::string> baseline_;
   std::vector<std::string> paths_;
   std::string python_;
   std::string manual_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "analysis/wait_graph.h"
@@ -104,6 +105,47 @@ std::vector<Connected> JoinByConnections(const std::vector<Snapshot>& snapshots)
   return all;
 }
 
+Nanos LengthOfRecording(const Snapshot& snapshot) {
+  const std::vector<Timeline>& timelines = snapshot.inspections.back().timelines;
+  return timelines.empty() ? 0 : std::reduce(timelines[0].durations_ns.begin(), timelines[0].durations_ns.end());
+}
+
+// One pace is made of different ranks on different hosts, or of what was recorded at the same time.
+void AddEarlierRecordings(const std::vector<Snapshot>& snapshots, std::vector<LeftOut>& left_out) {
+  constexpr int kNoRank = -1;
+  std::vector<size_t> order;
+  for (size_t index = 0; index < snapshots.size(); ++index) {
+    if (LengthOfRecording(snapshots[index]) > 0 && std::ranges::count(left_out, index, &LeftOut::snapshot) == 0)
+      order.push_back(index);
+  }
+  std::ranges::stable_sort(order, std::greater(), [&](size_t index) {
+    return std::pair(snapshots[index].unix_time, snapshots[index].inspections.back().time_ns);
+  });
+  std::map<std::string, Nanos> hosts;  // When the newest of each was taken, on that host's clock.
+  std::map<int, int64_t> ranks;        // The same by the wall clock.
+  for (const size_t index : order) {
+    const Snapshot& snapshot = snapshots[index];
+    const Inspection& last = snapshot.inspections.back();
+    const Nanos length = LengthOfRecording(snapshot);
+    std::vector<int> own;
+    for (const Rank& rank : last.ranks) {
+      if (rank.state == Rank::State::kLive) own.push_back(rank.rank);
+    }
+    if (own.empty()) own.push_back(kNoRank);
+    const bool earlier =
+        (hosts.contains(snapshot.host) && std::abs(hosts.at(snapshot.host) - last.time_ns) >= length) ||
+        std::ranges::any_of(own, [&](int rank) {
+          return ranks.contains(rank) && ranks.at(rank) - snapshot.unix_time > length / kSecond + kClocksAgreeWithin;
+        });
+    if (earlier) {
+      left_out.push_back({index, "an earlier recording"});
+      continue;
+    }
+    hosts.try_emplace(snapshot.host, last.time_ns);
+    for (const int rank : own) ranks.try_emplace(rank, snapshot.unix_time);
+  }
+}
+
 }  // namespace
 
 int64_t StartOfJob(const Snapshot& snapshot) {
@@ -131,6 +173,7 @@ std::vector<LeftOut> FindOtherJobs(const std::vector<Snapshot>& snapshots) {
            earlier && !one_clock && other.has_ranks && !newest.has_ranks});
     }
   }
+  AddEarlierRecordings(snapshots, left_out);
   return left_out;
 }
 

@@ -135,7 +135,7 @@ absl::StatusOr<Snapshot> RecordTimelines(const JobOptions& job, Nanos duration, 
     } else if (!HasAllRanksOf(snapshot.inspections.back(), inspection)) {
       return;
     }
-    log.AddInspection(inspection, capturer.readings().job);
+    log.AddInspection(inspection, capturer.readings());
     snapshot = history;
   });
   if (!status.ok()) return status;

@@ -88,8 +88,11 @@ absl::StatusOr<Snapshot> Load(Input& input) {
 void LeaveOutOtherJobs(const std::vector<std::string>& paths, std::vector<Snapshot>& snapshots,
                        std::vector<Gap>& gaps) {
   for (const auto& [index, why, doubtful] : FindOtherJobs(snapshots)) {
+    const bool recording = !snapshots[index].inspections.back().timelines.empty();
     gaps.push_back({GapCode::kFileSkipped,
-                    absl::StrCat(paths[index], " is ", why, ", and was left out. Analyze it by itself"), 0, doubtful});
+                    absl::StrCat(paths[index], " is ", why, ", and was left out. Analyze it by itself",
+                                 recording ? ", or compare with it by --baseline" : ""),
+                    0, doubtful});
     snapshots[index].inspections.clear();
   }
   std::erase_if(snapshots, [](const Snapshot& snapshot) { return snapshot.inspections.empty(); });
@@ -213,6 +216,21 @@ absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Na
   std::vector<Gap>& all = merged.inspections.back().gaps;
   all.insert(all.begin(), gaps.begin(), gaps.end());
   return merged;
+}
+
+absl::StatusOr<Pace> LoadPace(const std::string& path, const UserCode& user_code) {
+  absl::StatusOr<Snapshot> snapshot = LoadSnapshots({path});
+  if (!snapshot.ok()) return snapshot.status();
+  const bool recorded = !snapshot->inspections.back().timelines.empty();
+  if (!RedactionMarkOf(*snapshot).empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(path, " is redacted, so its lines cannot be matched. Give the original."));
+  }
+  std::optional<Pace> pace = engine::Judge(*std::move(snapshot), user_code).pace;
+  if (pace) return *std::move(pace);
+  return absl::InvalidArgumentError(
+      absl::StrCat(path, recorded ? " is of a job that hung" : " is a snapshot, and no recording of a job's pace",
+                   ". Save one with 'torchbpf slow -o FILE' while the job runs well."));
 }
 
 }  // namespace torchbpf::engine

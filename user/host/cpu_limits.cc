@@ -1,5 +1,7 @@
 #include "host/cpu_limits.h"
 
+#include <sched.h>
+
 #include <algorithm>
 
 #include "absl/strings/numbers.h"
@@ -28,8 +30,8 @@ std::optional<double> CoresOf(const std::string& folder) {
 
 }  // namespace
 
-std::map<std::string, int64_t> CpuLimitsOf(int pid) {
-  std::map<std::string, int64_t> limits;
+std::map<std::string, CpuLimit> CpuLimitsOf(int pid) {
+  std::map<std::string, CpuLimit> limits;
   const std::string table = ReadFile(ProcPath(pid, "cgroup"), kMaxCgroupTableSize).value_or("");
   for (const absl::string_view line : absl::StrSplit(table, '\n')) {
     const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
@@ -41,12 +43,21 @@ std::map<std::string, int64_t> CpuLimitsOf(int pid) {
       const std::vector<int64_t> hits =
           NumbersOnLine(ReadFile(folder + "/cpu.stat", kMaxFileSize).value_or(""), "nr_throttled");
       if (const std::optional<double> cores = hits.empty() ? std::nullopt : CoresOf(folder)) {
-        limits[absl::StrFormat("the limit of %.3g CPUs on cgroup %s", *cores, path.empty() ? "/" : path)] = hits[0];
+        limits[absl::StrFormat("the limit of %.3g CPUs on cgroup %s", *cores, path.empty() ? "/" : path)] = {*cores,
+                                                                                                             hits[0]};
       }
       if (path.empty()) break;
     }
   }
   return limits;
+}
+
+void AddAllowedCpus(int tid, std::set<int>& cpus) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(tid, sizeof allowed, &allowed) != 0) return;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &allowed)) cpus.insert(cpu);
+  }
 }
 
 }  // namespace torchbpf

@@ -2,11 +2,20 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 
 namespace torchbpf {
 
-// Each CPU limit of a cgroup that the process is under, in words, to the number of periods in which it has been hit.
-std::map<std::string, int64_t> CpuLimitsOf(int pid);
+struct CpuLimit {
+  double cpus = 0;
+  int64_t hits = 0;  // The number of periods in which it has been reached.
+};
+
+// Each CPU limit of a cgroup that the process is under, by its description.
+std::map<std::string, CpuLimit> CpuLimitsOf(int pid);
+
+// Adds those on which the thread may run.
+void AddAllowedCpus(int tid, std::set<int>& cpus);
 
 }  // namespace torchbpf

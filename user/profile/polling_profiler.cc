@@ -18,13 +18,13 @@ constexpr Nanos kPatienceForARunner = 2 * kMillisecond;
 
 // As the BPF program does it.
 void CopyPythonFrames(const python_walk& walk, Memory& memory, profile_sample& sample) {
-  sample.collecting = static_cast<uint16_t>(memory.Read<uint32_t>(walk.collecting_field) == 1);
-  Address frame = memory.Follow(walk.state_field);
+  sample.collecting = static_cast<uint8_t>(memory.Read<uint32_t>(walk.collecting_field) == 1);
+  Address frame = memory.Follow(walk.state, walk.state_frame);
   if (walk.in_holder >= 0) frame = memory.Follow(frame, walk.in_holder);
-  sample.cframe = memory.Follow(walk.cframe_field);
+  sample.cframe = memory.Follow(walk.state, walk.state_cframe);
   sample.innermost_frame = frame;
-  for (; sample.python_depth < MAX_PYTHON_FRAMES && frame != 0; ++sample.python_depth) {
-    python_frame& copy = sample.python[sample.python_depth];
+  for (; sample.python_depth < MAX_PYTHON_DEPTH && frame != 0; ++sample.python_depth) {
+    python_frame& copy = sample.python[PYTHON_FRAME_SLOT(sample.python_depth)];
     copy = {memory.Follow(frame, walk.previous), memory.Follow(frame, walk.code),
             memory.Follow(frame, walk.instruction), memory.Follow(frame, walk.kind)};
     frame = copy.previous;
@@ -36,6 +36,7 @@ void CopyPythonFrames(const python_walk& walk, Memory& memory, profile_sample& s
 absl::Status PollingProfiler::Start(bool with_timer, bool /*with_wakers*/) {
   with_timer_ = with_timer;
   last_poll_ = next_poll_ = MonotonicNow();
+  cpu_at_last_poll_ = ThreadCpuTime();
   return absl::OkStatus();
 }
 
@@ -87,7 +88,7 @@ std::optional<PollingProfiler::Runner> PollingProfiler::Poll(const ThreadView& v
   return std::nullopt;
 }
 
-void PollingProfiler::SampleRunners(const std::vector<Runner>& runners, Nanos since, Nanos now) {
+void PollingProfiler::SampleRunners(const std::vector<Runner>& runners, Nanos since, Nanos now, Nanos own_cpu) {
   std::vector<int> tids;
   tids.reserve(runners.size());
   for (const Runner& runner : runners) tids.push_back(runner.view->tid());
@@ -97,17 +98,18 @@ void PollingProfiler::SampleRunners(const std::vector<Runner>& runners, Nanos si
     const StackCopy& copy = copies[view.tid()];
     profile_sample sample{.key = KEY_RUNNING,
                           .time_ns = static_cast<uint64_t>(std::midpoint(since, now)),
+                          .syscall = -1,
                           .stack_address = copy.address,
                           .registers = copy.registers};
     view.process->memory->Refresh();
     if (walks_.contains(view.tid())) CopyPythonFrames(walks_.at(view.tid()), *view.process->memory, sample);
-    const Nanos queued = std::min(runner.queued_ns, now - since);
+    // It may have waited for us.
+    const Nanos queued = std::clamp<Nanos>(runner.queued_ns - own_cpu, 0, now - since);
     Nanos& unsampled = threads_[view.tid()].unsampled_ns += now - since - queued;
     const auto periods = static_cast<int>((unsampled + kTimerPeriod / 2) / kTimerPeriod);
     unsampled -= periods * kTimerPeriod;
     if (with_timer_) Send(view, sample, copy.bytes, periods);
-    // A short time in the queue may be our own doing.
-    if (queued < kTimerPeriod / 4) continue;
+    if (queued == 0) continue;
     sample.key = KEY_PREEMPTED;
     Send(view, sample, copy.bytes);
     const bool shared = std::ranges::count(runners, runner.cpu, &Runner::cpu) > 1;
@@ -134,7 +136,7 @@ int PollingProfiler::Drain() {
       }
     }
   }
-  SampleRunners(runners, since, now);
+  SampleRunners(runners, since, now, cpu_before - std::exchange(cpu_at_last_poll_, cpu_before));
   next_poll_ = now + std::max(kTimerPeriod, (kRestPerPoll + 1) * (ThreadCpuTime() - cpu_before));
   return 1;
 }

@@ -36,7 +36,7 @@ class PollingProfiler : public Profiler {
   };
 
   std::optional<Runner> Poll(const ThreadView& view, Nanos since);
-  void SampleRunners(const std::vector<Runner>& runners, Nanos since, Nanos now);
+  void SampleRunners(const std::vector<Runner>& runners, Nanos since, Nanos now, Nanos own_cpu);
   void Send(const ThreadView& view, profile_sample sample, std::span<const char> stack, int copies = 1);
 
   Capturer& capturer_;
@@ -44,6 +44,7 @@ class PollingProfiler : public Profiler {
   bool with_timer_ = false;
   Nanos last_poll_ = 0;  // 0 unless it has been started.
   Nanos next_poll_ = 0;
+  Nanos cpu_at_last_poll_ = 0;  // Our own.
   std::map<int, python_walk> walks_;
   std::map<int, Polled> threads_;
 };

@@ -6,7 +6,6 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "host/cpu_limits.h"
 #include "runtimes/autograd/steps.h"
 #include "runtimes/nccl/call_log.h"
 
@@ -41,8 +40,11 @@ void ScheduleLog::AddWait(const off_cpu_record& wait, std::shared_ptr<const Site
              std::move(site), IsTrueWaker(wait) ? static_cast<int>(wait.waker) : 0};
   if (wait.key == KEY_PREEMPTED) off.woken = off.start;
   if (off.woken == 0) off.woken = off.end;
-  if (wait.rival != RIVAL_NONE) {
-    const absl::string_view name(wait.rival_name, strnlen(wait.rival_name, sizeof wait.rival_name));
+  const absl::string_view name(wait.rival_name, strnlen(wait.rival_name, sizeof wait.rival_name));
+  // What the recording takes from the job is no cause of its slowness.
+  const bool ourselves =
+      wait.rival == RIVAL_OUTSIDE && (wait.rival_pid == own_pid_ || absl::StartsWith(name, "torchbpf"));
+  if (wait.rival != RIVAL_NONE && !ourselves) {
     Rival rival{wait.rival == RIVAL_IN_JOB ? "the job's own threads" : "other processes", wait.rival == RIVAL_IN_JOB};
     if (!rival.in_job && rivals_.size() < kMaxRivals) {
       rival.name = absl::StrCat(name, wait.rival_pid != 0 ? absl::StrCat(" (pid ", wait.rival_pid, ")") : "");
@@ -63,7 +65,8 @@ void ScheduleLog::AddNcclCall(const nccl_call_time& call) {
   schedule_.processes[static_cast<int>(call.pid)].nccl_calls.push_back(static_cast<Nanos>(call.time_ns));
 }
 
-void ScheduleLog::AddInspection(const Inspection& inspection, const JobView& job) {
+void ScheduleLog::AddInspection(const Inspection& inspection, const Readings& readings) {
+  const JobView& job = readings.job;
   schedule_.end = inspection.time_ns;
   std::map<int, const Process*> processes;
   for (const Process& process : inspection.processes) processes[process.pid] = &process;
@@ -76,14 +79,20 @@ void ScheduleLog::AddInspection(const Inspection& inspection, const JobView& job
                                  : absl::StrCat("pid ", process.pid, " (", process.title, ")");
   }
   for (const auto& [pid, process] : job.processes) {
-    const Counts now{BackwardPassesOf(process), CpuLimitsOf(pid)};
+    const Counts now{BackwardPassesOf(process), CpuLimitsOf(pid), CompilationsOf(readings.python.Of(process))};
     const Counts& first = first_counts_.try_emplace(pid, now).first->second;
     ProcessSchedule& own = schedule_.processes[pid];
     own.root = job.RootOf(pid);
     if (now.steps) own.steps = std::max<int64_t>(*now.steps - first.steps.value_or(0), 0);
-    for (const auto& [limit, hits] : now.limits) {
-      if (first.limits.contains(limit) && hits > first.limits.at(limit)) own.cpu_limit = limit;
+    for (const auto& [name, limit] : now.limits) {
+      if (!first.limits.contains(name) || limit.hits <= first.limits.at(name).hits) continue;
+      own.cpu_limit = name;
+      own.cpu_quota = limit.cpus;
     }
+    for (const auto& [tid, thread] : process.threads) {
+      if (thread.ran) AddAllowedCpus(tid, own.cpus);
+    }
+    own.recompilation = MostRecompiled(first.compilations, now.compilations);
   }
   for (const ProbeStatus& probe : inspection.probes) {
     nccl_calls_missed_ = nccl_calls_missed_ || (probe.name == nccl::kCallProbe.name && probe.state == "off_budget");

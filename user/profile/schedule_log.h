@@ -1,10 +1,14 @@
 // Keeps a profile's events in their order, for `slow`.
 #pragma once
 
+#include <unistd.h>
+
 #include <set>
 
+#include "host/cpu_limits.h"
+#include "runtimes/dynamo/compilations.h"
+#include "runtimes/readings.h"
 #include "slow/schedule.h"
-#include "target/job_view.h"
 
 namespace torchbpf {
 
@@ -13,8 +17,8 @@ class ScheduleLog {
   void AddWait(const off_cpu_record& wait, std::shared_ptr<const Site> site);
   void AddSample(const profile_sample& sample, std::shared_ptr<const Site> site);
   void AddNcclCall(const nccl_call_time& call);
-  // Names the threads, and counts steps and hits on CPU limits from the first inspection to the last.
-  void AddInspection(const Inspection& inspection, const JobView& job);
+  // Names the threads, and counts steps, compilations and hits on CPU limits from the first inspection to the last.
+  void AddInspection(const Inspection& inspection, const Readings& readings);
 
   // It then takes no more, and the recording should end.
   bool full() const { return events_ >= kMaxEvents; }
@@ -27,11 +31,13 @@ class ScheduleLog {
 
   struct Counts {
     std::optional<int64_t> steps;
-    std::map<std::string, int64_t> limits;
+    std::map<std::string, CpuLimit> limits;
+    Compilations compilations;
   };
 
   ThreadSchedule& ThreadOf(uint32_t pid, uint32_t tid);
 
+  uint32_t own_pid_ = getpid();
   Schedule schedule_;
   std::set<Rival> rivals_;
   std::map<int, Counts> first_counts_;

@@ -76,6 +76,8 @@ const std::vector<Treatment>& Treatments() {
       {&Occupation::operation, "called"},
       {&Occupation::end_label, "thread_label"},
       {&Occupation::rival, "rival"},
+      {&OtherWork::label, "thread_label"},
+      {&Recompilation::guard, kDropped},
       {&Exit::host, "host"},
       {&Exit::name, "task"},
       {&Exit::last_error, kDropped},

@@ -49,10 +49,11 @@ std::vector<const Frame*> FramesShown(const std::vector<Frame>& stack, bool pyth
 // Outermost first.
 std::vector<FlameNode> PathOf(const Sample& sample, const FlameOptions& options) {
   const bool merge_ranks = options.merge_ranks;
-  std::vector<FlameNode> path = {{.name = sample.rank   ? merge_ranks ? "ranks" : FormatRanks({*sample.rank})
-                                            : merge_ranks ? sample.process
-                                                        : absl::StrCat(sample.process, " (pid ", sample.pid, ")")},
-                                 {.name = sample.thread.empty() ? "thread" : sample.thread}};
+  std::vector<FlameNode> path = {
+      {.name = sample.rank                      ? merge_ranks ? "ranks" : FormatRanks({*sample.rank})
+                                    : merge_ranks || sample.pid == 0 ? sample.process
+                                                : absl::StrCat(sample.process, " (pid ", sample.pid, ")")},
+      {.name = sample.thread.empty() ? "thread" : sample.thread}};
   for (const Frame* frame :
        sample.stack ? FramesShown(*sample.stack, options.python_only) : std::vector<const Frame*>()) {
     FlameNode node = NodeOf(*frame);

@@ -12,19 +12,17 @@
 #include "report/flame_tree.h"
 #include "report/graph_svg.h"
 #include "report/markup.h"
+#include "report/pace_html.h"
 #include "report/pace_rows.h"
 #include "report/terminal.h"
 #include "report/text.h"
-#include "report/timeline_svg.h"
 #include "rules/advice_text.h"
 #include "torchbpf/names.h"
 
 namespace torchbpf {
 namespace {
 
-constexpr size_t kMaxTableRows = 24;
 constexpr size_t kMaxFrames = 400;
-constexpr size_t kMostRanksApart = 8;
 
 constexpr absl::string_view kStyle =
 #include "page.css.inc"
@@ -32,12 +30,6 @@ constexpr absl::string_view kStyle =
 constexpr absl::string_view kScript =
 #include "page.js.inc"
     ;
-
-// The content is markup already.
-std::string Tag(absl::string_view name, absl::string_view content, absl::string_view css = "") {
-  return absl::StrCat("<", name, css.empty() ? "" : absl::StrCat(" class=\"", css, "\""), ">", content, "</", name,
-                      ">\n");
-}
 
 std::string Details(const Entry& entry) {
   std::string facts = Escaped(entry.state);
@@ -110,14 +102,20 @@ std::string Collectives(const Finding& finding) {
   return Tag("h3", "Last collectives of group " + Escaped(finding.group)) + Tag("div", Tag("table", rows), "wide");
 }
 
-std::string Section(const Finding& finding, int number) {
-  const char* kind = NameOf(finding.kind);
-  std::string text = Tag("h1", absl::StrCat(Tag("span", kind, absl::StrCat("kind ", kind)), Escaped(finding.summary),
-                                            " ", Tag("small", finding.proven ? "proven" : "inferred")));
+std::string WhyAndAdvice(const Finding& finding) {
+  std::string text;
   std::string reasons;
   for (const Reason& reason : finding.why) reasons += Tag("li", Escaped(reason.text));
   if (!reasons.empty()) text += Tag("h3", "Why") + Tag("ul", reasons);
   for (const std::string& advice : Worded(finding.advice)) text += Tag("p", Escaped(advice));
+  return text;
+}
+
+std::string Section(const Finding& finding, int number) {
+  const char* kind = NameOf(finding.kind);
+  std::string text = Tag("h1", absl::StrCat(Tag("span", kind, absl::StrCat("kind ", kind)), Escaped(finding.summary),
+                                            " ", Tag("small", finding.proven ? "proven" : "inferred")));
+  text += WhyAndAdvice(finding);
   if (finding.timeout_in_ns) {
     text += Tag("p", absl::StrCat("The group's timeout ends the job in ", FormatDuration(*finding.timeout_in_ns), "."));
   }
@@ -174,25 +172,15 @@ std::string SlownessSection(const Finding& finding) {
                            chain[i].row.culprit ? "culprit" : "") +
                            Details(entry));
   }
-  for (const std::string& advice : Worded(finding.advice)) text += Tag("p", Escaped(advice));
-  return Tag("section", text);
+  return Tag("section", text + WhyAndAdvice(finding));
 }
 
-std::string PaceSections(const Report& report, const Pace& pace, const std::string& verdict) {
+std::string PaceSections(const Report& report, const Pace& pace, const std::string& verdict, bool all_threads) {
   std::string body = report.findings.empty() ? Tag("h1", Escaped(verdict)) : "";
   for (int number = 0; const Finding& finding : report.findings) {
     body += finding.kind == FindingKind::kSlow ? SlownessSection(finding) : Section(finding, ++number);
   }
-  std::string rows;
-  for (const std::vector<std::string>& cells : PaceTable(pace, kMaxTableRows)) {
-    std::string row;
-    for (const std::string& cell : cells) row += Tag(rows.empty() || row.empty() ? "th" : "td", Escaped(cell));
-    rows += Tag("tr", row);
-  }
-  const std::string caveat =
-      report.hosts.size() > 1 ? Tag("p", "Each host's bars start with its own recording.", "aside") : "";
-  return body + Tag("section", Tag("h2", "Where the time goes") + Tag("div", Tag("table", rows), "wide")) +
-         Tag("section", Tag("h2", "Timeline") + RenderTimelineSvg(pace) + caveat);
+  return body + RenderPaceHtml(pace, report.hosts.size() > 1, all_threads);
 }
 
 std::string HangSections(const Report& report, const Profile& profile, const std::string& verdict, bool all_threads) {
@@ -228,7 +216,7 @@ std::string RenderHtml(const Report& report, const Profile& profile, const std::
                                                        : Headline(report);
   std::string body =
       report.pace
-          ? PaceSections(report, *report.pace, verdict)
+          ? PaceSections(report, *report.pace, verdict, all_threads)
           : R"(<label class="aside"><input type="checkbox" id="python-only"> Only Python and your own frames in stacks</label>)" +
                 HangSections(report, profile, verdict, all_threads);
   std::set<std::string> gaps;

@@ -15,6 +15,7 @@ namespace {
 
 constexpr int kSchema = 1;
 
+double Millionths(double value) { return std::round(1e6 * value) / 1e6; }
 double Thousandths(double value) { return std::round(1000 * value) / 1000; }
 std::optional<double> Thousandths(std::optional<double> value) {
   return value ? std::optional(Thousandths(*value)) : std::nullopt;
@@ -351,6 +352,60 @@ class Renderer {
         Field(NameOf(static_cast<TimeColumn>(i)), Thousandths(rank.shares.at(i)));
       }
     });
+    PhasesField(rank.phases);
+  }
+
+  void PhasesField(const PhaseShares& phases) {
+    ObjectField("phases", true, [&] {
+      for (size_t i = 0; i < kPhases; ++i) Field(NameOf(static_cast<Phase>(i)), Thousandths(phases.at(i)));
+    });
+  }
+
+  void Fields(const LinePart& part) {
+    Field("phase", part.phase);
+    Field("share", Thousandths(part.share));
+    Field("state", part.state);
+    Field("inside", part.inside);
+  }
+
+  void Fields(const CostlyLine& line) {
+    Field("location", line.location);
+    Field("share", Thousandths(line.share));
+    Field("inside", line.parts[0].inside);
+    Field("thread", OrNull(line.thread));
+    if (!line.ranks.empty()) Field("ranks", line.ranks);
+    Field("parts", line.parts);
+  }
+
+  void Fields(const Growth& growth) {
+    Field("before", Millionths(growth.before));
+    Field("now", Millionths(growth.now));
+  }
+
+  void Fields(const std::pair<Phase, Growth>& grown) {
+    Field("phase", grown.first);
+    Fields(grown.second);
+  }
+
+  void Fields(const std::pair<CostlyLine, Growth>& grown) {
+    Field("location", grown.first.location);
+    Fields(grown.second);
+  }
+
+  void Fields(const Comparison& comparison) {
+    Field("step_seconds", comparison.step);
+    Field("phases", comparison.phases);
+    Field("lines", comparison.lines);
+  }
+
+  void Fields(const Pace& pace) {
+    Field("duration_seconds", Seconds(pace.duration_ns));
+    Field("steps_per_second", Thousandths(pace.steps_per_second));
+    PhasesField(pace.phases);
+    Field("lines", pace.lines);
+    Field("other_lines", pace.other_lines);
+    Field("ranks", pace.ranks);
+    if (pace.comparison) Field("baseline", pace.comparison);
   }
 
   void Fields(const Finding& finding) {
@@ -395,10 +450,7 @@ class Renderer {
     if (!report.exits.empty()) Field("exits", report.exits);
     if (all_threads) Field("devices", report.devices);
     Field("findings", report.findings);
-    if (report.pace) {
-      Field("duration_seconds", Seconds(report.pace->duration_ns));
-      Field("ranks", report.pace->ranks);
-    }
+    if (report.pace) Fields(*report.pace);
     ObjectField("progress", true, [&] {
       Fields(report.progress, all_threads || report.findings.empty());
       Field("jobs", report.jobs);

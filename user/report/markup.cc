@@ -23,4 +23,9 @@ std::string Shortened(absl::string_view printable, size_t width) {
   return std::string(FirstColumns(printable, std::max<size_t>(width, 1) - 1)) + "…";
 }
 
+std::string Tag(absl::string_view name, absl::string_view content, absl::string_view css) {
+  return absl::StrCat("<", name, css.empty() ? "" : absl::StrCat(" class=\"", css, "\""), ">", content, "</", name,
+                      ">\n");
+}
+
 }  // namespace torchbpf

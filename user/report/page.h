@@ -43,6 +43,7 @@ class Page {
   std::string Paint(Style style, absl::string_view text) const;
   // The thread's line, with its text.
   std::string Place(const Entry& entry) const;
+  std::string Place(const Frame& frame) const;
 
   void AddRows(const std::vector<Row>& rows, Purpose purpose, std::optional<Activity> activity = std::nullopt);
   // A line for each place. Main threads are never left out, and do not count towards `most_others`.
@@ -50,7 +51,6 @@ class Page {
   void AddWholeStack(const Entry& entry);
 
  private:
-  std::string Place(const Frame& frame) const;
   std::string Age(const Row& row) const;
   std::string Owner(const Row& row) const;
   void Heading(const std::string& label, absl::string_view text);

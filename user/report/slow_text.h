@@ -6,6 +6,7 @@
 namespace torchbpf {
 
 void AddSlowness(const Finding& finding, Page& page);
-void AddPaceTable(const Pace& pace, Page& page);
+void AddWhereTimeGoes(const Pace& pace, Page& page);
+void AddComparison(const Comparison& comparison, Page& page);
 
 }  // namespace torchbpf

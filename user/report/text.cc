@@ -259,8 +259,9 @@ void AddPace(const Report& report, const Pace& pace, Page& page) {
   for (const Finding& finding : report.findings) {
     finding.kind == FindingKind::kSlow ? AddSlowness(finding, page) : AddFinding(finding, page, shown);
   }
-  if (report.findings.empty()) page.Line(page.Paint(Style::kBold, PaceHeadline(report)) + "\n");
-  AddPaceTable(pace, page);
+  if (pace.comparison) AddComparison(*pace.comparison, page);
+  if (report.findings.empty()) page.Line(page.Paint(Style::kBold, PaceHeadline(report) + ".") + "\n");
+  AddWhereTimeGoes(pace, page);
 }
 
 void AddHangs(const Report& report, Page& page) {

@@ -36,10 +36,10 @@ std::string RenderTimelineSvg(const Pace& pace) {
   if (ranks[0]->steps_per_second) shown_ns = std::min(shown_ns, kStepsShown * kSecond / *ranks[0]->steps_per_second);
 
   std::string shapes;
-  for (size_t column = 0; column < kColumnTitles.size(); ++column) {
+  for (size_t column = 0; column < kPhases; ++column) {
     const double x = kLeft + static_cast<double>(column * kLegendWidth);
-    absl::StrAppendFormat(&shapes, R"(<rect class="use%d" x="%.0f" width="12" height="12" y="4"/>)", column, x);
-    absl::StrAppendFormat(&shapes, R"(<text x="%.0f" y="15">%s</text>)", x + 16, kColumnTitles.at(column));
+    absl::StrAppendFormat(&shapes, R"(<rect class="phase%d" x="%.0f" width="12" height="12" y="4"/>)", column, x);
+    absl::StrAppendFormat(&shapes, R"(<text x="%.0f" y="15">%s</text>)", x + 16, kPhaseTitles.at(column));
   }
   int y = kBarsTop;
   for (const RankPace* rank : ranks) {
@@ -50,9 +50,9 @@ std::string RenderTimelineSvg(const Pace& pace) {
       if (width < kLeastWidth) continue;
       absl::StrAppendFormat(
           &shapes,
-          R"(<rect class="use%d" x="%.1f" y="%d" width="%.1f" height="%d"><title>%s, %.1f ms&#10;%s</title></rect>)",
-          static_cast<int>(RowOf(stretch.use).column), kLeft + x, y, width, kBarHeight - 3, RowOf(stretch.use).doing,
-          static_cast<double>(stretch.duration_ns) / kMillisecond, Escaped(stretch.place));
+          R"(<rect class="phase%d" x="%.1f" y="%d" width="%.1f" height="%d"><title>%s: %s, %.1f ms&#10;%s</title></rect>)",
+          static_cast<int>(stretch.phase), kLeft + x, y, width, kBarHeight - 3, TitleOf(stretch.phase),
+          RowOf(stretch.use).doing, static_cast<double>(stretch.duration_ns) / kMillisecond, Escaped(stretch.place));
     }
     y += kBarHeight;
   }

@@ -29,6 +29,13 @@ enum class FrameRole {
   kCommunicates,
   kGetsFromQueue,
   kJoinsProcesses,
+  kForward,
+  kOptimizes,
+  kCallsBack,
+  kCompiles,
+  kSaves,
+  kAwaitsRequests,
+  kThreadPool,
 };
 
 inline constexpr std::array kFrameRoleNames = {"starts_process",
@@ -52,7 +59,14 @@ inline constexpr std::array kFrameRoleNames = {"starts_process",
                                                "stage",
                                                "communicates",
                                                "gets_from_queue",
-                                               "joins_processes"};
+                                               "joins_processes",
+                                               "forward",
+                                               "optimizes",
+                                               "calls_back",
+                                               "compiles",
+                                               "saves",
+                                               "awaits_requests",
+                                               "thread_pool"};
 
 constexpr uint64_t BitOf(FrameRole role) { return uint64_t{1} << static_cast<int>(role); }
 

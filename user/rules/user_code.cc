@@ -206,13 +206,15 @@ void Classifier::Classify(Inspection& inspection) {
   absl::flat_hash_map<int, Classifier*> by_pid;
   for (const Process& process : inspection.processes) by_pid[process.pid] = &With(process.library_paths);
   const auto own = [&](int pid) { return by_pid.try_emplace(pid, this).first->second; };
+  const auto mark = [&](int pid, Stack& stack) { stack = stack ? own(pid)->Marked(stack) : stack; };
   for (Timeline& timeline : inspection.timelines) {
     for (Occupation& occupation : timeline.occupations) {
-      if (occupation.stack) occupation.stack = own(timeline.pid)->Marked(occupation.stack);
+      mark(timeline.pid, occupation.stack);
       // A worker that has ended since had the libraries of its parent.
-      Classifier* end = own(by_pid.contains(occupation.end_pid) ? occupation.end_pid : timeline.pid);
-      if (occupation.end_stack) occupation.end_stack = end->Marked(occupation.end_stack);
+      mark(by_pid.contains(occupation.end_pid) ? occupation.end_pid : timeline.pid, occupation.end_stack);
     }
+    for (OtherWork& work : timeline.others) mark(timeline.pid, work.stack);
+    if (timeline.recompilation) mark(timeline.pid, timeline.recompilation->function);
   }
   for (Thread& thread : inspection.threads) {
     const bool was_library = thread.library_thread;

@@ -5,6 +5,8 @@
 #include <span>
 
 #include "analysis/location.h"
+#include "base/sorted.h"
+#include "slow/wastes.h"
 
 namespace torchbpf {
 namespace {
@@ -20,8 +22,6 @@ constexpr double kMostLoss = 0.99;
 constexpr Nanos kLeastSamplesInRound = 10;
 
 using Line = std::pair<std::string, int>;
-
-double At(const Shares& shares, TimeUse use) { return shares.contains(use) ? shares.at(use) : 0; }
 
 // The lower median, so that of two ranks the faster is the measure.
 double Usual(std::vector<double> values) {
@@ -60,7 +60,9 @@ void AddTurns(const RankTime& rank, const std::string& place, const std::vector<
   for (const Round& round : rounds) {
     const double weight = last(round) ? 1 : -lasts / (count - lasts);
     for (const Slice& slice : std::span(rank.slices).subspan(round.first, round.end - round.first)) {
-      if (slice.use == TimeUse::kSharedCpu || (coarse && RowOf(slice.use).loss == Loss::kExcess)) continue;
+      if (slice.use == TimeUse::kSharedCpu || slice.use == TimeUse::kOversubscribed ||
+          (coarse && RowOf(slice.use).loss == Loss::kExcess))
+        continue;
       turns.extra[{slice.use, slice.occupation}] += weight * rank.ShareOf(slice.duration);
     }
   }
@@ -134,6 +136,23 @@ class World {
     return least;
   }
 
+  // Ranks that are short of CPUs also keep each other waiting, so those waits shrink in proportion.
+  LostTime LossToOversubscription() {
+    LostTime loss{TimeUse::kOversubscribed};
+    double after = 0;
+    double most = 0;
+    for (size_t i = 0; i < ranks_.size(); ++i) {
+      const RankTime& rank = ranks_[i];
+      const std::optional<Offender> offender = WorstLine(i, loss.use, /*in_turns=*/false, {});
+      after = std::max(after, rank.own - (offender ? GainFromFewerThreads(rank) : 0));
+      if (!offender) continue;
+      loss.offenders.push_back(*offender);
+      most = std::max(most, SpareCpuOf(rank));
+    }
+    if (!loss.offenders.empty()) loss.share = std::min({1 - after / ranks_[busiest_].own, most, kMostLoss});
+    return loss;
+  }
+
  private:
   double Excess(const RankTime& rank, TimeUse use) const {
     return std::clamp(At(rank.shares, use) - usual_.at(use), 0.0, At(rank.exposed, use));
@@ -179,13 +198,12 @@ class World {
     for (const auto& [what, share] : turns_[index].extra) {
       if (what.first == use && in_turns) cost[LineOf(what.second)] += share;
     }
-    const auto by_value = [](const auto& left, const auto& right) { return left.second < right.second; };
-    const Line worst = std::ranges::max_element(cost, by_value)->first;
+    const Line worst = KeyOfLargest(cost);
     std::map<const Occupation*, Nanos> times;
     for (const Slice& slice : rank.slices) {
       if (slice.use == use && LineOf(slice.occupation) == worst) times[slice.occupation] += slice.duration;
     }
-    return Offender{&rank, std::ranges::max_element(times, by_value)->first, lines.at(worst)};
+    return Offender{&rank, KeyOfLargest(times), lines.at(worst)};
   }
 
   const std::vector<RankTime>& ranks_;
@@ -197,7 +215,19 @@ class World {
   std::map<const Occupation*, Line> lines_;
 };
 
-// A line that is slow in itself, and also short of a CPU, is one cause. The larger part names it.
+// A rank that waits for a late one's collective would wait without its own synchronisation too, so the least counts.
+LostTime LossToSynchronisation(const std::vector<RankTime>& ranks) {
+  LostTime loss{TimeUse::kSynchronisation, kMostLoss};
+  for (const RankTime& rank : ranks) {
+    const Synchronisation worst = WorstSynchronisation(rank).value_or(Synchronisation());
+    loss.share = std::min(loss.share, worst.gain);
+    loss.offenders.push_back({&rank, worst.occupation, worst.gain});
+  }
+  return loss;
+}
+
+// A line that is slow in itself, and also short of a CPU, is one cause, and so are two ways to be short of
+// one. The larger part names it.
 void FoldLackOfCpu(std::vector<LostTime>& losses) {
   const auto lacks_cpu = [](const LostTime& loss) { return RowOf(loss.use).column == TimeColumn::kNoCpu; };
   const auto same_line = [](const Offender& left, const Offender& right) {
@@ -206,8 +236,9 @@ void FoldLackOfCpu(std::vector<LostTime>& losses) {
   for (auto larger = losses.begin(); larger != losses.end(); ++larger) {
     for (auto smaller = larger + 1; smaller != losses.end();) {
       const bool folds =
-          (lacks_cpu(*larger) || lacks_cpu(*smaller)) &&
-          std::ranges::find_first_of(larger->offenders, smaller->offenders, same_line) != larger->offenders.end();
+          (lacks_cpu(*larger) && lacks_cpu(*smaller)) ||
+          ((lacks_cpu(*larger) || lacks_cpu(*smaller)) &&
+           std::ranges::find_first_of(larger->offenders, smaller->offenders, same_line) != larger->offenders.end());
       if (folds) larger->share = std::min(larger->share + smaller->share, kMostLoss);
       smaller = folds ? losses.erase(smaller) : smaller + 1;
     }
@@ -220,7 +251,7 @@ std::vector<LostTime> FindLosses(const std::vector<RankTime>& ranks, bool all_ra
   World world(ranks);
   std::set<TimeUse> causes;
   for (const TimeUseRow& row : kTimeUses) {
-    if (row.loss != Loss::kWaited) causes.insert(row.value);
+    if (row.loss == Loss::kAll || row.loss == Loss::kExcess) causes.insert(row.value);
   }
   std::vector<LostTime> losses;
   for (const bool together : {false, true}) {
@@ -239,6 +270,9 @@ std::vector<LostTime> FindLosses(const std::vector<RankTime>& ranks, bool all_ra
   if (const double network = all_ranks_seen && ranks.size() > 1 ? world.NetworkShare() : 0;
       network >= kLeastNetworkLoss) {
     losses.push_back({TimeUse::kCollective, std::min(network, kMostLoss)});
+  }
+  for (const LostTime& loss : {world.LossToOversubscription(), LossToSynchronisation(ranks)}) {
+    if (loss.share >= kLeastLoss) losses.push_back(loss);
   }
   std::ranges::stable_sort(losses, std::greater(), &LostTime::share);
   FoldLackOfCpu(losses);

@@ -6,6 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "base/paths.h"
 #include "base/sorted.h"
+#include "slow/phases.h"
+#include "slow/wastes.h"
 
 namespace torchbpf {
 namespace {
@@ -53,8 +55,7 @@ std::set<std::string> DevicePlaces(const std::vector<RankTime>& world, Places& p
     const Slice* last = nullptr;
     for (const Slice& slice : rank.slices) {
       if (slice.use != TimeUse::kGpu) continue;
-      const bool called =
-          last != nullptr && LastBetween(rank.timeline->nccl_calls_ns, last->start, slice.start + slice.duration - 1);
+      const bool called = last != nullptr && LastBetween(rank.timeline->nccl_calls_ns, last->start, slice.end() - 1);
       if (last != nullptr && (called || places.Of(slice) != places.Of(*last))) {
         counts[places.Of(slice)].first += called ? 0 : 1;
         ++counts[places.Of(slice)].second;
@@ -75,7 +76,7 @@ void HideWorkBehindGpu(RankTime& rank) {
   for (auto wait = rank.slices.begin(); wait != rank.slices.end(); ++wait) {
     if (wait->use != TimeUse::kGpu) continue;
     const std::optional<Nanos> call = LastBetween(rank.timeline->nccl_calls_ns, last_wait_end - 1, wait->start);
-    last_wait_end = wait->start + wait->duration;
+    last_wait_end = wait->end();
     for (auto work = wait; call && work != rank.slices.begin();) {
       --work;
       work->hidden = work->start + work->duration / 2 > *call;
@@ -94,6 +95,7 @@ void ReadGpuWaits(RankTime& rank, bool in_gpu_group, const std::set<std::string>
       slice.use = TimeUse::kDevice;
     }
     slice.hidden = full_queue;
+    slice.column = RowOf(slice.use).column;
   }
   if (!full_queue) HideWorkBehindGpu(rank);
 }
@@ -130,6 +132,11 @@ void AddUp(RankTime& rank, Places& places) {
 
 }  // namespace
 
+std::optional<double> StepRate(const RankTime& rank) {
+  const int64_t steps = rank.timeline->steps.value_or(0);
+  return steps > 0 ? std::optional(static_cast<double>(steps) * rank.ShareOf(kSecond)) : std::nullopt;
+}
+
 std::vector<std::vector<RankTime>> RankTimesOf(const Inspection& inspection) {
   std::map<int, const Rank*> ranks;
   for (const Rank& rank : inspection.ranks) ranks[rank.pid] = &rank;
@@ -155,6 +162,8 @@ std::vector<std::vector<RankTime>> RankTimesOf(const Inspection& inspection) {
     const std::set<std::string> device_places = replayed ? std::set<std::string>() : DevicePlaces(world, places);
     for (RankTime& rank : world) {
       ReadGpuWaits(rank, on_gpu, device_places, places);
+      AssignPhases(rank);
+      MarkWastes(rank);
       AddUp(rank, places);
     }
     std::ranges::stable_sort(world, {}, &RankTime::rank);

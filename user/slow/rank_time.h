@@ -10,12 +10,19 @@ namespace torchbpf {
 
 using Shares = std::map<TimeUse, double>;
 
+// Shares of a part of one step say nothing about the job.
+inline constexpr int64_t kLeastSteps = 3;
+
 struct Slice {
   const Occupation* occupation = nullptr;
   TimeUse use = TimeUse::kCompute;
   Nanos start = 0;
   Nanos duration = 0;
-  bool hidden = false;  // The GPU had work meanwhile, so it held no one back.
+  bool hidden = false;                       // The GPU had work meanwhile, so it held no one back.
+  TimeColumn column = TimeColumn::kWorking;  // That of its use, before any waste has claimed it.
+  Phase phase = Phase::kOther;
+
+  Nanos end() const { return start + duration; }
 
   bool waits() const { return hidden || RowOf(use).loss == Loss::kWaited; }
 };
@@ -37,9 +44,14 @@ struct RankTime {
   Shares exposed;                                    // Those of the slices that are no wait and are not hidden.
   double own = 0;                                    // Their sum.
   std::map<std::string, std::vector<Round>> rounds;  // By where in the program the wait is.
+  bool trains = false;                               // It runs backward passes.
 
   double ShareOf(Nanos time) const { return static_cast<double>(time) / static_cast<double>(duration); }
 };
+
+inline double At(const Shares& shares, TimeUse use) { return shares.contains(use) ? shares.at(use) : 0; }
+
+std::optional<double> StepRate(const RankTime& rank);
 
 // The ranks of each world, in order. They point into `inspection`.
 std::vector<std::vector<RankTime>> RankTimesOf(const Inspection& inspection);

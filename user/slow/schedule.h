@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -45,6 +46,9 @@ struct ProcessSchedule {
   std::vector<Nanos> nccl_calls;
   std::optional<int64_t> steps;
   std::string cpu_limit;  // The cgroup's limit that has held it back, in words.
+  double cpu_quota = 0;   // In CPUs, if there is that limit.
+  std::set<int> cpus;     // Those on which any of its threads may run.
+  std::optional<Recompilation> recompilation;
 };
 
 struct Schedule {

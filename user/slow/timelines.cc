@@ -5,12 +5,15 @@
 
 #include "base/paths.h"
 #include "rules/user_code.h"
+#include "slow/cpu_demand.h"
 #include "slow/spans.h"
 
 namespace torchbpf {
 namespace {
 
 constexpr size_t kMaxChain = 8;
+constexpr size_t kMaxTrainers = 64;
+constexpr size_t kMaxOtherWork = 2048;
 constexpr size_t kMaxVisits = 20'000'000;
 
 // One thread's share in a wait.
@@ -22,6 +25,8 @@ struct Part {
 
   auto operator<=>(const Part&) const = default;
 };
+
+bool NamesLine(const Frame& frame) { return frame.python || frame.user; }
 
 class WaitWalker {
  public:
@@ -36,7 +41,7 @@ class WaitWalker {
 
   Timeline Follow(int tid) {
     Timeline timeline{.pid = schedule_.threads.at(tid).pid, .tid = tid, .sample_period_ns = schedule_.timer_period};
-    std::map<std::tuple<TimeUse, Stack, std::string, int, TimeUse, Stack, const std::string*>, int> numbers;
+    std::map<std::tuple<TimeUse, Stack, std::string, int, TimeUse, Stack, const std::string*, bool, bool>, int> numbers;
     for (const Span& span : Spans(tid)) {
       std::vector<int> chain = {tid};
       std::map<Part, Nanos> parts;
@@ -48,12 +53,15 @@ class WaitWalker {
                                           : "";
         const Stack& own = Shortened(span.site);
         const Stack& behind = Shortened(part.site);
-        const auto [slot, is_new] = numbers.try_emplace({use, own, operation, part.tid, part.use, behind, part.rival},
-                                                        timeline.occupations.size());
+        const bool writes = part.site != nullptr && part.site->writes_file;
+        const bool handles = part.site != nullptr && part.site->handles_file;
+        const auto [slot, is_new] =
+            numbers.try_emplace({use, own, operation, part.tid, part.use, behind, part.rival, writes, handles},
+                                timeline.occupations.size());
         if (is_new) {
           const ThreadSchedule& worker = schedule_.threads.at(part.tid);
           timeline.occupations.push_back({use, own, operation, worker.pid, part.tid, worker.label, part.use, behind,
-                                          part.rival != nullptr ? *part.rival : ""});
+                                          part.rival != nullptr ? *part.rival : "", writes, handles});
         }
         if (timeline.order.empty() || timeline.order.back() != slot->second) {
           timeline.order.push_back(slot->second);
@@ -63,6 +71,29 @@ class WaitWalker {
       }
     }
     return timeline;
+  }
+
+  // The largest first.
+  std::vector<OtherWork> WorkBeside(const std::vector<Timeline>& timelines) {
+    std::map<std::pair<int, Stack>, OtherWork> sums;
+    for (const auto& [tid, thread] : schedule_.threads) {
+      if (std::ranges::count(timelines, tid, &Timeline::tid) > 0) continue;
+      for (const TimerSample& sample : thread.samples) {
+        const Stack& stack = Shortened(sample.site.get());
+        if (sample.time < schedule_.start || sample.time >= schedule_.end || !stack ||
+            std::ranges::none_of(*stack, NamesLine)) {
+          continue;
+        }
+        sums.try_emplace({thread.pid, stack}, OtherWork{thread.label, stack}).first->second.cpu_ns +=
+            schedule_.timer_period;
+      }
+    }
+    std::vector<OtherWork> all;
+    all.reserve(sums.size());
+    for (auto& [key, work] : sums) all.push_back(std::move(work));
+    std::ranges::stable_sort(all, std::greater(), &OtherWork::cpu_ns);
+    all.resize(std::min(all.size(), kMaxOtherWork));
+    return all;
   }
 
  private:
@@ -75,10 +106,12 @@ class WaitWalker {
     return schedule_.threads.contains(waker) && (root(waker) == 0 || root(waker) == root(tid));
   }
 
-  // A wait for other ranks ends here: each of those has a timeline of its own.
+  // A wait for other ranks ends here: each of those has a timeline of its own. So does one for a thread pool, whose
+  // threads work for this very line.
   void Explain(const Span& span, Nanos start, Nanos end, std::vector<int>& chain, std::map<Part, Nanos>& parts) {
     const bool follows = IsInSameTree(span.waker, chain[0]) && RowOf(span.use).loss != Loss::kWaited &&
-                         chain.size() < kMaxChain && std::ranges::count(chain, span.waker) == 0 && visits_ < kMaxVisits;
+                         span.use != TimeUse::kThreadPool && chain.size() < kMaxChain &&
+                         std::ranges::count(chain, span.waker) == 0 && visits_ < kMaxVisits;
     if (!follows) {
       parts[{chain.back(), span.use, span.site, span.rival}] += end - start;
       return;
@@ -105,7 +138,7 @@ class WaitWalker {
     if (!is_new || site == nullptr || !site->stack) return slot->second;
     std::vector<Frame> frames;
     std::copy_if(site->stack->begin(), std::ranges::find_if(*site->stack, StartsProcess), std::back_inserter(frames),
-                 [](const Frame& frame) { return frame.python || frame.user; });
+                 NamesLine);
     if (frames.empty()) return slot->second = site->stack;
     Stack& shared = stacks_[frames];
     if (!shared) shared = std::make_shared<const std::vector<Frame>>(std::move(frames));
@@ -140,7 +173,7 @@ int TrainingThreadOf(int pid, const Inspection& inspection, WaitWalker& walker) 
   return best.second;
 }
 
-// Of a job without ranks: the process that takes steps, or else the busiest that is no one's helper.
+// Of a job without ranks: the processes that take steps, or else the busiest that is no one's helper.
 std::vector<int> TrainingProcesses(const Schedule& schedule, const Inspection& inspection, WaitWalker& walker) {
   std::set<int> ranks;
   for (const Rank& rank : inspection.ranks) {
@@ -154,7 +187,11 @@ std::vector<int> TrainingProcesses(const Schedule& schedule, const Inspection& i
     const int64_t steps = found != schedule.processes.end() ? found->second.steps.value_or(-1) : -1;
     merits.emplace(steps, walker.Spans(process.pid).size(), process.pid);
   }
-  return merits.empty() ? std::vector<int>() : std::vector{std::get<2>(*merits.rbegin())};
+  std::vector<int> pids;
+  for (auto merit = merits.rbegin(); merit != merits.rend() && pids.size() < kMaxTrainers; ++merit) {
+    if (pids.empty() || std::get<0>(*merit) > 0) pids.push_back(std::get<2>(*merit));
+  }
+  return pids;
 }
 
 Nanos LibraryCpuOf(int pid, const Inspection& inspection, WaitWalker& walker) {
@@ -162,7 +199,7 @@ Nanos LibraryCpuOf(int pid, const Inspection& inspection, WaitWalker& walker) {
   for (const Thread& thread : inspection.threads) {
     if (thread.pid != pid || !thread.library_thread) continue;
     for (const Span& span : walker.Spans(thread.tid)) {
-      total += span.use == TimeUse::kCompute || span.rival != nullptr ? span.end - span.start : 0;
+      total += RowOf(span.use).column == TimeColumn::kWorking || span.rival != nullptr ? span.end - span.start : 0;
     }
   }
   return total;
@@ -181,10 +218,13 @@ std::vector<Timeline> TimelinesOf(const Schedule& schedule, const Inspection& in
     const auto process = schedule.processes.find(pid);
     if (process == schedule.processes.end()) continue;
     timeline.steps = process->second.steps;
+    timeline.recompilation = process->second.recompilation;
+    timeline.demand = DemandAround(tid, schedule);
     for (const Nanos time : process->second.nccl_calls) {
       if (schedule.start <= time && time < schedule.end) timeline.nccl_calls_ns.push_back(time - schedule.start);
     }
   }
+  if (!timelines.empty()) timelines[0].others = walker.WorkBeside(timelines);
   return timelines;
 }
 

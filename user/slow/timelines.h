@@ -5,7 +5,8 @@
 
 namespace torchbpf {
 
-// One for each rank of `inspection`, which was taken as the schedule ended. A job without ranks gets one in all.
+// One for each rank of `inspection`, which was taken as the schedule ended. Without ranks, one for each process
+// that takes steps, or else one in all.
 std::vector<Timeline> TimelinesOf(const Schedule& schedule, const Inspection& inspection);
 
 }  // namespace torchbpf

@@ -158,11 +158,19 @@ void ForEachField(Visitor visit) {
   } else if constexpr (std::is_same_v<Type, Occupation>) {
     fields(TORCHBPF_FIELD(use), TORCHBPF_FIELD(stack), TORCHBPF_FIELD(operation), TORCHBPF_FIELD(end_pid),
            TORCHBPF_FIELD(end_tid), TORCHBPF_FIELD(end_label), TORCHBPF_FIELD(end_use), TORCHBPF_FIELD(end_stack),
-           TORCHBPF_FIELD(rival));
+           TORCHBPF_FIELD(rival), TORCHBPF_FIELD(writes_file), TORCHBPF_FIELD(handles_file));
+  } else if constexpr (std::is_same_v<Type, OtherWork>) {
+    fields(TORCHBPF_FIELD(label), TORCHBPF_FIELD(stack), TORCHBPF_FIELD(cpu_ns));
+  } else if constexpr (std::is_same_v<Type, CpuDemand>) {
+    fields(TORCHBPF_FIELD(cpus), TORCHBPF_FIELD(limited), TORCHBPF_FIELD(threads), TORCHBPF_FIELD(processes),
+           TORCHBPF_FIELD(pools), TORCHBPF_FIELD(work_ns), TORCHBPF_FIELD(pool_threads), TORCHBPF_FIELD(pool_work_ns));
+  } else if constexpr (std::is_same_v<Type, Recompilation>) {
+    fields(TORCHBPF_FIELD(function), TORCHBPF_FIELD(count), TORCHBPF_FIELD(while_recording), TORCHBPF_FIELD(guard));
   } else if constexpr (std::is_same_v<Type, Timeline>) {
     fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(tid), TORCHBPF_FIELD(occupations), TORCHBPF_FIELD(order),
            TORCHBPF_FIELD(durations_ns), TORCHBPF_FIELD(nccl_calls_ns), TORCHBPF_FIELD(steps),
-           TORCHBPF_FIELD(library_cpu_ns), TORCHBPF_FIELD(sample_period_ns));
+           TORCHBPF_FIELD(library_cpu_ns), TORCHBPF_FIELD(sample_period_ns), TORCHBPF_FIELD(demand),
+           TORCHBPF_FIELD(recompilation), TORCHBPF_FIELD(others));
   } else if constexpr (std::is_same_v<Type, Exit>) {
     fields(TORCHBPF_FIELD(pid), TORCHBPF_FIELD(host), TORCHBPF_FIELD(rank), TORCHBPF_FIELD(name),
            TORCHBPF_FIELD(unix_ms), TORCHBPF_FIELD(ending), TORCHBPF_FIELD(out_of_memory), TORCHBPF_FIELD(last_error));
