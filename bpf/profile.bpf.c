@@ -49,6 +49,10 @@ static __always_inline __u64 word_at(__u64 address) {
   return value;
 }
 
+static __always_inline __u64 field_of(const struct profile_sample* moment, __s32 offset) {
+  return *(const __u64*)(moment->scratch + (offset & (PYTHON_FRAME_HEAD - 1)));
+}
+
 // Python puts a new thread at the head of its list.
 static __always_inline __u64 find_state(const struct python_walk* walk, struct task_struct* task) {
   const __u64 ident = tls_base_of(task);
@@ -77,13 +81,15 @@ static __always_inline void read_python(struct profile_sample* moment, struct ta
   if (walk->in_holder >= 0) frame = word_at(frame + walk->in_holder);
   moment->cframe = word_at(state + walk->state_cframe);
   moment->innermost_frame = frame;
+  const __u32 head_size = walk->head_size & (PYTHON_FRAME_HEAD - 1);
 #pragma nounroll
   for (__u32 depth = 0; depth < MAX_PYTHON_DEPTH && frame; ++depth) {
     struct python_frame* copy = &moment->python[PYTHON_FRAME_SLOT(depth)];
-    copy->code = word_at(frame + walk->code);
-    copy->instruction = word_at(frame + walk->instruction);
-    copy->kind = word_at(frame + walk->kind);
-    frame = copy->previous = word_at(frame + walk->previous);
+    if (bpf_probe_read_user(moment->scratch, head_size, (void*)frame) != 0) break;
+    copy->code = field_of(moment, walk->code);
+    copy->instruction = field_of(moment, walk->instruction);
+    copy->kind = field_of(moment, walk->kind);
+    frame = copy->previous = field_of(moment, walk->previous);
     moment->python_depth = depth + 1;
   }
 }

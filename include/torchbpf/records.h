@@ -18,6 +18,7 @@ enum {
   // Of a deeper stack, half are its innermost frames. The other half are its outermost, and are filled as a ring.
   MAX_PYTHON_FRAMES = 128,
   MAX_PYTHON_DEPTH = 512,
+  PYTHON_FRAME_HEAD = 128,  // The fields of a frame that are copied lie within so many bytes of its start.
   MAX_COMPUTING_RANGES = 4,
 };
 
@@ -258,7 +259,7 @@ struct python_walk {
   __s32 code;
   __s32 instruction;
   __s32 kind;
-  __s32 padding;
+  __s32 head_size;  // Up to the end of the last of those four.
   __u64 collecting_field;
   // These three find the state of a thread that has started since the last inspection.
   __u64 states_field;
@@ -294,6 +295,7 @@ struct profile_sample {
   __u64 cframe;
   __u64 innermost_frame;
   struct user_registers registers;
+  __u8 scratch[PYTHON_FRAME_HEAD + 8];  // Older kernels let no program index its own stack.
   struct python_frame python[MAX_PYTHON_FRAMES];
 };
 
@@ -312,4 +314,4 @@ TORCHBPF_ASSERT_SIZE(probe_header, 16);
 TORCHBPF_ASSERT_SIZE(stack_sample, 32784 + 8 * REGISTER_COUNT);
 TORCHBPF_ASSERT_SIZE(off_cpu_record, 80);
 TORCHBPF_ASSERT_SIZE(nccl_call_time, 16);
-TORCHBPF_ASSERT_SIZE(profile_sample, 4160 + 8 * REGISTER_COUNT);
+TORCHBPF_ASSERT_SIZE(profile_sample, 4296 + 8 * REGISTER_COUNT);

@@ -371,6 +371,7 @@ struct CpuDemand {
   Nanos work_ns = 0;       // The CPU time of them all, except for spinning in such pools.
   int pool_threads = 0;    // Those in its own pool, besides the thread that trains.
   Nanos pool_work_ns = 0;  // Their part of the work.
+  Nanos own_work_ns = 0;   // That thread's part, without its spinning for a GPU or for other ranks.
 };
 
 // The function that torch.compile has compiled most often of late.

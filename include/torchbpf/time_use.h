@@ -85,6 +85,8 @@ inline constexpr auto kTimeUses = std::to_array<TimeUseRow>({
 static_assert(IsInEnumOrder(kTimeUses));
 constexpr const auto& TableOf(TimeUse /*unused*/) { return kTimeUses; }
 
+constexpr bool IsOwnWork(TimeUse use) { return use == TimeUse::kCompute || use == TimeUse::kGc; }
+
 // Whether only the analysis gives it, in place of what was recorded.
 constexpr bool IsJudgement(TimeUse use) { return use >= TimeUse::kOversubscribed; }
 

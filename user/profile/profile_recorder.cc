@@ -122,7 +122,7 @@ void ProfileRecorder::Learn(const Inspection& inspection) {
     track.facts = {view.blocked() ? std::optional<int64_t>(view.facts.syscall) : std::nullopt, view.argument(0),
                    thread.wait && inspection.resources[thread.wait->resource].kind == WaitKind::kGil};
     if (const std::optional<python_walk> walk =
-            view.ran ? PythonWalkOf(capturer_.readings().python, view) : std::nullopt) {
+            view.ran || fresh ? PythonWalkOf(capturer_.readings().python, view) : std::nullopt) {
       profiler_->SetPythonWalk(thread.tid, *walk);
     }
     // A thread that spins for its GPU is waiting, and never leaves the CPU.

@@ -170,6 +170,7 @@ std::optional<python_walk> PythonWalkOf(const python::Interpreters& pythons, con
                    .states_field = interpreter + layout.interpreter_threads,
                    .state_next = layout.thread_next,
                    .state_ident = layout.thread_ident};
+  walk.head_size = std::max({walk.previous, walk.code, walk.instruction, walk.kind}) + int{sizeof(Address)};
   if (!NeedsNativeStacks(*thread.process)) {
     walk.computing[0].end = ~Address{0};
     return walk;

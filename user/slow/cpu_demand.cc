@@ -31,9 +31,11 @@ bool BelongsToPool(const ThreadSchedule& thread) {
   return std::ranges::any_of(thread.samples, serves) || std::ranges::any_of(thread.off_cpu, serves);
 }
 
-Nanos WorkOf(const ThreadSchedule& thread, const Schedule& schedule) {
+// Samples are fair to short runs, of which threads that take turns on a CPU have many. Spans are not.
+Nanos CpuTimeOf(const ThreadSchedule& thread, const Schedule& schedule, bool (*counts)(TimeUse)) {
   return schedule.timer_period * std::ranges::count_if(thread.samples, [&](const TimerSample& sample) {
-           return schedule.start <= sample.time && sample.time < schedule.end && !kIsInPool(sample);
+           return schedule.start <= sample.time && sample.time < schedule.end &&
+                  counts(sample.site ? sample.site->use : TimeUse::kCompute);
          });
 }
 
@@ -52,7 +54,7 @@ std::optional<CpuDemand> DemandAround(int tid, const Schedule& schedule) {
     // A process that no inspection has seen has inherited its CPUs. One that may run elsewhere is no rival.
     const auto process = schedule.processes.find(thread.pid);
     if (process != schedule.processes.end() && !std::ranges::includes(cpus, process->second.cpus)) continue;
-    const Nanos work = WorkOf(thread, schedule);
+    const Nanos work = CpuTimeOf(thread, schedule, [](TimeUse use) { return use != TimeUse::kThreadPool; });
     demand.work_ns += work;
     if (!WantsCpu(thread, schedule)) continue;
     ++demand.threads;
@@ -63,6 +65,7 @@ std::optional<CpuDemand> DemandAround(int tid, const Schedule& schedule) {
     ++demand.pool_threads;
     demand.pool_work_ns += work;
   }
+  demand.own_work_ns = CpuTimeOf(schedule.threads.at(tid), schedule, IsOwnWork);
   demand.processes = static_cast<int>(processes.size());
   demand.pools = static_cast<int>(pools.size());
   return demand;

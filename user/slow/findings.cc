@@ -120,7 +120,7 @@ std::vector<Reason> WhoWantsItsCpus(const RankTime& rank) {
                         demand.processes > 1 ? absl::StrCat(" in ", Count(demand.processes, "process")) : "", " share ",
                         Count(demand.cpus, "CPU"), demand.limited ? ", which is all that a cgroup allows" : "",
                         demand.pool_threads > 0 && demand.processes > 1
-                            ? absl::StrCat(". This process computes with ", demand.pool_threads + 1)
+                            ? absl::StrCat(". One process alone computes with ", demand.pool_threads + 1)
                             : ""),
            "threads"}};
 }

@@ -32,8 +32,6 @@ RankPace PaceOf(const RankTime& rank, const FindingWriter& writer) {
   return pace;
 }
 
-bool HasUserLine(const Stack& stack) { return stack && std::ranges::any_of(*stack, &Frame::user); }
-
 std::string StateOf(const Occupation& occupation, TimeUse use) {
   if (use == TimeUse::kOversubscribed || use == TimeUse::kIdle || use == TimeUse::kDevice) return RowOf(use).doing;
   if (!occupation.operation.empty()) return "waiting in " + occupation.operation;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "rules/frame_roles.h"
+#include "analysis/location.h"
 
 namespace torchbpf {
 namespace {
@@ -40,18 +40,25 @@ Phase PhaseOf(const Occupation& occupation, TimeUse use) {
 }
 
 // No rule can name all the ways to save. A line that writes files in bulk is one, along with the opening and closing
-// around any.
-void FindOtherCheckpoints(std::vector<Slice>& slices) {
-  std::set<Frame> lines;
-  for (const Slice& slice : slices) {
-    const Frame* line = slice.occupation->writes_file ? InnermostPython(slice.occupation->end_stack) : nullptr;
-    if (line != nullptr) lines.insert(*line);
+// around any. Where the user's line also trains, as `trainer.fit()` does, only the library's line that writes counts.
+void FindOtherCheckpoints(const Timeline& timeline, std::vector<Slice>& slices) {
+  std::set<std::optional<Frame>> training;
+  for (const Occupation& occupation : timeline.occupations) {
+    const Phase phase = torchbpf::PhaseOf(occupation.end_stack);
+    if (phase != Phase::kOther && phase != Phase::kCheckpoint) training.insert(LocationOf(occupation.end_stack));
+  }
+  std::map<const Occupation*, std::optional<Frame>> lines;
+  std::set<std::optional<Frame>> writing;
+  for (const Occupation& occupation : timeline.occupations) {
+    std::optional<Frame>& line = lines[&occupation] = LocationOf(occupation.end_stack);
+    if (const Frame* innermost = InnermostPython(occupation.end_stack); innermost != nullptr && training.contains(line))
+      line = *innermost;
+    if (line && occupation.writes_file) writing.insert(line);
   }
   for (Slice& slice : slices) {
-    const Frame* line = slice.phase != Phase::kInput && slice.phase != Phase::kCompile && !lines.empty()
-                            ? InnermostPython(slice.occupation->end_stack)
-                            : nullptr;
-    if (line != nullptr && lines.contains(*line)) slice.phase = Phase::kCheckpoint;
+    const bool unclaimed =
+        slice.phase != Phase::kInput && slice.phase != Phase::kCompile && slice.phase != Phase::kCollectives;
+    if (unclaimed && writing.contains(lines.at(slice.occupation))) slice.phase = Phase::kCheckpoint;
   }
   const auto extend = [](auto first, auto last) {
     for (bool saving = false; first != last; ++first) {
@@ -63,13 +70,13 @@ void FindOtherCheckpoints(std::vector<Slice>& slices) {
   extend(slices.rbegin(), slices.rend());
 }
 
-// It listens for requests, or waits for a thread that does.
+// It listens for requests, waits for a thread that does, or is a library's worker that has no task.
 bool AwaitsWork(const Slice& slice) {
   const Occupation& occupation = *slice.occupation;
+  if (slice.use == TimeUse::kInput && !HasUserLine(occupation.stack)) return true;
   const Frame* end = InnermostPython(occupation.end_stack);
-  if (end == nullptr || !occupation.end_use.IsKnown()) return false;
-  return occupation.end_use.row().column == TimeColumn::kOtherWaits && occupation.end_use != TimeUse::kGil &&
-         HasRole{FrameRole::kAwaitsRequests}(*end);
+  return end != nullptr && HasRole{FrameRole::kAwaitsRequests}(*end) &&
+         (occupation.end_use == TimeUse::kIo || occupation.end_use == TimeUse::kOtherWait);
 }
 
 }  // namespace
@@ -97,7 +104,7 @@ void AssignPhases(RankTime& rank) {
     slice.phase = slot->second;
     rank.trains = rank.trains || slice.phase == Phase::kBackward;
   }
-  if (rank.trains) return FindOtherCheckpoints(rank.slices);
+  if (rank.trains) return FindOtherCheckpoints(*rank.timeline, rank.slices);
   for (Slice& slice : rank.slices) {
     if (!AwaitsWork(slice)) continue;
     slice.use = TimeUse::kIdle;

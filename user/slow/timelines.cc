@@ -84,8 +84,9 @@ class WaitWalker {
             std::ranges::none_of(*stack, NamesLine)) {
           continue;
         }
-        sums.try_emplace({thread.pid, stack}, OtherWork{thread.label, stack}).first->second.cpu_ns +=
-            schedule_.timer_period;
+        OtherWork& work = sums.try_emplace({thread.pid, stack}, OtherWork{thread.label, stack}).first->second;
+        if (work.label != thread.label) work.label = "several threads";
+        work.cpu_ns += schedule_.timer_period;
       }
     }
     std::vector<OtherWork> all;

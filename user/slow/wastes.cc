@@ -78,8 +78,12 @@ double SpareCpuOf(const RankTime& rank) {
 double GainFromFewerThreads(const RankTime& rank) {
   const CpuDemand demand = rank.timeline->demand.value_or(CpuDemand());
   if (demand.cpus <= 0 || demand.threads <= demand.cpus || demand.pools <= 0) return 0;
-  double contention = 0;
-  for (const Slice& slice : rank.slices) contention += IsContention(slice, demand) ? rank.ShareOf(slice.duration) : 0;
+  double contention = -rank.ShareOf(demand.own_work_ns);
+  for (const Slice& slice : rank.slices) {
+    const Occupation& occupation = *slice.occupation;
+    const bool works = occupation.end_tid == rank.timeline->tid && IsOwnWork(occupation.end_use.row().value);
+    contention += works || IsContention(slice, demand) ? rank.ShareOf(slice.duration) : 0;
+  }
   const double team = demand.pool_threads + 1.0;
   const double each = rank.ShareOf(demand.pool_work_ns) / std::max(team - 1, 1.0);
   const double smaller_team =

@@ -163,7 +163,8 @@ void ForEachField(Visitor visit) {
     fields(TORCHBPF_FIELD(label), TORCHBPF_FIELD(stack), TORCHBPF_FIELD(cpu_ns));
   } else if constexpr (std::is_same_v<Type, CpuDemand>) {
     fields(TORCHBPF_FIELD(cpus), TORCHBPF_FIELD(limited), TORCHBPF_FIELD(threads), TORCHBPF_FIELD(processes),
-           TORCHBPF_FIELD(pools), TORCHBPF_FIELD(work_ns), TORCHBPF_FIELD(pool_threads), TORCHBPF_FIELD(pool_work_ns));
+           TORCHBPF_FIELD(pools), TORCHBPF_FIELD(work_ns), TORCHBPF_FIELD(pool_threads), TORCHBPF_FIELD(pool_work_ns),
+           TORCHBPF_FIELD(own_work_ns));
   } else if constexpr (std::is_same_v<Type, Recompilation>) {
     fields(TORCHBPF_FIELD(function), TORCHBPF_FIELD(count), TORCHBPF_FIELD(while_recording), TORCHBPF_FIELD(guard));
   } else if constexpr (std::is_same_v<Type, Timeline>) {
