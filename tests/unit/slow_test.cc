@@ -9,6 +9,7 @@
 #include "report/text.h"
 #include "slow/verdict.h"
 #include "snapshot/snapshot_file.h"
+#include "timeline_builder.h"
 
 namespace torchbpf {
 namespace {
@@ -16,27 +17,7 @@ namespace {
 using testing::ElementsAre;
 using testing::IsEmpty;
 
-struct Work {
-  TimeUse use = TimeUse::kCompute;
-  int milliseconds = 0;
-  int line = 1;
-};
-
 constexpr int kCollectiveLine = 99;
-
-void Spend(const Work& work, Timeline& timeline) {
-  if (work.milliseconds == 0) return;
-  const auto same = [&](const Occupation& known) {
-    return known.use == work.use && known.stack->at(0).line == work.line;
-  };
-  timeline.order.push_back(
-      static_cast<int>(std::ranges::find_if(timeline.occupations, same) - timeline.occupations.begin()));
-  timeline.durations_ns.push_back(work.milliseconds * kMillisecond);
-  if (timeline.order.back() < std::ssize(timeline.occupations)) return;
-  const Stack stack = std::make_shared<const std::vector<Frame>>(
-      std::vector<Frame>{{.function = "train", .file = "/job/train.py", .line = work.line, .python = true}});
-  timeline.occupations.push_back({work.use, stack, "", timeline.pid, timeline.tid, "", work.use, stack});
-}
 
 // In each step every rank computes for 20 ms, does its `extra`, and waits for the last one and for the transfer.
 Snapshot Lockstep(int size, const std::function<Work(int rank, int step)>& extra, int transfer_ms = 1) {
@@ -78,6 +59,15 @@ TEST(Slow, NamesTheLineThatDiffersAndNotTheLongestOne) {
   EXPECT_THAT(CulpritRanks(report.findings[0]), ElementsAre(2));
   EXPECT_EQ(report.findings[0].culprits[0].location.value_or(Frame()).line, 5);
   EXPECT_EQ(report.findings[0].waiters.size(), 2);
+}
+
+TEST(Slow, TheSameWorkMayTakeALittleLongerOnOneCpu) {
+  const auto late_by = [](int milliseconds, int line) {
+    return Judge(Lockstep(2, [=](int rank, int) { return Work{TimeUse::kCompute, rank * milliseconds, line}; }));
+  };
+  EXPECT_THAT(late_by(4, 1).findings, IsEmpty());
+  ExpectOneLoss(late_by(4, 5), "compute", 4.0 / 25);
+  ExpectOneLoss(late_by(9, 1), "compute", 9.0 / 30);
 }
 
 TEST(Slow, AGainIsOnlyAsLargeAsTheNextSlowestRankAllows) {

@@ -159,7 +159,8 @@ Finding FindingWriter::Describe(const LostTime& loss, const std::vector<RankTime
 }
 
 void FindingWriter::AddCulprit(const LostTime& loss, const Offender& offender, Finding& finding) const {
-  const auto& [rank, occupation, share] = offender;
+  const RankTime* rank = offender.rank;
+  const Occupation* occupation = offender.occupation;
   Entry culprit = EntryOf(*rank, occupation->stack, loss.use);
   culprit.share = RowOf(loss.use).loss == Loss::kApart ? loss.share : At(rank->exposed, loss.use);
   if (occupation->end_tid != rank->timeline->tid) {
@@ -168,7 +169,7 @@ void FindingWriter::AddCulprit(const LostTime& loss, const Offender& offender, F
     culprit.label = absl::StrCat(occupation->end_label, rank->rank ? " of " + own.label : "");
     culprit.rank = occupation->end_pid == own.pid ? rank->rank : std::nullopt;
     culprit.host = own.host;
-    culprit.share = share;
+    culprit.share = offender.share;
   }
   culprit.state = StateOf(loss, offender);
   finding.culprits.push_back(std::move(culprit));

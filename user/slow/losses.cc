@@ -17,6 +17,8 @@ constexpr double kShortWait = 0.5;
 constexpr double kLeastOfWorst = 0.3;
 // Every job pays for its transfers, so they are a finding only from this share on.
 constexpr double kLeastNetworkLoss = 0.5;
+// On a shared host, the same work takes that much longer on one CPU than on another.
+constexpr double kUnevenCpus = 0.2;
 constexpr double kMostLoss = 0.99;
 // A wait for a GPU is timed by samples, and in shorter rounds their error would pass for uneven work.
 constexpr Nanos kLeastSamplesInRound = 10;
@@ -118,6 +120,10 @@ class World {
       }
     }
     loss.in_turns = loss.in_turns && loss.offenders.size() > 1;
+    const auto has_own_work = [](const Offender& offender) { return 2 * offender.excess >= offender.share; };
+    if (use == TimeUse::kCompute && loss.share < kUnevenCpus && std::ranges::none_of(loss.offenders, has_own_work)) {
+      return std::nullopt;
+    }
     return loss.offenders.empty() ? std::nullopt : std::optional(loss);
   }
 
@@ -203,7 +209,7 @@ class World {
     for (const Slice& slice : rank.slices) {
       if (slice.use == use && LineOf(slice.occupation) == worst) times[slice.occupation] += slice.duration;
     }
-    return Offender{&rank, KeyOfLargest(times), lines.at(worst)};
+    return Offender{&rank, KeyOfLargest(times), lines.at(worst), cost.at(worst)};
   }
 
   const std::vector<RankTime>& ranks_;

@@ -13,6 +13,7 @@ struct Offender {
   const RankTime* rank = nullptr;
   const Occupation* occupation = nullptr;  // The one that takes the most time on the line that costs the most.
   double share = 0;                        // Of the rank's time that goes to that line.
+  double excess = 0;  // The part of that which the other ranks, or its own other steps, do not have.
 };
 
 struct LostTime {

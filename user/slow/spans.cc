@@ -1,7 +1,6 @@
 #include "slow/spans.h"
 
 #include <algorithm>
-#include <numeric>
 #include <span>
 #include <utility>
 
@@ -61,8 +60,9 @@ class SpanWriter {
     return process_ != nullptr ? LastBetween(process_->nccl_calls, after, until) : std::nullopt;
   }
 
-  // Between two sleeps, each moment goes to the nearest sample. A run that is too short to have one is like the last
-  // short run before the same sleep that had, or else is on that sleep's line.
+  // The time between two sleeps is divided evenly among its samples: going by the nearest would halve what is brief and
+  // next to a sleep. A run that is too short to have a sample is like the last short run before the same sleep that
+  // had, or else is on that sleep's line.
   void AddAwake(Nanos start, Nanos end, std::span<const OffCpu> preemptions, const Site* next_sleep) {
     const auto add_until = [&](Nanos until, TimeUse use, const Site* site) {
       AddRunning({std::exchange(start, until), until, use, site}, preemptions);
@@ -75,13 +75,14 @@ class SpanWriter {
         end - start < 2 * schedule_.timer_period) {
       short_runs_[next_sleep] = first->site.get();
     }
+    const Nanos each = (end - start) / std::max<ptrdiff_t>(last - first, 1);
     for (auto sample = first; sample < last; ++sample) {
       const Site* site = sample->site.get();
       const TimeUse use = site != nullptr ? site->use : TimeUse::kCompute;
-      const bool is_last = sample + 1 == last;
-      const Nanos next = is_last ? end : sample[1].time;
+      const Nanos next = sample + 1 == last ? end : sample[1].time;
       if (use == TimeUse::kGpu) add_until(CallBetween(start, sample->time).value_or(start), TimeUse::kCompute, site);
-      add_until(CallBetween(sample->time, next).value_or(is_last ? end : std::midpoint(sample->time, next)), use, site);
+      const Nanos even = std::clamp(end - each * (last - sample - 1), sample->time, next);
+      add_until(CallBetween(sample->time, next).value_or(even), use, site);
     }
     add_until(end, TimeUse::kCompute, next_sleep);
   }
