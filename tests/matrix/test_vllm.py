@@ -135,10 +135,10 @@ def test_a_worker_that_reads_its_next_order_in_another_way_is_idle(serve, flag):
     assert "vLLM's shared-memory queue" in wait["what"]
 
 
-@pytest.mark.parametrize("options", [(), PIPELINE], ids=["one worker", "pipeline"])
-def test_a_server_under_load_raises_no_alarm(serve, options):
+@contextlib.contextmanager
+def under_load(server):
     """There are more requests than a batch takes, so some wait in the queue for longer than the threshold."""
-    server, enough = serve(*options), threading.Event()
+    enough = threading.Event()
 
     def keep_asking():
         while not enough.is_set():
@@ -147,10 +147,29 @@ def test_a_server_under_load_raises_no_alarm(serve, options):
     with ThreadPoolExecutor(6) as pool:
         clients = [pool.submit(keep_asking) for _ in range(6)]
         try:
-            reports = [*reports_over(server, 30, "5s"), once(server.pid, "--threshold", "5s")]
+            yield
         finally:
             enough.set()
     assert [client.exception() for client in clients] == [None] * 6
+
+
+@pytest.mark.parametrize("options", [(), PIPELINE], ids=["one worker", "pipeline"])
+def test_slow_on_a_server_under_load_blames_neither_itself_nor_one_cause_twice(serve, options):
+    server = serve(*options)
+    with under_load(server):
+        result = torchbpf("slow", "--pid", server.pid, "--format", "json")
+    report = json.loads(result.stdout)
+    causes = [finding["cause"] for finding in report["findings"]]
+    assert len(causes) == len(set(causes))
+    assert not [one for finding in report["findings"] for one in finding["culprits"] if "torchbpf" in one["state"]]
+    assert report["phases"]["forward"] > 0.1 and report["lines"]
+
+
+@pytest.mark.parametrize("options", [(), PIPELINE], ids=["one worker", "pipeline"])
+def test_a_server_under_load_raises_no_alarm(serve, options):
+    server = serve(*options)
+    with under_load(server):
+        reports = [*reports_over(server, 30, "5s"), once(server.pid, "--threshold", "5s")]
     assert [report["findings"] for report in reports] == [[]] * len(reports)
     assert reports[-1]["progress"]["state"] == "moving"
 

@@ -1,0 +1,136 @@
+"""Where `torchbpf slow` says that the time goes, in jobs without a finding, and how it compares two recordings."""
+
+import json
+import subprocess
+
+import pytest
+from report_schema import read_report
+from support import IDLE, TORCHBPF, assert_refused, torchbpf
+
+pytestmark = pytest.mark.alone
+
+
+def slow(pid, *arguments):
+    result = torchbpf("slow", "--pid", pid, "--duration", "1.5s", "--format", "json", *arguments)
+    assert result.stdout.count("\n") == 1, result.stderr
+    return read_report(result.stdout) | {"status": result.returncode}
+
+
+def sources(lines):
+    return [line["location"]["source"] for line in lines]
+
+
+@pytest.mark.torch
+def test_a_baseline_names_what_has_grown_and_two_recordings_are_not_merged(start, tmp_path):
+    job = start.python("""
+        import os, time, torch
+        torch.set_num_threads(1)
+        class Model(torch.nn.Linear):
+            def forward(self, batch):
+                time.sleep(0.02)
+                if os.path.exists("slower"):
+                    time.sleep(0.04)
+                return super().forward(batch)
+        model = Model(8, 8)
+        for step in range(10**9):
+            model(torch.ones(8)).sum().backward()
+            if step == 1: print("ready", flush=True)
+    """)
+    good, bad = tmp_path / "good.json.gz", tmp_path / "bad.json"
+    before = slow(job.pid, "-o", good)
+    (start.folder / "slower").touch()
+    now = slow(job.pid, "--baseline", good, "-o", bad)
+    assert (now["status"], now["findings"]) == (0, [])
+    assert sources(now["lines"])[:2] == ["time.sleep(0.04)", "time.sleep(0.02)"]
+    assert sources(now["baseline"]["lines"]) == ["time.sleep(0.04)"]
+    assert [grown["phase"] for grown in now["baseline"]["phases"]] == ["forward"]
+    assert "These have grown" in torchbpf("analyze", bad, "--baseline", good).stdout
+    assert "No phase and no line has grown" in torchbpf("analyze", good, "--baseline", good).stdout
+    page = torchbpf("analyze", bad, "--baseline", good, "--format", "html").stdout
+    assert "These have grown" in page and page.count("<svg") >= 2
+
+    both = torchbpf("analyze", good, bad, "--format", "json")
+    assert json.loads(both.stdout)["ranks"] == now["ranks"] != before["ranks"]
+    assert "earlier recording" in both.stdout + both.stderr and good.name in both.stdout + both.stderr
+
+
+def test_a_baseline_that_is_no_recording_is_refused_before_anything_is_recorded(start, tmp_path):
+    job, snapshot = start.python(IDLE), tmp_path / "snapshot.json"
+    assert torchbpf("dump", "--pid", job.pid, "-o", snapshot).returncode == 0
+    for baseline, remedy in ((snapshot, "torchbpf slow -o FILE"), (tmp_path / "missing.json", "missing.json")):
+        assert_refused(torchbpf("slow", "--pid", job.pid, "--duration", "1h", "--baseline", baseline), remedy)
+
+
+@pytest.mark.python
+def test_a_line_is_found_below_a_deep_stack_of_a_library(start):
+    report = slow(
+        start.python("""
+            import copy
+            nested = list(range(2000))
+            for _ in range(120): nested = [nested]
+            print("ready", flush=True)
+            for step in range(10**9):
+                copy.deepcopy(nested)
+        """).pid
+    )
+    assert sources(report["lines"])[0] == "copy.deepcopy(nested)" and report["lines"][0]["share"] > 0.9
+
+
+@pytest.mark.python
+def test_a_line_is_found_in_threads_that_live_for_a_moment(start):
+    report = slow(
+        start.python("""
+            import threading
+            def handle():
+                sum(range(1_000_000))
+            print("ready", flush=True)
+            for step in range(10**9):
+                thread = threading.Thread(target=handle)
+                thread.start()
+                thread.join()
+        """).pid
+    )
+    assert sources(report["other_lines"])[0] == "sum(range(1_000_000))" and report["other_lines"][0]["share"] > 0.5
+
+
+def test_slow_does_not_blame_itself_for_the_cpu_that_it_takes(start):
+    """Both share one CPU, on which the job has to give way to everything else."""
+    source = """
+        import time
+        print("ready", flush=True)
+        for step in range(10**9):
+            sum(range(100_000))
+    """
+    job = start.python(source, prefix=("taskset", "-c", "0", "chrt", "--idle", "0"))
+    command = ["taskset", "-c", "0", TORCHBPF, "slow", "--pid", str(job.pid), "--duration", "1s", "-o", "-"]
+    for prefix in ([], ["setpriv", "--bounding-set=-bpf,-sys_admin,-perfmon"]):
+        saved = subprocess.run([*prefix, *command], capture_output=True, check=True).stdout
+        occupations = json.loads(saved)["looks"][-1]["timelines"][0]["occupations"]
+        assert occupations and not [one for one in occupations if "torchbpf" in one.get("rival", "")]
+
+
+def test_a_server_that_waits_for_requests_loses_nothing(start):
+    server = start.python("""
+        import http.server
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_GET(self):
+                total = sum(range(500_000))
+                self.send_response(204)
+                self.end_headers()
+            def log_message(self, *_): pass
+        server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+        print("ready", server.server_port, sep="\\n", flush=True)
+        server.serve_forever()
+    """)
+    start.python(f"""
+        import http.client, time
+        print("ready", flush=True)
+        while True:
+            connection = http.client.HTTPConnection("127.0.0.1", {server.out.next().strip()})
+            connection.request("GET", "/")
+            connection.getresponse().read()
+            time.sleep(0.03)
+    """)
+    report = slow(server.pid)
+    assert report["findings"] == []
+    assert set(sources(report["lines"])[:2]) == {"server.serve_forever()", "total = sum(range(500_000))"}
