@@ -80,15 +80,20 @@ def _flags(options: Options) -> tuple[list[str], list[str]]:
     return reading, output
 
 
+def _baseline(path: AnyPath | None) -> list[str]:
+    return [] if path is None else ["--baseline", _path(path)]
+
+
 def _run(command: list[str], snapshot_command: list[str] | None = None) -> Generator[Report, None, None]:
     with contextlib.closing(Link("_helper", command=command, snapshot_command=snapshot_command)) as link:
         while (message := link.receive())["report"] is not None:
             yield Report(json.loads(message["report"]), message["snapshot"].encode("latin-1"))
 
 
-def _capture(command: list[str], redact: bool, options: Options) -> Report:
+def _capture(command: list[str], redact: bool, options: Options, baseline: AnyPath | None = None) -> Report:
     reading, output = _flags(options)
-    capture = [*command, "-o", "-", *reading, *["--redact"] * redact]
+    output += _baseline(baseline)
+    capture = [*command, *_baseline(baseline), "-o", "-", *reading, *["--redact"] * redact]
     # A redacted snapshot no longer has the names that those options go by.
     (report,) = _run(["analyze", "-", *AS_JSON, *output, *([] if redact else reading)], capture)
     return report
@@ -102,23 +107,29 @@ def inspect(
 
 
 def slow(
-    pid: Pids | None = None, *, duration: Duration | None = None, redact: bool = False, **options: Unpack[Options]
+    pid: Pids | None = None,
+    *,
+    duration: Duration | None = None,
+    baseline: AnyPath | None = None,
+    redact: bool = False,
+    **options: Unpack[Options],
 ) -> Report:
-    """Records a moving job for that long, and names the rank and the line that hold it back."""
-    return _capture(["slow", *_job(pid), *_duration("--duration", duration)], redact, options)
+    """Records a moving job for that long, and shows where its time goes and what holds it back."""
+    return _capture(["slow", *_job(pid), *_duration("--duration", duration)], redact, options, baseline)
 
 
 def analyze(
     paths: AnyPath | Iterable[AnyPath],
     *more: AnyPath,
     threshold: Duration | None = None,
+    baseline: AnyPath | None = None,
     redact: bool = False,
     **options: Unpack[Options],
 ) -> Report:
     """Gives one report on saved snapshots, incidents or Flight Recorder dumps, or on folders of them."""
     reading, output = _flags(options)
     flags = [*AS_JSON, *_duration("--threshold", threshold), *reading, *output, *["--redact"] * redact]
-    (report,) = _run(["analyze", *flags, "--", *map(_path, [*_several(paths), *more])])
+    (report,) = _run(["analyze", *flags, *_baseline(baseline), "--", *map(_path, [*_several(paths), *more])])
     return report
 
 
