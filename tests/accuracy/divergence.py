@@ -115,7 +115,7 @@ def verdict_on_hang(job: trial.Trial, tracer: Tracer, from_start: bool) -> Json 
 
 
 def try_difference(settings: Settings, run: Run, planted: Difference, draw: int) -> Result | None:
-    with trial.prepared(run.program, settings.python) as job:
+    with trial.prepared(run.program.name, settings.python) as job:
         start(job, planted)
         tracer = Tracer(settings.torchbpf, job.process.pid, job.aside)
         if not (report := verdict_on_hang(job, tracer, run.from_start)):

@@ -86,7 +86,7 @@ def follow(job: trial.Trial, tracer: Tracer) -> list[float]:
 
 def watch(settings: Settings, run: Run) -> Watched:
     pause_s = run.generator("pace").choice(PAUSES_S)
-    with trial.prepared(run.program, settings.python) as job:
+    with trial.prepared(run.program.name, settings.python) as job:
         job.start(run.program.source, round(STEPS_LAST_S / pause_s), pause_s)
         tracer = Tracer(settings.torchbpf, job.process.pid, job.aside, threshold_s=None)
         daemon = Daemon(settings.torchbpf, job.process.pid, job.aside)
@@ -110,7 +110,7 @@ def watch(settings: Settings, run: Run) -> Watched:
 def run_with_kill_after(settings: Settings, run: Run) -> Watched:
     """Each program exits with 0, so any other status is one that it has lost."""
     pause_s = run.generator("pace").choice(PAUSES_S)
-    with trial.prepared(run.program, settings.python) as job:
+    with trial.prepared(run.program.name, settings.python) as job:
         state, wrapper = job.aside / "incidents", job.aside / "python"
         command = [settings.torchbpf, "run", "--kill-after", f"{KILL_AFTER_S}s", "--state-dir", str(state)]
         wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(command)} -- {shlex.quote(settings.python)} "$@"\n')

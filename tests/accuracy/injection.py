@@ -31,7 +31,7 @@ MAX_DRAWS = 40
 # Without PyTorch a draw is cheap, so a kind that seldom hangs gets several before another kind is drawn.
 DRAWS_OF_A_KIND = 3
 # What a seed draws depends on these.
-SALTS = {"fault": "False", "healthy": "True", "difference": "difference"}
+SALTS = {"fault": "False", "healthy": "True"}
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,12 @@ class Settings:
 class Run:
     seed: int
     number: int
-    # "fault", "healthy" or "difference".
+    # "fault", "healthy", "difference", "slowdown", or "steady" for a healthy run under `slow`.
     sort: str
 
     def generator(self, purpose: str) -> random.Random:
         """A run's draws depend on no other run, so it can be repeated alone."""
-        return random.Random(f"{self.seed} {self.number} {SALTS[self.sort]} {purpose}")
+        return random.Random(f"{self.seed} {self.number} {SALTS.get(self.sort, self.sort)} {purpose}")
 
     @property
     def program(self) -> Program:
@@ -79,7 +79,7 @@ def survey(python: str, program: Program) -> list[Visit]:
         visits.append(visit)
         return False
 
-    with trial.prepared(program, python) as job:
+    with trial.prepared(program.name, python) as job:
         job.start(planting.surveyed(program.source, job.address), STEPS, PAUSE_S)
         job.run_until(note)
         if job.process.returncode != 0:
@@ -98,7 +98,7 @@ def keep(job: trial.Trial, tracer: Tracer, folder: Path, notes: str, *others: Pa
 
 def try_fault(settings: Settings, run: Run, fault: Fault) -> Result | None:
     """None if the job does not hang, which is decided without torchbpf."""
-    with trial.prepared(run.program, settings.python) as job:
+    with trial.prepared(run.program.name, settings.python) as job:
         planted = planting.plant(run.program.source, fault.kind, fault.place, job.address)
         job.start(planted.source, STEPS, PAUSE_S)
         tracer = Tracer(settings.torchbpf, job.process.pid, job.aside)

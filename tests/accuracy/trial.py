@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import runner
-from catalogue import Program
 from drawing import Visit
 
 # For a program to start, on a machine that is busy with others.
@@ -29,13 +28,13 @@ LONGEST_SILENT_WORK_S = 60
 class Trial:
     """The job's folder holds only its source and its output, and its environment says nothing of the injector."""
 
-    def __init__(self, program: Program, python: str, folder: Path, aside: Path) -> None:
+    def __init__(self, program: str, python: str, folder: Path, aside: Path) -> None:
         self.python, self.aside, self.address = python, aside, str(aside / "socket")
-        self.script, self.output, self.errors = folder / f"{program.name}.py", folder / "out.log", folder / "err.log"
+        self.script, self.output, self.errors = folder / f"{program}.py", folder / "out.log", folder / "err.log"
         self.printed, self.printed_at, self.busy_at = 0, 0.0, 0.0
         self.working: dict[int, int] = {}
 
-    def start(self, source: str, steps: int, pause_s: float, **variables: str) -> None:
+    def start(self, source: str, *arguments: float, **variables: str) -> None:
         """The job is held before its exec until `release`, so a tracer can attach first."""
         self.script.write_text(source)
         environment = {
@@ -49,7 +48,7 @@ class Trial:
             "HF_HUB_OFFLINE": "1",
             **variables,
         }
-        command = [self.python, str(self.script), str(steps), str(pause_s)]
+        command = [self.python, str(self.script), *map(str, arguments)]
         with self.output.open("w") as output, self.errors.open("w") as errors:
             self.process = subprocess.Popen(
                 ["sh", "-c", 'read -r _; exec "$@" </dev/null', "sh", *command],
@@ -138,7 +137,7 @@ def has_ended(pid: int, tid: int) -> bool:
 
 
 @contextlib.contextmanager
-def prepared(program: Program, python: str) -> Iterator[Trial]:
+def prepared(program: str, python: str) -> Iterator[Trial]:
     """Afterwards ends every process that this one has started."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as aside, runner.reaping():
         yield Trial(program, python, Path(folder), Path(aside))

@@ -63,10 +63,21 @@ def test_recorded_evidence_is_right_and_names_no_path_of_this_machine(tmp_path):
     ],
 )
 def test_a_job_hangs_only_if_it_neither_prints_nor_works(then, spins, hangs):
-    with trial.prepared(PROGRAMS[0], PYTHON) as job:
+    with trial.prepared(PROGRAMS[0].name, PYTHON) as job:
         job.start(planting.surveyed(f"import time\ndef main():\n    exec({then!r})\nmain()", job.address), 1, 0)
         visit = job.run_until(lambda _: True)
         assert job.falls_quiet(2, visit.tid if spins else None) == hangs
+
+
+@pytest.mark.alone
+@pytest.mark.torch
+def test_slow_and_its_peer_find_a_planted_slowdown(tmp_path):
+    """How near the shares come to the job's own timers is for a calm machine to measure."""
+    result = accuracy("--inject", "1", "--slowdowns", "2", "-k", "slowdown-001", "--output", tmp_path)
+    for finder in ("slow", "py-spy record"):
+        assert re.search(f"^line found by {finder} +1 of 1$", result.stdout, re.MULTILINE), (
+            result.stdout + result.stderr
+        )
 
 
 @pytest.mark.torch
@@ -82,7 +93,7 @@ def test_a_planted_difference_hangs_and_its_ranks_tell_the_truth():
     planted = divergence.plant(run, injection.survey(PYTHON, run.program), draw=0)
     (name,), (loop,), (odd,) = planted.names & set(re.findall(r"(\w+) = ", planted.source)), planted.lines, planted.odd
     usual = [rank for rank in range(planted.ranks) if rank != odd]
-    with trial.prepared(run.program, PYTHON) as job:
+    with trial.prepared(run.program.name, PYTHON) as job:
         location = {"file": str(job.script), "line": loop, "function": "train_one_epoch"}
         why = [
             {"kind": kind, "name": name, "location": location, "values": [{"text": text, "ranks": ranks}]}

@@ -23,6 +23,7 @@ import runner
 
 ROOT = Path(__file__).resolve().parents[2]
 TORCHBPF, PYTHON = os.environ.get("TORCHBPF", str(ROOT / "build/torchbpf")), str(ROOT / ".venv/bin/python")
+PY_SPY = str(ROOT / ".venv/bin/py-spy")
 SYS_BPF, BPF_ENABLE_STATS = 321, 32
 WORKLOADS = ROOT / "tests/workloads"
 # With this loaded, the daemon takes any program for a job.
@@ -33,11 +34,6 @@ def row(measure: str, result: str, target: str = "", met: bool | None = None) ->
     print(
         f"{measure:62} {result:38} {target:12} {'' if met is None else 'met' if met else 'MISSED'}".rstrip(), flush=True
     )
-
-
-def py_spy() -> str:
-    subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", "py-spy"], check=True)
-    return str(ROOT / ".venv/bin/py-spy")
 
 
 def offcputime() -> str:
@@ -114,8 +110,8 @@ class Workload:
     def __init__(self, name: str, *arguments: str, job: bool = False) -> None:
         if name in ("transformer", "tiny-ops", "ddp"):
             command = [PYTHON, str(WORKLOADS / "train.py"), name, *arguments]
-        elif name == "straggler":
-            command = ["env", f"PYTHONPATH={runner.HERE}", PYTHON, "-B", str(WORKLOADS / "straggler.py"), *arguments]
+        elif name in ("straggler", "crowded"):
+            command = ["env", f"PYTHONPATH={runner.HERE}", PYTHON, "-B", str(WORKLOADS / f"{name}.py"), *arguments]
         else:
             command = (
                 [PYTHON, str(WORKLOADS / "wide_job.py"), *arguments]

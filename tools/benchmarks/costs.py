@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 import runner
 from bench_support import (
+    PY_SPY,
     ROOT,
     TORCHBPF,
     Daemon,
@@ -24,7 +25,6 @@ from bench_support import (
     interval,
     offcputime,
     program_seconds,
-    py_spy,
     row,
     start_watch,
     stop,
@@ -148,7 +148,7 @@ def peers() -> None:
     def start_daemon() -> subprocess.Popen[str]:
         return settled(TORCHBPF, "daemon", "--state-dir", "/run/incidents", "--listen", "127.0.0.1:0")
 
-    spy, bcc = py_spy(), offcputime()
+    spy, bcc = PY_SPY, offcputime()
     with runner.reaping():
         job = Workload("tiny-ops")
         tracers: dict[str, Starter] = {

@@ -14,7 +14,7 @@ from datetime import datetime
 from pathlib import Path
 
 import runner
-from bench_support import AS_JOB, PYTHON, ROOT, TORCHBPF, Workload, daemon, py_spy, row
+from bench_support import AS_JOB, PY_SPY, PYTHON, ROOT, TORCHBPF, Workload, daemon, row
 
 RUNS, STALL_THRESHOLD_S = 5, 120
 # Works until it reads a line, and then runs its argument.
@@ -78,7 +78,7 @@ def verdict() -> None:
                 root = ["--pid", str(job.process.pid)]
                 seconds.append(cold_seconds([TORCHBPF, "watch", "--once", *root], pid, "MISMATCH  rank 0 is"))
                 if gigabytes == 0:
-                    spy = [py_spy(), "dump", "--native", "--subprocesses", *root]
+                    spy = [PY_SPY, "dump", "--native", "--subprocesses", *root]
                     peer = cold_seconds(spy, pid, "backward")
                     no_bpf = ["setpriv", "--bounding-set=-bpf,-perfmon,-sys_admin", TORCHBPF, "watch", "--once", *root]
                     without = cold_seconds(no_bpf, pid, "MISMATCH  rank 0 is")

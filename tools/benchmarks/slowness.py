@@ -11,12 +11,12 @@ import time
 
 import runner
 from bench_support import (
+    PY_SPY,
     TORCHBPF,
     Workload,
     bpf_statistics,
     cpu_seconds,
     program_seconds,
-    py_spy,
     row,
     stop,
 )
@@ -30,21 +30,30 @@ def pace(job: Workload) -> float:
     return statistics.fmean(job.step_ms(0) for _ in range(WINDOWS))
 
 
-def accuracy() -> None:
+def compare_with_gain(label: str, cause: str, *workload: str) -> None:
     """SIGUSR1 takes the fault out of the running job."""
+    with runner.reaping():
+        job = Workload(*workload)
+        command = [TORCHBPF, "slow", "--pid", str(job.pid), "--duration", f"{WINDOWS + 1}s", "--format", "json"]
+        tracer = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        slow = pace(job)
+        findings = json.loads(tracer.communicate()[0])["findings"]
+        os.kill(job.pid, signal.SIGUSR1)
+        gain = 1 - pace(job) / slow
+    lost = sum(finding["lost_share"] for finding in findings if finding["cause"] == cause)
+    row(f"Lost to {label}", f"{lost:.2f}, and {gain:.2f} was gained", "within 0.1", abs(lost - gain) <= 0.1)
+
+
+def stragglers() -> None:
     for fault in ("input", "compute", "gc"):
         for slowdown in SLOWDOWNS:
-            with runner.reaping():
-                job = Workload("straggler", fault, str(slowdown))
-                command = [TORCHBPF, "slow", "--pid", str(job.pid), "--duration", f"{WINDOWS + 1}s", "--format", "json"]
-                tracer = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-                slow = pace(job)
-                findings = json.loads(tracer.communicate()[0])["findings"]
-                os.kill(job.pid, signal.SIGUSR1)
-                gain = 1 - pace(job) / slow
-            lost = sum(finding["lost_share"] for finding in findings if finding["cause"] == fault)
-            result = f"{lost:.2f}, and {gain:.2f} was gained"
-            row(f"Lost to {fault}, aiming at {slowdown:.0%}", result, "within 0.1", abs(lost - gain) <= 0.1)
+            compare_with_gain(f"{fault}, aiming at {slowdown:.0%}", fault, "straggler", fault, str(slowdown))
+
+
+def too_many_threads() -> None:
+    cpus = len(os.sched_getaffinity(0))
+    for ranks, threads in ((1, 2 * cpus), (1, 8 * cpus), (2, cpus), (2, 4 * cpus)):
+        compare_with_gain(f"{ranks} x {threads} threads on {cpus} CPUs", "cpu", "crowded", str(ranks), str(threads))
 
 
 def share_of(job: Workload, tracer: subprocess.Popen[str]) -> tuple[float, float]:
@@ -60,7 +69,7 @@ def share_of(job: Workload, tracer: subprocess.Popen[str]) -> tuple[float, float
 
 def cost(name: str) -> None:
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-    spy = [py_spy(), "record", "--subprocesses", "--idle", "-o", "/run/spy.svg"]
+    spy = [PY_SPY, "record", "--subprocesses", "--idle", "-o", "/run/spy.svg"]
     with runner.reaping(), bpf_statistics():
         job = Workload(name)
         for label, command in (("slow", [TORCHBPF, "slow", "--duration", "1h"]), ("py-spy record", spy)):
@@ -78,6 +87,7 @@ def cost(name: str) -> None:
 
 
 def slowness() -> None:
-    accuracy()
+    stragglers()
+    too_many_threads()
     for name in ("ddp", "transformer"):
         cost(name)
