@@ -206,7 +206,7 @@ static __always_inline void leave_cpu(struct task_struct* task, bool preempted) 
   }
   struct pt_regs* registers = current_saved_registers();
   const __u64 place =
-      BPF_CORE_READ(registers, STACK_POINTER) * GOLDEN_RATIO + BPF_CORE_READ(registers, PROGRAM_COUNTER);
+      SAVED_REGISTER(registers, STACK_POINTER) * GOLDEN_RATIO + SAVED_REGISTER(registers, PROGRAM_COUNTER);
   const bool sleeps = !preempted && state_of(task) != 0;
   const __u64 now = bpf_ktime_get_ns();
   state->wait.start_ns = now;

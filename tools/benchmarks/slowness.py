@@ -74,8 +74,10 @@ def cost(name: str) -> None:
         job = Workload(name)
         for label, command in (("slow", [TORCHBPF, "slow", "--duration", "1h"]), ("py-spy record", spy)):
             tracer = subprocess.Popen([*command, "--pid", str(job.pid)], **quiet)  # type: ignore[call-overload]
-            own, kernel = share_of(job, tracer)
             ours = label == "slow"
+            if ours:
+                tracer.stderr.readline()  # It has opened the job's libraries, and now records.
+            own, kernel = share_of(job, tracer)
             met = own + kernel <= 0.005 if ours else None
             row(f"Cost to {name}, {label}", f"{own + kernel:.2%} (BPF {kernel:.2%})", "<= 0.5%" * ours, met)
     # It runs inside the job, so its cost can only be timed.

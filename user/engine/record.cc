@@ -16,10 +16,10 @@ namespace torchbpf::engine {
 namespace {
 
 constexpr Nanos kDrainInterval = 50 * kMillisecond;
-// Waking up costs more than a few events do. `slow` rests this long if it then expects no more than the buffer holds
-// of the largest.
-constexpr Nanos kLongestDrainInterval = 400 * kMillisecond;
-constexpr int kEventsPerDrain = 200;
+// Waking up, with cold caches, costs more than the events do. `slow` rests this long if it then expects to find no more
+// than a small part of the buffer in use.
+constexpr Nanos kLongestDrainInterval = 500 * kMillisecond;
+constexpr int64_t kBytesPerDrain = 2 << 20;
 
 // Runs a recorder under a monitor, until the time is up, the job ends, the caller says stop or the recorder is full.
 class TimedRecording : private LiveSource, private MonitorClient {
@@ -63,8 +63,8 @@ class TimedRecording : private LiveSource, private MonitorClient {
     hooks_.while_recording(mode_.elapsed(), duration_);
     SleepFor(std::min({rest_, recorder_.LongestRest(), until - clock_.Now()}));
     capturer_.Tick();
-    const int events = std::max(recorder_.Drain(), 1);
-    if (recorder_.logs()) rest_ = std::clamp(rest_ * kEventsPerDrain / events, kDrainInterval, kLongestDrainInterval);
+    const int64_t bytes = std::max<int64_t>(recorder_.Drain(), 1);
+    if (recorder_.logs()) rest_ = std::clamp(rest_ * kBytesPerDrain / bytes, kDrainInterval, kLongestDrainInterval);
     if (recorder_.wants_inspection()) mode_.InspectSoon();
     if (recorder_.full()) hooks_.on_note("the job's threads switch so often that the recording ends here");
     if (recorder_.full() || hooks_.should_stop()) mode_.EndNow();

@@ -6,6 +6,8 @@
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
+#include <utility>
+
 #include "absl/strings/str_cat.h"
 #include "tracer.skel.h"
 
@@ -21,7 +23,9 @@ absl::Status Refusal(absl::string_view what) {
 
 absl::Status BpfProfiler::Start(bool with_timer, bool with_wakers) {
   const auto on_event = [](void* context, void* data, size_t size) {
-    const Handlers& handlers = *static_cast<const Handlers*>(context);
+    auto& self = *static_cast<BpfProfiler*>(context);
+    const Handlers& handlers = self.handlers_;
+    self.bytes_drained_ += static_cast<int64_t>(size);
     const auto* sample = static_cast<const profile_sample*>(data);
     if (size == sizeof(off_cpu_record)) {
       handlers.on_wait(*static_cast<const off_cpu_record*>(data));
@@ -34,7 +38,7 @@ absl::Status BpfProfiler::Start(bool with_timer, bool with_wakers) {
   };
   const tracer_bpf& skeleton = tracer_.skeleton();
   skeleton.bss->follows_wakers = with_wakers;
-  buffer_.reset(ring_buffer__new(bpf_map__fd(skeleton.maps.profile_events), on_event, &handlers_, nullptr));
+  buffer_.reset(ring_buffer__new(bpf_map__fd(skeleton.maps.profile_events), on_event, this, nullptr));
   if (buffer_) switches_.reset(bpf_program__attach(skeleton.progs.on_switch));
   if (switches_ && with_wakers) wakeups_.reset(bpf_program__attach(skeleton.progs.on_profiled_waking));
   if (!switches_ || (with_wakers && !wakeups_)) return Refusal("the scheduler");
@@ -62,7 +66,10 @@ void BpfProfiler::ForgetPythonWalk(int tid) {
   bpf_map_delete_elem(bpf_map__fd(tracer_.skeleton().maps.python_walks), &tid);
 }
 
-int BpfProfiler::Drain() { return buffer_ ? std::max(ring_buffer__consume(buffer_.get()), 0) : 0; }
+int64_t BpfProfiler::Drain() {
+  if (buffer_) ring_buffer__consume(buffer_.get());
+  return std::exchange(bytes_drained_, 0);
+}
 
 std::vector<off_cpu_record> BpfProfiler::Stop() {
   switches_.reset();

@@ -27,8 +27,8 @@ class Profiler {
   virtual void SetPythonWalk(int tid, const python_walk& walk) = 0;
   virtual void ForgetPythonWalk(int tid) = 0;
 
-  // Hands over the events so far, in order. Returns how many there were.
-  virtual int Drain() = 0;
+  // Hands over the events so far, in order. Returns how many bytes of the ring buffer they took.
+  virtual int64_t Drain() = 0;
   // Until the next Drain.
   virtual Nanos LongestRest() const = 0;
 
@@ -44,7 +44,7 @@ class BpfProfiler : public Profiler {
   absl::Status Start(bool with_timer, bool with_wakers) override;
   void SetPythonWalk(int tid, const python_walk& walk) override;
   void ForgetPythonWalk(int tid) override;
-  int Drain() override;
+  int64_t Drain() override;
   Nanos LongestRest() const override { return kSecond; }
   std::vector<off_cpu_record> Stop() override;
 
@@ -52,6 +52,7 @@ class BpfProfiler : public Profiler {
   Tracer& tracer_;
   Handlers handlers_;
   std::unique_ptr<ring_buffer, BpfDeleter> buffer_;
+  int64_t bytes_drained_ = 0;
   Link switches_;
   Link wakeups_;
   std::vector<UniqueFd> timers_;

@@ -123,7 +123,7 @@ void PollingProfiler::SampleRunners(const std::vector<Runner>& runners, Nanos si
   }
 }
 
-int PollingProfiler::Drain() {
+int64_t PollingProfiler::Drain() {
   const Nanos now = MonotonicNow();
   if (last_poll_ == 0 || now < next_poll_) return 0;
   const Nanos cpu_before = ThreadCpuTime();
@@ -138,7 +138,7 @@ int PollingProfiler::Drain() {
   }
   SampleRunners(runners, since, now, cpu_before - std::exchange(cpu_at_last_poll_, cpu_before));
   next_poll_ = now + std::max(kTimerPeriod, (kRestPerPoll + 1) * (ThreadCpuTime() - cpu_before));
-  return 1;
+  return 0;
 }
 
 std::vector<off_cpu_record> PollingProfiler::Stop() {

@@ -18,7 +18,7 @@ class PollingProfiler : public Profiler {
   absl::Status Start(bool with_timer, bool with_wakers) override;
   void SetPythonWalk(int tid, const python_walk& walk) override { walks_[tid] = walk; }
   void ForgetPythonWalk(int tid) override { walks_.erase(tid); }
-  int Drain() override;
+  int64_t Drain() override;
   Nanos LongestRest() const override { return std::max<Nanos>(next_poll_ - MonotonicNow(), 0); }
   std::vector<off_cpu_record> Stop() override;
 

@@ -19,7 +19,7 @@ class ProfileRecorder {
 
   // Gives the inspection with which the recording begins.
   absl::StatusOr<Inspection> Start();
-  int Drain() { return profiler_->Drain(); }
+  int64_t Drain() { return profiler_->Drain(); }
   Nanos LongestRest() const { return profiler_->LongestRest(); }
 
   // Stands in for the capturer's. Inspections give the threads their names, and the long waits their objects.
