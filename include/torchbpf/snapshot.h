@@ -352,6 +352,7 @@ struct Occupation {
   std::string rival;          // What keeps that thread from a CPU, in words.
   bool writes_file = false;   // That thread is in a large write to a regular file.
   bool handles_file = false;  // It opens, closes, flushes, renames or removes one.
+  bool delegates = false;     // It waits for a program or a native thread with no line to show, which has `end_use`.
 };
 
 // What a thread that has no timeline has computed at one stack.

@@ -94,10 +94,8 @@ def plant(program: str, generator: random.Random) -> Slowdown:
     unfit = NOT_IN_EACH_STEP | (FOR_INPUT if kind.phase else set())
     place = generator.choice([place for place in planting.places(tree) if place.function.name not in unfit])
     place.replace([*ast.parse(f"while slowdown.due(): {kind.statement}").body, place.statement])
-    setup = (
-        f"{kind.setup}\nslowdown = meter.Slowdown({slowed}, {kind.phase!r})\nmeter.start_timers({PROGRAMS[program]})"
-    )
-    tree.body[-1:-1] = ast.parse(PREAMBLE + setup).body
+    metering = [f"slowdown = meter.Slowdown({slowed}, {kind.phase!r})", f"meter.start_timers({PROGRAMS[program]})"]
+    tree.body[-1:-1] = ast.parse("\n".join([PREAMBLE, kind.setup, *metering])).body
     # With the loop on one line, every sample of it has the same line.
     head, _, tail = ast.unparse(tree).partition("while slowdown.due():")
     source = f"{head}while slowdown.due(): {tail.lstrip()}\n"

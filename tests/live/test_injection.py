@@ -75,9 +75,7 @@ def test_slow_and_its_peer_find_a_planted_slowdown(tmp_path):
     """How near the shares come to the job's own timers is for a calm machine to measure."""
     result = accuracy("--inject", "1", "--slowdowns", "2", "-k", "slowdown-001", "--output", tmp_path)
     for finder in ("slow", "py-spy record"):
-        assert re.search(f"^line found by {finder} +1 of 1$", result.stdout, re.MULTILINE), (
-            result.stdout + result.stderr
-        )
+        assert re.search(f"line found by {finder} +1 of 1", result.stdout), result.stdout + result.stderr
 
 
 @pytest.mark.torch

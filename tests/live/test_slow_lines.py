@@ -93,6 +93,23 @@ def test_a_line_is_found_in_threads_that_live_for_a_moment(start):
     assert sources(report["other_lines"])[0] == "sum(range(1_000_000))" and report["other_lines"][0]["share"] > 0.5
 
 
+def test_the_work_of_a_command_counts_for_the_line_that_runs_it(start, tmp_path):
+    job = start.python("""
+        import subprocess, threading
+        def convert():
+            subprocess.run(["sh", "-c", "head -c 3000000 /dev/zero | md5sum"], capture_output=True)
+        print("ready", flush=True)
+        for step in range(10**9):
+            thread = threading.Thread(target=convert)
+            thread.start()
+            thread.join()
+    """)
+    first = slow(job.pid, "-o", tmp_path / "slow.json")["lines"][0]
+    assert first["location"]["function"] == "convert" and first["share"] > 0.5
+    (timeline,) = json.loads((tmp_path / "slow.json").read_text())["looks"][-1]["timelines"]
+    assert timeline["demand"]["threads"] < 4, "a process wants no CPU before it begins"
+
+
 def test_slow_does_not_blame_itself_for_the_cpu_that_it_takes(start):
     """Both share one CPU, on which the job has to give way to everything else."""
     source = """

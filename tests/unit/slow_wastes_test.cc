@@ -103,6 +103,13 @@ TEST(SlowWastes, ALineThatWritesInBulkIsACheckpointWhateverItCalls) {
   EXPECT_THAT(Judge(Training(Always({encodes}))).findings, IsEmpty());
 }
 
+TEST(SlowWastes, ALineThatAlsoTrainsIsACheckpointOnlyWhereItWrites) {
+  Work writes = Calling(30, 2, "framework/io.py", "dump");
+  writes.writes_file = true;
+  ExpectWaste(Judge(Training(Always({writes, Calling(40, 2, "framework/log.py", "log")}))), "checkpoint", 2, 0.3,
+              "100");
+}
+
 TEST(SlowWastes, WhatHappensOnlyAtFirstIsNoWaste) {
   for (const Work& work : {Save(1000), Compile(1000)}) {
     const Report report = Judge(Training([&](int step) { return std::vector<Work>(step < 4 ? 1 : 0, work); }));

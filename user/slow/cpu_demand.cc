@@ -14,10 +14,12 @@ bool WantsCpu(const ThreadSchedule& thread, const Schedule& schedule) {
   for (const OffCpu& off : thread.off_cpu) {
     asleep += std::max<Nanos>(std::min(off.woken, schedule.end) - std::max(off.start, schedule.start), 0);
   }
-  // One that has ended meanwhile does not sleep either.
+  // One that has not begun yet, or has ended, does not sleep either.
+  const Nanos first = std::min(thread.off_cpu.empty() ? schedule.end : thread.off_cpu.front().start,
+                               thread.samples.empty() ? schedule.end : thread.samples.front().time);
   const Nanos last = std::max(thread.off_cpu.empty() ? 0 : thread.off_cpu.back().end,
                               thread.samples.empty() ? 0 : thread.samples.back().time);
-  return static_cast<double>(std::min(last, schedule.end) - schedule.start - asleep) >=
+  return static_cast<double>(std::min(last, schedule.end) - std::max(first, schedule.start) - asleep) >=
          kLeastDemand * static_cast<double>(schedule.end - schedule.start);
 }
 

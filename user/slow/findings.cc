@@ -83,7 +83,7 @@ std::string StateOf(const LostTime& loss, const Offender& offender) {
   if (loss.use == TimeUse::kDevice || IsJudgement(loss.use)) return RowOf(loss.use).doing;
   const std::string rival = RivalOf(offender, loss.use);
   return absl::StrCat(
-      occupation.end_use.row().doing, rival.empty() ? "" : ", because of ", rival,
+      EndInWords(occupation), rival.empty() ? "" : ", because of ", rival,
       occupation.end_tid == offender.rank->timeline->tid && loss.use == TimeUse::kInput ? ", for its input" : "");
 }
 

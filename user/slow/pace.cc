@@ -35,7 +35,7 @@ RankPace PaceOf(const RankTime& rank, const FindingWriter& writer) {
 std::string StateOf(const Occupation& occupation, TimeUse use) {
   if (use == TimeUse::kOversubscribed || use == TimeUse::kIdle || use == TimeUse::kDevice) return RowOf(use).doing;
   if (!occupation.operation.empty()) return "waiting in " + occupation.operation;
-  return occupation.end_use == TimeUse::kGpuLaunch ? RowOf(use).doing : occupation.end_use.row().doing;
+  return occupation.end_use == TimeUse::kGpuLaunch ? RowOf(use).doing : EndInWords(occupation);
 }
 
 // The stack of the thread that it waits for goes on top of its own.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include "analysis/location.h"
 
@@ -18,6 +19,19 @@ std::optional<Phase> FirstOf(Frames first, Frames last, PhaseRoles roles) {
     }
   }
   return std::nullopt;
+}
+
+Phase PhaseOfFrames(std::span<const Frame> stack) {
+  using enum FrameRole;
+  // These take in whatever they call: a compiler runs the model, and so may a backward pass or a dataset.
+  for (const PhaseRoles& roles :
+       {PhaseRoles{{kCompiles, Phase::kCompile}, {kSaves, Phase::kCheckpoint}, {kGetsInput, Phase::kInput}},
+        PhaseRoles{{kBackward, Phase::kBackward}}}) {
+    if (const std::optional<Phase> phase = FirstOf(stack.rbegin(), stack.rend(), roles)) return *phase;
+  }
+  return FirstOf(stack.begin(), stack.end(),
+                 {{kForward, Phase::kForward}, {kOptimizes, Phase::kOptimizer}, {kCallsBack, Phase::kOther}})
+      .value_or(Phase::kOther);
 }
 
 bool IsAside(Phase phase) { return phase == Phase::kCompile || phase == Phase::kCheckpoint; }
@@ -44,8 +58,10 @@ Phase PhaseOf(const Occupation& occupation, TimeUse use) {
 void FindOtherCheckpoints(const Timeline& timeline, std::vector<Slice>& slices) {
   std::set<std::optional<Frame>> training;
   for (const Occupation& occupation : timeline.occupations) {
-    const Phase phase = torchbpf::PhaseOf(occupation.end_stack);
-    if (phase != Phase::kOther && phase != Phase::kCheckpoint) training.insert(LocationOf(occupation.end_stack));
+    const std::optional<Frame> line = LocationOf(occupation.end_stack);
+    if (!line) continue;
+    const Phase phase = PhaseOfFrames({occupation.end_stack->begin(), std::ranges::find(*occupation.end_stack, *line)});
+    if (phase != Phase::kOther && phase != Phase::kCheckpoint) training.insert(line);
   }
   std::map<const Occupation*, std::optional<Frame>> lines;
   std::set<std::optional<Frame>> writing;
@@ -81,19 +97,7 @@ bool AwaitsWork(const Slice& slice) {
 
 }  // namespace
 
-Phase PhaseOf(const Stack& stack) {
-  using enum FrameRole;
-  if (!stack) return Phase::kOther;
-  // These take in whatever they call: a compiler runs the model, and so may a backward pass or a dataset.
-  for (const PhaseRoles& roles :
-       {PhaseRoles{{kCompiles, Phase::kCompile}, {kSaves, Phase::kCheckpoint}, {kGetsInput, Phase::kInput}},
-        PhaseRoles{{kBackward, Phase::kBackward}}}) {
-    if (const std::optional<Phase> phase = FirstOf(stack->rbegin(), stack->rend(), roles)) return *phase;
-  }
-  return FirstOf(stack->begin(), stack->end(),
-                 {{kForward, Phase::kForward}, {kOptimizes, Phase::kOptimizer}, {kCallsBack, Phase::kOther}})
-      .value_or(Phase::kOther);
-}
+Phase PhaseOf(const Stack& stack) { return stack ? PhaseOfFrames(*stack) : Phase::kOther; }
 
 void AssignPhases(RankTime& rank) {
   std::map<std::pair<const Occupation*, TimeUse>, Phase> known;

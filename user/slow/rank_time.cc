@@ -132,6 +132,10 @@ void AddUp(RankTime& rank, Places& places) {
 
 }  // namespace
 
+std::string EndInWords(const Occupation& occupation) {
+  return absl::StrCat(occupation.delegates ? "waiting for a helper that is " : "", occupation.end_use.row().doing);
+}
+
 std::optional<double> StepRate(const RankTime& rank) {
   const int64_t steps = rank.timeline->steps.value_or(0);
   return steps > 0 ? std::optional(static_cast<double>(steps) * rank.ShareOf(kSecond)) : std::nullopt;

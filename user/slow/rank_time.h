@@ -51,6 +51,9 @@ struct RankTime {
 
 inline double At(const Shares& shares, TimeUse use) { return shares.contains(use) ? shares.at(use) : 0; }
 
+// What the thread at the end of its chain does, such as "sleeping".
+std::string EndInWords(const Occupation& occupation);
+
 std::optional<double> StepRate(const RankTime& rank);
 
 // The ranks of each world, in order. They point into `inspection`.

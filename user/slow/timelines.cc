@@ -22,11 +22,16 @@ struct Part {
   TimeUse use = TimeUse::kCompute;
   const Site* site = nullptr;
   const std::string* rival = nullptr;
+  bool delegates = false;
 
   auto operator<=>(const Part&) const = default;
 };
 
 bool NamesLine(const Frame& frame) { return frame.python || frame.user; }
+
+bool HasLine(const Site* site) {
+  return site != nullptr && site->stack && std::ranges::any_of(*site->stack, NamesLine);
+}
 
 class WaitWalker {
  public:
@@ -41,11 +46,12 @@ class WaitWalker {
 
   Timeline Follow(int tid) {
     Timeline timeline{.pid = schedule_.threads.at(tid).pid, .tid = tid, .sample_period_ns = schedule_.timer_period};
-    std::map<std::tuple<TimeUse, Stack, std::string, int, TimeUse, Stack, const std::string*, bool, bool>, int> numbers;
+    std::map<std::tuple<TimeUse, Stack, std::string, int, TimeUse, Stack, const std::string*, bool, bool, bool>, int>
+        numbers;
     for (const Span& span : Spans(tid)) {
       std::vector<int> chain = {tid};
       std::map<Part, Nanos> parts;
-      Explain(span, span.start, span.end, chain, parts);
+      Explain(span, span.start, span.end, /*client=*/{}, chain, parts);
       for (const auto& [part, time] : parts) {
         const TimeUse use = OwnUse(span, part);
         const std::string operation = span.use == TimeUse::kCollective || span.use == TimeUse::kTransfer
@@ -55,13 +61,13 @@ class WaitWalker {
         const Stack& behind = Shortened(part.site);
         const bool writes = part.site != nullptr && part.site->writes_file;
         const bool handles = part.site != nullptr && part.site->handles_file;
-        const auto [slot, is_new] =
-            numbers.try_emplace({use, own, operation, part.tid, part.use, behind, part.rival, writes, handles},
-                                timeline.occupations.size());
+        const auto [slot, is_new] = numbers.try_emplace(
+            {use, own, operation, part.tid, part.use, behind, part.rival, writes, handles, part.delegates},
+            timeline.occupations.size());
         if (is_new) {
           const ThreadSchedule& worker = schedule_.threads.at(part.tid);
           timeline.occupations.push_back({use, own, operation, worker.pid, part.tid, worker.label, part.use, behind,
-                                          part.rival != nullptr ? *part.rival : "", writes, handles});
+                                          part.rival != nullptr ? *part.rival : "", writes, handles, part.delegates});
         }
         if (timeline.order.empty() || timeline.order.back() != slot->second) {
           timeline.order.push_back(slot->second);
@@ -79,11 +85,8 @@ class WaitWalker {
     for (const auto& [tid, thread] : schedule_.threads) {
       if (std::ranges::count(timelines, tid, &Timeline::tid) > 0) continue;
       for (const TimerSample& sample : thread.samples) {
+        if (sample.time < schedule_.start || sample.time >= schedule_.end || !HasLine(sample.site.get())) continue;
         const Stack& stack = Shortened(sample.site.get());
-        if (sample.time < schedule_.start || sample.time >= schedule_.end || !stack ||
-            std::ranges::none_of(*stack, NamesLine)) {
-          continue;
-        }
         OtherWork& work = sums.try_emplace({thread.pid, stack}, OtherWork{thread.label, stack}).first->second;
         if (work.label != thread.label) work.label = "several threads";
         work.cpu_ns += schedule_.timer_period;
@@ -108,20 +111,26 @@ class WaitWalker {
   }
 
   // A wait for other ranks ends here: each of those has a timeline of its own. So does one for a thread pool, whose
-  // threads work for this very line.
-  void Explain(const Span& span, Nanos start, Nanos end, std::vector<int>& chain, std::map<Part, Nanos>& parts) {
+  // threads work for this very line. A thread that has no line to show works for its `client`, the last in the chain
+  // that has.
+  void Explain(const Span& span, Nanos start, Nanos end, Part client, std::vector<int>& chain,
+               std::map<Part, Nanos>& parts) {
     const bool follows = IsInSameTree(span.waker, chain[0]) && RowOf(span.use).loss != Loss::kWaited &&
                          span.use != TimeUse::kThreadPool && chain.size() < kMaxChain &&
                          std::ranges::count(chain, span.waker) == 0 && visits_ < kMaxVisits;
+    const bool delegated = client.site != nullptr && !HasLine(span.site);
+    if (!delegated) client = {.tid = chain.back(), .site = span.site};
     if (!follows) {
-      parts[{chain.back(), span.use, span.site, span.rival}] += end - start;
+      parts[{client.tid, span.use, client.site, span.rival, delegated}] += end - start;
       return;
     }
+    // The holder of a lock is worth naming in any case.
+    if (!HasLine(client.site) || span.use == TimeUse::kLock || span.use == TimeUse::kGil) client = {};
     chain.push_back(span.waker);
     const std::vector<Span>& behind = Spans(span.waker);
     for (auto next = std::ranges::upper_bound(behind, start, {}, &Span::end); next != behind.end() && next->start < end;
          ++next, ++visits_) {
-      Explain(*next, std::max(start, next->start), std::min(end, next->end), chain, parts);
+      Explain(*next, std::max(start, next->start), std::min(end, next->end), client, chain, parts);
     }
     chain.pop_back();
   }

@@ -81,7 +81,8 @@ double GainFromFewerThreads(const RankTime& rank) {
   double contention = -rank.ShareOf(demand.own_work_ns);
   for (const Slice& slice : rank.slices) {
     const Occupation& occupation = *slice.occupation;
-    const bool works = occupation.end_tid == rank.timeline->tid && IsOwnWork(occupation.end_use.row().value);
+    const bool works =
+        occupation.end_tid == rank.timeline->tid && !occupation.delegates && IsOwnWork(occupation.end_use.row().value);
     contention += works || IsContention(slice, demand) ? rank.ShareOf(slice.duration) : 0;
   }
   const double team = demand.pool_threads + 1.0;

@@ -158,7 +158,7 @@ void ForEachField(Visitor visit) {
   } else if constexpr (std::is_same_v<Type, Occupation>) {
     fields(TORCHBPF_FIELD(use), TORCHBPF_FIELD(stack), TORCHBPF_FIELD(operation), TORCHBPF_FIELD(end_pid),
            TORCHBPF_FIELD(end_tid), TORCHBPF_FIELD(end_label), TORCHBPF_FIELD(end_use), TORCHBPF_FIELD(end_stack),
-           TORCHBPF_FIELD(rival), TORCHBPF_FIELD(writes_file), TORCHBPF_FIELD(handles_file));
+           TORCHBPF_FIELD(rival), TORCHBPF_FIELD(writes_file), TORCHBPF_FIELD(handles_file), TORCHBPF_FIELD(delegates));
   } else if constexpr (std::is_same_v<Type, OtherWork>) {
     fields(TORCHBPF_FIELD(label), TORCHBPF_FIELD(stack), TORCHBPF_FIELD(cpu_ns));
   } else if constexpr (std::is_same_v<Type, CpuDemand>) {

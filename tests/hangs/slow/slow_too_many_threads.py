@@ -11,11 +11,10 @@ import itertools
 import os
 import sys
 
-os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-
 import hang
 import torch
 
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
 torch.set_num_threads(16 if sys.argv[1] == "crowded" else 2)
 model = torch.nn.Sequential(*(torch.nn.TransformerEncoderLayer(64, 4, 256, 0, batch_first=True) for _ in range(4)))
 for step in itertools.count():
