@@ -182,7 +182,7 @@ static __always_inline void sample_if_yielding(struct off_cpu_state* state, __u6
   if (!yields || now < state->preemptions_sampled_until) return;
   state->preemptions_sampled_until = now + NS_PER_YIELD_SAMPLE;
   const bool is_main = state->wait.tid == state->wait.pid;
-  if (is_main || bpf_map_lookup_elem(&python_walks, &state->wait.tid)) send_moment(KEY_RUNNING);
+  if (is_main || bpf_map_lookup_elem(&python_walks, &state->wait.tid)) send_moment(KEY_YIELDING);
 }
 
 static __always_inline struct off_cpu_state* timing_of(struct task_struct* task, __u64 start_ns) {

@@ -211,7 +211,7 @@ struct stack_sample {
 };
 
 // Where a thread was when it left the CPU. Any other value is a hash of its stack pointer and its instruction.
-enum off_cpu_key { KEY_BEFORE_RECORDING, KEY_PREEMPTED, KEY_RUNNING };
+enum off_cpu_key { KEY_BEFORE_RECORDING, KEY_PREEMPTED, KEY_RUNNING, KEY_YIELDING };
 
 enum rival_kind { RIVAL_NONE, RIVAL_IN_JOB, RIVAL_OUTSIDE };
 

@@ -93,6 +93,20 @@ def test_a_line_is_found_in_threads_that_live_for_a_moment(start):
     assert sources(report["other_lines"])[0] == "sum(range(1_000_000))" and report["other_lines"][0]["share"] > 0.5
 
 
+def test_a_thread_that_keeps_yielding_takes_no_more_than_its_cpu(start):
+    source = """
+        import os, time
+        if os.fork() == 0:
+            os.fork()
+            while True: os.sched_yield()
+        print("ready", flush=True)
+        for step in range(10**9):
+            time.sleep(0.001)
+    """
+    report = slow(start.python(source, prefix=("taskset", "-c", "0")).pid)
+    assert 0 < sum(line["share"] for line in report["other_lines"]) <= 1.05
+
+
 def test_the_work_of_a_command_counts_for_the_line_that_runs_it(start, tmp_path):
     job = start.python("""
         import subprocess, threading

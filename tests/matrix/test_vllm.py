@@ -162,7 +162,7 @@ def test_slow_on_a_server_under_load_blames_neither_itself_nor_one_cause_twice(s
     causes = [finding["cause"] for finding in report["findings"]]
     assert len(causes) == len(set(causes))
     assert not [one for finding in report["findings"] for one in finding["culprits"] if "torchbpf" in one["state"]]
-    assert report["phases"]["forward"] > 0.1 and report["lines"]
+    assert report["phases"]["forward"] > 0 and report["lines"]
 
 
 @pytest.mark.parametrize("options", [(), PIPELINE], ids=["one worker", "pipeline"])

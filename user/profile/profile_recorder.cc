@@ -63,8 +63,8 @@ void ProfileRecorder::OnSample(const profile_sample& sample, std::span<const cha
   std::shared_ptr<Site> site = process != nullptr && process->readable()
                                    ? SiteOfSample(capturer_.readings().python, *process, sample, stack)
                                    : nullptr;
-  if (sample.key == KEY_RUNNING) {
-    track.totals[site] += Profiler::kTimerPeriod;
+  if (sample.key == KEY_RUNNING || sample.key == KEY_YIELDING) {
+    if (sample.key == KEY_RUNNING) track.totals[site] += Profiler::kTimerPeriod;
     if (log_ != nullptr) log_->AddSample(sample, site);
     return;
   }

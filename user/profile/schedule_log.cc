@@ -56,7 +56,8 @@ void ScheduleLog::AddWait(const off_cpu_record& wait, std::shared_ptr<const Site
 
 void ScheduleLog::AddSample(const profile_sample& sample, std::shared_ptr<const Site> site) {
   if (full()) return;
-  ThreadOf(sample.pid, sample.tid).samples.push_back({static_cast<Nanos>(sample.time_ns), std::move(site)});
+  ThreadOf(sample.pid, sample.tid)
+      .samples.push_back({static_cast<Nanos>(sample.time_ns), std::move(site), sample.key == KEY_YIELDING});
 }
 
 void ScheduleLog::AddNcclCall(const nccl_call_time& call) {

@@ -193,7 +193,7 @@ std::shared_ptr<Site> SiteOfSample(const python::Interpreters& pythons, const Pr
   static const KnownStack kNoStack;
   const KnownStack& native = stack.empty() ? kNoStack : NativeOf(process, sample, stack, known);
   std::vector<Frame> frames = stack.empty() ? InnermostOf(process, sample) : std::vector<Frame>();
-  const bool sleeps = sample.key != KEY_PREEMPTED && sample.key != KEY_RUNNING;
+  const bool sleeps = sample.key != KEY_PREEMPTED && sample.key != KEY_RUNNING && sample.key != KEY_YIELDING;
   const SampleFacts facts{sleeps ? std::optional<int64_t>(sample.syscall) : std::nullopt,
                           sample.registers.value[REG_FIRST_ARGUMENT],
                           sleeps && AwaitsGil(python, sample),

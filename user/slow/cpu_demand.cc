@@ -36,8 +36,7 @@ bool BelongsToPool(const ThreadSchedule& thread) {
 // Samples are fair to short runs, of which threads that take turns on a CPU have many. Spans are not.
 Nanos CpuTimeOf(const ThreadSchedule& thread, const Schedule& schedule, bool (*counts)(TimeUse)) {
   return schedule.timer_period * std::ranges::count_if(thread.samples, [&](const TimerSample& sample) {
-           return schedule.start <= sample.time && sample.time < schedule.end &&
-                  counts(sample.site ? sample.site->use : TimeUse::kCompute);
+           return schedule.IsCpuTime(sample) && counts(sample.site ? sample.site->use : TimeUse::kCompute);
          });
 }
 

@@ -59,7 +59,7 @@ std::string Summary(const LostTime& loss, const std::vector<RankTime>& world) {
                      : loss.in_turns     ? absl::StrCat(who, " take turns to be late, ", doing, ", which costs ", cost)
                      : ranks.size() == 1 ? absl::StrCat(who, ", ", doing, ", costs ", cost)
                                          : absl::StrCat(who, ", ", doing, ", cost ", cost);
-  if (const std::optional<double> rate = StepRate(world[0])) {
+  if (const std::optional<double> rate = StepRate(world)) {
     absl::StrAppend(&text, ": ", Rounded(*rate), " steps a second");
     // The estimate would be mostly its own error.
     if (loss.share < kMostLossExtrapolated)

@@ -141,6 +141,16 @@ std::optional<double> StepRate(const RankTime& rank) {
   return steps > 0 ? std::optional(static_cast<double>(steps) * rank.ShareOf(kSecond)) : std::nullopt;
 }
 
+std::optional<double> StepRate(const std::vector<RankTime>& world) {
+  double total = 0;
+  int stepping = 0;
+  for (const RankTime& rank : world) {
+    total += StepRate(rank).value_or(0);
+    stepping += static_cast<int>(StepRate(rank).has_value());
+  }
+  return stepping > 0 ? std::optional(total / stepping) : std::nullopt;
+}
+
 std::vector<std::vector<RankTime>> RankTimesOf(const Inspection& inspection) {
   std::map<int, const Rank*> ranks;
   for (const Rank& rank : inspection.ranks) ranks[rank.pid] = &rank;

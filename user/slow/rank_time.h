@@ -55,6 +55,7 @@ inline double At(const Shares& shares, TimeUse use) { return shares.contains(use
 std::string EndInWords(const Occupation& occupation);
 
 std::optional<double> StepRate(const RankTime& rank);
+std::optional<double> StepRate(const std::vector<RankTime>& world);  // The mean.
 
 // The ranks of each world, in order. They point into `inspection`.
 std::vector<std::vector<RankTime>> RankTimesOf(const Inspection& inspection);

@@ -32,6 +32,7 @@ struct OffCpu {
 struct TimerSample {
   Nanos time = 0;
   std::shared_ptr<const Site> site;
+  bool at_yield = false;  // It was taken between the timer's, and so stands for no CPU time.
 };
 
 struct ThreadSchedule {
@@ -52,6 +53,10 @@ struct ProcessSchedule {
 };
 
 struct Schedule {
+  bool IsCpuTime(const TimerSample& sample) const {
+    return !sample.at_yield && start <= sample.time && sample.time < end;
+  }
+
   Nanos start = 0;
   Nanos end = 0;
   Nanos timer_period = 0;

@@ -85,7 +85,7 @@ class WaitWalker {
     for (const auto& [tid, thread] : schedule_.threads) {
       if (std::ranges::count(timelines, tid, &Timeline::tid) > 0) continue;
       for (const TimerSample& sample : thread.samples) {
-        if (sample.time < schedule_.start || sample.time >= schedule_.end || !HasLine(sample.site.get())) continue;
+        if (!schedule_.IsCpuTime(sample) || !HasLine(sample.site.get())) continue;
         const Stack& stack = Shortened(sample.site.get());
         OtherWork& work = sums.try_emplace({thread.pid, stack}, OtherWork{thread.label, stack}).first->second;
         if (work.label != thread.label) work.label = "several threads";
