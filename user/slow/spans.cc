@@ -1,6 +1,7 @@
 #include "slow/spans.h"
 
 #include <algorithm>
+#include <bit>
 #include <span>
 #include <utility>
 
@@ -61,19 +62,19 @@ class SpanWriter {
   }
 
   // The time between two sleeps is divided evenly among its samples: going by the nearest would halve what is brief and
-  // next to a sleep. A run that is too short to have a sample is like the last short run before the same sleep that
-  // had, or else is on that sleep's line.
+  // next to a sleep. A run that is too short to have a sample is like the last one of about its length before the same
+  // sleep that had, or else is on that sleep's line.
   void AddAwake(Nanos start, Nanos end, std::span<const OffCpu> preemptions, const Site* next_sleep) {
     const auto add_until = [&](Nanos until, TimeUse use, const Site* site) {
       AddRunning({std::exchange(start, until), until, use, site}, preemptions);
     };
     const auto first = std::ranges::lower_bound(thread_.samples, start, {}, &TimerSample::time);
     const auto last = std::ranges::lower_bound(thread_.samples, end, {}, &TimerSample::time);
-    const auto like = short_runs_.find(next_sleep);
+    const std::pair<const Site*, uint64_t> kind(next_sleep, std::bit_width(static_cast<uint64_t>(end - start)));
+    const auto like = short_runs_.find(kind);
     if (first >= last && like != short_runs_.end()) return add_until(end, like->second->use, like->second);
-    if (first < last && first->site && RowOf(first->site->use).loss != Loss::kWaited &&
-        end - start < 2 * schedule_.timer_period) {
-      short_runs_[next_sleep] = first->site.get();
+    if (last - first == 1 && first->site && RowOf(first->site->use).loss != Loss::kWaited) {
+      short_runs_[kind] = first->site.get();
     }
     const Nanos each = (end - start) / std::max<ptrdiff_t>(last - first, 1);
     for (auto sample = first; sample < last; ++sample) {
@@ -118,7 +119,8 @@ class SpanWriter {
   const ThreadSchedule& thread_;
   const ProcessSchedule* process_ = nullptr;
   std::vector<Span> spans_;
-  std::map<const Site*, const Site*> short_runs_;  // By the sleep that ended them.
+  // By the sleep that ended them, and the logarithm of their length.
+  std::map<std::pair<const Site*, uint64_t>, const Site*> short_runs_;
 };
 
 }  // namespace
