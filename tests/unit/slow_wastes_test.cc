@@ -110,6 +110,13 @@ TEST(SlowWastes, ALineThatAlsoTrainsIsACheckpointOnlyWhereItWrites) {
               "100");
 }
 
+TEST(SlowWastes, TheKernelsWorkOnAFileIsPartOfTheWaitForIt) {
+  const Report report = Judge(Training(Always({{TimeUse::kIo, 20, 8}, {TimeUse::kCompute, 10, 8}}),
+                                       [](Timeline& timeline) { timeline.occupations.back().handles_file = true; }));
+  ASSERT_EQ(report.findings.size(), 1);
+  EXPECT_NEAR(report.findings[0].lost_share.value_or(0), 0.5, 0.02);
+}
+
 TEST(SlowWastes, WhatHappensOnlyAtFirstIsNoWaste) {
   for (const Work& work : {Save(1000), Compile(1000)}) {
     const Report report = Judge(Training([&](int step) { return std::vector<Work>(step < 4 ? 1 : 0, work); }));

@@ -106,6 +106,8 @@ void MarkWastes(RankTime& rank) {
       slice.use = TimeUse::kOversubscribed;
     } else if (slice.use == TimeUse::kThreadPool) {
       slice.use = TimeUse::kCompute;
+    } else if (slice.use == TimeUse::kCompute && slice.occupation->handles_file && rank.trains) {
+      slice.use = TimeUse::kIo;  // The kernel's work for it costs as much as the disk's.
     }
   }
 }
