@@ -115,8 +115,9 @@ void AddEarlierRecordings(const std::vector<Snapshot>& snapshots, std::vector<Le
   constexpr int kNoRank = -1;
   std::vector<size_t> order;
   for (size_t index = 0; index < snapshots.size(); ++index) {
-    if (LengthOfRecording(snapshots[index]) > 0 && std::ranges::count(left_out, index, &LeftOut::snapshot) == 0)
+    if (LengthOfRecording(snapshots[index]) > 0 && std::ranges::count(left_out, index, &LeftOut::snapshot) == 0) {
       order.push_back(index);
+    }
   }
   std::ranges::stable_sort(order, std::greater(), [&](size_t index) {
     return std::pair(snapshots[index].unix_time, snapshots[index].inspections.back().time_ns);

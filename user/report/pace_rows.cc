@@ -81,8 +81,9 @@ std::vector<std::vector<std::string>> PaceTable(const Pace& pace, size_t most_ro
   });
   for (size_t phase = 0; phase < kPhases; ++phase) {
     const auto share = [&](const RankPace& rank) { return rank.phases.at(phase); };
-    if (std::ranges::none_of(pace.ranks, [&](const RankPace& rank) { return share(rank) >= kLeastPhaseShown; }))
+    if (std::ranges::none_of(pace.ranks, [&](const RankPace& rank) { return share(rank) >= kLeastPhaseShown; })) {
       continue;
+    }
     add_column(kPhaseTitles.at(phase), [&](const Ranks& set) { return Percent(Mean(set, share)); });
   }
   if (std::ranges::any_of(pace.ranks, [](const RankPace& rank) { return rank.last_to_arrive.has_value(); })) {
@@ -97,8 +98,9 @@ std::vector<std::vector<std::string>> PaceTable(const Pace& pace, size_t most_ro
 }
 
 std::string StepHeadline(const Pace& pace) {
-  if (!pace.steps_per_second)
+  if (!pace.steps_per_second) {
     return absl::StrCat("No steps were counted in ", FormatDuration(pace.duration_ns), ". The time went to");
+  }
   return absl::StrCat("A step takes ", InSeconds(1 / *pace.steps_per_second), ", which makes ",
                       Rounded(*pace.steps_per_second), " a second");
 }
@@ -114,15 +116,18 @@ std::vector<std::string> DetailsOf(const CostlyLine& line) {
   for (const LinePart& part : line.parts) {
     if (!rows.empty() && part.share < kLeastLineShown) break;
     std::vector<std::string> words;
-    if (several || part.phase != Phase::kOther)
+    if (several || part.phase != Phase::kOther) {
       words.push_back(absl::StrCat(several ? Percent(part.share) + " " : "", TitleOf(part.phase)));
+    }
     if (rows.empty() && !line.thread.empty()) words.push_back(Printable(line.thread));
-    if (rows.empty() && !line.ranks.empty())
+    if (rows.empty() && !line.ranks.empty()) {
       words.push_back(Shortened("on " + FormatRanks(line.ranks), kMostRankListWidth));
+    }
     if (part.state != RowOf(TimeUse::kCompute).doing) words.push_back(Printable(part.state));
     // The line itself shows what it calls.
-    if (part.inside && !absl::StrContains(line.location.source, part.inside->function + "("))
+    if (part.inside && !absl::StrContains(line.location.source, part.inside->function + "(")) {
       words.push_back("inside " + InLibrary(*part.inside));
+    }
     if (!words.empty()) rows.push_back(absl::StrJoin(words, ", "));
   }
   return rows;
@@ -131,8 +136,9 @@ std::vector<std::string> DetailsOf(const CostlyLine& line) {
 std::string ComparisonHeadline(const Comparison& comparison) {
   const bool grown = !comparison.phases.empty() || !comparison.lines.empty();
   const char* rest = grown ? ". These have grown" : ". No phase and no line has grown";
-  if (!comparison.step)
+  if (!comparison.step) {
     return absl::StrCat("Steps were not counted in both recordings, so only shares of the time are compared", rest);
+  }
   const auto [before, now] = *comparison.step;
   const double change = now / before - 1;
   return absl::StrCat("A step takes ", InSeconds(now), ", and took ", InSeconds(before), " in the baseline",

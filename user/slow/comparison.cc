@@ -34,8 +34,9 @@ Comparison Compare(const Pace& before, const Pace& now) {
     const Growth growth{share_before * whole.before, share_now * whole.now};
     if (growth.now - growth.before >= kLeastGrowth * whole.now) list.emplace_back(what, growth);
   };
-  for (size_t i = 0; i < kPhases; ++i)
+  for (size_t i = 0; i < kPhases; ++i) {
     add(comparison.phases, static_cast<Phase>(i), before.phases.at(i), now.phases.at(i));
+  }
   for (const CostlyLine& line : now.lines) {
     const auto same = [&](const auto& grown) { return IsSameLine(grown.first.location, line.location); };
     if (std::ranges::any_of(comparison.lines, same)) continue;

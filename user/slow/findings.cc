@@ -62,8 +62,9 @@ std::string Summary(const LostTime& loss, const std::vector<RankTime>& world) {
   if (const std::optional<double> rate = StepRate(world)) {
     absl::StrAppend(&text, ": ", Rounded(*rate), " steps a second");
     // The estimate would be mostly its own error.
-    if (loss.share < kMostLossExtrapolated)
+    if (loss.share < kMostLossExtrapolated) {
       absl::StrAppend(&text, ", and ", Rounded(*rate / (1 - loss.share)), " without that");
+    }
   }
   return text;
 }

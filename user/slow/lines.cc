@@ -37,8 +37,9 @@ std::optional<Frame> InsideOf(const std::map<Stack, double>& stacks, const Frame
   }
   std::map<Frame, std::pair<bool, ptrdiff_t>> merits;
   for (const auto& [name, function] : functions) {
-    if (2 * function.share >= share)
+    if (2 * function.share >= share) {
       merits[KeyOfLargest(function.lines)] = {!IsStandardLibrary(std::get<0>(name)), function.depth};
+    }
   }
   return merits.empty() ? std::nullopt : std::optional(KeyOfLargest(merits));
 }

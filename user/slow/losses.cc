@@ -63,8 +63,9 @@ void AddTurns(const RankTime& rank, const std::string& place, const std::vector<
     const double weight = last(round) ? 1 : -lasts / (count - lasts);
     for (const Slice& slice : std::span(rank.slices).subspan(round.first, round.end - round.first)) {
       if (slice.use == TimeUse::kSharedCpu || slice.use == TimeUse::kOversubscribed ||
-          (coarse && RowOf(slice.use).loss == Loss::kExcess))
+          (coarse && RowOf(slice.use).loss == Loss::kExcess)) {
         continue;
+      }
       turns.extra[{slice.use, slice.occupation}] += weight * rank.ShareOf(slice.duration);
     }
   }

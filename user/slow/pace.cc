@@ -84,8 +84,9 @@ class PaceWriter {
         std::ranges::count_if(pace_.ranks, [](const RankPace& rank) { return rank.steps_per_second.has_value(); }));
     for (const RankPace& rank : pace_.ranks) {
       for (size_t i = 0; i < kPhases; ++i) pace_.phases.at(i) += rank.phases.at(i) / count;
-      if (rank.steps_per_second)
+      if (rank.steps_per_second) {
         pace_.steps_per_second = pace_.steps_per_second.value_or(0) + *rank.steps_per_second / stepping;
+      }
     }
     pace_.lines = lines_.Finish(pace_.ranks.size());
     pace_.other_lines = other_lines_.Finish(hosts_.size());

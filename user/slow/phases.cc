@@ -67,8 +67,10 @@ void FindOtherCheckpoints(const Timeline& timeline, std::vector<Slice>& slices) 
   std::set<std::optional<Frame>> writing;
   for (const Occupation& occupation : timeline.occupations) {
     std::optional<Frame>& line = lines[&occupation] = LocationOf(occupation.end_stack);
-    if (const Frame* innermost = InnermostPython(occupation.end_stack); innermost != nullptr && training.contains(line))
+    if (const Frame* innermost = InnermostPython(occupation.end_stack);
+        innermost != nullptr && training.contains(line)) {
       line = *innermost;
+    }
     if (line && occupation.writes_file) writing.insert(line);
   }
   for (Slice& slice : slices) {

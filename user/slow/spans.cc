@@ -55,8 +55,7 @@ class SpanWriter {
     Add(span);
   }
 
-  // The last call into NCCL in that time. Those are timed exactly, and so tell where a wait for the GPU can begin or
-  // end.
+  // The last call into NCCL in that time. Those are timed exactly, and so bound a wait for the GPU.
   std::optional<Nanos> CallBetween(Nanos after, Nanos until) const {
     return process_ != nullptr ? LastBetween(process_->nccl_calls, after, until) : std::nullopt;
   }
