@@ -29,7 +29,7 @@ PREAMBLE = """
 import copy, gc, itertools, json, os, pickle, re, subprocess, time
 import meter, numpy, safetensors.torch, torch
 """
-STATE = "state = {f'layer{n}': torch.randn(512, 1024) for n in range(4)}"
+WEIGHTS = "weights = {f'layer{n}': torch.randn(512, 1024) for n in range(4)}"
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,10 @@ KINDS = [
         "os.write(log, b'step done'), os.fsync(log)",
         "log = os.open('steps.log', os.O_WRONLY | os.O_CREAT | os.O_APPEND)",
     ),
-    Kind("saves with torch", "torch.save(state, f'{os.getpid()}.pt')", STATE, "checkpoint"),
-    Kind("saves with pickle", "pickle.dump(state, open(f'{os.getpid()}.pkl', 'wb'))", STATE, "checkpoint"),
-    Kind("saves with NumPy", "numpy.savez(str(os.getpid()), **state)", STATE, "checkpoint"),
-    Kind("saves safetensors", "safetensors.torch.save_file(state, f'{os.getpid()}.st')", STATE, "checkpoint"),
+    Kind("saves with torch", "torch.save(weights, f'{os.getpid()}.pt')", WEIGHTS, "checkpoint"),
+    Kind("saves with pickle", "pickle.dump(weights, open(f'{os.getpid()}.pkl', 'wb'))", WEIGHTS, "checkpoint"),
+    Kind("saves with NumPy", "numpy.savez(str(os.getpid()), **weights)", WEIGHTS, "checkpoint"),
+    Kind("saves safetensors", "safetensors.torch.save_file(weights, f'{os.getpid()}.st')", WEIGHTS, "checkpoint"),
     Kind(
         "recompiles",
         "normalise(torch.ones(next(widths)))",

@@ -1,5 +1,6 @@
 """That the injector plants the slowdown that it claims to, and scores `slow` by the rules of docs/accuracy.md."""
 
+import ast
 import random
 from dataclasses import replace
 
@@ -21,6 +22,15 @@ def test_every_kind_is_planted_on_the_line_that_the_truth_has(program):
     for one in planted:
         compile(one.source, program, "exec")
         assert one.source.splitlines()[one.line - 1].strip().startswith("while slowdown.due(): ")
+
+
+@pytest.mark.parametrize("program", slowdowns.PROGRAMS)
+def test_no_variable_of_a_program_hides_one_that_a_planted_line_needs(program):
+    nodes = list(ast.walk(ast.parse((slowdowns.FOLDER / f"{program}.py").read_text())))
+    own = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    own |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    for kind in slowdowns.KINDS:
+        assert not own & set(compile(kind.statement, kind.name, "eval").co_names)
 
 
 def finding(culprit, lost_share):
