@@ -75,6 +75,8 @@ BY_READER = {
     "zeromq": ["serve_replier_died_zmq"],
 }
 LIVE = {name for names in BY_READER.values() for name in names}
+# Readers that only `slow` uses, with a case of tests/hangs/slow. All of those run in CI.
+SLOW_BY_READER = {"dynamo": "slow_recompiles"}
 
 # One of each kind of finding, those that need traced system calls or NCCL's proxy, and two healthy ones.
 UNDER_THE_DAEMON = {

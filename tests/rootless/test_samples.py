@@ -19,7 +19,8 @@ def test_each_name_is_a_run_that_the_default_environment_has():
 
 def test_every_reader_has_a_case():
     readers = {folder.name for folder in (ROOT / "user/runtimes").iterdir() if folder.is_dir()}
-    assert {reader for reader in readers if not samples.BY_READER.get(reader)} == set()
+    assert {reader for reader in readers if not (samples.BY_READER | samples.SLOW_BY_READER).get(reader)} == set()
+    assert set(samples.SLOW_BY_READER.values()) <= {case.stem for case in runner.cases(runner.HERE / "slow")}
 
 
 def test_every_case_that_needs_history_runs_live():

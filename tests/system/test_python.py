@@ -73,6 +73,15 @@ def test_a_report_is_that_of_the_program_in_each_format(python):
     check_report(json.loads(torchbpf("analyze", MISMATCH, "--format", "json", "--rendered").stdout))
 
 
+def test_a_recording_is_compared_with_a_baseline(python):
+    source = """
+        import sys, torchbpf
+        print(torchbpf.analyze(sys.argv[1], baseline=sys.argv[2]).baseline.phases[0].phase)
+    """
+    recordings = (MISMATCH.with_name(f"slow_{name}.json") for name in ("checkpoints", "statistics"))
+    assert output_of(python(source, *recordings)) == "checkpoint\n"
+
+
 def test_bad_input_gets_one_error_with_the_programs_message(python):
     source = """
         import signal, sys, torchbpf
