@@ -1,6 +1,7 @@
 """Where `torchbpf slow` says that the time goes, in jobs without a finding, and how it compares two recordings."""
 
 import json
+import signal
 import subprocess
 
 import pytest
@@ -52,6 +53,32 @@ def test_a_baseline_names_what_has_grown_and_two_recordings_are_not_merged(start
     both = torchbpf("analyze", good, bad, "--format", "json")
     assert json.loads(both.stdout)["ranks"] == now["ranks"] != before["ranks"]
     assert "earlier recording" in both.stdout + both.stderr and good.name in both.stdout + both.stderr
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_a_backward_pass_that_the_compiler_traces_is_no_step(start, recent_torch, tmp_path, backend):
+    job = start.python(f"""
+        import sys, time, torch
+        layer = torch.nn.Linear(8, 8)
+        model = torch.compile(lambda batch: layer(batch).sin().sum(), dynamic=False, backend="{backend}")
+        model(torch.ones(2, 8)).backward()
+        print("ready", flush=True); sys.stdin.readline()
+        for size in (3, 4, 5, 5):
+            model(torch.ones(size, 8)).backward()
+        print("done", flush=True); time.sleep(600)
+    """)
+    command = [TORCHBPF, "slow", "--pid", str(job.pid), "--duration", "1h", "-o", tmp_path / "recording.json"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as tracer:
+        try:
+            assert any("recording for" in line for line in tracer.stderr)
+            job.stdin.write("\n")
+            job.out.until("done")
+        finally:
+            tracer.send_signal(signal.SIGINT)
+            tracer.communicate()
+    (timeline,) = json.loads((tmp_path / "recording.json").read_text())["looks"][-1]["timelines"]
+    assert (timeline["steps"], timeline["recompilation"]["while_recording"]) == (4, 3)
 
 
 def test_a_baseline_that_is_no_recording_is_refused_before_anything_is_recorded(start, tmp_path):

@@ -144,6 +144,20 @@ TEST(SlowWastes, ManyFunctionsThatAreEachCompiledOnceAreNoWaste) {
   EXPECT_THAT(CompilingInEachStep(1).findings, IsEmpty());
 }
 
+TEST(SlowWastes, AHelperThreadIsTheCulpritOnlyIfItIsOnALineOfTheUsers) {
+  const auto culprit_behind = [](const std::string& file) {
+    const Report report = Judge(Training(Always({{TimeUse::kIo, 70, 9}}), [&](Timeline& timeline) {
+      Occupation& wait = timeline.occupations.back();
+      wait.end_tid = kPid + 1;
+      wait.end_stack = std::make_shared<const std::vector<Frame>>(
+          1, Frame{.function = "upload", .file = file, .line = 40, .python = true});
+    }));
+    return report.findings.at(0).culprits.at(0).location.value_or(Frame()).line;
+  };
+  EXPECT_EQ(culprit_behind("/job/upload.py"), 40);
+  EXPECT_EQ(culprit_behind("/env/site-packages/storage/upload.py"), 9);
+}
+
 TEST(SlowWastes, AWaitForAThreadPoolIsLostOnlyIfThereAreMoreThreadsThanCpus) {
   const auto on = [](int cpus) {
     return Judge(Training(Always({{TimeUse::kThreadPool, 70, 9}}), [&](Timeline& timeline) {

@@ -80,11 +80,15 @@ void ScheduleLog::AddInspection(const Inspection& inspection, const Readings& re
                                  : absl::StrCat("pid ", process.pid, " (", process.title, ")");
   }
   for (const auto& [pid, process] : job.processes) {
-    const Counts now{BackwardPassesOf(process), CpuLimitsOf(pid), CompilationsOf(readings.python.Of(process))};
+    const Counts now{BackwardPassesOf(process), CpuLimitsOf(pid)};
     const Counts& first = first_counts_.try_emplace(pid, now).first->second;
     ProcessSchedule& own = schedule_.processes[pid];
     own.root = job.RootOf(pid);
-    if (now.steps) own.steps = std::max<int64_t>(*now.steps - first.steps.value_or(0), 0);
+    CompilationLog& compilations = compilations_[pid];
+    compilations.Read(readings.python.Of(process));
+    own.recompilation = compilations.MostRecompiled();
+    const int64_t not_steps = first.steps.value_or(0) + compilations.TracedBackwardPasses();
+    if (now.steps) own.steps = std::max<int64_t>(*now.steps - not_steps, 0);
     for (const auto& [name, limit] : now.limits) {
       if (!first.limits.contains(name) || limit.hits <= first.limits.at(name).hits) continue;
       own.cpu_limit = name;
@@ -93,7 +97,6 @@ void ScheduleLog::AddInspection(const Inspection& inspection, const Readings& re
     for (const auto& [tid, thread] : process.threads) {
       if (thread.ran) AddAllowedCpus(tid, own.cpus);
     }
-    own.recompilation = MostRecompiled(first.compilations, now.compilations);
   }
   for (const ProbeStatus& probe : inspection.probes) {
     nccl_calls_missed_ = nccl_calls_missed_ || (probe.name == nccl::kCallProbe.name && probe.state == "off_budget");

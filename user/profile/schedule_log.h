@@ -32,7 +32,6 @@ class ScheduleLog {
   struct Counts {
     std::optional<int64_t> steps;
     std::map<std::string, CpuLimit> limits;
-    Compilations compilations;
   };
 
   ThreadSchedule& ThreadOf(uint32_t pid, uint32_t tid);
@@ -41,6 +40,7 @@ class ScheduleLog {
   Schedule schedule_;
   std::set<Rival> rivals_;
   std::map<int, Counts> first_counts_;
+  std::map<int, CompilationLog> compilations_;
   size_t events_ = 0;
   bool nccl_calls_missed_ = false;
 };

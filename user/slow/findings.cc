@@ -60,7 +60,7 @@ std::string Summary(const LostTime& loss, const std::vector<RankTime>& world) {
                      : ranks.size() == 1 ? absl::StrCat(who, ", ", doing, ", costs ", cost)
                                          : absl::StrCat(who, ", ", doing, ", cost ", cost);
   if (const std::optional<double> rate = StepRate(world)) {
-    absl::StrAppend(&text, ": ", Rounded(*rate), " steps a second");
+    absl::StrAppend(&text, ": ", Rounded(*rate), Rounded(*rate) == "1" ? " step" : " steps", " a second");
     // The estimate would be mostly its own error.
     if (loss.share < kMostLossExtrapolated) {
       absl::StrAppend(&text, ", and ", Rounded(*rate / (1 - loss.share)), " without that");
@@ -164,7 +164,7 @@ void FindingWriter::AddCulprit(const LostTime& loss, const Offender& offender, F
   const Occupation* occupation = offender.occupation;
   Entry culprit = EntryOf(*rank, occupation->stack, loss.use);
   culprit.share = RowOf(loss.use).loss == Loss::kApart ? loss.share : At(rank->exposed, loss.use);
-  if (occupation->end_tid != rank->timeline->tid) {
+  if (occupation->end_tid != rank->timeline->tid && BlamesOtherThread(*occupation)) {
     const Entry& own = finding.waiters.emplace_back(std::move(culprit));
     culprit = EntryOf(occupation->end_pid, occupation->end_tid, occupation->end_stack, occupation->end_use);
     culprit.label = absl::StrCat(occupation->end_label, rank->rank ? " of " + own.label : "");

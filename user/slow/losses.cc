@@ -167,7 +167,7 @@ class World {
 
   const Line& LineOf(const Occupation* occupation) {
     const auto [slot, is_new] = lines_.try_emplace(occupation);
-    if (const std::optional<Frame> frame = is_new ? LocationOf(occupation->end_stack) : std::nullopt) {
+    if (const std::optional<Frame> frame = is_new ? BlamedLine(*occupation) : std::nullopt) {
       slot->second = {frame->file, frame->line};
     }
     return slot->second;
@@ -238,7 +238,7 @@ LostTime LossToSynchronisation(const std::vector<RankTime>& ranks) {
 void FoldLackOfCpu(std::vector<LostTime>& losses) {
   const auto lacks_cpu = [](const LostTime& loss) { return RowOf(loss.use).column == TimeColumn::kNoCpu; };
   const auto same_line = [](const Offender& left, const Offender& right) {
-    return left.rank == right.rank && LocationOf(left.occupation->end_stack) == LocationOf(right.occupation->end_stack);
+    return left.rank == right.rank && BlamedLine(*left.occupation) == BlamedLine(*right.occupation);
   };
   for (auto larger = losses.begin(); larger != losses.end(); ++larger) {
     for (auto smaller = larger + 1; smaller != losses.end();) {

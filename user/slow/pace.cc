@@ -20,7 +20,7 @@ RankPace PaceOf(const RankTime& rank, const FindingWriter& writer) {
     pace.shares.at(static_cast<size_t>(slice.column)) += rank.ShareOf(slice.duration);
     pace.phases.at(static_cast<size_t>(slice.phase)) += rank.ShareOf(slice.duration);
     const auto [place, is_new] = places.try_emplace(slice.occupation);
-    if (const std::optional<Frame> frame = is_new ? LocationOf(slice.occupation->end_stack) : std::nullopt) {
+    if (const std::optional<Frame> frame = is_new ? BlamedLine(*slice.occupation) : std::nullopt) {
       place->second = absl::StrCat(Basename(frame->file), ":", frame->line);
     }
     if (pace.stretches.empty() || pace.stretches.back().use != slice.use ||
@@ -57,8 +57,8 @@ class PaceWriter {
       const bool behind = !itself && use != TimeUse::kIdle && HasUserLine(occupation->end_stack);
       const std::string state = StateOf(*occupation, use);
       lines_.Add({behind ? occupation->end_stack : occupation->stack, phase,
-                  itself || behind || use == TimeUse::kIdle ? state : RowOf(use).doing,
-                  behind ? occupation->end_label : "", rank.rank, rank.ShareOf(time)});
+                  itself || behind || IsJudgement(use) ? state : RowOf(use).doing, behind ? occupation->end_label : "",
+                  rank.rank, rank.ShareOf(time)});
       pace_.profile.samples.push_back({.rank = rank.rank,
                                        .process = pace.entry.title,
                                        .pid = pace.entry.host_pid,

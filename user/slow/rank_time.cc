@@ -4,6 +4,7 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "analysis/location.h"
 #include "base/paths.h"
 #include "base/sorted.h"
 #include "slow/phases.h"
@@ -134,6 +135,15 @@ void AddUp(RankTime& rank, Places& places) {
 
 std::string EndInWords(const Occupation& occupation) {
   return absl::StrCat(occupation.delegates ? "waiting for a helper that is " : "", occupation.end_use.row().doing);
+}
+
+bool BlamesOtherThread(const Occupation& occupation) {
+  return HasUserLine(occupation.end_stack) || !HasUserLine(occupation.stack) || occupation.use == TimeUse::kInput ||
+         occupation.use == TimeUse::kLock || occupation.use == TimeUse::kGil;
+}
+
+std::optional<Frame> BlamedLine(const Occupation& occupation) {
+  return LocationOf(BlamesOtherThread(occupation) ? occupation.end_stack : occupation.stack);
 }
 
 std::optional<double> StepRate(const RankTime& rank) {

@@ -54,6 +54,11 @@ inline double At(const Shares& shares, TimeUse use) { return shares.contains(use
 // What the thread at the end of its chain does, such as "sleeping".
 std::string EndInWords(const Occupation& occupation);
 
+// Whether the thread at the end of its chain is the place to start. A library's helper is not, where the line that
+// waits for it is the user's. The holder of a lock and the source of input always are.
+bool BlamesOtherThread(const Occupation& occupation);
+std::optional<Frame> BlamedLine(const Occupation& occupation);
+
 std::optional<double> StepRate(const RankTime& rank);
 std::optional<double> StepRate(const std::vector<RankTime>& world);  // The mean.
 

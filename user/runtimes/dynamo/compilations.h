@@ -9,12 +9,25 @@
 
 namespace torchbpf {
 
-// By Dynamo's number for the function. `while_recording` is not set.
-using Compilations = std::map<std::string, Recompilation>;
+// Of one process. The first reading is where the recording begins.
+class CompilationLog {
+ public:
+  void Read(python::Interpreter* python);
 
-Compilations CompilationsOf(python::Interpreter* python);
+  // Nothing if there has been no compilation during the recording.
+  std::optional<Recompilation> MostRecompiled() const;
 
-// Nothing if there has been no compilation in between.
-std::optional<Recompilation> MostRecompiled(const Compilations& before, const Compilations& now);
+  // The compiler runs a backward pass of its own to trace one. Those are no steps.
+  int64_t TracedBackwardPasses() const;
+
+ private:
+  struct Function {
+    Recompilation latest;
+    bool has_backward = false;
+  };
+
+  bool recording_ = false;
+  std::map<std::string, Function> functions_;  // By Dynamo's number for each.
+};
 
 }  // namespace torchbpf
