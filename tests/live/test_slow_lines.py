@@ -81,6 +81,31 @@ def test_a_backward_pass_that_the_compiler_traces_is_no_step(start, recent_torch
     assert (timeline["steps"], timeline["recompilation"]["while_recording"]) == (4, 3)
 
 
+@pytest.mark.torch
+@pytest.mark.parametrize("backward", ["loss.backward()", "torch.autograd.grad(loss, batch)"])
+def test_a_backward_pass_inside_another_is_no_step(start, backward):
+    job = start.python(f"""
+        import time, torch, torch.utils.checkpoint
+        def layer(hidden):
+            hidden = hidden.sin()
+            if hidden.requires_grad:
+                hidden.register_hook(lambda _: time.sleep(0.01))
+            return hidden
+        for step in range(10**9):
+            hidden = batch = torch.ones(8, requires_grad=True)
+            for _ in range(5):
+                hidden = torch.utils.checkpoint.checkpoint(layer, hidden, use_reentrant={"grad" not in backward})
+            time.sleep(0.05)
+            loss = hidden.sum()
+            {backward}
+            if step == 1: print("ready", flush=True)
+    """)
+    report = slow(job.pid)
+    # Its sleeps allow ten steps a second at most, with six backward passes in each where those are nested.
+    assert 0 < report["steps_per_second"] < 11
+    assert report["phases"]["backward"] > 0.3
+
+
 def test_a_baseline_that_is_no_recording_is_refused_before_anything_is_recorded(start, tmp_path):
     job, snapshot = start.python(IDLE), tmp_path / "snapshot.json"
     assert torchbpf("dump", "--pid", job.pid, "-o", snapshot).returncode == 0

@@ -158,6 +158,16 @@ TEST(SlowWastes, AHelperThreadIsTheCulpritOnlyIfItIsOnALineOfTheUsers) {
   EXPECT_EQ(culprit_behind("/env/site-packages/storage/upload.py"), 9);
 }
 
+TEST(SlowWastes, NestedBackwardPassesAreCountedOnlyWhereSamplesCanTellThemApart) {
+  const auto rate_with_forward_of = [](int milliseconds) {
+    const Snapshot snapshot = Training(Always({Within(Backward(0), Backward(50)), Forward(milliseconds)}),
+                                       [](Timeline& timeline) { timeline.steps = 7 * kSteps; });
+    return PaceOf(Judge(snapshot)).steps_per_second;
+  };
+  EXPECT_NEAR(rate_with_forward_of(20).value_or(0), 10, 0.01);
+  EXPECT_EQ(rate_with_forward_of(0), std::nullopt);
+}
+
 TEST(SlowWastes, AWaitForAThreadPoolIsLostOnlyIfThereAreMoreThreadsThanCpus) {
   const auto on = [](int cpus) {
     return Judge(Training(Always({{TimeUse::kThreadPool, 70, 9}}), [&](Timeline& timeline) {

@@ -36,6 +36,7 @@ enum class FrameRole {
   kSaves,
   kAwaitsRequests,
   kThreadPool,
+  kRunsEngine,
 };
 
 inline constexpr std::array kFrameRoleNames = {"starts_process",
@@ -66,7 +67,8 @@ inline constexpr std::array kFrameRoleNames = {"starts_process",
                                                "compiles",
                                                "saves",
                                                "awaits_requests",
-                                               "thread_pool"};
+                                               "thread_pool",
+                                               "runs_engine"};
 
 constexpr uint64_t BitOf(FrameRole role) { return uint64_t{1} << static_cast<int>(role); }
 

@@ -107,7 +107,7 @@ std::vector<Reason> WhyItRecompiles(const RankTime& rank) {
 }
 
 Reason HowOftenItSaves(const RankTime& rank) {
-  const int64_t steps = rank.timeline->steps.value_or(0);
+  const int64_t steps = rank.steps.value_or(0);
   const int64_t times = TimesIn(rank, Phase::kCheckpoint);
   return {absl::StrCat("It was seen to save ", Count(std::min(times, steps > 0 ? steps : times), "time"), " in ",
                        steps > 0 ? Count(steps, "step") : FormatDuration(rank.duration)),

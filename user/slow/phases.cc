@@ -103,7 +103,7 @@ Phase PhaseOf(const Stack& stack) { return stack ? PhaseOfFrames(*stack) : Phase
 
 void AssignPhases(RankTime& rank) {
   std::map<std::pair<const Occupation*, TimeUse>, Phase> known;
-  rank.trains = rank.timeline->steps.value_or(0) > 0;
+  rank.trains = rank.steps.value_or(0) > 0;
   for (Slice& slice : rank.slices) {
     const auto [slot, is_new] = known.try_emplace({slice.occupation, slice.use});
     if (is_new) slot->second = PhaseOf(*slice.occupation, slice.use);

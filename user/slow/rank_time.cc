@@ -8,6 +8,7 @@
 #include "base/paths.h"
 #include "base/sorted.h"
 #include "slow/phases.h"
+#include "slow/steps.h"
 #include "slow/wastes.h"
 
 namespace torchbpf {
@@ -45,6 +46,7 @@ RankTime Unpack(const Timeline& timeline) {
     rank.slices.push_back({&occupation, use, rank.duration, timeline.durations_ns[i]});
     rank.duration += timeline.durations_ns[i];
   }
+  rank.steps = StepsOf(rank);
   return rank;
 }
 
@@ -147,7 +149,7 @@ std::optional<Frame> BlamedLine(const Occupation& occupation) {
 }
 
 std::optional<double> StepRate(const RankTime& rank) {
-  const int64_t steps = rank.timeline->steps.value_or(0);
+  const int64_t steps = rank.steps.value_or(0);
   return steps > 0 ? std::optional(static_cast<double>(steps) * rank.ShareOf(kSecond)) : std::nullopt;
 }
 

@@ -38,6 +38,7 @@ struct Round {
 struct RankTime {
   const Timeline* timeline = nullptr;
   std::optional<int> rank;
+  std::optional<int64_t> steps;
   std::vector<Slice> slices;
   Nanos duration = 0;
   Shares shares;

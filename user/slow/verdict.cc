@@ -17,7 +17,7 @@ constexpr int kLongestUsualWait = 2;  // In steps of the mean length.
 
 bool HasEnoughSteps(const std::vector<RankTime>& world, ProgressState state) {
   const auto repeats = [](const RankTime& rank) {
-    return rank.timeline->steps.value_or(0) >= kLeastSteps || std::ssize(rank.timeline->nccl_calls_ns) >= kLeastSteps ||
+    return rank.steps.value_or(0) >= kLeastSteps || std::ssize(rank.timeline->nccl_calls_ns) >= kLeastSteps ||
            std::ranges::any_of(rank.rounds, [](const auto& place) { return std::ssize(place.second) >= kLeastSteps; });
   };
   // Where no steps are counted, and calls are too short for a sample to find, it is enough that the job moves.
@@ -39,7 +39,7 @@ bool IsOnlySlowness(const Finding& hang, const Trainers& trainers, const std::ve
     const auto trainer = trainers.find(entry->tid);
     if (trainer == trainers.end()) return false;
     const RankTime& rank = *trainer->second;
-    const int64_t steps = rank.timeline->steps.value_or(0);
+    const int64_t steps = rank.steps.value_or(0);
     if (steps > 0) return steps >= kLeastSteps && entry->waited_ns <= kLongestUsualWait * (rank.duration / steps);
     // With no steps to go by, the wait has to be behind work, and to have begun during the recording.
     return entry->waited_ns < rank.duration &&

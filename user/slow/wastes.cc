@@ -30,7 +30,7 @@ bool Recurs(const RankTime& rank, Phase phase) {
 
 bool IsWaste(const RankTime& rank, Phase phase) {
   if (!Recurs(rank, phase)) return false;
-  const std::optional<int64_t> steps = rank.timeline->steps;
+  const std::optional<int64_t> steps = rank.steps;
   // Many functions that are each compiled once are warming up too.
   if (phase == Phase::kCompile && rank.timeline->recompilation) return KeepsRecompiling(rank);
   return steps ? *steps >= kLeastSteps : rank.trains && TimesIn(rank, phase) >= kLeastSteps;
@@ -138,7 +138,7 @@ std::optional<Synchronisation> WorstSynchronisation(const RankTime& rank) {
   }
   std::optional<Synchronisation> worst;
   for (const auto& [line, waits] : lines) {
-    if (!rank.trains || waits.measured < kLeastSteps || waits.count < rank.timeline->steps.value_or(0) / 2) continue;
+    if (!rank.trains || waits.measured < kLeastSteps || waits.count < rank.steps.value_or(0) / 2) continue;
     const Nanos each = waits.idle / waits.measured;
     const double gain = std::min(rank.ShareOf(waited), rank.ShareOf(each) * static_cast<double>(waits.count));
     if (gain > (worst ? worst->gain : 0)) worst = {waits.occupation, gain, each};
