@@ -18,7 +18,8 @@ def slow(pid, *arguments):
 
 
 def sources(lines):
-    return [line["location"]["source"] for line in lines]
+    """A line in a library has none."""
+    return [line["location"].get("source") for line in lines]
 
 
 @pytest.mark.torch
@@ -142,7 +143,9 @@ def test_a_line_is_found_in_threads_that_live_for_a_moment(start):
                 thread.join()
         """).pid
     )
-    assert sources(report["other_lines"])[0] == "sum(range(1_000_000))" and report["other_lines"][0]["share"] > 0.5
+    # The scheduler decides how much of it falls while the main thread waits for the GIL, which is among `lines`.
+    every = report["lines"] + report["other_lines"]
+    assert sum(line["share"] for line in every if line["location"].get("source") == "sum(range(1_000_000))") > 0.5
 
 
 def test_a_thread_that_keeps_yielding_takes_no_more_than_its_cpu(start):

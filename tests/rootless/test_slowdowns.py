@@ -5,8 +5,8 @@ import random
 from dataclasses import replace
 
 import pytest
+import slow_scores
 import slowdowns
-import slowness
 from injection import Run
 
 PLANTED = slowdowns.plant(next(iter(slowdowns.PROGRAMS)), random.Random(0))
@@ -52,6 +52,6 @@ def finding(culprit, lost_share):
 )
 def test_flaws(sort, report, flaws):
     report = {"findings": [], "lines": [], "phases": {"forward": 1.0}} | report
-    result = slowness.judge(Run(1, 0, sort), PLANTED, report, {"forward": 1.0}, gain=0.5, peer=[])
+    result = slow_scores.judge(Run(1, 0, sort), PLANTED, report, {"forward": 1.0}, gain=0.5, peer=[])
     assert result.flaws == flaws
     assert replace(result, scored=False).flaws[0] == "not scored"

@@ -79,7 +79,9 @@ def test_the_page_of_a_slow_job_has_its_verdict_table_and_timeline(tmp_path):
     with opened(draw(ROOT / "tests/data/v1/slow_loader_on_one_rank.json", tmp_path / "slow.html")) as page:
         assert "rank 1, waiting for input, costs the job" in page.locator("h1").inner_text()
         assert "time.sleep(0.03)" in page.locator("summary.culprit").inner_text()
-        assert page.locator("tr th:first-child").all_inner_texts()[1:] == ["rank 0", "rank 1", "rank 2"]
+        phases, lines = (page.locator("table", has_text=text).last for text in ("last to arrive", "time.sleep(0.03)"))
+        assert phases.locator("tr th:first-child").all_inner_texts()[1:] == ["rank 0", "rank 1", "rank 2"]
+        assert re.match(r"\d+%", lines.locator("tr", has_text="time.sleep(0.03)").inner_text())
         assert page.locator(".timeline rect", has_text="waiting for input").count() >= 5
 
 

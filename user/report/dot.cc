@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "report/graph.h"
 #include "report/markup.h"
+#include "report/pace_rows.h"
 #include "report/terminal.h"
 #include "torchbpf/names.h"
 
@@ -30,7 +31,8 @@ std::string Quoted(const std::vector<std::string>& lines) {
 std::string RenderDot(const Report& report) {
   std::vector<std::string> notes;
   if (report.findings.empty()) {
-    notes.push_back(absl::StrCat(absl::AsciiStrToUpper(NameOf(report.progress.state)), ": ", Headline(report), "."));
+    const std::string state = absl::AsciiStrToUpper(NameOf(report.progress.state));
+    notes.push_back((report.pace ? PaceHeadline(report) : absl::StrCat(state, ": ", Headline(report))) + ".");
   }
   for (const Gap& gap : report.gaps) {
     if (gap.could_hide_finding) notes.push_back(GapText(report, gap) + (gap.command.empty() ? "" : ": " + gap.command));
