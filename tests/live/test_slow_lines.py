@@ -130,6 +130,21 @@ def test_a_line_is_found_below_a_deep_stack_of_a_library(start):
 
 
 @pytest.mark.python
+def test_a_line_is_found_around_generated_code_that_is_gone_when_its_sample_is_read(start):
+    report = slow(
+        start.python("""
+            source = "sum(range(1_000_000))" + "; x = 1" * 50
+            print("ready", flush=True)
+            kept = []
+            for step in range(10**9):
+                exec(source)
+                kept = [*kept[-2000:], *(bytes(size) for size in range(100, 900, 8))]
+        """).pid
+    )
+    assert sum(line["share"] for line in report["lines"] if line["location"].get("source") == "exec(source)") > 0.8
+
+
+@pytest.mark.python
 def test_a_line_is_found_in_threads_that_live_for_a_moment(start):
     report = slow(
         start.python("""

@@ -117,6 +117,18 @@ TEST(SlowWastes, TheKernelsWorkOnAFileIsPartOfTheWaitForIt) {
   EXPECT_NEAR(report.findings[0].lost_share.value_or(0), 0.5, 0.02);
 }
 
+TEST(SlowWastes, AWaitForACpuInACallOnAFileIsPartOfItUnlessAStrangerHasTheCpu) {
+  for (const auto& [rival, lost] : {std::pair("kworker/1:1H (pid 9)", 35.0 / 65), {"miner (pid 9)", 30.0 / 65}}) {
+    const auto amend = [name = rival](Timeline& timeline) {
+      timeline.occupations.back().handles_file = true;
+      timeline.occupations.back().rival = name;
+    };
+    const Report report = Judge(Training(Always({{TimeUse::kIo, 30, 8}, {TimeUse::kNoCpu, 5, 8}}), amend));
+    ASSERT_EQ(report.findings.size(), 1);
+    EXPECT_NEAR(report.findings[0].lost_share.value_or(0), lost, 0.02) << rival;
+  }
+}
+
 TEST(SlowWastes, WhatHappensOnlyAtFirstIsNoWaste) {
   for (const Work& work : {Save(1000), Compile(1000)}) {
     const Report report = Judge(Training([&](int step) { return std::vector<Work>(step < 4 ? 1 : 0, work); }));

@@ -117,7 +117,7 @@ int KindOffset(const python::Layout& layout) {
   return std::max(layout.minor >= 12 ? layout.frame_owner : layout.frame_is_entry, 0);
 }
 
-// The usual reader is run on the frames as they were. Code objects last, so they can be read now.
+// The usual reader is run on the frames as they were. Nearly all code objects last, so they can be read now.
 std::vector<ScriptFrame> ScriptOf(Interpreter& python, const profile_sample& sample, std::span<const char> stack) {
   constexpr Address kState = 8;  // No object lies there.
   const python::Layout& layout = python.layout();
@@ -133,9 +133,12 @@ std::vector<ScriptFrame> ScriptOf(Interpreter& python, const profile_sample& sam
     memory.Set(address + layout.frame_previous, frame.previous);
     address = frame.previous;
   }
-  for (int attempt = 0; attempt < 2; ++attempt, python.memory().Refresh()) {
+  for (const bool refreshed : {false, true}) {
+    if (refreshed) python.memory().Refresh();
     python::Objects objects(memory, layout);
-    if (const auto frames = python::Frames(objects).StackOf(kState)) return python::ScriptOf(*frames);
+    if (const auto frames = python::Frames(objects).StackOf(kState, /*skip_freed_code=*/refreshed)) {
+      return python::ScriptOf(*frames);
+    }
   }
   return {};
 }

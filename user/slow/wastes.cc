@@ -42,6 +42,14 @@ bool IsContention(const Slice& slice, const CpuDemand& demand) {
          (use == TimeUse::kThreadPool || use == TimeUse::kSharedCpu || (use == TimeUse::kNoCpu && demand.limited));
 }
 
+// It costs as much as the disk's. Inside such a call, the CPU may also go to the kernel's workers, or to the same call
+// in another rank. Only a stranger that takes it is a cause of its own.
+bool IsKernelsWorkOnFile(const Slice& slice) {
+  return slice.occupation->handles_file &&
+         (slice.use == TimeUse::kCompute || slice.use == TimeUse::kSharedCpu ||
+          (slice.use == TimeUse::kNoCpu && slice.occupation->rival.starts_with("kworker/")));
+}
+
 bool AwaitsGpu(const Slice& slice) { return slice.use == TimeUse::kGpu || slice.use == TimeUse::kDevice; }
 
 bool FeedsGpu(const Slice& slice) {
@@ -106,8 +114,8 @@ void MarkWastes(RankTime& rank) {
       slice.use = TimeUse::kOversubscribed;
     } else if (slice.use == TimeUse::kThreadPool) {
       slice.use = TimeUse::kCompute;
-    } else if (slice.use == TimeUse::kCompute && slice.occupation->handles_file && rank.trains) {
-      slice.use = TimeUse::kIo;  // The kernel's work for it costs as much as the disk's.
+    } else if (rank.trains && IsKernelsWorkOnFile(slice)) {
+      slice.use = TimeUse::kIo;
     }
   }
 }

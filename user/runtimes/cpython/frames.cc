@@ -80,7 +80,7 @@ std::optional<PyFrame> Frames::ReadFrame(Address address) {
   return frame;
 }
 
-std::optional<std::vector<PyFrame>> Frames::StackOf(Address thread_state) {
+std::optional<std::vector<PyFrame>> Frames::StackOf(Address thread_state, bool skip_freed_code) {
   Address cframe = layout_.thread_cframe != kAbsent ? memory_.Follow(thread_state, layout_.thread_cframe) : 0;
   Address address = layout_.thread_frame != kAbsent ? memory_.Follow(thread_state, layout_.thread_frame)
                                                     : memory_.Follow(cframe, layout_.cframe_frame);
@@ -96,9 +96,9 @@ std::optional<std::vector<PyFrame>> Frames::StackOf(Address thread_state) {
       continue;
     }
     std::optional<PyFrame> frame = ReadFrame(address);
-    if (!frame) return std::nullopt;
+    if (!frame && !skip_freed_code) return std::nullopt;
     // From 3.13 the interpreter pushes a frame of its own making under a specialised call of a class.
-    if (frame->file != "__init__") stack.push_back(*std::move(frame));
+    if (frame && frame->file != "__init__") stack.push_back(*std::move(frame));
     if (layout_.minor == 10 || (layout_.minor == 11 && memory_.Read<uint8_t>(address + layout_.frame_is_entry) != 0)) {
       anchor_at(cframe);
       cframe = memory_.Follow(cframe, layout_.cframe_previous);

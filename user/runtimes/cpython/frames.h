@@ -39,7 +39,8 @@ class Frames {
       : objects_(objects), memory_(objects.memory()), layout_(objects.layout()), classifier_(classifier) {}
 
   // Innermost first. Nothing if the chain is broken, as it can be for an instant in a running thread.
-  std::optional<std::vector<PyFrame>> StackOf(Address thread_state);
+  // A chain that was copied earlier is whole, but code that `exec` ran may have been freed since.
+  std::optional<std::vector<PyFrame>> StackOf(Address thread_state, bool skip_freed_code = false);
 
   Address Local(const PyFrame& frame, absl::string_view name);
 
