@@ -1,6 +1,7 @@
 """These tests run the real program. A test's folder is its tier, and all but the rootless tier fail without root."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,11 @@ NEED_PROMETHEUS = {"test_prometheus_pages_for_the_hung_job_alone", "test_the_shi
 
 def pytest_addoption(parser):
     parser.addoption("--alone", choices=["only", "none"], help="of the tests that may have no other beside them")
+
+
+def pytest_configure():
+    """A script's background job ignores SIGINT, and the jobs that the tests interrupt would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_itemcollected(item):
