@@ -166,12 +166,12 @@ class ProxyWalk {
   }
 
   // LL sets a slot's size before it fills it. Its buffer is in the same block as sendMem, and `offsets` begins with
-  // those of sendMem, of recvMem and of that buffer.
+  // those of sendMem, of recvMem and of that buffer, which lies before the other two.
   static bool HasLastLine(const Object& resources, int64_t step, uint64_t size) {
     const auto offsets =
         resources.At<std::array<uint32_t, 3>>(resources.Inner("map", "connectMap").AddressOf("offsets"));
     const uint64_t slot_size = static_cast<uint32_t>(resources.Int("buffSizes")) / kProxySlots;
-    const Address slot = resources.Word("sendMem") + (offsets[2] - offsets[0]) + step % kProxySlots * slot_size;
+    const Address slot = resources.Word("sendMem") - offsets[0] + offsets[2] + step % kProxySlots * slot_size;
     const Address end = slot + (size + kLineSize - 1) / kLineSize * kLineSize;
     return size == 0 || resources.At<uint32_t>(end - sizeof(uint32_t)) == static_cast<uint32_t>(step + 1);
   }
