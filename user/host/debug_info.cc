@@ -9,6 +9,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "rules/user_code.h"
 #include "target/demangle.h"
 
 namespace torchbpf {
@@ -111,7 +112,8 @@ DebugInfo::DebugInfo(ElfFile& file, absl::string_view path, const Opener& open) 
   IndexUnits();
   if (!units_.empty()) return;
   separate_ = OpenSeparate(file, path, open);
-  dwarf_.reset(separate_ ? dwarf_begin_elf(separate_->elf(), DWARF_C_READ, nullptr) : nullptr);
+  // The C library's lines are never the user's, and unpacking them takes a sixth of a verdict's time. Its symbols stay.
+  dwarf_.reset(separate_ && !IsLibcPath(path) ? dwarf_begin_elf(separate_->elf(), DWARF_C_READ, nullptr) : nullptr);
   IndexUnits();
 }
 

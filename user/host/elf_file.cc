@@ -158,8 +158,9 @@ Symbol ElfFile::SymbolAt(const Table& table, size_t index) {
   return {rest.substr(0, rest.find('\0')), symbol.st_value, symbol.st_size};
 }
 
-void ElfFile::IndexFunctions() {
-  std::vector<Function>& functions = contents_->functions.emplace();
+FunctionIndex ElfFile::IndexFunctions() const {
+  std::vector<FunctionIndex::Function> functions;
+  functions.reserve(dynamic_.count + full_.count);
   // Some stripping tools leave a table of just the symbols that the dynamic one lacks, so both are indexed.
   for (const uint32_t which : {0U, 1U}) {
     const Table& table = which == 0 ? dynamic_ : full_;
@@ -170,20 +171,16 @@ void ElfFile::IndexFunctions() {
       }
     }
   }
-  std::ranges::stable_sort(functions, {}, &Function::address);
-  functions.shrink_to_fit();
+  return FunctionIndex(functions);
 }
 
 std::optional<Symbol> ElfFile::FunctionAt(uint64_t address) {
-  if (!contents_->functions) IndexFunctions();
-  const std::vector<Function>& functions = *contents_->functions;
-  const auto after = std::ranges::upper_bound(functions, address, {}, &Function::address);
+  if (!contents_->functions) contents_->functions = IndexFunctions();
+  const std::span<const FunctionIndex::Function> aliases = contents_->functions->LastUpTo(address);
   std::optional<Symbol> best;
   constexpr int kMaxAliases = 16;
-  for (auto alias = after; alias != functions.begin() && after - alias < kMaxAliases; --alias) {
-    const Function& function = *std::prev(alias);
-    if (function.address != std::prev(after)->address) break;
-    const Symbol symbol = SymbolAt(function.table == 0 ? dynamic_ : full_, function.symbol);
+  for (auto alias = aliases.rbegin(); alias != aliases.rend() && alias - aliases.rbegin() < kMaxAliases; ++alias) {
+    const Symbol symbol = SymbolAt(alias->table == 0 ? dynamic_ : full_, alias->symbol);
     // The shortest alias is the public one: pthread_mutex_lock, not __GI___pthread_mutex_lock.
     if (address - symbol.address < symbol.size && (!best || symbol.name.size() < best->name.size())) best = symbol;
   }
@@ -202,15 +199,32 @@ std::optional<Symbol> ElfFile::VariableAt(uint64_t address) const {
   return std::nullopt;
 }
 
+bool ElfFile::HasName(const Table& table, size_t index, absl::string_view name) {
+  const size_t start = table.symbols[index].st_name;
+  return table.symbols[index].st_shndx != SHN_UNDEF && start + name.size() < table.names.size() &&
+         table.names[start + name.size()] == '\0' && table.names.substr(start, name.size()) == name;
+}
+
 std::optional<Symbol> ElfFile::Search(const Table& table, absl::string_view name, SymbolCache& cache) {
   const auto [slot, is_new] = cache.try_emplace(name);
-  for (size_t i = 0; is_new && i < table.count; ++i) {
-    const size_t start = table.symbols[i].st_name;
-    if (table.symbols[i].st_shndx == SHN_UNDEF || start + name.size() >= table.names.size()) continue;
-    if (table.names[start + name.size()] == '\0' && table.names.substr(start, name.size()) == name) {
-      slot->second = SymbolAt(table, i);
-      break;
+  for (size_t i = 0; is_new && !slot->second && i < table.count; ++i) {
+    if (HasName(table, i, name)) slot->second = SymbolAt(table, i);
+  }
+  return slot->second;
+}
+
+std::optional<Symbol> ElfFile::FindVariable(absl::string_view name) {
+  const auto [slot, is_new] = variable_cache_.try_emplace(name);
+  for (Table* table : {&dynamic_, &full_}) {
+    if (!is_new || slot->second) break;
+    if (!table->variables) {
+      table->variables.emplace();
+      for (uint32_t i = 0; i < table->count; ++i) {
+        if (ELF64_ST_TYPE(table->symbols[i].st_info) == STT_OBJECT) table->variables->push_back(i);
+      }
     }
+    const auto found = std::ranges::find_if(*table->variables, [&](uint32_t i) { return HasName(*table, i, name); });
+    if (found != table->variables->end()) slot->second = SymbolAt(*table, *found);
   }
   return slot->second;
 }

@@ -13,6 +13,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/string_view.h"
 #include "base/files.h"
+#include "host/function_index.h"
 #include "target/object_file.h"
 
 namespace torchbpf {
@@ -42,6 +43,7 @@ class ElfFile {
   // A defined symbol by its exact name. The first look-up of each name scans the tables.
   std::optional<Symbol> Exported(absl::string_view name);
   std::optional<Symbol> Find(absl::string_view name);
+  std::optional<Symbol> FindVariable(absl::string_view name);
 
   // Where the first byte of a mapping of `file_offset` lies in the file's address space.
   std::optional<uint64_t> AddressOfCodeMapping(uint64_t file_offset) const;
@@ -59,16 +61,12 @@ class ElfFile {
     const Elf64_Sym* symbols = nullptr;
     size_t count = 0;
     absl::string_view names;
-  };
-  struct Function {
-    uint64_t address;
-    uint32_t symbol;
-    uint32_t table;
+    std::optional<std::vector<uint32_t>> variables;  // Their places in `symbols`.
   };
   // What equal copies share, as those of one release of PyTorch in many environments are.
   struct Contents {
     UniqueFd fd;
-    std::optional<std::vector<Function>> functions;
+    std::optional<FunctionIndex> functions;
   };
   static std::vector<std::weak_ptr<Contents>>& Copies();
   static std::shared_ptr<Contents> Share(UniqueFd fd);
@@ -77,8 +75,9 @@ class ElfFile {
   ElfFile() = default;
   absl::string_view Bytes() const;
   bool ReadHeaders();
-  void IndexFunctions();
+  FunctionIndex IndexFunctions() const;
   static Symbol SymbolAt(const Table& table, size_t index);
+  static bool HasName(const Table& table, size_t index, absl::string_view name);
   static std::optional<Symbol> Search(const Table& table, absl::string_view name, SymbolCache& cache);
 
   std::shared_ptr<Contents> contents_ = std::make_shared<Contents>();
@@ -92,6 +91,7 @@ class ElfFile {
   Table full_;
   SymbolCache dynamic_cache_;
   SymbolCache full_cache_;
+  SymbolCache variable_cache_;
 };
 
 }  // namespace torchbpf

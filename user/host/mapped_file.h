@@ -22,6 +22,7 @@ class MappedFile : public ObjectFile {
   std::optional<Symbol> VariableAt(uint64_t address) override { return file_->VariableAt(address); }
   std::optional<Symbol> Exported(absl::string_view name) override { return file_->Exported(name); }
   std::optional<Symbol> Find(absl::string_view name) override { return file_->Find(name); }
+  std::optional<Symbol> FindVariable(absl::string_view name) override { return file_->FindVariable(name); }
   std::optional<uint64_t> AddressOfCodeMapping(uint64_t offset) override {
     return file_->Damaged() ? std::nullopt : file_->AddressOfCodeMapping(offset);
   }

@@ -78,6 +78,10 @@ std::optional<Address> Module::Exported(absl::string_view name) const {
 
 std::optional<Address> Module::Find(absl::string_view name) const { return Relocate(binary->file().Find(name), bias); }
 
+std::optional<Address> Module::FindVariable(absl::string_view name) const {
+  return Relocate(binary->file().FindVariable(name), bias);
+}
+
 void AddressSpace::Update(int tid, std::vector<Mapping> mappings) {
   absl::erase_if(modules_, [&](const auto& module) {
     const Mapping& old = *MappingAt(module.first);

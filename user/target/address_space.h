@@ -72,6 +72,7 @@ struct Module {
   // In the process's address space.
   std::optional<Address> Exported(absl::string_view name) const;
   std::optional<Address> Find(absl::string_view name) const;
+  std::optional<Address> FindVariable(absl::string_view name) const;
 };
 
 class AddressSpace {

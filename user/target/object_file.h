@@ -39,6 +39,8 @@ class ObjectFile {
   // A defined symbol by its exact name: a dynamic one, or any.
   virtual std::optional<Symbol> Exported(absl::string_view name) = 0;
   virtual std::optional<Symbol> Find(absl::string_view name) = 0;
+  // The same, for a name that is known to be a variable's. That spares reading the names of all the functions.
+  virtual std::optional<Symbol> FindVariable(absl::string_view name) { return Find(name); }
 
   // Where the first byte of a mapping of `file_offset` lies in the file's address space.
   virtual std::optional<uint64_t> AddressOfCodeMapping(uint64_t file_offset) = 0;

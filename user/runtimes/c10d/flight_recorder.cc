@@ -91,7 +91,7 @@ void FlightRecorder::FindRings(const ProcessView& process) {
   for (const char* name : {"libtorch_cpu", "libtorch_cuda.so", "libtorch_hip.so"}) {
     const Module* library = process.space->ModuleNamed(name);
     for (const char* root : kRoots) {
-      if (const std::optional<Address> address = library != nullptr ? library->Find(root) : std::nullopt) {
+      if (const std::optional<Address> address = library != nullptr ? library->FindVariable(root) : std::nullopt) {
         nodes.push_back(*address);
       }
     }
