@@ -115,6 +115,7 @@ struct FollowHooks : Hooks {
   std::function<void(const Report&)> between_inspections = [](const Report& /*report*/) {};
   // For a caller that knows better than "no thread is left", as the job's parent does.
   std::function<bool()> job_ended = [] { return false; };
+  int job_ends_on = -1;  // A descriptor that can be read from then on, so that Follow need not ask often.
   // If it is set, the job's waits are recorded all along, and it gets them at the end.
   std::function<void(Profile)> on_profile;
 

@@ -37,7 +37,7 @@ class Scans : public testing::Test, public JobBuilder {
     return inspections;
   }
 
-  InspectionScheduler scheduler_{kDaemonThreshold};
+  InspectionScheduler scheduler_{kDaemonThreshold, kDaemonThreshold / 2};
   scan_record record_{.pid = 100, .tid = 100, .syscall = SYS_futex};
 };
 

@@ -16,7 +16,7 @@ constexpr int kExitWith1 = 1 << 8;
 class JobEnd : public ScriptedJob {
  protected:
   void Watch() {
-    WatchMode mode(*this, kThreshold);
+    WatchMode mode(*this, *this, kThreshold);
     Follow(mode, 2 * kLong);
   }
   bool Before(int seconds) const { return time_ < seconds * kSecond; }

@@ -147,7 +147,7 @@ TEST_F(WhileRecording, TheEndOfTheJobEndsIt) {
 class Watching : public ScriptedJob {
  protected:
   void Watch(Nanos limit, Nanos threshold = kThreshold) {
-    WatchMode mode(*this, threshold);
+    WatchMode mode(*this, *this, threshold);
     Follow(mode, limit);
   }
   bool Within(int from, int to) const { return from <= Milliseconds() && Milliseconds() < to; }
@@ -257,6 +257,59 @@ TEST_F(Watching, AnErrorOfTheSourceEndsIt) {
   EXPECT_EQ(Milliseconds(), 2200);
 }
 
+class Training : public Watching {
+ protected:
+  Training() {
+    inspection_cost_ = 10 * kMillisecond;
+    steps_ = [this] { return std::map<int, int64_t>{{100, std::min(time_, stops_at_) / (100 * kMillisecond)}}; };
+  }
+  int FirstEvent() const { return events_.empty() ? -1 : std::stoi(events_[0]); }
+
+  Nanos stops_at_ = kNever;
+};
+
+TEST_F(Training, AJobThatStepsIsInspectedTwiceAMinuteAndKeepsOnlyTheProbesThatRecord) {
+  Watch(200 * kSecond);
+  EXPECT_EQ(InspectionsBetween(20 * kSecond, 200 * kSecond), 6);
+  EXPECT_THAT(probes_, ElementsAre("0 everything", "6000 histories"));
+}
+
+// Its wait has no age until an inspection has seen it, as one that spins has none.
+TEST_F(Training, AWaitThatStopsTheStepsIsReportedWithinTwoSecondsOfTheThreshold) {
+  stops_at_ = 41'300 * kMillisecond;
+  Nanos first_seen = kNever;
+  job_ = [&](JobBuilder& job) {
+    if (time_ < stops_at_) return static_cast<void>(job.Runs(100));
+    if (inspections_.back() == Milliseconds()) first_seen = std::min(first_seen, time_);
+    Stall(job, 100, 101, std::max<Nanos>(time_ - first_seen, 0));
+  };
+  Watch(60 * kSecond);
+  EXPECT_THAT(FirstEvent(), testing::AllOf(testing::Ge(51'300), testing::Le(53'300)));
+  EXPECT_THAT(probes_.back(), EndsWith("everything"));
+}
+
+TEST_F(Training, SoIsAStallBesideTheStepsAtAPlaceWhereTheThreadOftenWaits) {
+  job_ = [&](JobBuilder& job) {
+    job.Runs(100);
+    job.Runs(102);
+    const Nanos began = Within(10'000, 14'000) ? 10 * kSecond : time_ >= 61 * kSecond ? 61 * kSecond : kNever;
+    began != kNever ? static_cast<void>(job.Locks(101, {ByThread(102)}, time_ - began))
+                    : static_cast<void>(job.Runs(101));
+  };
+  Watch(90 * kSecond);
+  EXPECT_THAT(FirstEvent(), testing::AllOf(testing::Ge(71'000), testing::Le(73'000)));
+}
+
+TEST_F(Training, AUserOfAGpuThatTakesNoStepsKeepsTheInspectionsComing) {
+  job_ = [](JobBuilder& job) {
+    job.Runs(100);
+    job.inspection.threads.push_back({.pid = 200, .tid = 200});
+    job.inspection.devices.push_back({.pid = 200});
+  };
+  Watch(120 * kSecond);
+  EXPECT_EQ(InspectionsBetween(20 * kSecond, 120 * kSecond), 50);
+}
+
 class OnAHost : public ScriptedJob {
  protected:
   static constexpr Nanos kTwoMinutes = 120 * kSecond;
@@ -307,7 +360,7 @@ TEST_F(OnAHost, ARetriedWaitHasItsWakeupsTracedFromItsStartAndNoSyscall) {
   job_ = [&](JobBuilder& job) { job.Locks(100, {}, tracing_.wakeups ? time_ - 2 * kSecond : 0); };
   Serve(600 * kSecond);
   EXPECT_THAT(probes_, ElementsAre("0 lifecycle", "2000 wakeups"));
-  EXPECT_THAT(events_, ElementsAre("122000 appeared stall"));
+  EXPECT_THAT(events_, ElementsAre("122020 appeared stall"));
 }
 
 TEST_F(OnAHost, AWaitIsAStallBeforeItsGroupsShorterTimeoutEndsIt) {

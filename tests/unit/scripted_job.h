@@ -47,6 +47,7 @@ class ScriptedJob : public testing::Test, public Clock, public InspectionSource,
   // The script. These read `time_`.
   std::function<void(JobBuilder& job)> job_ = [](JobBuilder& job) { job.Runs(100); };
   std::function<OpenQuestions()> questions_ = [] { return OpenQuestions(); };
+  std::function<std::map<int, int64_t>()> steps_ = [] { return std::map<int, int64_t>(); };
   bool succeeds_ = false;
   ExitStatuses exit_statuses_ = [](int /*pid*/) { return SIGKILL; };
   Nanos inspection_cost_ = 0;
@@ -88,6 +89,7 @@ class ScriptedJob : public testing::Test, public Clock, public InspectionSource,
   }
   std::optional<int> WaitStatusOf(int pid) const override { return exit_statuses_(pid); }
   OpenQuestions Questions() const override { return questions_(); }
+  std::map<int, int64_t> CountSteps() override { return steps_(); }
 
   // A thread that waits has slept without a break, and any other works.
   absl::StatusOr<ThreadScan> ScanThreads() override {
@@ -115,6 +117,7 @@ class ScriptedJob : public testing::Test, public Clock, public InspectionSource,
   }
   void FollowLifecycle() override { Arm("lifecycle"); }
   void ArmEverything() override { Arm("everything"); }
+  void ArmOnlyHistories(bool on) override { Note(probes_, on ? "histories" : "everything"); }
   void Trace(Traces traces) override {
     tracing_ = traces;
     Arm(traces.syscalls ? "syscalls" : traces.wakeups ? "wakeups" : "no trace");

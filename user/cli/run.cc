@@ -45,6 +45,7 @@ void WatchJob(const UniqueFd& channel, const JobOptions& capture, const ActingOp
     TellSupervisor(channel.get(), news, texts);
   };
   engine::FollowHooks hooks{.job_ended = [&] { return last_word() != JobNews::kNone; }, .actions = acting.actions};
+  hooks.job_ends_on = channel.get();
   hooks.job_succeeded = [&] { return last_word() == JobNews::kSucceeded; };
   hooks.while_announcing = [&] {
     last_word();

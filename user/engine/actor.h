@@ -17,7 +17,8 @@ class Actor {
   Actor(HostSource& source, const JobOptions& job, const FollowHooks& hooks);
 
   void OnInspection(const Monitor& monitor, const Changes& changes);
-  void BetweenInspections(const Snapshot& history) { responder_.Tend(history); }
+  // Returns when it should be called again.
+  Nanos BetweenInspections(const Snapshot& history) { return responder_.Tend(history); }
   void Finish(const Snapshot& history);
 
   // Whether it has called `end_job`. What befalls the job from then on is not worth recording.

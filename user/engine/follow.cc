@@ -23,8 +23,10 @@ class Watcher : public MonitorClient {
 
   absl::Status Wait(Monitor& monitor, Nanos until) override {
     if (monitor.inspections_taken() >= 2) hooks_.between_inspections(monitor.report());
-    if (actor_ != nullptr) actor_->BetweenInspections(monitor.history());
-    if (const Nanos left = until - MonotonicNow(); left > 0) source_.Rest(left);
+    if (actor_ != nullptr) until = std::min(until, actor_->BetweenInspections(monitor.history()));
+    // Its end is not waited for twice, and not missed if it has come since the monitor asked.
+    const int wakes = std::exchange(saw_end_, JobHasEnded()) ? -1 : hooks_.job_ends_on;
+    if (const Nanos left = until - MonotonicNow(); left > 0) source_.Rest(left, wakes);
     return absl::OkStatus();
   }
 
@@ -55,6 +57,7 @@ class Watcher : public MonitorClient {
   const FollowHooks& hooks_;
   Actor* actor_;
   std::set<std::string> probes_noted_;
+  bool saw_end_ = false;
 };
 
 }  // namespace
@@ -75,7 +78,7 @@ absl::StatusOr<Followed> Follow(const JobOptions& job, const FollowHooks& hooks)
     source.NoteOwners();
     actor.emplace(source, job, hooks);
   }
-  WatchMode mode(source, job.threshold, /*saves=*/!actions.state_dir.empty());
+  WatchMode mode(source, clock, job.threshold, /*saves=*/!actions.state_dir.empty());
   Watcher watcher(source, hooks, actor ? &*actor : nullptr);
   Monitor monitor(mode, source, clock, watcher);
   const absl::Status status = monitor.Run();

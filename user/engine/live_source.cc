@@ -73,13 +73,24 @@ absl::StatusOr<ThreadScan> LiveSource::ScanThreads() {
   return ThreadScan{*std::move(records), !found.empty()};
 }
 
+std::map<int, int64_t> LiveSource::CountSteps() {
+  std::map<int, int64_t> steps;
+  const Readings& readings = capturer_.readings();
+  for (const auto& [pid, process] : readings.job.processes) {
+    if (capturer_.tracer() == nullptr || readings.roles.Of(process).kind == ProcessRole::kDataLoaderWorker) continue;
+    if (const std::optional<int64_t> count = BackwardPassesOf(process)) steps[pid] = *count;
+    if (process.memory) process.memory->Refresh();
+  }
+  return steps;
+}
+
 uint64_t LiveSource::LostEvents() const {
   const Tracer& tracer = *capturer_.tracer();
   return tracer.Counter(COUNTER_LOST_EXITS) + tracer.Counter(COUNTER_LOST_PROCESSES);
 }
 
-void LiveSource::Rest(Nanos duration) {
-  capturer_.Rest(recorder_ != nullptr ? std::min(duration, recorder_->LongestRest()) : duration);
+void LiveSource::Rest(Nanos duration, int wakes) {
+  capturer_.Rest(recorder_ != nullptr ? std::min(duration, recorder_->LongestRest()) : duration, wakes);
   if (recorder_ != nullptr) recorder_->Drain();
 }
 

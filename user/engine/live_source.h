@@ -29,9 +29,11 @@ class LiveSource : public HostSource {
   OpenQuestions Questions() const override;
   std::optional<int> WaitStatusOf(int pid) const override;
   absl::StatusOr<ThreadScan> ScanThreads() override;
+  std::map<int, int64_t> CountSteps() override;
   void FollowLifecycle() override { capturer_.FollowLifecycle(); }
   void ArmEverything() override { capturer_.ArmEverything(); }
   void Trace(Traces traces) override { capturer_.Trace(traces); }
+  void ArmOnlyHistories(bool on) override { capturer_.ArmOnlyHistories(on); }
   void ListAllConnections(bool on) override { capturer_.ListAllConnections(on); }
   uint64_t LostEvents() const override;
   std::vector<exit_record> TakeProcessExits() override { return capturer_.TakeProcessExits(); }
@@ -42,8 +44,9 @@ class LiveSource : public HostSource {
   // For the daemon, which needs BPF. It notes owners, and with `discover` its scans find the host's jobs.
   void ServeHost(bool discover);
 
-  // Sleeps for at most `duration`. Then it empties the kernel's buffers, and holds the probes to their budget.
-  void Rest(Nanos duration);
+  // Sleeps for at most `duration`, or until `wakes` can be read. Then it empties the kernel's buffers, and holds the
+  // probes to their budget.
+  void Rest(Nanos duration, int wakes);
 
  private:
   Capturer& capturer_;

@@ -1,5 +1,7 @@
 #include "host/capturer.h"
 
+#include <poll.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -15,7 +17,6 @@ namespace {
 constexpr Nanos kStalledAfter = 500 * kMillisecond;
 constexpr Nanos kNewProbe = 500 * kMillisecond;
 constexpr Nanos kNewProbeTick = 10 * kMillisecond;
-constexpr Nanos kUsualTick = 200 * kMillisecond;
 
 }  // namespace
 
@@ -101,9 +102,19 @@ void Capturer::Trace(Traces traces) {
   if ((traces.syscalls && !before.syscalls) || (traces.wakeups && !before.wakeups)) probes_->Settle();
 }
 
-void Capturer::Rest(Nanos duration) {
-  const bool new_probe = probes_ && MonotonicNow() - probes_->ArmedAt() < kNewProbe;
-  SleepFor(std::min(duration, new_probe ? kNewProbeTick : kUsualTick));
+void Capturer::ArmOnlyHistories(bool on) {
+  only_histories_ = on;
+  if (!armed_) return;
+  ChooseSites();
+  Tick();
+}
+
+void Capturer::Rest(Nanos duration, int wakes) {
+  const bool new_probe = probes_ && (probes_->Changing() || MonotonicNow() - probes_->ArmedAt() < kNewProbe);
+  if (new_probe) duration = std::min(duration, kNewProbeTick);
+  pollfd polled{wakes, POLLIN, 0};
+  const timespec time{duration / kSecond, duration % kSecond};
+  ppoll(&polled, 1, &time, nullptr);
   Tick();
 }
 
@@ -118,11 +129,18 @@ void Capturer::Tick() {
   probes_->Set(sites_, traces_.value_or(Traces()));
 }
 
-void Capturer::PlanProbes(const Inspection& inspection) {
-  if (!armed_) return;
+void Capturer::ChooseSites() {
   sites_ = reader_.ProbeSites();
   sites_.push_back({.probe = kWakeupProbe.name});
-  std::erase_if(sites_, [&](const ProbeSite& site) { return site.probe != only_probe_.value_or(site.probe); });
+  std::erase_if(sites_, [&](const ProbeSite& site) {
+    const bool records = std::ranges::find(probes_->all(), site.probe, &Probe::name)->records_kept > 0;
+    return site.probe != only_probe_.value_or(site.probe) || (only_histories_ && !records);
+  });
+}
+
+void Capturer::PlanProbes(const Inspection& inspection) {
+  if (!armed_) return;
+  ChooseSites();
   constexpr double kAtRest = 0.02;
   bool stalled = reader_.cores_in_use() < kAtRest;
   for (const Thread& thread : inspection.threads) {

@@ -28,6 +28,7 @@ class Capturer {
   void ArmEverything();
   void ArmOnly(const Probe& probe);
   void Trace(Traces traces);
+  void ArmOnlyHistories(bool on);
 
   // Inspections have the connections to other hosts only where some rank is unseen, unless this is on.
   void ListAllConnections(bool on) { reader_.ListAllConnections(on); }
@@ -40,8 +41,9 @@ class Capturer {
   // Empties the kernel's buffers, and holds the probes to their budget, between inspections. Cheap.
   void Tick();
 
-  // Sleeps for at most `duration`, and for less if a probe is so new that its rate is not known. Then ticks.
-  void Rest(Nanos duration);
+  // Sleeps for at most `duration`, and for less if a probe is so new that its rate is not known, or `wakes` can be
+  // read. Then ticks.
+  void Rest(Nanos duration, int wakes);
 
   std::vector<exit_record> TakeProcessExits() { return reader_.TakeProcessExits(); }
   Tracer* tracer() { return tracer_.get(); }  // Null without BPF.
@@ -58,6 +60,7 @@ class Capturer {
  private:
   Capturer(absl::StatusOr<std::unique_ptr<Tracer>> tracer, double budget_share);
 
+  void ChooseSites();
   void PlanProbes(const Inspection& inspection);
   void AddProbeGaps(Inspection& inspection) const;
 
@@ -68,6 +71,7 @@ class Capturer {
   InspectionReader reader_;
 
   bool armed_ = false;
+  bool only_histories_ = false;
   std::optional<std::string> only_probe_;
   std::optional<Traces> traces_;
   std::vector<ProbeSite> sites_;

@@ -90,6 +90,11 @@ void Probes::UpdateBudget(Nanos job_cpu_ns, const std::vector<bool>& stalled) {
   budget_.Update(MonotonicNow(), hits, job_cpu_ns, stalled);
 }
 
+bool Probes::Changing() const {
+  const std::lock_guard lock(mutex_);
+  return !settled_;
+}
+
 Nanos Probes::ArmedAt() const {
   const std::lock_guard lock(mutex_);
   return armed_at_;

@@ -39,6 +39,8 @@ class Probes {
   // Blocks until the changes asked for have been made.
   void Settle();
 
+  // Whether some of them are yet to be made.
+  bool Changing() const;
   // When a probe was last attached.
   Nanos ArmedAt() const;
 

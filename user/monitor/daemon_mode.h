@@ -12,7 +12,11 @@ namespace torchbpf {
 class DaemonMode : public Mode {
  public:
   DaemonMode(InspectionSource& source, const Clock& clock, Nanos threshold)
-      : source_(source), clock_(clock), threshold_(threshold), scheduler_(threshold), trace_policy_(threshold) {}
+      : source_(source),
+        clock_(clock),
+        threshold_(threshold),
+        scheduler_(threshold, threshold / 2),
+        trace_policy_(threshold) {}
 
   MonitorSettings settings() const override;
   void Start() override { source_.FollowLifecycle(); }

@@ -53,7 +53,14 @@ void InspectionScheduler::OnScan(Nanos now, const std::vector<scan_record>& reco
     const auto [slot, is_new] = threads_.try_emplace(record.tid);
     const Pace pace = is_new ? Pace::kNew : PaceOf(record, slot->second, elapsed);
     if (pace != slot->second.pace && pace != Pace::kWorking) OnChange(now, record, pace);
-    slot->second = {record.sleeps, record.cpu_ns, pace, (record.flags & SCAN_ASLEEP) != 0, scans_};
+    const Nanos since = pace == Pace::kAsleep ? slot->second.since : now;
+    slot->second = {record.sleeps, record.cpu_ns, pace, (record.flags & SCAN_ASLEEP) != 0, scans_, since};
+    // However familiar its place is, a wait that is about to pass the threshold may be a stall.
+    const Nanos old_at = since + threshold_;
+    if (pace == Pace::kAsleep && record.syscall != SYS_clock_nanosleep && old_at > last_inspection_ &&
+        old_at < now + timing::kScanInterval) {
+      InspectBy(std::max(old_at, last_inspection_ + timing::kLeastBetweenThresholdInspections));
+    }
   }
   if (threads_.size() == watched) return;
   // An exit can leave others waiting, or end a job.
@@ -67,7 +74,7 @@ void InspectionScheduler::OnInspection(const Inspection& inspection, Nanos cost,
   last_inspection_ = inspection.time_ns;
   const Nanos interval = std::clamp(threshold_ / timing::kDaemonInspectionsPerThreshold,
                                     timing::kDaemonShortestInterval, timing::kDaemonLongestInterval);
-  const Nanos affordable = std::min(timing::kCostsBetweenRegularInspections * cost_.usual(), threshold_ / 2);
+  const Nanos affordable = std::min(timing::kCostsBetweenRegularInspections * cost_.usual(), longest_);
   next_inspection_ = inspection.time_ns +
                      (inspection.threads.empty() ? timing::kDaemonLongestInterval : std::max(interval, affordable));
   if (std::exchange(saw_something_new_, false)) {
@@ -87,6 +94,11 @@ void InspectionScheduler::OnInspection(const Inspection& inspection, Nanos cost,
       if (thread.tid == thread.pid) by_threshold(quiet - timing::kStillPastThreshold);
     }
     if (!thread.wait || !thread.wait->must_end) continue;
+    // Every inspection of a healthy job finds such waits. One that lasts shows in the scans, or stops the steps.
+    if (thread.wait->first_seen_ns == inspection.time_ns && thread.wait->age_ns < timing::kScanInterval &&
+        !thread.wait->polls && (thread.state == ThreadState::kSleeping || thread.tid == thread.pid)) {
+      continue;
+    }
     by_threshold(std::min(thread.wait->age_ns,
                           inspection.resources[thread.wait->resource].unchanged_ns.value_or(thread.wait->age_ns)));
   }

@@ -1,4 +1,4 @@
-// Decides, from cheap scans of the threads, when a full inspection is worth its cost to the daemon.
+// Decides, from cheap scans of the threads, when a full inspection is worth its cost.
 #pragma once
 
 #include <vector>
@@ -14,7 +14,8 @@ namespace torchbpf {
 
 class InspectionScheduler {
  public:
-  explicit InspectionScheduler(Nanos threshold) : threshold_(threshold) {}
+  // However much inspections cost, the regular ones are not put off for longer than `longest`.
+  InspectionScheduler(Nanos threshold, Nanos longest) : threshold_(threshold), longest_(longest) {}
 
   // A hang begins with some thread changing its pace: it falls asleep, starts to poll, or stops sleeping at all.
   // This can only bring the next inspection forward.
@@ -40,12 +41,14 @@ class InspectionScheduler {
     Pace pace = Pace::kNew;
     bool asleep = false;
     int seen_in = 0;
+    Nanos since = 0;  // The first scan that found it in its present sleep.
   };
 
   static Pace PaceOf(const scan_record& record, const Past& past, Nanos elapsed);
   void OnChange(Nanos now, const scan_record& record, Pace pace);
 
   Nanos threshold_;
+  Nanos longest_;
   Nanos next_inspection_ = 0;
   Nanos last_inspection_ = 0;
   Nanos last_scan_ = 0;

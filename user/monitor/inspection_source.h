@@ -1,6 +1,7 @@
 // All that the monitor knows of the machine.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -44,11 +45,17 @@ class InspectionSource {
   // Only after a first inspection. It also finds the host's new jobs, and watches them from then on.
   virtual absl::StatusOr<ThreadScan> ScanThreads() = 0;
 
+  // By pid, the backward passes so far of those processes of the last inspection that count them. Empty where threads
+  // cannot be scanned.
+  virtual std::map<int, int64_t> CountSteps() = 0;
+
   // Nothing is attached until one of these is called. They return once it is. What cannot be attached is a gap in
   // the later inspections, and no error.
   virtual void FollowLifecycle() = 0;     // Forks and exits.
   virtual void ArmEverything() = 0;       // Those, and within the overhead budget wake-ups and the uprobes.
   virtual void Trace(Traces traces) = 0;  // Besides, and whatever they cost, until the next call.
+  // After ArmEverything. While it is on, only the probes that record calls stay. This returns at once.
+  virtual void ArmOnlyHistories(bool on) = 0;
 };
 
 }  // namespace torchbpf

@@ -58,6 +58,15 @@ inline constexpr int kWatchCostsBetweenInspections = 200;
 inline constexpr int kWatchInspectionsPerThreshold = 4;
 inline constexpr Nanos kWatchLongestInterval = 5 * kSecond;
 
+// `watch` and `run`, on a job that trains.
+
+// Steps that have stopped are noticed within two of these, which is how late a wait that spins begins to be timed.
+inline constexpr Nanos kStepCountInterval = 750 * kMillisecond;
+// For this long a job that steps keeps all its probes, so that they learn which threads usually wake each other.
+inline constexpr Nanos kSteadyAfter = 5 * kSecond;
+// From then on, inspections without a reason only keep the metrics and the list of processes fresh.
+inline constexpr Nanos kSteadyLongestInterval = 30 * kSecond;
+
 // A job is said to stand still only this long past the threshold, by when any stall in it has been confirmed.
 inline constexpr Nanos kStillPastThreshold = 2 * kSecond;
 
@@ -71,7 +80,7 @@ inline constexpr int kCostsBetweenInspectionsOfSlow = 2000;
 // Until the next inspection, a new thread's samples have no stack.
 inline constexpr int kCostsBetweenUrgentInspections = 40;
 
-// `daemon`: when to inspect.
+// `daemon`, and `watch` and `run` on a job that trains steadily: when to inspect.
 
 // A deadlock takes up to two scans and two inspections to find, so this finds it within a few seconds.
 inline constexpr Nanos kScanInterval = 1500 * kMillisecond;
@@ -80,8 +89,8 @@ inline constexpr int kDaemonInspectionsPerThreshold = 6;
 // A tiny threshold must not make the daemon busy, nor a huge one its metrics stale.
 inline constexpr Nanos kDaemonShortestInterval = 500 * kMillisecond;
 inline constexpr Nanos kDaemonLongestInterval = 20 * kSecond;
-// Regular inspections take under 0.1% of a core, as long as that leaves two for each threshold.
-inline constexpr int kCostsBetweenRegularInspections = 1200;
+// Regular inspections take 0.03% of a core. The daemon counts no steps, so it takes at least two in each threshold.
+inline constexpr int kCostsBetweenRegularInspections = 3000;
 // A change of pace that has not been seen before is how a hang begins, so it may take 2% of a core. A job that is
 // starting has many, hence the least interval.
 inline constexpr int kCostsBetweenNewChanges = 50;
