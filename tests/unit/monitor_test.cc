@@ -300,10 +300,10 @@ TEST_F(Training, SoIsAStallBesideTheStepsAtAPlaceWhereTheThreadOftenWaits) {
   EXPECT_THAT(FirstEvent(), testing::AllOf(testing::Ge(71'000), testing::Le(73'000)));
 }
 
-TEST_F(Training, AUserOfAGpuThatTakesNoStepsKeepsTheInspectionsComing) {
+TEST_F(Training, ABusyUserOfAGpuThatTakesNoStepsKeepsTheInspectionsComing) {
   job_ = [](JobBuilder& job) {
     job.Runs(100);
-    job.inspection.threads.push_back({.pid = 200, .tid = 200});
+    job.inspection.threads.push_back({.pid = 200, .tid = 200, .busy = true});
     job.inspection.devices.push_back({.pid = 200});
   };
   Watch(120 * kSecond);

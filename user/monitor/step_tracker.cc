@@ -10,16 +10,22 @@ void StepTracker::OnCounts(Nanos now, std::map<int, int64_t> steps) {
     if (steps_.contains(pid) && count > steps_.at(pid)) stepped.insert(pid);
   }
   steps_ = std::move(steps);
-  expected_.insert(stepped.begin(), stepped.end());
-  since_ = !stepped.empty() && stepped == expected_ ? std::min(since_, now) : kNever;
+  trainers_.insert(stepped.begin(), stepped.end());
+  const bool all = !stepped.empty() && stepped == trainers_ && std::ranges::includes(stepped, busy_);
+  since_ = all ? std::min(since_, now) : kNever;
 }
 
 void StepTracker::OnInspection(const Inspection& inspection) {
+  std::set<int> may_spin;
+  for (const Rank& rank : inspection.ranks) may_spin.insert(rank.pid);
+  for (const Device& device : inspection.devices) may_spin.insert(device.pid);
   std::set<int> alive;
-  for (const Thread& thread : inspection.threads) alive.insert(thread.pid);
-  for (const Rank& rank : inspection.ranks) expected_.insert(rank.pid);
-  for (const Device& device : inspection.devices) expected_.insert(device.pid);
-  std::erase_if(expected_, [&](int pid) { return !alive.contains(pid); });
+  busy_.clear();
+  for (const Thread& thread : inspection.threads) {
+    alive.insert(thread.pid);
+    if (thread.busy && !thread.library_thread && may_spin.contains(thread.pid)) busy_.insert(thread.pid);
+  }
+  std::erase_if(trainers_, [&](int pid) { return !alive.contains(pid); });
 }
 
 }  // namespace torchbpf
