@@ -9,6 +9,9 @@ if(TORCHBPF_STATIC) # tools/gpu-check takes it to another machine.
   target_link_options(replay PRIVATE -static-pie -Wl,--gc-sections)
 endif()
 
+add_executable(resave EXCLUDE_FROM_ALL resave.cc)
+target_link_libraries(resave PRIVATE torchbpf_base)
+
 file(GLOB SOURCES CONFIGURE_DEPENDS unit/*.cc)
 add_executable(unit_tests ${SOURCES} fuzz/targets.cc)
 target_precompile_headers(unit_tests PRIVATE <gmock/gmock.h> <absl/container/flat_hash_map.h> <absl/status/statusor.h>)

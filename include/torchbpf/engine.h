@@ -56,11 +56,17 @@ absl::StatusOr<Snapshot> RecordTimelines(const JobOptions& job, Nanos duration, 
 // For a flame graph. With `wall`, running time counts too.
 absl::StatusOr<Profile> RecordProfile(const JobOptions& job, Nanos duration, bool wall, const Hooks& hooks = {});
 
+struct LoadOptions {
+  Nanos threshold = 0;  // 0 stands for the lowest that the snapshots were taken with.
+  // Unless that is known, snapshots of other jobs or times than the newest are left out.
+  bool taken_together = false;
+  // Without it, the idle threads of libraries are only counted where there are many hosts.
+  bool all_threads = true;
+};
+
 // Merges all the files and folders that can be read, of snapshots and of the Flight Recorder's dumps, and names the
-// rest as gaps. Fails if nothing can. A threshold of 0 stands for the lowest that they were taken with. Snapshots of
-// other jobs or times than the newest are left out, unless they are known to have been `taken_together`.
-absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Nanos threshold = 0,
-                                       bool taken_together = false);
+// rest as gaps. Fails if nothing can.
+absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, const LoadOptions& options = {});
 
 struct SnapshotFiles {
   std::vector<Snapshot> snapshots;

@@ -257,6 +257,7 @@ struct Report {
   std::map<int, ProcessProgress> processes;  // By the inspection's own pids.
   std::vector<Entry> blocked;                // Past the threshold, but part of no finding.
   std::vector<Entry> idle;                   // Waiting for work, and part of no finding.
+  int folded_threads = 0;                    // More of those, as Inspection::folded_threads.
   std::vector<Entry> active;                 // All other threads.
   std::vector<Gap> gaps;
   std::vector<Device> devices;

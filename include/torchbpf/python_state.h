@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "torchbpf/chunked_list.h"
 #include "torchbpf/open_enum.h"
 
 namespace torchbpf {
@@ -94,5 +95,8 @@ struct Value {
   std::string Name() const { return aspect.row().before + path + aspect.row().after; }
   auto operator<=>(const Value&) const = default;
 };
+
+// A thread has hundreds, and most are the same on all ranks.
+using Values = ChunkedList<Interned<Value>>;
 
 }  // namespace torchbpf

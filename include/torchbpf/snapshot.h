@@ -255,7 +255,7 @@ struct Thread {
   std::optional<std::vector<Branch>> branches;  // Innermost first. Nothing unless all of them are known.
   bool unreduced = false;  // DDP has some gradients of its last backward pass, and still expects the rest.
   std::vector<Provision> provides;
-  SharedList<Interned<Value>> values;
+  Values values;
   SharedList<Interned<Decision>> decisions;
   std::string submodule;  // The part of a model that it is in, such as "layers.3".
   // These three are read only while it stands still, or some wait lasts.
@@ -429,6 +429,7 @@ struct Inspection {
   std::vector<Connection> connections;
   std::shared_ptr<const Origins> origins;  // Null unless it is merged. Not saved.
   std::vector<Timeline> timelines;         // In the last inspection that `slow` takes.
+  int folded_threads = 0;  // Idle threads of libraries that were only counted as many hosts were read. Not saved.
 
   // A pid or a tid as its own host shows it.
   int HostId(int id) const { return origins && id != 0 ? origins->ids.at(id).id : id; }

@@ -23,8 +23,11 @@ HOLD_S = 30
 CASES = {}
 GPU_WAIT = {"says": r"the GPU to finish", "culprit_line": True}
 RANK_1_LATE = {"ranks": 2, "says": r"^stall: 1 of 2 ranks has waited \S+ for rank 1", "culprit_line": True}
-# The proxy's counters were read, and with them the memory that it shares with the GPU.
-COUNTERS = {"ranks": 3, "saved": r'"sends":true,[^}]*"gpu":'}
+# The proxy's counters were read, and for every send the memory that it shares with the GPU.
+COUNTERS = {
+    "ranks": 3,
+    "saved": r'^(?!.*"sends":true,[^}]*"pattern":"(?!idle)[^}]*"arrived":0}).*"sends":true,[^}]*"gpu":',
+}
 RANK_1_STUCK = COUNTERS | {"says": r"the GPU of rank 1 is stuck"}
 LINK_CUT = COUNTERS | {"says": r"no data gets through (to or from|from rank \d on \S+ to) rank 1"}
 QUIET = {"says": r"^no finding$"}
@@ -33,7 +36,7 @@ QUIET = {"says": r"^no finding$"}
 def case(claim, says, ranks=1, culprit_line=False, live=False, cupti=False, env=None, saved=""):
     """`says` has to match the findings, gaps and devices of the report, as tools/gpu-check writes them on one line.
 
-    `saved` has to match the text of the snapshot.
+    `saved` has to match the snapshot, as format 1 would have it.
     """
 
     def register(main):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import runner
+import snapshot_files
 from hosts import LOADS_NCCL, NCCL
 from support import DEADLOCK, IDLE, TORCHBPF, eventually, stop, torchbpf
 
@@ -225,7 +226,9 @@ def test_each_of_many_readers_of_one_pipe_has_its_writers(start):
     """)
 
     def pipe():
-        inspection = json.loads(torchbpf("dump", "--pid", job.pid, "--threshold", "1s", "-o", "-").stdout)["looks"][-1]
+        inspection = snapshot_files.last_inspection(
+            torchbpf("dump", "--pid", job.pid, "--threshold", "1s", "-o", "-").stdout
+        )
         waits = [
             inspection["resources"][thread["wait"]["resource"]] for thread in inspection["threads"] if "wait" in thread
         ]

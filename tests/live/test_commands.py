@@ -7,6 +7,7 @@ import shutil
 import subprocess
 
 import pytest
+import snapshot_files
 from support import DEADLOCK, IDLE, NOBODY, PYTHON, TORCHBPF, assert_refused, eventually, once, torchbpf
 
 AS_SUDO = os.environ | {"SUDO_UID": str(NOBODY), "SUDO_GID": str(NOBODY)}
@@ -94,7 +95,7 @@ def test_dump_all_takes_the_pytorch_processes(start):
     script = f"{jobs}; {TORCHBPF} dump --all -o -"
     shell = start.command("unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", script)
     pid = int(shell.out.next())
-    assert [process["pid"] for process in json.loads(shell.out.next())["looks"][-1]["processes"]] == [pid]
+    assert [process["pid"] for process in snapshot_files.last_inspection(shell.out.next())["processes"]] == [pid]
 
 
 def test_doctor(start):

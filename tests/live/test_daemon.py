@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import runner
+import snapshot_files
 from hosts import LOADS_NCCL
 from support import DEADLOCK, IDLE, NOBODY, ROOT, TORCHBPF, eventually, torchbpf
 
@@ -174,7 +175,7 @@ def test_an_owner_gets_their_own_processes_and_no_one_elses(host):
     with socket.socket(socket.AF_UNIX) as never_reads:
         never_reads.connect(f"/proc/{host.init}/root/run/torchbpf/socket")
         everything = host.run(program, "dump", "--all", "-o", "-", user=NOBODY)
-    assert [process["pid"] for process in json.loads(everything.stdout)["looks"][-1]["processes"]] == [
+    assert [process["pid"] for process in snapshot_files.last_inspection(everything.stdout)["processes"]] == [
         jobs["mine"].inner
     ]
     assert "theirs_job" not in everything.stdout and "undumpable_job" not in everything.stdout
@@ -188,7 +189,7 @@ def test_a_full_disk_loses_no_incident_and_the_cap_drops_the_oldest(host):
     (host.folder / "small").mkdir()
     filled = host.run("sh", "-c", "mount -t tmpfs -o size=256k none small && head -c 256k /dev/zero > small/other")
     assert filled.returncode == 0
-    daemon = host.daemon("--threshold", "3s", "--max-disk", "16kB", state="small")
+    daemon = host.daemon("--threshold", "3s", "--max-disk", "10kB", state="small")
     first = host.python(LOADS_NCCL + DEADLOCK)
     assert "No space left" in daemon.log.until("could not be saved")
     assert [path.name for path in host.incidents("small")] == ["other"] and first.poll() is None
@@ -199,7 +200,7 @@ def test_a_full_disk_loses_no_incident_and_the_cap_drops_the_oldest(host):
         daemon.log.until(f"deadlock in job {last.inner}")
     *saved, other = host.incidents("small")
     assert [verdict(path)["job"]["id"] for path in saved][-1] == str(last.inner) and other.name == "other"
-    assert f"job{first.inner}-" not in saved[0].name and sum(path.stat().st_size for path in saved) <= 16 * 1024
+    assert f"job{first.inner}-" not in saved[0].name and sum(path.stat().st_size for path in saved) <= 10 * 1024
 
 
 def test_a_folder_that_was_removed_is_made_again(host):

@@ -11,6 +11,7 @@ import divergence
 import injection
 import planting
 import pytest
+import snapshot_files
 import trial
 from catalogue import PROGRAMS
 from support import PYTHON, ROOT, TORCHBPF
@@ -39,7 +40,7 @@ def test_a_run_that_is_not_right_is_kept_and_its_snapshot_has_no_trace_of_the_in
     assert "time.sleep(3600)" in (kept / "subprocess_filter.py").read_text()
     assert json.loads((kept / "reports.jsonl").read_text())["findings"] == []
     snapshot = (kept / "snapshot.json").read_text()
-    functions = {frame.get("function") for frame in json.loads(snapshot)["frames"]}
+    functions = {frame.get("function") for frame in snapshot_files.load(snapshot)["frames"]}
     assert "score_lines" in functions and "check" not in functions
     assert not re.search("inject|planted|/socket\\b(?!\\.)", snapshot)
 

@@ -7,6 +7,7 @@ import signal
 import sys
 
 import runner
+import snapshot_files
 from hosts import LOADS_NCCL, NCCL
 from support import DEADLOCK, NOBODY, PATIENCE_S, ROOT, TORCHBPF, eventually
 
@@ -23,9 +24,9 @@ def test_a_deadlock_is_found_beside_3000_waiting_requests_all_of_which_are_follo
     daemon = host.daemon()
     daemon.log.until(f"watching job {server.inner}")
     daemon.log.until(f"deadlock in job {host.python(LOADS_NCCL + DEADLOCK).inner}")
-    inspection = json.loads(host.run(TORCHBPF, "dump", "--pid", server.inner, "--threshold=1s", "-o", "-").stdout)[
-        "looks"
-    ][-1]
+    inspection = snapshot_files.last_inspection(
+        host.run(TORCHBPF, "dump", "--pid", server.inner, "--threshold=1s", "-o", "-").stdout
+    )
     providers = [
         [party["tid"] for party in one.get("parties", [])] for one in inspection["resources"] if one["kind"] == "event"
     ]

@@ -7,6 +7,7 @@ import shutil
 import sys
 
 import pytest
+import snapshot_files
 from hosts import Host
 from support import IDLE, NOBODY, TORCHBPF, eventually
 
@@ -97,7 +98,7 @@ def test_no_command_lets_a_name_of_the_job_through(host):
     output(host, "dump", "--redact", "-o", "public.json", *quick)
     snapshot = (host.folder / "public.json").read_text()
     assert_public(snapshot)
-    assert "values" not in json.loads(snapshot) and "/urllib/request.py" in snapshot
+    assert "values" not in snapshot_files.load(snapshot) and "/urllib/request.py" in snapshot
     assert deadlocked(output(host, "analyze", "public.json", "--format", "json")) == culprits
     for form in ("text", "json", "html", "dot"):
         assert_public(output(host, "analyze", "plain.json", "--redact", "--format", form, *SHOWN))

@@ -5,6 +5,7 @@ import signal
 import subprocess
 
 import pytest
+import snapshot_files
 from report_schema import read_report
 from support import IDLE, TORCHBPF, assert_refused, torchbpf
 
@@ -78,7 +79,7 @@ def test_a_backward_pass_that_the_compiler_traces_is_no_step(start, recent_torch
         finally:
             tracer.send_signal(signal.SIGINT)
             tracer.communicate()
-    (timeline,) = json.loads((tmp_path / "recording.json").read_text())["looks"][-1]["timelines"]
+    (timeline,) = snapshot_files.last_inspection((tmp_path / "recording.json").read_text())["timelines"]
     assert (timeline["steps"], timeline["recompilation"]["while_recording"]) == (4, 3)
 
 
@@ -190,7 +191,7 @@ def test_the_work_of_a_command_counts_for_the_line_that_runs_it(start, tmp_path)
     """)
     first = slow(job.pid, "-o", tmp_path / "slow.json")["lines"][0]
     assert first["location"]["function"] == "convert" and first["share"] > 0.5
-    (timeline,) = json.loads((tmp_path / "slow.json").read_text())["looks"][-1]["timelines"]
+    (timeline,) = snapshot_files.last_inspection((tmp_path / "slow.json").read_text())["timelines"]
     assert timeline["demand"]["threads"] < 4, "a process wants no CPU before it begins"
 
 
@@ -206,7 +207,7 @@ def test_slow_does_not_blame_itself_for_the_cpu_that_it_takes(start):
     command = ["taskset", "-c", "0", TORCHBPF, "slow", "--pid", str(job.pid), "--duration", "1s", "-o", "-"]
     for prefix in ([], ["setpriv", "--bounding-set=-bpf,-sys_admin,-perfmon"]):
         saved = subprocess.run([*prefix, *command], capture_output=True, check=True).stdout
-        occupations = json.loads(saved)["looks"][-1]["timelines"][0]["occupations"]
+        occupations = snapshot_files.last_inspection(saved)["timelines"][0]["occupations"]
         assert occupations and not [one for one in occupations if "torchbpf" in one.get("rival", "")]
 
 

@@ -1,11 +1,11 @@
 """What is read of a thread's values, loops and branches. The matrix runs the plain ones on each supported Python."""
 
-import json
 import os
 import re
 import subprocess
 
 import pytest
+import snapshot_files
 from support import PYTHON, once, torchbpf
 
 # A process that was started as a rank is read as one, also without PyTorch.
@@ -55,7 +55,7 @@ def saved(start, job, *arguments):
     path = start.folder / "snapshot.json"
     result = torchbpf("dump", "--pid", job.pid, "--threshold", "1s", "-o", path, *arguments)
     assert result.returncode == 0, result.stderr
-    snapshot = json.loads(path.read_text())
+    snapshot = snapshot_files.load(path.read_text())
     thread = next(thread for thread in snapshot["looks"][-1]["threads"] if thread["tid"] == job.pid)
     tables = {name: [snapshot[name][number] for number in thread.get(name, [])] for name in ("values", "decisions")}
     return thread | tables, path.read_text()

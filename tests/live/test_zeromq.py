@@ -1,10 +1,10 @@
 """Whether a wait in ZeroMQ has a timeout, where poll() is a ppoll as it is on Arm."""
 
-import json
 import os
 import subprocess
 
 import pytest
+import snapshot_files
 from support import torchbpf
 
 # It ends in a jump, so it leaves no frame between libzmq and the C library.
@@ -33,7 +33,7 @@ def test_only_a_ppoll_with_a_timeout_is_timed(start, tmp_path, timeout_ms):
     """
     job = start.python(source, env=os.environ | {"LD_PRELOAD": str(library)})
     torchbpf("dump", "--pid", job.pid, "--threshold", "500ms", "-o", tmp_path / "job.json")
-    inspection = json.loads((tmp_path / "job.json").read_text())["looks"][-1]
+    inspection = snapshot_files.last_inspection((tmp_path / "job.json").read_text())
     (wait,) = [thread["wait"] for thread in inspection["threads"] if thread["tid"] == job.pid]
     assert "ZeroMQ PULL socket" in inspection["resources"][wait.get("resource", 0)]["what"]
     assert wait.get("timed", False) == (timeout_ms >= 0)

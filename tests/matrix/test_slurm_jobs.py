@@ -5,6 +5,7 @@ import re
 
 import installs
 import pytest
+import snapshot_files
 from cluster import USER, Cluster, check, report_of
 from support import eventually
 
@@ -83,7 +84,7 @@ def test_a_heterogeneous_job_by_any_of_its_names(cluster):
         report = verdict(cluster, "--slurm-job", name, "-o", "kept")
         check(report, "mismatch", marks)
         assert report["hosts"] == ["node1", "node2", "node3"]
-    kept = [json.loads(path.read_text()) for path in (cluster.folder / "kept").rglob("*") if path.is_file()]
+    kept = [snapshot_files.load(path.read_text()) for path in (cluster.folder / "kept").rglob("*") if path.is_file()]
     assert {process.get("slurm_job") for one in kept for process in one["looks"][-1]["processes"]} - {None} == {job}
     assert cluster.gather("--slurm-job", job, "--hosts", "node[1,3]")["hosts"] == ["node1", "node3"]
 

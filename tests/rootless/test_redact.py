@@ -9,6 +9,7 @@ import re
 from pathlib import PurePath
 
 import pytest
+import snapshot_files
 from report_schema import read_report
 from support import ROOT, assert_refused, torchbpf
 
@@ -25,7 +26,7 @@ CLOSED |= {"parties.kind", "branches.kind", "decisions.kind"}
 
 
 def load(path):
-    return json.loads(lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes())
+    return snapshot_files.load(lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes())
 
 
 def save(snapshot, path):
@@ -140,7 +141,7 @@ def test_nearly_every_wait_keeps_its_words():
     waits = [
         resource.get("what", "")
         for path in SAVED[::4]
-        for resource in json.loads(redact(path))["looks"][-1].get("resources", [])
+        for resource in snapshot_files.last_inspection(redact(path)).get("resources", [])
     ]
     lost = [what for what in waits if what.startswith("name-")]
     assert len(waits) > 100 and len(lost) < len(waits) / 20, "add the new words to user/redact/phrases.toml"

@@ -44,9 +44,10 @@ EXCESSES = {
     "512 MB of memory": lambda: (
         gzip.compress(START + b'"frames":[')
         + gzip.compress(b'{"file":"' + b"x" * 2**20 + b'"},') * 240
-        + gzip.compress(b"{}]}")
+        + gzip.compress(b'{}],"stacks":[%s]}' % json.dumps(list(range(240))).encode())
     ),
     "512 MB": lambda: START + b'"looks":[{"threads":[' + b"{}," * 4_000_000 + b"{}]}]}",
+    "would take over 512 MB": lambda: START + b'"looks":{"#":[2],"*":{"threads":{"#":[[2000000000,2]],"*":{}}}}}',
     "out of range": lambda: START + b'"looks":[{"groups":[{"ranks":[[0,2000000000,1]]}]}]}',
 }
 

@@ -13,12 +13,14 @@
 #include "analysis/analysis.h"
 #include "analysis/profile.h"
 #include "base/files.h"
+#include "cluster/idle_threads.h"
 #include "cluster/merge.h"
 #include "report/graph.h"
 #include "report/html.h"
 #include "report/json.h"
 #include "report/text.h"
 #include "slow/verdict.h"
+#include "snapshot/runs.h"
 #include "snapshot/snapshot_file.h"
 #include "snapshot/subset.h"
 #include "torchbpf/names.h"
@@ -150,6 +152,52 @@ TEST(SavedOnSeveralHosts, GiveTheirExpectedReport) {
     ++jobs;
   }
   EXPECT_GT(jobs, 0);
+}
+
+std::string Everything(const Snapshot& snapshot, bool all_threads) {
+  const Report report = Judge(snapshot);
+  return RenderText(report, {.all_threads = all_threads}) + RenderJson(report, all_threads);
+}
+
+TEST(EverySavedCase, GivesTheSameReportWhenItIsSavedAgainAndWhenItsIdleThreadsAreFolded) {
+  int folded = 0;
+  std::vector<Path> paths = SavedSnapshots();
+  for (const auto& entry : std::filesystem::directory_iterator(TEST_DATA "/corpus")) {
+    if (entry.path().extension() == ".xz") paths.push_back(entry.path());
+  }
+  for (const Path& path : paths) {
+    const Snapshot saved = ParseSnapshot(Read(path)).value();
+    const std::string again = SerializeSnapshot(saved);
+    Snapshot copy = ParseSnapshot(again).value();
+    EXPECT_TRUE(SerializeSnapshot(copy) == again) << path;
+    EXPECT_TRUE(Everything(copy, true) == Everything(saved, true)) << path;
+    FoldIdleThreads(copy);
+    folded += copy.inspections.back().folded_threads;
+    EXPECT_EQ(Everything(copy, false), Everything(saved, false)) << path;
+  }
+  EXPECT_GT(folded, 1000);
+}
+
+std::string AsRuns(const std::vector<uint64_t>& numbers) {
+  JsonWriter json;
+  WriteRuns(numbers, json);
+  std::string text = std::move(json).Finish();
+  EXPECT_EQ(ReadRuns(Parse(text), numbers.size()), numbers);
+  EXPECT_EQ(ReadRuns(Parse(text), numbers.size() + 1), std::nullopt);
+  return text;
+}
+
+TEST(Runs, HoldAnyNumbersAndWhatRepeatsOnlyOnce) {
+  AsRuns({});
+  AsRuns({~uint64_t{0}, 0, uint64_t{1} << 63, 1, 1, 1, 1});
+  EXPECT_EQ(AsRuns({7, 8, 9, 10, 11}), "[7,[1,4]]\n");
+  const std::vector<uint64_t> rank = {3, 14, 15, 92, 65, 35};
+  std::vector<uint64_t> ranks;
+  while (ranks.size() < 6000) std::ranges::copy(rank, std::back_inserter(ranks));
+  EXPECT_EQ(AsRuns(ranks), "[3,11,1,77,-27,-30,[0,5994,6]]\n");
+  for (const char* bad : {"[[1,2,0]]", "[[1,3]]", "[[1],1]", "[1.5,1]", "{}"}) {
+    EXPECT_EQ(ReadRuns(Parse(bad), 2), std::nullopt) << bad;
+  }
 }
 
 std::string Problem(const std::string& text) { return std::string(ParseSnapshot(text).status().message()); }

@@ -60,9 +60,10 @@ class Why : public testing::Test, public JobBuilder {
     for (int rank = 1; rank < std::ssize(inspection.ranks); ++rank) Stands(rank, line, others);
   }
 
-  template <typename T>
-  static void Append(const T& element, SharedList<Interned<T>>& list) {
-    std::vector<Interned<T>> elements(list.begin(), list.end());
+  template <typename T, typename List>
+  static void Append(const T& element, List& list) {
+    std::vector<Interned<T>> elements;
+    std::ranges::copy(list, std::back_inserter(elements));
     elements.push_back(std::make_shared<const T>(element));
     list = elements;
   }

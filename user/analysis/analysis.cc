@@ -1,6 +1,7 @@
 #include "analysis/analysis.h"
 
 #include <algorithm>
+#include <future>
 
 #include "analysis/deadlocks.h"
 #include "analysis/describe.h"
@@ -76,8 +77,11 @@ Report Analyze(Inspection before, Inspection now, Nanos threshold, const UserCod
   classifier.Classify(now);
   IgnoreWaits(user_code.ignored, before);
   IgnoreWaits(user_code.ignored, now);
-  const LinkedInspection linked_before(std::move(before));
+  constexpr size_t kFewestRanksForAThread = 1024;
+  const auto policy = now.ranks.size() < kFewestRanksForAThread ? std::launch::deferred : std::launch::async;
+  std::future<LinkedInspection> linking = std::async(policy, [&] { return LinkedInspection(std::move(before)); });
   const LinkedInspection linked_now(std::move(now));
+  const LinkedInspection linked_before = linking.get();
   const Inspection& inspection = linked_now.inspection;
   InspectionIndex job(linked_before, linked_now, threshold);
   const JobGraph graph(job);
@@ -88,6 +92,7 @@ Report Analyze(Inspection before, Inspection now, Nanos threshold, const UserCod
                 .gaps = inspection.gaps,
                 .devices = inspection.devices,
                 .probes = inspection.probes};
+  report.thread_count += report.folded_threads = inspection.folded_threads;
   if (inspection.origins) report.hosts = inspection.origins->hosts;
   std::erase_if(report.devices, [&](const Device& device) {
     const Process* process = job.FindProcess(device.pid);

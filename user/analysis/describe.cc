@@ -419,6 +419,7 @@ Finding Describer::DescribeCause(const Cause& cause) {
                                 .state = party.note});
     AddWhereabouts(job_, finding.culprits.back());
   }
+  finding.waiters.reserve(cause.waiters.size());
   for (auto index = cause.waiters.rbegin(); index != cause.waiters.rend(); ++index) {
     finding.waiters.push_back(DescribeThread(*index));
   }

@@ -92,21 +92,29 @@ bool NamesARank(const Rules& rules, absl::string_view path) {
 }
 
 // Inside the frame where they part, two sides may be in one function for different purposes.
-template <typename Visitor>
-void ValueDifferences::ForEachValue(const InspectionIndex& job, Visitor visit) {
-  for (const Side& side : paths_.sides) {
-    const int parting = side.FrameOf(paths_.last_shared.value_or(-1));
-    for (size_t i = 0; i < side.threads.size(); ++i) {
-      for (const Interned<Value>& value : job.thread(side.threads[i]).values) {
-        const int call = side.CallAt(value->frame);
-        if (call < 0 || (parting >= 0 && value->frame > parting) ||
-            value->aspect.IsOneOf({Aspect::kLocal, Aspect::kPlace}) || !value->aspect.IsKnown()) {
-          continue;
-        }
-        const auto [slot, is_new] = indices_.try_emplace({call, value->path, value->aspect.name()}, compared_.size());
-        if (is_new) compared_.push_back({call, value.get(), side.frames[value->frame]});
-        visit(slot->second, *value, side.ranks[i]);
+void ValueDifferences::AddChunks(const InspectionIndex& job, const Side& side, std::vector<Chunk>& chunks) {
+  const int parting = side.FrameOf(paths_.last_shared.value_or(-1));
+  const auto add = [&](const Value& value, Chunk& chunk) {
+    const int call = side.CallAt(value.frame);
+    if (call < 0 || (parting >= 0 && value.frame > parting) || value.aspect.IsOneOf({Aspect::kLocal, Aspect::kPlace}) ||
+        !value.aspect.IsKnown()) {
+      return;
+    }
+    const auto [slot, is_new] = indices_.try_emplace({call, value.path, value.aspect.name()}, compared_.size());
+    if (is_new) compared_.push_back({call, &value, side.frames[value.frame]});
+    chunk.values.emplace_back(slot->second, &value);
+  };
+  absl::flat_hash_map<const void*, size_t> known;
+  for (size_t i = 0; i < side.threads.size(); ++i) {
+    const Values& values = job.thread(side.threads[i]).values;
+    ranks_ += values.empty() ? 0 : 1;
+    for (const SharedList<Interned<Value>>& part : values.chunks()) {
+      const auto [slot, is_new] = known.try_emplace(part.begin(), chunks.size());
+      if (is_new) {
+        Chunk& chunk = chunks.emplace_back();
+        for (const Interned<Value>& value : part) add(*value, chunk);
       }
+      chunks[slot->second].ranks.push_back(side.ranks[i]);
     }
   }
 }
@@ -114,19 +122,22 @@ void ValueDifferences::ForEachValue(const InspectionIndex& job, Visitor visit) {
 ValueDifferences::ValueDifferences(const InspectionIndex& job, const RankPaths& paths,
                                    const std::optional<UnevenLoop>& rounds, const Rules& rules)
     : paths_(paths), rules_(rules) {
-  for (const Side& side : paths.sides) {
-    ranks_ += std::ranges::count_if(side.threads, [&](int index) { return !job.thread(index).values.empty(); });
+  std::vector<Chunk> chunks;
+  for (const Side& side : paths.sides) AddChunks(job, side, chunks);
+  for (const Chunk& chunk : chunks) {
+    for (const auto& [index, value] : chunk.values) {
+      Compared& compared = compared_[index];
+      compared.ranks += chunk.ranks.size();
+      compared.use = std::max(compared.use, value->use);
+      compared.differs = compared.differs || value->text != compared.value->text;
+    }
   }
-  ForEachValue(job, [&](size_t index, const Value& value, int /*rank*/) {
-    Compared& compared = compared_[index];
-    ++compared.ranks;
-    compared.use = std::max(compared.use, value.use);
-    compared.differs = compared.differs || value.text != compared.value->text;
-  });
   std::map<size_t, RanksByValue> differing;
-  ForEachValue(job, [&](size_t index, const Value& value, int rank) {
-    if (compared_[index].differs) differing[index][value.text].push_back(rank);
-  });
+  for (const Chunk& chunk : chunks) {
+    for (const auto& [index, value] : chunk.values) {
+      if (compared_[index].differs) std::ranges::copy(chunk.ranks, std::back_inserter(differing[index][value->text]));
+    }
+  }
   for (const auto& [index, ranks_by_value] : differing) {
     Compared& compared = compared_[index];
     compared.values = RarestFirst(ranks_by_value);

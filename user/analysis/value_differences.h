@@ -52,8 +52,13 @@ class ValueDifferences {
     std::optional<int64_t> offset;     // From the position of a loop that the ranks are in different rounds of.
   };
 
-  template <typename Visitor>
-  void ForEachValue(const InspectionIndex& job, Visitor visit);
+  // A part of a list of values, which most ranks of a side share.
+  struct Chunk {
+    std::vector<std::pair<size_t, const Value*>> values;  // Each with its place in `compared_`.
+    std::vector<int> ranks;
+  };
+
+  void AddChunks(const InspectionIndex& job, const Side& side, std::vector<Chunk>& chunks);
   bool IsInternal(const Compared& compared) const;
   int ScoreOf(const Compared& compared) const;
 

@@ -32,7 +32,8 @@ absl::Status SaveInFolder(const engine::SnapshotFiles& files, const std::string&
 }  // namespace
 
 absl::StatusOr<int> AnalyzeFiles(const std::vector<std::string>& paths, Nanos threshold, const ReportOptions& report) {
-  absl::StatusOr<Snapshot> snapshot = engine::LoadSnapshots(paths, threshold);
+  absl::StatusOr<Snapshot> snapshot =
+      engine::LoadSnapshots(paths, {.threshold = threshold, .all_threads = report.needs_all_threads()});
   if (!snapshot.ok()) return snapshot.status();
   return PrintVerdict(*std::move(snapshot), report);
 }

@@ -24,6 +24,9 @@ struct ReportOptions {
   UserCode user_code;
   std::optional<RedactionKey> redaction;  // For the files that a command writes too.
   std::shared_ptr<const Pace> baseline;   // An earlier recording to compare with.
+
+  // A library's idle thread is shown, or may turn out to be the user's.
+  bool needs_all_threads() const { return all_threads || !user_code.paths.empty() || user_code.rules; }
 };
 
 // For `run` and `watch`.
@@ -77,8 +80,8 @@ struct GatherOptions {
   std::string program;
   std::string folder;
   Nanos threshold = engine::kDefaultThreshold;
-  Nanos timeout = 0;  // For the usual one.
-  size_t parallel = 128;
+  Nanos timeout = 0;    // For the usual one.
+  size_t parallel = 0;  // 0 leaves it to gather.
   bool incidents = false;
   bool slow = false;
   Nanos duration = kDefaultDuration;

@@ -343,7 +343,7 @@ absl::StatusOr<int> Gather(const GatherOptions& options, const ReportOptions& re
   const bool taken_together = !targets->incidents;
   const absl::StatusOr<std::vector<std::string>> paths = Gatherer(options, report, *std::move(targets), *folder).Run();
   if (!paths.ok()) return paths.status();
-  absl::StatusOr<Snapshot> merged = engine::LoadSnapshots(*paths, threshold, taken_together);
+  absl::StatusOr<Snapshot> merged = engine::LoadSnapshots(*paths, {threshold, taken_together});
   return merged.ok() ? PrintVerdict(*std::move(merged), AfterRedaction(report)) : merged.status();
 }
 

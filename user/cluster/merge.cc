@@ -49,14 +49,22 @@ class Joiner {
   Joiner(Ids& ids, const JobNames& names, const ConnectionEnds& all_ends, bool any_broken)
       : ids_(ids), names_(names), all_ends_(all_ends), any_broken_(any_broken) {}
 
-  void Reserve(size_t threads, size_t resources) {
-    inspection_.threads.reserve(threads);
-    inspection_.resources.reserve(resources);
+  // `which` of each snapshot's two inspections will be added.
+  void Reserve(const std::vector<Snapshot>& snapshots, size_t which) {
+    const auto reserve = [&](auto list) {
+      size_t size = 0;
+      for (const Snapshot& snapshot : snapshots) size += (snapshot.inspections[which].*list).size();
+      (inspection_.*list).reserve(size);
+    };
+    std::apply([&](auto... lists) { (reserve(lists), ...); },
+               std::tuple(&Inspection::processes, &Inspection::threads, &Inspection::resources, &Inspection::ranks,
+                          &Inspection::devices));
   }
 
   // Takes all but the connections out of `part`. `connections` are those of the snapshot's last inspection.
   void Add(int snapshot, const std::string& host, Inspection& part, const std::vector<Connection>& connections) {
     snapshot_ = snapshot;
+    inspection_.folded_threads += part.folded_threads;
     for (Process& process : std::exchange(part.processes, {})) {
       Renumber(process.pid, process.parent_pid);
       inspection_.processes.push_back(std::move(process));
@@ -253,13 +261,7 @@ Snapshot Merge(std::vector<Snapshot> snapshots, Nanos threshold) {
   });
   for (const size_t which : {0, 1}) {
     Joiner joiner(ids, names, all_ends, any_broken);
-    size_t threads = 0;
-    size_t resources = 0;
-    for (const Snapshot& snapshot : snapshots) {
-      threads += snapshot.inspections[which].threads.size();
-      resources += snapshot.inspections[which].resources.size();
-    }
-    joiner.Reserve(threads, resources);
+    joiner.Reserve(snapshots, which);
     for (int index = 0; index < std::ssize(snapshots); ++index) {
       Snapshot& snapshot = snapshots[index];
       joiner.Add(index, snapshot.host, snapshot.inspections[which], snapshot.inspections[1].connections);

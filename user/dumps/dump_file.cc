@@ -57,8 +57,7 @@ int64_t NumberOf(const Value& value, int bits = 48) {
 
 // Of "[0, 1, 2]". Every rank of a job has the same long ones.
 SharedList<int> RanksIn(absl::string_view text) {
-  static Pool<std::vector<int>> pool;
-  return SharedList<int>(pool.Get(std::string(text), [&] {
+  return SharedList<int>(Pool<std::vector<int>>::ByKey(std::string(text), [&] {
     std::vector<int> ranks;
     for (const absl::string_view word : absl::StrSplit(text, absl::ByAnyChar("[], "), absl::SkipEmpty())) {
       int rank = 0;

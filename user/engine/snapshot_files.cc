@@ -1,4 +1,6 @@
 // Reading what a user names: files and folders of snapshots, and of the Flight Recorder's dumps.
+#include <malloc.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <limits>
@@ -9,6 +11,7 @@
 #include "base/files.h"
 #include "base/parallel.h"
 #include "base/text.h"
+#include "cluster/idle_threads.h"
 #include "cluster/merge.h"
 #include "cluster/other_jobs.h"
 #include "daemon/incident_name.h"
@@ -23,6 +26,7 @@ namespace {
 constexpr size_t kMaxFiles = 1 << 17;
 constexpr int kMaxFolderDepth = 6;
 constexpr unsigned kMaxReaders = 8;
+constexpr size_t kFewestFilesFolded = 32;
 constexpr size_t kMaxReasonSize = 4096;
 
 struct Input {
@@ -137,7 +141,7 @@ absl::Status CheckRedactedAlike(const std::vector<std::string>& paths, const std
   return absl::OkStatus();
 }
 
-absl::StatusOr<Loaded> LoadAll(const std::vector<std::string>& paths, bool taken_together) {
+absl::StatusOr<Loaded> LoadAll(const std::vector<std::string>& paths, const LoadOptions& options) {
   std::vector<Input> inputs;
   Loaded loaded;
   auto& [snapshots, dumps, gaps, missing] = loaded;
@@ -152,9 +156,12 @@ absl::StatusOr<Loaded> LoadAll(const std::vector<std::string>& paths, bool taken
       missing.push_back(path);
     }
   }
-  if (!taken_together) LeaveOutEarlierStarts(inputs, gaps);
-  InParallel(inputs.size(), std::min(std::thread::hardware_concurrency(), kMaxReaders),
-             [&](size_t index) { inputs[index].snapshot = Load(inputs[index]); });
+  if (!options.taken_together) LeaveOutEarlierStarts(inputs, gaps);
+  const bool folds = !options.all_threads && inputs.size() >= kFewestFilesFolded;
+  InParallel(inputs.size(), std::min(std::thread::hardware_concurrency(), kMaxReaders), [&](size_t index) {
+    absl::StatusOr<Snapshot>& snapshot = inputs[index].snapshot = Load(inputs[index]);
+    if (folds && snapshot.ok()) FoldIdleThreads(*snapshot);
+  });
 
   std::vector<std::string> sources;
   for (Input& input : inputs) {
@@ -180,14 +187,14 @@ absl::StatusOr<Loaded> LoadAll(const std::vector<std::string>& paths, bool taken
                      worst.message, ".", worst.could_hide_finding ? "" : " Give a file that 'torchbpf dump' wrote."));
   }
   if (const absl::Status status = CheckRedactedAlike(sources, snapshots); !status.ok()) return status;
-  if (!taken_together) LeaveOutOtherJobs(sources, snapshots, gaps);
+  if (!options.taken_together) LeaveOutOtherJobs(sources, snapshots, gaps);
   return loaded;
 }
 
 }  // namespace
 
 absl::StatusOr<SnapshotFiles> LoadEachSnapshot(const std::vector<std::string>& paths, const Hooks& hooks) {
-  absl::StatusOr<Loaded> loaded = LoadAll(paths, /*taken_together=*/false);
+  absl::StatusOr<Loaded> loaded = LoadAll(paths, {});
   if (!loaded.ok()) return loaded.status();
   if (!loaded->dumps.empty()) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -198,16 +205,18 @@ absl::StatusOr<SnapshotFiles> LoadEachSnapshot(const std::vector<std::string>& p
   return SnapshotFiles{std::move(loaded->snapshots), std::move(loaded->missing)};
 }
 
-absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, Nanos threshold, bool taken_together) {
-  absl::StatusOr<Loaded> loaded = LoadAll(paths, taken_together);
+absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, const LoadOptions& options) {
+  absl::StatusOr<Loaded> loaded = LoadAll(paths, options);
   if (!loaded.ok()) return loaded.status();
   auto& [snapshots, dumps, gaps, missing] = *loaded;
   int64_t started = std::numeric_limits<int64_t>::max();
   for (const Snapshot& snapshot : snapshots) started = std::min(started, StartOfJob(snapshot));
   if (snapshots.empty()) snapshots.push_back({.threshold_ns = kDefaultThreshold});
+  Nanos threshold = options.threshold;
   if (threshold == 0) threshold = std::ranges::min_element(snapshots, {}, &Snapshot::threshold_ns)->threshold_ns;
   Snapshot merged = snapshots.size() == 1 ? std::move(snapshots[0]) : Merge(std::move(snapshots), threshold);
   merged.threshold_ns = threshold;
+  malloc_trim(0);  // The threads that read the files have heaps of their own, which the analysis would not use.
   if (const absl::Status status = dumps.empty() ? absl::OkStatus() : AddDumps(std::move(dumps), started, merged);
       !status.ok()) {
     return status;

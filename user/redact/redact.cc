@@ -70,7 +70,7 @@ class Redactor {
       copy = phrases_.Rewritten(form, value);
     } else if constexpr (Text<T>) {
       for (const std::string& text : value) copy.push_back(phrases_.Rewritten(form, text));
-    } else if constexpr (!std::is_same_v<T, SharedList<Interned<Value>>>) {
+    } else if constexpr (!std::is_same_v<T, Values>) {
       copy = Copy(value);
     }
   }
@@ -238,6 +238,7 @@ void FindUntreated(const std::string& path, std::vector<std::string>& found) {
 Snapshot Redact(const Snapshot& snapshot, const UserCode& user_code, const RedactionKey& key) {
   Snapshot copy = Redactor(user_code, key, snapshot.inspections.back()).Copy(snapshot);
   for (size_t i = 0; i < copy.inspections.size(); ++i) {
+    copy.inspections[i].folded_threads = snapshot.inspections[i].folded_threads;
     MarkIgnored(user_code.ignored, snapshot.inspections[i], copy.inspections[i]);
   }
   return copy;

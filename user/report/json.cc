@@ -442,7 +442,7 @@ class Renderer {
     Field("threshold_seconds", Seconds(report.threshold_ns));
     Field("processes", report.process_count);
     Field("threads", report.thread_count);
-    Field("idle_threads", report.idle.size());
+    Field("idle_threads", report.idle.size() + report.folded_threads);
     Field("probes", report.probes);
     if (!report.hosts.empty()) Field("hosts", report.hosts);
     if (report.job) Field("job", report.job);

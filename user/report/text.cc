@@ -132,9 +132,15 @@ void AddHardware(const Finding& finding, Page& page) {
       if (!entry.gpu.empty() && pids.insert(entry.pid).second) users.push_back(&entry);
     }
   }
+  // Of many, only the first few are shown.
+  std::set<int> blamed;
+  for (size_t i = 0; users.size() > kMaxHardwareRows && i < finding.culprits.size(); ++i) {
+    blamed.insert(finding.culprits[i].pid);
+  }
   std::ranges::stable_sort(users, {}, [&](const Entry* entry) {
     return std::tuple(std::ranges::count(finding.suspect_gpus, entry->rank, &SuspectGpu::rank) == 0,
-                      !std::ranges::binary_search(finding.unfinished_ranks, entry->rank.value_or(-1)), entry->rank);
+                      !std::ranges::binary_search(finding.unfinished_ranks, entry->rank.value_or(-1)),
+                      !blamed.contains(entry->pid), entry->rank);
   });
   if (!finding.suspect_gpus.empty()) users.resize(std::min(users.size(), finding.suspect_gpus.size()));
   if (users.empty() && finding.host_events.empty()) return;
@@ -232,9 +238,8 @@ void AddOtherThreads(const Report& report, const Shown& shown, Page& page) {
   if (page.options().all_threads) {
     add("Idle:", idle);
     add("Other threads:", unlisted(report.active));
-  } else if (!idle.empty()) {
-    page.Line(
-        page.Paint(Style::kDim, absl::StrCat("  ", Count(idle.size(), "idle thread"), " hidden (--all-threads).")));
+  } else if (const size_t hidden = idle.size() + report.folded_threads; hidden > 0) {
+    page.Line(page.Paint(Style::kDim, absl::StrCat("  ", Count(hidden, "idle thread"), " hidden (--all-threads).")));
   }
 }
 

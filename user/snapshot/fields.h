@@ -10,12 +10,24 @@
 namespace torchbpf {
 
 inline constexpr const char* kSnapshotFormat = "torchbpf-snapshot";
-inline constexpr int kSnapshotVersion = 1;
+inline constexpr int kSnapshotVersion = 2;
 
 template <typename T>
 concept Optional = std::is_same_v<T, std::optional<typename T::value_type>>;
 template <typename T>
 concept Vector = std::is_same_v<T, std::vector<typename T::value_type>>;
+
+template <typename T>
+concept SharedPointer = std::is_same_v<T, std::shared_ptr<typename T::element_type>>;
+template <typename T>
+concept TextField = std::is_same_v<T, std::string> || kIsOpenEnum<T> || std::is_enum_v<T> || std::is_same_v<T, StoreId>;
+
+// The keys of a column, which no field has. docs/formats.md says what they mean.
+inline constexpr const char* kPresentKey = "?";
+inline constexpr const char* kSizesKey = "#";
+inline constexpr const char* kChoicesKey = "@";
+inline constexpr const char* kElementsKey = "*";
+inline constexpr const char* kPlainKey = "=";
 
 struct AnyValue {
   template <typename T>
@@ -193,7 +205,7 @@ void ForEachField(Visitor visit) {
     fields(TORCHBPF_FIELD(time_ns), TORCHBPF_FIELD(processes), TORCHBPF_FIELD(threads), TORCHBPF_FIELD(resources),
            TORCHBPF_FIELD(ranks), TORCHBPF_FIELD(groups), TORCHBPF_FIELD(devices), TORCHBPF_FIELD(host_events),
            TORCHBPF_FIELD(gaps), TORCHBPF_FIELD(probes), TORCHBPF_FIELD(connections), TORCHBPF_UNSAVED(origins),
-           TORCHBPF_FIELD(timelines));
+           TORCHBPF_FIELD(timelines), TORCHBPF_UNSAVED(folded_threads));
   } else {
     static_assert(std::is_same_v<Type, Snapshot>);
     fields(TORCHBPF_FIELD(host), TORCHBPF_FIELD(unix_time), TORCHBPF_FIELD(threshold_ns),

@@ -32,7 +32,7 @@ namespace {
 
 using rapidjson::SizeType;
 
-constexpr int kMaxNesting = 16;
+constexpr int kMaxNesting = 32;
 constexpr size_t kMaxToken = 16 << 20;
 constexpr size_t kLongestInlineString = 13;
 
@@ -43,7 +43,7 @@ class TokenLimit {
 
   explicit TokenLimit(Unpacker& bytes) : bytes_(bytes) {}
 
-  char Take() { return ++in_token_ <= kMaxToken ? bytes_.Take() : '\0'; }
+  [[gnu::always_inline]] char Take() { return ++in_token_ <= kMaxToken ? bytes_.Take() : '\0'; }
   const char* Peek4() const { return bytes_.Peek4(); }
   size_t Tell() const { return bytes_.Tell(); }
 
@@ -116,7 +116,9 @@ absl::StatusOr<size_t> ParseJsonTree(absl::string_view file, rapidjson::Document
   rapidjson::AutoUTFInputStream<unsigned, TokenLimit> text(limited);
   BoundedBuilder builder(tree, limited, file.size());
   rapidjson::GenericReader<AnyUtf, rapidjson::UTF8<>> parser;
-  auto parse = [&](rapidjson::Document& /*tree*/) { return !parser.Parse(text, builder).IsError(); };
+  auto parse = [&](rapidjson::Document& /*tree*/) {
+    return !parser.Parse<rapidjson::kParseFullPrecisionFlag>(text, builder).IsError();
+  };
   tree.Populate(parse);
 
   if (const char* excess = builder.Excess()) {

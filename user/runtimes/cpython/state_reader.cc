@@ -101,7 +101,7 @@ class StateReader {
     std::vector<Interned<Value>> shared;
     shared.reserve(values.size());
     for (Value& value : values) shared.push_back(std::make_shared<const Value>(std::move(value)));
-    state.values = std::move(shared);
+    state.values = shared;
     return state;
   }
 

@@ -22,7 +22,7 @@ struct Request {
 // As Thread has them.
 struct PythonState {
   std::optional<std::vector<Branch>> branches;
-  SharedList<Interned<Value>> values;
+  Values values;
   SharedList<Interned<Decision>> decisions;
   std::string submodule;
 };
