@@ -38,6 +38,38 @@ def held(cluster, *ranks):
         path.unlink()
 
 
+def test_gather_asks_all_nodes_in_one_step_and_a_silent_one_costs_only_the_time_limit(cluster):
+    cluster.start_slurm()
+    launch = f"RANK=$SLURM_PROCID WORLD_SIZE=4 exec {cluster.python} many_hosts.py straggler"
+    batch = ["sbatch", "--parsable", "-N3", "-n4", "--wrap", f"srun sh -c '{launch}'"]
+    job = cluster.as_user(*batch).stdout.strip()
+    cluster.marks()
+    eventually(lambda: cluster.gather("--slurm-job", job)["findings"])
+    (cluster.folder / "bin").mkdir(exist_ok=True)
+    scripts = {
+        "srun": f'echo >> {cluster.folder}/steps; exec /usr/bin/srun "$@"',
+        "slow-on-3": f'[ "$SLURMD_NODENAME" != node3 ] || exec sleep 600; exec {cluster.torchbpf} "$@"',
+        "fails-on-3": f'[ "$SLURMD_NODENAME" != node3 ] || ! echo no disk >&2 && exec {cluster.torchbpf} "$@"',
+    }
+    for name, script in scripts.items():
+        (cluster.folder / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
+        (cluster.folder / "bin" / name).chmod(0o755)
+    cluster.settings.append(f"PATH={cluster.folder}/bin:/usr/bin:/bin")
+
+    def gathered(folder, *options):
+        (cluster.folder / "steps").unlink(missing_ok=True)
+        cluster.gather("--slurm-job", job, "-o", folder, *options)
+        files = sorted((cluster.folder / folder).iterdir())
+        return [path.name for path in files], (cluster.folder / "steps").read_text().count("\n"), files[-1].read_text()
+
+    answered, without_3 = ["node1.json", "node2.json", "node3.json"], ["node1.json", "node2.json", "node3.missing"]
+    assert gathered("all")[:2] == (answered, 1)
+    assert gathered("two", "--hosts", "node[2-3]")[:2] == (answered[1:], 1)
+    assert gathered("slow", "--program", "slow-on-3", "--timeout", "15s") == (without_3, 1, "no answer within 15s\n")
+    names, steps, reason = gathered("failed", "--program", "fails-on-3")
+    assert (names, steps) == (without_3, 2) and "no disk" in reason
+
+
 def test_slurm_finds_a_straggler_in_its_dataloader(cluster):
     cluster.start_slurm()
     cluster.daemon("node1")

@@ -35,6 +35,14 @@ struct Stream {
     if (size > 0) text.append(buffer.data(), size);
     return size > 0;
   }
+
+  void TakeLines(const std::function<void(absl::string_view line)>& on_line) {
+    size_t start = 0;
+    for (size_t end = 0; (end = text.find('\n', start)) != std::string::npos; start = end + 1) {
+      on_line(absl::string_view(text).substr(start, end - start));
+    }
+    text.erase(0, start);
+  }
 };
 
 absl::StatusOr<int> SpawnPiped(const std::vector<std::string>& command, Stream& output, Stream& errors) {
@@ -143,6 +151,7 @@ absl::StatusOr<std::string> OutputOf(const std::vector<std::string>& command, co
   // What it has left running may keep the pipes open, as ssh's connection sharing does.
   for (bool ended = false;;) {
     const bool more_output = output.Read();
+    if (limits.on_line) output.TakeLines(limits.on_line);
     const bool more = errors.Read() || more_output;
     if (errors.text.size() > kErrorsKept) errors.text.erase(0, errors.text.size() - kErrorsKept);
     if (ended && !more) break;

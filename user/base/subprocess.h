@@ -27,6 +27,8 @@ struct Limits {
   Nanos time = 10 * kSecond;
   size_t output = 1 << 20;
   std::function<bool()> cancelled = [] { return false; };
+  // If it is set, it gets each line of the output as that comes, and `output` is the limit for one.
+  std::function<void(absl::string_view line)> on_line;
 };
 
 // Runs a program from PATH, with no input and no terminal, and returns its standard output. If it fails, the message is

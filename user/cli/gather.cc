@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -20,6 +21,7 @@
 #include "cli/observe.h"
 #include "cli/output_file.h"
 #include "cli/redaction.h"
+#include "cli/slurm_step.h"
 #include "kernel/requirements.h"
 #include "redact/redact.h"
 #include "rules/rules.h"
@@ -30,6 +32,7 @@ namespace {
 
 constexpr Nanos kTimeToConnect = 30 * kSecond;
 constexpr size_t kMaxFailuresSaid = 10;
+constexpr size_t kHostsAtATime = 128;
 
 struct Node {
   std::string host;
@@ -180,8 +183,11 @@ class Gatherer {
     Say(absl::StrCat("collecting ", targets_.incidents ? "incidents " : "", "from ", Count(paths_.size(), "host"),
                      " into ", folder_));
     ShowProgress();
-    InParallel(paths_.size(), options_.parallel,
-               [this](size_t index) { Keep(index, AsKept(Fetch(targets_.nodes[index]))); });
+    if (targets_.allocated && options_.shell.empty() && options_.parallel == 0) AskEachPartInOneStep();
+    // Asking a node by itself also tells why it has given no snapshot.
+    InParallel(paths_.size(), options_.parallel != 0 ? options_.parallel : kHostsAtATime, [this](size_t index) {
+      if (paths_[index].empty()) Keep(index, AsKept(Fetch(targets_.nodes[index])));
+    });
     if (!trouble_.ok()) return trouble_;
     Say(absl::StrCat(done_ - failed_, " of ", Count(done_, "host"), " answered",
                      failed_ < done_ ? ". Read the snapshots again with: torchbpf analyze " + folder_ : ""));
@@ -195,7 +201,45 @@ class Gatherer {
  private:
   Nanos TimeOnHost() const { return options_.slow ? options_.duration : options_.threshold; }
 
-  // No word of dump's command needs quoting, so it is the same to a remote shell and to one that takes a list.
+  Limits LimitsOfHost() const {
+    return {options_.timeout > 0 ? options_.timeout : TimeOnHost() + kTimeToConnect, kMaxSnapshotSize, StopRequested};
+  }
+
+  // Our own path holds where a file system is shared, and the bare name where a package is installed.
+  std::string NamedProgram() const { return options_.program.empty() ? "torchbpf" : options_.program; }
+  std::string FirstProgram() const {
+    const std::string own = ReadLink("/proc/self/exe");
+    return options_.program.empty() && IsHostName(own) ? own : NamedProgram();  // It needs no quoting.
+  }
+
+  // For `count` nodes of the part that `node` is in. Without a `list`, those are all of them.
+  std::vector<std::string> Srun(const Node& node, size_t count, const std::string& list) const {
+    std::vector<std::string> command = {"srun",
+                                        "--jobid=" + (node.het_group.empty() ? node.slurm_job : targets_.first_part),
+                                        "--overlap",
+                                        "--gres=none",  // Or the step would ask its nodes for all the GPUs of the job.
+                                        absl::StrCat("--nodes=", count),
+                                        absl::StrCat("--ntasks=", count),
+                                        "--job-name=torchbpf",
+                                        "--input=none",
+                                        "--chdir=/",
+                                        "--quiet"};
+    if (!list.empty()) command.push_back("--nodelist=" + list);
+    if (!node.het_group.empty()) command.push_back("--het-group=" + node.het_group);
+    return command;
+  }
+
+  // No word of it needs quoting, so it is the same to a remote shell and to one that takes a list.
+  std::vector<std::string> CommandOnHost(const std::string& program, const std::string& slurm_job) const {
+    std::vector<std::string> command = {program, "incidents", "-o", "-"};
+    if (!targets_.incidents) {
+      command = SavingCommand(program, options_.slow, TimeOnHost(), options_.user_code);
+      command.emplace_back("--all");
+    }
+    if (!slurm_job.empty()) command.insert(command.end(), {"--slurm-job", slurm_job});
+    return command;
+  }
+
   std::vector<std::string> Command(const Node& node, const std::string& program, const std::string& slurm_job) const {
     const std::string& host = node.host;
     std::vector<std::string> command;
@@ -206,30 +250,40 @@ class Gatherer {
       }
       command = {"/bin/sh", "-c", absl::StrReplaceAll(shell, {{"{}", host}}) + " \"$@\"", "sh"};
     } else if (targets_.allocated) {
-      command = {"srun",
-                 "--jobid=" + (node.het_group.empty() ? node.slurm_job : targets_.first_part),
-                 "--overlap",
-                 "--gres=none",  // Or the step would ask one node for all the GPUs of the job.
-                 "--nodes=1",
-                 "--ntasks=1",
-                 "--nodelist=" + host,
-                 "--job-name=torchbpf",
-                 "--input=none",
-                 "--chdir=/",
-                 "--quiet"};
-      if (!node.het_group.empty()) command.push_back("--het-group=" + node.het_group);
+      command = Srun(node, 1, host);
     } else {
       command = {"ssh", "-T", "-o", "BatchMode=yes", host};
     }
-    if (targets_.incidents) {
-      command.insert(command.end(), {program, "incidents", "-o", "-"});
-    } else {
-      std::ranges::move(SavingCommand(program, options_.slow, TimeOnHost(), options_.user_code),
-                        std::back_inserter(command));
-      command.emplace_back("--all");
-    }
-    if (!slurm_job.empty()) command.insert(command.end(), {"--slurm-job", slurm_job});
+    std::ranges::move(CommandOnHost(program, slurm_job), std::back_inserter(command));
     return command;
+  }
+
+  void AskEachPartInOneStep() {
+    std::map<std::string, std::map<std::string, size_t>> parts;  // Each host's index.
+    for (size_t index = 0; index < targets_.nodes.size(); ++index) {
+      parts[targets_.nodes[index].slurm_job].emplace(targets_.nodes[index].host, index);
+    }
+    InParallel(parts.size(), kHostsAtATime, [&](size_t part) {
+      AskInOneStep(std::move(std::next(parts.begin(), static_cast<ptrdiff_t>(part))->second));
+    });
+  }
+
+  void AskInOneStep(std::map<std::string, size_t> waiting) {
+    const Node& first = targets_.nodes[waiting.begin()->second];
+    const auto add_name = [](std::string* list, const auto& host) { list->append(host.first); };
+    const std::string list = options_.hosts.empty() ? "" : absl::StrJoin(waiting, ",", add_name);
+    const auto on_answer = [&](const std::string& host, const std::string& output) {
+      const absl::string_view snapshot = FindSnapshot(output);
+      const auto answered = waiting.extract(host);
+      if (snapshot.empty() || !answered) return;
+      Keep(answered.mapped(), AsKept(IsLaterPart(first) ? Renumbered(snapshot, first.slurm_job, targets_.first_part)
+                                                        : std::string(snapshot)));
+    };
+    const absl::Status status =
+        RunStep(Srun(first, waiting.size(), list), CommandOnHost(FirstProgram(), first.slurm_job), NamedProgram(),
+                LimitsOfHost(), on_answer);
+    if (!absl::IsDeadlineExceeded(status)) return;
+    for (const auto& [host, index] : waiting) Keep(index, status);
   }
 
   bool IsLaterPart(const Node& node) const {
@@ -245,22 +299,19 @@ class Gatherer {
     return none_found ? Ask(node, targets_.first_part) : answer;
   }
 
-  // Our own path holds where a file system is shared, and the bare name where a package is installed.
   absl::StatusOr<std::string> Ask(const Node& node, const std::string& slurm_job) const {
     if (StopRequested()) return absl::CancelledError("interrupted");
-    const Limits limits{options_.timeout > 0 ? options_.timeout : TimeOnHost() + kTimeToConnect, kMaxSnapshotSize,
-                        StopRequested};
-    const std::string own = ReadLink("/proc/self/exe");
-    const bool try_own = options_.program.empty() && IsHostName(own);  // And so needs no quoting.
-    const std::string named = options_.program.empty() ? "torchbpf" : options_.program;
-    absl::StatusOr<std::string> answer = OutputOf(Command(node, try_own ? own : named, slurm_job), limits);
+    const Limits limits = LimitsOfHost();
+    const std::string first = FirstProgram();
+    const std::string named = NamedProgram();
+    absl::StatusOr<std::string> answer = OutputOf(Command(node, first, slurm_job), limits);
     const auto lacks = [&](const std::string& program) {
       const std::string said = absl::AsciiStrToLower(answer.status().message());
       return absl::IsUnknown(answer.status()) && absl::StrContains(answer.status().message(), program) &&
              ContainsAny(said, {"not found", "no such file", "permission denied"}) &&
              !absl::StrContains(said, "torchbpf daemon");
     };
-    if (try_own && lacks(own)) answer = OutputOf(Command(node, named, slurm_job), limits);
+    if (first != named && lacks(first)) answer = OutputOf(Command(node, named, slurm_job), limits);
     if (lacks(named)) {
       return absl::NotFoundError(absl::StrCat(answer.status().message(), ". Install it there, or give --program"));
     }
@@ -343,7 +394,8 @@ absl::StatusOr<int> Gather(const GatherOptions& options, const ReportOptions& re
   const bool taken_together = !targets->incidents;
   const absl::StatusOr<std::vector<std::string>> paths = Gatherer(options, report, *std::move(targets), *folder).Run();
   if (!paths.ok()) return paths.status();
-  absl::StatusOr<Snapshot> merged = engine::LoadSnapshots(*paths, {threshold, taken_together});
+  absl::StatusOr<Snapshot> merged =
+      engine::LoadSnapshots(*paths, {threshold, taken_together, report.needs_all_threads()});
   return merged.ok() ? PrintVerdict(*std::move(merged), AfterRedaction(report)) : merged.status();
 }
 

@@ -281,10 +281,11 @@ class CommandLine {
         ->type_name("PATH");
     gather.add_option("-o,--output", gather_.folder, "Where to keep the snapshots (default: torchbpf-DATE-TIME)")
         ->type_name("DIR");
-    gather.add_option("--parallel", gather_.parallel, "How many hosts to ask at a time")
+    gather
+        .add_option("--parallel", gather_.parallel,
+                    "How many hosts to ask at a time (default: all in a Slurm job, else 128)")
         ->check(CLI::Range(1, 1024).description(""))
-        ->type_name("N")
-        ->capture_default_str();
+        ->type_name("N");
     AddDuration(gather, "--timeout", gather_.timeout,
                 "How long to wait for each host (default: the threshold or the duration, and 30s)");
     AddThreshold(gather, gather_.threshold, FormatDuration(engine::kDefaultThreshold));
