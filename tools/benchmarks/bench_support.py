@@ -13,6 +13,7 @@ import shutil
 import signal
 import statistics
 import subprocess
+import sys
 import tempfile
 import threading
 import urllib.request
@@ -24,7 +25,8 @@ import runner
 ROOT = Path(__file__).resolve().parents[2]
 TORCHBPF, PYTHON = os.environ.get("TORCHBPF", str(ROOT / "build/torchbpf")), str(ROOT / ".venv/bin/python")
 PY_SPY = str(ROOT / ".venv/bin/py-spy")
-SYS_BPF, BPF_ENABLE_STATS = 321, 32
+BASELINE = "aad262c"
+SYS_BPF, BPF_ENABLE_STATS, BPF_PROG_TYPE_KPROBE = 321, 32, 2
 WORKLOADS = ROOT / "tests/workloads"
 # With this loaded, the daemon takes any program for a job.
 AS_JOB = {"LD_PRELOAD": str(next(ROOT.glob(".venv/lib/*/site-packages/nvidia/nccl/lib/libnccl.so.2"), ""))}
@@ -34,6 +36,18 @@ def row(measure: str, result: str, target: str = "", met: bool | None = None) ->
     print(
         f"{measure:62} {result:38} {target:12} {'' if met is None else 'met' if met else 'MISSED'}".rstrip(), flush=True
     )
+
+
+@functools.cache
+def baseline() -> str:
+    """The release that the figures are compared with. It is built once, from the repository's history."""
+    folder = ROOT / "build-baseline"
+    if not (folder / "build/torchbpf").exists():
+        folder.mkdir(exist_ok=True)
+        archive = subprocess.check_output(["git", "-c", f"safe.directory={ROOT}", "archive", BASELINE], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        subprocess.run([folder / "tools/build"], env=os.environ | {"CI": "true"}, stdout=sys.stderr, check=True)
+    return str(folder / "build/torchbpf")
 
 
 def offcputime() -> str:
@@ -97,6 +111,16 @@ def program_seconds(pid: int) -> float:
     return sum(map(int, re.findall(r"run_time_ns:\s*(\d+)", details))) / 1e9
 
 
+def uprobe_hits(pid: int) -> int:
+    """So far, of the process's programs. The kernel counts them under bpf_statistics()."""
+    hits = 0
+    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with contextlib.suppress(OSError):
+            if re.search(rf"prog_type:\s*{BPF_PROG_TYPE_KPROBE}\n", text := path.read_text()):
+                hits += int(re.findall(r"run_cnt:\s*(\d+)", text)[0])
+    return hits
+
+
 def margin(values: list[float]) -> float:
     """Half the 95% interval of the mean, for about ten values."""
     return 2.2 * statistics.stdev(values) / math.sqrt(len(values))
@@ -143,8 +167,8 @@ class Workload:
         return cpu_seconds([self.pid, *runner.descendants(self.pid)])
 
 
-def start_watch(pid: int, *arguments: str) -> subprocess.Popen[str]:
-    command = [TORCHBPF, "watch", "--pid", str(pid), "--format", "json", *arguments]
+def start_watch(pid: int, *arguments: str, program: str = TORCHBPF) -> subprocess.Popen[str]:
+    command = [program, "watch", "--pid", str(pid), "--format", "json", *arguments]
     tracer = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     assert tracer.stdout
     tracer.stdout.readline()
@@ -157,9 +181,9 @@ def stop(tracer: subprocess.Popen[str]) -> str:
 
 
 class Daemon:
-    def __init__(self, folder: str, options: tuple[str, ...]) -> None:
+    def __init__(self, folder: str, options: tuple[str, ...], program: str) -> None:
         self.folder = Path(folder)
-        command = [TORCHBPF, "daemon", "--state-dir", folder, "--listen", "127.0.0.1:0", *options]
+        command = [program, "daemon", "--state-dir", folder, "--listen", "127.0.0.1:0", *options]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
         self.pid = self.process.pid
         # It would block on a full pipe.
@@ -178,9 +202,9 @@ class Daemon:
 
 
 @contextlib.contextmanager
-def daemon(*options: str) -> Iterator[Daemon]:
+def daemon(*options: str, program: str = TORCHBPF) -> Iterator[Daemon]:
     with tempfile.TemporaryDirectory() as folder:
-        running = Daemon(folder, options)
+        running = Daemon(folder, options, program)
         try:
             yield running
         finally:

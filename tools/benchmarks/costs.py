@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import random
-import re
 import subprocess
 import tempfile
 import time
@@ -13,11 +12,13 @@ from collections.abc import Callable
 
 import runner
 from bench_support import (
+    BASELINE,
     PY_SPY,
     ROOT,
     TORCHBPF,
     Daemon,
     Workload,
+    baseline,
     bpf_statistics,
     compiled,
     cpu_seconds,
@@ -28,9 +29,10 @@ from bench_support import (
     row,
     start_watch,
     stop,
+    uprobe_hits,
 )
 
-WARM_UP_S, DAEMON_S, WIDE_S, WATCH_S, SCRAPE_S, WINDOWS, TAX_ROUNDS = 6, 45, 90, 20, 15, 10, 5
+WARM_UP_S, DAEMON_S, WIDE_S, WATCH_S, SCRAPE_S, WINDOWS, TAX_ROUNDS = 15, 45, 90, 60, 15, 10, 5
 UPROBE_HIT_S = 5e-6  # What the budget charges.
 Starter = Callable[[], "subprocess.Popen[str]"]
 
@@ -51,6 +53,29 @@ def steady_state(running: Daemon, job: Workload, seconds: int = DAEMON_S) -> lis
     return [now - then for now, then in zip([*spent(running.pid, job), traced], before)]
 
 
+def watch_cost(job: Workload, program: str, seconds: int) -> tuple[float, float]:
+    """As a share of the job's CPU time, and of one core."""
+    tracer = start_watch(job.pid, program=program)
+    time.sleep(WARM_UP_S)
+    before, hits_before = spent(tracer.pid, job), uprobe_hits(tracer.pid)
+    time.sleep(seconds)
+    own, programs, used = (now - then for now, then in zip(spent(tracer.pid, job), before))
+    # The kernel does not time the trap that leads to a uprobe's program.
+    total = own + programs + (uprobe_hits(tracer.pid) - hits_before) * UPROBE_HIT_S
+    stop(tracer)
+    return total / used, total / seconds
+
+
+def watch() -> None:
+    for name in ("transformer", "ddp", "tiny-ops"):
+        with runner.reaping(), bpf_statistics():
+            job = Workload(name)
+            then, now = watch_cost(job, baseline(), WATCH_S // 3), watch_cost(job, TORCHBPF, WATCH_S)
+            for what, share, was in zip(("its CPU time", "a core"), now, then):
+                result = f"{share:.3%}; {BASELINE} {was:.2%}"
+                row(f"Cost of watch to {name}, as a share of {what}", result, "<= 0.1%", share <= 0.001)
+
+
 def cost() -> None:
     for name in ("transformer", "ddp", "tiny-ops"):
         with runner.reaping(), bpf_statistics():
@@ -59,26 +84,24 @@ def cost() -> None:
                 own, programs, used, traced = steady_state(running, job)
             share = (own + programs) / used
             row(f"Cost to {name}, daemon", f"{share:.3%} (traced {traced:.0%})", "<= 0.05%", share <= 0.0005)
-            tracer = start_watch(job.pid)
-            time.sleep(WARM_UP_S)
-            before = spent(tracer.pid, job)
-            time.sleep(WATCH_S)
-            own, programs, used = (now - then for now, then in zip(spent(tracer.pid, job), before))
-            # The kernel does not time the trap that leads to a uprobe's program.
-            hits = sum(int(n) for probe, n in re.findall(r"(\S+) (\d+) hit", stop(tracer)) if "::" in probe)
-            probes = programs + hits * UPROBE_HIT_S * WATCH_S / (WARM_UP_S + WATCH_S)
-            share = (own + probes) / used
-            row(f"Cost to {name}, watch", f"{share:.2%} (probes {probes / used:.2%})", "<= 0.3%", share <= 0.003)
 
 
 def measure_scale(what: str, megabytes_allowed: int, *environments: str) -> None:
     job = Workload("wide", *environments)
-    with daemon() as running:
-        own, programs, _, traced = steady_state(running, job, WIDE_S)  # Its inspections are far apart.
-        share, memory = (own + programs) / WIDE_S, running.metric("anonymous_memory_bytes") / 2**20
-        what = f"The daemon with 8 ranks, {what.format(running.metric('threads'))}"
-        row(what, f"{share:.2%} of a core (traced {traced:.1%})", "<= 0.3%", share <= 0.003)
-        row("  its memory", f"{memory:.0f} MB", f"<= {megabytes_allowed} MB", memory <= megabytes_allowed)
+    shares = []
+    for program in (baseline(), TORCHBPF):
+        with daemon(program=program) as running:
+            own, programs, _, traced = steady_state(running, job, WIDE_S)  # Its inspections are far apart.
+            shares.append((own + programs) / WIDE_S)
+            memory, threads = running.metric("anonymous_memory_bytes") / 2**20, running.metric("threads")
+    result = f"{shares[1]:.2%} of a core; {BASELINE} {shares[0]:.2%}"
+    row(f"The daemon with 8 ranks, {what.format(threads)}", result, "<= 0.2%", shares[1] <= 0.002)
+    row(
+        "  its memory",
+        f"{memory:.0f} MB (traced {traced:.1%})",
+        f"<= {megabytes_allowed} MB",
+        memory <= megabytes_allowed,
+    )
 
 
 def scale() -> None:

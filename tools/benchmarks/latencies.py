@@ -14,7 +14,7 @@ from datetime import datetime
 from pathlib import Path
 
 import runner
-from bench_support import AS_JOB, PY_SPY, PYTHON, ROOT, TORCHBPF, Workload, daemon, row
+from bench_support import AS_JOB, BASELINE, PY_SPY, PYTHON, ROOT, TORCHBPF, Workload, baseline, daemon, row
 
 RUNS, STALL_THRESHOLD_S = 5, 120
 # Works until it reads a line, and then runs its argument.
@@ -80,14 +80,16 @@ def verdict() -> None:
                 if gigabytes == 0:
                     spy = [PY_SPY, "dump", "--native", "--subprocesses", *root]
                     peer = cold_seconds(spy, pid, "backward")
+                    was = cold_seconds([baseline(), "watch", "--once", *root], pid, "MISMATCH  rank 0 is")
                     no_bpf = ["setpriv", "--bounding-set=-bpf,-perfmon,-sys_admin", TORCHBPF, "watch", "--once", *root]
                     without = cold_seconds(no_bpf, pid, "MISMATCH  rank 0 is")
     row(
         "watch --once on three hung ranks",
-        f"{seconds[0]:.2f} s, {seconds[0] / peer:.2f} of py-spy's {peer:.2f} s",
-        "<= 0.5",
-        seconds[0] <= peer / 2,
+        f"{seconds[0]:.2f} s, {seconds[0] / peer:.3f} of py-spy's {peer:.2f} s",
+        "<= 0.08",
+        seconds[0] <= 0.08 * peer,
     )
+    row(f"  {BASELINE}", f"{was:.2f} s, {was / peer:.2f} of py-spy's")
     row("  without BPF", f"{without:.2f} s, {without / peer:.2f} of py-spy's", "<= 0.5", without <= peer / 2)
     row(
         "  with 4 GB in each rank",
