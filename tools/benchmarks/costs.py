@@ -86,14 +86,24 @@ def cost() -> None:
             row(f"Cost to {name}, daemon", f"{share:.3%} (traced {traced:.0%})", "<= 0.05%", share <= 0.0005)
 
 
-def measure_scale(what: str, megabytes_allowed: int, *environments: str) -> None:
-    job = Workload("wide", *environments)
+def mount_environment() -> str:
+    mount = tempfile.mkdtemp(dir="/run")
+    subprocess.run(
+        ["bindfs", "-r", "--no-allow-other", next(ROOT.glob(".venv/lib/*/site-packages")), mount], check=True
+    )
+    return mount
+
+
+def measure_scale(what: str, megabytes_allowed: int, remote_environments: int = 0) -> None:
     shares = []
     for program in (baseline(), TORCHBPF):
-        with daemon(program=program) as running:
-            own, programs, _, traced = steady_state(running, job, WIDE_S)  # Its inspections are far apart.
-            shares.append((own + programs) / WIDE_S)
-            memory, threads = running.metric("anonymous_memory_bytes") / 2**20, running.metric("threads")
+        # Each gets a job of the same age, as idle threads are inspected once when they pass the threshold.
+        with runner.reaping():
+            job = Workload("wide", *(mount_environment() for _ in range(remote_environments)))
+            with daemon(program=program) as running:
+                own, programs, _, traced = steady_state(running, job, WIDE_S)  # Its inspections are far apart.
+                shares.append((own + programs) / WIDE_S)
+                memory, threads = running.metric("anonymous_memory_bytes") / 2**20, running.metric("threads")
     result = f"{shares[1]:.2%} of a core; {BASELINE} {shares[0]:.2%}"
     row(f"The daemon with 8 ranks, {what.format(threads)}", result, "<= 0.2%", shares[1] <= 0.002)
     row(
@@ -105,19 +115,12 @@ def measure_scale(what: str, megabytes_allowed: int, *environments: str) -> None
 
 
 def scale() -> None:
-    with runner.reaping():
-        measure_scale("and {:.0f} threads", 64)
+    measure_scale("and {:.0f} threads", 64)
 
 
 def remote() -> None:
     """Each rank loads PyTorch from a FUSE mount of its own."""
-    mounts = [tempfile.mkdtemp(dir="/run") for _ in range(8)]
-    with runner.reaping():
-        for mount in mounts:
-            subprocess.run(
-                ["bindfs", "-r", "--no-allow-other", next(ROOT.glob(".venv/lib/*/site-packages")), mount], check=True
-            )
-        measure_scale("64 workers and 8 remote environments", 100, *mounts)
+    measure_scale("64 workers and 8 remote environments", 100, remote_environments=8)
 
 
 def tax() -> None:
