@@ -139,6 +139,25 @@ def test_watch_says_when_a_job_comes_to_stand_still(start):
     assert stop(tracer)[0] == 0
 
 
+@pytest.mark.torch
+def test_a_job_that_trains_on_one_line_without_a_counter_moves_and_its_hang_is_reported(start):
+    job = start.python("""
+        import select, sys, threading, torch
+        torch.set_num_threads(1)
+        weight, matrix = torch.ones(4, requires_grad=True), torch.ones(600, 600)
+        print("ready", flush=True)
+        while not select.select([sys.stdin], [], [], 0)[0]:
+            torch.mm(matrix, matrix)
+            weight.sum().backward()
+        with (lock := threading.Lock()), lock:
+            pass
+    """)
+    tracer = start.watch(job.pid, "--threshold", "1s")
+    time.sleep(40)  # Several of the inspections of a steady job, each of which could have said that it stands still.
+    print(file=job.stdin)
+    assert [finding["kind"] for finding in tracer.report()["findings"]] == ["deadlock"]
+
+
 def test_a_busy_thread_never_loses_its_python_stack(start):
     job = start.python("""
         def rows():

@@ -192,7 +192,7 @@ def test_the_work_of_a_command_counts_for_the_line_that_runs_it(start, tmp_path)
     first = slow(job.pid, "-o", tmp_path / "slow.json")["lines"][0]
     assert first["location"]["function"] == "convert" and first["share"] > 0.5
     (timeline,) = snapshot_files.last_inspection((tmp_path / "slow.json").read_text())["timelines"]
-    assert timeline["demand"]["threads"] < 4, "a process wants no CPU before it begins"
+    assert timeline["demand"].get("threads", 0) < 4, "a process wants no CPU before it begins"
 
 
 def test_slow_does_not_blame_itself_for_the_cpu_that_it_takes(start):

@@ -268,9 +268,9 @@ class Training : public Watching {
   Nanos stops_at_ = kNever;
 };
 
-TEST_F(Training, AJobThatStepsIsInspectedTwiceAMinuteAndKeepsOnlyTheProbesThatRecord) {
+TEST_F(Training, AJobThatStepsIsInspectedEvery25SecondsAndKeepsOnlyTheProbesThatRecord) {
   Watch(200 * kSecond);
-  EXPECT_EQ(InspectionsBetween(20 * kSecond, 200 * kSecond), 6);
+  EXPECT_EQ(InspectionsBetween(25 * kSecond, 200 * kSecond), 7);
   EXPECT_THAT(probes_, ElementsAre("0 everything", "6000 histories"));
 }
 

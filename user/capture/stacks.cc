@@ -6,6 +6,7 @@
 #include "base/paths.h"
 #include "base/secrets.h"
 #include "base/text.h"
+#include "runtimes/autograd/steps.h"
 #include "runtimes/cpython/entry_point.h"
 #include "runtimes/cpython/library_paths.h"
 #include "runtimes/cpython/work_signs.h"
@@ -88,11 +89,32 @@ bool RunsInOneCall(const std::vector<Frame>& before, const std::vector<Frame>& n
          std::equal(was + 1, before.data() + before.size(), is + 1, now.data() + now.size());
 }
 
+// The threads that have been found in PyTorch's modules, optimisers or engine.
+struct Trainers {
+  std::set<int> tids;
+};
+
+// A loop may have no counter of its own, and be on one line at each of two inspections that are many steps apart.
+void CountBackwardPasses(const Engine& engine, ThreadView& thread) {
+  const ProcessView& process = *thread.process;
+  std::set<int>& tids = process.State<Trainers>().tids;
+  std::erase_if(tids, [&](int tid) { return !process.threads.contains(tid); });
+  if (thread.runs_on != 0 || thread.library_thread) return;
+  if (thread.signs.library_lines != 0 || engine.threads.contains(thread.tid())) tids.insert(thread.tid());
+  if (tids.empty() ? thread.tid() != process.pid() : !tids.contains(thread.tid())) return;
+  if (const std::optional<int64_t> passes = BackwardPassesOf(process)) {
+    thread.signs.counters = Fingerprint(thread.signs.counters, *passes);
+  }
+}
+
 void TakeOver(python::Interpreter* python, const Engine& engine, ThreadView& thread) {
   if (const python::PyThread* own = python != nullptr ? python->ThreadOf(thread) : nullptr) {
     // Where a running thread's frames could not be read, those of the last inspection are the better guess.
     if (own->fresh) thread.script = python::ScriptOf(own->stack);
-    if (own->fresh && thread.ran) thread.signs = python::WorkSignsOf(*python, *own);
+    if (own->fresh && thread.ran) {
+      thread.signs = python::WorkSignsOf(*python, *own);
+      CountBackwardPasses(engine, thread);
+    }
     if (own->work_item) thread.progress = *own->work_item;
     if (!own->name.empty()) std::tie(thread.name, thread.short_name) = std::tie(own->name, own->short_name);
   }

@@ -64,8 +64,8 @@ inline constexpr Nanos kWatchLongestInterval = 5 * kSecond;
 inline constexpr Nanos kStepCountInterval = 750 * kMillisecond;
 // For this long a job that steps keeps all its probes, so that they learn which threads usually wake each other.
 inline constexpr Nanos kSteadyAfter = 5 * kSecond;
-// From then on, inspections without a reason only keep the metrics and the list of processes fresh.
-inline constexpr Nanos kSteadyLongestInterval = 30 * kSecond;
+// From then on, inspections without a reason only keep the metrics fresh, and /healthz, which expires after 30 s.
+inline constexpr Nanos kSteadyLongestInterval = 25 * kSecond;
 
 // A job is said to stand still only this long past the threshold, by when any stall in it has been confirmed.
 inline constexpr Nanos kStillPastThreshold = 2 * kSecond;

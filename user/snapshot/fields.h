@@ -22,7 +22,7 @@ concept SharedPointer = std::is_same_v<T, std::shared_ptr<typename T::element_ty
 template <typename T>
 concept TextField = std::is_same_v<T, std::string> || kIsOpenEnum<T> || std::is_enum_v<T> || std::is_same_v<T, StoreId>;
 
-// The keys of a column, which no field has. docs/formats.md says what they mean.
+// The keys of a column, which no field has. docs/design.md says what they mean.
 inline constexpr const char* kPresentKey = "?";
 inline constexpr const char* kSizesKey = "#";
 inline constexpr const char* kChoicesKey = "@";
