@@ -196,8 +196,9 @@ class Reader {
       });
     } else {
       if constexpr (std::is_same_v<T, Frame>) {
-        for (const uint64_t place : places)
+        for (const uint64_t place : places) {
           Spend(place < table.elements.size() ? 2 * BytesOf(table.elements[place]) : 0);
+        }
       }
       return List(table.ListOf(places));
     }
