@@ -80,13 +80,24 @@ class Cluster:
         self.login.shell(
             """
             mkdir -m 700 home/.ssh; cd home/.ssh; ssh-keygen -q -t ed25519 -N '' -f id_ed25519
-            cp id_ed25519.pub authorized_keys; echo 'StrictHostKeyChecking accept-new' > config; chmod 600 *
+            cp id_ed25519.pub authorized_keys
+            printf '%s\\n' 'StrictHostKeyChecking accept-new' 'KexAlgorithms curve25519-sha256' > config
+            chmod 600 *
             """,
             USER,
         )
         self.login.shell("ssh-keygen -q -t ed25519 -N '' -f host_key")
         for node in self.nodes.values():
-            options = ["-f", "/dev/null", "-h", self.folder / "host_key", "-o", "StrictModes=no"]
+            options = [
+                "-f",
+                "/dev/null",
+                "-h",
+                self.folder / "host_key",
+                "-o",
+                "StrictModes=no",
+                "-o",
+                "MaxStartups=200",
+            ]
             node.command("/usr/sbin/sshd", "-D", "-E", self.folder / "sshd.log", *options)
             eventually(lambda node=node: ":22 " in node.shell("ss -ltn"))
 

@@ -70,6 +70,34 @@ def test_gather_asks_all_nodes_in_one_step_and_a_silent_one_costs_only_the_time_
     assert (names, steps) == (without_3, 2) and "no disk" in reason
 
 
+@pytest.mark.alone
+@pytest.mark.parametrize("tool", ["clush", "pdsh"])
+def test_gather_asks_many_hosts_in_one_step_of_the_clusters_own_tool(cluster, tool):
+    """129 names lead to node2, which answers with a snapshot longer than pdsh's lines may be, and one to node3."""
+    cluster.start_sshd()
+    with (cluster.folder / "hosts").open("a") as hosts:
+        hosts.writelines(f"10.77.0.{3 if number < 130 else 4} many{number:03}\n" for number in range(1, 131))
+    saved = json.loads((ROOT / "tests/data/v2/h100_stuck_in_ring.json").read_text()) | {"padding": "é " * 50_000}
+    answer = json.dumps(saved, separators=(",", ":"), ensure_ascii=False) + "\n"
+    (cluster.folder / "answer").write_text(answer)
+    (cluster.folder / "bin").mkdir()
+    scripts = {
+        tool: f'echo >> {cluster.folder}/steps; PATH=/usr/bin:/bin exec /usr/bin/{tool} "$@"',
+        "silent-on-3": f'[ "$(hostname)" != node3 ] || exec sleep 600; cat {cluster.folder}/answer',
+    }
+    for name, script in scripts.items():
+        (cluster.folder / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
+        (cluster.folder / "bin" / name).chmod(0o755)
+    # With no ssh on its path, gather cannot ask a host by itself.
+    cluster.settings.append(f"PATH={cluster.folder}/bin")
+    program = str(cluster.folder / "bin/silent-on-3")
+    report = cluster.gather("--hosts", "many[001-130]", "--program", program, "--timeout", "20s", "-o", "all")
+    assert (cluster.folder / "steps").read_text() == "\n\n"  # The first asks for its version.
+    assert [path.read_text() == answer for path in (cluster.folder / "all").glob("*.json")] == [True] * 129
+    assert (cluster.folder / "all/many130.missing").read_text() == "no answer within 20s\n"
+    assert report["findings"] and "many130" in hidden(report)["snapshot_missing"]["message"]
+
+
 def test_slurm_finds_a_straggler_in_its_dataloader(cluster):
     cluster.start_slurm()
     cluster.daemon("node1")

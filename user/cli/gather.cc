@@ -17,11 +17,11 @@
 #include "base/time.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/fan_out.h"
 #include "cli/gather_folder.h"
 #include "cli/observe.h"
 #include "cli/output_file.h"
 #include "cli/redaction.h"
-#include "cli/slurm_step.h"
 #include "kernel/requirements.h"
 #include "redact/redact.h"
 #include "rules/rules.h"
@@ -183,7 +183,7 @@ class Gatherer {
     Say(absl::StrCat("collecting ", targets_.incidents ? "incidents " : "", "from ", Count(paths_.size(), "host"),
                      " into ", folder_));
     ShowProgress();
-    if (targets_.allocated && options_.shell.empty() && options_.parallel == 0) AskEachPartInOneStep();
+    if (options_.shell.empty() && options_.parallel == 0) AskEachPartInOneStep();
     // Asking a node by itself also tells why it has given no snapshot.
     InParallel(paths_.size(), options_.parallel != 0 ? options_.parallel : kHostsAtATime, [this](size_t index) {
       if (paths_[index].empty()) Keep(index, AsKept(Fetch(targets_.nodes[index])));
@@ -268,10 +268,19 @@ class Gatherer {
     });
   }
 
+  // Nothing where a single round of our own reaches them all.
+  std::optional<FanOut> FanOutTo(const Node& first, const std::vector<std::string>& hosts) const {
+    if (!targets_.allocated) return hosts.size() > kHostsAtATime ? ParallelSsh(hosts) : std::nullopt;
+    return SlurmStep(Srun(first, hosts.size(), options_.hosts.empty() ? "" : absl::StrJoin(hosts, ",")));
+  }
+
   void AskInOneStep(std::map<std::string, size_t> waiting) {
     const Node& first = targets_.nodes[waiting.begin()->second];
-    const auto add_name = [](std::string* list, const auto& host) { list->append(host.first); };
-    const std::string list = options_.hosts.empty() ? "" : absl::StrJoin(waiting, ",", add_name);
+    std::vector<std::string> hosts;
+    hosts.reserve(waiting.size());
+    for (const auto& [host, index] : waiting) hosts.push_back(host);
+    const std::optional<FanOut> fan_out = FanOutTo(first, hosts);
+    if (!fan_out) return;
     const auto on_answer = [&](const std::string& host, const std::string& output) {
       const absl::string_view snapshot = FindSnapshot(output);
       const auto answered = waiting.extract(host);
@@ -280,8 +289,7 @@ class Gatherer {
                                                         : std::string(snapshot)));
     };
     const absl::Status status =
-        RunStep(Srun(first, waiting.size(), list), CommandOnHost(FirstProgram(), first.slurm_job), NamedProgram(),
-                LimitsOfHost(), on_answer);
+        RunOnAll(*fan_out, CommandOnHost(FirstProgram(), first.slurm_job), NamedProgram(), LimitsOfHost(), on_answer);
     if (!absl::IsDeadlineExceeded(status)) return;
     for (const auto& [host, index] : waiting) Keep(index, status);
   }

@@ -283,7 +283,7 @@ class CommandLine {
         ->type_name("DIR");
     gather
         .add_option("--parallel", gather_.parallel,
-                    "How many hosts to ask at a time (default: all in a Slurm job, else 128)")
+                    "How many hosts to ask at a time (default: all through srun, clush or pdsh, else 128)")
         ->check(CLI::Range(1, 1024).description(""))
         ->type_name("N");
     AddDuration(gather, "--timeout", gather_.timeout,
