@@ -9,6 +9,12 @@ enum { ENOLCK = 37, ENOSYS = 38, EOPNOTSUPP = 95, ESTALE = 116, EDQUOT = 122 };
 enum { BUSY_LOOP_NS = 100000000 };
 enum { O_EXCL = 0200, LOCK_NB = 4, F_SETLK = 6, F_OFD_SETLK = 37, AT_FDCWD = -100 };
 
+struct syscall {
+  long nr;
+  __u64 first, second, third, fourth;
+  long result;
+};
+
 // A syscall's bearing on a file poll. `check` is FILE_CHECK_NONE for most.
 struct file_event {
   enum file_check check;
@@ -41,13 +47,14 @@ static __always_inline struct file_event lock_event(__u64 fd, long result) {
   return (struct file_event){FILE_CHECK_LOCK_FAILED, result == -EAGAIN || result == -EACCES, result == 0, fd};
 }
 
-static __always_inline struct file_event file_event_of(long nr, struct pt_regs* regs, long result) {
+static __always_inline struct file_event file_event_of(const struct syscall* call) {
   const struct file_event none = {FILE_CHECK_NONE, 0, 0, 0};
-  const __u64 first = regs->SYSCALL_ARGUMENT_1;
-  const __u64 second = regs->SYSCALL_ARGUMENT_2;
-  const __u64 third = regs->SYSCALL_ARGUMENT_3;
+  const __u64 first = call->first;
+  const __u64 second = call->second;
+  const __u64 third = call->third;
+  const long result = call->result;
   if (is_lasting_error(result)) return error_event(result);
-  switch (nr) {
+  switch (call->nr) {
     case NR_STAT:
     case NR_LSTAT:
     case NR_ACCESS:
@@ -71,7 +78,7 @@ static __always_inline struct file_event file_event_of(long nr, struct pt_regs* 
     case NR_SYMLINKAT:
       return create_event(FILE_CHECK_CREATE_FAILED, third, result);
     case NR_LINKAT:
-      return create_event(FILE_CHECK_CREATE_FAILED, regs->SYSCALL_ARGUMENT_4, result);
+      return create_event(FILE_CHECK_CREATE_FAILED, call->fourth, result);
     case NR_UTIMENSAT:  // A thread that keeps a lock file fresh is its holder.
       return (struct file_event){FILE_CHECK_EXISTS, 0, result == 0, 0};
     case NR_FLOCK:
@@ -83,19 +90,19 @@ static __always_inline struct file_event file_event_of(long nr, struct pt_regs* 
   }
 }
 
-static __always_inline __s32 folder_of(long nr, struct pt_regs* regs) {
-  switch (nr) {
+static __always_inline __s32 folder_of(const struct syscall* call) {
+  switch (call->nr) {
     case NR_NEWFSTATAT:
     case NR_FACCESSAT:
     case NR_FACCESSAT2:
     case NR_STATX:
     case NR_MKDIRAT:
     case NR_OPENAT:
-      return (__s32)regs->SYSCALL_ARGUMENT_1;
+      return (__s32)call->first;
     case NR_SYMLINKAT:
-      return (__s32)regs->SYSCALL_ARGUMENT_2;
+      return (__s32)call->second;
     case NR_LINKAT:
-      return (__s32)regs->SYSCALL_ARGUMENT_3;
+      return (__s32)call->third;
     default:
       return AT_FDCWD;
   }
@@ -124,7 +131,7 @@ static __always_inline __u32 mentions_lock(const char* path) {
 }
 
 static __always_inline void record_file_event(struct thread_history* history, const struct file_event* event,
-                                              __s32 folder) {
+                                              __s32 folder, __u64 site) {
   struct file_poll* poll = &history->poll;
   if (event->acquired) {
     poll->check = FILE_CHECK_NONE;
@@ -168,7 +175,12 @@ static __always_inline void record_file_event(struct thread_history* history, co
     *poll = (struct file_poll){.hash = hash, .first_ns = now, .inode = inode, .device = device, .rank = rank};
     __builtin_memcpy(poll->path, path.text, sizeof path);
   }
-  if (event->check > poll->check) poll->check = event->check;
+  // The call that fails is the one that will succeed. Where two are alike, that could be either.
+  if (event->check == poll->check && site != history->sites.check) history->sites.check = 0;
+  if (event->check > poll->check) {
+    poll->check = event->check;
+    history->sites.check = site;
+  }
   poll->last_ns = now;
   poll->sleeps_at_last = history->sleeps;
   ++poll->count;

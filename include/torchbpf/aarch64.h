@@ -9,6 +9,9 @@ enum { REG_FRAME = 29, REG_FIRST_ARGUMENT = 0, REG_RETURN_ADDRESS = REG_LINK };
 #define SYSCALL_ARGUMENT_REGISTERS 0, 1, 2, 3, 4, 5
 #define CALLEE_SAVED_REGISTERS 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29
 
+// Older kernels do not step over a breakpoint that runs a BPF program, so the thread would be stuck at it.
+enum { SYSCALL_SIZE = 4, BREAKPOINTS_FOLLOW_SYSCALLS = 0 };
+
 // MEMORY_PAGE_SIZE is the smallest. A kernel may be built for pages of 16 or 64 KB.
 enum { ELF_MACHINE = 183, USER_ADDRESS_BITS = 48, MEMORY_PAGE_SIZE = 4096 };
 

@@ -72,11 +72,19 @@ struct file_poll {
   char path[POLLED_PATH_SIZE];
 };
 
+// The instructions that follow a thread's system calls. 0 where none is known.
+struct poll_sites {
+  __u64 check;  // That of its file_poll.
+  __u64 sleep;  // Its latest.
+};
+
 // What the probes have seen of one thread.
 struct thread_history {
   __u64 autograd_steps;  // Hits on either autograd probe.
   __u64 sleeps;
   struct file_poll poll;
+  struct poll_sites sites;
+  __u64 entered;  // Between two breakpoints: the number of the system call, plus 1.
 };
 
 // What the probes have seen of one futex.
@@ -306,7 +314,7 @@ struct profile_sample {
 #else
 #define TORCHBPF_ASSERT_SIZE(type, size) _Static_assert(sizeof(struct type) == (size), #type)
 #endif
-TORCHBPF_ASSERT_SIZE(thread_record, 472 + 8 * REGISTER_COUNT);
+TORCHBPF_ASSERT_SIZE(thread_record, 496 + 8 * REGISTER_COUNT);
 TORCHBPF_ASSERT_SIZE(exit_record, 64);
 TORCHBPF_ASSERT_SIZE(scan_record, 56);
 TORCHBPF_ASSERT_SIZE(file_record, 104);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 
 #include "torchbpf/snapshot.h"
 
@@ -29,6 +30,7 @@ struct SuspectedPoll {
 struct Traces {
   bool syscalls = false;
   bool wakeups = false;
+  std::set<int> pollers;  // Threads of which only the calls of their loops are wanted.
 
   bool operator==(const Traces&) const = default;
 };

@@ -30,6 +30,9 @@ enum { REG_FRAME = REG_BP, REG_FIRST_ARGUMENT = REG_DI, REG_RETURN_ADDRESS = REG
 
 enum { ELF_MACHINE = 62, USER_ADDRESS_BITS = 47, MEMORY_PAGE_SIZE = 4096 };
 
+// Of the instruction that makes a system call.
+enum { SYSCALL_SIZE = 2, BREAKPOINTS_FOLLOW_SYSCALLS = 1 };
+
 // The word at the first of these offsets in glibc's struct pthread points to the second.
 enum { PTHREAD_ROBUST_LIST = 736, PTHREAD_SELF_FIELD = 16, PTHREAD_SELF_VALUE = 0 };
 // Whether a thread's static TLS lies above or below that struct, and how a struct of over 16 bytes is passed.
@@ -93,6 +96,7 @@ struct task_struct___x86 {
 #define SYSCALL_ARGUMENT_2 si
 #define SYSCALL_ARGUMENT_3 dx
 #define SYSCALL_ARGUMENT_4 r10
+#define SYSCALL_RESULT ax  // Before the call, its number.
 #define CALL_ARGUMENT_1 di
 #define CALL_ARGUMENT_2 si
 #define STACK_POINTER sp

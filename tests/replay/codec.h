@@ -19,7 +19,7 @@ inline auto FieldsOf(HostFacts& v) { return std::tie(v.name, v.own_pid, v.own_pi
 inline auto FieldsOf(StackCopy& v) { return std::tie(v.registers, v.address, v.bytes); }
 inline auto FieldsOf(ProbeRecord& v) { return std::tie(v.probe, v.pid, v.tid, v.bytes); }
 inline auto FieldsOf(Events& v) { return std::tie(v.exits, v.records, v.incomplete_probes); }
-inline auto FieldsOf(SyscallTracing& v) { return std::tie(v.on, v.since, v.until, v.wakeups_since); }
+inline auto FieldsOf(SyscallTracing& v) { return std::tie(v.on, v.since, v.until, v.wakeups_since, v.followed); }
 inline auto FieldsOf(TimedOutRead& v) { return std::tie(v.tid, v.what, v.essential); }
 inline auto FieldsOf(HostEvent& v) { return std::tie(v.kind, v.text, v.host); }
 inline auto FieldsOf(Mount& v) { return std::tie(v.id, v.device, v.point, v.type); }

@@ -120,7 +120,7 @@ class ScriptedJob : public testing::Test, public Clock, public InspectionSource,
   void ArmOnlyHistories(bool on) override { Note(probes_, on ? "histories" : "everything"); }
   void Trace(Traces traces) override {
     tracing_ = traces;
-    Arm(traces.syscalls ? "syscalls" : traces.wakeups ? "wakeups" : "no trace");
+    Arm(traces.syscalls ? "syscalls" : !traces.pollers.empty() ? "poller" : traces.wakeups ? "wakeups" : "no trace");
   }
 
   absl::Status OnInspection(const Monitor& monitor, const Changes& changes) override {

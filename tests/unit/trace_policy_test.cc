@@ -19,7 +19,7 @@ class Loops : public testing::Test {
     int gets_lock_every = 0;  // In seconds: 0 if it checks no file, and -1 if it never does.
   };
 
-  // Returns for how many of them syscalls were traced.
+  // Returns for how many of them syscalls were traced on the whole host.
   int64_t Pass(int seconds) {
     const Nanos before = policy_.total(now_);
     for (int second = 0; second < seconds; ++second) {
@@ -27,8 +27,9 @@ class Loops : public testing::Test {
       std::vector<SuspectedPoll> polls;
       for (auto& [poll, every] : loops_) {
         poll.lasted_ns += kSecond;
-        poll.checks_file = policy_.traces().syscalls && every != 0;
-        if (policy_.traces().syscalls) ++poll.rounds;
+        const bool traced = policy_.traces().syscalls || policy_.traces().pollers.contains(poll.tid);
+        poll.checks_file = traced && every != 0;
+        if (traced) ++poll.rounds;
         if (poll.checks_file) {
           const uint64_t turn = every > 0 ? now_ / kSecond / every : 0;
           poll.lock_age_ns = std::exchange(poll.lock, turn) == turn ? poll.lock_age_ns + kSecond : 0;
@@ -69,6 +70,15 @@ TEST_F(Loops, AStaleLockIsTracedUpToTheThresholdWhateverWasTracedJustBefore) {
   EXPECT_LE(Pass(3600), 36);
 }
 
+TEST_F(Loops, OnceALockIsKnownOnlyItsThreadIsTraced) {
+  loops_ = {{{.tid = 7, .place = 1}, -1}};
+  EXPECT_EQ(Pass(60), 1);
+  EXPECT_EQ(policy_.traces().pollers, std::set{7});
+  EXPECT_EQ(Pass(70), 0);
+  EXPECT_GE(loops_[0].poll.lock_age_ns, kTwoMinutes);
+  EXPECT_EQ(policy_.traces(), Traces());
+}
+
 TEST_F(Loops, ABusyLockIsTracedOnlyUntilItChangesHandsAndIsFoundOnceItGoesStale) {
   loops_ = {{{.tid = 1, .place = 1}, 3}};
   EXPECT_LE(Pass(3600), 90);
@@ -81,10 +91,13 @@ TEST_F(Loops, ABusyLockIsTracedOnlyUntilItChangesHandsAndIsFoundOnceItGoesStale)
 TEST_F(Loops, ABusyLockIsTracedAgainBeforeItsThreadHasBeenQuietForTheThreshold) {
   loops_ = {{{.tid = 1, .place = 1}, 3}};
   Pass(10);
+  const uint64_t rounds = loops_[0].poll.rounds;
   loops_[0].poll.quiet_ns = 60 * kSecond;
-  EXPECT_EQ(Pass(70), 0);
+  Pass(70);
+  EXPECT_EQ(loops_[0].poll.rounds, rounds);
   loops_[0].poll.quiet_ns = 80 * kSecond;
-  EXPECT_GT(Pass(5), 0);
+  Pass(5);
+  EXPECT_GT(loops_[0].poll.rounds, rounds);
 }
 
 TEST_F(Loops, ALineThatOnceCheckedNothingIsTracedAgain) {
@@ -99,7 +112,8 @@ TEST_F(Loops, ATraceEndsWhenItsThreadHasGone) {
   loops_ = {{{.tid = 1, .place = 1}, -1}};
   Pass(10);
   loops_.clear();
-  EXPECT_EQ(Pass(100), 3);
+  Pass(3);
+  EXPECT_EQ(policy_.traces(), Traces());
 }
 
 }  // namespace

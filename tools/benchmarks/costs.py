@@ -9,11 +9,13 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import runner
 from bench_support import (
     BASELINE,
     PY_SPY,
+    PYTHON,
     ROOT,
     TORCHBPF,
     Daemon,
@@ -33,6 +35,7 @@ from bench_support import (
 )
 
 WARM_UP_S, DAEMON_S, WIDE_S, WATCH_S, SCRAPE_S, WINDOWS, TAX_ROUNDS = 15, 45, 90, 60, 15, 10, 5
+POLL_IS_KNOWN_S = 5
 UPROBE_HIT_S = 5e-6  # What the budget charges.
 Starter = Callable[[], "subprocess.Popen[str]"]
 
@@ -146,6 +149,29 @@ def tax() -> None:
                     f"<= {target:.0%}",
                     share <= target,
                 )
+    tax_of_a_polled_lock()
+
+
+def tax_of_a_polled_lock() -> None:
+    """The same, while a job's wait for a lock file is timed."""
+    with tempfile.TemporaryDirectory() as folder, runner.reaping():
+        Path(folder, "build.lock").touch()
+        loop = "import os, time\nwhile os.path.exists('build.lock'): time.sleep(0.05)"
+        best: dict[str, float] = {}
+        for _ in range(TAX_ROUNDS):
+            for program in ("", TORCHBPF, baseline()):
+                job = subprocess.Popen([PYTHON, "-c", loop], cwd=folder)
+                tracer = start_watch(job.pid, "--threshold", "60s", program=program) if program else None
+                time.sleep(POLL_IS_KNOWN_S)
+                batch = float(subprocess.check_output(["taskset", "-c", "0", compiled("loops"), "best", "getppid"]))
+                best[program] = min(batch, best.get(program, batch))
+                if tracer:
+                    stop(tracer)
+                job.kill()
+                job.wait()
+        now, then = (best[program] / best[""] - 1 for program in (TORCHBPF, baseline()))
+        result = f"{now:+.1%} of {best['']:.0f} ns; {BASELINE} {then:+.1%}"
+        row("An unrelated getppid loop while a polled lock is traced", result, "<= 5%", now <= 0.05)
 
 
 def slowdowns(job: Workload, tracers: dict[str, Starter]) -> dict[str, list[float]]:

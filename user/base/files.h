@@ -26,6 +26,7 @@ class UniqueFd {
   }
 
   int get() const { return fd_; }
+  void Release() { fd_ = -1; }  // For when another owner closes it.
   explicit operator bool() const { return fd_ >= 0; }
 
  private:

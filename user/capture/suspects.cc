@@ -21,7 +21,7 @@ std::optional<SuspectedPoll> SuspectPoll(const JobView& job, const Inspection& i
                      .quiet_ns = thread.quiet_ns.value_or(0),
                      .rounds = history.sleeps,
                      .checks_file = history.poll.check != FILE_CHECK_NONE &&
-                                    static_cast<Nanos>(history.poll.last_ns) >= job.tracing.since};
+                                    static_cast<Nanos>(history.poll.last_ns) >= job.TracingOf(thread.tid).since};
   if (wait && wait->must_end && wait->timed && hints.needs_tracing) {
     poll.kind = SuspectedPoll::Kind::kRetries;
     return poll;

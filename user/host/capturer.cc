@@ -97,6 +97,13 @@ void Capturer::ArmOnly(const Probe& probe) {
 
 void Capturer::Trace(Traces traces) {
   if (!tracer_) return;
+  std::map<int, poll_sites> pollers;
+  for (const auto& [pid, process] : reader_.readings().job.processes) {
+    for (const auto& [tid, thread] : process.threads) {
+      if (traces.pollers.contains(tid)) pollers[tid] = thread.facts.history.sites;
+    }
+  }
+  if (!probes_->FollowPolls(pollers)) traces.syscalls = true;
   const Traces before = std::exchange(traces_, traces).value_or(Traces());
   probes_->Set(sites_, traces);
   if ((traces.syscalls && !before.syscalls) || (traces.wakeups && !before.wakeups)) probes_->Settle();

@@ -25,7 +25,7 @@ class HardwareBreakpoint : public Breakpoint {
 
 }  // namespace
 
-std::unique_ptr<Breakpoint> SetHardwareBreakpoint(int tid, Address instruction) {
+UniqueFd OpenBreakpoint(int tid, Address instruction) {
   perf_event_attr attributes{};
   attributes.size = sizeof attributes;
   attributes.type = PERF_TYPE_BREAKPOINT;
@@ -35,7 +35,11 @@ std::unique_ptr<Breakpoint> SetHardwareBreakpoint(int tid, Address instruction) 
   attributes.sample_period = 1;
   attributes.disabled = 1;
   attributes.exclude_kernel = 1;
-  UniqueFd event(static_cast<int>(syscall(SYS_perf_event_open, &attributes, tid, -1, -1, PERF_FLAG_FD_CLOEXEC)));
+  return UniqueFd(static_cast<int>(syscall(SYS_perf_event_open, &attributes, tid, -1, -1, PERF_FLAG_FD_CLOEXEC)));
+}
+
+std::unique_ptr<Breakpoint> SetHardwareBreakpoint(int tid, Address instruction) {
+  UniqueFd event = OpenBreakpoint(tid, instruction);
   if (!event || ioctl(event.get(), PERF_EVENT_IOC_REFRESH, 1) != 0) return nullptr;
   return std::make_unique<HardwareBreakpoint>(std::move(event));
 }

@@ -8,17 +8,19 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "torchbpf/arch.h"
 
 namespace torchbpf {
 namespace {
 
-constexpr std::array kFeatureNames = {"lifecycle", "syscalls",     "wakeups",       "uprobes",     "sampler",
-                                      "files",     "task_pt_regs", "attach_cookie", "task_storage"};
+constexpr std::array kFeatureNames = {"lifecycle", "syscalls",    "wakeups",      "uprobes",       "sampler",
+                                      "files",     "breakpoints", "task_pt_regs", "attach_cookie", "task_storage"};
 
 }  // namespace
 
 absl::StatusOr<FeatureSet> FeatureSet::Allowed() {
   FeatureSet features;
+  features.Set(Feature::kBreakpoints, BREAKPOINTS_FOLLOW_SYSCALLS != 0);
   const char* list = std::getenv("TORCHBPF_WITHOUT");
   for (const absl::string_view name : absl::StrSplit(list != nullptr ? list : "", ',', absl::SkipEmpty())) {
     const auto* known = std::find(kFeatureNames.begin(), kFeatureNames.end(), name);

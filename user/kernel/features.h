@@ -16,13 +16,15 @@ enum class Feature {
   kUprobes,
   kSampler,
   kFiles,
+  kBreakpoints,
   // Helpers for which the programs have a fallback.
   kTaskPtRegs,
   kAttachCookie,
   kTaskStorage,
 };
-inline constexpr std::array kProgramFeatures = {Feature::kLifecycle, Feature::kSyscalls, Feature::kWakeups,
-                                                Feature::kUprobes,   Feature::kSampler,  Feature::kFiles};
+inline constexpr std::array kProgramFeatures = {Feature::kLifecycle,  Feature::kSyscalls, Feature::kWakeups,
+                                                Feature::kUprobes,    Feature::kSampler,  Feature::kFiles,
+                                                Feature::kBreakpoints};
 inline constexpr std::array kHelperFeatures = {Feature::kTaskPtRegs, Feature::kAttachCookie, Feature::kTaskStorage};
 
 class FeatureSet {

@@ -39,6 +39,7 @@ Probes::Probes(const Tracer& tracer, std::vector<Probe> probes, double budget_sh
     : tracer_(tracer),
       all_(WithTracepoints(std::move(probes))),
       budget_(budget_share, Costs(all_)),
+      breakpoints_(tracer),
       errors_(all_.size()),
       worker_([this] { Work(); }) {}
 
@@ -112,6 +113,12 @@ void Probes::Set(const std::vector<ProbeSite>& sites, Traces traces) {
   changed_.notify_all();
 }
 
+bool Probes::FollowPolls(const std::map<int, poll_sites>& threads) {
+  if (!budget_.allows_any()) return threads.empty();
+  const SyscallTracing tracing = Tracing();
+  return breakpoints_.Follow(threads, tracing.on ? tracing.since : MonotonicNow());
+}
+
 void Probes::Settle() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return settled_; });
@@ -167,7 +174,9 @@ void Probes::Work() {
 
 SyscallTracing Probes::Tracing() const {
   const std::lock_guard lock(mutex_);
-  return tracing_;
+  SyscallTracing tracing = tracing_;
+  tracing.followed = breakpoints_.Followed();
+  return tracing;
 }
 
 bool Probes::IsOn(size_t probe) const {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "kernel/budget.h"
+#include "kernel/poll_breakpoints.h"
 #include "kernel/tracer.h"
 #include "target/probe.h"
 #include "torchbpf/suspected_poll.h"
@@ -35,6 +36,9 @@ class Probes {
 
   // Attaches those of `sites` that fit the budget, and `traces` unless it is 0. It returns at once; the changes follow.
   void Set(const std::vector<ProbeSite>& sites, Traces traces);
+
+  // Traces the polling loops of these threads, at no cost to any other. Returns whether it could for them all.
+  bool FollowPolls(const std::map<int, poll_sites>& threads);
 
   // Blocks until the changes asked for have been made.
   void Settle();
@@ -65,6 +69,7 @@ class Probes {
   const Tracer& tracer_;
   std::vector<Probe> all_;
   ProbeBudget budget_;
+  PollBreakpoints breakpoints_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/files.h"
 #include "base/time.h"
+#include "host/hardware_breakpoint.h"
 #include "kernel/requirements.h"
 #include "target/proc_text.h"
 #include "tracer.skel.h"
@@ -54,6 +55,8 @@ std::vector<bpf_program*> ProgramsOf(const tracer_bpf& skeleton, Feature feature
       return {programs.sample_stack};
     case Feature::kFiles:
       return {programs.list_files};
+    case Feature::kBreakpoints:
+      return {programs.before_syscall, programs.after_syscall};
     default:
       return {};
   }
@@ -104,6 +107,13 @@ UniqueFd StartSampling(int tid, const bpf_program* program) {
   UniqueFd event(static_cast<int>(syscall(SYS_perf_event_open, &attributes, tid, -1, -1, PERF_FLAG_FD_CLOEXEC)));
   if (event && ioctl(event.get(), PERF_EVENT_IOC_SET_BPF, bpf_program__fd(program)) != 0) return {};
   return event;
+}
+
+Link BreakAt(int tid, uint64_t instruction, const bpf_program* program) {
+  UniqueFd event = OpenBreakpoint(tid, instruction);
+  Link link(event ? bpf_program__attach_perf_event(program, event.get()) : nullptr);
+  if (link) event.Release();  // The link closes it.
+  return link;
 }
 
 }  // namespace
@@ -249,6 +259,14 @@ absl::StatusOr<std::vector<Link>> Tracer::AttachSyscalls() const {
 }
 
 void Tracer::MuteSyscalls() const { skeleton_->bss->trace_syscalls = false; }
+
+Link Tracer::BreakBeforeSyscall(int tid, uint64_t after) const {
+  return Has(Feature::kBreakpoints) ? BreakAt(tid, after - SYSCALL_SIZE, skeleton_->progs.before_syscall) : nullptr;
+}
+
+Link Tracer::BreakAfterSyscall(int tid, uint64_t after) const {
+  return Has(Feature::kBreakpoints) ? BreakAt(tid, after, skeleton_->progs.after_syscall) : nullptr;
+}
 
 absl::StatusOr<std::vector<Link>> Tracer::AttachWakeups() const {
   if (!Has(Feature::kWakeups)) return absl::UnavailableError("the kernel refused the program");

@@ -52,6 +52,9 @@ class Tracer {
   // These may be called from any thread.
   absl::StatusOr<std::vector<Link>> AttachSyscalls() const;
   void MuteSyscalls() const;  // Before their links are dropped.
+  // `after` is the instruction that follows the call. Null if the breakpoint cannot be set.
+  Link BreakBeforeSyscall(int tid, uint64_t after) const;
+  Link BreakAfterSyscall(int tid, uint64_t after) const;
   absl::StatusOr<std::vector<Link>> AttachWakeups() const;
   absl::StatusOr<Link> AttachUprobe(const char* program, int pid, const std::string& path, uint64_t offset,
                                     uint64_t cookie, const probe_key& key) const;

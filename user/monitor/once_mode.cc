@@ -88,6 +88,15 @@ bool OnceMode::NothingCouldBecomeAFinding(const InspectionOutcome& outcome) {
          (!still || progress.quiet_ns >= std::min(timing::kOnceForASign, threshold_));
 }
 
+void OnceMode::UpdateTraces(Nanos now) {
+  const OpenQuestions questions = source_.Questions();
+  const bool everything = now - *traced_since_ < timing::kOnceTracesEverything || questions.lock_file;
+  if (!trace_policy_.Update(now, questions.polls, everything)) return;
+  Traces traces = trace_policy_.traces();
+  traces.wakeups = true;
+  source_.Trace(std::move(traces));
+}
+
 void OnceMode::AfterInspection(const InspectionOutcome& outcome) {
   const Nanos now = outcome.inspection.time_ns;
   Nanos earliest = now;
@@ -96,14 +105,16 @@ void OnceMode::AfterInspection(const InspectionOutcome& outcome) {
     deadline_ = start_ + threshold_ + timing::kOncePastThreshold;
   } else if (Confirmed(outcome) || outcome.inspection.threads.empty()) {
     finished_ = !OthersMayJoin(outcome);
-  } else if (!std::exchange(tracing_, true)) {
-    source_.Trace({.syscalls = true, .wakeups = true});
+  } else if (!traced_since_) {
+    traced_since_ = now;
+    UpdateTraces(now);
     earliest = clock_.Now() + timing::kQuickInspection;
     // On a crowded host, a slow start must not use up the time in which a wait was to be seen growing old.
     deadline_ = std::max(deadline_, earliest + threshold_ + timing::kOnceLongestInterval);
   } else {
     // However late it is, two inspections have to have had the syscall programs.
     finished_ = (now >= deadline_ && outcome.number > 3) || NothingCouldBecomeAFinding(outcome);
+    if (!finished_) UpdateTraces(now);
   }
   const Nanos interval = std::min((now - start_) / timing::kOnceElapsedPerInterval, deadline_ - now);
   next_inspection_ =

@@ -42,6 +42,8 @@ inline constexpr int kOnceElapsedPerInterval = 4;
 inline constexpr Nanos kOnceLongestInterval = 500 * kMillisecond;
 // A wait that has no age at the first inspection has to pass the threshold, and then be seen twice.
 inline constexpr Nanos kOncePastThreshold = kSecond;
+// After this long, system calls are traced only for a thread that is in doubt.
+inline constexpr Nanos kOnceTracesEverything = 2 * kSecond;
 // A job that runs but has shown no progress is watched for this long before it is called still.
 inline constexpr Nanos kOnceForASign = 1500 * kMillisecond;
 // How many inspections a culprit that sleeps is given to show that it polls for a lock file, which is the better

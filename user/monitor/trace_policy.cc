@@ -15,6 +15,9 @@ uint64_t ThreadKey(const SuspectedPoll& poll) { return Fingerprint(poll.tid, pol
 
 }  // namespace
 
+TracePolicy::TracePolicy(Nanos threshold)
+    : TracePolicy(threshold, std::min(threshold / timing::kThresholdPerSuspicion, timing::kLongestBeforeDoubt)) {}
+
 // Once the programs are attached anyway, answers that are half used up are renewed along with it.
 bool TracePolicy::Answered(const SuspectedPoll& poll, Nanos now) const {
   const auto trusted = [&](uint64_t key) {
@@ -49,6 +52,7 @@ bool TracePolicy::Settle(Doubt& doubt, const SuspectedPoll* poll, Nanos now) {
   if (poll == nullptr) return false;
   if (std::exchange(first.kind, poll->kind) != poll->kind) first.rounds = poll->rounds;
   first.lock = poll->lock;
+  first.checks_file = poll->checks_file;
   const bool went_round = poll->rounds - first.rounds >= (poll->checks_file ? timing::kRoundsToTrace : 1) ||
                           now - doubt.since > timing::kLongestTraceOfSleeps;
   if (!went_round || (poll->lock && poll->lock_age_ns < threshold_)) return false;
@@ -73,13 +77,12 @@ bool TracePolicy::Update(Nanos now, const std::vector<SuspectedPoll>& polls, boo
     if (Settle(judged->second, poll != by_tid.end() ? poll->second : nullptr, now)) doubts_.erase(judged);
   }
 
-  const Nanos patience = std::min(threshold_ / timing::kThresholdPerSuspicion, timing::kLongestBeforeDoubt);
   ++inspections_without_retries_;
   bool retries = traces_.wakeups && inspections_without_retries_ <= timing::kInspectionsToLoseASuspect;
   for (const SuspectedPoll& poll : polls) {
     if (poll.kind != SuspectedPoll::Kind::kRetries && (doubts_.contains(poll.tid) || Answered(poll, now))) continue;
-    if (poll.lasted_ns < patience) {
-      next_doubt_ = std::min(next_doubt_, now + patience + timing::kPastThreshold);
+    if (poll.lasted_ns < patience_) {
+      next_doubt_ = std::min(next_doubt_, now + patience_ + timing::kPastThreshold);
     } else if (poll.kind == SuspectedPoll::Kind::kRetries) {
       retries = true;
       inspections_without_retries_ = 0;
@@ -87,12 +90,17 @@ bool TracePolicy::Update(Nanos now, const std::vector<SuspectedPoll>& polls, boo
       doubts_[poll.tid] = {poll, now};
     }
   }
+  Traces wanted{.syscalls = everything, .wakeups = everything || retries};
   for (const auto& [tid, doubt] : doubts_) {
+    if (doubt.first.lock && doubt.first.checks_file) {
+      wanted.pollers.insert(tid);
+    } else {
+      wanted.syscalls = true;
+    }
     next_inspection_ = std::min(
         next_inspection_,
         now + std::clamp((now - doubt.since) / 2, timing::kShortestWhileTracing, timing::kLongestWhileTracing));
   }
-  const Traces wanted{.syscalls = everything || !doubts_.empty(), .wakeups = everything || retries};
   return std::exchange(traces_, wanted) != wanted;
 }
 

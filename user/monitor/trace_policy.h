@@ -1,5 +1,5 @@
 // Decides when tracepoints are attached: only while some wait is in doubt. Each thread's doubt is settled by itself, so
-// no job has to wait for its turn.
+// no job has to wait for its turn. Once a thread is known to poll for a lock, only its own loop is traced.
 #pragma once
 
 #include <optional>
@@ -13,13 +13,15 @@ namespace torchbpf {
 
 class TracePolicy {
  public:
-  explicit TracePolicy(Nanos threshold) : threshold_(threshold) {}
+  explicit TracePolicy(Nanos threshold);
+  // `patience` is for how long a thread has to get nowhere before it is doubted.
+  TracePolicy(Nanos threshold, Nanos patience) : threshold_(threshold), patience_(patience) {}
 
   // After each inspection, with its suspects. Returns whether traces() has changed. With `everything`, all is traced
   // until the next inspection.
   bool Update(Nanos now, const std::vector<SuspectedPoll>& polls, bool everything = false);
 
-  Traces traces() const { return traces_; }
+  const Traces& traces() const { return traces_; }
   // When an inspection could settle a doubt.
   Nanos next_inspection() const { return next_inspection_; }
   // When a suspect that is too new to doubt will be old enough, if it lasts.
@@ -44,6 +46,7 @@ class TracePolicy {
   void Trust(uint64_t key, Nanos now, Nanos longest);
 
   Nanos threshold_;
+  Nanos patience_;
   Traces traces_;
   absl::flat_hash_map<int, Doubt> doubts_;         // By tid.
   absl::flat_hash_map<uint64_t, Answer> answers_;  // By a place, or by a thread and its place.

@@ -29,6 +29,12 @@ const ThreadView* ProcessView::ThreadByPthread(Address pthread) const {
   return found != by_pthread.end() && pthread != 0 ? found->second : nullptr;
 }
 
+SyscallTracing JobView::TracingOf(int tid) const {
+  const auto followed = tracing.followed.find(tid);
+  return followed != tracing.followed.end() ? SyscallTracing{true, followed->second, now}
+                                            : SyscallTracing{tracing.on, tracing.since, tracing.until};
+}
+
 const ProcessView* JobView::FindProcess(int pid) const {
   const auto found = processes.find(pid);
   return found != processes.end() ? &found->second : nullptr;

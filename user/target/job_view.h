@@ -129,6 +129,9 @@ struct JobView {
   // Whoever meets something that it cannot see says so here. A gap lasts for one inspection.
   void AddGap(Gap gap) const { gaps.insert(std::move(gap)); }
 
+  // The interval in which the calls of the thread's polling loop were traced.
+  SyscallTracing TracingOf(int tid) const;
+
   const ProcessView* FindProcess(int pid) const;
   // By the pid that `neighbour` knows it by.
   const ProcessView* FindLocalProcess(const ProcessView& neighbour, uint64_t local_pid) const;

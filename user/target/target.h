@@ -33,8 +33,9 @@ struct HostFacts {
 struct SyscallTracing {
   bool on = false;
   Nanos since = 0;
-  Nanos until = 0;          // Meaningless while it is on.
-  Nanos wakeups_since = 0;  // Likewise for the histories of futexes. 0 while wake-ups are not traced.
+  Nanos until = 0;                // Meaningless while it is on.
+  Nanos wakeups_since = 0;        // Likewise for the histories of futexes. 0 while wake-ups are not traced.
+  std::map<int, Nanos> followed;  // By tid: since when the calls of its polling loop are traced, even if `on` is false.
 };
 
 // The registers and the top of the stack of a running thread, taken at one instant.

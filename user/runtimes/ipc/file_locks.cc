@@ -245,10 +245,11 @@ std::optional<SeenWait> FilePoll(const JobView& job, const ThreadView& thread) {
   const auto first = static_cast<Nanos>(poll.first_ns);
   const auto last = static_cast<Nanos>(poll.last_ns);
   if (poll.check == FILE_CHECK_NONE || poll.count < 2) return std::nullopt;
+  const SyscallTracing tracing = job.TracingOf(thread.tid());
   const Nanos period = (last - first) / static_cast<Nanos>(poll.count - 1);
   const bool lapsed = thread.facts.history.sleeps - poll.sleeps_at_last > 1 ||
-                      job.tracing.until - std::max(last, job.tracing.since) > 2 * period + kPollSlack;
-  const bool traced = job.tracing.on && last >= job.tracing.since;
+                      tracing.until - std::max(last, tracing.since) > 2 * period + kPollSlack;
+  const bool traced = tracing.on && last >= tracing.since;
   if (lapsed || !StaysInLoop(thread, traced)) return std::nullopt;
   const std::string path(poll.path, strnlen(poll.path, sizeof poll.path));
   // A loop that works may look for a file in passing, such as one that tells it to stop.
@@ -259,8 +260,7 @@ std::optional<SeenWait> FilePoll(const JobView& job, const ThreadView& thread) {
   // A thread that gets a busy lock every second is still found at its sleep by nearly every inspection.
   wait.ages_only_when_traced = poll.check != FILE_CHECK_MISSING;
   // The sleep before the first check that we saw was part of the loop too, if the thread was already on this line.
-  const Nanos start =
-      first >= job.tracing.since ? std::clamp(thread.in_place_since, first - period, first) : job.tracing.since;
+  const Nanos start = first >= tracing.since ? std::clamp(thread.in_place_since, first - period, first) : tracing.since;
   wait.age_ns = traced ? job.now - start : 0;
   if (poll.check == FILE_CHECK_ERROR) {
     MakeRetry(thread, poll, wait);
