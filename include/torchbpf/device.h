@@ -6,8 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "torchbpf/boxed.h"
 #include "torchbpf/nanos.h"
 #include "torchbpf/operation.h"
+#include "torchbpf/shared_string.h"
 
 namespace torchbpf {
 
@@ -58,23 +60,23 @@ struct Proxy {
 
 struct Communicator {
   uint64_t address = 0;
-  std::string id;  // NCCL's commHash, which all its ranks share.
+  SharedString id;  // NCCL's commHash, which all its ranks share.
   int rank = 0;
   int size = 0;
   int device = 0;  // As the process numbers them, after CUDA_VISIBLE_DEVICES.
   std::vector<Tally> launches;
-  std::string error;  // Its asynchronous one, or its proxy's, such as "ncclRemoteError".
-  std::string group;  // The name of the process group that uses it, if one does.
+  SharedString error;  // Its asynchronous one, or its proxy's, such as "ncclRemoteError".
+  SharedString group;  // The name of the process group that uses it, if one does.
   // The rest need DWARF.
   int hosts = 0;  // As NCCL counts and numbers them.
   int host = 0;
   std::optional<int> graphs;  // How many launches of it live on in CUDA graphs.
-  std::optional<Proxy> proxy;
+  Boxed<Proxy> proxy;
 };
 
 // A call into NCCL, as a probe saw it. Ranks are those of the communicator.
 struct NcclCall {
-  std::string function;
+  SharedString function;
   int tid = 0;
   uint64_t communicator = 0;
   Operation operation;  // With its count, whether or not ranks must agree on that.
@@ -94,21 +96,21 @@ struct Kernel {
 
 // An environment variable.
 struct Setting {
-  std::string name;
-  std::string value;
+  SharedString name;
+  SharedString value;
 };
 
 // One process's use of a GPU.
 struct Device {
   int pid = 0;
-  std::string gpu;
-  std::string nccl_version;
-  std::string layout;         // Where the offsets in a communicator came from: "dwarf" or "accessors".
+  SharedString gpu;
+  SharedString nccl_version;
+  SharedString layout;        // Where the offsets in a communicator came from: "dwarf" or "accessors".
   std::vector<Queued> queue;  // Oldest first, across its groups.
   std::vector<Communicator> communicators;
   std::vector<NcclCall> calls;                   // The latest, oldest first.
   std::vector<Kernel> kernels;                   // The oldest first.
-  std::string bus_id;                            // Such as "0000:19:00.0".
+  SharedString bus_id;                           // Such as "0000:19:00.0".
   std::optional<std::vector<Setting>> settings;  // Those of NCCL's that have to agree, as far as they are set.
 };
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "torchbpf/profile.h"
+#include "torchbpf/shared_string.h"
 #include "torchbpf/snapshot.h"
 
 namespace torchbpf {
@@ -33,6 +34,12 @@ struct FrameLocals {
   std::vector<Variable> variables;
 };
 
+using SharedFrame = std::shared_ptr<const Frame>;  // Null for none.
+
+inline SharedFrame Share(std::optional<Frame> frame) {
+  return frame ? std::make_shared<const Frame>(*std::move(frame)) : nullptr;
+}
+
 // A thread or an asyncio task, as a report names it. Ids that cannot be known are 0.
 struct Entry {
   int pid = 0;  // These two are the inspection's own, which no other entry has.
@@ -42,30 +49,30 @@ struct Entry {
   int local_pid = 0;  // In its own PID namespace.
   std::optional<int> rank;
   bool gone = false;
-  std::string host;
-  std::string gpu;
-  std::string name;
+  SharedString host;
+  SharedString gpu;
+  SharedString name;
   std::string label;  // Such as `thread 4131 "loader"`.
-  std::optional<Frame> location;
+  SharedFrame location;
   Stack stack;
-  std::string state;             // Such as "sleeping"; for one that is gone, how it went.
-  std::string task;              // What it is in the middle of, if anything.
+  SharedString state;            // Such as "sleeping"; for one that is gone, how it went.
+  SharedString task;             // What it is in the middle of, if anything.
   OpenEnum<WaitKind> wait_kind;  // The fields from here on are empty unless it waits.
-  std::string waits_for;
-  std::string released_by;
-  std::string basis;
+  SharedString waits_for;
+  SharedString released_by;
+  SharedString basis;
   SharedList<Party> needs;
   bool needs_all = true;  // If not, any one of them will do.
   bool must_end = false;
   Nanos waited_ns = 0;
   bool coroutine = false;       // Its `host_tid` is then that of its event loop's thread.
-  std::string title;            // Of its process.
-  std::optional<Frame> inside;  // The library's frame that tells what the call at `location` is doing.
+  SharedString title;           // Of its process.
+  SharedFrame inside;           // The library's frame that tells what the call at `location` is doing.
   Nanos quiet_ns = 0;           // For how long it has shown no sign of progress, at least.
   std::optional<double> share;  // In a finding of slowness: of its rank's time that goes to what `state` says.
   bool start_here = true;       // False for a culprit of a tie whose other side is known to have left the common path.
   SharedList<FrameLocals> locals;  // With --locals. Innermost first.
-  std::string library;             // For a thread that runs none of the user's code: whose it is, if that is known.
+  SharedString library;            // For a thread that runs none of the user's code: whose it is, if that is known.
   bool idle = false;               // It waits for work.
 };
 

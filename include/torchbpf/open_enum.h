@@ -10,6 +10,8 @@
 #include <string_view>
 #include <type_traits>
 
+#include "torchbpf/shared_string.h"
+
 namespace torchbpf {
 
 // Every table ends with `static_assert(IsInEnumOrder(table))`, and is made known by `const auto& TableOf(Enum)`.
@@ -41,13 +43,13 @@ class OpenEnum {
       if (name == row.name) return row.value;
     }
     OpenEnum other;
-    other.unknown_name_ = name;
+    other.unknown_name_ = std::string(name);
     return other;
   }
 
   bool empty() const { return !known_ && unknown_name_.empty(); }
   bool IsKnown() const { return known_.has_value(); }
-  const char* name() const { return known_ ? RowOf(*known_).name : unknown_name_.c_str(); }
+  const char* name() const { return known_ ? RowOf(*known_).name : unknown_name_.str().c_str(); }
   const Row& row() const {
     static constexpr Row kDefaults{};
     return known_ ? RowOf(*known_) : kDefaults;
@@ -61,7 +63,7 @@ class OpenEnum {
 
  private:
   std::optional<Enum> known_;
-  std::string unknown_name_;
+  SharedString unknown_name_;
 };
 
 template <typename T>

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "torchbpf/collective_kind.h"
+#include "torchbpf/shared_string.h"
 
 namespace torchbpf {
 
@@ -15,11 +16,11 @@ struct Operation {
   OpenEnum<CollectiveKind> kind;
   int64_t sequence = 0;          // Its place among the group's collectives, from 1. 0 for anything else.
   std::optional<int64_t> count;  // Only where all ranks have to give the same.
-  std::string dtype;
+  SharedString dtype;
   std::optional<int> root;
   std::optional<int> peer;
-  std::string called;  // The call that the program made, if another kind of operation carries it out.
-  std::string site;    // Where it made that, if that is on record: "train.py:34".
+  SharedString called;  // The call that the program made, if another kind of operation carries it out.
+  SharedString site;    // Where it made that, if that is on record: "train.py:34".
 
   auto operator<=>(const Operation&) const = default;
 };

@@ -12,6 +12,7 @@
 
 #include "torchbpf/chunked_list.h"
 #include "torchbpf/open_enum.h"
+#include "torchbpf/shared_string.h"
 
 namespace torchbpf {
 
@@ -23,11 +24,11 @@ enum class BranchKind { kTest, kLoop, kHandler };
 
 // A test that has sent a thread towards where it is, a loop or a handler that it is in.
 struct Branch {
-  std::string file;
-  std::string function;
+  SharedString file;
+  SharedString function;
   int line = 0;
-  int next_line = 0;   // Where it sent the thread. 0 if there is more than one way from it to here.
-  std::string source;  // The text of `line`, if that could be read.
+  int next_line = 0;    // Where it sent the thread. 0 if there is more than one way from it to here.
+  SharedString source;  // The text of `line`, if that could be read.
   int frame = 0;
   BranchKind kind = BranchKind::kTest;
   std::vector<std::string> uses;  // The paths that the line's code names.

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "torchbpf/boxed.h"
 #include "torchbpf/device.h"
 #include "torchbpf/gap_code.h"
 #include "torchbpf/gone_reason.h"
@@ -17,6 +18,7 @@
 #include "torchbpf/process_role.h"
 #include "torchbpf/python_state.h"
 #include "torchbpf/shared_list.h"
+#include "torchbpf/shared_string.h"
 #include "torchbpf/store_id.h"
 #include "torchbpf/time_use.h"
 #include "torchbpf/wait_kind.h"
@@ -112,8 +114,8 @@ struct Member {
 // A process group, whatever its backend.
 struct Group {
   StoreId job;
-  std::string name;
-  std::string backend;
+  SharedString name;
+  SharedString backend;
   SharedList<int> ranks;
   std::vector<Member> members;  // Those of them that were seen to have the group, or to be making it.
   bool exact = true;            // False where it had to be pieced together from stacks.
@@ -131,7 +133,7 @@ struct Rank {
   int rank = 0;
   State state = State::kLive;
   int pid = 0;
-  std::string note;  // For kGone, how it went: in words, and as a fact.
+  SharedString note;  // For kGone, how it went: in words, and as a fact.
   Ending ending;
   bool secondary = false;  // Its process is known by its rank in another job. These come first in an inspection.
 };
@@ -149,10 +151,10 @@ struct GroupWait {
 // A wait for whatever a process has queued on its GPU. The analysis works out which operation holds that up.
 struct DeviceWait {
   int pid = 0;
-  std::string call;       // Such as "cudaStreamSynchronize".
+  SharedString call;      // Such as "cudaStreamSynchronize".
   bool entering = false;  // It is inside NCCL, so its latest operation has not reached the GPU.
   bool relays = false;    // A watchdog's, on behalf of a rank none of whose own threads waits.
-  std::string group;      // The name of the one that the call is destroying, if that is known.
+  SharedString group;     // The name of the one that the call is destroying, if that is known.
   bool loads = false;     // It loads a kernel, which waits for all of the GPU's streams.
 };
 
@@ -169,22 +171,22 @@ struct Belief {
 };
 
 struct Resource {
-  std::string key;  // Equal for the same thing, also across processes and inspections.
+  SharedString key;  // Equal for the same thing, also across processes and inspections.
   OpenEnum<WaitKind> kind;
-  std::string what;  // Completes "waits for ...".
+  SharedString what;  // Completes "waits for ...".
   bool needs_all = true;
   std::vector<Party> parties;  // Empty where no one is known.
   Evidence evidence = Evidence::kProven;
-  std::string basis;  // Where the parties were read from.
-  Advice advice;      // What to try when the trouble ends at this resource.
+  SharedString basis;  // Where the parties were read from.
+  Advice advice;       // What to try when the trouble ends at this resource.
   // For what can change hands while a waiter sleeps on: for how long it has not, at least.
   std::optional<Nanos> unchanged_ns;
-  std::optional<GroupWait> in_group;
-  std::optional<DeviceWait> on_device;
+  Boxed<GroupWait> in_group;
+  Boxed<DeviceWait> on_device;
   // The code of every Python thread and task was searched, and `parties` has all that could release it.
   bool searched = false;
   bool listens = false;  // One of the descriptors is a listening socket.
-  std::optional<Belief> belief;
+  Boxed<Belief> belief;
   // The threads that provide any of these are its parties. Only if there are none do `parties` stand.
   std::vector<Key> needs;
   std::vector<Advice> reasons;  // What was read that may explain the wait. Each is worded as advice is.
@@ -233,7 +235,7 @@ struct Thread {
   int pid = 0;
   int tid = 0;
   Nanos start_ns = 0;
-  std::string name;
+  SharedString name;
   ThreadState state = ThreadState::kRunning;
   Nanos asleep_ns = 0;    // Since it last ran, at least.
   Nanos in_place_ns = 0;  // For how long every inspection has found it on the same line of the user's code.
@@ -242,9 +244,9 @@ struct Thread {
   bool library_thread = false;  // Started by a library, and running none of the user's code.
   Stack stack;
   std::optional<Wait> wait;
-  std::optional<Task> task;
+  Boxed<Task> task;
   bool whole_stack = false;  // It was unwound to the start of the thread.
-  std::string short_name;    // Where part of `name` says no more than the stack does.
+  SharedString short_name;   // Where part of `name` says no more than the stack does.
   int runs_on = 0;           // For an asyncio task, whose `tid` is made up: the thread of its event loop.
   // For how long it has shown no sign of progress, at least. Empty in snapshots of the first release.
   std::optional<Nanos> quiet_ns;
@@ -257,11 +259,11 @@ struct Thread {
   std::vector<Provision> provides;
   Values values;
   SharedList<Interned<Decision>> decisions;
-  std::string submodule;  // The part of a model that it is in, such as "layers.3".
+  SharedString submodule;  // The part of a model that it is in, such as "layers.3".
   // These three are read only while it stands still, or some wait lasts.
-  std::optional<Result> result;
+  Boxed<Result> result;
   std::optional<Nanos> results_watched_ns;  // For how long one would have been seen.
-  std::string error;                        // The class of the exception that a loop of it keeps catching.
+  SharedString error;                       // The class of the exception that a loop of it keeps catching.
 };
 
 // What a launcher has told a process that is in no group yet.
@@ -275,21 +277,21 @@ struct Process {
   int parent_pid = 0;
   int local_pid = 0;  // In its own PID namespace.
   Nanos start_ns = 0;
-  std::string name;
-  std::string role;  // To be shown, such as "DataLoader worker 1".
-  std::string python_version;
+  SharedString name;
+  SharedString role;  // To be shown, such as "DataLoader worker 1".
+  SharedString python_version;
   bool zombie = false;
-  std::string host;
-  std::string slurm_job;  // Of a rank.
-  std::optional<Claim> claim;
+  SharedString host;
+  SharedString slurm_job;  // Of a rank.
+  Boxed<Claim> claim;
   OpenEnum<ProcessRole> role_kind;
-  std::string title;                    // What it runs, such as "train.py", "ffmpeg" or "ForkPoolWorker-2".
+  SharedString title;                   // What it runs, such as "train.py", "ffmpeg" or "ForkPoolWorker-2".
   std::vector<std::string> user_paths;  // The installed package that it was started from, and those of --user-code.
   bool listening = false;               // It has a listening socket. Looked up only while its main thread rests.
   std::vector<std::string> ignored;     // The patterns of --ignore.
   std::optional<uint32_t> owner;        // The user who could attach a debugger to it. Only the daemon notes it.
   std::optional<int64_t> steps;         // A rank's backward passes so far. Likewise.
-  std::string torch_version;            // Of a rank.
+  SharedString torch_version;           // Of a rank.
   bool from_dump = false;               // All that is known of it is its Flight Recorder's dump. Not saved.
   std::optional<uint32_t> uid;          // Its real user. Empty in the snapshots of 0.1.0.
   // What is installed outside site-packages: packages, and with a slash at the end the folders that hold packages.
@@ -402,7 +404,7 @@ struct Timeline {
 // The ids of a merged inspection are its own, as those of two hosts may be equal. This leads back from them.
 struct Origins {
   struct Source {
-    std::string host;
+    SharedString host;
     Nanos elapsed_ns = 0;  // Between its two inspections.
   };
   struct Id {

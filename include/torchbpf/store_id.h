@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "torchbpf/open_enum.h"
+#include "torchbpf/shared_string.h"
 
 namespace torchbpf {
 
@@ -56,7 +57,7 @@ class StoreId {
   // For where the store alone does not tell a job from another of the host.
   StoreId UnderLauncher(int pid) const {
     StoreId id = *this;
-    id.name_ += kUnderLauncher + std::to_string(pid);
+    id.name_ = absl::StrCat(name_, kUnderLauncher, pid);
     return id;
   }
 
@@ -68,7 +69,7 @@ class StoreId {
   // "node1:29500", "localhost:29500" or a path.
   std::string Address() const {
     if (kind_ == StoreKind::kLoopback) return "localhost:" + std::to_string(port_.value_or(0));
-    return name_.substr(std::string_view(RowOf(kind_).prefix).size());
+    return name().substr(std::string_view(RowOf(kind_).prefix).size());
   }
 
   bool SameOnEveryHost() const { return !empty() && RowOf(kind_).same_on_every_host && own_size_ == name_.size(); }
@@ -89,11 +90,11 @@ class StoreId {
     port_ = port;
     return std::move(*this);
   }
-  std::string_view WithoutLauncher() const { return {name_.data(), own_size_}; }
+  std::string_view WithoutLauncher() const { return {name().data(), own_size_}; }
 
   StoreKind kind_ = StoreKind::kOther;
   std::optional<uint16_t> port_;
-  std::string name_;
+  SharedString name_;
   size_t own_size_ = 0;
 };
 

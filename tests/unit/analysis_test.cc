@@ -119,7 +119,7 @@ TEST_F(Analysis, NeitherAJoinNorALockThatChangesHandsStalls) {
 
 TEST_F(Analysis, ShutdownIsExcusedWhileAThreadKeepsWorking) {
   Waits(100, {ByThread(101), ByThread(102)}).needs_all = true;
-  Runs(100).task = {.excused_by_progress = true, .age_ns = kLong};
+  Runs(100).task = Task{.excused_by_progress = true, .age_ns = kLong};
   Runs(101);
   Runs(102);
   EXPECT_EQ(Verdict(), "stall 101,102 <- 100");

@@ -178,7 +178,7 @@ TEST_F(Devices, AWatchdogStandsForItsMainThread) {
   for (const int rank : {0, 1, 2}) {
     Launches(rank, 0, {rank == 0 ? CollectiveKind::kReduce : CollectiveKind::kAllReduce});
   }
-  Locks(101, {}).on_device = {Pid(0), "the watchdog", false, true};
+  Locks(101, {}).on_device = DeviceWait{Pid(0), "the watchdog", false, true};
   Synchronises(1);
   EXPECT_EQ(Verdict(), "mismatch 100 <- 101,200");
 }

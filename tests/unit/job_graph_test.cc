@@ -195,7 +195,7 @@ TEST_F(GraphRules, AWaitForAKeyIsInTheBackgroundOnlyIfTheMainThreadRunsTheUsersC
 }
 
 TEST_F(GraphRules, ShutdownIsExcusedWhileItFreesObjects) {
-  Runs(100).task = {.excused_by_progress = true, .age_ns = kLong};
+  Runs(100).task = Task{.excused_by_progress = true, .age_ns = kLong};
   ASSERT_EQ(Verdict(), "stall 100");
   Runs(100).busy = true;
   EXPECT_EQ(Verdict(), "");
@@ -203,7 +203,7 @@ TEST_F(GraphRules, ShutdownIsExcusedWhileItFreesObjects) {
 
 TEST_F(GraphRules, ShutdownIsExcusedUntilASecondInspectionShowsWhomItWaitsFor) {
   Waits(100, {ByThread(101)});
-  Runs(100).task = {.excused_by_progress = true, .age_ns = kLong};
+  Runs(100).task = Task{.excused_by_progress = true, .age_ns = kLong};
   Moves(101);
   Inspection before = inspection;
   before.resources[0].parties.push_back(ByThread(102));

@@ -371,7 +371,7 @@ TEST_F(OnAHost, AWaitIsAStallBeforeItsGroupsShorterTimeoutEndsIt) {
     job.inspection.ranks = {{.job = store, .pid = 100}, {.job = store, .rank = 1, .pid = 200}};
     job.inspection.groups = {
         {.job = store, .ranks = std::vector{0, 1}, .members = {{.issued = 1, .pending = {operation}}, {.rank = 1}}}};
-    job.Locks(100, {}, time_).in_group = {.operation = operation, .timeout_in_ns = 40 * kSecond - time_};
+    job.Locks(100, {}, time_).in_group = GroupWait{.operation = operation, .timeout_in_ns = 40 * kSecond - time_};
   };
   Serve(39 * kSecond);
   EXPECT_THAT(events_, ElementsAre("30100 appeared stall"));

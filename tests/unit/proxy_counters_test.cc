@@ -34,7 +34,7 @@ class Ring {
     for (int rank = 0; rank < size_; ++rank) {
       Communicator& own = communicators[rank];
       own = {.rank = rank, .size = size_, .hosts = size_ / per_host_, .host = rank / per_host_};
-      own.proxy = {.ring_next = {Next(rank)}, .tree_parent = {0}};
+      own.proxy = Proxy{.ring_next = {Next(rank)}, .tree_parent = {0}};
       if (IsProxied(rank)) own.proxy->operations.push_back(End(rank, /*sends=*/true));
       if (IsProxied(Previous(rank))) own.proxy->operations.push_back(End(Previous(rank), /*sends=*/false));
       views[rank] = &own;
@@ -145,7 +145,7 @@ TEST(ProxyCounters, NameNothingIfARankIsMissingOrCutsTheMessageUpDifferently) {
   ring.StopGpu(2, 30);
   CommunicatorViews views = ring.Play();
   ASSERT_THAT(FindLags(views, false), testing::SizeIs(1));
-  ring.communicators[0].proxy.value().operations.at(0).steps *= 2;
+  ring.communicators[0].proxy->operations.at(0).steps *= 2;
   EXPECT_THAT(FindLags(views, false), IsEmpty());
   views = ring.Play();
   views.erase(5);

@@ -88,7 +88,7 @@ TEST(Redact, WhatExplainsAHangKeepsItsPlacesAndLosesItsValues) {
       .file = "/secret.py", .function = "secret", .line = 40, .source = "except Secret:", .uses = {"secret"}})};
   thread.values = {std::make_shared<const Value>(Value{.path = "secret", .text = "8675309"})};
   Resource resource{.reasons = {{"stuck_in_kernel", {"8675309"}}, {"text", {"secret"}}, {"secret"}}};
-  resource.in_group = {.operation = {.called = "reduce_scatter", .site = "secret.py:34"}};
+  resource.in_group = GroupWait{.operation = {.called = "reduce_scatter", .site = "secret.py:34"}};
   Inspection inspection{
       .processes = {{.pid = 1, .owner = 8675309, .uid = 8675309}}, .threads = {thread}, .resources = {resource}};
   inspection.devices = {{.bus_id = "0000:19:00.0", .settings = {{{"NCCL_SOCKET_IFNAME", "secret0"}}}}};
@@ -101,9 +101,9 @@ TEST(Redact, WhatExplainsAHangKeepsItsPlacesAndLosesItsValues) {
   const Branch branch = last.threads[0].branches.value_or(std::vector<Branch>(1)).at(0);
   EXPECT_EQ(std::tie(branch.line, branch.source, branch.kind), std::tuple(31, "for ***:", BranchKind::kLoop));
   EXPECT_THAT(last.threads[0].submodule, MatchesRegex("name-.{8}\\.3"));
-  const Operation operation = last.resources[0].in_group.value_or(GroupWait{}).operation;
+  const Operation operation = last.resources[0].in_group->operation;
   EXPECT_EQ(operation.called, "reduce_scatter");
-  EXPECT_EQ(operation.site, branch.file.substr(branch.file.rfind('/') + 1) + ":34");
+  EXPECT_EQ(operation.site, branch.file.str().substr(branch.file.str().rfind('/') + 1) + ":34");
   EXPECT_EQ(last.host_events[0].text, "NVRM: Xid (PCI:0000:19:00): 79, ***");
   EXPECT_EQ(last.host_events[1].text, "*** 0000:19:00.0");
 }

@@ -57,7 +57,7 @@ TEST(Slow, NamesTheLineThatDiffersAndNotTheLongestOne) {
   const Report report = Judge(Lockstep(3, [](int rank, int) { return Work{TimeUse::kCompute, rank == 2 ? 7 : 0, 5}; }));
   ASSERT_NO_FATAL_FAILURE(ExpectOneLoss(report, "compute", 7.0 / 28));
   EXPECT_THAT(CulpritRanks(report.findings[0]), ElementsAre(2));
-  EXPECT_EQ(report.findings[0].culprits[0].location.value_or(Frame()).line, 5);
+  EXPECT_EQ(report.findings[0].culprits[0].location->line, 5);
   EXPECT_EQ(report.findings[0].waiters.size(), 2);
 }
 

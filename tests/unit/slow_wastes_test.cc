@@ -66,7 +66,7 @@ void ExpectWaste(const Report& report, const std::string& cause, int line, doubl
   const Finding& finding = report.findings[0];
   EXPECT_EQ(finding.cause, cause);
   EXPECT_NEAR(finding.lost_share.value_or(0), share, 0.02);
-  EXPECT_EQ(finding.culprits.at(0).location.value_or(Frame()).line, line);
+  EXPECT_EQ(finding.culprits.at(0).location->line, line);
   EXPECT_THAT(finding.why.at(0).text, HasSubstr(why));
 }
 
@@ -164,7 +164,7 @@ TEST(SlowWastes, AHelperThreadIsTheCulpritOnlyIfItIsOnALineOfTheUsers) {
       wait.end_stack = std::make_shared<const std::vector<Frame>>(
           1, Frame{.function = "upload", .file = file, .line = 40, .python = true});
     }));
-    return report.findings.at(0).culprits.at(0).location.value_or(Frame()).line;
+    return report.findings.at(0).culprits.at(0).location->line;
   };
   EXPECT_EQ(culprit_behind("/job/upload.py"), 40);
   EXPECT_EQ(culprit_behind("/env/site-packages/storage/upload.py"), 9);

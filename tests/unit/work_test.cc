@@ -12,7 +12,7 @@ class Working : public testing::Test, public JobBuilder {
  protected:
   Report Judged() const { return Analyze(inspection, inspection, kThreshold); }
 
-  void Writes(int tid, Nanos age = kShort) { Runs(tid).result = {{"output_grows", {"/data/model.pt"}}, age}; }
+  void Writes(int tid, Nanos age = kShort) { Runs(tid).result = Result{{"output_grows", {"/data/model.pt"}}, age}; }
 
   // Rank 0 is process 100, and waits for the other two.
   GroupWait& AwaitsTwoRanks() {
@@ -28,7 +28,7 @@ class Working : public testing::Test, public JobBuilder {
 
   Thread& Serves(int tid) {
     Waits(tid, {}).kind = WaitKind::kAwait;
-    Runs(tid).task = {.kind = "request", .what = "a request", .excused_by_progress = true, .age_ns = kLong};
+    Runs(tid).task = Task{.kind = "request", .what = "a request", .excused_by_progress = true, .age_ns = kLong};
     return Runs(tid);
   }
 };

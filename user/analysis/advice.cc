@@ -123,7 +123,7 @@ Advice ForGoneRank(const InspectionIndex& job, const Party& gone, int waiter) {
   if (gone.ending.reason == GoneReason::kNeverStarted) return ForWait(job, waiter);
   if (gone.ending == Ending{GoneReason::kExitedWithStatus, 0}) return {"rank_finished_early"};
   // Once a group has been made, all its ranks are known to have run.
-  const std::optional<GroupWait>& wait = job.Awaited(waiter)->in_group;
+  const Boxed<GroupWait>& wait = job.Awaited(waiter)->in_group;
   const bool has_run = gone.pid != 0 || !wait || wait->operation.kind != CollectiveKind::kInitProcessGroup;
   return {has_run ? "rank_ended" : "rank_not_seen"};
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <future>
+#include <thread>
 
 #include "analysis/deadlocks.h"
 #include "analysis/describe.h"
@@ -78,10 +79,11 @@ Report Analyze(Inspection before, Inspection now, Nanos threshold, const UserCod
   IgnoreWaits(user_code.ignored, before);
   IgnoreWaits(user_code.ignored, now);
   constexpr size_t kFewestRanksForAThread = 1024;
-  const auto policy = now.ranks.size() < kFewestRanksForAThread ? std::launch::deferred : std::launch::async;
+  const bool large = now.ranks.size() >= kFewestRanksForAThread;
+  const auto policy = large ? std::launch::async : std::launch::deferred;
   std::future<LinkedInspection> linking = std::async(policy, [&] { return LinkedInspection(std::move(before)); });
-  const LinkedInspection linked_now(std::move(now));
-  const LinkedInspection linked_before = linking.get();
+  LinkedInspection linked_now(std::move(now));
+  LinkedInspection linked_before = linking.get();
   const Inspection& inspection = linked_now.inspection;
   InspectionIndex job(linked_before, linked_now, threshold);
   const JobGraph graph(job);
@@ -90,15 +92,9 @@ Report Analyze(Inspection before, Inspection now, Nanos threshold, const UserCod
                 .process_count = static_cast<int>(std::ranges::count(inspection.processes, false, &Process::zombie)),
                 .thread_count = static_cast<int>(std::ranges::count(inspection.threads, 0, &Thread::runs_on)),
                 .gaps = inspection.gaps,
-                .devices = inspection.devices,
                 .probes = inspection.probes};
   report.thread_count += report.folded_threads = inspection.folded_threads;
   if (inspection.origins) report.hosts = inspection.origins->hosts;
-  std::erase_if(report.devices, [&](const Device& device) {
-    const Process* process = job.FindProcess(device.pid);
-    return process != nullptr && process->from_dump;
-  });
-  for (Device& device : report.devices) device.pid = inspection.HostId(device.pid);
   Describer describer(job);
 
   std::vector<bool> explained(job.size());
@@ -149,6 +145,14 @@ Report Analyze(Inspection before, Inspection now, Nanos threshold, const UserCod
     (idle ? report.idle : blocked ? report.blocked : report.active).push_back(describer.DescribeThread(index));
   }
   if (user_code.locals) AddLocals(job, report);
+  report.devices = std::move(linked_now.inspection.devices);
+  std::erase_if(report.devices, [&](const Device& device) {
+    const Process* process = job.FindProcess(device.pid);
+    return process != nullptr && process->from_dump;
+  });
+  for (Device& device : report.devices) device.pid = inspection.HostId(device.pid);
+  // Freeing a large job takes a tenth of the time, which the report need not wait for.
+  if (large) std::thread([freed = std::pair(std::move(linked_before), std::move(linked_now))] {}).detach();
   return report;
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
 #include "base/rank_text.h"
 #include "rules/calls.h"
 
@@ -38,7 +38,9 @@ void NameCallsOfWaits(Inspection& inspection) {
     Operation& operation = resource.in_group->operation;
     const std::string name = CallName(operation);
     NameCall(thread, *member->second, operation);
-    if (absl::StartsWith(resource.what, name)) resource.what.replace(0, name.size(), CallName(operation));
+    if (absl::string_view rest = resource.what; absl::ConsumePrefix(&rest, name)) {
+      resource.what = absl::StrCat(CallName(operation), rest);
+    }
   }
 }
 

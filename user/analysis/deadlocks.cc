@@ -71,7 +71,7 @@ std::set<int> WithTheMajority(const InspectionIndex& job, const std::vector<int>
   for (const Rank& rank : job.inspection().ranks) ++sizes[rank.job];
   std::set<int> innocent;
   for (const int index : cycle) {
-    const std::optional<GroupWait>& wait = job.Awaited(index)->in_group;
+    const Boxed<GroupWait>& wait = job.Awaited(index)->in_group;
     if (wait && 2 * waiting[job.ResourceOf(index)] > sizes[job.inspection().groups[wait->group].job] &&
         !holders.contains(job.thread(index).tid)) {
       innocent.insert(index);

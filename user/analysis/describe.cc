@@ -118,13 +118,13 @@ std::string ReleasedBy(const InspectionIndex& job, int index) {
 }
 
 // For a thread that waits. The kernel sees only descriptors, where the program has called something of its own kind.
-std::string WhatIsAwaited(const InspectionIndex& job, int index) {
+SharedString WhatIsAwaited(const InspectionIndex& job, int index) {
   const Resource& resource = *job.Awaited(index);
   const Stack& stack = job.thread(index).stack;
   const bool on_descriptors = resource.kind.IsOneOf({WaitKind::kPipeRead, WaitKind::kPoll});
   if (on_descriptors && CallsLibrary(stack, FrameRole::kJoinsProcesses)) return "a child process to end";
   if (!CallsLibrary(stack, FrameRole::kGetsFromQueue)) return resource.what;
-  if (resource.kind == WaitKind::kProcessLock) return resource.what + ", in Queue.get()";
+  if (resource.kind == WaitKind::kProcessLock) return absl::StrCat(resource.what, ", in Queue.get()");
   return on_descriptors ? "an item in a multiprocessing Queue.get()" : resource.what;
 }
 
@@ -362,6 +362,13 @@ std::vector<int> Describer::NeededBy(std::vector<int> shown) const {
   return {shown.begin() + given, shown.end()};
 }
 
+const Describer::Place& Describer::PlaceOf(const Thread& thread) {
+  const auto [slot, is_new] = places_.try_emplace({thread.stack, thread.wait.has_value()});
+  if (is_new)
+    slot->second = {Share(LocationOf(thread.stack)), Share(FrameworkFrameOf(thread.stack, thread.wait.has_value()))};
+  return slot->second;
+}
+
 Entry Describer::DescribeThread(int index) {
   const Thread& thread = job_.thread(index);
   Entry entry{.pid = thread.pid,
@@ -369,15 +376,15 @@ Entry Describer::DescribeThread(int index) {
               .rank = job_.RankOf(thread.pid),
               .name = thread.name,
               .label = Label(job_, index),
-              .location = LocationOf(thread.stack),
+              .location = PlaceOf(thread).location,
               .stack = thread.stack,
-              .state = NameOf(thread.state),
+              .state = *words_.emplace(NameOf(thread.state)).first,
               .task = thread.task ? thread.task->what : "",
               .waited_ns = thread.wait ? thread.wait->age_ns : thread.asleep_ns};
   AddWhereabouts(job_, entry);
   entry.coroutine = thread.runs_on != 0;
   if (entry.coroutine) entry.host_tid = job_.inspection().HostId(thread.runs_on);
-  entry.inside = FrameworkFrameOf(thread.stack, thread.wait.has_value());
+  entry.inside = PlaceOf(thread).inside;
   if (thread.library_thread) entry.library = LibraryOf(thread.stack);
   entry.quiet_ns = job_.Quiet(index);
   if (job_.FromDump(index)) {
@@ -392,7 +399,7 @@ Entry Describer::DescribeThread(int index) {
     entry.idle = job_.IsIdle(index) && !job_.Moves(index);
     const auto [slot, is_new] = needs_.try_emplace(job_.ResourceOf(index));
     if (is_new) slot->second = {job_.PartiesOf(index), ReleasedBy(job_, index)};
-    entry.released_by = is_new || resource->in_group ? slot->second.text : ReleasedBy(job_, index);
+    entry.released_by = is_new || resource->in_group ? slot->second.text : SharedString(ReleasedBy(job_, index));
     entry.needs = slot->second.parties;
     entry.needs_all = resource->needs_all;
     entry.must_end = job_.AwaitsAnswer(index);

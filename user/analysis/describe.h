@@ -23,10 +23,19 @@ class Describer {
  private:
   struct Needs {
     SharedList<Party> parties;
-    std::string text;
+    SharedString text;
   };
 
+  struct Place {
+    SharedFrame location;
+    SharedFrame inside;
+  };
+
+  const Place& PlaceOf(const Thread& thread);
+
   const InspectionIndex& job_;
+  absl::flat_hash_map<std::pair<Stack, bool>, Place> places_;  // By a stack, and whether its thread waits.
+  absl::flat_hash_set<SharedString> words_;                    // What many entries say, once.
   SettingDifferences settings_;
   absl::flat_hash_map<int, Needs> needs_;  // By resource, as thousands of ranks may wait for thousands of others.
 };

@@ -4,7 +4,9 @@
 #include <deque>
 #include <map>
 
+#include "absl/container/flat_hash_map.h"
 #include "analysis/operations.h"
+#include "snapshot/rank_index.h"
 
 namespace torchbpf {
 namespace {
@@ -75,27 +77,26 @@ DeviceQueues::DeviceQueues(Inspection& inspection) : inspection_(inspection) {
       if (queued.unfinished) state.left.push_back(&queued);
     }
   }
-  absl::flat_hash_map<std::pair<absl::string_view, int>, int> pids;
-  for (const Rank& rank : inspection.ranks) pids[{rank.job.name(), rank.rank}] = rank.pid;
+  const RankIndex ranks(inspection.ranks);
   for (int index = 0; index < std::ssize(inspection.groups); ++index) {
     Group& group = inspection.groups[index];
     for (Member& member : group.members) {
-      const auto state = group.on_device ? states_.find(pids[{group.job.name(), member.rank}]) : states_.end();
-      if (state != states_.end()) state->second.groups.push_back({index, &member});
+      const int pid = ranks.PidOf(group.job, member.rank);
+      if (group.on_device && states_.Has(pid)) states_[pid].groups.push_back({index, &member});
     }
   }
   for (const Thread& thread : inspection.threads) {
     if (!thread.wait) continue;
     const Resource& resource = inspection.resources[thread.wait->resource];
-    const std::optional<DeviceWait>& wait = resource.on_device;
-    const auto state = wait && resource.kind != WaitKind::kGpuDriver ? states_.find(thread.pid) : states_.end();
-    if (state == states_.end()) continue;
+    const Boxed<DeviceWait>& wait = resource.on_device;
+    if (!wait || resource.kind == WaitKind::kGpuDriver || !states_.Has(thread.pid)) continue;
+    State& state = states_[thread.pid];
     if (resource.kind == WaitKind::kNcclDestroy) {
-      state->second.closing = true;
+      state.closing = true;
       continue;
     }
-    if (state->second.waiter == 0) state->second.waiter = thread.tid;
-    if (wait->entering) state->second.entering = thread.tid;
+    if (state.waiter == 0) state.waiter = thread.tid;
+    if (wait->entering) state.entering = thread.tid;
   }
   issued_by_any_ = Issued(inspection, std::greater());
   for (auto& [pid, state] : states_) {
@@ -130,7 +131,7 @@ bool DeviceQueues::Replay(bool by_stream) {
   Drain(lanes, issued_by_all_);
   bool stuck = false;
   for (const auto& [lane, number] : numbers) {
-    std::vector<const Queued*>& left = states_[lane.first].left;
+    auto& left = states_[lane.first].left;
     left.insert(left.end(), lanes[number].begin(), lanes[number].end());
     stuck = stuck || !lanes[number].empty();
   }
@@ -144,9 +145,8 @@ std::optional<int> DeviceQueues::RankIn(const State& state, int group) {
 }
 
 std::vector<GroupWait> DeviceQueues::Candidates(const DeviceWait& wait) const {
-  const auto found = states_.find(wait.pid);
-  if (found == states_.end()) return {};
-  const State& state = found->second;
+  const State& state = states_.Get(wait.pid);
+  if (state.device == nullptr) return {};
   std::vector<GroupWait> candidates;
   const auto add = [&](int group, const Operation& operation, std::optional<Nanos> timeout = std::nullopt) {
     if (const std::optional<int> rank = RankIn(state, group)) {
@@ -180,55 +180,55 @@ std::vector<GroupWait> DeviceQueues::Candidates(const DeviceWait& wait) const {
 }
 
 std::optional<GroupWait> DeviceQueues::Unrecorded(const DeviceWait& wait, CollectiveKind kind) const {
-  const auto found = states_.find(wait.pid);
-  if (found == states_.end() || !found->second.left.empty() || found->second.groups.empty()) return std::nullopt;
-  const Membership own = std::ranges::max(found->second.groups, {}, [&](const Membership& one) {
+  const State& state = states_.Get(wait.pid);
+  if (!state.left.empty() || state.groups.empty()) return std::nullopt;
+  const Membership own = std::ranges::max(state.groups, {}, [&](const Membership& one) {
     return std::pair(inspection_.groups[one.group].name == wait.group, inspection_.groups[one.group].ranks.size());
   });
   return GroupWait{.group = own.group, .rank = own.member->rank, .operation = {.kind = kind}};
 }
 
 int DeviceQueues::AnyGroupOf(int pid) const {
-  return states_.contains(pid) && !states_.at(pid).groups.empty() ? states_.at(pid).groups[0].group : -1;
+  return !states_.Get(pid).groups.empty() ? states_.Get(pid).groups[0].group : -1;
 }
 
 std::optional<int> DeviceQueues::GraphsOf(const DeviceWait& wait) const {
   std::optional<int> most;
-  if (!states_.contains(wait.pid)) return most;
-  for (const Communicator& own : states_.at(wait.pid).device->communicators) {
+  if (!states_.Has(wait.pid)) return most;
+  for (const Communicator& own : states_.Get(wait.pid).device->communicators) {
     if (wait.group.empty() || wait.group == own.group || wait.group == own.id) most = std::max(most, own.graphs);
   }
   return most;
 }
 
 bool DeviceQueues::WaitsUnexplained(int pid) const {
-  return WaiterOf(pid) != 0 && EnteringThreadOf(pid) == 0 && states_.at(pid).left.empty();
+  return WaiterOf(pid) != 0 && EnteringThreadOf(pid) == 0 && states_.Get(pid).left.empty();
 }
 
 bool DeviceQueues::QueuedBehind(int pid, int group, int64_t sequence) const {
-  const auto found = states_.find(pid);
-  if (found == states_.end() || found->second.left.empty()) return false;
+  const State& state = states_.Get(pid);
+  if (state.left.empty()) return false;
   const auto is_it = [&](const Queued* queued) { return KeyOf(*queued) == GroupAndSequence(group, sequence); };
-  return !is_it(found->second.left[0]) && std::ranges::any_of(found->second.left, is_it);
+  return !is_it(state.left[0]) && std::ranges::any_of(state.left, is_it);
 }
 
 std::vector<Operation> DeviceQueues::LeadingTransfers(int pid) const {
-  const auto found = states_.find(pid);
-  if (found == states_.end()) return {};
+  const State& state = states_.Get(pid);
+  if (state.device == nullptr) return {};
   std::vector<Operation> transfers;
-  for (const Queued* queued : found->second.left) {
+  for (const Queued* queued : state.left) {
     if (queued->operation.sequence != 0) return transfers;
     transfers.push_back(queued->operation);
   }
-  const std::vector<Queued>& queue = found->second.device->queue;
+  const std::vector<Queued>& queue = state.device->queue;
   for (auto last = queue.rbegin(); last != queue.rend() && !last->unfinished && last->operation.sequence == 0; ++last) {
     transfers.push_back(last->operation);
   }
   return transfers;
 }
 
-int DeviceQueues::WaiterOf(int pid) const { return states_.contains(pid) ? states_.at(pid).waiter : 0; }
+int DeviceQueues::WaiterOf(int pid) const { return states_.Get(pid).waiter; }
 
-int DeviceQueues::EnteringThreadOf(int pid) const { return states_.contains(pid) ? states_.at(pid).entering : 0; }
+int DeviceQueues::EnteringThreadOf(int pid) const { return states_.Get(pid).entering; }
 
 }  // namespace torchbpf

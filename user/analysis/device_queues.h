@@ -5,7 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
+#include "base/id_map.h"
 #include "torchbpf/snapshot.h"
 
 namespace torchbpf {
@@ -23,7 +24,7 @@ class DeviceQueues {
 
   // Whether the process waits for its GPU although none of its operations is unfinished.
   bool WaitsUnexplained(int pid) const;
-  bool IsClosing(int pid) const { return states_.contains(pid) && states_.at(pid).closing; }
+  bool IsClosing(int pid) const { return states_.Get(pid).closing; }
 
   int AnyGroupOf(int pid) const;  // -1 if it is in none.
 
@@ -48,8 +49,8 @@ class DeviceQueues {
   };
   struct State {
     const Device* device = nullptr;
-    std::vector<Membership> groups;
-    std::vector<const Queued*> left;  // What is unfinished, or could not have finished. Oldest first.
+    absl::InlinedVector<Membership, 4> groups;
+    absl::InlinedVector<const Queued*, 1> left;  // What is unfinished, or could not have finished. Oldest first.
     int waiter = 0;
     int entering = 0;
     bool closing = false;
@@ -63,7 +64,7 @@ class DeviceQueues {
   const Inspection& inspection_;
   std::vector<int64_t> issued_by_all_;  // By group.
   std::vector<int64_t> issued_by_any_;
-  absl::flat_hash_map<int, State> states_;  // By pid.
+  IdMap<State> states_;  // By pid.
 };
 
 }  // namespace torchbpf

@@ -35,7 +35,7 @@ std::vector<std::string> TiesOf(const InspectionIndex& job, int index) {
   const StoreId& store = BeliefOf(job, index).store;
   const Process* process = job.FindProcess(pid);
   std::vector<std::string> ties = {absl::StrCat("root ", RootOf(job, pid))};
-  if (process != nullptr && !process->slurm_job.empty()) return {"slurm " + process->slurm_job};
+  if (process != nullptr && !process->slurm_job.empty()) return {absl::StrCat("slurm ", process->slurm_job)};
   if (!store.empty()) ties.push_back(PlaceOf(job, index));
   if (job.inspection().origins && store.port()) ties.push_back(absl::StrCat("port ", *store.port()));
   if (const std::string address = store.Address(); store.kind() == StoreKind::kTcp) {
@@ -50,21 +50,21 @@ std::vector<std::string> TiesOf(const InspectionIndex& job, int index) {
 
 std::vector<std::vector<int>> Families(const InspectionIndex& job, bool agents) {
   std::vector<int> joining;
-  std::map<std::string, std::vector<int>> by_tie;
+  absl::flat_hash_map<std::string, std::vector<int>> by_tie;
   for (int index = 0; index < job.size(); ++index) {
     if (!job.SeenTwice(index) || !job.Awaited(index)->belief || BeliefOf(job, index).agent != agents) continue;
     joining.push_back(index);
     for (const std::string& tie : TiesOf(job, index)) by_tie[tie].push_back(index);
   }
   std::vector<std::vector<int>> families;
-  std::set<int> placed;
+  std::vector<bool> placed(job.size());
+  const auto place = [&](int index) { return !placed[index] && (placed[index] = true); };
   for (const int first : joining) {
-    if (!placed.insert(first).second) continue;
+    if (!place(first)) continue;
     std::vector<int>& family = families.emplace_back(1, first);
     for (size_t i = 0; i < family.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows.
       for (const std::string& tie : TiesOf(job, family[i])) {
-        std::ranges::copy_if(std::exchange(by_tie[tie], {}), std::back_inserter(family),
-                             [&](int index) { return placed.insert(index).second; });
+        std::ranges::copy_if(std::exchange(by_tie[tie], {}), std::back_inserter(family), place);
       }
     }
     std::ranges::sort(family, {}, [&](int index) { return std::pair(BeliefOf(job, index).rank, index); });

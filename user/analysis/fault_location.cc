@@ -46,24 +46,27 @@ class Locator {
   const GroupWait& WaitOf(int index) const { return *job_.Awaited(index)->in_group; }
 
   void ListCommunicators(const std::vector<int>& threads) {
+    absl::flat_hash_map<absl::string_view, Shared*> by_id;
     for (const int index : threads) {
-      if (const Device* device = job_.FindDevice(job_.thread(index).pid)) {
-        for (const Communicator& own : device->communicators) communicators_[own.id];
+      const Device* device = job_.FindDevice(job_.thread(index).pid);
+      if (device == nullptr) continue;
+      for (const Communicator& own : device->communicators) {
+        if (Shared*& shared = by_id[own.id]; shared == nullptr) shared = &communicators_[own.id];
       }
     }
     for (const Device& device : job_.inspection().devices) {
       for (const Communicator& own : device.communicators) {
-        const auto shared = communicators_.find(own.id);
-        if (shared == communicators_.end()) continue;
-        shared->second.views[own.rank] = &own;
-        shared->second.pids[own.rank] = device.pid;
+        Shared* shared = by_id[own.id];
+        if (shared == nullptr) continue;
+        shared->views.insert_or_assign(shared->views.end(), own.rank, &own);
+        shared->pids.insert_or_assign(shared->pids.end(), own.rank, device.pid);
       }
     }
     for (const Device& device : job_.inspection_before().devices) {
       for (const Communicator& before : device.communicators) {
-        const auto shared = communicators_.find(before.id);
-        if (shared == communicators_.end() || !before.proxy || !shared->second.views.contains(before.rank)) continue;
-        shared->second.moves = shared->second.moves || before.proxy != shared->second.views[before.rank]->proxy;
+        Shared* shared = before.proxy ? by_id[before.id] : nullptr;
+        if (shared == nullptr || !shared->views.contains(before.rank)) continue;
+        shared->moves = shared->moves || before.proxy != shared->views[before.rank]->proxy;
       }
     }
     std::erase_if(communicators_, [](const auto& entry) { return entry.second.moves; });

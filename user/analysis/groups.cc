@@ -13,7 +13,9 @@
 #include "analysis/network.h"
 #include "analysis/operations.h"
 #include "analysis/providers.h"
+#include "base/id_map.h"
 #include "base/rank_text.h"
+#include "snapshot/rank_index.h"
 
 namespace torchbpf {
 namespace {
@@ -35,13 +37,13 @@ struct Teardown {
 
 class Linker {
  public:
-  Linker(const Inspection& inspection, const DeviceQueues& devices) : inspection_(inspection), devices_(devices) {
+  Linker(const Inspection& inspection, const DeviceQueues& devices)
+      : inspection_(inspection), devices_(devices), ranks_(inspection.ranks) {
     absl::flat_hash_set<int> unanswered;
     for (const Connection& connection : inspection.connections) {
       if (IsBroken(connection)) unanswered.insert({connection.pid, connection.peer_pid});
     }
     for (const Rank& rank : inspection.ranks) {
-      ranks_[{rank.job.name(), rank.rank}] = &rank;
       if (rank.pid != 0 && unanswered.contains(rank.pid)) cut_off_.emplace(rank.job.name(), rank.rank);
     }
     for (const Thread& thread : inspection.threads) {
@@ -56,9 +58,6 @@ class Linker {
       if (resource.in_group && resource.in_group->undelivered) {
         cut_off_.emplace(inspection.groups[resource.in_group->group].job.name(), resource.in_group->rank);
       }
-    }
-    for (size_t group = 0; group < inspection.groups.size(); ++group) {
-      for (const Member& member : inspection.groups[group].members) members_[{group, member.rank}] = &member;
     }
     FindHeldStages();
   }
@@ -110,8 +109,9 @@ class Linker {
   static constexpr int kNothingWrong = 3;
 
   const Member* MemberOf(int group, int rank) const {
-    const auto found = members_.find({group, rank});
-    return found != members_.end() ? found->second : nullptr;
+    const std::vector<Member>& members = inspection_.groups[group].members;
+    const auto after = std::ranges::upper_bound(members, rank, {}, &Member::rank);
+    return after != members.begin() && after[-1].rank == rank ? &after[-1] : nullptr;
   }
 
   // A GPU's queue does not have the calls, and the thread that waits for it may be anywhere.
@@ -125,8 +125,8 @@ class Linker {
   }
 
   Rank RankOf(int group, int rank) const {
-    const auto found = ranks_.find({inspection_.groups[group].job.name(), rank});
-    return found != ranks_.end() ? *found->second : Rank{.rank = rank, .state = Rank::State::kUnseen};
+    const Rank* found = ranks_.Find(inspection_.groups[group].job, rank);
+    return found != nullptr ? *found : Rank{.rank = rank, .state = Rank::State::kUnseen};
   }
 
   int HostOf(const Rank& rank) const {
@@ -137,7 +137,7 @@ class Linker {
     return cut_off_.contains({inspection_.groups[wait.group].job.name(), rank});
   }
 
-  const Thread* FindThread(int tid) const { return threads_.contains(tid) ? threads_.at(tid) : nullptr; }
+  const Thread* FindThread(int tid) const { return threads_.Get(tid); }
 
   // The outermost function of the user's that the thread runs, or null.
   static const Frame* RootOf(const Thread& thread) {
@@ -151,7 +151,7 @@ class Linker {
   int LikelyIssuer(int group, int pid) const {
     const Thread* waiter = waiter_in_.contains(group) ? waiter_in_.at(group) : nullptr;
     const Frame* wanted = waiter != nullptr ? RootOf(*waiter) : nullptr;
-    std::vector<const Thread*> own = own_threads_.contains(pid) ? own_threads_.at(pid) : std::vector<const Thread*>();
+    std::vector<const Thread*> own = own_threads_.Get(pid);
     std::erase_if(own, [](const Thread* thread) { return RootOf(*thread) == nullptr; });
     const auto alike = std::ranges::find_if(
         own, [&](const Thread* thread) { return wanted != nullptr && RootOf(*thread)->function == wanted->function; });
@@ -186,7 +186,7 @@ class Linker {
                                  : "";
     verdict.parties.push_back(
         {Party::Kind::kThread, rank.pid, known ? issuer->tid : LikelyIssuer(wait.group, rank.pid), note, number});
-    const bool only_thread = own_threads_.contains(rank.pid) && own_threads_.at(rank.pid).size() == 1;
+    const bool only_thread = own_threads_.Get(rank.pid).size() == 1;
     if (!known && !only_thread) verdict.evidence = Evidence::kWeak;
     if (member == nullptr) verdict.evidence = std::max(verdict.evidence, Evidence::kStrong);
   }
@@ -213,10 +213,10 @@ class Linker {
     for (const Rank& rank : inspection_.ranks) {
       if (devices_.WaiterOf(rank.pid) == 0) continue;
       for (const Operation& transfer : devices_.LeadingTransfers(rank.pid)) {
-        const auto peer = transfer.peer ? ranks_.find({rank.job.name(), *transfer.peer}) : ranks_.end();
-        if (peer == ranks_.end()) continue;
-        if (Answers(transfer, rank, *peer->second)) {
-          answered[peer->second->pid].push_back(rank.pid);
+        const Rank* peer = transfer.peer ? ranks_.Find(rank.job, *transfer.peer) : nullptr;
+        if (peer == nullptr) continue;
+        if (Answers(transfer, rank, *peer)) {
+          answered[peer->pid].push_back(rank.pid);
         } else if (hops_.try_emplace(rank.pid, 0).second) {
           held.push_back(rank.pid);
         }
@@ -426,11 +426,10 @@ class Linker {
   const Inspection& inspection_;
   const DeviceQueues& devices_;
   std::map<std::tuple<int, int64_t, bool, int, std::optional<int>, int>, Verdict> verdicts_;
-  absl::flat_hash_map<std::pair<absl::string_view, int>, const Rank*> ranks_;
-  absl::flat_hash_map<std::pair<int, int>, const Member*> members_;
-  absl::flat_hash_map<int, const Thread*> threads_;
-  absl::flat_hash_map<int, std::vector<const Thread*>> own_threads_;  // By pid.
-  absl::flat_hash_map<int, const Thread*> waiter_in_;                 // By group.
+  RankIndex ranks_;
+  IdMap<const Thread*> threads_;
+  IdMap<std::vector<const Thread*>> own_threads_;      // By pid.
+  absl::flat_hash_map<int, const Thread*> waiter_in_;  // By group.
   absl::flat_hash_set<std::pair<absl::string_view, int>> cut_off_;
   absl::flat_hash_map<int, Teardown> teardowns_;  // By group.
   absl::flat_hash_map<int, int> hops_;            // By pid: how many ranks lie between it and an unanswered transfer.
@@ -451,6 +450,10 @@ void ExplainDestroy(const DeviceQueues& devices, Resource& resource) {
 
 LinkedInspection::LinkedInspection(Inspection captured)
     : inspection(std::move(captured)), shared(inspection.resources.size()) {
+  for (Group& group : inspection.groups) {
+    if (!std::ranges::is_sorted(group.members, {}, &Member::rank))
+      std::ranges::stable_sort(group.members, {}, &Member::rank);
+  }
   JoinProviders(inspection);
   NameCallsOfWaits(inspection);
   const DeviceQueues devices(inspection);
@@ -458,6 +461,9 @@ LinkedInspection::LinkedInspection(Inspection captured)
   absl::flat_hash_map<const Verdict*, int> first_with;
   // The ranks of a job that do not come back from NCCL, with no one to wait for, are one finding.
   std::map<std::pair<StoreId, std::string>, int> first_in_nccl;
+  absl::flat_hash_set<SharedString> words;  // Most ranks wait for the same.
+  const SharedString by_transfers = "the transport's pending transfers";
+  const SharedString by_counts = "how far each rank has come in the group";
   for (int index = 0; index < std::ssize(inspection.resources); ++index) {
     Resource& resource = inspection.resources[index];
     if (resource.on_device && (resource.in_group = linker.Place(resource))) {
@@ -470,6 +476,7 @@ LinkedInspection::LinkedInspection(Inspection captured)
         resource.what = absl::StrCat(OperationName(operation), " on group ", group, OperationDetails(operation),
                                      resource.on_device->call.empty() ? "" : ", in ", resource.on_device->call);
       }
+      resource.what = *words.insert(resource.what).first;
       resource.advice = {};
     }
     shared[index] = index;
@@ -489,7 +496,7 @@ LinkedInspection::LinkedInspection(Inspection captured)
     resource.parties = shared[index] == index ? verdict.parties : std::vector<Party>();
     resource.needs_all = !transfer;
     resource.evidence = std::max(resource.evidence, verdict.evidence);
-    resource.basis = transfer ? "the transport's pending transfers" : "how far each rank has come in the group";
+    resource.basis = transfer ? by_transfers : by_counts;
     statuses.try_emplace(shared[index], verdict.status);
   }
 }

@@ -28,7 +28,7 @@ struct OperationStatus {
   bool operator==(const OperationStatus&) const = default;
 };
 
-// An inspection in which the waits in groups have their parties.
+// An inspection in which the waits in groups have their parties, and the members of each group are in order.
 struct LinkedInspection {
   explicit LinkedInspection(Inspection captured);
 

@@ -144,7 +144,7 @@ AdviceLine WhereToLook(const InspectionIndex& job, const std::vector<int>& threa
   std::set<std::string> versions;
   for (const int index : threads) {
     const Device* device = job.FindDevice(job.thread(index).pid);
-    if (device != nullptr && !device->nccl_version.empty()) versions.insert(" " + device->nccl_version);
+    if (device != nullptr && !device->nccl_version.empty()) versions.insert(" " + device->nccl_version.str());
   }
   const Advice kernel{"or_kernel_never_ends"};
   if (!finding.suspect_gpus.empty()) {
@@ -170,7 +170,7 @@ std::string NameGpus(const InspectionIndex& job, const std::vector<int>& pids, F
     const Device& device = *job.FindDevice(pid);
     finding.suspect_gpus.push_back({job.RankOf(pid), job.HostOf(pid), device.gpu, device.bus_id});
     if (job.RankOf(pid)) ranks.push_back(*job.RankOf(pid));
-    if (std::ranges::count(finding.suspect_hosts, job.HostOf(pid)) == 0) {
+    if (std::ranges::count(finding.suspect_hosts, job.HostOf(pid).str()) == 0) {
       finding.suspect_hosts.push_back(job.HostOf(pid));
     }
   }
@@ -261,7 +261,7 @@ void AddNcclErrors(const InspectionIndex& job, const Cause& cause, Finding& find
       const std::optional<int> rank = job.RankOf(job.thread(index).pid);
       if (device == nullptr || !rank) continue;
       for (const Communicator& communicator : device->communicators) {
-        if (!communicator.error.empty()) ranks_by_error["has the error " + communicator.error].insert(*rank);
+        if (!communicator.error.empty()) ranks_by_error["has the error " + communicator.error.str()].insert(*rank);
         if (HasUnkeptError(communicator)) ranks_by_error["has given up a receive after an error"].insert(*rank);
       }
     }

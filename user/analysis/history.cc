@@ -18,7 +18,8 @@ namespace {
 constexpr size_t kMaxGroups = 2;
 constexpr size_t kMaxCompared = 256;
 
-// What each member issued as one collective, in the order of the members. Null where that is not known.
+using Classes = std::vector<HistoryClass>;
+// What each class of members issued as one collective, in the order of the classes. Null where that is not known.
 using OfMembers = std::vector<const Operation*>;
 
 // The latest collectives that are known of all members, without a gap.
@@ -27,20 +28,20 @@ struct Record {
   std::vector<OfMembers> collectives;
 };
 
-OfMembers IssuedAs(const Group& group, int64_t sequence) {
+OfMembers IssuedAs(const Classes& classes, int64_t sequence) {
   OfMembers issued;
-  issued.reserve(group.members.size());
-  for (const Member& member : group.members) {
-    const Operation* operation = FindOperation(member, sequence, /*also_recent=*/true);
+  issued.reserve(classes.size());
+  for (const HistoryClass& alike : classes) {
+    const Operation* operation = FindOperation(*alike.first, sequence, /*also_recent=*/true);
     issued.push_back(operation != nullptr && operation->kind != CollectiveKind::kAny ? operation : nullptr);
   }
   return issued;
 }
 
-Record RecordUpTo(const Group& group, int64_t last) {
+Record RecordUpTo(const Classes& classes, int64_t last) {
   Record record{.first = last + 1};
   while (record.first > 1 && record.collectives.size() < kMaxCompared) {
-    OfMembers issued = IssuedAs(group, record.first - 1);
+    OfMembers issued = IssuedAs(classes, record.first - 1);
     if (std::ranges::count(issued, nullptr) > 0) break;
     record.collectives.push_back(std::move(issued));
     --record.first;
@@ -64,15 +65,15 @@ bool AllMatch(const OfMembers& issued) {
 }
 
 // The lines from which every member has made a call.
-absl::flat_hash_set<absl::string_view> CommonSites(const Group& group) {
+absl::flat_hash_set<absl::string_view> CommonSites(const Classes& classes) {
   absl::flat_hash_map<absl::string_view, size_t> users;
   absl::flat_hash_set<absl::string_view> common;
-  for (size_t index = 0; index < group.members.size(); ++index) {
-    const Member& member = group.members[index];
+  for (size_t index = 0; index < classes.size(); ++index) {
+    const Member& member = *classes[index].first;
     for (const std::span<const Operation> operations : {std::span(member.recent), std::span(member.pending)}) {
       for (const Operation& operation : operations) {
         size_t& count = users[operation.site];
-        if (count == index && ++count == group.members.size()) common.insert(operation.site);
+        if (count == index && ++count == classes.size()) common.insert(operation.site);
       }
     }
   }
@@ -95,18 +96,19 @@ std::string CallInWords(const Operation& operation) {
 }
 
 // Such as "all_reduce (float32 x 17) from train.py:34". The rarest first.
-std::vector<ValueOnRanks> VariantsOf(const Group& group, const OfMembers& issued) {
+std::vector<ValueOnRanks> VariantsOf(const Classes& classes, const OfMembers& issued) {
   RanksByValue ranks;
-  for (size_t member = 0; member < issued.size(); ++member) {
-    if (issued[member] != nullptr) ranks[CallInWords(*issued[member])].push_back(group.members[member].rank);
+  for (size_t index = 0; index < issued.size(); ++index) {
+    if (issued[index] == nullptr) continue;
+    std::ranges::copy(classes[index].ranks, std::back_inserter(ranks[CallInWords(*issued[index])]));
   }
   return RarestFirst(ranks);
 }
 
 // A site has only the file's name. The stacks of the rank that made the call may have its path.
-std::optional<Frame> FrameAt(const InspectionIndex& job, const Group& group, const OfMembers& issued, int rank) {
-  const std::string& text =
-      issued.at(std::ranges::find(group.members, rank, &Member::rank) - group.members.begin())->site;
+std::optional<Frame> FrameAt(const InspectionIndex& job, const Group& group, int64_t sequence, int rank) {
+  const Member& member = *std::ranges::find(group.members, rank, &Member::rank);
+  const std::string& text = FindOperation(member, sequence, /*also_recent=*/true)->site;
   const size_t colon = text.rfind(':');
   Frame site{.file = text.substr(0, colon), .python = true, .user = true};
   if (colon == std::string::npos || !absl::SimpleAtoi(text.substr(colon + 1), &site.line)) return std::nullopt;
@@ -119,8 +121,9 @@ std::optional<Frame> FrameAt(const InspectionIndex& job, const Group& group, con
   return site;
 }
 
-std::optional<Reason> EarlierDifference(const InspectionIndex& job, const Group& group, const Record& record) {
-  const absl::flat_hash_set<absl::string_view> common = CommonSites(group);
+std::optional<Reason> EarlierDifference(const InspectionIndex& job, const Group& group, const Classes& classes,
+                                        const Record& record) {
+  const absl::flat_hash_set<absl::string_view> common = CommonSites(classes);
   const auto differing = std::ranges::find_if(
       record.collectives, [&](const OfMembers& issued) { return !AllMatch(issued) || SitesDiffer(issued, common); });
   if (differing == record.collectives.end()) return std::nullopt;
@@ -128,11 +131,11 @@ std::optional<Reason> EarlierDifference(const InspectionIndex& job, const Group&
   const bool finished = std::ranges::all_of(group.members, [&](const Member& member) {
     return !member.completion_unknown && FindOperation(member, sequence, /*also_recent=*/false) == nullptr;
   });
-  const std::vector<ValueOnRanks> variants = VariantsOf(group, *differing);
+  const std::vector<ValueOnRanks> variants = VariantsOf(classes, *differing);
   const std::string since = record.first > 1 ? absl::StrCat(", whose record begins at #", record.first, ",") : "";
   return Reason{absl::StrCat("The first collective to differ on group ", group.name, since, " is #", sequence,
                              finished ? ", which has finished: " : ": ", ValuesInWords(variants)),
-                "history", FrameAt(job, group, *differing, variants[0].ranks[0])};
+                "history", FrameAt(job, group, sequence, variants[0].ranks[0])};
 }
 
 // Of the collectives up to `last`, of which `record` has those that were compared.
@@ -153,17 +156,18 @@ std::string Agreement(const Group& group, const Record& record, int64_t last) {
 std::optional<Reason> ReasonIn(const InspectionIndex& job, const Group& group, int64_t awaited) {
   const int64_t last = std::min(awaited - 1, std::ranges::min_element(group.members, {}, &Member::issued)->issued);
   if (last <= 0) return std::nullopt;
-  const Record record = RecordUpTo(group, last);
-  if (std::optional<Reason> earlier = EarlierDifference(job, group, record)) return earlier;
+  const Classes classes = ClassesByHistory(group);
+  const Record record = RecordUpTo(classes, last);
+  if (std::optional<Reason> earlier = EarlierDifference(job, group, classes, record)) return earlier;
   const std::string agreement = Agreement(group, record, last);
-  OfMembers next = IssuedAs(group, last + 1);
-  const std::vector<ValueOnRanks> variants = VariantsOf(group, next);
+  OfMembers next = IssuedAs(classes, last + 1);
+  const std::vector<ValueOnRanks> variants = VariantsOf(classes, next);
   std::erase(next, nullptr);
-  if (!next.empty() && (!AllMatch(next) || SitesDiffer(next, CommonSites(group)))) {
+  if (!next.empty() && (!AllMatch(next) || SitesDiffer(next, CommonSites(classes)))) {
     return Reason{absl::StrCat(agreement, ". #", last + 1, " is ", ValuesInWords(variants)), "history"};
   }
   if (record.collectives.empty()) return std::nullopt;
-  const std::vector<ValueOnRanks> latest = VariantsOf(group, record.collectives.back());
+  const std::vector<ValueOnRanks> latest = VariantsOf(classes, record.collectives.back());
   return Reason{
       absl::StrCat(agreement, ". #", last, " was ", latest.size() == 1 ? latest[0].text : ValuesInWords(latest)),
       "history"};

@@ -43,7 +43,7 @@ void IgnoreWaits(const std::vector<std::string>& patterns, Inspection& inspectio
     const Resource& awaited = inspection.resources[thread.wait->resource];
     Resource ignored{.key = absl::StrCat("ignored:", thread.tid),
                      .kind = awaited.kind,
-                     .what = awaited.what + " (ignored)",
+                     .what = absl::StrCat(awaited.what, " (ignored)"),
                      .parties = {{.kind = Party::Kind::kOutside}}};
     thread.wait->resource = static_cast<int>(inspection.resources.size());
     thread.wait->must_end = thread.wait->request = false;

@@ -27,12 +27,6 @@ absl::flat_hash_map<absl::string_view, WorldCounts> IssuedIn(const Inspection& i
   return worlds;
 }
 
-const std::vector<int>& ListIn(const absl::flat_hash_map<int, std::vector<int>>& lists, int key) {
-  static const std::vector<int> kNone;
-  const auto found = lists.find(key);
-  return found != lists.end() ? found->second : kNone;
-}
-
 }  // namespace
 
 InspectionIndex::InspectionIndex(const LinkedInspection& linked_before, const LinkedInspection& linked_now,
@@ -42,7 +36,8 @@ InspectionIndex::InspectionIndex(const LinkedInspection& linked_before, const Li
       shared_(linked_now.shared),
       threshold_(threshold),
       elapsed_(now_.time_ns - linked_before.inspection.time_ns),
-      facts_(now_.threads.size()) {
+      facts_(now_.threads.size()),
+      ranks_(now_.ranks) {
   IndexRanks();
   for (const Device& device : now_.devices) devices_[device.pid] = &device;
   for (const Process& process : now_.processes) {
@@ -63,17 +58,15 @@ void InspectionIndex::IndexRanks() {
   auto issued_before = IssuedIn(before_);
   auto issued_now = IssuedIn(now_);
   for (const Rank& rank : now_.ranks) {
-    if (!rank.secondary) rank_of_pid_[rank.pid] = rank.rank;
-    pid_of_rank_[{rank.job.name(), rank.rank}] = rank.pid;
+    if (!rank.secondary && rank.pid != 0) rank_of_pid_[rank.pid] = rank.rank;
     const WorldCounts was = issued_before[rank.job.name()];
     const WorldCounts is = issued_now[rank.job.name()];
     if (is.groups == was.groups && is.collectives > was.collectives) in_moving_world_.insert(rank.pid);
   }
-  rank_of_pid_.erase(0);
   if (std::ranges::none_of(now_.ranks, &Rank::secondary)) return;
   absl::flat_hash_set<int> taken;
   for (const auto& [pid, rank] : rank_of_pid_) {
-    if (!taken.insert(rank).second) shared_ranks_.insert(rank);
+    if (!taken.insert(*rank).second) shared_ranks_.insert(*rank);
   }
 }
 
@@ -102,39 +95,19 @@ void InspectionIndex::CompareWaits(const LinkedInspection& linked_before, const 
   }
 }
 
-std::string InspectionIndex::HostOf(int pid) const {
+SharedString InspectionIndex::HostOf(int pid) const {
   if (const Origins::Source* source = now_.SourceOf(pid)) return source->host;
   const Process* process = FindProcess(pid);
   return process != nullptr ? process->host : "";
 }
 
 std::string InspectionIndex::OnHost(int pid) const {
-  return pid != 0 && now_.origins && now_.origins->hosts.size() > 1 ? " on " + HostOf(pid) : "";
-}
-
-std::optional<int> InspectionIndex::RankOf(int pid) const {
-  const auto found = rank_of_pid_.find(pid);
-  return found != rank_of_pid_.end() ? std::optional(found->second) : std::nullopt;
-}
-
-int InspectionIndex::PidOfRank(const StoreId& job, int rank) const {
-  const auto found = pid_of_rank_.find({job.name(), rank});
-  return found != pid_of_rank_.end() ? found->second : 0;
-}
-
-const Process* InspectionIndex::FindProcess(int pid) const {
-  const auto found = processes_.find(pid);
-  return found != processes_.end() ? found->second : nullptr;
-}
-
-const Device* InspectionIndex::FindDevice(int pid) const {
-  const auto found = devices_.find(pid);
-  return found != devices_.end() ? found->second : nullptr;
+  return pid != 0 && now_.origins && now_.origins->hosts.size() > 1 ? " on " + HostOf(pid).str() : "";
 }
 
 int InspectionIndex::FindThread(int tid) const {
-  const auto found = by_tid_.find(tid);
-  return found != by_tid_.end() ? found->second : -1;
+  const int* found = by_tid_.Find(tid);
+  return found != nullptr ? *found : -1;
 }
 
 const Resource* InspectionIndex::Awaited(int index) const {
@@ -164,7 +137,7 @@ Nanos InspectionIndex::AgeOfWait(int index) const {
 }
 
 Nanos InspectionIndex::InTask(int index) const {
-  const std::optional<Task>& task = thread(index).task;
+  const Boxed<Task>& task = thread(index).task;
   const Thread* earlier = facts_[index].earlier;
   return task && earlier != nullptr && earlier->task && earlier->task->first_seen_ns == task->first_seen_ns
              ? task->age_ns
@@ -220,9 +193,6 @@ bool InspectionIndex::DescendsFrom(int pid, int ancestor) const {
   }
   return false;
 }
-
-const std::vector<int>& InspectionIndex::ThreadsOf(int pid) const { return ListIn(by_pid_, pid); }
-const std::vector<int>& InspectionIndex::ChildrenOf(int pid) const { return ListIn(children_, pid); }
 
 std::vector<int> InspectionIndex::WorkingThreadsOf(int pid) const {
   std::vector<int> working = ThreadsOf(pid);

@@ -9,6 +9,8 @@
 #include "absl/container/flat_hash_set.h"
 #include "analysis/expectation.h"
 #include "analysis/groups.h"
+#include "base/id_map.h"
+#include "snapshot/rank_index.h"
 #include "torchbpf/finding.h"
 #include "torchbpf/snapshot.h"
 
@@ -23,13 +25,13 @@ class InspectionIndex {
   Nanos threshold() const { return threshold_; }
   int size() const { return static_cast<int>(now_.threads.size()); }
   const Thread& thread(int index) const { return now_.threads[index]; }
-  const Process* FindProcess(int pid) const;
-  const Device* FindDevice(int pid) const;
-  std::optional<int> RankOf(int pid) const;
+  const Process* FindProcess(int pid) const { return processes_.Get(pid); }
+  const Device* FindDevice(int pid) const { return devices_.Get(pid); }
+  std::optional<int> RankOf(int pid) const { return rank_of_pid_.Get(pid); }
   // Whether processes of several jobs that work together go by this number.
   bool RankIsShared(int rank) const { return shared_ranks_.contains(rank); }
-  int PidOfRank(const StoreId& job, int rank) const;  // 0 if it has none.
-  int FindThread(int tid) const;                      // -1 if there is none.
+  int PidOfRank(const StoreId& job, int rank) const { return ranks_.PidOf(job, rank); }  // 0 if it has none.
+  int FindThread(int tid) const;                                                         // -1 if there is none.
 
   std::vector<int> ThreadsWhere(const std::function<bool(int index)>& test) const;
 
@@ -59,7 +61,7 @@ class InspectionIndex {
 
   // " on node2" where there are several hosts, and otherwise nothing.
   std::string OnHost(int pid) const;
-  std::string HostOf(int pid) const;
+  SharedString HostOf(int pid) const;
 
   // Both inspections found the thread waiting for the same resource.
   bool SeenTwice(int index) const { return facts_[index].seen_twice; }
@@ -94,8 +96,8 @@ class InspectionIndex {
   bool CouldSurprise(int pid) const;
 
   bool DescendsFrom(int pid, int ancestor) const;
-  const std::vector<int>& ChildrenOf(int pid) const;
-  const std::vector<int>& ThreadsOf(int pid) const;
+  const std::vector<int>& ChildrenOf(int pid) const { return children_.Get(pid); }
+  const std::vector<int>& ThreadsOf(int pid) const { return by_pid_.Get(pid); }
   // Those that could release something on behalf of the whole process: all but its idle library threads.
   std::vector<int> WorkingThreadsOf(int pid) const;
 
@@ -123,15 +125,15 @@ class InspectionIndex {
   Nanos threshold_;
   Nanos elapsed_;
   std::vector<Facts> facts_;
-  absl::flat_hash_map<int, int> by_tid_;
-  absl::flat_hash_map<int, std::vector<int>> by_pid_;
-  absl::flat_hash_map<int, const Process*> processes_;
-  absl::flat_hash_map<int, const Device*> devices_;
-  absl::flat_hash_map<int, std::vector<int>> children_;
-  absl::flat_hash_map<int, int> rank_of_pid_;
+  IdMap<int> by_tid_;
+  IdMap<std::vector<int>> by_pid_;
+  IdMap<const Process*> processes_;
+  IdMap<const Device*> devices_;
+  IdMap<std::vector<int>> children_;
+  IdMap<std::optional<int>> rank_of_pid_;
   absl::flat_hash_set<int> shared_ranks_;
   absl::flat_hash_set<int> in_moving_world_;
-  absl::flat_hash_map<std::pair<absl::string_view, int>, int> pid_of_rank_;
+  RankIndex ranks_;
 };
 
 }  // namespace torchbpf

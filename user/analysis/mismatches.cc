@@ -17,8 +17,8 @@ constexpr Nanos kAtRest = 100 * kMillisecond;
 constexpr int64_t kOperationsBefore = 3;
 
 Operation WithoutCall(Operation operation) {
-  operation.called.clear();
-  operation.site.clear();
+  operation.called = {};
+  operation.site = {};
   return operation;
 }
 
@@ -129,7 +129,8 @@ std::vector<RankHistory> HistoriesAround(const InspectionIndex& job, const Group
                                                 : std::min(member.recent.begin()->sequence, wait.operation.sequence));
   }
   std::vector<RankHistory> histories;
-  for (const Member& member : members) {
+  for (HistoryClass& alike : ClassesByHistory(job.inspection().groups[wait.group])) {
+    const Member& member = *alike.first;
     std::map<int64_t, Operation> by_sequence;
     for (const std::span<const Operation> operations : {std::span(member.recent), std::span(member.pending)}) {
       for (const Operation& operation : operations) {
@@ -141,7 +142,7 @@ std::vector<RankHistory> HistoriesAround(const InspectionIndex& job, const Group
     std::vector<Operation> history;
     history.reserve(by_sequence.size());
     for (auto& [sequence, operation] : by_sequence) history.push_back(std::move(operation));
-    histories.push_back({{member.rank}, std::move(history)});
+    histories.push_back({std::move(alike.ranks), std::move(history)});
   }
   histories = FoldHistories(std::move(histories));
   DropOneSidedCalls(histories);

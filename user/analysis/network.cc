@@ -30,7 +30,7 @@ class Addresses {
   std::string PeerHostOf(const Connection& near) const {
     const std::string address = AddressOf(near.remote);
     const int pid = PeerOf(near) != 0 ? PeerOf(near) : by_address_.contains(address) ? by_address_.at(address) : 0;
-    return pid != 0 ? job_.HostOf(pid) : address;
+    return pid != 0 ? job_.HostOf(pid).str() : address;
   }
 
  private:

@@ -73,6 +73,20 @@ std::vector<int> OutsideMajority(const std::vector<Camp>& camps) {
   return OutsideMajority(std::move(ranks));
 }
 
+std::vector<HistoryClass> ClassesByHistory(const Group& group) {
+  std::vector<HistoryClass> classes;
+  absl::flat_hash_map<const Operation*, size_t> latest;  // By list.
+  for (const Member& member : group.members) {
+    const auto [slot, is_new] = latest.try_emplace(member.recent.begin());
+    if (is_new || classes[slot->second].first->pending != member.pending) {
+      slot->second = classes.size();
+      classes.push_back({&member});
+    }
+    classes[slot->second].ranks.push_back(member.rank);
+  }
+  return classes;
+}
+
 int64_t FirstDifference(const Group& group) {
   absl::flat_hash_map<int64_t, const Operation*> issued;
   absl::flat_hash_set<const Operation*> histories;  // Most are copies of one.

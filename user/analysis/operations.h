@@ -47,4 +47,13 @@ struct Discrepancy {
 // for its GPU, so that none is just late.
 std::optional<Discrepancy> CompareLaunches(const Group& group, bool all_blocked);
 
+// Members of a group with the same recent and pending operations.
+struct HistoryClass {
+  const Member* first = nullptr;
+  std::vector<int> ranks;
+};
+
+// It goes by the lists that members share, so two classes can still be equal.
+std::vector<HistoryClass> ClassesByHistory(const Group& group);
+
 }  // namespace torchbpf

@@ -175,7 +175,7 @@ class ProviderJoin {
     if (resource.advice.code != "text") resource.advice = {};
     if (found.server_kind == kServerKinds.size()) return true;
     const ServerKind& kind = kServerKinds.at(found.server_kind);
-    resource.what += kind.queued;
+    resource.what = absl::StrCat(resource.what, kind.queued);
     resource.needs_all = false;
     resource.basis = kind.basis;
     resource.advice = {kind.advice};

@@ -32,8 +32,9 @@ std::vector<ValueOnRanks> RarestFirst(const RanksByValue& ranks_by_value) {
   for (const auto& [text, ranks] : ranks_by_value) {
     std::ranges::sort(values.emplace_back(ValueOnRanks{text, ranks}).ranks);
   }
-  std::ranges::sort(values, {},
-                    [](const ValueOnRanks& value) { return std::pair(value.ranks.size(), value.ranks.at(0)); });
+  std::ranges::sort(values, {}, [](const ValueOnRanks& value) {
+    return std::tuple(value.ranks.size(), value.ranks.at(0), absl::string_view(value.text));
+  });
   return values;
 }
 

@@ -1,16 +1,16 @@
 // Something that is not the same on all ranks, in words that read as well for a thousand ranks as for two.
 #pragma once
 
-#include <map>
 #include <string>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/string_view.h"
 #include "torchbpf/finding.h"
 
 namespace torchbpf {
 
-using RanksByValue = std::map<std::string, std::vector<int>>;
+using RanksByValue = absl::flat_hash_map<std::string, std::vector<int>>;
 
 // "ranks 0-5,7". Of many that are scattered: "412 ranks (3, 7, 8 and more)".
 std::string RanksInBrief(std::vector<int> ranks);

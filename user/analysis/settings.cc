@@ -75,7 +75,8 @@ const std::vector<SettingDifferences::Difference>& SettingDifferences::Of(const 
   for (const std::string& name : names) {
     std::map<std::string, std::string> spellings;  // NCCL takes "Ring" and "RING" alike.
     for (const auto& [rank, environment] : environments) {
-      const auto found = std::ranges::find(*environment, name, &Setting::name);
+      const auto found =
+          std::ranges::find_if(*environment, [&](const Setting& setting) { return setting.name == name; });
       const std::string value = found != environment->end() ? found->value : kUnset;
       settings[name][spellings.try_emplace(absl::AsciiStrToLower(value), value).first->second].push_back(rank);
     }

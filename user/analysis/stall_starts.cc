@@ -31,7 +31,7 @@ class StallStarts {
     const std::vector<bool> demanded = graph_.Demanded({});
     std::vector<int> starts = job_.ThreadsWhere([&](int index) {
       if (explained_[index] || !IsOverdue(job_, index) || (!demanded[index] && IsBackground(index))) return false;
-      const std::optional<Task>& task = job_.thread(index).task;
+      const Boxed<Task>& task = job_.thread(index).task;
       if (IsOwedTooLong(job_, index) || !task->excused_by_progress) return true;
       return !chain_moves[index] && !AwaitsConfirmation(index) &&
              !(IsRequest(job_.thread(index)) && MayYetBeAnswered(index, any_moves));

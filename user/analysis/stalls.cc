@@ -94,7 +94,7 @@ class StallFinder {
         continue;
       }
       int resource = graph_.NodeAwaitedBy(node);
-      if (const std::optional<GroupWait>& wait = job_.Awaited(node)->in_group) {
+      if (const Boxed<GroupWait>& wait = job_.Awaited(node)->in_group) {
         resource = node_of_group_.try_emplace(wait->group, resource).first->second;
       }
       ties_[node].push_back(resource);

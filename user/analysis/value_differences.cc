@@ -105,16 +105,19 @@ void ValueDifferences::AddChunks(const InspectionIndex& job, const Side& side, s
     chunk.values.emplace_back(slot->second, &value);
   };
   absl::flat_hash_map<const void*, size_t> known;
+  std::vector<std::pair<const void*, size_t>>
+      previous;  // The chunks of the last rank, which are mostly the next one's.
   for (size_t i = 0; i < side.threads.size(); ++i) {
     const Values& values = job.thread(side.threads[i]).values;
     ranks_ += values.empty() ? 0 : 1;
-    for (const SharedList<Interned<Value>>& part : values.chunks()) {
-      const auto [slot, is_new] = known.try_emplace(part.begin(), chunks.size());
-      if (is_new) {
+    previous.resize(values.chunks().size());
+    for (auto same = previous.begin(); const SharedList<Interned<Value>>& part : values.chunks()) {
+      if (same->first != part.begin()) *same = *known.try_emplace(part.begin(), chunks.size()).first;
+      if (same->second == chunks.size()) {
         Chunk& chunk = chunks.emplace_back();
         for (const Interned<Value>& value : part) add(*value, chunk);
       }
-      chunks[slot->second].ranks.push_back(side.ranks[i]);
+      chunks[(same++)->second].ranks.push_back(side.ranks[i]);
     }
   }
 }

@@ -10,24 +10,26 @@ constexpr size_t kMaxTextsKept = 4096;
 
 }  // namespace
 
-void InspectionMasker::Mask(std::string& text) {
+template <typename String>
+void InspectionMasker::Mask(String& text) {
   if (text.empty()) return;
   if (masked_.size() > kMaxTextsKept) masked_.clear();
-  const auto [slot, is_new] = masked_.try_emplace(text);
+  const auto [slot, is_new] = masked_.try_emplace(absl::string_view(text));
   if (is_new) slot->second = MaskSecrets(text);
   text = slot->second;
 }
 
 // Two keys must not become one.
-void InspectionMasker::MaskKey(std::string& key) {
+template <typename String>
+void InspectionMasker::MaskKey(String& key) {
   const std::string whole = key;
   Mask(key);
-  if (key != whole) absl::StrAppend(&key, " ", Fingerprint(whole));
+  if (key != whole) key = absl::StrCat(key, " ", Fingerprint(whole));
 }
 
 void InspectionMasker::Mask(Inspection& inspection) {
   for (Process& process : inspection.processes) {
-    for (std::string* text : {&process.name, &process.role, &process.title}) Mask(*text);
+    for (SharedString* text : {&process.name, &process.role, &process.title}) Mask(*text);
     for (std::string& path : process.user_paths) path = MaskSecretsInCodePath(path);
   }
   for (Thread& thread : inspection.threads) {
@@ -45,7 +47,7 @@ void InspectionMasker::Mask(Inspection& inspection) {
   for (Resource& resource : inspection.resources) {
     MaskKey(resource.key);
     for (Key& key : resource.needs) MaskKey(key.name);
-    for (std::string* text : {&resource.what, &resource.basis}) Mask(*text);
+    for (SharedString* text : {&resource.what, &resource.basis}) Mask(*text);
     for (std::string& argument : resource.advice.arguments) Mask(argument);
     for (Advice& reason : resource.reasons) {
       for (std::string& argument : reason.arguments) Mask(argument);

@@ -14,11 +14,13 @@ class InspectionMasker {
   void Mask(Inspection& inspection);
 
  private:
-  void Mask(std::string& text);
-  void MaskKey(std::string& key);
+  template <typename String>
+  void Mask(String& text);
+  template <typename String>
+  void MaskKey(String& key);
 
   // Most texts come again in each thread and each inspection.
-  absl::flat_hash_map<std::string, std::string> masked_;
+  absl::flat_hash_map<std::string, SharedString> masked_;
 };
 
 }  // namespace torchbpf

@@ -64,7 +64,7 @@ RankPids RankPidsOf(const Readings& readings, const Inspection& inspection) {
     if (!HasWaitedForRanks(inspection, thread)) continue;
     bool& urgent = waiting[thread.pid];
     urgent = urgent || thread.wait->age_ns >= kShortStandstill;
-    const std::optional<GroupWait>& wait = inspection.resources[thread.wait->resource].in_group;
+    const Boxed<GroupWait>& wait = inspection.resources[thread.wait->resource].in_group;
     if (!wait || wait->operation.sequence == 0) continue;
     const Operation& first =
         *collectives.try_emplace({wait->group, wait->operation.sequence}, &wait->operation).first->second;

@@ -64,9 +64,9 @@ class ResultReader {
     thread_.results_watched_ns = std::max(job_.now - watched_.since, thread_.asleep_ns);
     // A loop may only be counting the tries.
     if (const auto advance = watched_.loops.Latest(); advance && !retries && advance->at > watched_.result_at) {
-      thread_.result = {{"loop_advances", {advance->place}}, job_.now - advance->at};
+      thread_.result = Result{{"loop_advances", {advance->place}}, job_.now - advance->at};
     } else if (!watched_.result.empty()) {
-      thread_.result = {watched_.result, job_.now - watched_.result_at};
+      thread_.result = Result{watched_.result, job_.now - watched_.result_at};
     }
   }
 

@@ -64,7 +64,9 @@ absl::StatusOr<int> PrintVerdict(Snapshot snapshot, const ReportOptions& asked) 
     return absl::InvalidArgumentError(
         "--baseline compares two recordings, and this is a snapshot. Give what 'torchbpf slow -o FILE' has saved.");
   }
-  Report report = engine::Judge(std::move(snapshot), options.user_code);
+  // The program ends after this, and freeing the report of a large job would only delay that.
+  [[gnu::used]] static Report* kept = nullptr;
+  Report& report = *(kept = new Report(engine::Judge(std::move(snapshot), options.user_code)));
   if (report.pace && options.baseline) report.pace->comparison = engine::Compare(*options.baseline, *report.pace);
   if (WantsRenderings(options)) {
     return ExitWith(Print(JsonWithRenderings(report, options, {}, profile, seen)), ExitStatusOf(report));

@@ -207,7 +207,7 @@ void CheckJob(JobOptions job, Checklist& list) {
     const auto could_hide = [&](const Gap& gap) { return gap.pid == process.pid && gap.could_hide_finding; };
     if (process.zombie || std::ranges::any_of(inspection.gaps, could_hide)) continue;
     list.Add(absl::StrCat("pid ", process.pid), absl::OkStatus(), false,
-             process.python_version.empty() ? process.name : "Python " + process.python_version);
+             process.python_version.empty() ? process.name.str() : "Python " + process.python_version.str());
   }
   for (const Gap& gap : inspection.gaps) {
     list.Add(gap.code.name(), Require(!gap.could_hide_finding, gap.message), false, gap.message);

@@ -65,6 +65,9 @@ void Fold(const absl::flat_hash_set<int>& tids, Inspection& inspection) {
 void FoldIdleThreads(Snapshot& snapshot) {
   std::vector<Inspection>& inspections = snapshot.inspections;
   inspections.erase(inspections.begin(), inspections.end() - 2);
+  // Only those of the last inspection are used.
+  inspections[0].connections = std::vector<Connection>();
+  for (Thread& thread : inspections[0].threads) thread.branches.reset();
   // `slow` adds up the time of all threads.
   if (!inspections[1].timelines.empty()) return;
   absl::flat_hash_set<int> tids;

@@ -31,7 +31,7 @@ class Parts {
       for (const Connection& near : snapshots[index].inspections.back().connections) {
         const auto own = by_pid_.find({index, near.pid});
         if (own == by_pid_.end()) continue;
-        for (const ConnectionEnds::End& far : all_ends.FarEndsOf(near)) {
+        for (const ConnectionEnds::End& far : all_ends.FarEndsOf(index, near)) {
           const auto other = by_pid_.find({far.snapshot, far.connection->pid});
           if (other != by_pid_.end() && parts_[own->second].store.MayBe(parts_[other->second].store)) {
             Join(own->second, other->second);
@@ -75,8 +75,11 @@ class Parts {
 
   JobNames Names(size_t snapshots) {
     JobNames names(snapshots);
+    std::vector<StoreId> shared(parts_.size());
     for (size_t index = 0; index < parts_.size(); ++index) {
-      names[parts_[index].snapshot][parts_[index].store] = {StoreKind::kOther, absl::StrCat("job ", First(index))};
+      StoreId& name = shared[First(index)];
+      if (name.empty()) name = {StoreKind::kOther, absl::StrCat("job ", First(index))};
+      names[parts_[index].snapshot][parts_[index].store] = name;
     }
     return names;
   }

@@ -89,7 +89,7 @@ std::vector<Connected> JoinByConnections(const std::vector<Snapshot>& snapshots)
   Edges edges(snapshots.size());
   for (size_t index = 0; index < snapshots.size(); ++index) {
     for (const Connection& near : snapshots[index].inspections.back().connections) {
-      for (const ConnectionEnds::End& far : all_ends.FarEndsOf(near)) edges[index].push_back(far.snapshot);
+      for (const ConnectionEnds::End& far : all_ends.FarEndsOf(index, near)) edges[index].push_back(far.snapshot);
     }
   }
   std::vector<Connected> all;

@@ -40,7 +40,7 @@ void FindByBytes(const std::vector<Snapshot>& snapshots, const ConnectionEnds& a
     const Inspection& inspection = snapshots[index].inspections.back();
     for (const Connection& near : inspection.connections) {
       if (near.use != Connection::Use::kRanks || on_device.contains({index, near.pid})) continue;
-      for (const ConnectionEnds::End& far : all_ends.FarEndsOf(near)) {
+      for (const ConnectionEnds::End& far : all_ends.FarEndsOf(index, near)) {
         if (far.connection->use != Connection::Use::kRanks || !IsStale(near, *far.connection)) continue;
         if (on_device.contains({far.snapshot, far.connection->pid})) continue;
         // What two moving ranks send each other does not change what they owe to those that wait.
@@ -58,7 +58,7 @@ void FindByCounts(const std::vector<Snapshot>& snapshots, const JobNames& names,
     return std::tuple(names[index].at(group.job), group.name, group.layer,
                       group.ranks.empty() ? 0 : *group.ranks.begin());
   };
-  absl::flat_hash_map<std::tuple<StoreId, std::string, int, int>, int64_t> finished;
+  absl::flat_hash_map<std::tuple<StoreId, SharedString, int, int>, int64_t> finished;
   for (size_t index = 0; index < snapshots.size(); ++index) {
     for (const Group& group : snapshots[index].inspections.back().groups) {
       if (!group.on_device || !group.exact) continue;
@@ -115,7 +115,7 @@ void IgnoreStaleRanks(const std::set<int>& pids, Nanos threshold, Inspection& in
     if (waited && pids.contains(thread.pid)) {
       thread.wait.reset();
     } else if (waited >= threshold) {
-      const std::optional<GroupWait>& wait = inspection.resources[thread.wait->resource].in_group;
+      const Boxed<GroupWait>& wait = inspection.resources[thread.wait->resource].in_group;
       long_wait = long_wait || !wait || jobs.contains(inspection.groups[wait->group].job);
     }
   }

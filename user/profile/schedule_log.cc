@@ -76,7 +76,7 @@ void ScheduleLog::AddInspection(const Inspection& inspection, const Readings& re
     const Process& process = *processes.at(thread.pid);
     ThreadOf(thread.pid, thread.tid).label =
         thread.tid != thread.pid ? absl::StrCat("thread ", thread.tid, " \"", thread.name, "\"")
-        : !process.role.empty()  ? process.role
+        : !process.role.empty()  ? process.role.str()
                                  : absl::StrCat("pid ", process.pid, " (", process.title, ")");
   }
   for (const auto& [pid, process] : job.processes) {

@@ -23,7 +23,7 @@ constexpr absl::string_view kIgnoredSuffix = " (ignored)";
 constexpr size_t kMaxBusIds = 256;
 
 template <typename T>
-concept Text = std::is_same_v<T, std::string> || std::is_same_v<T, std::vector<std::string>>;
+concept Text = String<T> || std::is_same_v<T, std::vector<std::string>>;
 template <typename T>
 concept Pointer = requires {
   typename T::element_type;
@@ -66,7 +66,7 @@ class Redactor {
   template <typename T>
   void CopyField(absl::string_view form, const T& value, T& copy) {
     if (form == kDropped || form == kRebuilt || (Text<T> && form.empty())) return;
-    if constexpr (std::is_same_v<T, std::string>) {
+    if constexpr (String<T>) {
       copy = phrases_.Rewritten(form, value);
     } else if constexpr (Text<T>) {
       for (const std::string& text : value) copy.push_back(phrases_.Rewritten(form, text));
@@ -208,7 +208,7 @@ void MarkIgnored(const std::vector<std::string>& patterns, const Inspection& ins
     const Thread& was = inspection.threads[i];
     const Thread& is = after.threads[i];
     if ((was.task && !is.task) || (was.wait && is.wait && was.wait->resource != is.wait->resource)) {
-      absl::StrAppend(&copy.threads[i].name, kIgnoredSuffix);
+      copy.threads[i].name = absl::StrCat(copy.threads[i].name, kIgnoredSuffix);
     }
   }
   for (Process& process : copy.processes) process.ignored = {absl::StrCat("*", kIgnoredSuffix)};

@@ -21,9 +21,9 @@ std::vector<std::string> LinesOf(const Row& row) {
     lines.push_back(absl::StrCat(Where(frame), "  ", Printable(frame.source.empty() ? frame.function : frame.source)));
   }
   lines.push_back(Printable(!entry.waits_for.empty()
-                                ? "waits for " + entry.waits_for + (row.varied ? ", or the like" : "")
-                            : !entry.task.empty() ? "is in " + entry.task
-                                                  : entry.state));
+                                ? absl::StrCat("waits for ", entry.waits_for, row.varied ? ", or the like" : "")
+                            : !entry.task.empty() ? absl::StrCat("is in ", entry.task)
+                                                  : entry.state.str()));
   return lines;
 }
 

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <functional>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/container/inlined_vector.h"
 #include "analysis/location.h"
+#include "base/id_map.h"
 
 namespace torchbpf {
 namespace {
@@ -52,9 +53,9 @@ class Chains {
   std::vector<const Entry*> NeededBy(const Entry& entry) {
     std::vector<const Entry*> needed;
     for (const Party& party : entry.needs) {
-      if (party.kind == Party::Kind::kThread) std::ranges::copy(by_tid_[party.tid], std::back_inserter(needed));
+      if (party.kind == Party::Kind::kThread) std::ranges::copy(by_tid_.Get(party.tid), std::back_inserter(needed));
       if (party.kind != Party::Kind::kProcess) continue;
-      std::ranges::copy_if(by_pid_[party.pid], std::back_inserter(needed),
+      std::ranges::copy_if(by_pid_.Get(party.pid), std::back_inserter(needed),
                            [](const Entry* one) { return IsMainThread(*one) || !IsAtRest(*one); });
     }
     return needed;
@@ -71,8 +72,8 @@ class Chains {
     }
   }
 
-  absl::flat_hash_map<int, std::vector<const Entry*>> by_tid_;
-  absl::flat_hash_map<int, std::vector<const Entry*>> by_pid_;
+  IdMap<absl::InlinedVector<const Entry*, 1>> by_tid_;
+  IdMap<absl::InlinedVector<const Entry*, 1>> by_pid_;
   absl::flat_hash_set<const Party*> followed_;  // Thousands of ranks may share one list.
   absl::flat_hash_set<const Entry*> on_chain_;
   absl::flat_hash_set<const Entry*> named_;
@@ -107,6 +108,7 @@ FindingOutline OutlineOf(const Finding& finding) {
     chains.StartAt(finding.waiters, IsOccupied);
   }
   FindingOutline outline;
+  outline.waiters.in_full.reserve(finding.waiters.size());
   for (const Entry& entry : finding.waiters) {
     (chains.Has(entry) ? outline.waiters.in_full : outline.waiters.in_brief).push_back(entry);
   }

@@ -162,7 +162,7 @@ void Page::AddWait(const Row& row, Purpose purpose) {
     const Nanos quiet = std::ranges::min(row.entries, {}, &Entry::quiet_ns)->quiet_ns;
     const bool spins = purpose != Purpose::kFinding && age.empty() && quiet >= kSecond;
     Detail(many ? "are" : "is",
-           entry.state + (spins ? ", with no sign of progress for at least " + FormatDuration(quiet) : age));
+           entry.state.str() + (spins ? ", with no sign of progress for at least " + FormatDuration(quiet) : age));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
 #include "analysis/location.h"
 #include "base/paths.h"
@@ -26,15 +27,26 @@ std::string WhichJobIsStill(const Report& report) {
       absl::StrCat(" in the job of pid ", named->host_pid, report.hosts.size() > 1 ? " on " + named->host : ""));
 }
 
-using PlaceKey = std::tuple<std::optional<Frame>, OpenEnum<WaitKind>, std::string, bool, bool, bool>;
+// Numbers the frames that tell where entries are. Equal frames get one number, and most entries share theirs.
+class Places {
+ public:
+  size_t Of(const Entry& entry) {
+    const auto [slot, is_new] = known_.try_emplace({entry.location.get(), entry.stack.get()});
+    if (is_new && entry.location)
+      slot->second = numbers_.try_emplace(Telling(entry), numbers_.size() + 1).first->second;
+    return slot->second;
+  }
 
-PlaceKey PlaceKeyOf(const Entry& entry) {
-  return {entry.location ? std::optional(Telling(entry)) : std::nullopt,
-          entry.wait_kind,
-          entry.wait_kind.empty() ? entry.state : "",
-          entry.tid == entry.pid,
-          entry.rank.has_value(),
-          entry.coroutine};
+ private:
+  absl::flat_hash_map<std::pair<const void*, const void*>, size_t> known_;
+  std::map<Frame, size_t> numbers_;
+};
+
+using PlaceKey = std::tuple<size_t, OpenEnum<WaitKind>, std::string, bool, bool, bool>;
+
+PlaceKey PlaceKeyOf(const Entry& entry, Places& places) {
+  return {places.Of(entry),       entry.wait_kind,        entry.wait_kind.empty() ? entry.state : "",
+          entry.tid == entry.pid, entry.rank.has_value(), entry.coroutine};
 }
 
 }  // namespace
@@ -79,13 +91,13 @@ const Frame& Telling(const Entry& entry) {
 }
 
 void AppendFolded(const std::vector<Entry>& entries, bool culprits, std::vector<Row>& rows) {
-  std::map<std::tuple<std::optional<Frame>, std::string, std::string, std::string, std::string, bool, bool, bool, bool>,
-           size_t>
-      seen;
+  using Text = absl::string_view;
+  using Key = std::tuple<size_t, Text, Text, Text, Text, bool, bool, bool, bool>;
+  absl::flat_hash_map<Key, size_t> seen;
+  Places places;
   for (const Entry& entry : entries) {
-    const auto key = std::tuple(entry.location ? std::optional(Telling(entry)) : std::nullopt, entry.waits_for,
-                                entry.released_by, entry.state, entry.task, entry.tid == entry.pid,
-                                entry.rank.has_value(), entry.coroutine, entry.start_here);
+    const Key key(places.Of(entry), entry.waits_for, entry.released_by, entry.state, entry.task, entry.tid == entry.pid,
+                  entry.rank.has_value(), entry.coroutine, entry.start_here);
     const size_t index =
         entry.gone || !entry.locals.empty() ? rows.size() : seen.try_emplace(key, rows.size()).first->second;
     if (index == rows.size()) rows.push_back({.culprit = culprits});
@@ -96,8 +108,9 @@ void AppendFolded(const std::vector<Entry>& entries, bool culprits, std::vector<
 std::vector<Row> RowsByPlace(const std::vector<Entry>& entries) {
   std::vector<Row> rows;
   std::map<PlaceKey, size_t> seen;
+  Places places;
   for (const Entry& entry : entries) {
-    const auto [slot, is_new] = seen.try_emplace(PlaceKeyOf(entry), rows.size());
+    const auto [slot, is_new] = seen.try_emplace(PlaceKeyOf(entry, places), rows.size());
     Row& row = is_new ? rows.emplace_back() : rows[slot->second];
     row.entries.push_back(&entry);
     row.varied = row.varied || entry.waits_for != row.first().waits_for;
@@ -114,8 +127,9 @@ std::vector<Row> WaiterRows(const std::vector<Entry>& waiters) {
   std::ranges::sort(exact, {}, [](const Row& row) { return row.entries.back(); });
   std::vector<Row> rows;
   std::map<PlaceKey, size_t> seen;
+  Places places;
   for (auto row = exact.begin(); row != exact.end() - kNearest; ++row) {
-    const auto [slot, is_new] = seen.try_emplace(PlaceKeyOf(row->first()), rows.size());
+    const auto [slot, is_new] = seen.try_emplace(PlaceKeyOf(row->first(), places), rows.size());
     if (is_new) rows.emplace_back();
     rows[slot->second].varied = !is_new;
     std::ranges::copy(row->entries, std::back_inserter(rows[slot->second].entries));

@@ -185,8 +185,8 @@ Entry FindingWriter::EntryOf(int pid, int tid, const Stack& stack, const OpenEnu
   }
   if (gpus_.contains(pid)) entry.gpu = gpus_.at(pid);
   entry.stack = stack;
-  entry.location = LocationOf(stack);
-  entry.inside = FrameworkFrameOf(stack, /*has_wait=*/use != TimeUse::kCompute);
+  entry.location = Share(LocationOf(stack));
+  entry.inside = Share(FrameworkFrameOf(stack, /*has_wait=*/use != TimeUse::kCompute));
   return entry;
 }
 

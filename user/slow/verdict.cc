@@ -65,7 +65,10 @@ void KeepOneOfEachCause(std::vector<Finding>& losses) {
   std::set<std::pair<std::string, std::optional<Frame>>> causes;
   std::erase_if(losses, [&](const Finding& loss) {
     const bool has_line = !loss.culprits.empty() && loss.cause != RowOf(TimeUse::kNoCpu).cause;
-    return !causes.emplace(loss.cause, has_line ? loss.culprits[0].location : std::nullopt).second;
+    return !causes
+                .emplace(loss.cause, has_line && loss.culprits[0].location ? std::optional(*loss.culprits[0].location)
+                                                                           : std::nullopt)
+                .second;
   });
 }
 

@@ -6,6 +6,7 @@
 #include <span>
 #include <stdexcept>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "snapshot/fields.h"
 #include "snapshot/pool.h"
@@ -48,44 +49,61 @@ size_t BytesOf(const Frame& frame) {
          frame.scope.size();
 }
 
-// What lists are made of. Their elements are given as places in it.
-template <typename T>
-struct Table {
-  explicit Table(std::vector<T> all = {}) : elements(std::move(all)) {
-    for (const T& element : elements) hashes.push_back(absl::Hash<Contents<T>>()({element}));
+// What lists are made of. Their elements are given as places in it, and are a T or an Interned<T>.
+template <typename T, typename Element>
+class Table {
+ public:
+  using List = std::shared_ptr<const std::vector<Element>>;
+
+  explicit Table(std::vector<T> all = {}) : elements_(std::move(all)) {
+    for (const T& element : elements_) hashes_.push_back(absl::Hash<Contents<T>>()({element}));
+  }
+
+  const T& At(uint64_t place) const {
+    if (place >= elements_.size()) Require(false, "it names one that is not there");
+    return elements_[place];
   }
 
   // The list is made only if no snapshot has it yet.
-  std::shared_ptr<const std::vector<T>> ListOf(std::span<const uint64_t> places) const {
+  const List& ListOf(std::span<const uint64_t> places) {
+    List& list = known_[Places(places.begin(), places.end())];
+    if (list) return list;
     size_t hash = 0;
-    for (const uint64_t place : places) {
-      if (place >= elements.size()) Require(false, "it names one that is not there");
-      hash = absl::Hash<std::pair<size_t, size_t>>()({hash, hashes[place]});
-    }
-    const auto element_at = [&](uint64_t place) -> const T& { return elements[place]; };
-    const auto is_wanted = [&](const std::vector<T>& list) {
-      return std::ranges::equal(list, places, {}, {}, element_at);
+    for (const uint64_t place : places) hash = absl::HashOf(hash, hashes_[&At(place) - elements_.data()]);
+    const auto is_wanted = [&](const std::vector<Element>& other) {
+      return std::ranges::equal(other, places,
+                                [&](const Element& one, uint64_t place) { return Holds(one, At(place)); });
     };
-    return Pool<std::vector<T>>::Get(hash, is_wanted, [&] {
-      std::vector<T> list(places.size());
-      std::ranges::transform(places, list.begin(), element_at);
-      return list;
-    });
+    return list = Pool<std::vector<Element>>::Get(hash, is_wanted, [&] {
+             std::vector<Element> made(places.size());
+             for (size_t i = 0; i < places.size(); ++i) Assign(At(places[i]), made[i]);
+             return made;
+           });
   }
 
-  std::vector<T> elements;
-  std::vector<size_t> hashes;
+ private:
+  using Places = absl::InlinedVector<uint64_t, Values::kChunkSize>;
+
+  static bool Holds(const T& element, const T& value) { return element == value; }
+  static bool Holds(const Interned<T>& element, const T& value) { return *element == value; }
+  static void Assign(const T& value, T& element) { element = value; }
+  static void Assign(const T& value, Interned<T>& element) { element = Pool<T>::Share(value); }
+
+  std::vector<T> elements_;
+  std::vector<size_t> hashes_;
+  absl::flat_hash_map<Places, List> known_;
 };
+
+template <typename T>
+using TableFor = Table<T, std::conditional_t<std::is_same_v<T, Frame>, Frame, Interned<T>>>;
 
 class Reader {
  public:
   // Only format 1 has tables beside its inspections.
   Reader(const Json& file, size_t spent) : spent_(spent) {
-    std::vector<Frame> frames;
+    TableFor<Frame> table = ReadTable<Frame>(file, "frames");
     std::vector<Numbers> stacks;
-    ReadField(file, "frames", frames);
     ReadField(file, "stacks", stacks);
-    const Table table(std::move(frames));
     for (const Numbers& places : stacks) stacks_.push_back(ListOf<Stack>(table, places));
     values_ = ReadTable<Value>(file, "values");
     decisions_ = ReadTable<Decision>(file, "decisions");
@@ -100,9 +118,9 @@ class Reader {
     } else if constexpr (std::is_same_v<T, double>) {
       Require(json.IsNumber(), "not a number");
       value = json.GetDouble();
-    } else if constexpr (std::is_same_v<T, std::string>) {
+    } else if constexpr (String<T>) {
       Require(json.IsString(), "not a string");
-      value.assign(json.GetString(), json.GetStringLength());
+      value = std::string(json.GetString(), json.GetStringLength());
     } else if constexpr (kIsOpenEnum<T>) {
       Require(json.IsString(), "not a string");
       value = T::FromName({json.GetString(), json.GetStringLength()});
@@ -173,32 +191,22 @@ class Reader {
   }
 
   template <typename T>
-  static Table<Interned<T>> Intern(std::vector<T> elements) {
-    std::vector<Interned<T>> shared;
-    shared.reserve(elements.size());
-    for (T& element : elements) shared.push_back(Pool<T>::Share(std::move(element)));
-    return Table(std::move(shared));
-  }
-
-  template <typename T>
-  Table<Interned<T>> ReadTable(const Json& file, const char* name) {
+  TableFor<T> ReadTable(const Json& file, const char* name) {
     std::vector<T> elements;
     ReadField(file, name, elements);
-    return Intern(std::move(elements));
+    return TableFor<T>(std::move(elements));
   }
 
-  template <typename List, typename T>
-  List ListOf(const Table<T>& table, std::span<const uint64_t> places) {
-    Spend(places.size() * sizeof(T));
+  template <typename List, typename T, typename Element>
+  List ListOf(Table<T, Element>& table, std::span<const uint64_t> places) {
+    Spend(places.size() * (sizeof(Element) + sizeof(uint64_t)));
     if constexpr (std::is_same_v<List, Values>) {
       return Values::Build(std::ssize(places), [&](ptrdiff_t first, ptrdiff_t end) {
         return table.ListOf(places.subspan(first, end - first));
       });
     } else {
       if constexpr (std::is_same_v<T, Frame>) {
-        for (const uint64_t place : places) {
-          Spend(place < table.elements.size() ? 2 * BytesOf(table.elements[place]) : 0);
-        }
+        for (const uint64_t place : places) Spend(2 * BytesOf(table.At(place)));
       }
       return List(table.ListOf(places));
     }
@@ -363,14 +371,7 @@ class Reader {
     const Numbers sizes = ReadNumbers(PartOf(column, kSizesKey), count);
     const Json& elements = PartOf(column, kElementsKey);
     const Numbers places = ReadNumbers(PartOf(elements, kChoicesKey), Afford<uint64_t>(sizes));
-    std::vector<Element> distinct = ReadDistinct<Element>(elements, places);
-    const auto table = [&] {
-      if constexpr (std::is_same_v<Element, Frame>) {
-        return Table(std::move(distinct));
-      } else {
-        return Intern(std::move(distinct));
-      }
-    }();
+    TableFor<Element> table(ReadDistinct<Element>(elements, places));
     std::vector<List> lists;
     size_t first = 0;
     for (const uint64_t size : sizes) {
@@ -396,8 +397,8 @@ class Reader {
   }
 
   std::vector<Stack> stacks_;
-  Table<Interned<Value>> values_;
-  Table<Interned<Decision>> decisions_;
+  TableFor<Value> values_;
+  TableFor<Decision> decisions_;
   size_t spent_;
 };
 

@@ -13,14 +13,17 @@ inline constexpr const char* kSnapshotFormat = "torchbpf-snapshot";
 inline constexpr int kSnapshotVersion = 2;
 
 template <typename T>
-concept Optional = std::is_same_v<T, std::optional<typename T::value_type>>;
+concept Optional =
+    std::is_same_v<T, std::optional<typename T::value_type>> || std::is_same_v<T, Boxed<typename T::value_type>>;
+template <typename T>
+concept String = std::is_same_v<T, std::string> || std::is_same_v<T, SharedString>;
 template <typename T>
 concept Vector = std::is_same_v<T, std::vector<typename T::value_type>>;
 
 template <typename T>
 concept SharedPointer = std::is_same_v<T, std::shared_ptr<typename T::element_type>>;
 template <typename T>
-concept TextField = std::is_same_v<T, std::string> || kIsOpenEnum<T> || std::is_enum_v<T> || std::is_same_v<T, StoreId>;
+concept TextField = String<T> || kIsOpenEnum<T> || std::is_enum_v<T> || std::is_same_v<T, StoreId>;
 
 // The keys of a column, which no field has. docs/design.md says what they mean.
 inline constexpr const char* kPresentKey = "?";

@@ -3,6 +3,7 @@
 #include <rapidjson/encodedstream.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "snapshot/snapshot_file.h"
@@ -20,9 +21,11 @@ struct AnyUtf : rapidjson::AutoUTF<unsigned> {};
 template <>
 struct rapidjson::Transcoder<torchbpf::AnyUtf, rapidjson::UTF8<>> : Transcoder<AutoUTF<unsigned>, UTF8<>> {
   template <typename Input, typename Output>
-  static bool Transcode(Input& input, Output& output) {
+  [[gnu::always_inline]] static bool Transcode(Input& input, Output& output) {
     if (input.GetType() != kUTF8) return Transcoder<AutoUTF<unsigned>, UTF8<>>::Transcode(input, output);
-    output.Put(static_cast<char>(input.Take()));
+    output.Put(static_cast<char>(input.Peek()));
+    const absl::string_view plain = input.TakeWithPlainText();
+    std::ranges::copy(plain, static_cast<char*>(output.Push(plain.size())));
     return true;
   }
 };
@@ -44,6 +47,16 @@ class TokenLimit {
   explicit TokenLimit(Unpacker& bytes) : bytes_(bytes) {}
 
   [[gnu::always_inline]] char Take() { return ++in_token_ <= kMaxToken ? bytes_.Take() : '\0'; }
+  // Bytes of a string that stand for themselves.
+  absl::string_view TakePlainText() {
+    const absl::string_view ready = bytes_.Ready();
+    const auto is_special = [](unsigned char c) { return c == '"' || c == '\\' || c < ' '; };
+    // The last is left, so that taking one more does not replace the block.
+    const size_t size = ready.empty() ? 0 : std::find_if(ready.begin(), ready.end() - 1, is_special) - ready.begin();
+    bytes_.Skip(size);
+    in_token_ += size;
+    return ready.substr(0, size);
+  }
   const char* Peek4() const { return bytes_.Peek4(); }
   size_t Tell() const { return bytes_.Tell(); }
 
@@ -53,6 +66,42 @@ class TokenLimit {
  private:
   Unpacker& bytes_;
   size_t in_token_ = 0;
+};
+
+// The characters of a file in any UTF. RapidJSON's own stream takes each through a function pointer.
+class Characters {
+ public:
+  using Ch = unsigned;
+
+  explicit Characters(TokenLimit& bytes) : bytes_(bytes), any_(bytes), next_(any_.Peek()) {}
+
+  rapidjson::UTFType GetType() const { return any_.GetType(); }
+  Ch Peek() const { return next_; }
+  [[gnu::always_inline]] Ch Take() {
+    return std::exchange(next_, GetType() == rapidjson::kUTF8 ? static_cast<unsigned char>(bytes_.Take()) : TakeWide());
+  }
+  // In UTF-8: takes a character, and returns the plain ones after it, which are taken too.
+  absl::string_view TakeWithPlainText() {
+    const absl::string_view plain = bytes_.TakePlainText();
+    Take();
+    return plain;
+  }
+  size_t Tell() const { return bytes_.Tell(); }
+
+  // The parser names these, and calls them only on a text that it may change.
+  static Ch* PutBegin() { return nullptr; }
+  static void Put(Ch /*unused*/) {}
+  static size_t PutEnd(Ch* /*unused*/) { return 0; }
+
+ private:
+  Ch TakeWide() {
+    any_.Take();
+    return any_.Peek();
+  }
+
+  TokenLimit& bytes_;
+  rapidjson::AutoUTFInputStream<unsigned, TokenLimit> any_;
+  Ch next_;
 };
 
 // Builds the tree, and stops the parser before that takes too much stack or memory.
@@ -113,7 +162,7 @@ class BoundedBuilder {
 absl::StatusOr<size_t> ParseJsonTree(absl::string_view file, rapidjson::Document& tree) {
   Unpacker bytes(file, kMaxSnapshotSize);
   TokenLimit limited(bytes);
-  rapidjson::AutoUTFInputStream<unsigned, TokenLimit> text(limited);
+  Characters text(limited);
   BoundedBuilder builder(tree, limited, file.size());
   rapidjson::GenericReader<AnyUtf, rapidjson::UTF8<>> parser;
   auto parse = [&](rapidjson::Document& /*tree*/) {

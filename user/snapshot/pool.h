@@ -50,7 +50,7 @@ class Pool {
   // For a value that is costly to make. Of two that differ and have one hash, the later one is kept.
   template <typename Test, typename Maker>
   static std::shared_ptr<const T> Get(size_t hash, Test is_wanted, Maker make) {
-    static Pool pool;
+    static Pool& pool = *new Pool;  // Freeing it would only delay the exit.
     std::unique_lock lock(pool.mutex_);
     const auto found = pool.values_.find(hash);
     std::shared_ptr<const T> value = found != pool.values_.end() ? found->second.lock() : nullptr;

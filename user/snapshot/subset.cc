@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/wait_graph.h"
+#include "base/id_map.h"
 
 namespace torchbpf {
 namespace {
@@ -153,13 +154,13 @@ Snapshot Subset(const Snapshot& snapshot, const std::set<int>& pids) {
 }
 
 std::vector<std::vector<const Process*>> JobsIn(const Inspection& inspection, const JobTies& more) {
-  std::map<int, int> indices;
+  IdMap<int> indices;
   for (const Process& process : inspection.processes) {
-    indices.emplace(process.pid, &process - inspection.processes.data());
+    if (!indices.Has(process.pid)) indices[process.pid] = static_cast<int>(&process - inspection.processes.data());
   }
   Edges ties(inspection.processes.size());
   const auto tie = [&](int pid, int other) {
-    if (!indices.contains(pid) || !indices.contains(other)) return;
+    if (!indices.Has(pid) || !indices.Has(other)) return;
     if (inspection.processes[indices[pid]].uid != inspection.processes[indices[other]].uid) return;
     ties[indices[pid]].push_back(indices[other]);
     ties[indices[other]].push_back(indices[pid]);

@@ -58,10 +58,12 @@ absl::Status Unpacker::Failure() const {
   return absl::DataLossError(file_exhausted_ ? "it is cut short" : "its compression is damaged");
 }
 
+bool Unpacker::IsGzip() const { return archive_filter_code(archive_.get(), 0) == ARCHIVE_FILTER_GZIP; }
+
 // libarchive checks those of the other formats. Files that were concatenated have one for each part, and pass.
 bool Unpacker::FailsGzipChecksum() const {
   const std::array<uint32_t, 2> trailer = {htole32(checksum_), htole32(unpacked_)};
-  return archive_filter_code(archive_.get(), 0) == ARCHIVE_FILTER_GZIP &&
+  return IsGzip() &&
          file_.rfind({reinterpret_cast<const char*>(trailer.data()), sizeof trailer}) == absl::string_view::npos &&
          file_.rfind("\x1f\x8b\x08") == 0;
 }
@@ -77,7 +79,7 @@ bool Unpacker::Refill() {
       next_ = block_.data();
       end_ = next_ + size;
       unpacked_ += size;
-      checksum_ = crc32(checksum_, reinterpret_cast<const Bytef*>(next_), size);
+      if (IsGzip()) checksum_ = crc32(checksum_, reinterpret_cast<const Bytef*>(next_), size);
       return true;
     } else if (FailsGzipChecksum()) {
       status_ = absl::DataLossError("its compression is damaged");

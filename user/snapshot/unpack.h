@@ -20,7 +20,10 @@ class Unpacker {
   Unpacker(const Unpacker&) = delete;
   Unpacker& operator=(const Unpacker&) = delete;
 
-  char Take() { return next_ != end_ || Refill() ? *next_++ : '\0'; }
+  [[gnu::always_inline]] char Take() { return next_ != end_ || Refill() ? *next_++ : '\0'; }
+  // What can be taken without unpacking more, and a way to take some of it.
+  absl::string_view Ready() const { return {next_, static_cast<size_t>(end_ - next_)}; }
+  void Skip(size_t size) { next_ += size; }
   const char* Peek4() const { return end_ - next_ >= 4 ? next_ : nullptr; }
   size_t Tell() const { return unpacked_ - (end_ - next_); }
 
@@ -32,6 +35,7 @@ class Unpacker {
  private:
   absl::Status Open();
   absl::Status Failure() const;
+  bool IsGzip() const;
   bool FailsGzipChecksum() const;
   bool Refill();
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "base/host_list.h"
 #include "base/rank_text.h"
+#include "snapshot/rank_index.h"
 
 namespace torchbpf {
 namespace {
@@ -20,8 +21,8 @@ std::string CollectingCommand(const Inspection& inspection, const std::set<int>&
   std::set<std::string> hosts;
   for (const Process& process : inspection.processes) {
     if (!pids.contains(process.pid)) continue;
-    if (!process.slurm_job.empty() && std::ranges::all_of(process.slurm_job, absl::ascii_isdigit)) {
-      return "torchbpf gather --slurm-job " + process.slurm_job;
+    if (!process.slurm_job.empty() && std::ranges::all_of(process.slurm_job.str(), absl::ascii_isdigit)) {
+      return "torchbpf gather --slurm-job " + process.slurm_job.str();
     }
     hosts.insert(process.host);
   }
@@ -39,12 +40,14 @@ std::string CollectingCommand(const Inspection& inspection, const std::set<int>&
 }  // namespace
 
 std::map<StoreId, std::vector<int>> UnseenRanks(const Inspection& inspection) {
-  absl::flat_hash_set<std::pair<absl::string_view, int>> accounted;
-  for (const Rank& rank : inspection.ranks) accounted.emplace(rank.job.name(), rank.rank);
+  const RankIndex ranks(inspection.ranks);
+  absl::flat_hash_set<std::pair<absl::string_view, int>> listed;
   std::map<StoreId, std::vector<int>> unseen;
   for (const Group& group : inspection.groups) {
     for (const int rank : group.ranks) {
-      if (accounted.emplace(group.job.name(), rank).second) unseen[group.job].push_back(rank);
+      if (ranks.Find(group.job, rank) == nullptr && listed.emplace(group.job.name(), rank).second) {
+        unseen[group.job].push_back(rank);
+      }
     }
   }
   return unseen;

@@ -101,7 +101,7 @@ void UpgradeInspection(Inspection& inspection) {
     // Only a thread whose whole stack was seen was ever taken for a library's.
     thread.whole_stack = thread.whole_stack || thread.library_thread;
     if (thread.short_name.empty() && absl::StartsWith(thread.name, "Thread-") && absl::StrContains(thread.name, ' ')) {
-      thread.short_name = thread.name.substr(0, thread.name.find(' '));
+      thread.short_name = thread.name.str().substr(0, thread.name.str().find(' '));
     }
   }
   for (Group& group : inspection.groups) group.meshed = group.meshed || group.backend == "gloo";

@@ -32,7 +32,7 @@ bool GoesWithoutSaying(const T& value, const T& usual) {
 
 template <TextField T>
 absl::string_view TextOf(const T& value) {
-  if constexpr (std::is_same_v<T, std::string>) {
+  if constexpr (String<T>) {
     return value;
   } else if constexpr (std::is_enum_v<T>) {
     return NameOf(value);

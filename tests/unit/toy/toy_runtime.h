@@ -32,7 +32,7 @@ inline std::optional<SeenWait> WaitOf(const Readings& readings, const ThreadView
   const ProcessView& process = *thread.process;
   Resource resource{.key = KeyOf(process, call->address), .kind = WaitKind::kLock, .what = "the turnstile"};
   for (const uint32_t ticket : process.State<Visitors>().tickets) {
-    absl::StrAppend(&resource.what, ", with ticket ", ticket);
+    resource.what = absl::StrCat(resource.what, ", with ticket ", ticket);
   }
   const uint32_t inside = process.memory->Read<Turnstile>(call->address).value_or(Turnstile{}).inside;
   if (const std::optional<Party> owner = OwnerByTid(readings.job, thread, inside, call->address)) {

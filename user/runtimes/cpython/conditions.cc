@@ -65,7 +65,7 @@ std::optional<SeenWait> ConditionWait(const Readings& readings, Interpreter& pyt
   // A library's own thread is idle, whoever could give it work.
   wait.idle = view.library_thread;
   const bool searched = IsWorthSearching(readings.job, view);
-  if (wait.timed || !searched) absl::StrAppend(&wait.resource.key, ":", view.tid());
+  if (wait.timed || !searched) wait.resource.key = absl::StrCat(wait.resource.key, ":", view.tid());
   if (wait.timed && !view.library_thread) {
     const Address puts = python.objects().Attribute(signal.object, "unfinished_tasks");
     MakePoll(view, Fingerprint(python.objects().Signed(puts), view.facts.futex.satisfied), wait);
@@ -73,7 +73,7 @@ std::optional<SeenWait> ConditionWait(const Readings& readings, Interpreter& pyt
   if (!searched) return wait;
   const auto [slot, is_new] = python.Notes<Releasers>().by_key.try_emplace(wait.resource.key, wait.resource);
   if (is_new) {
-    slot->second.what += NameInCode(python, thread, signal.object);
+    slot->second.what = absl::StrCat(slot->second.what, NameInCode(python, thread, signal.object));
     AddReleasers(readings, python, thread, signal, wait.timed, slot->second);
   }
   wait.resource = slot->second;

@@ -144,7 +144,7 @@ class Classifier {
     }
     // Readers leave only their number.
     const size_t readers = lock->readers >> kReaderShift;
-    absl::StrAppend(&resource.what, " (", Count(readers, "reader"), ")");
+    resource.what = absl::StrCat(resource.what, " (", Count(readers, "reader"), ")");
     resource.advice = {"read_lock_has_no_owner"};
     if (std::vector<Party> candidates = ThreadsThatMention(process_, address, sizeof(RwLock));
         candidates.size() == readers) {

@@ -1,0 +1,56 @@
+// The small types that keep the records of a large job small.
+#include <gmock/gmock.h>
+
+#include <limits>
+
+#include "base/id_map.h"
+#include "torchbpf/boxed.h"
+#include "torchbpf/shared_string.h"
+
+namespace torchbpf {
+namespace {
+
+TEST(SharedString, CopiesShareTheTextAndOutliveTheOriginal) {
+  SharedString original = "cudaStreamSynchronize";
+  const SharedString copy = original;
+  EXPECT_EQ(&copy.str(), &original.str());
+  original = absl::StrCat(original, "!");
+  EXPECT_EQ(copy.str(), "cudaStreamSynchronize");
+  EXPECT_EQ(original.str(), "cudaStreamSynchronize!");
+}
+
+TEST(SharedString, GoesByItsText) {
+  EXPECT_TRUE(SharedString("a") == SharedString("a"));
+  EXPECT_TRUE(SharedString("a") < SharedString("b"));
+  EXPECT_TRUE(SharedString("") == SharedString());
+  EXPECT_EQ(absl::HashOf(SharedString("a")), absl::HashOf(SharedString("a")));
+}
+
+TEST(Boxed, ACopyHasAValueOfItsOwn) {
+  Boxed<int> original = 1;
+  const Boxed<int> copy = original;
+  EXPECT_TRUE(copy == original);
+  ++*original;
+  EXPECT_EQ(*copy, 1);
+  original.reset();
+  EXPECT_FALSE(copy == original);
+  EXPECT_TRUE(original == Boxed<int>());
+}
+
+TEST(IdMap, TakesAnyIdAndKeepsTheOrderOfInsertion) {
+  constexpr int kHighest = std::numeric_limits<int>::max();
+  IdMap<int> map;
+  int& first = map[kHighest];
+  for (const int id : {16, -1, 15, 0}) map[id] = id;
+  first = 7;
+  EXPECT_EQ(map.Get(kHighest), 7);
+  EXPECT_TRUE(map.Has(0));
+  EXPECT_FALSE(map.Has(1));
+  EXPECT_EQ(map.Get(17), 0);
+  std::vector<int> ids;
+  for (const auto& [id, value] : map) ids.push_back(id);
+  EXPECT_THAT(ids, testing::ElementsAre(kHighest, 16, -1, 15, 0));
+}
+
+}  // namespace
+}  // namespace torchbpf

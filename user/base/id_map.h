@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+
+namespace torchbpf {
+
+// A map from pids, tids or ranks. It keeps neighbouring ids side by side, so that a pass over a large job reads memory
+// in order, where a hash table would miss the cache for each rank. It iterates in the order of insertion.
+template <typename T>
+class IdMap {
+ public:
+  T& operator[](int id) {
+    uint32_t& place = blocks_[id >> kBlockBits][id & kLastInBlock];
+    if (place == 0) {
+      entries_.emplace_back(id, T());
+      place = entries_.size();
+    }
+    return entries_[place - 1].second;
+  }
+
+  // Null if there is none.
+  const T* Find(int id) const {
+    const auto block = blocks_.find(id >> kBlockBits);
+    const uint32_t place = block != blocks_.end() ? block->second[id & kLastInBlock] : 0;
+    return place != 0 ? &entries_[place - 1].second : nullptr;
+  }
+  bool Has(int id) const { return Find(id) != nullptr; }
+  // An empty value if there is none.
+  const T& Get(int id) const {
+    static const T kNone{};
+    const T* found = Find(id);
+    return found != nullptr ? *found : kNone;
+  }
+
+  auto begin() { return entries_.begin(); }
+  auto end() { return entries_.end(); }
+
+ private:
+  static constexpr int kBlockBits = 4;
+  static constexpr int kLastInBlock = (1 << kBlockBits) - 1;
+
+  absl::flat_hash_map<int, std::array<uint32_t, kLastInBlock + 1>> blocks_;  // Places in `entries_`, from 1.
+  std::deque<std::pair<int, T>> entries_;
+};
+
+}  // namespace torchbpf
