@@ -17,6 +17,7 @@ import runner
 from bench_support import AS_JOB, BASELINE, PY_SPY, PYTHON, ROOT, TORCHBPF, Workload, baseline, daemon, row
 
 RUNS, STALL_THRESHOLD_S = 5, 120
+THREE_RANKS = ROOT / "tests/hangs/cases/dist_reduce_on_rank0_only.py"
 # Works until it reads a line, and then runs its argument.
 HANGS_ON_CUE = """
 import fcntl, os, queue, select, sys, threading, time
@@ -63,8 +64,25 @@ def cold_seconds(command: list[str], pid: int, expected: str) -> float:
     return statistics.median(times)
 
 
+def verdict_on_conda() -> None:
+    prefix = ROOT / "build-matrix/conda-torch"
+    if not prefix.exists():
+        create = ["micromamba", "create", "-yq", "-p", str(prefix), "-c", "conda-forge"]
+        subprocess.run([*create, "python=3.11", "pytorch-cpu", "numpy"], check=True)
+    with runner.started(THREE_RANKS, str(prefix / "bin/python")) as job:
+        job.release()
+        pid = job.marks()[0]["pid"]
+        time.sleep(3)
+        root = ["--pid", str(job.process.pid)]
+        peer = cold_seconds([PY_SPY, "dump", "--native", "--subprocesses", *root], pid, "backward")
+        now, then = (cold_seconds([one, "watch", "--once", *root], pid, "rank 0") for one in (TORCHBPF, baseline()))
+    result = f"{now:.2f} s, {now / peer:.3f} of py-spy's {peer:.2f} s"
+    row("The same on conda-forge's build", result, "<= 0.2", now <= 0.2 * peer)
+    row(f"  {BASELINE}", f"{then:.2f} s, {then / peer:.2f} of py-spy's")
+
+
 def verdict() -> None:
-    source = (ROOT / "tests/hangs/cases/dist_reduce_on_rank0_only.py").read_text()
+    source = THREE_RANKS.read_text()
     seconds = []
     for gigabytes in (0, 4):
         ballast = f"    ballast = [torch.ones(1 << 22) for _ in range({64 * gigabytes})]\n"
@@ -97,6 +115,7 @@ def verdict() -> None:
         "<= 2",
         seconds[1] <= 2 * seconds[0],
     )
+    verdict_on_conda()
 
 
 def latency() -> None:
