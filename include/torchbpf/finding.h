@@ -274,6 +274,8 @@ struct Report {
   bool job_ended = false;    // Any findings stood until then: it died hung.
   std::optional<Pace> pace;  // From `slow`.
   std::string captured_by;   // As the snapshot has it.
+  // What is left of a large job's inspections. Freeing it takes a tenth of the time, which printing need not wait for.
+  std::shared_ptr<const void> remains;
 };
 
 }  // namespace torchbpf

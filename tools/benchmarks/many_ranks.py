@@ -14,11 +14,12 @@ from bench_support import BASELINE, PYTHON, ROOT, TORCHBPF, WORKLOADS, baseline,
 from generated_job import TENSOR, Layout, Shape, name_of, snapshot_of
 
 HOSTS = (128, 2048, 16384)
-RUNS = 3
+ROUNDS, MOST_REPEATS = 3, 8
 
 
 def generate(folder: Path, hosts: int, shape: Shape) -> Layout:
     """In the current format, which the product's own writer gives them."""
+    folder.mkdir(exist_ok=True)
     layout, build = Layout(hosts, shape), Path(TORCHBPF).parent
     subprocess.run(["cmake", "--build", build, "--target", "resave"], check=True, stdout=subprocess.DEVNULL)
     with subprocess.Popen([build / "tests/resave", folder], stdin=subprocess.PIPE, text=True) as writer:
@@ -27,17 +28,14 @@ def generate(folder: Path, hosts: int, shape: Shape) -> Layout:
     return layout
 
 
-def analyze(program: str, folder: str) -> tuple[float, float, str]:
-    """The best time, the most memory in GB, and the verdict."""
-    os.sync()  # Or writing them back competes with the larger run alone.
-    times, memory, text = [], 0, ""
-    for _ in range(RUNS):
-        start = time.monotonic()
+def analyze(program: str, folder: Path, runs: int = 1) -> tuple[float, float, str]:
+    """The mean time, the most memory in GB, and the verdict."""
+    start, memory, text = time.monotonic(), 0, ""
+    for _ in range(runs):
         process = subprocess.Popen([program, "analyze", folder], stdout=subprocess.PIPE, text=True)
         text = process.stdout.read() if process.stdout else ""
         memory = max(memory, os.wait4(process.pid, 0)[2].ru_maxrss)
-        times.append(time.monotonic() - start)
-    return min(times), memory / 2**20, text
+    return (time.monotonic() - start) / runs, memory / 2**20, text
 
 
 def check(layout: Layout, text: str) -> None:
@@ -53,12 +51,18 @@ def check(layout: Layout, text: str) -> None:
         raise RuntimeError(f"it should blame {expected}, and say {words!r}:\n{text}")
 
 
-def judge(hosts: int, shape: Shape) -> tuple[float, float, str]:
-    with tempfile.TemporaryDirectory() as folder:
-        layout = generate(Path(folder), hosts, shape)
-        seconds, memory, text = analyze(TORCHBPF, folder)
-    check(layout, text)
-    return seconds, memory, text
+def judge(shape: Shape) -> list[tuple[float, float, str]]:
+    """For each size, its best round. The smaller ones are repeated, as one short run can miss all the noise."""
+    with tempfile.TemporaryDirectory() as top:
+        layouts = {hosts: generate(Path(top, str(hosts)), hosts, shape) for hosts in HOSTS}
+        os.sync()  # Or writing them back competes with the runs.
+        rounds = [
+            [analyze(TORCHBPF, Path(top, str(hosts)), min(HOSTS[-1] // hosts, MOST_REPEATS)) for hosts in HOSTS]
+            for _ in range(ROUNDS)
+        ]
+    for layout, (_, _, text) in zip(layouts.values(), rounds[0]):
+        check(layout, text)
+    return [min(results) for results in zip(*rounds)]
 
 
 def judge_with_baseline(shape: Shape) -> tuple[float, float]:
@@ -66,7 +70,8 @@ def judge_with_baseline(shape: Shape) -> tuple[float, float]:
         layout = Layout(HOSTS[1], shape)
         for host in range(HOSTS[1]):
             Path(folder, f"{name_of(host)}.json").write_text(snapshot_of(layout, host))
-        return analyze(baseline(), folder)[:2]
+        os.sync()
+        return min(analyze(baseline(), Path(folder)) for _ in range(ROUNDS))[:2]
 
 
 def cluster() -> None:
@@ -77,7 +82,7 @@ def cluster() -> None:
         f"{most_seconds:.1f} s, {most_memory:.2f} GB",
     )
     for shape in Shape:
-        results = [judge(hosts, shape) for hosts in HOSTS]
+        results = judge(shape)
         seconds, memory, text = results[-1]
         print(text)
         for hosts, (time_taken, size, _) in zip(HOSTS, results):

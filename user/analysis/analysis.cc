@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <future>
-#include <thread>
 
 #include "analysis/deadlocks.h"
 #include "analysis/describe.h"
@@ -86,6 +85,11 @@ Report Analyze(Inspection before, Inspection now, Nanos threshold, const UserCod
   LinkedInspection linked_before = linking.get();
   const Inspection& inspection = linked_now.inspection;
   InspectionIndex job(linked_before, linked_now, threshold);
+  Inspection& earlier = linked_before.inspection;
+  const std::future<void> freeing = std::async(policy, [&] {
+    const std::tuple freed(std::move(earlier.processes), std::move(earlier.resources), std::move(earlier.ranks),
+                           std::move(earlier.groups));
+  });
   const JobGraph graph(job);
   for (const int follower : FollowersOfIdleLeaders(graph)) job.Excuse(follower);
   Report report{.threshold_ns = threshold,
@@ -132,8 +136,7 @@ Report Analyze(Inspection before, Inspection now, Nanos threshold, const UserCod
   // These are doubts about threads that loop. They matter only if the job gets nowhere for no known reason.
   const auto is_doubt = [](const Gap& gap) { return gap.code == GapCode::kWithoutBpf && gap.could_hide_finding; };
   const bool moving = report.progress.state == ProgressState::kMoving;
-  if (std::ranges::any_of(report.gaps, is_doubt) &&
-      (!report.findings.empty() || (moving && IsAtWork(linked_before.inspection, job)))) {
+  if (std::ranges::any_of(report.gaps, is_doubt) && (!report.findings.empty() || (moving && IsAtWork(earlier, job)))) {
     std::erase_if(report.gaps, is_doubt);
   }
 
@@ -151,8 +154,10 @@ Report Analyze(Inspection before, Inspection now, Nanos threshold, const UserCod
     return process != nullptr && process->from_dump;
   });
   for (Device& device : report.devices) device.pid = inspection.HostId(device.pid);
-  // Freeing a large job takes a tenth of the time, which the report need not wait for.
-  if (large) std::thread([freed = std::pair(std::move(linked_before), std::move(linked_now))] {}).detach();
+  if (!large) return report;
+  freeing.wait();
+  report.remains =
+      std::make_shared<std::pair<LinkedInspection, LinkedInspection>>(std::move(linked_before), std::move(linked_now));
   return report;
 }
 

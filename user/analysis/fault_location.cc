@@ -62,7 +62,7 @@ class Locator {
         shared->pids.insert_or_assign(shared->pids.end(), own.rank, device.pid);
       }
     }
-    for (const Device& device : job_.inspection_before().devices) {
+    for (const Device& device : job_.devices_before()) {
       for (const Communicator& before : device.communicators) {
         Shared* shared = before.proxy ? by_id[before.id] : nullptr;
         if (shared == nullptr || !shared->views.contains(before.rank)) continue;

@@ -21,7 +21,8 @@ class InspectionIndex {
   InspectionIndex(const LinkedInspection& linked_before, const LinkedInspection& linked_now, Nanos threshold);
 
   const Inspection& inspection() const { return now_; }
-  const Inspection& inspection_before() const { return before_; }
+  // Only the threads and the devices of the inspection before have to outlive the constructor.
+  const std::vector<Device>& devices_before() const { return before_.devices; }
   Nanos threshold() const { return threshold_; }
   int size() const { return static_cast<int>(now_.threads.size()); }
   const Thread& thread(int index) const { return now_.threads[index]; }

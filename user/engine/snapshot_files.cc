@@ -214,9 +214,11 @@ absl::StatusOr<Snapshot> LoadSnapshots(const std::vector<std::string>& paths, co
   if (snapshots.empty()) snapshots.push_back({.threshold_ns = kDefaultThreshold});
   Nanos threshold = options.threshold;
   if (threshold == 0) threshold = std::ranges::min_element(snapshots, {}, &Snapshot::threshold_ns)->threshold_ns;
+  const bool many = snapshots.size() >= kFewestFilesFolded;
   Snapshot merged = snapshots.size() == 1 ? std::move(snapshots[0]) : Merge(std::move(snapshots), threshold);
   merged.threshold_ns = threshold;
-  malloc_trim(0);  // The threads that read the files have heaps of their own, which the analysis would not use.
+  // The threads that read the files have heaps of their own, which the analysis would not use.
+  if (many) malloc_trim(0);
   if (const absl::Status status = dumps.empty() ? absl::OkStatus() : AddDumps(std::move(dumps), started, merged);
       !status.ok()) {
     return status;

@@ -6,9 +6,9 @@
 #include <span>
 #include <stdexcept>
 
-#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "snapshot/fields.h"
+#include "snapshot/list_table.h"
 #include "snapshot/pool.h"
 #include "snapshot/runs.h"
 #include "snapshot/snapshot_file.h"
@@ -48,54 +48,6 @@ size_t BytesOf(const Frame& frame) {
   return sizeof frame + frame.function.size() + frame.file.size() + frame.module.size() + frame.source.size() +
          frame.scope.size();
 }
-
-// What lists are made of. Their elements are given as places in it, and are a T or an Interned<T>.
-template <typename T, typename Element>
-class Table {
- public:
-  using List = std::shared_ptr<const std::vector<Element>>;
-
-  explicit Table(std::vector<T> all = {}) : elements_(std::move(all)) {
-    for (const T& element : elements_) hashes_.push_back(absl::Hash<Contents<T>>()({element}));
-  }
-
-  const T& At(uint64_t place) const {
-    if (place >= elements_.size()) Require(false, "it names one that is not there");
-    return elements_[place];
-  }
-
-  // The list is made only if no snapshot has it yet.
-  const List& ListOf(std::span<const uint64_t> places) {
-    List& list = known_[Places(places.begin(), places.end())];
-    if (list) return list;
-    size_t hash = 0;
-    for (const uint64_t place : places) hash = absl::HashOf(hash, hashes_[&At(place) - elements_.data()]);
-    const auto is_wanted = [&](const std::vector<Element>& other) {
-      return std::ranges::equal(other, places,
-                                [&](const Element& one, uint64_t place) { return Holds(one, At(place)); });
-    };
-    return list = Pool<std::vector<Element>>::Get(hash, is_wanted, [&] {
-             std::vector<Element> made(places.size());
-             for (size_t i = 0; i < places.size(); ++i) Assign(At(places[i]), made[i]);
-             return made;
-           });
-  }
-
- private:
-  using Places = absl::InlinedVector<uint64_t, Values::kChunkSize>;
-
-  static bool Holds(const T& element, const T& value) { return element == value; }
-  static bool Holds(const Interned<T>& element, const T& value) { return *element == value; }
-  static void Assign(const T& value, T& element) { element = value; }
-  static void Assign(const T& value, Interned<T>& element) { element = Pool<T>::Share(value); }
-
-  std::vector<T> elements_;
-  std::vector<size_t> hashes_;
-  absl::flat_hash_map<Places, List> known_;
-};
-
-template <typename T>
-using TableFor = Table<T, std::conditional_t<std::is_same_v<T, Frame>, Frame, Interned<T>>>;
 
 class Reader {
  public:
@@ -198,7 +150,7 @@ class Reader {
   }
 
   template <typename List, typename T, typename Element>
-  List ListOf(Table<T, Element>& table, std::span<const uint64_t> places) {
+  List ListOf(ListTable<T, Element>& table, std::span<const uint64_t> places) {
     Spend(places.size() * (sizeof(Element) + sizeof(uint64_t)));
     if constexpr (std::is_same_v<List, Values>) {
       return Values::Build(std::ssize(places), [&](ptrdiff_t first, ptrdiff_t end) {
