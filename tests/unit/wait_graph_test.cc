@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <random>
+#include <span>
 
 namespace torchbpf {
 namespace {
@@ -14,7 +15,7 @@ using NodeSet = uint32_t;
 
 bool Has(NodeSet set, int node) { return (set >> node & 1) != 0; }
 
-NodeSet SetOf(const std::vector<int>& nodes) {
+NodeSet SetOf(std::span<const int> nodes) {
   NodeSet set = 0;
   for (const int node : nodes) set |= 1U << node;
   return set;
@@ -29,7 +30,7 @@ WaitGraph RandomGraph(std::mt19937& random) {
     std::vector<int> needs(roll < 2 ? 0 : 1 + random() % most_edges);
     for (int& need : needs) need = static_cast<int>(random() % size);
     graph.kinds.push_back(roll == 0 ? Kind::kGone : random() % 2 == 0 ? Kind::kAll : Kind::kAny);
-    graph.needs.push_back(needs);
+    graph.needs.emplace_back(needs.begin(), needs.end());
   }
   return graph;
 }

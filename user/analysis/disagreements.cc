@@ -50,11 +50,17 @@ std::vector<std::string> TiesOf(const InspectionIndex& job, int index) {
 
 std::vector<std::vector<int>> Families(const InspectionIndex& job, bool agents) {
   std::vector<int> joining;
-  absl::flat_hash_map<std::string, std::vector<int>> by_tie;
+  absl::flat_hash_map<std::string, size_t> numbers;  // Of the ties.
+  std::vector<std::vector<int>> by_tie;
+  IdMap<absl::InlinedVector<size_t, 4>> ties;
   for (int index = 0; index < job.size(); ++index) {
     if (!job.SeenTwice(index) || !job.Awaited(index)->belief || BeliefOf(job, index).agent != agents) continue;
     joining.push_back(index);
-    for (const std::string& tie : TiesOf(job, index)) by_tie[tie].push_back(index);
+    for (const std::string& tie : TiesOf(job, index)) {
+      const size_t number = ties[index].emplace_back(numbers.try_emplace(tie, numbers.size()).first->second);
+      by_tie.resize(numbers.size());
+      by_tie[number].push_back(index);
+    }
   }
   std::vector<std::vector<int>> families;
   std::vector<bool> placed(job.size());
@@ -63,7 +69,7 @@ std::vector<std::vector<int>> Families(const InspectionIndex& job, bool agents) 
     if (!place(first)) continue;
     std::vector<int>& family = families.emplace_back(1, first);
     for (size_t i = 0; i < family.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows.
-      for (const std::string& tie : TiesOf(job, family[i])) {
+      for (const size_t tie : ties[family[i]]) {
         std::ranges::copy_if(std::exchange(by_tie[tie], {}), std::back_inserter(family), place);
       }
     }

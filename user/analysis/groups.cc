@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "analysis/calls_of_waits.h"
 #include "analysis/device_queues.h"
@@ -151,7 +152,7 @@ class Linker {
   int LikelyIssuer(int group, int pid) const {
     const Thread* waiter = waiter_in_.contains(group) ? waiter_in_.at(group) : nullptr;
     const Frame* wanted = waiter != nullptr ? RootOf(*waiter) : nullptr;
-    std::vector<const Thread*> own = own_threads_.Get(pid);
+    std::vector<const Thread*> own(own_threads_.Get(pid).begin(), own_threads_.Get(pid).end());
     std::erase_if(own, [](const Thread* thread) { return RootOf(*thread) == nullptr; });
     const auto alike = std::ranges::find_if(
         own, [&](const Thread* thread) { return wanted != nullptr && RootOf(*thread)->function == wanted->function; });
@@ -428,8 +429,8 @@ class Linker {
   std::map<std::tuple<int, int64_t, bool, int, std::optional<int>, int>, Verdict> verdicts_;
   RankIndex ranks_;
   IdMap<const Thread*> threads_;
-  IdMap<std::vector<const Thread*>> own_threads_;      // By pid.
-  absl::flat_hash_map<int, const Thread*> waiter_in_;  // By group.
+  IdMap<absl::InlinedVector<const Thread*, 2>> own_threads_;  // By pid.
+  absl::flat_hash_map<int, const Thread*> waiter_in_;         // By group.
   absl::flat_hash_set<std::pair<absl::string_view, int>> cut_off_;
   absl::flat_hash_map<int, Teardown> teardowns_;  // By group.
   absl::flat_hash_map<int, int> hops_;            // By pid: how many ranks lie between it and an unanswered transfer.

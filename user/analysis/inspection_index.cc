@@ -195,7 +195,7 @@ bool InspectionIndex::DescendsFrom(int pid, int ancestor) const {
 }
 
 std::vector<int> InspectionIndex::WorkingThreadsOf(int pid) const {
-  std::vector<int> working = ThreadsOf(pid);
+  std::vector<int> working(ThreadsOf(pid).begin(), ThreadsOf(pid).end());
   std::erase_if(working, [&](int index) {
     const Thread& member = thread(index);
     return member.library_thread && !member.task && (!AwaitsAnswer(index) || IsIdle(index));

@@ -3,10 +3,12 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/container/inlined_vector.h"
 #include "analysis/expectation.h"
 #include "analysis/groups.h"
 #include "base/id_map.h"
@@ -97,8 +99,8 @@ class InspectionIndex {
   bool CouldSurprise(int pid) const;
 
   bool DescendsFrom(int pid, int ancestor) const;
-  const std::vector<int>& ChildrenOf(int pid) const { return children_.Get(pid); }
-  const std::vector<int>& ThreadsOf(int pid) const { return by_pid_.Get(pid); }
+  std::span<const int> ChildrenOf(int pid) const { return children_.Get(pid); }
+  std::span<const int> ThreadsOf(int pid) const { return by_pid_.Get(pid); }
   // Those that could release something on behalf of the whole process: all but its idle library threads.
   std::vector<int> WorkingThreadsOf(int pid) const;
 
@@ -127,10 +129,10 @@ class InspectionIndex {
   Nanos elapsed_;
   std::vector<Facts> facts_;
   IdMap<int> by_tid_;
-  IdMap<std::vector<int>> by_pid_;
+  IdMap<absl::InlinedVector<int, 4>> by_pid_;
   IdMap<const Process*> processes_;
   IdMap<const Device*> devices_;
-  IdMap<std::vector<int>> children_;
+  IdMap<absl::InlinedVector<int, 4>> children_;
   IdMap<std::optional<int>> rank_of_pid_;
   absl::flat_hash_set<int> shared_ranks_;
   absl::flat_hash_set<int> in_moving_world_;

@@ -61,7 +61,7 @@ JobGraph::JobGraph(const InspectionIndex& job)
       kinds_(outside_ + 1, WaitGraph::Kind::kAny),
       waiters_in_group_(job.inspection().groups.size()) {
   for (const Process& process : job.inspection().processes) AddProcess(process);
-  Edges waiters(job.inspection().resources.size());
+  std::vector<std::vector<int>> waiters(job.inspection().resources.size());
   for (int index = 0; index < job.size(); ++index) {
     if (job.Awaited(index) != nullptr) waiters[job.ResourceOf(index)].push_back(index);
     if (job.WaitsInGroup(index)) waiters_in_group_[job.Awaited(index)->in_group->group].push_back(index);
@@ -118,7 +118,7 @@ int JobGraph::ThreadAt(int node) const {
 }
 
 void JobGraph::AddProcess(const Process& process) {
-  std::vector<Edge>& edges = edges_[first_process_ + representatives_.size()];
+  auto& edges = edges_[first_process_ + representatives_.size()];
   const std::vector<int> working = job_.WorkingThreadsOf(process.pid);
   const int representative = representatives_.emplace_back(RepresentativeOf(job_, process.pid, working));
   if (representative >= 0) edges.push_back({representative, Strength::kLikely});
@@ -220,8 +220,9 @@ Edges JobGraph::Select(const std::function<bool(int from, const Edge& edge)>& ke
 }
 
 std::vector<int> JobGraph::ProvidersOf(int index) const {
-  std::vector<int> providers = chains_[index].empty() ? std::vector<int>() : chains_[chains_[index][0]];
-  for (int& node : providers) node = ThreadAt(node);
+  std::vector<int> providers;
+  if (chains_[index].empty()) return providers;
+  for (const int node : chains_[chains_[index][0]]) providers.push_back(ThreadAt(node));
   return providers;
 }
 
@@ -232,7 +233,10 @@ std::vector<bool> JobGraph::LeadTo(const ThreadTest& test) const {
 // A main thread that rests may have left its work to any other, but that is no reason to let someone wait for it.
 Edges JobGraph::Awaits() const {
   Edges edges = needs_;
-  for (int index = 0; index < job_.size(); ++index) std::erase_if(edges[index], [&](int to) { return IsProcess(to); });
+  for (int index = 0; index < job_.size(); ++index) {
+    const auto removed = std::ranges::remove_if(edges[index], [&](int to) { return IsProcess(to); });
+    edges[index].erase(removed.begin(), removed.end());
+  }
   return edges;
 }
 

@@ -84,7 +84,7 @@ class JobGraph {
   const InspectionIndex& job_;
   int first_process_;
   int outside_;
-  std::vector<std::vector<Edge>> edges_;
+  std::vector<absl::InlinedVector<Edge, 1>> edges_;
   std::vector<WaitGraph::Kind> kinds_;
   std::vector<int> representatives_;  // For each process, the thread that stands for it, or -1.
   std::map<std::tuple<int, int, std::optional<int>>, int> node_of_gone_;

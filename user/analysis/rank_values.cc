@@ -27,10 +27,11 @@ std::string RanksThat(const std::vector<int>& ranks, absl::string_view one, absl
   return absl::StrCat(RanksInBrief(ranks), " ", ranks.size() == 1 ? one : many);
 }
 
-std::vector<ValueOnRanks> RarestFirst(const RanksByValue& ranks_by_value) {
+std::vector<ValueOnRanks> RarestFirst(RanksByValue ranks_by_value) {
   std::vector<ValueOnRanks> values;
-  for (const auto& [text, ranks] : ranks_by_value) {
-    std::ranges::sort(values.emplace_back(ValueOnRanks{text, ranks}).ranks);
+  values.reserve(ranks_by_value.size());
+  for (auto& [text, ranks] : ranks_by_value) {
+    std::ranges::sort(values.emplace_back(ValueOnRanks{text, std::move(ranks)}).ranks);
   }
   std::ranges::sort(values, {}, [](const ValueOnRanks& value) {
     return std::tuple(value.ranks.size(), value.ranks.at(0), absl::string_view(value.text));

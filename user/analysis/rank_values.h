@@ -19,7 +19,7 @@ std::string RanksInBrief(std::vector<int> ranks);
 std::string RanksThat(const std::vector<int>& ranks, absl::string_view one, absl::string_view many);
 
 // The rarest first, and of equally rare ones that of the lowest rank.
-std::vector<ValueOnRanks> RarestFirst(const RanksByValue& ranks_by_value);
+std::vector<ValueOnRanks> RarestFirst(RanksByValue ranks_by_value);
 
 // "24 on rank 1, and 26 on ranks 0,2".
 std::string ValuesInWords(const std::vector<ValueOnRanks>& values);

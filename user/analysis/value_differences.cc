@@ -94,7 +94,13 @@ bool NamesARank(const Rules& rules, absl::string_view path) {
 // Inside the frame where they part, two sides may be in one function for different purposes.
 void ValueDifferences::AddChunks(const InspectionIndex& job, const Side& side, std::vector<Chunk>& chunks) {
   const int parting = side.FrameOf(paths_.last_shared.value_or(-1));
-  const auto add = [&](const Value& value, Chunk& chunk) {
+  absl::flat_hash_map<const Value*, size_t> shared;  // The places of the values that several chunks have.
+  const auto add = [&](const Interned<Value>& interned, Chunk& chunk) {
+    const Value& value = *interned;
+    if (const auto known = shared.find(&value); known != shared.end()) {
+      chunk.values.emplace_back(known->second, &value);
+      return;
+    }
     const int call = side.CallAt(value.frame);
     if (call < 0 || (parting >= 0 && value.frame > parting) || value.aspect.IsOneOf({Aspect::kLocal, Aspect::kPlace}) ||
         !value.aspect.IsKnown()) {
@@ -102,6 +108,7 @@ void ValueDifferences::AddChunks(const InspectionIndex& job, const Side& side, s
     }
     const auto [slot, is_new] = indices_.try_emplace({call, value.path, value.aspect.name()}, compared_.size());
     if (is_new) compared_.push_back({call, &value, side.frames[value.frame]});
+    if (interned.use_count() > 1) shared[&value] = slot->second;
     chunk.values.emplace_back(slot->second, &value);
   };
   absl::flat_hash_map<const void*, size_t> known;
@@ -115,7 +122,8 @@ void ValueDifferences::AddChunks(const InspectionIndex& job, const Side& side, s
       if (same->first != part.begin()) *same = *known.try_emplace(part.begin(), chunks.size()).first;
       if (same->second == chunks.size()) {
         Chunk& chunk = chunks.emplace_back();
-        for (const Interned<Value>& value : part) add(*value, chunk);
+        chunk.values.reserve(part.size());
+        for (const Interned<Value>& value : part) add(value, chunk);
       }
       chunks[(same++)->second].ranks.push_back(side.ranks[i]);
     }
@@ -141,9 +149,9 @@ ValueDifferences::ValueDifferences(const InspectionIndex& job, const RankPaths& 
       if (compared_[index].differs) std::ranges::copy(chunk.ranks, std::back_inserter(differing[index][value->text]));
     }
   }
-  for (const auto& [index, ranks_by_value] : differing) {
+  for (auto& [index, ranks_by_value] : differing) {
     Compared& compared = compared_[index];
-    compared.values = RarestFirst(ranks_by_value);
+    compared.values = RarestFirst(std::move(ranks_by_value));
     if (rounds && compared.value->aspect == Aspect::kValue && !NamesARank(rules, compared.value->path)) {
       compared.offset = rounds->OffsetOf(compared.values);
     }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "analysis/rank_paths.h"
 #include "analysis/rounds.h"
 #include "rules/rules.h"
@@ -55,7 +56,7 @@ class ValueDifferences {
   // A part of a list of values, which most ranks of a side share.
   struct Chunk {
     std::vector<std::pair<size_t, const Value*>> values;  // Each with its place in `compared_`.
-    std::vector<int> ranks;
+    absl::InlinedVector<int, 4> ranks;
   };
 
   void AddChunks(const InspectionIndex& job, const Side& side, std::vector<Chunk>& chunks);

@@ -3,9 +3,13 @@
 
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
+
 namespace torchbpf {
 
-using Edges = std::vector<std::vector<int>>;
+// Most nodes have one or two.
+using Neighbours = absl::InlinedVector<int, 4>;
+using Edges = std::vector<Neighbours>;
 
 struct WaitGraph {
   enum class Kind {

@@ -17,7 +17,7 @@ class IdMap {
   T& operator[](int id) {
     uint32_t& place = blocks_[id >> kBlockBits][id & kLastInBlock];
     if (place == 0) {
-      entries_.emplace_back(id, T());
+      entries_.emplace_back().first = id;
       place = entries_.size();
     }
     return entries_[place - 1].second;

@@ -73,6 +73,8 @@ class Parts {
     }
   }
 
+  size_t jobs() const { return parts_.size() - joins_; }
+
   JobNames Names(size_t snapshots) {
     JobNames names(snapshots);
     std::vector<StoreId> shared(parts_.size());
@@ -135,10 +137,12 @@ class Parts {
     larger->meshed = larger->meshed || smaller->meshed;
     if (larger->slurm_job.empty()) larger->slurm_job = smaller->slurm_job;
     smaller->first = larger->first;
+    ++joins_;
     return true;
   }
 
   std::vector<Part> parts_;
+  size_t joins_ = 0;
   absl::flat_hash_map<std::pair<int, int>, size_t> by_pid_;  // With the snapshot.
 };
 
@@ -147,8 +151,8 @@ class Parts {
 JobNames NameJobs(const std::vector<Snapshot>& snapshots, const ConnectionEnds& all_ends) {
   Parts parts(snapshots);
   parts.JoinByConnections(snapshots, all_ends);
-  parts.JoinByCommunicators(snapshots);
-  parts.JoinByStores();
+  if (parts.jobs() > 1) parts.JoinByCommunicators(snapshots);
+  if (parts.jobs() > 1) parts.JoinByStores();
   return parts.Names(snapshots.size());
 }
 

@@ -207,9 +207,8 @@ Snapshot Merge(std::vector<Snapshot> snapshots, Nanos threshold) {
   const ConnectionEnds all_ends(snapshots);
   JobNames names = NameJobs(snapshots, all_ends);
   AddUnjoinedRanks(snapshots, names);
-  std::vector<std::pair<int, int>> stale = FindStaleRanks(snapshots, names, all_ends, threshold);
-
-  const auto origins = std::make_shared<const Origins>(Renumber(snapshots, stale));
+  const auto origins = std::make_shared<const Origins>(Renumber(snapshots));
+  std::set<int> moved_on = StaleByBytes(snapshots, all_ends, threshold);
 
   Snapshot merged{.unix_time = snapshots.back().unix_time, .threshold_ns = threshold};
   if (std::ranges::count(snapshots, snapshots[0].captured_by, &Snapshot::captured_by) == std::ssize(snapshots)) {
@@ -230,8 +229,7 @@ Snapshot Merge(std::vector<Snapshot> snapshots, Nanos threshold) {
     }
     merged.inspections[which] = std::move(joiner).Finish();
   });
-  std::set<int> moved_on;
-  for (const auto& [snapshot, pid] : stale) moved_on.insert(pid);
+  moved_on.merge(StaleByCounts(merged.inspections[1]));
   merged.host = origins->hosts.size() == 1 ? origins->hosts[0] : Count(origins->hosts.size(), "host");
   for (Inspection& inspection : merged.inspections) {
     inspection.origins = origins;

@@ -147,17 +147,16 @@ void AddEarlierRecordings(const std::vector<Snapshot>& snapshots, std::vector<Le
   }
 }
 
-}  // namespace
-
-int64_t StartOfJob(const Snapshot& snapshot) {
-  const Inspection& inspection = snapshot.inspections.back();
-  Nanos start = inspection.time_ns;
-  for (const Process& process : inspection.processes) start = std::min(start, process.start_ns);
-  return snapshot.unix_time - (inspection.time_ns - start) / kSecond;
+// Only incidents are told apart by more than their times.
+bool MayBeOfSeveralJobs(const std::vector<Snapshot>& snapshots) {
+  int64_t last_start = 0;
+  for (const Snapshot& snapshot : snapshots) last_start = std::max(last_start, StartOfJob(snapshot));
+  return std::ranges::any_of(snapshots, [&](const Snapshot& snapshot) {
+    return snapshot.job || snapshot.unix_time + kTimesAreRoundedTo < last_start;
+  });
 }
 
-std::vector<LeftOut> FindOtherJobs(const std::vector<Snapshot>& snapshots) {
-  if (snapshots.size() < 2) return {};
+std::vector<LeftOut> OfOtherJobs(const std::vector<Snapshot>& snapshots) {
   const std::vector<Connected> all = JoinByConnections(snapshots);
   const Connected& newest = *std::ranges::max_element(all, {}, &Connected::end);
   std::vector<LeftOut> left_out;
@@ -174,6 +173,20 @@ std::vector<LeftOut> FindOtherJobs(const std::vector<Snapshot>& snapshots) {
            earlier && !one_clock && other.has_ranks && !newest.has_ranks});
     }
   }
+  return left_out;
+}
+
+}  // namespace
+
+int64_t StartOfJob(const Snapshot& snapshot) {
+  const Inspection& inspection = snapshot.inspections.back();
+  Nanos start = inspection.time_ns;
+  for (const Process& process : inspection.processes) start = std::min(start, process.start_ns);
+  return snapshot.unix_time - (inspection.time_ns - start) / kSecond;
+}
+
+std::vector<LeftOut> FindOtherJobs(const std::vector<Snapshot>& snapshots) {
+  std::vector<LeftOut> left_out = MayBeOfSeveralJobs(snapshots) ? OfOtherJobs(snapshots) : std::vector<LeftOut>();
   AddEarlierRecordings(snapshots, left_out);
   return left_out;
 }

@@ -1,6 +1,5 @@
 #include "cluster/renumber.h"
 
-#include <algorithm>
 #include <set>
 
 #include "absl/container/flat_hash_map.h"
@@ -31,11 +30,9 @@ void ForEachId(Inspection& inspection, Visitor visit) {
 
 }  // namespace
 
-Origins Renumber(std::vector<Snapshot>& snapshots, std::vector<std::pair<int, int>>& pids) {
+Origins Renumber(std::vector<Snapshot>& snapshots) {
   Origins origins{.ids = {{}}};
   std::set<std::string> hosts;
-  std::ranges::sort(pids);
-  auto next = pids.begin();
   for (int index = 0; index < std::ssize(snapshots); ++index) {
     Snapshot& snapshot = snapshots[index];
     origins.sources.push_back({snapshot.host, snapshot.inspections[1].time_ns - snapshot.inspections[0].time_ns});
@@ -48,7 +45,6 @@ Origins Renumber(std::vector<Snapshot>& snapshots, std::vector<std::pair<int, in
     };
     for (Inspection& inspection : snapshot.inspections)
       ForEachId(inspection, [&](auto&... ids) { (renumber(ids), ...); });
-    for (; next != pids.end() && next->first == index; ++next) renumber(next->second);
   }
   origins.hosts.assign(hosts.begin(), hosts.end());
   return origins;

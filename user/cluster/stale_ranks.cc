@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "base/id_map.h"
 #include "base/rank_text.h"
+#include "snapshot/rank_index.h"
 #include "snapshot/unseen.h"
 
 namespace torchbpf {
@@ -13,89 +14,58 @@ namespace {
 // The root of a broadcast on a GPU can finish a few before the others have begun them.
 constexpr int64_t kMostAhead = 8;
 
-using Found = std::vector<std::pair<int, int>>;
-
-// With the snapshot, the processes that have waited for other ranks for a good part of the threshold.
-absl::flat_hash_set<std::pair<int, int>> LongWaiters(const std::vector<Snapshot>& snapshots, Nanos threshold) {
-  absl::flat_hash_set<std::pair<int, int>> waiters;
-  for (int index = 0; index < std::ssize(snapshots); ++index) {
-    const Inspection& inspection = snapshots[index].inspections.back();
-    for (const Thread& thread : inspection.threads) {
-      if (WaitForRanks(inspection, thread) >= threshold / 2) waiters.emplace(index, thread.pid);
-    }
-  }
-  return waiters;
-}
+}  // namespace
 
 // NCCL's ranks keep sending each other signs of life, so bytes say nothing of the jobs that use it. That goes
 // on after a rank has left its group and has no communicator any more.
-void FindByBytes(const std::vector<Snapshot>& snapshots, const ConnectionEnds& all_ends, Nanos threshold,
-                 Found& found) {
-  const absl::flat_hash_set<std::pair<int, int>> waiters = LongWaiters(snapshots, threshold);
-  absl::flat_hash_set<std::pair<int, int>> on_device;
-  for (int index = 0; index < std::ssize(snapshots); ++index) {
-    for (const Device& device : snapshots[index].inspections.back().devices) on_device.emplace(index, device.pid);
+std::set<int> StaleByBytes(const std::vector<Snapshot>& snapshots, const ConnectionEnds& all_ends, Nanos threshold) {
+  IdMap<bool> waits_long;
+  IdMap<bool> on_device;
+  for (const Snapshot& snapshot : snapshots) {
+    const Inspection& inspection = snapshot.inspections.back();
+    for (const Thread& thread : inspection.threads) {
+      if (WaitForRanks(inspection, thread) >= threshold / 2) waits_long[thread.pid] = true;
+    }
+    for (const Device& device : inspection.devices) on_device[device.pid] = true;
   }
-  for (int index = 0; index < std::ssize(snapshots); ++index) {
-    const Inspection& inspection = snapshots[index].inspections.back();
-    for (const Connection& near : inspection.connections) {
-      if (near.use != Connection::Use::kRanks || on_device.contains({index, near.pid})) continue;
-      for (const ConnectionEnds::End& far : all_ends.FarEndsOf(index, near)) {
-        if (far.connection->use != Connection::Use::kRanks || !IsStale(near, *far.connection)) continue;
-        if (on_device.contains({far.snapshot, far.connection->pid})) continue;
+  const auto counts = [&](const Connection& end) {
+    return end.use == Connection::Use::kRanks && !on_device.Has(end.pid);
+  };
+  std::set<int> pids;
+  for (size_t index = 0; index < snapshots.size(); ++index) {
+    for (const Connection& near : snapshots[index].inspections.back().connections) {
+      if (!counts(near)) continue;
+      for (const auto& [snapshot, far] : all_ends.FarEndsOf(index, near)) {
         // What two moving ranks send each other does not change what they owe to those that wait.
-        if (waiters.contains({index, near.pid}) || waiters.contains({far.snapshot, far.connection->pid})) {
-          found.emplace_back(index, near.pid);
+        if (counts(*far) && IsStale(near, *far) && (waits_long.Has(near.pid) || waits_long.Has(far->pid))) {
+          pids.insert(near.pid);
         }
       }
     }
   }
+  return pids;
 }
 
 // No one finishes a collective before all have issued it.
-void FindByCounts(const std::vector<Snapshot>& snapshots, const JobNames& names, Found& found) {
-  const auto key = [&](size_t index, const Group& group) {
-    return std::tuple(names[index].at(group.job), group.name, group.layer,
-                      group.ranks.empty() ? 0 : *group.ranks.begin());
-  };
-  absl::flat_hash_map<std::tuple<StoreId, SharedString, int, int>, int64_t> finished;
-  for (size_t index = 0; index < snapshots.size(); ++index) {
-    for (const Group& group : snapshots[index].inspections.back().groups) {
-      if (!group.on_device || !group.exact) continue;
-      int64_t& most = finished[key(index, group)];
-      for (const Member& member : group.members) {
-        int64_t done = member.completion_unknown ? 0 : member.issued;
-        for (const Operation& pending : member.pending) {
-          if (pending.sequence > 0) done = std::min(done, pending.sequence - 1);
-        }
-        most = std::max(most, done);
+std::set<int> StaleByCounts(const Inspection& inspection) {
+  std::set<int> pids;
+  const RankIndex ranks(inspection.ranks);
+  for (const Group& group : inspection.groups) {
+    if (!group.on_device || !group.exact) continue;
+    int64_t finished = 0;
+    for (const Member& member : group.members) {
+      if (member.completion_unknown || member.issued <= finished) continue;
+      int64_t done = member.issued;
+      for (const Operation& pending : member.pending) {
+        if (pending.sequence > 0) done = std::min(done, pending.sequence - 1);
       }
+      finished = std::max(finished, done);
+    }
+    for (const Member& member : group.members) {
+      if (finished > member.issued + kMostAhead) pids.insert(ranks.PidOf(group.job, member.rank));
     }
   }
-  for (int index = 0; index < std::ssize(snapshots); ++index) {
-    const Inspection& inspection = snapshots[index].inspections.back();
-    std::set<std::pair<StoreId, int>> behind;
-    for (const Group& group : inspection.groups) {
-      for (const Member& member : group.members) {
-        if (group.on_device && group.exact && finished[key(index, group)] > member.issued + kMostAhead) {
-          behind.emplace(group.job, member.rank);
-        }
-      }
-    }
-    for (const Rank& rank : inspection.ranks) {
-      if (behind.contains({rank.job, rank.rank})) found.emplace_back(index, rank.pid);
-    }
-  }
-}
-
-}  // namespace
-
-Found FindStaleRanks(const std::vector<Snapshot>& snapshots, const JobNames& names, const ConnectionEnds& all_ends,
-                     Nanos threshold) {
-  Found found;
-  FindByBytes(snapshots, all_ends, threshold, found);
-  FindByCounts(snapshots, names, found);
-  return found;
+  return pids;
 }
 
 void IgnoreStaleRanks(const std::set<int>& pids, Nanos threshold, Inspection& inspection) {

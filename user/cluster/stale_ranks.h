@@ -4,13 +4,15 @@
 #include <set>
 #include <vector>
 
-#include "cluster/job_names.h"
+#include "cluster/connection_ends.h"
 
 namespace torchbpf {
 
-// Each is a snapshot's index and a pid in it.
-std::vector<std::pair<int, int>> FindStaleRanks(const std::vector<Snapshot>& snapshots, const JobNames& names,
-                                                const ConnectionEnds& all_ends, Nanos threshold);
+// The pids of such ranks, by their connections. The snapshots have been renumbered.
+std::set<int> StaleByBytes(const std::vector<Snapshot>& snapshots, const ConnectionEnds& all_ends, Nanos threshold);
+
+// The same by their collectives, in a merged inspection.
+std::set<int> StaleByCounts(const Inspection& inspection);
 
 // Makes those ranks of a merged inspection unseen, so that they neither wait nor are blamed, and says so.
 void IgnoreStaleRanks(const std::set<int>& pids, Nanos threshold, Inspection& inspection);
