@@ -45,9 +45,9 @@ int before_syscall(void* ctx) {
   struct pt_regs* regs = current_saved_registers();
   struct thread_history* history = current_history();
   if (!history) return 0;
-  history->entered = SAVED_REGISTER(regs, SYSCALL_RESULT) + 1;
-  if (!trace_syscalls && is_sleep((long)history->entered - 1, SAVED_REGISTER(regs, SYSCALL_ARGUMENT_1)))
-    ++history->sleeps;
+  const long nr = (long)SAVED_REGISTER(regs, SYSCALL_RESULT);
+  history->entered = nr + 1;
+  if (!trace_syscalls && is_sleep(nr, SAVED_REGISTER(regs, SYSCALL_ARGUMENT_1))) ++history->sleeps;
 #endif
   return 0;
 }
