@@ -234,8 +234,8 @@ std::vector<bool> JobGraph::LeadTo(const ThreadTest& test) const {
 Edges JobGraph::Awaits() const {
   Edges edges = needs_;
   for (int index = 0; index < job_.size(); ++index) {
-    const auto removed = std::ranges::remove_if(edges[index], [&](int to) { return IsProcess(to); });
-    edges[index].erase(removed.begin(), removed.end());
+    Neighbours& own = edges[index];
+    own.erase(std::remove_if(own.begin(), own.end(), [&](int to) { return IsProcess(to); }), own.end());
   }
   return edges;
 }
