@@ -22,7 +22,7 @@ TEST(SharedString, CopiesShareTheTextAndOutliveTheOriginal) {
 TEST(SharedString, GoesByItsText) {
   EXPECT_TRUE(SharedString("a") == SharedString("a"));
   EXPECT_TRUE(SharedString("a") < SharedString("b"));
-  EXPECT_TRUE(SharedString("") == SharedString());
+  EXPECT_TRUE(SharedString("").empty());
   EXPECT_EQ(absl::HashOf(SharedString("a")), absl::HashOf(SharedString("a")));
 }
 

@@ -364,8 +364,9 @@ std::vector<int> Describer::NeededBy(std::vector<int> shown) const {
 
 const Describer::Place& Describer::PlaceOf(const Thread& thread) {
   const auto [slot, is_new] = places_.try_emplace({thread.stack, thread.wait.has_value()});
-  if (is_new)
+  if (is_new) {
     slot->second = {Share(LocationOf(thread.stack)), Share(FrameworkFrameOf(thread.stack, thread.wait.has_value()))};
+  }
   return slot->second;
 }
 

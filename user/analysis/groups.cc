@@ -452,8 +452,9 @@ void ExplainDestroy(const DeviceQueues& devices, Resource& resource) {
 LinkedInspection::LinkedInspection(Inspection captured)
     : inspection(std::move(captured)), shared(inspection.resources.size()) {
   for (Group& group : inspection.groups) {
-    if (!std::ranges::is_sorted(group.members, {}, &Member::rank))
+    if (!std::ranges::is_sorted(group.members, {}, &Member::rank)) {
       std::ranges::stable_sort(group.members, {}, &Member::rank);
+    }
   }
   JoinProviders(inspection);
   NameCallsOfWaits(inspection);

@@ -30,8 +30,8 @@ std::string RanksThat(const std::vector<int>& ranks, absl::string_view one, absl
 std::vector<ValueOnRanks> RarestFirst(RanksByValue ranks_by_value) {
   std::vector<ValueOnRanks> values;
   values.reserve(ranks_by_value.size());
-  for (auto& [text, ranks] : ranks_by_value) {
-    std::ranges::sort(values.emplace_back(ValueOnRanks{text, std::move(ranks)}).ranks);
+  for (auto& entry : ranks_by_value) {
+    std::ranges::sort(values.emplace_back(ValueOnRanks{entry.first, std::move(entry.second)}).ranks);
   }
   std::ranges::sort(values, {}, [](const ValueOnRanks& value) {
     return std::tuple(value.ranks.size(), value.ranks.at(0), absl::string_view(value.text));

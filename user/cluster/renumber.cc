@@ -43,8 +43,9 @@ Origins Renumber(std::vector<Snapshot>& snapshots) {
       if (is_new) origins.ids.push_back({index, id});
       id = slot->second;
     };
-    for (Inspection& inspection : snapshot.inspections)
+    for (Inspection& inspection : snapshot.inspections) {
       ForEachId(inspection, [&](auto&... ids) { (renumber(ids), ...); });
+    }
   }
   origins.hosts.assign(hosts.begin(), hosts.end());
   return origins;

@@ -17,6 +17,7 @@ std::vector<Link> PollBreakpoints::Attach(int tid, const poll_sites& sites) cons
   std::set<uint64_t> returns = {sites.check, sites.sleep};
   returns.erase(0);
   std::vector<Link> links;
+  links.reserve(returns.size() + 1);
   for (const uint64_t after : returns) links.push_back(tracer_.BreakBeforeSyscall(tid, after));
   links.push_back(tracer_.BreakAfterSyscall(tid, sites.check));
   if (std::ranges::any_of(links, [](const Link& link) { return !link; })) links.clear();

@@ -101,7 +101,7 @@ Nanos Probes::ArmedAt() const {
   return armed_at_;
 }
 
-void Probes::Set(const std::vector<ProbeSite>& sites, Traces traces) {
+void Probes::Set(const std::vector<ProbeSite>& sites, const Traces& traces) {
   std::set<ProbeSite> wanted(sites.begin(), sites.end());
   std::erase_if(wanted, [this](const ProbeSite& site) { return !budget_.Allows(NumberOf(site)); });
   if (traces.syscalls && budget_.allows_any()) wanted.insert({.probe = kSyscallProbe.name});

@@ -35,7 +35,7 @@ class Probes {
   void UpdateBudget(Nanos job_cpu_ns, const std::vector<bool>& stalled);
 
   // Attaches those of `sites` that fit the budget, and `traces` unless it is 0. It returns at once; the changes follow.
-  void Set(const std::vector<ProbeSite>& sites, Traces traces);
+  void Set(const std::vector<ProbeSite>& sites, const Traces& traces);
 
   // Traces the polling loops of these threads, at no cost to any other. Returns whether it could for them all.
   bool FollowPolls(const std::map<int, poll_sites>& threads);

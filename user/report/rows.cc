@@ -32,8 +32,9 @@ class Places {
  public:
   size_t Of(const Entry& entry) {
     const auto [slot, is_new] = known_.try_emplace({entry.location.get(), entry.stack.get()});
-    if (is_new && entry.location)
+    if (is_new && entry.location) {
       slot->second = numbers_.try_emplace(Telling(entry), numbers_.size() + 1).first->second;
+    }
     return slot->second;
   }
 
