@@ -372,20 +372,21 @@ const Describer::Place& Describer::PlaceOf(const Thread& thread) {
 
 Entry Describer::DescribeThread(int index) {
   const Thread& thread = job_.thread(index);
+  const Place& place = PlaceOf(thread);
   Entry entry{.pid = thread.pid,
               .tid = thread.tid,
               .rank = job_.RankOf(thread.pid),
               .name = thread.name,
               .label = Label(job_, index),
-              .location = PlaceOf(thread).location,
+              .location = place.location,
               .stack = thread.stack,
-              .state = *words_.emplace(NameOf(thread.state)).first,
+              .state = *states_.emplace(NameOf(thread.state)).first,
               .task = thread.task ? thread.task->what : "",
               .waited_ns = thread.wait ? thread.wait->age_ns : thread.asleep_ns};
   AddWhereabouts(job_, entry);
   entry.coroutine = thread.runs_on != 0;
   if (entry.coroutine) entry.host_tid = job_.inspection().HostId(thread.runs_on);
-  entry.inside = PlaceOf(thread).inside;
+  entry.inside = place.inside;
   if (thread.library_thread) entry.library = LibraryOf(thread.stack);
   entry.quiet_ns = job_.Quiet(index);
   if (job_.FromDump(index)) {

@@ -35,7 +35,7 @@ class Describer {
 
   const InspectionIndex& job_;
   absl::flat_hash_map<std::pair<Stack, bool>, Place> places_;  // By a stack, and whether its thread waits.
-  absl::flat_hash_set<SharedString> words_;                    // What many entries say, once.
+  absl::flat_hash_set<SharedString> states_;                   // The name of each ThreadState, once.
   SettingDifferences settings_;
   absl::flat_hash_map<int, Needs> needs_;  // By resource, as thousands of ranks may wait for thousands of others.
 };

@@ -112,8 +112,8 @@ void ValueDifferences::AddChunks(const InspectionIndex& job, const Side& side, s
     chunk.values.emplace_back(slot->second, &value);
   };
   absl::flat_hash_map<const void*, size_t> known;
-  std::vector<std::pair<const void*, size_t>>
-      previous;  // The chunks of the last rank, which are mostly the next one's.
+  // The chunks of the last rank, which are mostly the next one's.
+  std::vector<std::pair<const void*, size_t>> previous;
   for (size_t i = 0; i < side.threads.size(); ++i) {
     const Values& values = job.thread(side.threads[i]).values;
     ranks_ += values.empty() ? 0 : 1;

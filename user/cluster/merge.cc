@@ -139,11 +139,14 @@ class Joiner {
     rank.job = NameOfJob(rank.job);
     RankPlace& place = ranks_[rank.job][rank.rank];
     const std::pair weight(place.holder == snapshot_, rank.state == Rank::State::kLive);
-    if (place.index >= 0 && weight <= place.weight) return;
-    if (place.index < 0) place.index = static_cast<int>(inspection_.ranks.size());
-    inspection_.ranks.resize(std::max<size_t>(inspection_.ranks.size(), place.index + 1));
-    inspection_.ranks[place.index] = std::move(rank);
-    place.weight = weight;
+    if (place.index < 0) {
+      place.index = static_cast<int>(inspection_.ranks.size());
+      place.weight = weight;
+      inspection_.ranks.push_back(std::move(rank));
+    } else if (weight > place.weight) {
+      place.weight = weight;
+      inspection_.ranks[place.index] = std::move(rank);
+    }
   }
 
   // The far end stands as a party only if nothing has passed between the two snapshots, or is on its way here.
