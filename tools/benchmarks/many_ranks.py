@@ -29,7 +29,12 @@ def generate(folder: Path, hosts: int, shape: Shape) -> Layout:
 
 
 def analyze(program: str, folder: Path, runs: int = 1) -> tuple[float, float, str]:
-    """The mean time, the most memory in GB, and the verdict."""
+    """The mean time, the most memory in GB, and the verdict.
+
+    An untimed run comes first. A virtual machine may give free memory back to its host after two seconds, and then
+    takes three times as long to touch it. Without this run, hardly any but the largest size would pay for that.
+    """
+    subprocess.run([program, "analyze", folder], stdout=subprocess.DEVNULL, check=False)
     start, memory, text = time.monotonic(), 0, ""
     for _ in range(runs):
         process = subprocess.Popen([program, "analyze", folder], stdout=subprocess.PIPE, text=True)

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_join.h"
 #include "analysis/advice.h"
@@ -196,9 +197,9 @@ std::string MismatchSummary(const InspectionIndex& job, const Cause& cause) {
 
 // Empty unless ranks wait for other ranks.
 std::string RankStallSummary(const InspectionIndex& job, const Cause& cause) {
-  std::set<int> waiting;
+  absl::btree_set<int> waiting;
   std::set<int> awaited;
-  std::set<int> resources;
+  absl::flat_hash_set<int> resources;
   Nanos waited = 0;
   size_t size = 0;
   const StoreId* store = nullptr;

@@ -1,11 +1,12 @@
 #include "analysis/disagreements.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
+#include "absl/container/btree_map.h"
 #include "analysis/operations.h"
 #include "base/rank_text.h"
+#include "base/sort_by_key.h"
 #include "base/text.h"
 
 namespace torchbpf {
@@ -73,14 +74,14 @@ std::vector<std::vector<int>> Families(const InspectionIndex& job, bool agents) 
         std::ranges::copy_if(std::exchange(by_tie[tie], {}), std::back_inserter(family), place);
       }
     }
-    std::ranges::sort(family, {}, [&](int index) { return std::pair(BeliefOf(job, index).rank, index); });
+    SortByKey(family, [&](int index) { return std::pair(BeliefOf(job, index).rank, index); });
   }
   return families;
 }
 
 template <typename Key>
 std::vector<std::vector<int>> SplitBy(const std::vector<int>& threads, Key key) {
-  std::map<decltype(key(0)), std::vector<int>> by_key;
+  absl::btree_map<decltype(key(0)), std::vector<int>> by_key;
   for (const int index : threads) by_key[key(index)].push_back(index);
   std::vector<std::vector<int>> camps;
   camps.reserve(by_key.size());

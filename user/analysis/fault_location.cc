@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "absl/container/btree_map.h"
+#include "absl/container/btree_set.h"
 #include "absl/strings/strip.h"
 #include "analysis/proxy_counters.h"
 #include "base/rank_text.h"
@@ -14,10 +16,12 @@ namespace {
 
 constexpr size_t kMaxLinksExplained = 2;
 
+using Pids = absl::btree_set<int>;
+
 // A communicator, with the process of each of its ranks.
 struct Shared {
   CommunicatorViews views;
-  std::map<int, int> pids;
+  absl::btree_map<int, int> pids;
   bool moves = false;  // Its counters have changed between the two inspections.
 };
 
@@ -29,8 +33,8 @@ class Locator {
     ListCommunicators(threads);
     for (const auto& [id, shared] : communicators_) AddLinks(shared);
     if (!found_.links.empty()) return std::move(found_);
-    const std::set<int> behind(unfinished.begin(), unfinished.end());
-    std::set<int> pids = ByCounters(threads, behind);
+    const Pids behind(unfinished.begin(), unfinished.end());
+    Pids pids = ByCounters(threads, behind);
     if (pids.empty() && calls_agree) pids = ByBeingLast(threads, behind);
     if (pids.size() != 1) pids = ByKernelLog(pids.empty() ? behind : pids, pids);
     found_.pids.assign(pids.begin(), pids.end());
@@ -108,8 +112,8 @@ class Locator {
       // Where no one keeps track of what has finished, the GPU may as well be in any other.
       const bool order_known = std::ranges::any_of(device->queue, &Queued::unfinished);
       for (const Communicator& own : device->communicators) {
-        if (!communicators_.contains(own.id) || awaited.contains(own.id)) continue;
         if (order_known && own.group != group) continue;
+        if (awaited.contains(own.id) || !communicators_.contains(own.id)) continue;
         const Operation any{.kind = CollectiveKind::kAny};
         awaited[own.id] = UsesPairs(order_known ? WaitOf(index).operation : any, communicators_.at(own.id));
       }
@@ -119,9 +123,9 @@ class Locator {
 
   // What is queued behind a stuck operation lags too. So a GPU that does all it can in one communicator is excused in
   // the others, and one fault has to explain all that remains.
-  std::set<int> ByCounters(const std::vector<int>& threads, const std::set<int>& behind) {
+  Pids ByCounters(const std::vector<int>& threads, const Pids& behind) {
     std::vector<std::pair<const Shared*, Lag>> lags;
-    std::set<int> excused;
+    Pids excused;
     for (const auto& [id, pairs] : Awaited(threads)) {
       const Shared& shared = communicators_.at(id);
       std::set<int> suspects;
@@ -149,7 +153,7 @@ class Locator {
       }
       if (counts) why.push_back(Explain(*shared, lag));
     }
-    std::set<int> pids;
+    Pids pids;
     for (const auto& [pid, count] : votes) {
       if (count == why.size()) pids.insert(pid);
     }
@@ -158,7 +162,7 @@ class Locator {
       for (const auto& [pid, count] : votes) pids.insert(pid);
     }
     if (std::ranges::any_of(pids, [&](int pid) { return behind.contains(pid); })) {
-      std::erase_if(pids, [&](int pid) { return !behind.contains(pid); });
+      absl::erase_if(pids, [&](int pid) { return !behind.contains(pid); });
     }
     if (!pids.empty()) found_.why = {why[0], "The network has delivered all that was sent"};
     if (pids.empty() && !why.empty()) {
@@ -175,7 +179,7 @@ class Locator {
   }
 
   // The others have finished the collective, and no link could be keeping anything from this one.
-  std::set<int> ByBeingLast(const std::vector<int>& threads, const std::set<int>& behind) {
+  Pids ByBeingLast(const std::vector<int>& threads, const Pids& behind) {
     if (behind.size() != 1) return {};
     const int pid = *behind.begin();
     const int index = *std::ranges::find_if(threads, [&](int one) { return job_.thread(one).pid == pid; });
@@ -202,8 +206,8 @@ class Locator {
   }
 
   // The one of `candidates` whose GPU has had a fault, or else `otherwise`.
-  std::set<int> ByKernelLog(const std::set<int>& candidates, const std::set<int>& otherwise) {
-    std::set<int> pids;
+  Pids ByKernelLog(const Pids& candidates, const Pids& otherwise) {
+    Pids pids;
     for (const HostEvent& event : job_.inspection().host_events) {
       if (event.kind != "xid") continue;
       std::ranges::copy_if(candidates, std::inserter(pids, pids.end()),

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "absl/container/btree_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "analysis/describe.h"
@@ -119,7 +120,7 @@ bool AnyLoads(const InspectionIndex& job, const std::vector<int>& threads) {
 
 // Where only launches are known, the collective may be over, and the ranks in a kernel that waits for the others.
 Advice OrTheyWaitUnrecorded(const InspectionIndex& job, const std::vector<int>& threads) {
-  std::set<int> waiting;
+  absl::btree_set<int> waiting;
   for (const int index : threads) waiting.insert(job.Awaited(index)->in_group->rank);
   const GroupWait& wait = *job.Awaited(threads[0])->in_group;
   std::vector<int> others;
@@ -196,7 +197,7 @@ void BlameDevice(const InspectionIndex& job, const std::vector<int>& threads, co
 
 // Returns the processes whose GPU may be the one.
 std::vector<int> BlameHardware(const InspectionIndex& job, const std::vector<int>& threads, Finding& finding) {
-  std::set<int> ranks;
+  absl::btree_set<int> ranks;
   std::vector<int> unfinished;
   for (const int index : InOldestOperation(job, threads)) {
     ranks.insert(job.Awaited(index)->in_group->rank);

@@ -5,9 +5,11 @@
 #include <set>
 #include <span>
 
+#include "absl/container/btree_map.h"
 #include "absl/strings/str_cat.h"
 #include "analysis/operations.h"
 #include "base/rank_text.h"
+#include "base/sort_by_key.h"
 
 namespace torchbpf {
 namespace {
@@ -77,16 +79,17 @@ std::vector<Cause> FindMismatches(const InspectionIndex& job) {
 
   std::vector<Cause> causes;
   for (auto& [group, waiters] : waiters_by_group) {
-    // What comes after the first difference follows from it.
-    std::ranges::stable_sort(waiters, {}, [&](int index) { return wait_of(index).operation.sequence; });
-    const auto first = std::ranges::find_if(waiters, [&](int index) {
+    const auto differs = [&](int index) {
       const OperationStatus* status = job.StatusOf(index);
       return status != nullptr && !status->odd_ranks.empty() &&
              job.Waited(index) >= (status->certain ? kAtRest : job.threshold());
-    });
-    if (first == waiters.end()) continue;
+    };
+    if (std::ranges::none_of(waiters, differs)) continue;
+    // What comes after the first difference follows from it.
+    SortByKey(waiters, [&](int index) { return wait_of(index).operation.sequence; });
+    const auto first = std::ranges::find_if(waiters, differs);
     Cause cause{.kind = FindingKind::kMismatch, .evidence = {*first}};
-    std::map<int, int> thread_of_rank;
+    absl::btree_map<int, int> thread_of_rank;
     for (const int index : waiters) {
       cause.waiters.push_back(index);
       thread_of_rank.try_emplace(wait_of(index).rank, job.OnBehalfOf(index));

@@ -13,23 +13,24 @@
 namespace torchbpf {
 namespace {
 
-// Whose the ends of the job's connections are.
+// Whose the far ends of some connections are.
 class Addresses {
  public:
-  explicit Addresses(const InspectionIndex& job) : job_(job) {
-    for (const Connection& connection : job.inspection().connections) {
-      by_address_[AddressOf(connection.local)] = by_end_[connection.local] = connection.pid;
+  Addresses(const InspectionIndex& job, const std::vector<const Connection*>& connections) : job_(job) {
+    for (const Connection* near : connections) by_address_[AddressOf(near->remote)] = by_end_[near->remote] = 0;
+    for (const Connection& far : job.inspection().connections) {
+      const auto address = by_address_.find(AddressOf(far.local));
+      if (address == by_address_.end()) continue;
+      address->second = by_end_[far.local] = far.pid;
     }
   }
 
-  int PeerOf(const Connection& near) const {
-    return near.peer_pid != 0 || !by_end_.contains(near.remote) ? near.peer_pid : by_end_.at(near.remote);
-  }
+  int PeerOf(const Connection& near) const { return near.peer_pid != 0 ? near.peer_pid : by_end_.at(near.remote); }
 
   // Its address, if there is no snapshot of it.
   std::string PeerHostOf(const Connection& near) const {
     const std::string address = AddressOf(near.remote);
-    const int pid = PeerOf(near) != 0 ? PeerOf(near) : by_address_.contains(address) ? by_address_.at(address) : 0;
+    const int pid = PeerOf(near) != 0 ? PeerOf(near) : by_address_.at(address);
     return pid != 0 ? job_.HostOf(pid).str() : address;
   }
 
@@ -40,11 +41,11 @@ class Addresses {
 };
 
 std::vector<const Connection*> UnansweredOf(const InspectionIndex& job, const Finding& finding) {
-  std::set<int> pids;
-  for (const Entry& waiter : finding.waiters) pids.insert(waiter.pid);
+  IdMap<bool> waits;
+  for (const Entry& waiter : finding.waiters) waits[waiter.pid] = true;
   std::vector<const Connection*> unanswered;
   for (const Connection& connection : job.inspection().connections) {
-    if (IsBroken(connection) && pids.contains(connection.pid)) unanswered.push_back(&connection);
+    if (IsBroken(connection) && waits.Has(connection.pid)) unanswered.push_back(&connection);
   }
   return unanswered;
 }
@@ -164,8 +165,8 @@ std::vector<Cause> JoinBrokenLinks(const InspectionIndex& job, std::vector<Cause
 }
 
 void AddBrokenLinks(const InspectionIndex& job, const std::vector<std::pair<int, int>>& undelivered, Finding& finding) {
-  const Addresses addresses(job);
   const std::vector<const Connection*> unanswered = UnansweredOf(job, finding);
+  const Addresses addresses(job, unanswered);
   finding.broken_links = ListLinks(job, addresses, undelivered, unanswered);
   if (finding.broken_links.empty()) return;
   const std::string where = NameSuspectHosts(finding);

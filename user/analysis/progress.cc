@@ -66,15 +66,13 @@ class ProgressJudge {
         to_timer_(graph.LeadTo([&](int index) { return AwaitsTimer(job_, index); })) {
     for (const int index : graph.Foreground()) foreground_[job_.thread(index).pid].push_back(index);
     for (const Finding& finding : findings) {
-      for (const Entry* entry : HeldUpIn(finding)) held_up_.insert(entry->pid);
+      for (const Entry* entry : HeldUpIn(finding)) held_up_[entry->pid] = true;
     }
   }
 
   std::vector<int> ForegroundOf(const JobProgress& one) const {
     std::vector<int> threads;
-    for (const int pid : one.pids) {
-      if (foreground_.contains(pid)) std::ranges::copy(foreground_.at(pid), std::back_inserter(threads));
-    }
+    for (const int pid : one.pids) std::ranges::copy(foreground_.Get(pid), std::back_inserter(threads));
     return threads;
   }
 
@@ -84,7 +82,7 @@ class ProgressJudge {
                     .host = job_.HostOf(first.pid),
                     .title = TitleOfJob(job_.inspection(), processes)};
     for (const Process* process : processes) one.pids.push_back(process->pid);
-    one.has_finding = std::ranges::any_of(one.pids, [&](int pid) { return held_up_.contains(pid); });
+    one.has_finding = std::ranges::any_of(one.pids, [&](int pid) { return held_up_.Has(pid); });
     const std::vector<int> foreground = ForegroundOf(one);
     // A dump has no ages, and shows neither work nor rest.
     if (std::ranges::all_of(foreground, [&](int index) { return job_.FromDump(index); })) return one;
@@ -111,8 +109,8 @@ class ProgressJudge {
   const InspectionIndex& job_;
   const std::vector<bool> to_work_;
   const std::vector<bool> to_timer_;
-  absl::flat_hash_map<int, std::vector<int>> foreground_;  // By pid.
-  absl::flat_hash_set<int> held_up_;                       // Pids.
+  IdMap<absl::InlinedVector<int, 4>> foreground_;  // By pid.
+  IdMap<bool> held_up_;                            // By pid.
 };
 
 // The job whose state is that of the whole report: the one that has been still for longest, or else one that moves. A
@@ -195,7 +193,7 @@ void JudgeProgress(const JobGraph& graph, Describer& describer, Report& report) 
     if (std::ranges::any_of(processes, has_threads)) report.jobs.push_back(judge.Judge(processes));
   }
   for (const Process& process : job.inspection().processes) {
-    report.processes[process.pid] = ProgressOfProcess(graph, process.pid);
+    report.processes.insert_or_assign(report.processes.end(), process.pid, ProgressOfProcess(graph, process.pid));
   }
   Progress& progress = report.progress;
   progress.threads = ThreadsToShow(job, describer);

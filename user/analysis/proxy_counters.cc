@@ -1,6 +1,7 @@
 #include "analysis/proxy_counters.h"
 
 #include <algorithm>
+#include <map>
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"

@@ -2,17 +2,17 @@
 // part. In a ring everyone waits for everyone, so what tells is who could move and has not. Ranks are a communicator's.
 #pragma once
 
-#include <map>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "absl/container/btree_map.h"
 #include "torchbpf/snapshot.h"
 
 namespace torchbpf {
 
 // One communicator, as each of its ranks that was seen has it.
-using CommunicatorViews = std::map<int, const Communicator*>;
+using CommunicatorViews = absl::btree_map<int, const Communicator*>;
 
 inline bool HasUnkeptError(const Communicator& view) { return view.error.empty() && view.proxy && view.proxy->gave_up; }
 

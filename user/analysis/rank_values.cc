@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "base/rank_text.h"
+#include "base/sort_by_key.h"
 #include "base/text.h"
 
 namespace torchbpf {
@@ -33,9 +34,8 @@ std::vector<ValueOnRanks> RarestFirst(RanksByValue ranks_by_value) {
   for (auto& entry : ranks_by_value) {
     std::ranges::sort(values.emplace_back(ValueOnRanks{entry.first, std::move(entry.second)}).ranks);
   }
-  std::ranges::sort(values, {}, [](const ValueOnRanks& value) {
-    return std::tuple(value.ranks.size(), value.ranks.at(0), absl::string_view(value.text));
-  });
+  SortByKey(values,
+            [](const ValueOnRanks& value) { return std::tuple(value.ranks.size(), value.ranks.at(0), value.text); });
   return values;
 }
 

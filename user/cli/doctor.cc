@@ -167,11 +167,13 @@ void CheckKernel(Tracer& tracer, Patient& patient, Checklist& list) {
            Require(!tracer.Sample({pid}, kPatience).empty(),
                    "running threads get rough stacks. Allow perf_event_open (kernel.perf_event_paranoid, seccomp)."),
            false, "stacks of running threads");
-  list.Add("breakpoints",
-           Require(BreakpointWorks(pid),
-                   "a long wait for a GPU is told from many short ones only by collectives. Use a kernel with "
-                   "CONFIG_HAVE_HW_BREAKPOINT=y, and allow perf_event_open."),
-           false, "progress of threads that spin for a GPU");
+  list.Add(
+      "breakpoints",
+      Require(
+          BreakpointWorks(pid),
+          "a long wait for a GPU is told from many short ones only by collectives, and timing a polled lock "
+          "slows the host's system calls. Use a kernel with CONFIG_HAVE_HW_BREAKPOINT=y, and allow perf_event_open."),
+      false, "progress of threads that spin for a GPU");
   const bool followed = tracer.FollowLifecycle().ok();
   patient.End();
   list.Add("forks and exits",

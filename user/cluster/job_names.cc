@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "absl/container/btree_set.h"
 #include "absl/strings/str_cat.h"
 
 namespace torchbpf {
@@ -12,7 +13,7 @@ namespace {
 struct Part {
   int snapshot = 0;
   StoreId store;
-  std::set<int> ranks;  // Those that are in some group.
+  absl::btree_set<int> ranks;  // Those that are in some group.
   size_t world_size = 0;
   std::string slurm_job;
   bool meshed = false;  // Each of its ranks is connected to every other rank of the job.

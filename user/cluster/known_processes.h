@@ -4,9 +4,9 @@
 #include <cstdlib>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
 #include "torchbpf/snapshot.h"
 
 namespace torchbpf {
@@ -18,8 +18,10 @@ class KnownProcesses {
  public:
   // The `snapshot` with which it was added, if it was. Its start also tells apart two hosts of one name.
   std::optional<int> Find(const std::string& host, const Process& process) const {
-    const auto found = starts_.find(KeyOf(host, process));
-    if (found == starts_.end()) return std::nullopt;
+    const auto of_host = starts_.find(host);
+    if (of_host == starts_.end()) return std::nullopt;
+    const auto found = of_host->second.find(PidOf(process));
+    if (found == of_host->second.end()) return std::nullopt;
     for (const auto& [start, snapshot] : found->second) {
       if (IsSameStart(start, process.start_ns)) return snapshot;
     }
@@ -27,15 +29,15 @@ class KnownProcesses {
   }
 
   void Add(const std::string& host, const Process& process, int snapshot) {
-    starts_[KeyOf(host, process)].emplace_back(process.start_ns, snapshot);
+    starts_[host][PidOf(process)].emplace_back(process.start_ns, snapshot);
   }
 
  private:
-  static std::pair<std::string, int> KeyOf(const std::string& host, const Process& process) {
-    return {host, process.local_pid != 0 ? process.local_pid : process.pid};
-  }
+  using Starts = absl::InlinedVector<std::pair<Nanos, int>, 1>;  // Each with its snapshot.
 
-  absl::flat_hash_map<std::pair<std::string, int>, std::vector<std::pair<Nanos, int>>> starts_;
+  static int PidOf(const Process& process) { return process.local_pid != 0 ? process.local_pid : process.pid; }
+
+  absl::flat_hash_map<std::string, absl::flat_hash_map<int, Starts>> starts_;  // By host and pid.
 };
 
 }  // namespace torchbpf

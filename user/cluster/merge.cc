@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "analysis/network.h"
 #include "base/host_list.h"
@@ -186,7 +187,7 @@ class Joiner {
   const JobNames& names_;
   const ConnectionEnds& all_ends_;
   bool any_broken_;
-  std::set<std::string> addresses_;
+  absl::flat_hash_set<std::string> addresses_;
   int snapshot_ = 0;
   Inspection inspection_;
   absl::flat_hash_map<const int*, std::pair<SharedList<int>, size_t>> known_lists_;

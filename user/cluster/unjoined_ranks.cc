@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "absl/container/btree_set.h"
 #include "base/files.h"
 #include "rules/user_code.h"
 
@@ -12,7 +13,7 @@ namespace {
 struct Forming {
   std::set<StoreId> stores;
   std::set<std::string> scripts;
-  std::set<int> missing;
+  absl::btree_set<int> missing;
   std::set<std::optional<uint32_t>> users;
 };
 

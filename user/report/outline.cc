@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/inlined_vector.h"
 #include "analysis/location.h"
@@ -75,7 +76,7 @@ class Chains {
   IdMap<absl::InlinedVector<const Entry*, 1>> by_tid_;
   IdMap<absl::InlinedVector<const Entry*, 1>> by_pid_;
   absl::flat_hash_set<const Party*> followed_;  // Thousands of ranks may share one list.
-  absl::flat_hash_set<const Entry*> on_chain_;
+  absl::btree_set<const Entry*> on_chain_;
   absl::flat_hash_set<const Entry*> named_;
 };
 

@@ -10,6 +10,7 @@
 #include "analysis/analysis.h"
 #include "base/id_map.h"
 #include "base/rank_text.h"
+#include "base/sort_by_key.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "base/version.h"
@@ -138,7 +139,7 @@ void AddHardware(const Finding& finding, Page& page) {
   for (size_t i = 0; users.size() > kMaxHardwareRows && i < finding.culprits.size(); ++i) {
     blamed.insert(finding.culprits[i].pid);
   }
-  std::ranges::stable_sort(users, {}, [&](const Entry* entry) {
+  SortByKey(users, [&](const Entry* entry) {
     return std::tuple(std::ranges::count(finding.suspect_gpus, entry->rank, &SuspectGpu::rank) == 0,
                       !std::ranges::binary_search(finding.unfinished_ranks, entry->rank.value_or(-1)),
                       !blamed.contains(entry->pid), entry->rank);

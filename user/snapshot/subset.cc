@@ -4,6 +4,7 @@
 
 #include "analysis/wait_graph.h"
 #include "base/id_map.h"
+#include "base/sort_by_key.h"
 
 namespace torchbpf {
 namespace {
@@ -182,7 +183,7 @@ std::vector<std::vector<const Process*>> JobsIn(const Inspection& inspection, co
       open[index] = false;
       job.push_back(&inspection.processes[index]);
     }
-    std::ranges::sort(job, {}, [](const Process* process) { return std::pair(process->start_ns, process->pid); });
+    SortByKey(job, [](const Process* process) { return std::pair(process->start_ns, process->pid); });
   }
   return jobs;
 }
