@@ -207,7 +207,7 @@ bool DeviceQueues::WaitsUnexplained(int pid) const {
 
 bool DeviceQueues::QueuedBehind(int pid, int group, int64_t sequence) const {
   const State& state = states_.Get(pid);
-  if (state.left.empty()) return false;
+  if (state.left.size() < 2) return false;
   const auto is_it = [&](const Queued* queued) { return KeyOf(*queued) == GroupAndSequence(group, sequence); };
   return !is_it(state.left[0]) && std::ranges::any_of(state.left, is_it);
 }

@@ -111,6 +111,12 @@ class Linker {
 
   const Member* MemberOf(int group, int rank) const {
     const std::vector<Member>& members = inspection_.groups[group].members;
+    // Most groups' ranks are evenly spaced, which spares a search that would miss the cache at each step.
+    if (members.size() > 1 && members[1].rank > members[0].rank) {
+      const size_t place = (int64_t{rank} - members[0].rank) / (int64_t{members[1].rank} - members[0].rank);
+      const bool last_of_rank = place + 1 >= members.size() || members[place + 1].rank != rank;
+      if (place < members.size() && members[place].rank == rank && last_of_rank) return &members[place];
+    }
     const auto after = std::ranges::upper_bound(members, rank, {}, &Member::rank);
     return after != members.begin() && after[-1].rank == rank ? &after[-1] : nullptr;
   }

@@ -141,12 +141,15 @@ ValueDifferences::ValueDifferences(const InspectionIndex& job, const RankPaths& 
       compared.ranks += chunk.ranks.size();
       compared.use = std::max(compared.use, value->use);
       compared.differs = compared.differs || value->text != compared.value->text;
+      compared.is_rank = compared.is_rank && chunk.ranks.size() == 1 && NumberIn(value->text) == chunk.ranks[0];
     }
   }
+  for (Compared& compared : compared_) compared.is_rank = compared.is_rank && NamesARank(rules, compared.value->path);
   std::map<size_t, RanksByValue> differing;
   for (const Chunk& chunk : chunks) {
     for (const auto& [index, value] : chunk.values) {
-      if (compared_[index].differs) std::ranges::copy(chunk.ranks, std::back_inserter(differing[index][value->text]));
+      if (!compared_[index].differs || compared_[index].is_rank) continue;
+std::ranges::copy(chunk.ranks, std::back_inserter(differing[index][value->text]));
     }
   }
   for (auto& [index, ranks_by_value] : differing) {
@@ -210,6 +213,7 @@ std::vector<ValueDifferences::Ranked> ValueDifferences::Best(const std::vector<N
   };
   std::vector<Candidate> candidates;
   for (const Compared& compared : compared_) {
+    if (compared.is_rank) continue;
     // The loop's own variable counts its items from 0 or from 1.
     if (!compared.differs || compared.offset == 0 || compared.offset == -1 || compared.value->path == "_") continue;
     // With two ranks, any flag that differs looks like a rank's number. Then its name has to tell.

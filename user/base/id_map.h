@@ -1,9 +1,9 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <deque>
 #include <utility>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 
@@ -15,7 +15,9 @@ template <typename T>
 class IdMap {
  public:
   T& operator[](int id) {
-    uint32_t& place = blocks_[id >> kBlockBits][id & kLastInBlock];
+    const auto [block, is_new] = blocks_.try_emplace(id >> kBlockBits, places_.size());
+    if (is_new) places_.resize(places_.size() + kLastInBlock + 1);
+    uint32_t& place = places_[block->second + (id & kLastInBlock)];
     if (place == 0) {
       entries_.emplace_back().first = id;
       place = entries_.size();
@@ -26,7 +28,7 @@ class IdMap {
   // Null if there is none.
   const T* Find(int id) const {
     const auto block = blocks_.find(id >> kBlockBits);
-    const uint32_t place = block != blocks_.end() ? block->second[id & kLastInBlock] : 0;
+    const uint32_t place = block != blocks_.end() ? places_[block->second + (id & kLastInBlock)] : 0;
     return place != 0 ? &entries_[place - 1].second : nullptr;
   }
   bool Has(int id) const { return Find(id) != nullptr; }
@@ -41,10 +43,11 @@ class IdMap {
   auto end() { return entries_.end(); }
 
  private:
-  static constexpr int kBlockBits = 4;
+  static constexpr int kBlockBits = 6;
   static constexpr int kLastInBlock = (1 << kBlockBits) - 1;
 
-  absl::flat_hash_map<int, std::array<uint32_t, kLastInBlock + 1>> blocks_;  // Places in `entries_`, from 1.
+  absl::flat_hash_map<int, uint32_t> blocks_;  // Where each block of ids begins in `places_`.
+  std::vector<uint32_t> places_;  // In `entries_`, from 1.
   std::deque<std::pair<int, T>> entries_;
 };
 
