@@ -4,6 +4,8 @@
 #include <limits>
 
 #include "base/id_map.h"
+#include "base/id_set.h"
+#include "base/sort_by_key.h"
 #include "torchbpf/boxed.h"
 #include "torchbpf/shared_string.h"
 
@@ -35,6 +37,31 @@ TEST(Boxed, ACopyHasAValueOfItsOwn) {
   original.reset();
   EXPECT_FALSE(copy == original);
   EXPECT_TRUE(original == Boxed<int>());
+}
+
+TEST(IdSet, TakesAnyIdOnce) {
+  const std::vector ids = {0, 63, 64, -1, -64, std::numeric_limits<int>::min(), std::numeric_limits<int>::max()};
+  IdSet set(ids);
+  for (const int id : ids) {
+    EXPECT_TRUE(set.Has(id)) << id;
+    EXPECT_FALSE(set.Add(id)) << id;
+  }
+  EXPECT_EQ(set.size(), ids.size());
+  for (const int id : {1, 32, 62, 128, -2, -65}) {
+    EXPECT_FALSE(set.Has(id)) << id;
+    EXPECT_TRUE(set.Add(id)) << id;
+  }
+}
+
+TEST(SortByKey, TakesEachKeyOnceAndKeepsTheOrderOfEqualOnes) {
+  std::vector<std::string> words = {"ring", "tree", "all", "chain", "one"};
+  int taken = 0;
+  SortByKey(words, [&](const std::string& word) {
+    ++taken;
+    return word.size();
+  });
+  EXPECT_EQ(words, (std::vector<std::string>{"all", "one", "ring", "tree", "chain"}));
+  EXPECT_EQ(taken, 5);
 }
 
 TEST(IdMap, TakesAnyIdAndKeepsTheOrderOfInsertion) {

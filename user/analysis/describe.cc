@@ -4,8 +4,6 @@
 #include <map>
 #include <set>
 
-#include "absl/container/btree_set.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_join.h"
 #include "analysis/advice.h"
 #include "analysis/disagreements.h"
@@ -14,6 +12,7 @@
 #include "analysis/location.h"
 #include "analysis/mismatches.h"
 #include "analysis/rank_advice.h"
+#include "base/id_set.h"
 #include "base/paths.h"
 #include "base/rank_text.h"
 #include "base/text.h"
@@ -197,9 +196,9 @@ std::string MismatchSummary(const InspectionIndex& job, const Cause& cause) {
 
 // Empty unless ranks wait for other ranks.
 std::string RankStallSummary(const InspectionIndex& job, const Cause& cause) {
-  absl::btree_set<int> waiting;
+  IdSet waiting;
   std::set<int> awaited;
-  absl::flat_hash_set<int> resources;
+  IdSet resources;
   Nanos waited = 0;
   size_t size = 0;
   const StoreId* store = nullptr;
@@ -209,15 +208,15 @@ std::string RankStallSummary(const InspectionIndex& job, const Cause& cause) {
     if (job.RankOf(job.thread(index).pid) != resource->in_group->rank || job.RankIsShared(resource->in_group->rank)) {
       return "";
     }
-    waiting.insert(resource->in_group->rank);
+    waiting.Add(resource->in_group->rank);
     store = &job.inspection().groups[resource->in_group->group].job;
-    if (resources.insert(job.ResourceOf(index)).second) {
+    if (resources.Add(job.ResourceOf(index))) {
       for (const Party& party : job.PartiesOf(index)) awaited.insert(party.rank.value_or(resource->in_group->rank));
     }
     if (!job.FromDump(index)) waited = std::max(waited, job.Waited(index));
     size = std::max(size, job.inspection().groups[resource->in_group->group].ranks.size());
   }
-  std::erase_if(awaited, [&](int rank) { return waiting.contains(rank); });
+  std::erase_if(awaited, [&](int rank) { return waiting.Has(rank); });
   if (awaited.empty() && !cause.by_network) return "";
   const std::string have_waited =
       waited == 0 ? (waiting.size() == 1 ? " waits" : " wait")
@@ -344,12 +343,11 @@ std::string InWords(const std::vector<std::string>& items, absl::string_view con
 
 std::vector<int> Describer::NeededBy(std::vector<int> shown) const {
   const auto given = static_cast<ptrdiff_t>(shown.size());
-  absl::flat_hash_set<int> seen(shown.begin(), shown.end());
-  absl::flat_hash_set<int> resources;
+  IdSet seen(shown);
+  IdSet resources;
   for (size_t i = 0; i < shown.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows.
     const int index = shown[i];
-    if (job_.Awaited(index) == nullptr || job_.Awaited(index)->in_group ||
-        !resources.insert(job_.ResourceOf(index)).second) {
+    if (job_.Awaited(index) == nullptr || job_.Awaited(index)->in_group || !resources.Add(job_.ResourceOf(index))) {
       continue;
     }
     const std::vector<Party>& parties = job_.PartiesOf(index);
@@ -357,7 +355,7 @@ std::vector<int> Describer::NeededBy(std::vector<int> shown) const {
       const bool live = parties[j].kind == Party::Kind::kThread ||
                         (parties[j].kind == Party::Kind::kProcess && parties[j].pid != job_.thread(index).pid);
       const int needed = live ? job_.FindThread(parties[j].tid != 0 ? parties[j].tid : parties[j].pid) : -1;
-      if (needed >= 0 && seen.insert(needed).second) shown.push_back(needed);
+      if (needed >= 0 && seen.Add(needed)) shown.push_back(needed);
     }
   }
   return {shown.begin() + given, shown.end()};

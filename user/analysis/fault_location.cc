@@ -50,17 +50,23 @@ class Locator {
   const GroupWait& WaitOf(int index) const { return *job_.Awaited(index)->in_group; }
 
   void ListCommunicators(const std::vector<int>& threads) {
-    absl::flat_hash_map<absl::string_view, Shared*> by_id;
+    absl::flat_hash_map<absl::string_view, Shared*> by_id;  // Only those that have a proxy's counters on some rank.
+    for (const Device& device : job_.inspection().devices) {
+      for (const Communicator& own : device.communicators) {
+        if (own.proxy) by_id.try_emplace(own.id);
+      }
+    }
+    const auto find = [&](const Communicator& own) { return by_id.contains(own.id) ? by_id.at(own.id) : nullptr; };
     for (const int index : threads) {
       const Device* device = job_.FindDevice(job_.thread(index).pid);
       if (device == nullptr) continue;
       for (const Communicator& own : device->communicators) {
-        if (Shared*& shared = by_id[own.id]; shared == nullptr) shared = &communicators_[own.id];
+        if (by_id.contains(own.id) && find(own) == nullptr) by_id[own.id] = &communicators_[own.id];
       }
     }
     for (const Device& device : job_.inspection().devices) {
       for (const Communicator& own : device.communicators) {
-        Shared* shared = by_id[own.id];
+        Shared* shared = find(own);
         if (shared == nullptr) continue;
         shared->views.insert_or_assign(shared->views.end(), own.rank, &own);
         shared->pids.insert_or_assign(shared->pids.end(), own.rank, device.pid);
@@ -68,7 +74,7 @@ class Locator {
     }
     for (const Device& device : job_.devices_before()) {
       for (const Communicator& before : device.communicators) {
-        Shared* shared = before.proxy ? by_id[before.id] : nullptr;
+        Shared* shared = before.proxy ? find(before) : nullptr;
         if (shared == nullptr || !shared->views.contains(before.rank)) continue;
         shared->moves = shared->moves || before.proxy != shared->views[before.rank]->proxy;
       }

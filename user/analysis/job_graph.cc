@@ -5,6 +5,7 @@
 #include <set>
 
 #include "absl/container/flat_hash_set.h"
+#include "base/id_set.h"
 
 namespace torchbpf {
 namespace {
@@ -284,15 +285,15 @@ std::vector<int> JobGraph::LaterRanks(const Cause& cause) const {
 
 void JobGraph::AddWaiters(Cause& cause) const {
   std::vector<int> held;
-  absl::flat_hash_set<int> seen;
+  IdSet seen;
   const auto add = [&](int node) {
-    if (seen.insert(node).second) held.push_back(node);
+    if (seen.Add(node)) held.push_back(node);
   };
   std::ranges::for_each(cause.culprits, add);
   const auto culprits = std::ssize(held);
   std::ranges::for_each(cause.waiters, add);
   std::ranges::for_each(LaterRanks(cause), add);
-  absl::flat_hash_map<int, size_t> parties_held;
+  IdMap<size_t> parties_held;
   // Only threads are queued, so that they come in the order of their distance.
   const std::function<void(int)> spread = [&](int party) {
     for (const int node : holds_up_[party]) {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "base/host_list.h"
+#include "base/id_set.h"
 #include "base/rank_text.h"
 
 namespace torchbpf {
@@ -41,8 +42,8 @@ class Addresses {
 };
 
 std::vector<const Connection*> UnansweredOf(const InspectionIndex& job, const Finding& finding) {
-  IdMap<bool> waits;
-  for (const Entry& waiter : finding.waiters) waits[waiter.pid] = true;
+  IdSet waits;
+  for (const Entry& waiter : finding.waiters) waits.Add(waiter.pid);
   std::vector<const Connection*> unanswered;
   for (const Connection& connection : job.inspection().connections) {
     if (IsBroken(connection) && waits.Has(connection.pid)) unanswered.push_back(&connection);

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "analysis/analysis.h"
 #include "analysis/location.h"
+#include "base/id_set.h"
 #include "snapshot/subset.h"
 
 namespace torchbpf {
@@ -66,7 +67,7 @@ class ProgressJudge {
         to_timer_(graph.LeadTo([&](int index) { return AwaitsTimer(job_, index); })) {
     for (const int index : graph.Foreground()) foreground_[job_.thread(index).pid].push_back(index);
     for (const Finding& finding : findings) {
-      for (const Entry* entry : HeldUpIn(finding)) held_up_[entry->pid] = true;
+      for (const Entry* entry : HeldUpIn(finding)) held_up_.Add(entry->pid);
     }
   }
 
@@ -110,7 +111,7 @@ class ProgressJudge {
   const std::vector<bool> to_work_;
   const std::vector<bool> to_timer_;
   IdMap<absl::InlinedVector<int, 4>> foreground_;  // By pid.
-  IdMap<bool> held_up_;                            // By pid.
+  IdSet held_up_;                                  // Pids.
 };
 
 // The job whose state is that of the whole report: the one that has been still for longest, or else one that moves. A

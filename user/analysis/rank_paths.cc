@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "analysis/advice.h"
 #include "analysis/location.h"
+#include "base/id_set.h"
 #include "base/paths.h"
 #include "rules/user_code.h"
 
@@ -16,20 +17,20 @@ namespace {
 std::vector<std::pair<int, int>> ThreadsOfRanks(const InspectionIndex& job, const Cause& cause) {
   std::vector<int> named = cause.culprits;
   named.insert(named.end(), cause.waiters.begin(), cause.waiters.end());
-  absl::flat_hash_set<int> resources;
-  absl::flat_hash_set<int> awaited;
+  IdSet resources;
+  IdSet awaited;
   for (const int index : named) {
-    if (!job.WaitsInGroup(index) || !resources.insert(job.ResourceOf(index)).second) continue;
-    for (const Party& party : job.PartiesOf(index)) awaited.insert(party.tid);
+    if (!job.WaitsInGroup(index) || !resources.Add(job.ResourceOf(index))) continue;
+    for (const Party& party : job.PartiesOf(index)) awaited.Add(party.tid);
   }
   std::vector<std::pair<int, int>> threads;
-  absl::flat_hash_set<int> ranks;
+  IdSet ranks;
   for (const int index : named) {
     const Thread& thread = job.thread(index);
     const std::optional<int> rank = job.RankOf(thread.pid);
-    const bool stands_for_rank = job.WaitsInGroup(index) || awaited.contains(thread.tid);
+    const bool stands_for_rank = job.WaitsInGroup(index) || awaited.Has(thread.tid);
     if (!rank || job.RankIsShared(*rank) || !stands_for_rank || !thread.stack || job.FromDump(index)) continue;
-    if (std::ranges::any_of(*thread.stack, &Frame::python) && ranks.insert(*rank).second) {
+    if (std::ranges::any_of(*thread.stack, &Frame::python) && ranks.Add(*rank)) {
       threads.emplace_back(index, *rank);
     }
   }

@@ -149,7 +149,7 @@ ValueDifferences::ValueDifferences(const InspectionIndex& job, const RankPaths& 
   for (const Chunk& chunk : chunks) {
     for (const auto& [index, value] : chunk.values) {
       if (!compared_[index].differs || compared_[index].is_rank) continue;
-std::ranges::copy(chunk.ranks, std::back_inserter(differing[index][value->text]));
+      std::ranges::copy(chunk.ranks, std::back_inserter(differing[index][value->text]));
     }
   }
   for (auto& [index, ranks_by_value] : differing) {

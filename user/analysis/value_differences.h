@@ -49,7 +49,7 @@ class ValueDifferences {
     Use use = Use::kNone;  // The nearest on any rank.
     size_t ranks = 0;      // How many have it.
     bool differs = false;
-    bool is_rank = true;  // By its name and by its value on each rank. That tells nothing.
+    bool is_rank = true;               // By its name and by its value on each rank. That tells nothing.
     std::vector<ValueOnRanks> values;  // If it differs, and is not the rank.
     std::optional<int64_t> offset;     // From the position of a loop that the ranks are in different rounds of.
   };

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "absl/container/flat_hash_set.h"
+#include "base/id_set.h"
 
 namespace torchbpf {
 namespace {
@@ -65,10 +65,10 @@ Edges Reversed(const Edges& edges) {
 
 std::vector<int> Reachable(const Edges& edges, const std::vector<int>& from, const std::vector<bool>& mask) {
   std::vector<int> found = from;
-  absl::flat_hash_set<int> seen(from.begin(), from.end());
+  IdSet seen(from);
   for (size_t i = 0; i < found.size(); ++i) {
     for (const int target : edges[found[i]]) {
-      if (mask[target] && seen.insert(target).second) found.push_back(target);
+      if (mask[target] && seen.Add(target)) found.push_back(target);
     }
   }
   return found;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <utility>
 #include <vector>
 
@@ -10,7 +9,8 @@
 namespace torchbpf {
 
 // A map from pids, tids or ranks. It keeps neighbouring ids side by side, so that a pass over a large job reads memory
-// in order, where a hash table would miss the cache for each rank. It iterates in the order of insertion.
+// in order, where a hash table would miss the cache for each rank. It iterates in the order of insertion, and a new id
+// may move the values.
 template <typename T>
 class IdMap {
  public:
@@ -47,8 +47,8 @@ class IdMap {
   static constexpr int kLastInBlock = (1 << kBlockBits) - 1;
 
   absl::flat_hash_map<int, uint32_t> blocks_;  // Where each block of ids begins in `places_`.
-  std::vector<uint32_t> places_;  // In `entries_`, from 1.
-  std::deque<std::pair<int, T>> entries_;
+  std::vector<uint32_t> places_;               // In `entries_`, from 1.
+  std::vector<std::pair<int, T>> entries_;
 };
 
 }  // namespace torchbpf

@@ -23,18 +23,18 @@ struct Part {
 
 class Parts {
  public:
-  explicit Parts(const std::vector<Snapshot>& snapshots) {
+  explicit Parts(const std::vector<Snapshot>& snapshots) : by_pid_(snapshots.size()) {
     for (int index = 0; index < std::ssize(snapshots); ++index) Add(index, snapshots[index].inspections.back());
   }
 
   void JoinByConnections(const std::vector<Snapshot>& snapshots, const ConnectionEnds& all_ends) {
     for (int index = 0; index < std::ssize(snapshots); ++index) {
       for (const Connection& near : snapshots[index].inspections.back().connections) {
-        const auto own = by_pid_.find({index, near.pid});
-        if (own == by_pid_.end()) continue;
+        const auto own = by_pid_[index].find(near.pid);
+        if (own == by_pid_[index].end()) continue;
         for (const ConnectionEnds::End& far : all_ends.FarEndsOf(index, near)) {
-          const auto other = by_pid_.find({far.snapshot, far.connection->pid});
-          if (other != by_pid_.end() && parts_[own->second].store.MayBe(parts_[other->second].store)) {
+          const auto other = by_pid_[far.snapshot].find(far.connection->pid);
+          if (other != by_pid_[far.snapshot].end() && parts_[own->second].store.MayBe(parts_[other->second].store)) {
             Join(own->second, other->second);
           }
         }
@@ -46,9 +46,9 @@ class Parts {
     absl::flat_hash_map<absl::string_view, size_t> holders;
     for (int index = 0; index < std::ssize(snapshots); ++index) {
       for (const Device& device : snapshots[index].inspections.back().devices) {
-        const auto own = by_pid_.find({index, device.pid});
+        const auto own = by_pid_[index].find(device.pid);
         for (const Communicator& communicator : device.communicators) {
-          if (own == by_pid_.end() || communicator.id.empty()) continue;
+          if (own == by_pid_[index].end() || communicator.id.empty()) continue;
           const size_t other = holders.try_emplace(communicator.id, own->second).first->second;
           if (parts_[own->second].store.MayBe(parts_[other].store)) Join(own->second, other);
         }
@@ -95,12 +95,13 @@ class Parts {
       if (is_new) parts_.push_back({.snapshot = snapshot, .store = store, .first = parts_.size()});
       return slot->second;
     };
-    for (const Rank& rank : inspection.ranks) by_pid_[{snapshot, rank.pid}] = part_of(rank.job);
-    by_pid_.erase({snapshot, 0});
+    absl::flat_hash_map<int, size_t>& by_pid = by_pid_[snapshot];
+    for (const Rank& rank : inspection.ranks) by_pid[rank.pid] = part_of(rank.job);
+    by_pid.erase(0);
     std::set<size_t> connected;
     for (const Connection& connection : inspection.connections) {
-      const auto part = by_pid_.find({snapshot, connection.pid});
-      if (part != by_pid_.end() && connection.use == Connection::Use::kRanks) connected.insert(part->second);
+      const auto part = by_pid.find(connection.pid);
+      if (part != by_pid.end() && connection.use == Connection::Use::kRanks) connected.insert(part->second);
     }
     for (const Group& group : inspection.groups) {
       Part& part = parts_[part_of(group.job)];
@@ -110,8 +111,8 @@ class Parts {
       part.meshed = part.meshed || (group.meshed && connected.contains(part.first));
     }
     for (const Process& process : inspection.processes) {
-      const auto part = by_pid_.find({snapshot, process.pid});
-      if (part == by_pid_.end()) continue;
+      const auto part = by_pid.find(process.pid);
+      if (part == by_pid.end()) continue;
       parts_[part->second].slurm_job = process.slurm_job;
       parts_[part->second].uid = process.uid;
     }
@@ -144,7 +145,7 @@ class Parts {
 
   std::vector<Part> parts_;
   size_t joins_ = 0;
-  absl::flat_hash_map<std::pair<int, int>, size_t> by_pid_;  // With the snapshot.
+  std::vector<absl::flat_hash_map<int, size_t>> by_pid_;  // Of each snapshot.
 };
 
 }  // namespace

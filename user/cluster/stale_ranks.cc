@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "base/id_map.h"
+#include "base/id_set.h"
 #include "base/rank_text.h"
 #include "snapshot/rank_index.h"
 #include "snapshot/unseen.h"
@@ -19,14 +19,14 @@ constexpr int64_t kMostAhead = 8;
 // NCCL's ranks keep sending each other signs of life, so bytes say nothing of the jobs that use it. That goes
 // on after a rank has left its group and has no communicator any more.
 std::set<int> StaleByBytes(const std::vector<Snapshot>& snapshots, const ConnectionEnds& all_ends, Nanos threshold) {
-  IdMap<bool> waits_long;
-  IdMap<bool> on_device;
+  IdSet waits_long;
+  IdSet on_device;
   for (const Snapshot& snapshot : snapshots) {
     const Inspection& inspection = snapshot.inspections.back();
     for (const Thread& thread : inspection.threads) {
-      if (WaitForRanks(inspection, thread) >= threshold / 2) waits_long[thread.pid] = true;
+      if (WaitForRanks(inspection, thread) >= threshold / 2) waits_long.Add(thread.pid);
     }
-    for (const Device& device : inspection.devices) on_device[device.pid] = true;
+    for (const Device& device : inspection.devices) on_device.Add(device.pid);
   }
   const auto counts = [&](const Connection& end) {
     return end.use == Connection::Use::kRanks && !on_device.Has(end.pid);

@@ -8,7 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "analysis/analysis.h"
-#include "base/id_map.h"
+#include "base/id_set.h"
 #include "base/rank_text.h"
 #include "base/sort_by_key.h"
 #include "base/text.h"
@@ -128,10 +128,10 @@ void AddLinks(const std::vector<BrokenLink>& links, Page& page) {
 // What an operator would drain comes first.
 void AddHardware(const Finding& finding, Page& page) {
   std::vector<const Entry*> users;
-  IdMap<bool> listed;
+  IdSet listed;
   for (const std::vector<Entry>* entries : {&finding.culprits, &finding.waiters}) {
     for (const Entry& entry : *entries) {
-      if (!entry.gpu.empty() && !std::exchange(listed[entry.pid], true)) users.push_back(&entry);
+      if (!entry.gpu.empty() && listed.Add(entry.pid)) users.push_back(&entry);
     }
   }
   // Of many, only the first few are shown.

@@ -6,6 +6,7 @@
 
 #include "absl/strings/strip.h"
 #include "base/files.h"
+#include "base/id_map.h"
 #include "base/text.h"
 #include "rules/rules.h"
 
@@ -203,15 +204,15 @@ void Classifier::AdviseOnCollective(const Thread& thread, Resource& resource) {
 }
 
 void Classifier::Classify(Inspection& inspection) {
-  absl::flat_hash_map<int, Classifier*> by_pid;
+  IdMap<Classifier*> by_pid;
   for (const Process& process : inspection.processes) by_pid[process.pid] = &With(process.library_paths);
-  const auto own = [&](int pid) { return by_pid.try_emplace(pid, this).first->second; };
+  const auto own = [&](int pid) { return by_pid.Has(pid) ? by_pid.Get(pid) : this; };
   const auto mark = [&](int pid, Stack& stack) { stack = stack ? own(pid)->Marked(stack) : stack; };
   for (Timeline& timeline : inspection.timelines) {
     for (Occupation& occupation : timeline.occupations) {
       mark(timeline.pid, occupation.stack);
       // A worker that has ended since had the libraries of its parent.
-      mark(by_pid.contains(occupation.end_pid) ? occupation.end_pid : timeline.pid, occupation.end_stack);
+      mark(by_pid.Has(occupation.end_pid) ? occupation.end_pid : timeline.pid, occupation.end_stack);
     }
     for (OtherWork& work : timeline.others) mark(timeline.pid, work.stack);
     if (timeline.recompilation) mark(timeline.pid, timeline.recompilation->function);
