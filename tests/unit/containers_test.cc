@@ -67,9 +67,9 @@ TEST(SortByKey, TakesEachKeyOnceAndKeepsTheOrderOfEqualOnes) {
 TEST(IdMap, TakesAnyIdAndKeepsTheOrderOfInsertion) {
   constexpr int kHighest = std::numeric_limits<int>::max();
   IdMap<int> map;
-  int& first = map[kHighest];
+  map[kHighest] = 6;
   for (const int id : {16, -1, 15, 0}) map[id] = id;
-  first = 7;
+  ++map[kHighest];
   EXPECT_EQ(map.Get(kHighest), 7);
   EXPECT_TRUE(map.Has(0));
   EXPECT_FALSE(map.Has(1));
