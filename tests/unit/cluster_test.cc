@@ -65,6 +65,23 @@ TEST(Merging, FollowsTheChainToAnotherHost) {
   EXPECT_EQ(Judge({Node("a", 0).WaitsIn(5), Node("b", 1)}), "stall b <- a");
 }
 
+TEST(Merging, FindsTheLateRankAmongUnevenlySpacedOnes) {
+  std::vector<Node> nodes = {Node("a", 1).WaitsIn(5), Node("b", 3).WaitsIn(5), Node("c", 4), Node("d", 5).WaitsIn(5)};
+  for (Node& node : nodes) node.inspection.groups[0].ranks = {1, 3, 4, 5};
+  EXPECT_THAT(Judge(nodes), testing::MatchesRegex("stall c <- .,.,."));
+}
+
+TEST(Merging, KeepsApartTwoGroupsThatDifferOnlyInAMiddleRank) {
+  std::vector<Snapshot> snapshots;
+  for (Node node : {Node("a", 1), Node("b", 2)}) {
+    node.inspection.groups[0].ranks = {0, node.rank, 3};
+    snapshots.push_back({node.host, 0, kThreshold, {node.inspection, node.inspection}});
+  }
+  const Inspection merged = Merge(snapshots, kThreshold).inspections[1];
+  ASSERT_EQ(merged.groups.size(), 2);
+  EXPECT_EQ(merged.groups[0].job, merged.groups[1].job);
+}
+
 TEST(Merging, JoinsAStoreThatItsOwnHostKnowsAsLoopback) {
   Node first("a", 0, StoreId::Loopback(29500, "net:[1]"));
   EXPECT_EQ(Judge({first.WaitsIn(5), Node("b", 1)}), "rank_unseen!; rank_unseen!");

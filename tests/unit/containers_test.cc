@@ -6,6 +6,7 @@
 #include "base/id_map.h"
 #include "base/id_set.h"
 #include "base/sort_by_key.h"
+#include "snapshot/pool.h"
 #include "torchbpf/boxed.h"
 #include "torchbpf/shared_string.h"
 
@@ -37,6 +38,16 @@ TEST(Boxed, ACopyHasAValueOfItsOwn) {
   original.reset();
   EXPECT_FALSE(copy == original);
   EXPECT_TRUE(original == Boxed<int>());
+}
+
+TEST(Pool, KeepsOneCopyOfWhatTwoMakeAtOnce) {
+  const auto is_wanted = [](const std::string& known) { return known == "ring"; };
+  std::shared_ptr<const std::string> faster;
+  const auto slower = Pool<std::string>::Get(1, is_wanted, [&] {
+    faster = Pool<std::string>::Get(1, is_wanted, [] { return std::string("ring"); });
+    return std::string("ring");
+  });
+  EXPECT_EQ(slower, faster);
 }
 
 TEST(IdSet, TakesAnyIdOnce) {

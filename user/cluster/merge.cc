@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
@@ -98,34 +99,46 @@ class Joiner {
     if (!key.on_any_host) absl::StrAppend(&key.name, " ", snapshot_);
   }
 
-  StoreId NameOfJob(const StoreId& store) const {
-    const auto found = names_[snapshot_].find(store);
-    return found != names_[snapshot_].end() ? found->second
-                                            : StoreId(StoreKind::kOther, absl::StrCat(snapshot_, " ", store.name()));
+  const StoreId& NameOfJob(const StoreId& store) {
+    if (const auto found = names_[snapshot_].find(store); found != names_[snapshot_].end()) return found->second;
+    return *unnamed_jobs_.emplace(StoreKind::kOther, absl::StrCat(snapshot_, " ", store.name())).first;
   }
 
-  // The same number for equal lists. Most are copies of one, which spares comparing them.
-  size_t NumberOf(const SharedList<int>& ranks) {
-    const auto [slot, is_new] = known_lists_.try_emplace(ranks.begin(), ranks, 0);
-    if (is_new) slot->second.second = lists_.try_emplace({ranks.begin(), ranks.end()}, lists_.size() + 1).first->second;
-    return slot->second.second;
+  // The index of the merged group that `part` is a part of. If there is none yet, the index that it is to have.
+  int PlaceOf(const StoreId& job, const Group& part) {
+    const std::span<const int> ranks = part.guessed ? std::span<const int>() : std::span(part.ranks);
+    const auto ends = ranks.empty() ? std::pair(0, 0) : std::pair(ranks.front(), ranks.back());
+    auto& alike = groups_[absl::HashOf(job, part.name, ranks.size(), ends)];
+    for (const int index : alike) {
+      const Group& whole = inspection_.groups[index];
+      if (whole.job != job || whole.name != part.name || whole.layer != part.layer || whole.guessed != part.guessed)
+        continue;
+      // Most lists are copies of one, which spares comparing them.
+      if (part.guessed || whole.ranks.begin() == part.ranks.begin() || std::ranges::equal(whole.ranks, ranks))
+        return index;
+    }
+    return alike.emplace_back(inspection_.groups.size());
   }
 
   // Returns each one's new index.
   std::vector<int> AddGroups(std::vector<Group> groups) {
+    // These lie all over the heap. Asked for together, they take little longer to arrive than one does.
+    for (const Group& group : groups) {
+      __builtin_prefetch(group.members.data());
+      __builtin_prefetch(&group.name.str());
+      __builtin_prefetch(group.ranks.begin());
+    }
     std::vector<int> indices;
+    indices.reserve(groups.size());
     for (Group& group : groups) {
-      group.job = NameOfJob(group.job);
-      IdMap<RankPlace>& job = ranks_[group.job];
-      for (const Member& member : group.members) job[member.rank].holder = snapshot_;
-      const auto [slot, is_new] = groups_.try_emplace(
-          {group.job, group.name, group.layer, group.guessed ? 0 : NumberOf(group.ranks)}, inspection_.groups.size());
-      indices.push_back(slot->second);
-      if (is_new) {
-        inspection_.groups.push_back(std::move(group));
+      const StoreId& job = NameOfJob(group.job);
+      IdMap<RankPlace>& places = ranks_[job];
+      for (const Member& member : group.members) places[member.rank].holder = snapshot_;
+      if (indices.emplace_back(PlaceOf(job, group)) == std::ssize(inspection_.groups)) {
+        inspection_.groups.emplace_back(std::move(group)).job = job;
         continue;
       }
-      Group& whole = inspection_.groups[slot->second];
+      Group& whole = inspection_.groups[indices.back()];
       whole.exact = whole.exact && group.exact;
       whole.on_device = whole.on_device || group.on_device;
       whole.uncounted = whole.uncounted || group.uncounted;
@@ -190,9 +203,8 @@ class Joiner {
   absl::flat_hash_set<std::string> addresses_;
   int snapshot_ = 0;
   Inspection inspection_;
-  absl::flat_hash_map<const int*, std::pair<SharedList<int>, size_t>> known_lists_;
-  absl::flat_hash_map<std::vector<int>, size_t> lists_;
-  absl::flat_hash_map<std::tuple<StoreId, SharedString, int, size_t>, int> groups_;
+  std::set<StoreId> unnamed_jobs_;
+  absl::flat_hash_map<size_t, absl::InlinedVector<int, 2>> groups_;  // By a hash.
   absl::flat_hash_map<StoreId, IdMap<RankPlace>> ranks_;
 };
 

@@ -79,6 +79,11 @@ bool Fits(const Inspection& inspection, const Process& process, const Forming& j
 }  // namespace
 
 void AddUnjoinedRanks(std::vector<Snapshot>& snapshots, JobNames& names) {
+  const auto has_claim = [](const Snapshot& snapshot) {
+    return std::ranges::any_of(snapshot.inspections.back().processes,
+                               [](const Process& one) { return one.claim.has_value(); });
+  };
+  if (std::ranges::none_of(snapshots, has_claim)) return;
   const std::map<StoreId, Forming> jobs = FormingJobs(snapshots, names);
   std::map<std::pair<StoreId, int>, std::vector<std::pair<size_t, int>>> claimants;
   for (size_t index = 0; index < snapshots.size(); ++index) {

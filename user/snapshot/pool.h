@@ -50,7 +50,7 @@ class Pool {
   // For a value that is costly to make. Of two that differ and have one hash, the later one is kept.
   template <typename Test, typename Maker>
   static std::shared_ptr<const T> Get(size_t hash, Test is_wanted, Maker make) {
-    static Pool& pool = *new Pool;  // Freeing it would only delay the exit.
+    Pool& pool = Instance();
     std::unique_lock lock(pool.mutex_);
     const auto found = pool.values_.find(hash);
     std::shared_ptr<const T> value = found != pool.values_.end() ? found->second.lock() : nullptr;
@@ -58,6 +58,8 @@ class Pool {
     if (value && is_wanted(*value)) return value;
     value = std::make_shared<const T>(make());
     lock.lock();
+    // Another thread may have made it meanwhile.
+    if (auto other = pool.values_[hash].lock(); other && is_wanted(*other)) return other;
     if (pool.values_.size() >= pool.sweep_at_) {
       absl::erase_if(pool.values_, [](const auto& entry) { return entry.second.expired(); });
       pool.sweep_at_ = std::max(kFirstSweep, 2 * pool.values_.size());
@@ -78,6 +80,11 @@ class Pool {
 
  private:
   static constexpr size_t kFirstSweep = 256;
+
+  static Pool& Instance() {
+    static Pool& pool = *new Pool;  // Freeing it would only delay the exit.
+    return pool;
+  }
 
   std::mutex mutex_;
   absl::flat_hash_map<size_t, std::weak_ptr<const T>> values_;
