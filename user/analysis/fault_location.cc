@@ -56,6 +56,7 @@ class Locator {
         if (own.proxy) by_id.try_emplace(own.id);
       }
     }
+    if (by_id.empty()) return;
     const auto find = [&](const Communicator& own) { return by_id.contains(own.id) ? by_id.at(own.id) : nullptr; };
     for (const int index : threads) {
       const Device* device = job_.FindDevice(job_.thread(index).pid);
@@ -111,6 +112,7 @@ class Locator {
   // The communicators of the awaited groups, each with whether it is awaited for sends and receives.
   std::map<std::string, bool> Awaited(const std::vector<int>& threads) const {
     std::map<std::string, bool> awaited;
+    if (communicators_.empty()) return awaited;
     for (const int index : threads) {
       const Device* device = job_.FindDevice(job_.thread(index).pid);
       if (device == nullptr) continue;

@@ -13,6 +13,7 @@
 #include "analysis/network.h"
 #include "analysis/operations.h"
 #include "analysis/proxy_counters.h"
+#include "base/id_set.h"
 #include "base/rank_text.h"
 #include "base/text.h"
 
@@ -197,13 +198,13 @@ void BlameDevice(const InspectionIndex& job, const std::vector<int>& threads, co
 
 // Returns the processes whose GPU may be the one.
 std::vector<int> BlameHardware(const InspectionIndex& job, const std::vector<int>& threads, Finding& finding) {
-  absl::btree_set<int> ranks;
+  IdSet ranks;
   std::vector<int> unfinished;
   for (const int index : InOldestOperation(job, threads)) {
-    ranks.insert(job.Awaited(index)->in_group->rank);
+    if (const int rank = job.Awaited(index)->in_group->rank; ranks.Add(rank)) finding.unfinished_ranks.push_back(rank);
     unfinished.push_back(job.thread(index).pid);
   }
-  finding.unfinished_ranks.assign(ranks.begin(), ranks.end());
+  std::ranges::sort(finding.unfinished_ranks);
   const FaultLocation fault = LocateFault(job, threads, unfinished, NotCompared(job, threads).empty());
   AddBrokenLinks(job, fault.links, finding);
   const bool by_link = !finding.broken_links.empty();
