@@ -14,7 +14,7 @@ from bench_support import BASELINE, PYTHON, ROOT, TORCHBPF, WORKLOADS, baseline,
 from generated_job import TENSOR, Layout, Shape, name_of, snapshot_of
 
 HOSTS = (128, 2048, 16384)
-ROUNDS, MOST_REPEATS = 5, 8
+ROUNDS, MOST_REPEATS = 10, 8
 
 
 def generate(folder: Path, hosts: int, shape: Shape) -> Layout:

@@ -111,11 +111,12 @@ class Joiner {
     auto& alike = groups_[absl::HashOf(job, part.name, ranks.size(), ends)];
     for (const int index : alike) {
       const Group& whole = inspection_.groups[index];
-      if (whole.job != job || whole.name != part.name || whole.layer != part.layer || whole.guessed != part.guessed)
-        continue;
+      const bool named_alike = whole.job == job && whole.name == part.name && whole.layer == part.layer;
+      if (!named_alike || whole.guessed != part.guessed) continue;
       // Most lists are copies of one, which spares comparing them.
-      if (part.guessed || whole.ranks.begin() == part.ranks.begin() || std::ranges::equal(whole.ranks, ranks))
+      if (part.guessed || whole.ranks.begin() == part.ranks.begin() || std::ranges::equal(whole.ranks, ranks)) {
         return index;
+      }
     }
     return alike.emplace_back(inspection_.groups.size());
   }
