@@ -180,6 +180,13 @@ TEST(SlowWastes, NestedBackwardPassesAreCountedOnlyWhereSamplesCanTellThemApart)
   EXPECT_EQ(rate_with_forward_of(0), std::nullopt);
 }
 
+TEST(SlowWastes, APauseTooShortForASampleDoesNotEndANestedBackwardPass) {
+  const auto nested = Within(Backward(0), Backward(20));
+  const Snapshot snapshot = Training(Always({nested, Forward(1), nested, Forward(29)}),
+                                     [](Timeline& timeline) { timeline.steps = 7 * kSteps; });
+  EXPECT_NEAR(PaceOf(Judge(snapshot)).steps_per_second.value_or(0), 10, 0.01);
+}
+
 TEST(SlowWastes, AWaitForAThreadPoolIsLostOnlyIfThereAreMoreThreadsThanCpus) {
   const auto on = [](int cpus) {
     return Judge(Training(Always({{TimeUse::kThreadPool, 70, 9}}), [&](Timeline& timeline) {

@@ -12,6 +12,8 @@ namespace {
 
 // Samples would miss many of the passes, or of the pauses between them, if those were shorter on average.
 constexpr Nanos kLeastSamples = 2;
+// With fewer, the pauses that were too short to count may be the real ones.
+constexpr int64_t kFewestPasses = 3;
 
 // As reentrant activation checkpointing does. On a GPU the inner pass is on the engine's thread for that device.
 bool NestsPasses(const Occupation& occupation, const Timeline& timeline) {
@@ -28,20 +30,28 @@ std::optional<int64_t> PassesSeenToBegin(const RankTime& rank) {
   std::map<const Occupation*, Phase> phases;
   int64_t passes = 0;
   Nanos time = 0;
+  Nanos pause = 0;
   bool inside = true;
+  bool doubtful = false;
   for (const Slice& slice : rank.slices) {
     if (!slice.occupation->stack) continue;
     const auto [phase, is_new] = phases.try_emplace(slice.occupation);
     if (is_new) phase->second = PhaseOf(slice.occupation->stack);
     // A compiler may run on either side.
     const bool backward = phase->second == Phase::kCompile ? inside : phase->second == Phase::kBackward;
-    passes += static_cast<int>(backward && !inside);
+    // A run that no sample has hit borrows the stack of another, so a pause may be a part of the pass around it.
+    if (backward && !inside) {
+      const bool sampled = pause >= rank.timeline->sample_period_ns;
+      passes += static_cast<int>(sampled);
+      doubtful = doubtful || !sampled;
+    }
+    pause = backward ? 0 : pause + slice.duration;
     inside = backward;
     time += inside ? slice.duration : 0;
   }
   const bool too_short =
       std::min(time, rank.duration - time) < passes * kLeastSamples * rank.timeline->sample_period_ns;
-  return too_short ? std::nullopt : std::optional(passes);
+  return too_short || (doubtful && passes < kFewestPasses) ? std::nullopt : std::optional(passes);
 }
 
 }  // namespace
